@@ -1,0 +1,71 @@
+// JSON in and out, with Python's view of it: strict grammar, exact integers, 1 apart from 1.0,
+// NULs in strings, keys in source order and the last of repeated keys. cJSON builds the tree.
+#pragma once
+
+#include "engine/base/str.h"
+
+typedef struct cJSON Json;
+
+typedef enum {
+    JSON_NULL,
+    JSON_BOOL,
+    JSON_INTEGER, // written with no fraction and no exponent; of any size
+    JSON_FLOAT,
+    JSON_STRING,
+    JSON_ARRAY,
+    JSON_OBJECT,
+} JsonType;
+
+enum {
+    JSON_MAX_DEPTH = 64
+};
+
+// Skips a BOM, and turns bad UTF-8 and lone surrogates into U+FFFD. Errors give line and column.
+Status json_parse(Str text, Json **root, Error *error);
+
+// As json_parse. Errors name the path, and a missing file is STATUS_NOT_FOUND.
+Status json_parse_file(const char *path, Json **root, Error *error);
+
+void json_free(Json **root);
+
+// Every reader takes NULL, and treats it as a JSON null.
+JsonType json_type(const Json *value);
+
+// NULL if `object` is no object, lacks the key or holds null there. Linear in the members.
+const Json *json_get(const Json *object, const char *key);
+
+// As json_get, but a member that holds null is returned.
+const Json *json_member(const Json *object, const char *key);
+
+// The items of an array or the members of an object.
+const Json *json_first(const Json *container);
+const Json *json_next(const Json *item);
+size_t json_count(const Json *container);
+#define JSON_FOR_EACH(item, container)                                                             \
+    for (const Json *item = json_first(container); (item); (item) = json_next(item))
+
+// Both are followed by a NUL. A value that is no string gives "".
+Str json_key(const Json *member);
+Str json_string(const Json *value);
+
+bool json_is_true(const Json *value);
+
+// False, with `*out` untouched, if the value is of another type or does not fit.
+bool json_to_int64(const Json *value, int64_t *out);
+bool json_to_double(const Json *value, double *out);
+
+// A number as its source spelled it.
+Str json_number_text(const Json *value);
+
+// Copies the members of the object `patch` into the object `target`. Where both hold an object
+// under one key, those two are merged in turn.
+Status json_merge(Json *target, const Json *patch, Error *error);
+
+// Writes what json.dumps(value, ensure_ascii=False) does.
+void json_write(Buffer *out, const Json *value);
+
+// Quoted and escaped, with U+FFFD for bad UTF-8.
+void json_write_string(Buffer *out, Str text);
+
+// The shortest text that reads back the same, as Python spells it: 1.0, 1e-07, Infinity, NaN.
+void json_write_double(Buffer *out, double value);

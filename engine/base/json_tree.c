@@ -1,0 +1,115 @@
+// Reads and merges the trees that json_parse.c makes; its restore() says which field holds what.
+#include "engine/base/json.h"
+
+#include <cjson/cJSON.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+JsonType json_type(const Json *value) {
+    if (cJSON_IsBool(value))
+        return JSON_BOOL;
+    if (cJSON_IsNumber(value))
+        return strpbrk(value->valuestring, ".eE") ? JSON_FLOAT : JSON_INTEGER;
+    if (cJSON_IsString(value))
+        return JSON_STRING;
+    if (cJSON_IsArray(value))
+        return JSON_ARRAY;
+    return cJSON_IsObject(value) ? JSON_OBJECT : JSON_NULL;
+}
+
+static Json *find_last(const Json *object, Str key) {
+    Json *found = NULL;
+    if (cJSON_IsObject(object))
+        for (Json *member = object->child; member; member = member->next)
+            if (str_equal(json_key(member), key))
+                found = member;
+    return found;
+}
+
+const Json *json_member(const Json *object, const char *key) {
+    return find_last(object, str_from(key));
+}
+
+const Json *json_get(const Json *object, const char *key) {
+    const Json *member = json_member(object, key);
+    return json_type(member) == JSON_NULL ? NULL : member;
+}
+
+const Json *json_first(const Json *container) {
+    return container ? container->child : NULL;
+}
+
+const Json *json_next(const Json *item) {
+    return item ? item->next : NULL;
+}
+
+size_t json_count(const Json *container) {
+    size_t count = 0;
+    JSON_FOR_EACH (item, container)
+        count++;
+    return count;
+}
+
+Str json_key(const Json *member) {
+    return member && member->string ? (Str){member->string, (size_t)member->valueint} : STR("");
+}
+
+Str json_string(const Json *value) {
+    return cJSON_IsString(value) ? (Str){value->valuestring, (size_t)value->valuedouble} : STR("");
+}
+
+bool json_is_true(const Json *value) {
+    return cJSON_IsTrue(value);
+}
+
+bool json_to_int64(const Json *value, int64_t *out) {
+    if (json_type(value) != JSON_INTEGER)
+        return false;
+    errno = 0;
+    const int64_t number = strtoll(value->valuestring, NULL, 10);
+    if (errno == 0)
+        *out = number;
+    return errno == 0;
+}
+
+bool json_to_double(const Json *value, double *out) {
+    if (!cJSON_IsNumber(value))
+        return false;
+    *out = value->valuedouble;
+    return true;
+}
+
+Str json_number_text(const Json *value) {
+    return cJSON_IsNumber(value) ? str_from(value->valuestring) : STR("");
+}
+
+// Goes through text, since cJSON_Duplicate would cut strings at a NUL.
+static Status copy_member(const Json *member, Json *target, Error *error) {
+    Buffer text = {0};
+    buffer_append_byte(&text, '{');
+    json_write_string(&text, json_key(member));
+    buffer_append_byte(&text, ':');
+    json_write(&text, member);
+    buffer_append_byte(&text, '}');
+    Json *holder;
+    const Status status = json_parse(buffer_str(&text), &holder, error);
+    if (status == STATUS_OK)
+        cJSON_AddItemToArray(target, cJSON_DetachItemViaPointer(holder, holder->child));
+    json_free(&holder);
+    buffer_free(&text);
+    return status;
+}
+
+Status json_merge(Json *target, const Json *patch, Error *error) {
+    JSON_FOR_EACH (member, patch) {
+        Json *old = find_last(target, json_key(member));
+        if (cJSON_IsObject(old) && cJSON_IsObject(member)) {
+            TRY(json_merge(old, member, error));
+        } else {
+            cJSON_Delete(cJSON_DetachItemViaPointer(target, old));
+            TRY(copy_member(member, target, error));
+        }
+    }
+    return STATUS_OK;
+}

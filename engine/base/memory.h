@@ -1,0 +1,27 @@
+// Heap allocation for objects whose size has already been bounded. These never return NULL: they
+// end the process with a message. Weights and caches, which may really not fit, use numa/memory.h.
+#pragma once
+
+#include <stddef.h>
+
+#include "engine/base/status.h"
+
+// Zeroed. Release with free().
+void *mem_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *mem_resize(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
+void *mem_copy(const void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+
+// Grows an array, by doubling, until it has room for `needed` items.
+void *mem_grow(void *items, size_t *capacity, size_t needed, size_t size)
+    __attribute__((returns_nonnull));
+
+// Many small objects with one lifetime. A zeroed Arena is empty and ready.
+typedef struct {
+    struct ArenaBlock *newest;
+    size_t used_bytes; // lets a caller bound what outside input makes it allocate
+} Arena;
+
+// Zeroed, and aligned for any type.
+void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
+void arena_free(Arena *arena);

@@ -1,0 +1,51 @@
+// Arithmetic on sizes and index ranges.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(n, divisor) (((n) + (divisor)-1) / (divisor))
+#define ROUND_UP(n, multiple) (CEIL_DIV(n, multiple) * (multiple))
+
+enum {
+    CACHE_LINE = 64
+};
+
+// False on overflow.
+static inline bool checked_add(size_t a, size_t b, size_t *sum) {
+    return !__builtin_add_overflow(a, b, sum);
+}
+
+static inline bool checked_multiply(size_t a, size_t b, size_t *product) {
+    return !__builtin_mul_overflow(a, b, product);
+}
+
+static inline double gibibytes(size_t bytes) {
+    return (double)bytes / (1 << 30);
+}
+
+// The indices from `begin` up to, but not including, `end`.
+typedef struct {
+    int begin, end;
+} Range;
+
+static inline int range_size(Range range) {
+    return range.end - range.begin;
+}
+
+// Cuts `whole` into `total` equal parts, at multiples of `granule` from its start, and returns
+// those from `parts.begin` to `parts.end`.
+static inline Range range_parts(Range whole, int granule, Range parts, int64_t total) {
+    const int64_t granules = CEIL_DIV(range_size(whole), granule);
+    const int begin = whole.begin + (int)(granules * parts.begin / total) * granule;
+    const int end = whole.begin + (int)(granules * parts.end / total) * granule;
+    return (Range){MIN(begin, whole.end), MIN(end, whole.end)};
+}
+
+static inline Range range_share(Range whole, int granule, int index, int count) {
+    return range_parts(whole, granule, (Range){index, index + 1}, count);
+}

@@ -1,0 +1,25 @@
+#include "engine/base/status.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "engine/base/utf8.h"
+
+void error_set(Error *error, const char *format, ...) {
+    Error next; // the arguments may point into the old message
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(next.message, sizeof next.message, format, arguments);
+    va_end(arguments);
+    utf8_make_printable(next.message);
+    *error = next;
+}
+
+void error_prefix(Error *error, const char *format, ...) {
+    char context[sizeof error->message / 2];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+    error_set(error, "%s: %s", context, error->message);
+}

@@ -1,0 +1,37 @@
+// How a function reports bad outside input: a Status, with one line of text in the caller's Error.
+#pragma once
+
+typedef enum {
+    STATUS_OK = 0,
+    STATUS_INVALID,     // a malformed request, flag or file
+    STATUS_NOT_FOUND,   // a missing file or folder
+    STATUS_UNSUPPORTED, // well-formed, but asks for something that is not implemented
+    STATUS_NO_MEMORY,
+    STATUS_IO,      // a system call or the network failed
+    STATUS_REFUSED, // the Hub answered, and would not give the model
+    STATUS_BUSY,    // worth retrying later
+} Status;
+
+// The message names the cause and, after a semicolon, the remedy. It is one line of valid UTF-8:
+// control characters in quoted input are replaced.
+typedef struct {
+    char message[768];
+} Error;
+
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+void error_set(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// Puts "CONTEXT: " in front of the message.
+void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// `return FAIL(error, STATUS_INVALID, "...", ...)`. A macro, so that analysers see the status.
+#define FAIL(error, status, ...) (error_set(error, __VA_ARGS__), (status))
+
+// Returns from the calling function unless `call` gives STATUS_OK.
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const Status try_status = (call);                                                          \
+        if (try_status != STATUS_OK)                                                               \
+            return try_status;                                                                     \
+    } while (0)

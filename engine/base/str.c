@@ -1,0 +1,96 @@
+#include "engine/base/str.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+
+Str str_from(const char *c_string) {
+    return (Str){c_string, strlen(c_string)};
+}
+
+Str str_slice(Str text, size_t begin, size_t end) {
+    assert(begin <= end && end <= text.size);
+    return (Str){text.data ? text.data + begin : "", end - begin};
+}
+
+bool str_equal(Str a, Str b) {
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+bool str_is(Str text, const char *c_string) {
+    return str_equal(text, str_from(c_string));
+}
+
+bool str_starts_with(Str text, Str prefix) {
+    return text.size >= prefix.size && str_equal(str_slice(text, 0, prefix.size), prefix);
+}
+
+bool str_ends_with(Str text, Str suffix) {
+    return text.size >= suffix.size &&
+           str_equal(str_slice(text, text.size - suffix.size, text.size), suffix);
+}
+
+size_t str_find(Str text, Str needle) {
+    if (needle.size == 0)
+        return 0;
+    if (needle.size > text.size)
+        return STR_NOT_FOUND;
+    const char *found = memmem(text.data, text.size, needle.data, needle.size);
+    return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
+}
+
+// Lengthens the buffer by `size` bytes, which the caller fills.
+static char *buffer_extend(Buffer *buffer, size_t size) {
+    buffer->data = mem_grow(buffer->data, &buffer->capacity, buffer->size + size + 1, 1);
+    buffer->size += size;
+    buffer->data[buffer->size] = '\0';
+    return buffer->data + buffer->size - size;
+}
+
+void buffer_append(Buffer *buffer, Str text) {
+    char *room = buffer_extend(buffer, text.size);
+    if (text.size > 0)
+        memcpy(room, text.data, text.size);
+}
+
+void buffer_append_byte(Buffer *buffer, char byte) {
+    *buffer_extend(buffer, 1) = byte;
+}
+
+void buffer_printf(Buffer *buffer, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const int size = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    assert(size >= 0);
+    va_start(arguments, format);
+    vsnprintf(buffer_extend(buffer, (size_t)size), (size_t)size + 1, format, arguments);
+    va_end(arguments);
+}
+
+void buffer_truncate(Buffer *buffer, size_t size) {
+    assert(size <= buffer->size);
+    buffer->size = size;
+    if (buffer->data)
+        buffer->data[size] = '\0';
+}
+
+void buffer_drop_front(Buffer *buffer, size_t size) {
+    assert(size <= buffer->size);
+    if (size > 0)
+        memmove(buffer->data, buffer->data + size, buffer->size - size);
+    buffer_truncate(buffer, buffer->size - size);
+}
+
+void buffer_free(Buffer *buffer) {
+    free(buffer->data);
+    *buffer = (Buffer){0};
+}
+
+Str buffer_str(const Buffer *buffer) {
+    return (Str){buffer->data ? buffer->data : "", buffer->size};
+}

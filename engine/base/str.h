@@ -1,0 +1,44 @@
+// Byte strings, which may hold NULs: a borrowed view and a growing buffer.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/status.h"
+
+typedef struct {
+    const char *data;
+    size_t size;
+} Str;
+
+#define STR(literal) ((Str){"" literal, sizeof(literal) - 1})
+
+// printf("%.*s", STR_ARG(text))
+#define STR_ARG(text) (int)(text).size, (text).data
+
+#define STR_NOT_FOUND SIZE_MAX
+
+Str str_from(const char *c_string);
+Str str_slice(Str text, size_t begin, size_t end);
+bool str_equal(Str a, Str b);
+bool str_is(Str text, const char *c_string);
+bool str_starts_with(Str text, Str prefix);
+bool str_ends_with(Str text, Str suffix);
+size_t str_find(Str text, Str needle);
+
+// A zeroed Buffer is empty and ready. Once anything is appended, a NUL follows the contents.
+typedef struct {
+    char *data;
+    size_t size, capacity;
+} Buffer;
+
+void buffer_append(Buffer *buffer, Str text);
+void buffer_append_byte(Buffer *buffer, char byte);
+void buffer_printf(Buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+void buffer_truncate(Buffer *buffer, size_t size);
+void buffer_drop_front(Buffer *buffer, size_t size);
+void buffer_free(Buffer *buffer);
+
+// Valid until the buffer changes. Never NULL, and followed by a NUL.
+Str buffer_str(const Buffer *buffer);

@@ -1,0 +1,24 @@
+// A growing list of token ids. A zeroed TokenList is empty and ready.
+#pragma once
+
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+
+typedef int32_t Token;
+
+typedef struct {
+    Token *ids;
+    size_t count, capacity;
+} TokenList;
+
+static inline void token_list_push(TokenList *list, Token id) {
+    list->ids = mem_grow(list->ids, &list->capacity, list->count + 1, sizeof *list->ids);
+    list->ids[list->count++] = id;
+}
+
+static inline void token_list_free(TokenList *list) {
+    free(list->ids);
+    *list = (TokenList){0};
+}

@@ -1,0 +1,42 @@
+// Byte-level BPE, as described by a tokenizer.json. Immutable once open, so threads may share it.
+#pragma once
+
+#include "engine/base/str.h"
+#include "engine/base/tokens.h"
+
+typedef struct Tokenizer Tokenizer;
+
+// Reads tokenizer.json in `folder`, and the added tokens of tokenizer_config.json if that exists.
+// STATUS_NOT_FOUND if there is no tokenizer.json. A component that is not implemented is refused
+// by name.
+Status tokenizer_open(const char *folder, Tokenizer **tokenizer, Error *error);
+void tokenizer_close(Tokenizer **tokenizer);
+
+typedef struct {
+    size_t begin, end;
+} ByteRange;
+
+typedef struct {
+    bool add_special_tokens; // apply the post-processor, which may add a BOS or an EOS
+
+    // Sorted and disjoint. A special token's spelling that overlaps one of these stays text.
+    const ByteRange *plain;
+    size_t plain_count;
+} EncodeOptions;
+
+// Appends to `tokens`. Bad UTF-8 is read as U+FFFD.
+Status tokenizer_encode(const Tokenizer *tokenizer, Str text, EncodeOptions options,
+                        TokenList *tokens, Error *error);
+
+// One more than the largest id.
+int tokenizer_size(const Tokenizer *tokenizer);
+
+// Empty for an id that has no token.
+Str tokenizer_bytes(const Tokenizer *tokenizer, Token id);
+bool tokenizer_is_special(const Tokenizer *tokenizer, Token id);
+
+// The added token with this spelling, or -1.
+Token tokenizer_find_added(const Tokenizer *tokenizer, Str spelling);
+
+// The eos_token of tokenizer_config.json, or -1.
+Token tokenizer_eos(const Tokenizer *tokenizer);

@@ -1,0 +1,26 @@
+project('tessera', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'optimization=3', 'debug=true', 'warning_level=2'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-Wshadow', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
+  '-Wformat=2', '-fno-math-errno',
+  language: 'c')
+
+# Every #include names a path from the top of the tree.
+top = include_directories('.')
+libm = cc.find_library('m')
+threads = dependency('threads')
+utf8proc = dependency('libutf8proc')
+xxhash = dependency('libxxhash')
+
+subdir('engine/base')
+
+subdir('engine/text')
+
+subdir('engine/load')
+
+subdir('tests')

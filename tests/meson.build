@@ -1,0 +1,9 @@
+# C tests run from the top of the tree, so they name fixtures as tests/fixtures/...
+unit = declare_dependency(dependencies: [base, dependency('cmocka')])
+unit_options = {'workdir': meson.project_source_root(), 'timeout': 600}
+
+subdir('base')
+
+subdir('text')
+
+subdir('load')

@@ -1,0 +1,4 @@
+# Tokenizer
+
+
+# Chat template
