@@ -42,7 +42,7 @@ const Json *json_first(const Json *container);
 const Json *json_next(const Json *item);
 size_t json_count(const Json *container);
 #define JSON_FOR_EACH(item, container)                                                             \
-    for (const Json *item = json_first(container); (item); (item) = json_next(item))
+    for (const Json *(item) = json_first(container); (item); (item) = json_next(item))
 
 // Both are followed by a NUL. A value that is no string gives "".
 Str json_key(const Json *member);
