@@ -1,0 +1,42 @@
+"""Where the tests find the build, the models and the optional data."""
+
+import os
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+TOP = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build_dir() -> Path:
+    """The build under test: $TESSERA_BUILD, or build/."""
+    path = Path(os.environ.get("TESSERA_BUILD") or TOP / "build").resolve()
+    if not (path / "build.ninja").exists():
+        pytest.fail(f"{path} holds no build; run ./run build", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def miniature() -> Path:
+    """A tiny trained Qwen3.5 checkpoint, with its replies in expected.json."""
+    return TOP / "tests/fixtures/miniature"
+
+
+@pytest.fixture(scope="session")
+def smollm2() -> Path:
+    """The snapshot of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
+    files = ["*.json", "*.safetensors"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def qwen_data() -> Path:
+    """Qwen3.5's own tokenizer, templates and configs, laid out as docs/testing.md says."""
+    name = os.environ.get("TESSERA_QWEN_DATA")
+    if not name:
+        pytest.skip("TESSERA_QWEN_DATA is unset; see docs/testing.md")
+    if not Path(name).is_dir():
+        pytest.fail(f"TESSERA_QWEN_DATA is {name}, which is not a folder", pytrace=False)
+    return Path(name).resolve()
