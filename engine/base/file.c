@@ -16,6 +16,36 @@ bool folder_exists(const char *path) {
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+bool path_stays_inside(Str path) {
+    for (size_t begin = 0, end = 0; end <= path.size; end++) {
+        if (end < path.size && path.data[end] != '/')
+            continue;
+        const Str part = str_slice(path, begin, end);
+        if (part.size == 0 || str_is(part, ".") || str_is(part, ".."))
+            return false;
+        begin = end + 1;
+    }
+    return !memchr(path.data, '\0', path.size);
+}
+
+Status file_open(const char *path, int *descriptor, uint64_t *size, Error *error) {
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // a FIFO must not block us
+    if (*descriptor < 0 && errno == ENOENT)
+        return FAIL(error, STATUS_NOT_FOUND,
+                    "%s is missing; check the path, or download the file again", path);
+    if (*descriptor < 0)
+        return FAIL(error, STATUS_IO, "cannot open %s: %s; check the path and its permissions",
+                    path, strerror(errno));
+    struct stat about;
+    if (fstat(*descriptor, &about) != 0 || !S_ISREG(about.st_mode)) {
+        close(*descriptor);
+        *descriptor = -1;
+        return FAIL(error, STATUS_INVALID, "%s is not a regular file; check the path", path);
+    }
+    *size = (uint64_t)about.st_size;
+    return STATUS_OK;
+}
+
 Status file_refuse_lfs_pointer(const char *path, Str head, Error *error) {
     if (str_starts_with(head, STR("version https://git-lfs")))
         return FAIL(error, STATUS_INVALID,
@@ -27,10 +57,6 @@ Status file_refuse_lfs_pointer(const char *path, Str head, Error *error) {
 
 static Status read_all(int descriptor, const char *path, size_t max_size, Buffer *out,
                        Error *error) {
-    struct stat about;
-    if (fstat(descriptor, &about) != 0 || !S_ISREG(about.st_mode))
-        return FAIL(error, STATUS_INVALID, "%s is not a regular file; check the path", path);
-
     // Files under /proc report no size, so read until the end.
     const size_t start = out->size;
     char piece[8192];
@@ -50,13 +76,9 @@ static Status read_all(int descriptor, const char *path, size_t max_size, Buffer
 }
 
 Status file_read(const char *path, size_t max_size, Buffer *out, Error *error) {
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0 && errno == ENOENT)
-        return FAIL(error, STATUS_NOT_FOUND,
-                    "%s is missing; check the path, or download the file again", path);
-    if (descriptor < 0)
-        return FAIL(error, STATUS_IO, "cannot open %s: %s; check the path and its permissions",
-                    path, strerror(errno));
+    int descriptor;
+    uint64_t size;
+    TRY(file_open(path, &descriptor, &size, error));
     const Status status = read_all(descriptor, path, max_size, out, error);
     close(descriptor);
     return status;

@@ -6,6 +6,13 @@
 bool file_exists(const char *path);
 bool folder_exists(const char *path);
 
+// Whether `path` is relative, and free of NULs and of empty, "." and ".." components.
+bool path_stays_inside(Str path);
+
+// Opens a regular file for reading. A missing file is STATUS_NOT_FOUND. On failure `*descriptor`
+// is -1.
+Status file_open(const char *path, int *descriptor, uint64_t *size, Error *error);
+
 // Appends a regular file of at most `max_size` bytes to `out`. A missing file is STATUS_NOT_FOUND.
 // A Git LFS pointer is refused.
 Status file_read(const char *path, size_t max_size, Buffer *out, Error *error);
