@@ -1,1 +1,4 @@
 # Files: the Hub and safetensors
+test('safetensors',
+  executable('test_safetensors', 'test_safetensors.c', dependencies: [unit, safetensors]),
+  kwargs: unit_options)

@@ -1,0 +1,63 @@
+#include "engine/load/safetensors_index.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/file.h"
+#include "engine/base/memory.h"
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static Status list_shards(SafetensorsIndex *index, const char *path, Error *error) {
+    index->weight_map = json_get(index->root, "weight_map");
+    if (json_type(index->weight_map) != JSON_OBJECT || !json_first(index->weight_map))
+        return FAIL(error, STATUS_INVALID,
+                    "%s has no weight_map that lists tensors; download the file again", path);
+
+    const char **names = index->shards = mem_alloc(json_count(index->weight_map), sizeof *names);
+    size_t count = 0;
+    JSON_FOR_EACH (entry, index->weight_map) {
+        const Str name = json_string(entry);
+        if (!path_stays_inside(name))
+            return FAIL(error, STATUS_INVALID,
+                        "%s puts tensor %.160s in \"%.160s\", which is not a file inside the "
+                        "model's folder; get the model from a source that you trust",
+                        path, json_key(entry).data, name.data);
+        names[count++] = name.data;
+    }
+
+    qsort(names, count, sizeof *names, compare_names);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || strcmp(names[i], names[index->shard_count - 1]) != 0)
+            names[index->shard_count++] = names[i];
+    return STATUS_OK;
+}
+
+Status safetensors_index_read(const char *folder, SafetensorsIndex *index, Error *error) {
+    *index = (SafetensorsIndex){0};
+    char *path = mem_format("%s/" SAFETENSORS_INDEX_NAME, folder);
+    Status status = json_parse_file(path, &index->root, error);
+    if (status == STATUS_OK)
+        status = list_shards(index, path, error);
+    if (status != STATUS_OK)
+        safetensors_index_free(index);
+    free(path);
+    return status;
+}
+
+void safetensors_index_free(SafetensorsIndex *index) {
+    json_free(&index->root);
+    free(index->shards);
+    *index = (SafetensorsIndex){0};
+}
+
+size_t safetensors_index_shard_of(const SafetensorsIndex *index, const Json *entry) {
+    const char *name = json_string(entry).data;
+    const char **found =
+        bsearch(&name, index->shards, index->shard_count, sizeof name, compare_names);
+    assert(found);
+    return (size_t)(found - index->shards);
+}
