@@ -1,0 +1,33 @@
+"""Distances between next-token distributions, held as log-probabilities [row, vocabulary]."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.floating]
+
+# How far any log-probability may be from transformers' with --dtype float32.
+TOLERANCE = 1e-3
+
+
+def log_softmax(logits: Rows) -> Rows:
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def worst_error(expected: Rows, actual: Rows) -> float:
+    """NaN if either holds one, so that no comparison with it is true."""
+    assert expected.shape == actual.shape
+    return float(np.abs(expected - actual).max())
+
+
+def mean_kl(expected: Rows, actual: Rows) -> float:
+    """KL(expected ‖ actual) in nats, averaged over the rows."""
+    assert expected.shape == actual.shape
+    return float((np.exp(expected) * (expected - actual)).sum(-1).mean())
+
+
+def coarsen(logprobs: Rows, kept: NDArray[np.integer]) -> Rows:
+    """[row, k + 1]: the tokens in `kept` [row, k], then all the others as one outcome."""
+    others = np.exp(logprobs)
+    np.put_along_axis(others, kept, 0, -1)
+    return np.column_stack([np.take_along_axis(logprobs, kept, -1), np.log(others.sum(-1))])

@@ -1,0 +1,24 @@
+"""Runs a checkpoint in transformers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from accuracy.metrics import Rows, log_softmax
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+
+def load(folder: Path, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
+    """The text model. transformers would fill a missing tensor at random; this refuses."""
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, output_loading_info=True
+    )
+    assert not report["missing_keys"], report
+    return model
+
+
+@torch.no_grad()
+def logprobs(model: PreTrainedModel, tokens: Sequence[int]) -> Rows:
+    """[token, vocabulary]: row t is the distribution after token t."""
+    logits = model(torch.tensor([tokens]), use_cache=False).logits[0]
+    return log_softmax(logits.float().numpy())

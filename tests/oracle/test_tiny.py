@@ -1,0 +1,66 @@
+"""The tiny fixtures are what their generator writes, and a wrong engine cannot match them."""
+
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from accuracy.metrics import TOLERANCE, log_softmax, worst_error
+from safetensors.numpy import load_file
+from transformers import AutoModelForCausalLM, DynamicCache
+from transformers.models.qwen3_5 import modeling_qwen3_5
+from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
+
+from oracle import tiny
+from oracle.mistakes import MISTAKES
+from oracle.tiny_configs import CONFIGS
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+SOURCES = {
+    "tiny-moe": (modeling_qwen3_5_moe, "Qwen3_5Moe"),
+    "tiny-dense": (modeling_qwen3_5, "Qwen3_5"),
+}
+
+# Two prefill chunks, then decode, so that the edits meet both forms of the delta rule.
+STEPS = [45, 104] + [1] * 24
+
+
+def error_in_steps(name, edit=None):
+    """Runs transformers' plain Python paths, which are the ones that the edits change."""
+    plain = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    expected = load_file(FIXTURES / name / "expected.safetensors")
+    tokens = torch.from_numpy(expected["tokens"]).long()[None]
+    with pytest.MonkeyPatch.context() as patch, torch.no_grad():
+        if edit:
+            edit.apply(patch, *SOURCES[name])
+        model = AutoModelForCausalLM.from_pretrained(FIXTURES / name, dtype=torch.float32, **plain)
+        cache, logits = DynamicCache(config=model.config), []
+        for step in tokens.split(STEPS, 1):
+            logits.append(model(step, cache=cache).logits[0])
+    return worst_error(expected["logprobs"], log_softmax(torch.cat(logits).numpy()))
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_generator_reproduces_the_fixture(name, tmp_path):
+    fresh, committed = tmp_path / name, FIXTURES / name
+    tiny.write_fixture(fresh)
+    assert {p.name for p in fresh.iterdir()} == {p.name for p in committed.iterdir()}
+    for path in [fresh / "config.json", *fresh.glob("model.*")]:
+        assert path.read_bytes() == (committed / path.name).read_bytes(), path.name
+    old, new = (load_file(folder / "expected.safetensors") for folder in (committed, fresh))
+    assert old["tokens"].tolist() == new["tokens"].tolist()
+    assert worst_error(old["logprobs"], new["logprobs"]) < TOLERANCE / 5
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_run_with_no_mistake_matches(name):
+    error = error_in_steps(name)
+    print(f"{name}, no mistake: {error:.2g}")
+    assert error < TOLERANCE / 5
+
+
+@pytest.mark.parametrize(("name", "mistake"), [(n, m) for n in MISTAKES for m in MISTAKES[n]])
+def test_a_mistake_shows(name, mistake):
+    error = error_in_steps(name, MISTAKES[name][mistake])
+    print(f"{name}, {mistake}: {error:.2g}")
+    assert math.isnan(error) or error > 20 * TOLERANCE

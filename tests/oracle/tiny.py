@@ -1,0 +1,149 @@
+"""Writes the tiny random checkpoints, and what transformers makes of them.
+
+In tests/: python -m oracle.tiny fixtures
+"""
+
+import argparse
+import itertools
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from accuracy.metrics import mean_kl
+from safetensors.torch import save_file
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+
+from oracle import reference
+from oracle.layout import Json, published_tensors, save_shards, write_json
+from oracle.tiny_configs import CONFIGS
+
+# Crosses KV pages of 64 tokens and delta chunks of 32, and ends inside both.
+LENGTH = 173
+
+# Rounding must not decide which experts an FP32 run takes.
+LEAST_ROUTER_MARGIN = 1e-3
+
+# Scales a vector until its mean square is near a norm's epsilon.
+FAINT = 3e-3
+
+# (A_log, dt_bias), dealt out to the value heads of successive layers.
+DECAYS = [
+    (-5.0, 0.0),  # remembers the whole sequence
+    (1.0, 3.0),  # forgets at once: the inverse of a chunk's decay overflows FP32
+    (-6.5, 20.0),  # softplus arguments on both sides of 20
+    (-1.5, -1.0),  # remembers about ten tokens
+    (-9.0, 100.0),  # the exponential inside softplus overflows FP32
+    (3.5, -8.0),  # a large rate and a small step
+    (-3.0, 0.5),
+]
+
+# A matrix has a standard deviation of gain / sqrt(inputs). Outputs to the residual stream are
+# small, so that rounding errors do not grow from layer to layer.
+GAINS = {
+    "embed_tokens": 2.0,
+    "lm_head": 2.0,
+    "mlp.gate.": 2.0,
+    "out_proj": 0.25,
+    "o_proj": 0.5,
+    "down_proj": 0.25,
+}
+
+
+def random_weight(rng: np.random.Generator, name: str, shape: torch.Size, plain: bool) -> Tensor:
+    """`plain` says that the model's norms multiply by w, not by 1 + w."""
+    values = torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
+    if name.endswith("norm.weight"):
+        return 0.3 * values + (plain or "linear_attn" in name)
+    gain = next((gain for part, gain in GAINS.items() if part in name), 1.0)
+    return values * gain / math.sqrt(shape[-1])
+
+
+def add_extremes(weights: dict[str, Tensor], config: PreTrainedConfig) -> None:
+    """Sets the decays, and gives every kind of norm some inputs for which its epsilon matters."""
+    decays = itertools.cycle(DECAYS)
+    for name, weight in weights.items():
+        if name.endswith("embed_tokens.weight"):
+            weight[::8] *= 4 * FAINT
+        elif name.endswith("q_norm.weight"):
+            for projection in ("q_proj", "k_proj"):
+                weights[name.replace("q_norm", projection)][: config.head_dim] *= FAINT
+        elif name.endswith("conv1d.weight"):
+            width, heads = config.linear_key_head_dim, config.linear_num_key_heads
+            queries_and_keys = weight[: 2 * heads * width].view(2, heads, -1)
+            queries_and_keys[:, 0] *= FAINT / 4
+            weight[-config.linear_value_head_dim :] *= 30 * FAINT
+        elif name.endswith("A_log"):
+            rates, biases = torch.tensor([next(decays) for _ in weight]).T
+            weight.add_(rates)  # keeps random low bits, which BF16 would lose
+            weights[name.replace("A_log", "dt_bias")].copy_(biases)
+
+
+def write_checkpoint(folder: Path, config: Json) -> None:
+    write_json(folder / "config.json", config)
+    text = AutoConfig.from_pretrained(folder).get_text_config()
+    with torch.device("meta"):
+        skeleton = AutoModelForCausalLM.from_config(text)
+    rng, plain = np.random.default_rng(0), text.model_type == "llama"
+    weights = {
+        name: random_weight(rng, name, parameter.shape, plain)
+        for name, parameter in sorted(skeleton.named_parameters())
+    }
+    add_extremes(weights, text)
+    tensors = published_tensors(weights, unfused=("model.layers.1.", "model.layers.2."))
+    if "text_config" in config:
+        nested = {n.replace("model.", "model.language_model."): t for n, t in tensors.items()}
+        save_shards(folder, nested, 3)
+    else:
+        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+@torch.no_grad()
+def router_margin(model: PreTrainedModel, tokens: list[int]) -> float:
+    """The smallest gap between the logits of the last expert taken and the first one left."""
+    if not hasattr(model.config, "num_experts"):
+        return math.inf
+    logits = model(torch.tensor([tokens]), output_router_logits=True).router_logits
+    best = torch.cat(logits).topk(model.config.num_experts_per_tok + 1).values
+    return (best[:, -2] - best[:, -1]).min().item()
+
+
+def choose_tokens(model: PreTrainedModel) -> list[int]:
+    rng = np.random.default_rng(1)
+    while True:
+        tokens = rng.integers(model.config.vocab_size, size=LENGTH).tolist()
+        if router_margin(model, tokens) > LEAST_ROUTER_MARGIN:
+            return tokens
+
+
+def write_expected(folder: Path) -> None:
+    model = reference.load(folder)
+    tokens = choose_tokens(model)
+    exact = reference.logprobs(model, tokens)
+    rounded = reference.logprobs(reference.load(folder, torch.bfloat16), tokens)
+    tensors = {
+        "tokens": torch.tensor(tokens, dtype=torch.int32),
+        "logprobs": torch.from_numpy(exact).float(),
+    }
+    save_file(tensors, folder / "expected.safetensors")
+    write_json(folder / "expected.json", {"bfloat16_kl": mean_kl(exact, rounded)})
+
+
+def write_fixture(folder: Path) -> None:
+    """The folder's name selects the config."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_checkpoint(folder, CONFIGS[folder.name])
+    write_expected(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="gets one folder for each checkpoint")
+    out = parser.parse_args().out
+    for name in CONFIGS:
+        write_fixture(out / name)
+
+
+if __name__ == "__main__":
+    main()
