@@ -24,6 +24,14 @@ static inline bool checked_multiply(size_t a, size_t b, size_t *product) {
     return !__builtin_mul_overflow(a, b, product);
 }
 
+// The least that is no smaller than `n`, which is at most SIZE_MAX / 2.
+static inline size_t next_power_of_two(size_t n) {
+    size_t power = 1;
+    while (power < n)
+        power *= 2;
+    return power;
+}
+
 static inline double gibibytes(size_t bytes) {
     return (double)bytes / (1 << 30);
 }
