@@ -1,4 +1,5 @@
 # Tokenizer
+executable('tokenize', 'tokenize.c', dependencies: text)
 
 
 # Chat template
