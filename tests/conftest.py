@@ -1,6 +1,8 @@
-"""Where the tests find the build, the models and the optional data."""
+"""Where the tests find the build, the models, the optional data and the emulated machines."""
 
 import os
+import platform
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,20 @@ def qwen_data() -> Path:
     if not Path(name).is_dir():
         pytest.fail(f"TESSERA_QWEN_DATA is {name}, which is not a folder", pytrace=False)
     return Path(name).resolve()
+
+
+@pytest.fixture(scope="session")
+def guest() -> Path:
+    """tests/guest, ready to run. TESSERA_GUEST=required fails where this would skip."""
+    script = TOP / "tests/guest"
+    wish = os.environ.get("TESSERA_GUEST")
+    if platform.machine() != "x86_64":
+        obstacle = "this build is not for x86-64"
+    elif wish == "off":
+        obstacle = "TESSERA_GUEST is off"
+    elif subprocess.run([script, "--installed"], check=False).returncode != 0:
+        obstacle = "the emulator is not installed; run tests/guest --install"
+    else:
+        return script
+    stop = pytest.fail if wish == "required" else pytest.skip
+    stop(f"needs an emulated machine, but {obstacle}")
