@@ -4,3 +4,11 @@ safetensors = declare_dependency(
   link_with: static_library('safetensors',
     'safetensors.c', 'safetensors_file.c', 'safetensors_index.c',
     dependencies: [base, xxhash]))
+
+# The token is safe on redirects only with a libcurl this recent.
+hub = declare_dependency(
+  dependencies: base,
+  link_with: static_library('hub',
+    'hub.c', 'hub/cache.c', 'hub/download.c', 'hub/http.c', 'hub/listing.c', 'hub/progress.c',
+    'hub/settings.c',
+    dependencies: [safetensors, dependency('libcurl', version: '>=7.85'), dependency('libcrypto')]))

@@ -2,3 +2,4 @@
 test('safetensors',
   executable('test_safetensors', 'test_safetensors.c', dependencies: [unit, safetensors]),
   kwargs: unit_options)
+executable('hub_resolve', 'hub_resolve.c', dependencies: hub)

@@ -1,0 +1,134 @@
+#include "engine/load/hub/listing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/json.h"
+
+enum {
+    MAX_ANSWER_BYTES = 16 << 20,
+    MAX_PAGES = 200, // the Hub puts 1,000 entries on a page
+    MAX_FILES = 200000,
+};
+
+// Keeps the sum of all sizes from overflowing.
+#define MAX_FILE_BYTES (INT64_MAX / MAX_FILES)
+
+bool hub_is_hash(const char *text, size_t digits) {
+    return strspn(text, "0123456789abcdef") == digits && text[digits] == '\0';
+}
+
+static Status unexpected(const char *what, Error *error) {
+    return FAIL(error, STATUS_IO, "the Hub's answer %s; check HF_ENDPOINT and any proxy", what);
+}
+
+static Status collect(void *context, uint64_t offset, Str piece, Error *error) {
+    if (offset + piece.size > MAX_ANSWER_BYTES)
+        return unexpected("is too long", error);
+    buffer_truncate(context, offset);
+    buffer_append(context, piece);
+    return STATUS_OK;
+}
+
+static Status get_json(const HubQuery *query, const char *path, Json **answer, Error *error) {
+    *answer = NULL;
+    Buffer body = {0};
+    const HubRequest request = {
+        .path = path,
+        .timeout_seconds = query->timeout_seconds,
+        .retries = query->retries,
+        .receive = collect,
+        .context = &body,
+    };
+    Status status = hub_http_get(query->http, &request, error);
+    if (status == STATUS_OK && json_parse(buffer_str(&body), answer, error) != STATUS_OK)
+        status = unexpected("is not JSON", error);
+    buffer_free(&body);
+    return status;
+}
+
+static Status fetch_commit(const HubQuery *query, HubListing *listing, Error *error) {
+    Buffer path = {0};
+    buffer_printf(&path, "/api/models/%s/revision/", query->repo);
+    hub_http_append_encoded(&path, query->revision, false);
+    Json *answer;
+    Status status = get_json(query, path.data, &answer, error);
+    const char *commit = json_string(json_get(answer, "sha")).data;
+    if (hub_is_hash(commit, HUB_SHA1_DIGITS))
+        memcpy(listing->commit, commit, sizeof listing->commit);
+    else if (status == STATUS_OK)
+        status = unexpected("names no commit", error);
+    json_free(&answer);
+    buffer_free(&path);
+    return status;
+}
+
+static const char *keep_string(HubListing *listing, const Json *value) {
+    const Str text = json_string(value);
+    return memcpy(arena_alloc(&listing->strings, text.size + 1, 1), text.data, text.size);
+}
+
+static Status add_page(HubListing *listing, const Json *page, Error *error) {
+    if (json_type(page) != JSON_ARRAY)
+        return unexpected("is not a list of files", error);
+    JSON_FOR_EACH (entry, page) {
+        if (!str_is(json_string(json_get(entry, "type")), "file"))
+            continue;
+        const Json *lfs = json_get(entry, "lfs"), *contents = lfs ? lfs : entry;
+        int64_t size;
+        if (!json_to_int64(json_get(contents, "size"), &size) || size < 0 || size > MAX_FILE_BYTES)
+            return unexpected("gives a file an impossible size", error);
+        if (listing->count == MAX_FILES)
+            return unexpected("lists too many files", error);
+        listing->files =
+            mem_grow(listing->files, &listing->capacity, listing->count + 1, sizeof(HubFile));
+        listing->files[listing->count++] = (HubFile){
+            .path = keep_string(listing, json_get(entry, "path")),
+            .etag = keep_string(listing, json_get(contents, "oid")),
+            .size = (uint64_t)size,
+        };
+    }
+    return STATUS_OK;
+}
+
+// The "?..." of the next page in a Link header, or "". The rest of the link is not followed: a
+// mirror's links may name the host that it mirrors, and the token is not for that host.
+static Str next_page_query(const char *links) {
+    const char *relation = strstr(links, "rel=\"next\"");
+    const char *url = relation ? memrchr(links, '<', (size_t)(relation - links)) : NULL;
+    const char *query = url ? url + strcspn(url, "?>") : "";
+    return (Str){query, strcspn(query, ">")};
+}
+
+Status hub_listing_fetch(const HubQuery *query, HubListing *listing, Error *error) {
+    *listing = (HubListing){0};
+    TRY(fetch_commit(query, listing, error));
+    Str page_query = STR("?recursive=true");
+    for (int pages = 0; page_query.size > 0; pages++) {
+        if (pages == MAX_PAGES)
+            return unexpected("lists too many files", error);
+        char *path = mem_format("/api/models/%s/tree/%s%.*s", query->repo, listing->commit,
+                                STR_ARG(page_query));
+        Json *page;
+        Status status = get_json(query, path, &page, error);
+        if (status == STATUS_OK)
+            status = add_page(listing, page, error);
+        json_free(&page);
+        free(path);
+        TRY(status);
+        page_query = next_page_query(hub_http_header(query->http, "Link"));
+    }
+    return STATUS_OK;
+}
+
+void hub_listing_free(HubListing *listing) {
+    free(listing->files);
+    arena_free(&listing->strings);
+}
+
+const HubFile *hub_listing_find(const HubListing *listing, const char *path) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (strcmp(listing->files[i].path, path) == 0)
+            return &listing->files[i];
+    return NULL;
+}
