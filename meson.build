@@ -23,4 +23,6 @@ subdir('engine/text')
 
 subdir('engine/load')
 
+subdir('server')
+
 subdir('tests')

@@ -1,0 +1,90 @@
+// POST /v1/chat/completions
+#include <limits.h>
+
+#include "engine/base/sizes.h"
+#include "server/api/openai.h"
+#include "server/api/prompt.h"
+#include "server/api/routes.h"
+
+static void write_content(Buffer *out, const Choice *choice, bool streamed) {
+    buffer_append(out, streamed ? STR("\"delta\":{\"content\":")
+                                : STR("\"message\":{\"role\":\"assistant\",\"content\":"));
+    json_write_string(out, buffer_str(&choice->text));
+    buffer_append_byte(out, '}');
+}
+
+// Leaves the object open. The bytes stay raw, so that a client can join split characters.
+static void begin_score(Buffer *out, const Engine *engine, TokenScore score) {
+    const Str bytes = engine_token_bytes(engine, score.id);
+    buffer_append(out, STR("{\"token\":"));
+    json_write_string(out, bytes);
+    buffer_append(out, STR(",\"logprob\":"));
+    json_write_double(out, score.value);
+    buffer_append(out, STR(",\"bytes\":["));
+    for (size_t i = 0; i < bytes.size; i++)
+        buffer_printf(out, "%s%d", i > 0 ? "," : "", (uint8_t)bytes.data[i]);
+    buffer_append_byte(out, ']');
+}
+
+static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
+    buffer_append(out, STR("{\"content\":["));
+    for (size_t i = 0; i < choice->token_count; i++) {
+        const ScoredToken *token = &choice->tokens[i];
+        if (i > 0)
+            buffer_append_byte(out, ',');
+        begin_score(out, engine, token->chosen);
+        buffer_append(out, STR(",\"top_logprobs\":["));
+        for (int rank = 0; rank < token->top_count; rank++) {
+            begin_score(out, engine, token->top[rank]);
+            buffer_append(out, rank + 1 < token->top_count ? STR("},") : STR("}"));
+        }
+        buffer_append(out, STR("]}"));
+    }
+    buffer_append(out, STR("]}"));
+}
+
+static const Dialect dialect = {
+    .id_prefix = "chatcmpl",
+    .object = "chat.completion",
+    .chunk_object = "chat.completion.chunk",
+    .write_content = write_content,
+    .write_logprobs = write_logprobs,
+    .opening_content = "\"delta\":{\"role\":\"assistant\",\"content\":\"\"}",
+};
+
+// Tools may be shown to the model, but its calls are not parsed.
+static void refuse_tool_calls(Call *call) {
+    const Json *choice = json_get(call->body, "tool_choice");
+    const bool automatic = !choice || str_is(json_string(choice), "auto");
+    const bool has_tools = json_first(json_get(call->body, "tools")) != NULL;
+    if (automatic ? has_tools : !str_is(json_string(choice), "none"))
+        call_set_failure(call, 400, "tool_choice",
+                         "tool calls are not supported; leave out tools, or set tool_choice to "
+                         "\"none\"");
+}
+
+Status route_chat_completions(Call *call) {
+    static const char *const unsupported[] = {"audio", "echo", "functions", "reasoning_effort"};
+    const Json *body = call->body;
+    Order order;
+    TRY(openai_read_order(call, &order));
+    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    refuse_tool_calls(call);
+
+    Request *request = &order.request;
+    const char *limit =
+        json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
+    request->max_tokens =
+        (int)field_integer(call, body, limit, 1, INT_MAX, MAX_TOKENS_FILL_CONTEXT);
+    request->logprobs = field_bool(call, body, "logprobs", false);
+    request->top_logprobs = (int)field_integer(call, body, "top_logprobs", 0, MAX_TOP_LOGPROBS, 0);
+    if (request->top_logprobs > 0 && !request->logprobs)
+        return REJECT(call, "top_logprobs", "top_logprobs needs logprobs; set that to true");
+    TRY(call_status(call));
+
+    Prompt prompt = {0};
+    TRY(prompt_from_messages(call, &prompt.tokens));
+    order.prompts = &prompt;
+    order.prompt_count = 1;
+    return openai_answer(call, &order, &dialect);
+}

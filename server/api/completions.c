@@ -1,0 +1,170 @@
+// POST /v1/completions
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+#include "engine/base/sizes.h"
+#include "engine/base/utf8.h"
+#include "server/api/openai.h"
+#include "server/api/prompt.h"
+#include "server/api/routes.h"
+
+enum {
+    DEFAULT_MAX_TOKENS = 16
+};
+
+static void write_content(Buffer *out, const Choice *choice, bool streamed) {
+    (void)streamed;
+    buffer_append(out, STR("\"text\":"));
+    json_write_string(out, buffer_str(&choice->text));
+}
+
+// Appends what logprobs call a token: its text, with U+FFFD for a part of a character.
+static void append_name(Buffer *name, const Engine *engine, Token id) {
+    if (engine_info(engine)->has_tokenizer)
+        utf8_append_repaired(name, engine_token_bytes(engine, id));
+    else
+        buffer_printf(name, "token_id:%d", id);
+}
+
+static size_t count_characters(Str text) {
+    size_t count = 0;
+    for (size_t offset = 0; offset < text.size; count++)
+        utf8_next(text, &offset);
+    return count;
+}
+
+// The best tokens and the chosen one, by name. Of tokens with the same name only the best is kept:
+// clients compare the largest value with the chosen token's to tell whether that was greedy.
+static void write_alternatives(Buffer *out, const Engine *engine, const ScoredToken *token) {
+    Buffer names[MAX_TOP_LOGPROBS + 1] = {0};
+    for (int rank = 0; rank <= token->top_count; rank++) {
+        const TokenScore score = rank < token->top_count ? token->top[rank] : token->chosen;
+        append_name(&names[rank], engine, score.id);
+        int first = 0;
+        while (!str_equal(buffer_str(&names[first]), buffer_str(&names[rank])))
+            first++;
+        if (first < rank)
+            continue;
+        buffer_append_byte(out, rank == 0 ? '{' : ',');
+        json_write_string(out, buffer_str(&names[rank]));
+        buffer_append_byte(out, ':');
+        json_write_double(out, score.value);
+    }
+    buffer_append_byte(out, '}');
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        buffer_free(&names[i]);
+}
+
+static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
+    enum {
+        NAMES,
+        OFFSETS,
+        SCORES,
+        ALTERNATIVES,
+        COLUMNS
+    };
+    static const char *const keys[] = {"tokens", "text_offset", "token_logprobs", "top_logprobs"};
+    Buffer columns[COLUMNS] = {0}, name = {0};
+    for (size_t i = 0; i < choice->token_count; i++) {
+        const ScoredToken *token = &choice->tokens[i];
+        for (int column = 0; i > 0 && column < COLUMNS; column++)
+            buffer_append_byte(&columns[column], ',');
+        buffer_truncate(&name, 0);
+        append_name(&name, engine, token->chosen.id);
+        json_write_string(&columns[NAMES], buffer_str(&name));
+        buffer_printf(&columns[OFFSETS], "%zu", choice->text_offset);
+        choice->text_offset += count_characters(buffer_str(&name));
+        if (isnan(token->chosen.value)) {
+            buffer_append(&columns[SCORES], STR("null"));
+            buffer_append(&columns[ALTERNATIVES], STR("null"));
+        } else {
+            json_write_double(&columns[SCORES], token->chosen.value);
+            write_alternatives(&columns[ALTERNATIVES], engine, token);
+        }
+    }
+    for (int column = 0; column < COLUMNS; column++) {
+        buffer_printf(out, "%c\"%s\":[%s]", column == 0 ? '{' : ',', keys[column],
+                      buffer_str(&columns[column]).data);
+        buffer_free(&columns[column]);
+    }
+    buffer_append_byte(out, '}');
+    buffer_free(&name);
+}
+
+static const Dialect dialect = {
+    .id_prefix = "cmpl",
+    .object = "text_completion",
+    .chunk_object = "text_completion",
+    .write_content = write_content,
+    .write_logprobs = write_logprobs,
+};
+
+static Status spell_echo(Call *call, Prompt *prompt) {
+    Buffer text = {0};
+    Error error;
+    const Status status = engine_detokenize(call->engine, prompt->tokens.ids, prompt->tokens.count,
+                                            false, &text, &error);
+    char *kept = arena_alloc(&call->arena, text.size, 1);
+    prompt->echo = (Str){memcpy(kept, buffer_str(&text).data, text.size), text.size};
+    buffer_free(&text);
+    return call_relay(call, "prompt", status, &error);
+}
+
+static Status read_prompt(Call *call, const Json *value, bool echo, Prompt *prompt) {
+    if (json_type(value) == JSON_STRING) {
+        TRY(prompt_from_text(call, json_string(value), &prompt->tokens));
+        if (echo)
+            prompt->echo = json_string(value);
+    } else if (json_type(value) == JSON_ARRAY) {
+        prompt->tokens = value_tokens(call, value, "prompt");
+        TRY(call_status(call));
+        if (echo && engine_info(call->engine)->has_tokenizer)
+            TRY(spell_echo(call, prompt));
+    } else {
+        return REJECT(call, "prompt",
+                      "prompt must be a string, a list of token ids, or a list of either");
+    }
+    if (prompt->tokens.count == 0)
+        return REJECT(call, "prompt", "prompt is empty; send at least one token");
+    return STATUS_OK;
+}
+
+static Status read_prompts(Call *call, bool echo, Order *order) {
+    const Json *field = json_get(call->body, "prompt");
+    const JsonType first = json_type(json_first(field));
+    const bool several =
+        json_type(field) == JSON_ARRAY && (first == JSON_STRING || first == JSON_ARRAY);
+    order->prompt_count = several ? json_count(field) : 1;
+    if (order->prompt_count * order->n > MAX_CHOICES)
+        return REJECT(call, "prompt",
+                      "the number of prompts times n is more than %d; ask for less at a time",
+                      MAX_CHOICES);
+
+    Prompt *prompts = arena_alloc(&call->arena, order->prompt_count, sizeof *prompts);
+    order->prompts = prompts;
+    const Json *value = several ? json_first(field) : field;
+    for (size_t i = 0; i < order->prompt_count; i++, value = json_next(value))
+        TRY(read_prompt(call, value, echo, &prompts[i]));
+    return STATUS_OK;
+}
+
+Status route_completions(Call *call) {
+    static const char *const unsupported[] = {"prompt_embeds", "suffix"};
+    const Json *body = call->body;
+    Order order;
+    TRY(openai_read_order(call, &order));
+    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+
+    Request *request = &order.request;
+    const bool echo = field_bool(call, body, "echo", false);
+    request->max_tokens =
+        (int)field_integer(call, body, "max_tokens", echo ? 0 : 1, INT_MAX, DEFAULT_MAX_TOKENS);
+    request->logprobs = json_get(body, "logprobs") != NULL;
+    request->prompt_logprobs = request->logprobs && echo;
+    request->top_logprobs = (int)field_integer(call, body, "logprobs", 0, MAX_TOP_LOGPROBS, 0);
+    TRY(call_status(call));
+
+    TRY(read_prompts(call, echo, &order));
+    return openai_answer(call, &order, &dialect);
+}

@@ -1,0 +1,31 @@
+// Typed readers of a request's fields. Null means absent. They coerce as vLLM does, so "true",
+// "16" and 16.0 are taken. A bad value fails the call, naming the field, and gives the fallback.
+#pragma once
+
+#include "server/api/call.h"
+
+bool field_bool(Call *call, const Json *object, const char *name, bool fallback);
+int64_t field_integer(Call *call, const Json *object, const char *name, int64_t min, int64_t max,
+                      int64_t fallback);
+float field_float(Call *call, const Json *object, const char *name, float fallback);
+
+// NULL if absent. `type` is JSON_STRING, JSON_ARRAY or JSON_OBJECT.
+const Json *field_of_type(Call *call, const Json *object, const char *name, JsonType type);
+
+// These read a value inside the field `name`.
+float value_float(Call *call, const Json *value, const char *name);
+Token key_token(Call *call, const Json *member, const char *name);
+
+// Token ids, in the call's arena.
+typedef struct {
+    const Token *ids;
+    size_t count;
+} Tokens;
+
+Tokens value_tokens(Call *call, const Json *array, const char *name);
+
+// Moves a list into the call's arena.
+Tokens tokens_keep(Call *call, TokenList *list);
+
+// Fails the call if any of these fields of the body is neither null, false nor empty.
+void fields_refuse(Call *call, const char *const *names, size_t count);

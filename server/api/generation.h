@@ -1,0 +1,26 @@
+// Runs a call's requests on the engine, and merges their events. Every dialect reads from this.
+#pragma once
+
+#include "server/api/call.h"
+
+// Begin with {.call = call}. End with generation_close, whatever has failed.
+typedef struct {
+    Call *call;
+    Stream **streams; // in the order submitted; NULL once ended
+    size_t count, capacity;
+    size_t oldest; // the first stream that has not ended
+    size_t turn;   // the stream to try next
+} Generation;
+
+Status generation_submit(Generation *generation, const Request *request);
+
+static inline bool generation_is_over(const Generation *generation) {
+    return generation->oldest == generation->count;
+}
+
+// Waits for an event of any request, and says which. Its pointers are valid until the next call.
+// Fails if the client leaves, the server stops or the model breaks down.
+Status generation_next(Generation *generation, size_t *index, Event *event);
+
+// Cancels what is still running.
+void generation_close(Generation *generation);

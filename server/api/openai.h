@@ -1,0 +1,64 @@
+// What chat completions and completions share: most request fields, the envelope around their
+// choices, usage, and the shape of errors.
+#pragma once
+
+#include "server/api/fields.h"
+
+enum {
+    MAX_TOP_LOGPROBS = 20,
+    MAX_CHOICES = 1024, // prompts times `n`
+};
+
+typedef struct {
+    Tokens tokens;
+    Str echo; // put in front of the reply
+} Prompt;
+
+// Everything in it lives as long as the call.
+typedef struct {
+    Request request; // but for its prompt
+    const Prompt *prompts;
+    size_t prompt_count;
+    size_t n; // choices for each prompt
+    bool stream, include_usage, continuous_usage;
+} Order;
+
+// Reads the shared fields. Prompts, max_tokens and logprobs are left to the route.
+Status openai_read_order(Call *call, Order *order);
+
+typedef struct {
+    TokenScore chosen; // NaN for the first token of a prompt, which has no score
+    TokenScore top[MAX_TOP_LOGPROBS];
+    int top_count;
+} ScoredToken;
+
+// One reply. In a stream, `text` and `tokens` hold only what is new since the last chunk.
+typedef struct {
+    size_t index;
+    const Prompt *prompt;
+    Buffer text;
+    ScoredToken *tokens; // only if logprobs were asked for
+    size_t token_count, token_capacity;
+    size_t text_offset; // characters in the tokens already written
+    size_t generated;
+    bool opened; // a chunk has been sent
+    Finish finish;
+    Buffer stop_reason; // as JSON
+} Choice;
+
+// How one route spells its responses.
+typedef struct {
+    const char *id_prefix, *object, *chunk_object;
+
+    // The member of a choice that holds its text, and the value of its "logprobs".
+    void (*write_content)(Buffer *out, const Choice *choice, bool streamed);
+    void (*write_logprobs)(Buffer *out, const Engine *engine, Choice *choice);
+
+    const char *opening_content; // of a chunk that precedes a choice's first, or NULL
+} Dialect;
+
+// Runs the order, and responds.
+Status openai_answer(Call *call, const Order *order, const Dialect *dialect);
+
+// As a response, or as the end of a stream that has begun.
+void openai_send_error(HttpExchange *http, const Failure *failure);

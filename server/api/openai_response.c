@@ -1,0 +1,241 @@
+// Gathers events into choices. A stream sends a choice after each token and empties it; a whole
+// response writes them all at the end. So the two cannot disagree.
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "server/api/generation.h"
+#include "server/api/openai.h"
+
+enum {
+    MAX_PROMPT_TOKENS = 1 << 24 // over all choices, since the engine copies each one's prompt
+};
+
+typedef struct {
+    Call *call;
+    const Order *order;
+    const Dialect *dialect;
+    Buffer envelope; // the JSON up to the first choice, which is the same in every chunk
+    Choice *choices;
+    size_t choice_count;
+} Answer;
+
+static void write_envelope(Buffer *out, const Answer *answer) {
+    uint64_t id[2] = {0};
+    while (getrandom(id, sizeof id, 0) < 0 && errno == EINTR)
+        continue;
+    const Dialect *dialect = answer->dialect;
+    buffer_printf(out, "{\"id\":\"%s-%016" PRIx64 "%016" PRIx64 "\",\"object\":\"%s\"",
+                  dialect->id_prefix, id[0], id[1],
+                  answer->order->stream ? dialect->chunk_object : dialect->object);
+    buffer_printf(out, ",\"created\":%lld,\"model\":", (long long)time(NULL));
+    json_write_string(out, str_from(answer->call->service->model.names[0]));
+    buffer_append(out, STR(",\"choices\":["));
+}
+
+static void write_usage(Buffer *out, size_t prompt_tokens, size_t completion_tokens) {
+    buffer_printf(out,
+                  ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
+                  "\"total_tokens\":%zu,\"prompt_tokens_details\":null}",
+                  prompt_tokens, completion_tokens, prompt_tokens + completion_tokens);
+}
+
+// A prompt counts once, however many choices it has.
+static size_t count_prompt_tokens(const Order *order) {
+    size_t count = 0;
+    for (size_t i = 0; i < order->prompt_count; i++)
+        count += order->prompts[i].tokens.count;
+    return count;
+}
+
+static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
+    static const char *const reasons[] = {
+        [FINISH_NONE] = "null", [FINISH_STOP] = "\"stop\"", [FINISH_LENGTH] = "\"length\""};
+    buffer_printf(out, "{\"index\":%zu,", choice->index);
+    answer->dialect->write_content(out, choice, answer->order->stream);
+    buffer_append(out, STR(",\"logprobs\":"));
+    if (answer->order->request.logprobs)
+        answer->dialect->write_logprobs(out, answer->call->engine, choice);
+    else
+        buffer_append(out, STR("null"));
+    buffer_printf(out, ",\"finish_reason\":%s,\"stop_reason\":%s}", reasons[choice->finish],
+                  choice->stop_reason.size > 0 ? choice->stop_reason.data : "null");
+}
+
+// Sends a chunk with the one choice in `json`, and empties `json`.
+static void send_chunk(const Answer *answer, const Choice *choice, size_t generated, Buffer *json) {
+    Buffer chunk = {0};
+    buffer_printf(&chunk, "%s%s]", answer->envelope.data, json->data);
+    if (answer->order->continuous_usage)
+        write_usage(&chunk, choice->prompt->tokens.count, generated);
+    buffer_append_byte(&chunk, '}');
+    http_send_event(answer->call->http, buffer_str(&chunk));
+    buffer_free(&chunk);
+    buffer_free(json);
+}
+
+static void send_news(const Answer *answer, Choice *choice) {
+    Buffer json = {0};
+    // Benchmarks time the first chunk, so the opening one must not come before the first token.
+    if (!choice->opened && answer->dialect->opening_content) {
+        buffer_printf(&json, "{\"index\":%zu,%s,\"logprobs\":null,\"finish_reason\":null}",
+                      choice->index, answer->dialect->opening_content);
+        send_chunk(answer, choice, 0, &json);
+    }
+    choice->opened = true;
+    write_choice(&json, answer, choice);
+    send_chunk(answer, choice, choice->generated, &json);
+    buffer_truncate(&choice->text, 0);
+    choice->token_count = 0;
+}
+
+// The whole response, or the end of a stream.
+static void send_rest(const Answer *answer) {
+    const Order *order = answer->order;
+    Buffer json = {0};
+    buffer_append(&json, buffer_str(&answer->envelope));
+    size_t generated = 0;
+    for (size_t i = 0; i < answer->choice_count; i++) {
+        generated += answer->choices[i].generated;
+        if (order->stream)
+            continue;
+        if (i > 0)
+            buffer_append_byte(&json, ',');
+        write_choice(&json, answer, &answer->choices[i]);
+    }
+    buffer_append_byte(&json, ']');
+    write_usage(&json, count_prompt_tokens(order), generated);
+    buffer_append_byte(&json, '}');
+
+    if (!order->stream) {
+        call_respond(answer->call, &json);
+        return;
+    }
+    if (order->include_usage)
+        http_send_event(answer->call->http, buffer_str(&json));
+    http_send_event(answer->call->http, STR("[DONE]"));
+    buffer_free(&json);
+}
+
+static void add_score(Choice *choice, const Event *event) {
+    assert(event->top_count <= MAX_TOP_LOGPROBS);
+    choice->tokens = mem_grow(choice->tokens, &choice->token_capacity, choice->token_count + 1,
+                              sizeof *choice->tokens);
+    ScoredToken *token = &choice->tokens[choice->token_count++];
+    token->chosen = (TokenScore){event->token, event->logprob};
+    token->top_count = event->top_count;
+    for (int i = 0; i < event->top_count; i++)
+        token->top[i] = event->top[i];
+}
+
+static void add_event(const Answer *answer, Choice *choice, const Event *event) {
+    if (choice->finish != FINISH_NONE) // EVENT_END repeats what the last token said
+        return;
+    if (event->kind != EVENT_END && answer->order->request.logprobs)
+        add_score(choice, event);
+    if (event->kind == EVENT_PROMPT_TOKEN)
+        return;
+
+    choice->finish = event->finish;
+    if (event->kind == EVENT_TOKEN) {
+        choice->generated++;
+        buffer_append(&choice->text, event->text);
+    }
+    if (event->finish == FINISH_STOP && event->stop_string.size > 0)
+        json_write_string(&choice->stop_reason, event->stop_string);
+    else if (event->finish == FINISH_STOP && event->stop_token >= 0)
+        buffer_printf(&choice->stop_reason, "%d", event->stop_token);
+    if (answer->order->stream)
+        send_news(answer, choice);
+}
+
+static Status submit_choice(const Answer *answer, Generation *generation, size_t index) {
+    const Order *order = answer->order;
+    const Prompt *prompt = &order->prompts[index / order->n];
+    Request request = order->request;
+    request.prompt = prompt->tokens.ids;
+    request.prompt_count = prompt->tokens.count;
+    request.seed += index % order->n;
+    TRY(generation_submit(generation, &request));
+
+    Choice *choice = &answer->choices[index];
+    *choice = (Choice){.index = index, .prompt = prompt};
+    buffer_append(&choice->text, prompt->echo);
+    if (request.prompt_logprobs)
+        add_score(choice, &(Event){.token = request.prompt[0], .logprob = NAN});
+    return STATUS_OK;
+}
+
+static Status run(Answer *answer, Generation *generation) {
+    for (size_t i = 0; i < answer->choice_count; i++)
+        TRY(submit_choice(answer, generation, i));
+    write_envelope(&answer->envelope, answer);
+    if (answer->order->stream)
+        http_begin_events(answer->call->http);
+    while (!generation_is_over(generation)) {
+        size_t index;
+        Event event;
+        TRY(generation_next(generation, &index, &event));
+        add_event(answer, &answer->choices[index], &event);
+    }
+    send_rest(answer);
+    return STATUS_OK;
+}
+
+Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
+    if (count_prompt_tokens(order) * order->n > MAX_PROMPT_TOKENS)
+        return REJECT(call, "n",
+                      "n times the prompt tokens is more than %d; ask for less at a time",
+                      MAX_PROMPT_TOKENS);
+    Answer answer = {.call = call, .order = order, .dialect = dialect};
+    answer.choice_count = order->prompt_count * order->n;
+    answer.choices = arena_alloc(&call->arena, answer.choice_count, sizeof *answer.choices);
+    Generation generation = {.call = call};
+    const Status status = run(&answer, &generation);
+    generation_close(&generation);
+    for (size_t i = 0; i < answer.choice_count; i++) {
+        buffer_free(&answer.choices[i].text);
+        buffer_free(&answer.choices[i].stop_reason);
+        free(answer.choices[i].tokens);
+    }
+    buffer_free(&answer.envelope);
+    return status;
+}
+
+static const char *error_type(int code) {
+    switch (code) {
+    case 404:
+        return "NotFoundError";
+    case 500:
+        return "InternalServerError";
+    case 503:
+        return "ServiceUnavailableError";
+    default:
+        return "BadRequestError";
+    }
+}
+
+void openai_send_error(HttpExchange *http, const Failure *failure) {
+    Buffer json = {0};
+    buffer_append(&json, STR("{\"error\":{\"message\":"));
+    json_write_string(&json, str_from(failure->error.message));
+    buffer_printf(&json, ",\"type\":\"%s\",\"param\":", error_type(failure->code));
+    if (failure->param)
+        json_write_string(&json, str_from(failure->param));
+    else
+        buffer_append(&json, STR("null"));
+    buffer_printf(&json, ",\"code\":%d}}", failure->code);
+
+    if (http_events_begun(http)) {
+        http_send_event(http, buffer_str(&json));
+        http_send_event(http, STR("[DONE]"));
+    } else {
+        if (failure->code == 503)
+            http_add_header(http, "Retry-After", "1");
+        http_respond(http, failure->code, "application/json", buffer_str(&json));
+    }
+    buffer_free(&json);
+}

@@ -1,0 +1,14 @@
+// The handlers that service.c routes to. One that fails leaves the error response to its caller.
+#pragma once
+
+#include "server/api/call.h"
+
+Status route_chat_completions(Call *call);
+Status route_completions(Call *call);
+
+Status route_tokenize(Call *call);
+Status route_detokenize(Call *call);
+
+Status route_health(Call *call);
+Status route_models(Call *call);
+Status route_version(Call *call);

@@ -1,0 +1,169 @@
+#include "server/cli/console.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/sizes.h"
+#include "engine/base/utf8.h"
+#include "server/cli/interrupt.h"
+
+enum {
+    WAIT_MS = 50 // how long an interrupt may go unnoticed
+};
+
+static Status parse_template_kwargs(const char *text, Json **kwargs, Error *error) {
+    if (!text || (json_parse(str_from(text), kwargs, error) == STATUS_OK &&
+                  json_type(*kwargs) == JSON_OBJECT))
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID,
+                "--chat-template-kwargs is not a JSON object; give one, such as "
+                "'{\"enable_thinking\": false}'");
+}
+
+Status console_open(Console *console, const Options *options, Error *error) {
+    *console = (Console){.options = options, .filtered = isatty(STDOUT_FILENO)};
+    if (!options->engine.model)
+        return FAIL(error, STATUS_INVALID, "no model was named; give a folder or a Hub id");
+    Status status =
+        parse_template_kwargs(options->chat_template_kwargs, &console->template_kwargs, error);
+    if (status == STATUS_OK)
+        status = engine_open(&options->engine, &console->engine, error);
+    if (status == STATUS_OK)
+        console_clear(console);
+    else
+        json_free(&console->template_kwargs);
+    return status;
+}
+
+void console_close(Console *console) {
+    engine_close(&console->engine);
+    json_free(&console->template_kwargs);
+    buffer_free(&console->messages);
+}
+
+void console_clear(Console *console) {
+    buffer_truncate(&console->messages, 0);
+    if (console->options->system_prompt)
+        console_add_message(console, "system", str_from(console->options->system_prompt));
+}
+
+void console_add_message(Console *console, const char *role, Str content) {
+    Buffer *out = &console->messages;
+    buffer_printf(out, "%s{\"role\":\"%s\",\"content\":", out->size > 0 ? "," : "", role);
+    json_write_string(out, content);
+    buffer_append_byte(out, '}');
+}
+
+Status console_tokenize(const Console *console, TokenList *prompt, Error *error) {
+    char *text = mem_format("[%s]", buffer_str(&console->messages).data);
+    Json *messages;
+    Status status = json_parse(str_from(text), &messages, error);
+    const Chat chat = {.messages = messages,
+                       .template_kwargs = console->template_kwargs,
+                       .add_generation_prompt = true};
+    if (status == STATUS_OK)
+        status = engine_tokenize_chat(console->engine, &chat, prompt, error);
+    json_free(&messages);
+    free(text);
+    return status;
+}
+
+static float given_or(float given, float fallback) {
+    return isnan(given) ? fallback : given;
+}
+
+static Sampling choose_sampling(Sampling given, Sampling model) {
+    return (Sampling){
+        .temperature = given_or(given.temperature, model.temperature),
+        .top_k = given.top_k == TOP_K_UNSET ? model.top_k : MAX(given.top_k, 0),
+        .top_p = given_or(given.top_p, model.top_p),
+        .min_p = given_or(given.min_p, model.min_p),
+        .presence_penalty = given_or(given.presence_penalty, model.presence_penalty),
+        .frequency_penalty = given_or(given.frequency_penalty, model.frequency_penalty),
+        .repetition_penalty = given_or(given.repetition_penalty, model.repetition_penalty),
+    };
+}
+
+static Status submit(const Console *console, const TokenList *prompt, int max_tokens,
+                     Stream **stream, Error *error) {
+    const Options *options = console->options;
+    Str *stops = mem_alloc(options->stop.count, sizeof *stops);
+    for (size_t i = 0; i < options->stop.count; i++)
+        stops[i] = str_from(options->stop.items[i]);
+    const Request request = {
+        .prompt = prompt->ids,
+        .prompt_count = prompt->count,
+        .max_tokens = options->max_tokens > 0 ? options->max_tokens : max_tokens,
+        .sampling = choose_sampling(options->sampling, engine_info(console->engine)->sampling),
+        .has_seed = options->seed >= 0,
+        .seed = (uint64_t)options->seed,
+        .stop = stops,
+        .stop_count = options->stop.count,
+        .ignore_eos = options->ignore_eos,
+        .skip_special_tokens = true,
+    };
+    const Status status = engine_submit(console->engine, &request, stream, error);
+    free(stops);
+    return status;
+}
+
+// C0 and C1 controls start escape sequences, or move the cursor back over what has been shown.
+static void append_filtered(Buffer *out, Str text) {
+    for (size_t offset = 0; offset < text.size;) {
+        const int32_t code = utf8_next(text, &offset);
+        const bool control = code < ' ' || (code >= 0x7F && code < 0xA0);
+        if (code != '\r')
+            utf8_append(out, control && code != '\n' && code != '\t' ? UTF8_REPLACEMENT : code);
+    }
+}
+
+static Status print_text(const Console *console, Str text, Error *error) {
+    Buffer shown = {0};
+    (console->filtered ? append_filtered : buffer_append)(&shown, text);
+    const bool printed =
+        fwrite(buffer_str(&shown).data, 1, shown.size, stdout) == shown.size && fflush(stdout) == 0;
+    const int cause = errno;
+    buffer_free(&shown);
+    if (!printed && cause != EINTR)
+        return FAIL(error, STATUS_IO, "cannot print the reply (%s); check where the output goes",
+                    strerror(cause));
+    return STATUS_OK;
+}
+
+static Status print_events(const Console *console, Stream *stream, Reply *reply, Error *error) {
+    const double start = clock_seconds();
+    while (!interrupt_pending()) {
+        Event event;
+        if (!engine_next_event(stream, WAIT_MS, &event))
+            continue;
+        if (event.kind == EVENT_END) {
+            reply->finish = event.finish;
+            break;
+        }
+        const double elapsed = clock_seconds() - start;
+        if (reply->tokens++ == 0)
+            reply->first_seconds = elapsed;
+        reply->rest_seconds = elapsed - reply->first_seconds;
+        buffer_append(&reply->text, event.text);
+        TRY(print_text(console, event.text, error));
+    }
+    TRY(print_text(console, STR("\n"), error));
+    if (reply->finish == FINISH_ERROR)
+        return FAIL(error, STATUS_INVALID,
+                    "the model's output was not finite; check that its files are intact");
+    return STATUS_OK;
+}
+
+Status console_reply(const Console *console, const TokenList *prompt, int max_tokens, Reply *reply,
+                     Error *error) {
+    *reply = (Reply){0};
+    Stream *stream;
+    TRY(submit(console, prompt, max_tokens, &stream, error));
+    const Status status = print_events(console, stream, reply, error);
+    engine_close_stream(&stream);
+    return status;
+}

@@ -1,0 +1,36 @@
+// What generate and chat share: a model, a conversation with it, and replies on standard output.
+#pragma once
+
+#include "server/cli/options.h"
+
+typedef struct {
+    const Options *options;
+    Engine *engine;
+    Json *template_kwargs;
+    Buffer messages; // JSON objects, with commas between them
+    bool filtered;   // control characters in replies are replaced
+} Console;
+
+// On failure there is nothing to close.
+Status console_open(Console *console, const Options *options, Error *error);
+void console_close(Console *console);
+
+// Forgets all but the system prompt.
+void console_clear(Console *console);
+void console_add_message(Console *console, const char *role, Str content);
+
+// Appends the tokens that ask for the next message.
+Status console_tokenize(const Console *console, TokenList *prompt, Error *error);
+
+typedef struct {
+    Buffer text; // the caller frees it, even after a failure
+    int tokens;
+    double first_seconds; // until the first token
+    double rest_seconds;  // from the first token to the last
+    Finish finish;        // FINISH_NONE if interrupted
+} Reply;
+
+// Prints a reply as it comes, until it ends or an interrupt is pending. `max_tokens` applies if the
+// options give none. STATUS_IO means that standard output has failed.
+Status console_reply(const Console *console, const TokenList *prompt, int max_tokens, Reply *reply,
+                     Error *error);

@@ -1,0 +1,60 @@
+// tessera generate
+#include <signal.h>
+
+#include "engine/base/log.h"
+#include "server/cli/commands.h"
+#include "server/cli/console.h"
+#include "server/cli/interrupt.h"
+
+enum {
+    DEFAULT_MAX_TOKENS = 256 // plain text, unlike a chat message, seldom ends by itself
+};
+
+// The first token comes with the prompt, so it does not count towards the speed of the reply.
+static void log_speeds(size_t prompt_tokens, const Reply *reply) {
+    Buffer line = {0};
+    buffer_printf(&line, "read %zu tokens at %.1f tokens/s, wrote %d", prompt_tokens,
+                  (double)prompt_tokens / reply->first_seconds, reply->tokens);
+    if (reply->rest_seconds > 0)
+        buffer_printf(&line, " at %.1f tokens/s", (reply->tokens - 1) / reply->rest_seconds);
+    log_info("%s%s", line.data, reply->finish == FINISH_LENGTH ? ", up to the token limit" : "");
+    buffer_free(&line);
+}
+
+static Status generate(Console *console, TokenList *prompt, Reply *reply, Error *error) {
+    const Options *options = console->options;
+    int max_tokens = MAX_TOKENS_FILL_CONTEXT;
+    if (options->chat) {
+        console_add_message(console, "user", str_from(options->prompt));
+        TRY(console_tokenize(console, prompt, error));
+    } else {
+        TRY(engine_tokenize(console->engine, str_from(options->prompt), true, prompt, error));
+        if (prompt->count + DEFAULT_MAX_TOKENS <=
+            (size_t)engine_info(console->engine)->max_model_len)
+            max_tokens = DEFAULT_MAX_TOKENS;
+    }
+    interrupt_defer(SIGINT);
+    TRY(console_reply(console, prompt, max_tokens, reply, error));
+    if (reply->tokens > 0)
+        log_speeds(prompt->count, reply);
+    return STATUS_OK;
+}
+
+Status run_generate(const Options *options, Error *error) {
+    if (!options->prompt)
+        return FAIL(error, STATUS_INVALID, "there is no prompt; give one with --prompt TEXT");
+    if (!options->chat && (options->system_prompt || options->chat_template_kwargs))
+        return FAIL(error, STATUS_INVALID,
+                    "--system-prompt and --chat-template-kwargs apply only to a chat; add --chat");
+    Console console;
+    TRY(console_open(&console, options, error));
+    TokenList prompt = {0};
+    Reply reply = {0};
+    const Status status = generate(&console, &prompt, &reply, error);
+    buffer_free(&reply.text);
+    token_list_free(&prompt);
+    console_close(&console);
+    if (interrupt_pending())
+        raise(interrupt_pending()); // a second one ends the process, with the signal's status
+    return status;
+}

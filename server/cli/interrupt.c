@@ -1,0 +1,46 @@
+#include "server/cli/interrupt.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+static atomic_int pending;
+static sem_t noted;
+
+static void end_process(int signal) {
+    _exit(128 + signal);
+}
+
+static void note(int signal) {
+    if (atomic_exchange(&pending, signal) != 0)
+        end_process(signal);
+    sem_post(&noted);
+}
+
+static void set_handler(int signal, void (*handler)(int)) {
+    sigaction(signal, &(struct sigaction){.sa_handler = handler}, NULL);
+}
+
+void interrupt_init(void) {
+    sem_init(&noted, 0, 0);
+    set_handler(SIGINT, end_process);
+    set_handler(SIGTERM, end_process);
+}
+
+void interrupt_defer(int signal) {
+    set_handler(signal, note);
+}
+
+int interrupt_pending(void) {
+    return pending;
+}
+
+void interrupt_clear(void) {
+    pending = 0;
+}
+
+void interrupt_wait(void) {
+    while (!pending)
+        sem_wait(&noted);
+}

@@ -1,0 +1,39 @@
+// All that the command line can say, and the flags that say it.
+#pragma once
+
+#include "engine/engine.h"
+#include "server/cli/flags.h"
+
+typedef struct {
+    bool help, version;
+    EngineOptions engine;
+
+    // serve
+    const char *host;
+    int port;
+    Words served_model_names;
+
+    // generate
+    const char *prompt;
+    bool chat;
+
+    // generate and chat
+    const char *system_prompt;
+    const char *chat_template_kwargs;
+    Sampling sampling; // NaN, or a top_k of TOP_K_UNSET, leaves the model's default
+    int max_tokens;    // 0 if not given
+    int seed;          // -1 if not given
+    Words stop;
+    bool ignore_eos;
+} Options;
+
+enum {
+    TOP_K_UNSET = -2
+};
+
+extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
+
+// `arguments` follow the command's name, and end with NULL. Call options_free even if this fails.
+Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,
+                     Error *error);
+void options_free(Options *options);

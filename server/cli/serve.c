@@ -1,0 +1,60 @@
+// tessera serve
+#include <signal.h>
+#include <time.h>
+
+#include "engine/base/log.h"
+#include "server/api/service.h"
+#include "server/cli/commands.h"
+#include "server/cli/interrupt.h"
+
+#define FALLBACK_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+// Leaves in `options->model` the model that it opened. One that the user named is never replaced.
+static Status open_model(EngineOptions *options, Engine **engine, Error *error) {
+    if (options->model)
+        return engine_open(options, engine, error);
+    options->model = DEFAULT_MODEL;
+    const Status status = engine_open(options, engine, error);
+    if (status != STATUS_REFUSED)
+        return status;
+    log_warning("%s", error->message);
+    log_warning("the Hub refused the default model, " DEFAULT_MODEL "; serving " FALLBACK_MODEL
+                " instead");
+    options->model = FALLBACK_MODEL;
+    return engine_open(options, engine, error);
+}
+
+Status run_serve(const Options *options, Error *error) {
+    // The port comes first: loading may take minutes, and should not be done in vain.
+    Service service = {0};
+    HttpServer *http;
+    TRY(http_listen(options->host, options->port, service_handlers(&service), &http, error));
+
+    EngineOptions engine_options = options->engine;
+    Engine *engine;
+    const Status status = open_model(&engine_options, &engine, error);
+    if (status != STATUS_OK) {
+        http_close(&http);
+        return status;
+    }
+
+    const Words *names = &options->served_model_names;
+    const ServedModel model = {
+        .engine = engine,
+        .source = engine_options.model,
+        .names = names->count > 0 ? names->items : &engine_options.model,
+        .name_count = names->count > 0 ? names->count : 1,
+        .created = time(NULL),
+    };
+    interrupt_defer(SIGINT);
+    interrupt_defer(SIGTERM);
+    service_start(&service, model);
+    log_info("serving %s at %s", model.names[0], http_url(http));
+
+    interrupt_wait();
+    log_info("shutting down");
+    service_stop(&service);
+    http_close(&http);
+    engine_close(&engine);
+    return STATUS_OK;
+}

@@ -1,0 +1,168 @@
+// Responses are framed by hand. CivetWeb's own helpers refuse to follow a "100 Continue", and they
+// split each chunk into three packets.
+#include "server/http/exchange.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "engine/base/clock.h"
+#include "server/http/peer.h"
+
+enum {
+    HEARTBEAT_SECONDS = 10,
+    MAX_SKIPPED_BODY_BYTES = 1 << 20,
+};
+
+HttpExchange exchange_begin(struct mg_connection *connection) {
+    return (HttpExchange){
+        .connection = connection, .request = mg_get_request_info(connection), .socket = -1};
+}
+
+// Parts of a request that CivetWeb could not parse are NULL.
+static bool equals(const char *part, const char *text) {
+    return part && strcmp(part, text) == 0;
+}
+
+static bool is_head(const HttpExchange *exchange) {
+    return equals(exchange->request->request_method, "HEAD");
+}
+
+// HTTP/1.0, which proxies still speak, has neither chunks nor interim responses.
+static bool is_http_1_1(const HttpExchange *exchange) {
+    return equals(exchange->request->http_version, "1.1");
+}
+
+static bool header_is(const HttpExchange *exchange, const char *name, const char *value) {
+    const char *found = mg_get_header(exchange->connection, name);
+    return found && strcasecmp(found, value) == 0;
+}
+
+const char *http_method(const HttpExchange *exchange) {
+    return is_head(exchange) ? "GET" : exchange->request->request_method;
+}
+
+const char *http_path(const HttpExchange *exchange) {
+    return exchange->request->local_uri;
+}
+
+static void send_bytes(HttpExchange *exchange, Str bytes) {
+    if (!exchange->client_left)
+        exchange->client_left =
+            (size_t)mg_write(exchange->connection, bytes.data, bytes.size) != bytes.size;
+    exchange->last_write = clock_seconds();
+}
+
+BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body) {
+    const long long promised = exchange->request->content_length; // -1 if chunked
+    if (promised > (long long)max_size)
+        return BODY_TOO_LARGE;
+    if (is_http_1_1(exchange) && header_is(exchange, "Expect", "100-continue"))
+        send_bytes(exchange, STR("HTTP/1.1 100 Continue\r\n\r\n"));
+
+    char block[16 << 10];
+    int size;
+    while ((size = mg_read(exchange->connection, block, sizeof block)) > 0) {
+        buffer_append(body, (Str){block, (size_t)size});
+        if (body->size > max_size)
+            return BODY_TOO_LARGE;
+    }
+    // A body that stalls ends with 0, just as a complete one does.
+    if (size < 0 || (long long)body->size < promised) {
+        exchange->last = true;
+        return BODY_BROKEN;
+    }
+    exchange->body_read = true;
+    return BODY_COMPLETE;
+}
+
+bool http_client_left(HttpExchange *exchange) {
+    const struct mg_request_info *request = exchange->request;
+    if (exchange->client_left)
+        return true;
+    if (exchange->socket < 0)
+        exchange->socket =
+            peer_find_socket(request->remote_addr, request->remote_port, request->server_port);
+    exchange->client_left = exchange->socket < 0 || peer_has_closed(exchange->socket);
+    return exchange->client_left;
+}
+
+void http_add_header(HttpExchange *exchange, const char *name, const char *value) {
+    buffer_printf(&exchange->headers, "%s: %s\r\n", name, value);
+}
+
+// To reuse a connection CivetWeb reads what is left of the body, however long that takes.
+static bool can_reuse_connection(const HttpExchange *exchange) {
+    if (exchange->last || !is_http_1_1(exchange))
+        return false;
+    if (mg_get_header(exchange->connection, "Connection") &&
+        !header_is(exchange, "Connection", "keep-alive"))
+        return false;
+    return exchange->body_read || (exchange->request->content_length <= MAX_SKIPPED_BODY_BYTES &&
+                                   !mg_get_header(exchange->connection, "Transfer-Encoding") &&
+                                   !mg_get_header(exchange->connection, "Expect"));
+}
+
+static void write_head(Buffer *out, HttpExchange *exchange, int code) {
+    exchange->last = !can_reuse_connection(exchange);
+    buffer_printf(out, "HTTP/1.1 %d %s\r\n%sConnection: %s\r\n\r\n", code,
+                  mg_get_response_code_text(NULL, code), buffer_str(&exchange->headers).data,
+                  exchange->last ? "close" : "keep-alive");
+}
+
+void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body) {
+    http_add_header(exchange, "Content-Type", content_type);
+    buffer_printf(&exchange->headers, "Content-Length: %zu\r\n", body.size);
+    Buffer response = {0};
+    write_head(&response, exchange, code);
+    if (!is_head(exchange))
+        buffer_append(&response, body);
+    send_bytes(exchange, buffer_str(&response));
+    buffer_free(&response);
+}
+
+void http_begin_events(HttpExchange *exchange) {
+    http_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
+    http_add_header(exchange, "Cache-Control", "no-cache");
+    http_add_header(exchange, "X-Accel-Buffering", "no");
+    if (is_http_1_1(exchange))
+        http_add_header(exchange, "Transfer-Encoding", "chunked");
+    Buffer head = {0};
+    write_head(&head, exchange, 200);
+    send_bytes(exchange, buffer_str(&head));
+    buffer_free(&head);
+    exchange->events_begun = true;
+}
+
+bool http_events_begun(const HttpExchange *exchange) {
+    return exchange->events_begun;
+}
+
+// A line and the blank line that ends an event, as one chunk in one write.
+static void send_field(HttpExchange *exchange, Str name, Str value) {
+    const bool chunked = is_http_1_1(exchange);
+    Buffer frame = {0};
+    if (chunked)
+        buffer_printf(&frame, "%zx\r\n", name.size + value.size + 2);
+    buffer_append(&frame, name);
+    buffer_append(&frame, value);
+    buffer_append(&frame, chunked ? STR("\n\n\r\n") : STR("\n\n"));
+    send_bytes(exchange, buffer_str(&frame));
+    buffer_free(&frame);
+}
+
+void http_send_event(HttpExchange *exchange, Str data) {
+    send_field(exchange, STR("data: "), data);
+}
+
+void http_heartbeat(HttpExchange *exchange) {
+    if (exchange->events_begun && clock_seconds() - exchange->last_write >= HEARTBEAT_SECONDS)
+        send_field(exchange, STR(": "), STR("working"));
+}
+
+void exchange_end(HttpExchange *exchange) {
+    if (exchange->events_begun && is_http_1_1(exchange))
+        send_bytes(exchange, STR("0\r\n\r\n"));
+    if (exchange->last || exchange->client_left)
+        mg_disable_connection_keep_alive(exchange->connection);
+    buffer_free(&exchange->headers);
+}

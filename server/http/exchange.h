@@ -1,0 +1,24 @@
+// What listener.c needs of exchange.c.
+#pragma once
+
+#include <civetweb.h>
+
+#include "server/http/http.h"
+
+struct HttpExchange {
+    struct mg_connection *connection;
+    const struct mg_request_info *request;
+    bool last;      // the connection closes after this response
+    bool body_read; // to its end
+    bool client_left;
+    int socket; // -1 until http_client_left has looked for it
+
+    Buffer headers;
+    bool events_begun;
+    double last_write; // clock_seconds()
+};
+
+HttpExchange exchange_begin(struct mg_connection *connection);
+
+// Completes the response.
+void exchange_end(HttpExchange *exchange);

@@ -1,0 +1,68 @@
+// An HTTP/1.1 server over CivetWeb, which stays behind this header. It knows nothing of the API.
+#pragma once
+
+#include "engine/base/str.h"
+
+typedef struct HttpServer HttpServer;
+
+// One request and its response. Only the handler that was given it may use it.
+typedef struct HttpExchange HttpExchange;
+
+enum {
+    HTTP_MAX_CONNECTIONS = 512 // each holds a thread, even when idle; further ones wait
+};
+
+typedef struct {
+    // Answers a request. Runs on a thread of its own, with a stack of the usual size.
+    void (*handle)(void *context, HttpExchange *exchange);
+
+    // Answers, with the status `code`, what cannot be given to `handle`. Has little stack.
+    void (*refuse)(HttpExchange *exchange, int code, const char *message);
+
+    void *context;
+} HttpHandlers;
+
+// `host` is a name or an address. Port 0 takes a free one.
+Status http_listen(const char *host, int port, HttpHandlers handlers, HttpServer **server,
+                   Error *error);
+
+// Makes every read and write fail, and waits for the handlers. Takes up to two seconds.
+void http_close(HttpServer **server);
+
+// Such as http://127.0.0.1:8000
+const char *http_url(const HttpServer *server);
+
+// The request
+
+// HEAD is reported as GET, and its response is sent without the body.
+const char *http_method(const HttpExchange *exchange);
+const char *http_path(const HttpExchange *exchange);
+
+typedef enum {
+    BODY_COMPLETE,
+    BODY_TOO_LARGE,
+    BODY_BROKEN, // cut short, stalled or badly chunked
+} BodyResult;
+
+BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body);
+
+// True once a write has failed, or the client has closed its side. Does not wait.
+bool http_client_left(HttpExchange *exchange);
+
+// The response: either one http_respond, or an event stream. A failed write is not reported here,
+// but by http_client_left.
+
+// `name` and `value` are our own text, never the client's.
+void http_add_header(HttpExchange *exchange, const char *name, const char *value);
+
+void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body);
+
+// Starts a stream of server-sent events. It ends when the handler returns.
+void http_begin_events(HttpExchange *exchange);
+bool http_events_begun(const HttpExchange *exchange);
+
+// `data` is one line.
+void http_send_event(HttpExchange *exchange, Str data);
+
+// Sends a comment if an event stream has been silent for long; otherwise does nothing.
+void http_heartbeat(HttpExchange *exchange);

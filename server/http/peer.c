@@ -1,0 +1,46 @@
+#include "server/http/peer.h"
+
+#include <netdb.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+enum {
+    // Linux hands out the lowest free descriptor, so ours are far below this.
+    DESCRIPTORS_SEARCHED = 1 << 14
+};
+
+typedef struct {
+    char host[NI_MAXHOST];
+    long port;
+} Endpoint;
+
+static bool read_endpoint(int socket, bool remote, Endpoint *endpoint) {
+    struct sockaddr_storage storage;
+    struct sockaddr *address = (struct sockaddr *)&storage;
+    socklen_t size = sizeof storage;
+    char port[NI_MAXSERV];
+    if ((remote ? getpeername(socket, address, &size) : getsockname(socket, address, &size)) != 0 ||
+        getnameinfo(address, size, endpoint->host, sizeof endpoint->host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+        return false;
+    endpoint->port = strtol(port, NULL, 10);
+    return true;
+}
+
+int peer_find_socket(const char *host, int port, int local_port) {
+    for (int socket = 0; socket < DESCRIPTORS_SEARCHED; socket++) {
+        Endpoint remote, local;
+        if (read_endpoint(socket, true, &remote) && remote.port == port &&
+            strcmp(remote.host, host) == 0 && read_endpoint(socket, false, &local) &&
+            local.port == local_port)
+            return socket;
+    }
+    return -1;
+}
+
+bool peer_has_closed(int socket) {
+    struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
+    return poll(&watch, 1, 0) > 0;
+}

@@ -1,0 +1,12 @@
+// Tells that a client has gone without writing to it. CivetWeb has no call for that, and does not
+// reveal its sockets.
+#pragma once
+
+#include <stdbool.h>
+
+// The descriptor of this process's connection from the numeric address `host` and `port` to
+// `local_port`, or -1 if that has been reset.
+int peer_find_socket(const char *host, int port, int local_port);
+
+// A peer that has only shut down its sending side looks the same.
+bool peer_has_closed(int socket);

@@ -1,0 +1,13 @@
+# Debian's CivetWeb has no pkg-config file.
+civetweb = cc.find_library('civetweb', has_headers: 'civetweb.h')
+
+server = static_library('server',
+  'main.c',
+  'api/call.c', 'api/chat_completions.c', 'api/completions.c', 'api/fields.c', 'api/generation.c',
+  'api/info.c', 'api/openai_request.c', 'api/openai_response.c', 'api/prompt.c', 'api/service.c',
+  'api/tokenize.c',
+  'cli/chat.c', 'cli/console.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c',
+  'cli/options.c', 'cli/serve.c',
+  'http/exchange.c', 'http/listener.c', 'http/peer.c',
+  c_args: '-DTESSERA_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [base, civetweb])
