@@ -1,0 +1,166 @@
+"""A Hugging Face Hub on the loopback interface, which misbehaves on request."""
+
+import hashlib
+import json
+import ssl
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+REPO = "owner/model"
+LARGE_BYTES = 10_000  # from here on a file is in Git LFS
+PAGE_ENTRIES = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    subject: str  # "revision", "tree" or a file's path
+    headers: dict[str, str]  # with lower-case names
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes = b""
+    headers: dict[str, str] = field(default_factory=dict)
+    declare_length: bool = True
+    cut_after: int | None = None  # sends only this many bytes of the body
+    resume: threading.Event | None = None  # and the rest once this is set
+
+
+# Turns the right reply into the one to send.
+Fault = Callable[[Reply], Reply]
+
+
+def cut(after: int, resume: threading.Event | None = None) -> Fault:
+    return lambda reply: replace(reply, cut_after=after, resume=resume)
+
+
+def answer(status: int, body: bytes = b"", headers: dict[str, str] | None = None) -> Fault:
+    return lambda _: Reply(status, body, headers or {})
+
+
+def git_hash(contents: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(contents) + contents).hexdigest()
+
+
+@cache
+def etag_of(contents: bytes) -> str:
+    large = len(contents) >= LARGE_BYTES
+    return hashlib.sha256(contents).hexdigest() if large else git_hash(contents)
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self, files: dict[str, bytes], tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.files = dict(files)
+        self.branch = "main"
+        self.listed_as: dict[str, dict[str, Any]] = {}  # path -> fields to falsify
+        self.faults: dict[str, list[Fault]] = defaultdict(list)  # by subject; each acts once
+        self.storage_url: str | None = None  # where large files redirect to
+        self.link_url = self.url  # what links to the next page name
+        self.requests: list[Request] = []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def commit(self) -> str:
+        return git_hash(repr([(path, etag_of(data)) for path, data in self.files.items()]).encode())
+
+    def downloads(self) -> list[str]:
+        subjects = [request.subject for request in self.requests if request.method == "GET"]
+        return [subject for subject in subjects if subject not in ("revision", "tree")]
+
+    def ranges(self, path: str) -> list[str | None]:
+        return [each.headers.get("range") for each in self.requests if each.subject == path]
+
+    def reply_to(self, method: str, target: str, headers: dict[str, str]) -> Reply:
+        url = urlsplit(target)
+        match [unquote(part) for part in url.path.split("/")[1:]]:
+            case ["api", "models", "owner", "model"]:
+                subject, reply = "revision", self.describe("main")
+            case ["api", "models", "owner", "model", "revision", revision]:
+                subject, reply = "revision", self.describe(revision)
+            case ["api", "models", "owner", "model", "tree", self.commit]:
+                subject, reply = "tree", self.page(int(parse_qs(url.query).get("cursor", "0")[0]))
+            case ["owner", "model", "resolve", self.commit | self.branch, *parts]:
+                subject = "/".join(parts)
+                reply = self.serve_file(subject, url.path, headers.get("range"))
+            case _:
+                subject, reply = url.path, Reply(401, headers={"X-Error-Code": "RepoNotFound"})
+        self.requests.append(Request(method, subject, headers))
+        return self.faults[subject].pop(0)(reply) if self.faults[subject] else reply
+
+    def describe(self, revision: str) -> Reply:
+        if revision not in (self.branch, self.commit):
+            return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+        siblings = [{"rfilename": path} for path in self.files]
+        about = {"id": REPO, "sha": self.commit, "siblings": siblings}
+        return Reply(200, json.dumps(about).encode())
+
+    def entry(self, path: str) -> dict[str, Any]:
+        contents = self.files[path]
+        entry = {"type": "file", "path": path, "size": len(contents), "oid": etag_of(contents)}
+        if len(contents) >= LARGE_BYTES:
+            entry["lfs"] = {"oid": entry["oid"], "size": len(contents), "pointerSize": 134}
+            entry["oid"] = git_hash(b"the pointer")
+        return entry | self.listed_as.get(path, {})
+
+    def page(self, first: int) -> Reply:
+        entries = [{"type": "directory", "path": "onnx", "size": 0, "oid": git_hash(b"")}]
+        entries += [self.entry(path) for path in self.files]
+        end = first + PAGE_ENTRIES
+        link = f"{self.link_url}/api/models/{REPO}/tree/{self.commit}?recursive=true&cursor={end}"
+        headers = {"Link": f'<{link}>; rel="next"'} if end < len(entries) else {}
+        return Reply(200, json.dumps(entries[first:end]).encode(), headers)
+
+    def serve_file(self, path: str, url_path: str, wanted_range: str | None) -> Reply:
+        headers = {"X-Repo-Commit": self.commit}
+        if path not in self.files:
+            return Reply(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
+        contents = self.files[path]
+        size, etag = len(contents), f'"{etag_of(contents)}"'
+        if self.storage_url and size >= LARGE_BYTES:
+            headers |= {"X-Linked-Etag": etag, "X-Linked-Size": str(size)}
+            return Reply(302, b"Found", headers | {"Location": self.storage_url + url_path})
+        headers["ETag"] = etag
+        if not wanted_range:
+            return Reply(200, contents, headers)
+        start = int(wanted_range.removeprefix("bytes=").removesuffix("-"))
+        headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
+        return Reply(206, contents[start:], headers)
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: MockHub
+
+    def do_GET(self) -> None:
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        reply = self.server.reply_to(self.command, self.path, headers)
+        self.send_response(reply.status)
+        for name, value in reply.headers.items():
+            self.send_header(name, value)
+        if reply.declare_length:
+            self.send_header("Content-Length", str(len(reply.body)))
+        self.end_headers()
+        if self.command == "HEAD":
+            return
+        with suppress(ConnectionError):
+            self.wfile.write(reply.body[: reply.cut_after])
+            if reply.resume and reply.resume.wait(60):
+                self.wfile.write(reply.body[reply.cut_after :])
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -1,0 +1,542 @@
+"""The Hub client, through the hub_resolve program, against mock_hub.py."""
+
+import fcntl
+import json
+import os
+import pty
+import random
+import shutil
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from mock_hub import REPO, MockHub, Reply, answer, cut, etag_of
+
+# engine/base/status.h
+INVALID, NOT_FOUND, UNSUPPORTED, IO, REFUSED = 1, 2, 3, 5, 6
+
+INDEX = "model.safetensors.index.json"
+SHARD, NESTED_SHARD = "model-1.safetensors", "more weights/model #2?.safetensors"
+SMALL = {
+    "config.json": b'{"model_type": "qwen3_5"}',
+    "generation_config.json": b"",
+    "tokenizer.json": random.Random(0).randbytes(20_000),
+    "chat_template.jinja": b"{{ messages }}",
+    "preprocessor_config.json": b"{}",
+}
+WEIGHTS = {
+    INDEX: json.dumps({"weight_map": {"a": SHARD, "b": NESTED_SHARD, "c": SHARD}}).encode(),
+    SHARD: random.Random(1).randbytes(1_500_000),
+    NESTED_SHARD: random.Random(2).randbytes(30_000),
+}
+UNNEEDED = {"README.md": b"# Model", "onnx/config.json": b"[]", "other.safetensors": b"other"}
+NO_WAIT = {"Retry-After": "0"}
+TOKEN = "hf_made_up_for_tests"
+
+
+class Client:
+    """Runs in `home`, and inherits none of the user's Hub or proxy settings."""
+
+    def __init__(self, program, home, endpoint):
+        self.program, self.home = program, home
+        self.env = {name: value for name, value in os.environ.items() if "SAN_OPTIONS" in name}
+        self.env |= {"HOME": str(home), "HF_ENDPOINT": endpoint}
+        self.cache = home / ".cache/huggingface/hub"
+        self.repo = self.cache / "models--owner--model"
+        self.shard_blob = self.repo / "blobs" / etag_of(WEIGHTS[SHARD])
+        self.partial = self.shard_blob.with_suffix(".incomplete")
+        self.log = ""
+
+    def start(self, model=REPO, *revision, weights=True, stderr=subprocess.PIPE, **env):
+        command = [self.program, model, "with-weights" if weights else "no-weights", *revision]
+        options = {"cwd": self.home, "env": self.env | env, "text": True}
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, **options)
+
+    def finish(self, process, status=0):
+        output, self.log = process.communicate(timeout=60)
+        assert process.returncode == status, (output, self.log)
+        (line,) = output.splitlines()
+        assert TOKEN not in f"{line} {self.log}"
+        return line
+
+    def resolve(self, *arguments, **options):
+        return Path(self.finish(self.start(*arguments, **options)))
+
+    def fail(self, status, *arguments, **options):
+        message = self.finish(self.start(*arguments, **options), status)
+        assert "; " in message, "a remedy follows the cause"
+        return message
+
+    def python(self, code, **env):
+        """Runs huggingface_hub on the same cache."""
+        env |= self.env | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        command = [sys.executable, "-c", f"import huggingface_hub as hf\n{code}"]
+        return subprocess.check_output(command, env=env, text=True, timeout=120).splitlines()
+
+    def plant_partial(self, contents):
+        self.partial.parent.mkdir(parents=True)
+        self.partial.write_bytes(contents)
+
+    def wait_for_partial(self, size):
+        deadline = time.monotonic() + 60
+        while not (self.partial.exists() and self.partial.stat().st_size == size):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+@pytest.fixture
+def start_hub():
+    hubs = []
+
+    def start(tls=None):
+        hubs.append(MockHub(UNNEEDED | SMALL | WEIGHTS, tls))
+        return hubs[-1]
+
+    yield start
+    for hub in hubs:
+        hub.shutdown()
+        hub.server_close()
+
+
+@pytest.fixture
+def hub(start_hub):
+    return start_hub()
+
+
+@pytest.fixture
+def client(build_dir, tmp_path, hub):
+    return Client(build_dir / "tests/load/hub_resolve", tmp_path, hub.url)
+
+
+@pytest.fixture
+def dead_url():
+    """A port that is ours, and refuses connections."""
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def tokens_seen(hub):
+    return {request.headers.get("authorization") for request in hub.requests}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+# What is fetched, and where it goes
+
+
+def test_fetches_only_what_is_needed_and_only_once(client, hub):
+    folder = client.resolve(weights=False)
+    assert contents(folder) == SMALL
+    assert client.resolve() == folder == client.repo / "snapshots" / hub.commit
+    assert contents(folder) == SMALL | WEIGHTS
+    assert "downloading owner/model (1.5 MiB)" in client.log
+    assert "\r" not in client.log
+    assert client.resolve() == folder
+    assert client.log == ""
+    assert sorted(hub.downloads()) == sorted(
+        path for path, data in contents(folder).items() if data
+    )
+    assert (client.repo / "refs/main").read_text() == hub.commit
+    assert os.readlink(folder / NESTED_SHARD) == f"../../../blobs/{etag_of(WEIGHTS[NESTED_SHARD])}"
+
+
+def test_a_model_without_an_index(client, hub):
+    hub.files = SMALL | {"model.safetensors": WEIGHTS[SHARD]}
+    assert contents(client.resolve()) == hub.files
+
+
+def test_a_new_commit_reuses_blobs(client, hub):
+    old = client.resolve()
+    hub.files["config.json"] = b'{"new": 1}'
+    hub.requests.clear()
+    assert contents(client.resolve()) == SMALL | WEIGHTS | {"config.json": b'{"new": 1}'}
+    assert hub.downloads() == ["config.json"]
+    assert contents(old) == SMALL | WEIGHTS
+    assert (client.repo / "refs/main").read_text() == hub.commit
+
+
+def test_revisions(client, hub):
+    hub.branch = "refs/pr/1"
+    folder = client.resolve(REPO, hub.commit)
+    assert not (client.repo / "refs").exists()
+    assert client.resolve(REPO, "refs/pr/1") == folder
+    assert client.resolve(REPO, "refs/pr/1", HF_HUB_OFFLINE="1") == folder
+    assert client.resolve(REPO, hub.commit, HF_HUB_OFFLINE="1") == folder
+    assert "no such revision" in client.fail(REFUSED, REPO, "v2")
+    assert "not a revision" in client.fail(INVALID, REPO, "../../elsewhere")
+
+
+def test_repairs_a_deleted_or_truncated_blob(client):
+    folder = client.resolve()
+    client.shard_blob.write_bytes(b"short")
+    (folder / "config.json").resolve().unlink()
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("config.json", UNSUPPORTED, "no config.json"),
+        (INDEX, UNSUPPORTED, "no weights in safetensors format"),
+        (SHARD, NOT_FOUND, f"{SHARD}: the Hub does not list"),
+    ],
+)
+def test_a_repository_that_lacks_a_file(client, hub, path, status, words):
+    del hub.files[path]
+    assert words in client.fail(status)
+
+
+def test_checks_free_space_before_downloading(client, hub):
+    size = shutil.disk_usage(client.home).total + 2**30
+    hub.listed_as[NESTED_SHARD] = {"lfs": {"oid": "0" * 64, "size": size}}
+    assert "GiB free; make room" in client.fail(IO)
+    assert SHARD not in hub.downloads()
+
+
+def test_shows_a_live_line_on_a_terminal(client, hub):
+    screen, terminal = pty.openpty()
+    hub.faults[SHARD] = [cut(1000)]  # the wait before the retry outlasts the redraw interval
+    client.resolve(stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    while b"downloaded 1.5 MiB" not in shown:
+        shown += os.read(screen, 4096)
+    os.close(screen)
+    assert b"% of 1.5 MiB, " in shown
+    assert b"left: owner/model\r\033[K" in shown
+
+
+# Names and settings
+
+
+def test_folders_and_mistyped_folders(client, hub):
+    write(client.home / "owner/model/config.json", "{}")
+    assert client.resolve() == Path(REPO)
+    assert "is a file" in client.fail(INVALID, "owner/model/config.json")
+    for name in ["./model", "/no/such/model", "a/b/c", "model/", "a--b", "a b", "a\nb", ""]:
+        assert "cannot open the folder" in client.fail(NOT_FOUND, name)
+    assert hub.requests == []
+    assert "no folder owner/modle, and as a Hub id" in client.fail(REFUSED, "owner/modle")
+
+
+@pytest.mark.parametrize(
+    ("env", "cache"),
+    [
+        ({"XDG_CACHE_HOME": "~/x", "HF_HOME": ""}, "x/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x", "HF_HOME": "$HOME/${A}b$UNSET", "A": "a"}, "ab$UNSET/hub"),
+        ({"HF_HOME": "~/home", "HUGGINGFACE_HUB_CACHE": "~/old"}, "old"),
+        ({"HUGGINGFACE_HUB_CACHE": "~/old", "HF_HUB_CACHE": "~/new"}, "new"),
+    ],
+)
+def test_where_the_cache_is(client, env, cache):
+    assert client.resolve(weights=False, **env).parents[2] == client.home / cache
+
+
+def test_odd_settings(client, hub):
+    client.resolve(HF_HUB_ETAG_TIMEOUT="1500000000", HF_ENDPOINT=hub.url + "//")
+    assert "HF_HUB_ETAG_TIMEOUT" in client.fail(INVALID, HF_HUB_ETAG_TIMEOUT="soon")
+    assert "HF_ENDPOINT" in client.fail(INVALID, HF_ENDPOINT=hub.url.removeprefix("http://"))
+    assert "control character" in client.fail(INVALID, HF_TOKEN=f"{TOKEN}\r\nX-Forged: 1")
+    write(client.home / "file", "")
+    assert "set HF_HUB_CACHE" in client.fail(IO, HF_HUB_CACHE="~/file")
+
+
+@pytest.mark.parametrize(
+    ("env", "sent"),
+    [
+        ({}, "Bearer from_home"),
+        ({"HF_TOKEN_PATH": "~/other"}, "Bearer from_path"),
+        ({"HF_TOKEN_PATH": "~/other", "HF_TOKEN": f" {TOKEN}\n"}, f"Bearer {TOKEN}"),
+        ({"HF_TOKEN_PATH": "~/absent"}, None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "Yes"}, None),
+    ],
+)
+def test_which_token_is_sent(client, hub, env, sent):
+    write(client.cache.parent / "token", "\ufefffrom_home\r\n")
+    write(client.home / "other", "from_path")
+    client.resolve(weights=False, **env)
+    assert tokens_seen(hub) == {sent}
+
+
+# Redirects and refusals
+
+
+def test_the_token_stays_with_the_hub(client, hub, start_hub):
+    storage = start_hub()
+    hub.storage_url = hub.link_url = storage.url
+    storage.faults[SHARD] = [cut(1000), answer(403, headers=NO_WAIT)]  # as an expired URL does
+    assert contents(client.resolve(HF_TOKEN=TOKEN)) == SMALL | WEIGHTS
+    assert tokens_seen(hub) == {f"Bearer {TOKEN}"}
+    assert tokens_seen(storage) == {None}
+    assert storage.ranges(SHARD) == [None, "bytes=1000-", "bytes=1000-"]
+    assert storage.ranges("tree") == []
+
+
+def test_the_token_follows_a_redirect_within_the_hub(client, hub):
+    again = answer(307, headers={"Location": f"/api/models/{REPO}/revision/main"})
+    hub.faults["revision"] = [again] * 20
+    assert "redirects" in client.fail(IO, HF_TOKEN=TOKEN)
+    hub.faults["revision"] = [again]
+    client.resolve(HF_TOKEN=TOKEN)
+    assert tokens_seen(hub) == {f"Bearer {TOKEN}"}
+
+
+def test_https(client, hub, start_hub):
+    certificate, key = client.home / "certificate.pem", client.home / "key.pem"
+    command = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=hub"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([*command.split(), *names], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    secure = start_hub(tls)
+    client.env["HF_ENDPOINT"] = secure.url
+    assert "cannot verify" in client.fail(IO)
+
+    for name in ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"]:
+        folder = client.resolve(weights=False, HF_HOME=f"~/{name}", **{name: str(certificate)})
+        assert contents(folder) == SMALL
+
+    secure.storage_url = hub.url  # plain HTTP
+    assert "cannot follow" in client.fail(IO, SSL_CERT_FILE=str(certificate))
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("subject", "code", "kind", "remedy"),
+    [
+        ("revision", 401, "RepoNotFound", "set HF_TOKEN"),
+        ("revision", 403, "", "check the spelling"),
+        ("revision", 404, "", "check the spelling"),
+        ("config.json", 403, "GatedRepo", "accept its terms"),
+    ],
+)
+def test_refusals(client, hub, subject, code, kind, remedy):
+    hub.faults[subject] = [answer(code, b"No.", {"X-Error-Code": kind})]
+    message = client.fail(REFUSED)
+    assert REPO in message
+    assert f"(HTTP {code})" in message
+    assert remedy in message
+
+
+def test_a_gated_model_with_masked_hashes(client, hub):
+    hub.listed_as["tokenizer.json"] = {"lfs": {"oid": "*" * 64, "size": 20_000}}
+    assert "accept its terms" in client.fail(REFUSED)
+
+
+# Interruptions
+
+
+def test_retries_as_the_server_asks(client, hub):
+    limited = answer(429, headers={"RateLimit": '"api";r=0;t=0'})
+    hub.faults["revision"] = [answer(503, headers=NO_WAIT), limited]
+    hub.faults["tree"] = [cut(10)]
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+    assert "HTTP 503; trying again in 0 s" in client.log
+    assert "HTTP 429; trying again in 0 s" in client.log
+
+
+def test_keeps_resuming_while_it_gets_further(client, hub):
+    hub.faults[SHARD] = [lambda r: replace(r, cut_after=100, headers=r.headers | NO_WAIT)] * 8
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+    assert hub.ranges(SHARD) == [None] + [f"bytes={100 * i}-" for i in range(1, 9)]
+
+
+def test_gives_up_when_it_gets_no_further(client, hub):
+    hub.faults[SHARD] = [lambda _: Reply(200, WEIGHTS[SHARD], NO_WAIT, cut_after=100)] * 20
+    assert f"{SHARD}: the connection to the Hub failed" in client.fail(IO)
+    assert len(hub.ranges(SHARD)) == 6
+    assert client.partial.read_bytes() == WEIGHTS[SHARD][:100]
+
+
+def test_a_silent_server_times_out(client, hub):
+    hub.faults[SHARD] = [cut(0, resume=threading.Event())]
+    assert contents(client.resolve(HF_HUB_DOWNLOAD_TIMEOUT="1")) == SMALL | WEIGHTS
+    assert "too slow" in client.log
+
+
+def test_resumes_after_being_killed(client, hub):
+    hub.faults[SHARD] = [cut(700_000, resume=threading.Event())]
+    with client.start() as process:
+        client.wait_for_partial(700_000)
+        process.kill()
+    assert not (client.repo / "snapshots" / hub.commit / SHARD).is_symlink()
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+    assert hub.ranges(SHARD) == [None, "bytes=700000-"]
+    assert not client.partial.exists()
+
+
+@pytest.mark.parametrize(
+    ("have", "fault", "ranges"),
+    [
+        (WEIGHTS[SHARD], None, []),
+        (WEIGHTS[SHARD] + b"!", None, [None]),
+        (b"wrong", None, ["bytes=5-", None]),
+        (WEIGHTS[SHARD][:5], answer(200, WEIGHTS[SHARD]), ["bytes=5-"]),
+        (WEIGHTS[SHARD][:5], answer(416, headers=NO_WAIT), ["bytes=5-", None]),
+        (WEIGHTS[SHARD][:5], answer(206, b"x", {"Content-Range": "bytes 9-9"}), ["bytes=5-", None]),
+    ],
+    ids=["whole", "too long", "corrupt", "range ignored", "range refused", "wrong range"],
+)
+def test_what_an_earlier_run_left(client, hub, have, fault, ranges):
+    client.plant_partial(have)
+    hub.faults[SHARD] = [fault] if fault else []
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+    assert hub.ranges(SHARD) == ranges
+
+
+def test_two_processes_download_a_file_once(client, hub):
+    resume = threading.Event()
+    hub.faults[SHARD] = [cut(1000, resume)]
+    first = client.start()
+    client.wait_for_partial(1000)
+    second = client.start()
+    assert any("waiting for another process" in line for line in second.stderr)
+    resume.set()
+    (folder,) = {client.finish(first), client.finish(second)}
+    assert contents(Path(folder)) == SMALL | WEIGHTS
+    assert len(hub.downloads()) == len(set(hub.downloads()))
+
+
+# Without the Hub
+
+
+def test_offline(client, hub):
+    assert "not in the cache" in client.fail(NOT_FOUND, HF_HUB_OFFLINE="on")
+    assert hub.requests == []
+    folder = client.resolve(weights=False)
+    assert client.resolve(weights=False, TRANSFORMERS_OFFLINE="TRUE") == folder
+    assert "lacks the weights" in client.fail(NOT_FOUND, HF_HUB_OFFLINE="1")
+    client.resolve(HF_HUB_OFFLINE="0")
+    hub.requests.clear()
+    assert client.resolve(HF_HUB_OFFLINE="1") == folder
+    client.shard_blob.unlink()
+    assert f"lacks {SHARD}" in client.fail(NOT_FOUND, HF_HUB_OFFLINE="1")
+    assert hub.requests == []
+
+
+def test_uses_the_cache_when_the_network_is_down(client, dead_url):
+    assert "check the network" in client.fail(IO, HF_ENDPOINT=dead_url)
+    folder = client.resolve()
+    assert client.resolve(HF_ENDPOINT=dead_url) == folder
+    (warning,) = client.log.splitlines()
+    assert "using the cached copy" in warning
+
+
+def test_a_failed_update_leaves_the_old_snapshot_in_use(client, hub):
+    old = client.resolve()
+    hub.files[SHARD] = b"new weights"
+    hub.faults[SHARD] = [answer(400)]
+    assert "HTTP 400" in client.fail(IO)
+    assert client.resolve(HF_HUB_OFFLINE="1") == old
+
+
+# Wrong and hostile answers
+
+
+@pytest.mark.parametrize("path", ["config.json", SHARD], ids=["git SHA-1", "SHA-256"])
+def test_discards_a_file_with_the_wrong_hash(client, hub, path):
+    hub.faults[path] = [lambda reply: replace(reply, body=reply.body[:-1] + b"\0")]
+    assert f"{path}: the download does not match its hash" in client.fail(IO)
+    assert not list(client.repo.glob(f"blobs/{etag_of(hub.files[path])}*"))
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+
+
+def test_a_body_of_the_wrong_size(client, hub):
+    client.plant_partial(WEIGHTS[SHARD][:100])
+    hub.faults[SHARD] = [answer(200, b"<html>Sign in to the network</html>")]
+    assert "did not send the 1500000 bytes" in client.fail(IO)
+    assert client.partial.read_bytes() == WEIGHTS[SHARD][:100]
+    hub.faults[SHARD] = [lambda reply: replace(reply, body=reply.body * 2, declare_length=False)]
+    assert "did not send the 1500000 bytes" in client.fail(IO)
+    assert client.partial.stat().st_size <= 1_500_000
+
+
+@pytest.mark.parametrize("name", ["../../../escaped", "{home}/escaped", "a/../../../../escaped"])
+def test_hostile_shard_names(client, hub, name):
+    name = name.format(home=client.home)
+    hub.files |= {INDEX: json.dumps({"weight_map": {"a": name}}).encode(), name: b"contents"}
+    assert "not a file inside the model's folder" in client.fail(INVALID)
+    assert not list(client.home.rglob("escaped*"))
+
+
+@pytest.mark.parametrize("etag", ["../../escaped", "../" + "0" * 37, "0" * 39, "", None])
+def test_hostile_etags(client, hub, etag):
+    hub.listed_as["config.json"] = {"oid": etag}
+    assert "no valid hash" in client.fail(IO)
+    assert not client.cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("subject", "body", "words"),
+    [
+        ("revision", b'{"sha": "../../escaped"}', "names no commit"),
+        ("revision", b"<html>", "not JSON"),
+        ("revision", b" " * (17 << 20), "too long"),
+        ("tree", b"{}", "not a list"),
+        ("tree", b'[{"type": "file", "path": "a", "size": -1}]', "impossible size"),
+    ],
+    ids=["commit", "html", "long", "no list", "size"],
+)
+def test_hostile_answers(client, hub, subject, body, words):
+    hub.faults[subject] = [answer(200, body)]
+    assert words in client.fail(IO)
+    assert not client.cache.exists()
+
+
+def test_a_listing_that_never_ends(client, hub):
+    hub.faults["tree"] = [answer(200, b"[]", {"Link": '<?cursor=0>; rel="next"'})] * 1000
+    assert "too many files" in client.fail(IO)
+
+
+# Sharing the cache with huggingface_hub
+
+
+def test_huggingface_hub_reads_our_cache(client, hub):
+    folder = client.resolve()
+    hub.requests.clear()
+    lines = client.python(
+        f"print(hf.snapshot_download({REPO!r}, local_files_only=True))\n"
+        f"print(hf.hf_hub_download({REPO!r}, {NESTED_SHARD!r}))\n"
+        "scan = hf.scan_cache_dir()\n"
+        "print(scan.warnings, [(r.repo_id, r.nb_files, list(r.refs)) for r in scan.repos])"
+    )
+    summary = f"[] [({REPO!r}, {len(SMALL | WEIGHTS)}, ['main'])]"
+    assert lines == [str(folder), str(folder / NESTED_SHARD), summary]
+    assert hub.downloads() == []
+
+
+def test_we_read_the_cache_of_huggingface_hub(client, hub):
+    (folder,) = client.python(f"print(hf.snapshot_download({REPO!r}))")
+    assert client.resolve(HF_HUB_OFFLINE="1") == Path(folder)
+    shutil.rmtree(folder)  # so that only the blobs' names can match
+    hub.requests.clear()
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+    assert hub.downloads() == []
+
+
+def test_waits_for_the_lock_of_huggingface_hub(client, hub):
+    lock = client.cache / ".locks" / client.repo.name / f"{client.shard_blob.name}.lock"
+    write(lock, "")
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        process = client.start()
+        assert any("waiting for another process" in line for line in process.stderr)
+        assert SHARD not in hub.downloads()
+        lock.unlink()  # as some versions of filelock do on release
+    assert contents(Path(client.finish(process))) == SMALL | WEIGHTS
+    assert lock.exists()
