@@ -8,3 +8,11 @@ text = declare_dependency(
 
 
 # Chat template
+chat_template = declare_dependency(
+  dependencies: base,
+  link_with: static_library('chat_template',
+    'chat_template.c', 'jinja/access.c', 'jinja/builtins.c', 'jinja/collections.c',
+    'jinja/evaluate.c', 'jinja/filters.c', 'jinja/format.c', 'jinja/lexer.c', 'jinja/methods.c',
+    'jinja/operators.c', 'jinja/parse_expression.c', 'jinja/parse_statement.c', 'jinja/print.c',
+    'jinja/run.c', 'jinja/sequence_filters.c', 'jinja/tests.c', 'jinja/text.c', 'jinja/value.c',
+    dependencies: [base, utf8proc, xxhash]))

@@ -1,0 +1,266 @@
+#include "engine/text/chat_template.h"
+
+#include <stdlib.h>
+
+#include "engine/base/file.h"
+#include "engine/text/jinja/jinja.h"
+
+enum {
+    MAX_TEMPLATE_BYTES = 1 << 20
+};
+
+struct ChatTemplate {
+    Arena arena; // holds the rest
+    const Statement *usual, *with_tools;
+    Scope special_tokens;
+};
+
+// What a template is made from.
+typedef struct {
+    char *name; // for errors: a path, or the flag
+    Buffer file;
+    Json *tokenizer_config, *template_json;
+    Str usual, with_tools; // point into the above or the flag; `data` is NULL if there is none
+    ChatTemplate *template;
+} Sources;
+
+static Status read_override(const char *override, Sources *sources, Error *error) {
+    const Str text = str_from(override);
+    const bool has_tag =
+        str_find(text, STR("{{")) != STR_NOT_FOUND || str_find(text, STR("{%")) != STR_NOT_FOUND;
+    if (has_tag && !file_exists(override)) {
+        sources->name = mem_format("--chat-template");
+        sources->usual = text;
+        return STATUS_OK;
+    }
+    sources->name = mem_format("%s", override);
+    const Status status = file_read(override, MAX_TEMPLATE_BYTES, &sources->file, error);
+    if (status == STATUS_NOT_FOUND)
+        return FAIL(error, status,
+                    "--chat-template '%s' is neither a file nor a Jinja template; check the path",
+                    override);
+    sources->usual = buffer_str(&sources->file);
+    return status;
+}
+
+// The "chat_template" of a JSON file is a string, or a list of named templates.
+static Status choose_from_json(const Json *file, Sources *sources, Error *error) {
+    const Json *field = json_get(file, "chat_template");
+    if (json_type(field) == JSON_STRING)
+        sources->usual = json_string(field);
+    JSON_FOR_EACH (entry, field) {
+        const Str name = json_string(json_get(entry, "name"));
+        if (str_is(name, "default"))
+            sources->usual = json_string(json_get(entry, "template"));
+        else if (str_is(name, "tool_use"))
+            sources->with_tools = json_string(json_get(entry, "template"));
+    }
+    if (field && !sources->usual.data)
+        return FAIL(error, STATUS_INVALID,
+                    "%s: chat_template is neither a string nor a list with a \"default\"; give a "
+                    "template with --chat-template",
+                    sources->name);
+    return STATUS_OK;
+}
+
+// Makes `file` the source that errors name, and says whether it is there.
+static bool try_file(Sources *sources, const char *folder, const char *file) {
+    free(sources->name);
+    sources->name = mem_format("%s/%s", folder, file);
+    return file_exists(sources->name);
+}
+
+static Status read_checkpoint(const char *folder, Sources *sources, Error *error) {
+    if (try_file(sources, folder, "chat_template.jinja")) {
+        TRY(file_read(sources->name, MAX_TEMPLATE_BYTES, &sources->file, error));
+        sources->usual = buffer_str(&sources->file);
+        return STATUS_OK;
+    }
+    if (try_file(sources, folder, "chat_template.json")) {
+        TRY(json_parse_file(sources->name, &sources->template_json, error));
+        TRY(choose_from_json(sources->template_json, sources, error));
+    }
+    if (!sources->usual.data && try_file(sources, folder, "tokenizer_config.json"))
+        return choose_from_json(sources->tokenizer_config, sources, error);
+    return STATUS_OK;
+}
+
+static Status read_sources(const char *folder, const char *override, Sources *sources,
+                           Error *error) {
+    char *path = mem_format("%s/tokenizer_config.json", folder);
+    const Status status =
+        file_exists(path) ? json_parse_file(path, &sources->tokenizer_config, error) : STATUS_OK;
+    free(path);
+    TRY(status);
+    return override ? read_override(override, sources, error)
+                    : read_checkpoint(folder, sources, error);
+}
+
+// Takes the members whose names end in "_token". Each is a spelling, or an object that holds one.
+static void define_special_tokens(Run *run, const Json *object, Dict *variables) {
+    JSON_FOR_EACH (member, object) {
+        const Json *token = json_type(member) == JSON_OBJECT ? json_get(member, "content") : member;
+        if (str_ends_with(json_key(member), STR("_token")) && json_type(token) == JSON_STRING)
+            dict_set(run, variables, value_string(text_copy(run, json_key(member), (Origin){0})),
+                     value_string(text_copy(run, json_string(token), (Origin){0})));
+    }
+}
+
+static const Statement *parse_source(Run *run, Str source) {
+    if (source.size == 0)
+        run_fail(run, "the template is empty");
+    if (source.size > MAX_TEMPLATE_BYTES)
+        run_fail(run, "the template is larger than %d bytes", MAX_TEMPLATE_BYTES);
+    return jinja_parse(run, source);
+}
+
+static void compile(Run *run, void *context) {
+    const Sources *sources = context;
+    ChatTemplate *template = sources->template;
+    Dict *tokens = &template->special_tokens.variables;
+    define_special_tokens(run, sources->tokenizer_config, tokens);
+    define_special_tokens(run, json_get(sources->tokenizer_config, "extra_special_tokens"), tokens);
+    template->usual = parse_source(run, sources->usual);
+    template->with_tools =
+        sources->with_tools.data ? parse_source(run, sources->with_tools) : template->usual;
+    template->arena = run->arena;
+    run->arena = (Arena){0};
+}
+
+Status chat_template_open(const char *folder, const char *override, ChatTemplate **template,
+                          Error *error) {
+    Sources sources = {0};
+    Status status = read_sources(folder, override, &sources, error);
+    if (status == STATUS_OK && sources.usual.data) {
+        sources.template = mem_alloc(1, sizeof *sources.template);
+        Run run = {0};
+        status = run_protected(&run, compile, &sources);
+        if (status != STATUS_OK) {
+            error_set(error, "%s: %s; edit the template, or give another with --chat-template",
+                      sources.name, run.error.message);
+            chat_template_close(&sources.template);
+        }
+        run_free(&run);
+    }
+    *template = sources.template;
+    free(sources.name);
+    buffer_free(&sources.file);
+    json_free(&sources.tokenizer_config);
+    json_free(&sources.template_json);
+    return status;
+}
+
+void chat_template_close(ChatTemplate **template) {
+    if (*template)
+        arena_free(&(*template)->arena);
+    free(*template);
+    *template = NULL;
+}
+
+typedef struct {
+    const ChatTemplate *template;
+    const Chat *chat;
+    Text output;
+} Rendering;
+
+static Value import_messages(Run *run, const Json *messages) {
+    List list = {0};
+    JSON_FOR_EACH (item, messages) {
+        const Origin origin = {.message = (int)list.count + 1, .from_request = true};
+        const Value message = value_from_json(run, item, origin);
+        if (message.kind == VALUE_DICT)
+            message.dict->message = origin.message;
+        list_push(run, &list, message);
+    }
+    return value_sequence(VALUE_LIST, list);
+}
+
+static void render(Run *run, void *context) {
+    Rendering *rendering = context;
+    const ChatTemplate *template = rendering->template;
+    const Chat *chat = rendering->chat;
+    const Origin request = {.from_request = true};
+
+    // The request's own variables hide the special tokens, but not the rest of the Chat.
+    Scope inputs = {.outer = &template->special_tokens};
+    Dict *variables = &inputs.variables;
+    if (json_type(chat->template_kwargs) == JSON_OBJECT)
+        *variables = *value_from_json(run, chat->template_kwargs, request).dict;
+    const Value documents = value_literal(run, STR("documents"));
+    if (!dict_find(run, variables, documents))
+        dict_set(run, variables, documents, value_none());
+    dict_set(run, variables, value_literal(run, STR("messages")),
+             import_messages(run, chat->messages));
+    dict_set(run, variables, value_literal(run, STR("tools")),
+             value_from_json(run, chat->tools, request));
+    dict_set(run, variables, value_literal(run, STR("add_generation_prompt")),
+             value_bool(chat->add_generation_prompt));
+    rendering->output =
+        jinja_render(run, chat->tools ? template->with_tools : template->usual, &inputs);
+}
+
+// The turn that a text opens with. A system turn is often written ahead of the loop over messages,
+// and shows only by quoting its message: then all that comes before the quote is part of it too.
+static int opening_turn(Text text) {
+    for (size_t at = 0; at < text.size;) {
+        const Origin origin = text_next_origin(text, &at);
+        if (origin.message > 0)
+            return origin.in_turn ? 0 : origin.message;
+    }
+    return 0;
+}
+
+// Where the last turn ends. The generation prompt comes after it.
+static size_t end_of_turns(Text text) {
+    size_t end = 0;
+    for (size_t at = 0; at < text.size;)
+        if (text_next_origin(text, &at).message > 0)
+            end = at;
+    return end;
+}
+
+// Text between two turns is part of the first.
+static void cut_into_spans(Text text, RenderedChat *rendered) {
+    const size_t end = end_of_turns(text);
+    int turn = opening_turn(text);
+    size_t capacity = 0;
+    for (size_t at = 0; at < text.size;) {
+        const size_t begin = at;
+        const Origin origin = text_next_origin(text, &at);
+        if (origin.message > 0 || begin >= end)
+            turn = origin.message;
+        const Span span = {begin, at, origin.from_request ? SPAN_MESSAGE : SPAN_TEMPLATE, turn - 1};
+        const size_t count = rendered->span_count;
+        rendered->spans = mem_grow(rendered->spans, &capacity, count + 1, sizeof span);
+        if (count > 0 && rendered->spans[count - 1].kind == span.kind &&
+            rendered->spans[count - 1].message == span.message)
+            rendered->spans[count - 1].end = span.end;
+        else
+            rendered->spans[rendered->span_count++] = span;
+    }
+}
+
+Status chat_template_render(const ChatTemplate *template, const Chat *chat, RenderedChat *rendered,
+                            Error *error) {
+    *rendered = (RenderedChat){0};
+    Run run = {0};
+    Rendering rendering = {.template = template, .chat = chat};
+    const Status status = run_protected(&run, render, &rendering);
+    if (status == STATUS_OK) {
+        buffer_append(&rendered->text, text_str(rendering.output));
+        cut_into_spans(rendering.output, rendered);
+    } else if (run.raised) {
+        *error = run.error;
+    } else {
+        error_set(error, "chat template: %s; check the request against the template",
+                  run.error.message);
+    }
+    run_free(&run);
+    return status;
+}
+
+void rendered_chat_free(RenderedChat *rendered) {
+    buffer_free(&rendered->text);
+    free(rendered->spans);
+    *rendered = (RenderedChat){0};
+}
