@@ -19,6 +19,16 @@ xxhash = dependency('libxxhash')
 
 subdir('engine/base')
 
+subdir('engine/kernel')
+tier_libraries = []
+if host_machine.cpu_family() == 'x86_64'
+  subdir('kernels_simd')
+  subdir('kernels_avx2')
+  subdir('kernels_avx512')
+  subdir('kernels_amx')
+endif
+subdir('engine/backend')
+
 subdir('engine/text')
 
 subdir('engine/load')

@@ -3,6 +3,7 @@ unit = declare_dependency(dependencies: [base, dependency('cmocka')])
 unit_options = {'workdir': meson.project_source_root(), 'timeout': 600}
 
 subdir('base')
+subdir('kernel')
 
 subdir('text')
 

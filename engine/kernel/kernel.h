@@ -1,0 +1,116 @@
+// The contract of every kernel, and the table that holds one tier's set of them.
+//
+// A kernel never allocates, logs or starts a thread. Widths are multiples of VECTOR_STEP unless a
+// comment says otherwise. Strides count elements, and no pointer needs more than its type's
+// alignment.
+#pragma once
+
+#include <stdbool.h>
+
+#include "engine/kernel/panel.h"
+
+enum {
+    VECTOR_STEP = 16,
+    MAX_HEAD_SIZE = 256,
+    INPUT_ROW_STEP = 16, // a matmul may read, and ignore, input rows up to a multiple of this
+    PAGE_TOKENS = 64,    // in a page of KV
+    MAX_QUERIES = 64,    // in one call of `attend`
+    DELTA_CHUNK = 32,    // tokens in one call of a delta kernel
+};
+
+// What a matmul does with its sums.
+typedef enum {
+    EPILOGUE_STORE,
+    EPILOGUE_ADD,
+    EPILOGUE_SWIGLU, // panels alternate gate and up; each pair stores 16 of silu(gate) * up
+} Epilogue;
+
+// out = input * weights^T
+typedef struct {
+    float *out;          // [rows][panels * 16], or half as wide under EPILOGUE_SWIGLU
+    const void *input;   // [rows][depth] of the kernel's input type, made by its pack_row
+    const void *weights; // consecutive panels
+    size_t out_stride, input_stride;
+    int rows, panels, depth;
+    Epilogue epilogue;
+} MatmulArgs;
+
+typedef struct {
+    // Converts a row to `input_type`, and pads it with zeros to panel_depth(columns).
+    void (*pack_row)(void *packed, const float *row, int columns);
+    void (*multiply)(const MatmulArgs *args);
+    FloatType input_type;
+    size_t block_bytes; // how much input one call should take, so that it stays in L2
+    int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
+} MatmulKernel;
+
+// Folds one page of one KV head into the running softmax of some queries. Before the first page,
+// `sums` and `totals` are 0 and `maxima` are NO_SCORE. After the last, the result is sums / totals.
+typedef struct {
+    const float *queries;   // [count][head_size], already scaled
+    const int *visible;     // [count]: how many of the page's tokens each sees, maybe 0
+    const void *keys;       // [head_size][PAGE_TOKENS]; unseen tokens may hold anything
+    const void *values;     // [PAGE_TOKENS][head_size]; tokens that none sees may hold anything
+    float *sums;            // [count][head_size]
+    float *maxima, *totals; // [count]
+    FloatType type;         // of keys and values: BF16 or F32
+    int count, head_size;
+} AttendArgs;
+
+#define NO_SCORE (-0x1p127F) // finite, so that NO_SCORE - NO_SCORE is no NaN
+
+// The gated delta rule for one head. For each token in turn:
+//
+//     u = beta * (v - decay * S^T k);   S = decay * S + k u^T;   out = S^T q
+typedef struct {
+    float *state;              // S: [key_size][value_size]
+    const float *q, *k, *v;    // [tokens][key_size or value_size], with one stride
+    const float *decay, *beta; // [tokens]
+    float *out;                // [tokens][value_size]
+    size_t stride, out_stride;
+    int tokens, key_size, value_size;
+} DeltaArgs;
+
+// out[t] = silu(sum over i of weights[i] * in[t + i])
+typedef struct {
+    float *out;           // [tokens][channels]
+    const float *in;      // [taps - 1 + tokens][channels]
+    const float *weights; // [taps][channels]
+    int tokens, channels, taps;
+} ConvArgs;
+
+typedef struct {
+    // Sets up the calling thread's registers. Call it before any other kernel, and again after
+    // foreign code that may have changed them.
+    void (*begin_thread)(void);
+
+    MatmulKernel matmul_exact[FLOAT_TYPE_COUNT]; // by type of weights; the input stays FP32
+    MatmulKernel matmul_bf16; // the fastest for BF16 weights; it may round its input to BF16
+
+    void (*attend)(const AttendArgs *args);
+    void (*delta_recurrent)(const DeltaArgs *args);
+    void (*delta_chunked)(const DeltaArgs *args); // the same result, faster for many tokens
+    void (*conv_silu)(const ConvArgs *args);
+
+    // out = weight * x / sqrt(mean(x^2) + epsilon). `out` may be `x`.
+    void (*rms_norm)(float *out, const float *x, const float *weight, float epsilon, int count);
+    // x *= scale / sqrt(sum(x^2) + epsilon)
+    void (*l2_norm)(float *x, float scale, float epsilon, int count);
+    // x *= silu(gate), and x *= sigmoid(gate)
+    void (*gate_silu)(float *x, const float *gate, int count);
+    void (*gate_sigmoid)(float *x, const float *gate, int count);
+    // out += scale * x
+    void (*add_scaled)(float *out, const float *x, float scale, int count);
+
+    // The two halves of a softmax, for any count above 0.
+    // The largest of x, or NaN if any is NaN.
+    float (*maximum)(const float *x, int count);
+    // out = exp((x - shift) * scale), where that exponent is at most 0. Returns the sum.
+    float (*exp_sum)(float *out, const float *x, float shift, float scale, int count);
+} Kernels;
+
+// Each overwrites what its tier does better, in a table that the tiers below have filled.
+void kernels_init_reference(Kernels *kernels);
+void kernels_init_avx2(Kernels *kernels);
+void kernels_init_avx512(Kernels *kernels);
+void kernels_init_amx(Kernels *kernels);

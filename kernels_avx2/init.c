@@ -1,0 +1,8 @@
+#include "kernels_simd/simd.h"
+
+void kernels_init_avx2(Kernels *kernels) {
+    simd_init(kernels);
+    kernels->begin_thread = flush_denormals;
+    // AVX2 has no BF16 arithmetic, so rounding the input would gain nothing.
+    kernels->matmul_bf16 = kernels->matmul_exact[FLOAT_BF16];
+}

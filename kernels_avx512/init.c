@@ -1,0 +1,13 @@
+#include "kernels_avx512/matmul_bf16.h"
+#include "kernels_simd/simd.h"
+
+void kernels_init_avx512(Kernels *kernels) {
+    simd_init(kernels);
+    kernels->matmul_bf16 = (MatmulKernel){
+        .pack_row = pack_row_bf16_avx512,
+        .multiply = matmul_bf16_bf16_avx512,
+        .input_type = FLOAT_BF16,
+        .block_bytes = 540 << 10,
+        .free_rows = 6,
+    };
+}

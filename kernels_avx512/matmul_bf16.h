@@ -1,0 +1,7 @@
+#pragma once
+
+#include "engine/kernel/kernel.h"
+
+// AMX takes the same input, and leaves the few-row cases to this kernel.
+void pack_row_bf16_avx512(void *packed, const float *row, int columns);
+void matmul_bf16_bf16_avx512(const MatmulArgs *args);

@@ -1,0 +1,158 @@
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "tests/kernel/harness.h"
+
+enum {
+    PAGES = 3
+};
+
+// Query i sees the first `first_visible + i` tokens. Returns [count][head_size].
+static float *attend_pages(const Kernels *kernels, AttendArgs args, int first_visible,
+                           void *const keys[PAGES], void *const values[PAGES]) {
+    float maxima[MAX_QUERIES], totals[MAX_QUERIES] = {0};
+    int visible[MAX_QUERIES];
+    for (int i = 0; i < args.count; i++)
+        maxima[i] = NO_SCORE;
+    args.sums = mem_alloc(args.count * args.head_size, sizeof *args.sums);
+    args.maxima = maxima;
+    args.totals = totals;
+    args.visible = visible;
+
+    for (int page = PAGES - 1; page >= 0; page--) { // so that some start on a page they cannot see
+        for (int i = 0; i < args.count; i++)
+            visible[i] = MAX(0, MIN(PAGE_TOKENS, first_visible + i - page * PAGE_TOKENS));
+        args.keys = keys[page];
+        args.values = values[page];
+        kernels->attend(&args);
+    }
+    for (int i = 0; i < args.count * args.head_size; i++)
+        args.sums[i] /= totals[i / args.head_size];
+    return args.sums;
+}
+
+static void compare_attention(FloatType type, int count, int head_size, int first_visible) {
+    void *keys[PAGES], *values[PAGES];
+    for (int page = 0; page < PAGES; page++) {
+        keys[page] = random_typed(type, PAGE_TOKENS * head_size);
+        values[page] = random_typed(type, PAGE_TOKENS * head_size);
+    }
+    for (int token = first_visible + count - 1; token < PAGES * PAGE_TOKENS; token++) {
+        const int page = token / PAGE_TOKENS, slot = token % PAGE_TOKENS;
+        for (int i = 0; i < head_size; i++) {
+            float_store(type, keys[page], i * PAGE_TOKENS + slot, NAN);
+            float_store(type, values[page], slot * head_size + i, NAN);
+        }
+    }
+    float *queries = random_floats(count * head_size, 12 / sqrtf((float)head_size));
+    const AttendArgs args = {
+        .queries = queries, .type = type, .count = count, .head_size = head_size};
+    float *expected = attend_pages(&harness.reference, args, first_visible, keys, values);
+    float *actual = attend_pages(&harness.tested, args, first_visible, keys, values);
+    assert_close(actual, expected, count * head_size, 2e-5F, "type %d, %d queries of %d, from %d",
+                 type, count, head_size, first_visible);
+
+    free(queries);
+    free(expected);
+    free(actual);
+    for (int page = 0; page < PAGES; page++) {
+        free(keys[page]);
+        free(values[page]);
+    }
+}
+
+TEST(attention_matches_and_ignores_unseen_tokens) {
+    static const int counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, MAX_QUERIES};
+    static const int visible[] = {1, 15, 16, 17, 63, 64, 65, 128};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        compare_attention(FLOAT_BF16, counts[i], 48, visible[i % COUNT_OF(visible)]);
+        compare_attention(FLOAT_F32, counts[i], 16 + i % 3 * 16,
+                          visible[(i + 5) % COUNT_OF(visible)]);
+    }
+    compare_attention(FLOAT_BF16, 8, MAX_HEAD_SIZE, 100);
+}
+
+static void compare_delta(void (*tested)(const DeltaArgs *), int tokens, int keys, int values) {
+    const size_t stride = 2 * keys + values, out_stride = values + 3;
+    float *qkv = random_floats(tokens * stride, 1.7F / sqrtf((float)keys));
+    float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
+    for (int t = 0; t < tokens; t++) {
+        // Mostly slow, so that the old state matters; once in a while total.
+        decay[t] = t == 20 ? 0 : 1 - 0.1F * (float)random_unit(&harness.random);
+        beta[t] = (float)random_unit(&harness.random);
+    }
+    DeltaArgs expected = {
+        .state = random_floats(keys * values, 1),
+        .q = qkv,
+        .k = qkv + keys,
+        .v = qkv + 2 * keys,
+        .decay = decay,
+        .beta = beta,
+        .out = random_floats(tokens * out_stride, 1),
+        .stride = stride,
+        .out_stride = out_stride,
+        .tokens = tokens,
+        .key_size = keys,
+        .value_size = values,
+    };
+    DeltaArgs actual = expected;
+    actual.state = mem_copy(expected.state, keys * values, sizeof(float));
+    actual.out = mem_copy(expected.out, tokens * out_stride, sizeof(float));
+
+    harness.reference.delta_recurrent(&expected);
+    tested(&actual);
+    assert_close(actual.out, expected.out, tokens * out_stride, 5e-6F, "out of %d tokens, %d by %d",
+                 tokens, keys, values);
+    assert_close(actual.state, expected.state, keys * values, 5e-6F, "state of %d tokens, %d by %d",
+                 tokens, keys, values);
+    free(qkv);
+    free(expected.state);
+    free(expected.out);
+    free(actual.state);
+    free(actual.out);
+}
+
+static void sweep_delta(void (*tested)(const DeltaArgs *)) {
+    static const int tokens[] = {1, 2, 4, 5, 7, 15, 16, 17, 31, DELTA_CHUNK};
+    for (size_t i = 0; i < COUNT_OF(tokens); i++) {
+        compare_delta(tested, tokens[i], 16, 48);
+        compare_delta(tested, tokens[i], 48, 32);
+    }
+    compare_delta(tested, 19, 128, 128);
+    compare_delta(tested, 2, MAX_HEAD_SIZE, MAX_HEAD_SIZE);
+}
+
+TEST(recurrent_delta_matches) {
+    sweep_delta(harness.tested.delta_recurrent);
+}
+
+TEST(chunked_delta_matches) {
+    sweep_delta(harness.tested.delta_chunked);
+}
+
+TEST(convolution_matches) {
+    enum {
+        TOKENS = 5,
+        CHANNELS = 48
+    };
+    for (int taps = 1; taps <= 4; taps++) {
+        float *in = random_floats((taps - 1 + TOKENS) * CHANNELS, 4);
+        float *weights = random_floats(taps * CHANNELS, 1);
+        float expected[TOKENS * CHANNELS], actual[TOKENS * CHANNELS];
+        harness.reference.conv_silu(&(ConvArgs){expected, in, weights, TOKENS, CHANNELS, taps});
+        harness.tested.conv_silu(&(ConvArgs){actual, in, weights, TOKENS, CHANNELS, taps});
+        assert_close(actual, expected, COUNT_OF(actual), 2e-6F, "%d taps", taps);
+        free(in);
+        free(weights);
+    }
+}
+
+int run_mixer_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(attention_matches_and_ignores_unseen_tokens),
+        cmocka_unit_test(recurrent_delta_matches),
+        cmocka_unit_test(chunked_delta_matches),
+        cmocka_unit_test(convolution_matches),
+    };
+    return cmocka_run_group_tests_name("mixers", tests, NULL, NULL);
+}
