@@ -1,0 +1,1 @@
+"""The trainer of tests/fixtures/miniature. See docs/accuracy.md."""
