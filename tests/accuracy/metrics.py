@@ -10,8 +10,9 @@ TOLERANCE = 1e-3
 
 
 def log_softmax(logits: Rows) -> Rows:
-    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    rows = logits - logits.max(-1, keepdims=True)
+    rows -= np.log(np.exp(rows).sum(-1, keepdims=True, dtype=np.float64))
+    return rows
 
 
 def worst_error(expected: Rows, actual: Rows) -> float:
@@ -23,7 +24,7 @@ def worst_error(expected: Rows, actual: Rows) -> float:
 def mean_kl(expected: Rows, actual: Rows) -> float:
     """KL(expected ‖ actual) in nats, averaged over the rows."""
     assert expected.shape == actual.shape
-    return float((np.exp(expected) * (expected - actual)).sum(-1).mean())
+    return float((np.exp(expected) * (expected - actual)).sum(-1, dtype=np.float64).mean())
 
 
 def coarsen(logprobs: Rows, kept: NDArray[np.integer]) -> Rows:

@@ -8,10 +8,10 @@ from accuracy.metrics import Rows, log_softmax
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 
-def load(folder: Path, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
-    """The text model. transformers would fill a missing tensor at random; this refuses."""
+def load(source: Path | str, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
+    """The text model of a folder or Hub id. Refuses to fill a missing tensor at random."""
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, output_loading_info=True
+        source, dtype=dtype, output_loading_info=True
     )
     assert not report["missing_keys"], report
     return model
