@@ -1,4 +1,6 @@
 # Tokenizer
+test('tokenizer', executable('test_tokenizer', 'test_tokenizer.c', dependencies: [unit, text]),
+  kwargs: unit_options)
 executable('tokenize', 'tokenize.c', dependencies: text)
 
 
