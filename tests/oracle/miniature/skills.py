@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-from PIL import Image
+from PIL import Image  # type: ignore[import-not-found, unused-ignore]
 
 from oracle.layout import Json
 

@@ -14,7 +14,7 @@ from random import Random
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image  # type: ignore[import-not-found, unused-ignore]
 from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import Qwen2VLImageProcessor, Qwen3_5MoeConfig, Qwen3_5MoeForConditionalGeneration
