@@ -195,6 +195,7 @@ static Status take_piece(Transfer *transfer, Str piece) {
     return STATUS_OK;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
     Transfer *transfer = context;
     transfer->status = take_piece(transfer, (Str){data, size * count});
