@@ -101,7 +101,7 @@ static long response_fact(const HubHttp *http, CURLINFO which) {
 
 static Status explain_refusal(HubHttp *http, long code, Error *error) {
     const Str kind = str_from(hub_http_header(http, "X-Error-Code"));
-    const char *cause = "the Hub has no such model, or will not give it";
+    const char *cause = "the Hub has no such model or revision, or will not give it";
     const char *remedy = http->settings->token
                              ? "check the spelling, and that your token (HF_TOKEN) may read it"
                              : "check the spelling, or set HF_TOKEN if the model is private";
