@@ -103,7 +103,8 @@ STATEMENTS = [
     "{{ 'a\\\nb' }}",
     "{% raw %}\n{{ x }}{% if %}\n  {% endraw %}\ny {%- raw -%} z {%- endraw -%} !",
     "a{# {{ x }} {% #}b{##}c{#-#} d",
-    "{% if 0 %}a{% elif '' %}b{% elif n %}c{% else %}d{% endif %}{% if 0: %}e{% else %}f{% endif %}",
+    "{% if 0 %}a{% elif '' %}b{% elif n %}c{% else %}d{% endif %}"
+    "{% if 0: %}e{% else %}f{% endif %}",
     "{% for x in n %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first,"
     " loop.last, loop.length, loop.depth, loop.previtem, loop.nextitem, loop.cycle('a', 'b') }}"
     "{% endfor %}{{ x }}{{ loop }}",
@@ -111,7 +112,8 @@ STATEMENTS = [
     "{% for x in [] %}a{% else %}b{% endfor %}{% for x in missing %}a{% else %}c{% endfor %}",
     "{% for x in n %}{% break %}{% else %}b{% endfor %}{% for x in n %}a{% else %}b{% endfor %}",
     "{% for k, v in d.items() %}{{ k }}={{ v }};{% endfor %}{% for k in d %}{{ k }}{% endfor %}",
-    "{% for a, (b, c) in [(1, 'xy')] %}{{ c, b, a }}{% endfor %}{% for c in 1, 2 %}{{ c }}{% endfor %}",
+    "{% for a, (b, c) in [(1, 'xy')] %}{{ c, b, a }}{% endfor %}"
+    "{% for c in 1, 2 %}{{ c }}{% endfor %}",
     "{% for a in n %}{% for b in n %}{% if b == 1 %}{% continue %}{% elif b == a %}{% break %}"
     "{% endif %}{{ a }}{{ b }}{{ loop.index }} {% endfor %}{{ loop.index }}|{% endfor %}",
     "{% set x = 0 %}{% for i in n %}{{ x }}{% set x = x + i %}{{ x }}{% endfor %}{{ x }}",
@@ -124,10 +126,12 @@ STATEMENTS = [
     "{% set ns = namespace(t='', l=[]) %}{% for i in n %}{% set ns.t = ns.t ~ i %}"
     "{% set ns.l = ns.l + [i] %}{% set ns.new = i %}{% endfor %}{{ ns.t, ns.l, ns.new, ns.no }}",
     # Values that share a store must not see each other's growth.
-    "{% set a = s ~ '1' %}{% set b = a ~ '2' %}{% set c = a ~ '3' %}{{ a, b, c, b + b, b[2:] + a }}",
+    "{% set a = s ~ '1' %}{% set b = a ~ '2' %}{% set c = a ~ '3' %}"
+    "{{ a, b, c, b + b, b[2:] + a }}",
     "{% set a = n + [1] %}{% set b = a + [2] %}{% set c = a + [3] %}{{ n, a, b, c, b + b }}",
     "{% set t %}a{{ n }}{% set u = 1 %}{% endset %}{{ t | length }}{{ u }}",
-    "{% set t | trim | upper %} a {% endset %}{{ t }}{% filter upper | replace('A', 'b') %}a{% endfilter %}",
+    "{% set t | trim | upper %} a {% endset %}{{ t }}"
+    "{% filter upper | replace('A', 'b') %}a{% endfilter %}",
     "{% macro m(a, b=a ~ '!', c=none) %}{{ a, b, c }}{% endmacro %}"
     "{{ m(1) }}{{ m(1, 2, 3) }}{{ m(c=1, a=2) }}{{ m() | length }}",
     "{% macro m() %}{{ x }}{{ i }}{% set x = 9 %}{% endmacro %}{% set x = 1 %}"

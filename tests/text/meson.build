@@ -6,3 +6,6 @@ executable('tokenize', 'tokenize.c', dependencies: text)
 
 # Chat template
 executable('render_chat', 'render_chat.c', dependencies: chat_template)
+test('chat_template',
+  executable('test_chat_template', 'test_chat_template.c', dependencies: [unit, chat_template]),
+  kwargs: unit_options)
