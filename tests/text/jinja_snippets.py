@@ -56,10 +56,10 @@ s | upper, s.lower(), 'straße ЖУК'.upper(), 'hELLO wORLD' | capitalize, 'éa
 '{} {}'.format(1, 'a'), '{1}{0}{{}}'.format('a', 'b'), '<{x}>'.format(x=n)
 '%s=%d%%' % ('a', 5), '%s' % n, '%s and %s' | format(1, none), '%d' % true
 d.get('z'), d.get('q'), d.get('q', 5), d.keys() | list, d.values() | list, d.items() | list
-n.index(2), n.count(1), d | items | list, missing | items | list, d | list, 'hé' | list
+s.index('w'), n.index(2), n.count(1), d | items | list, missing | items | list, d | list
 s | length, d | count, n | length, missing | length, wide | length, d.keys() | length
 missing | default('x'), null | default('x'), '' | d('x', true), 0 | default(1, boolean=true)
-missing | default, n | first, n | last, [] | first, s | last, d | first
+'hé' | list, missing | default, n | first, n | last, [] | first, s | last, d | first
 n | reverse | list, 'abé' | reverse, n | sort, n | sort(reverse=true), n | sum, floats[:3] | sum
 words | sort, words | sort(true), words | sort(case_sensitive=true), words | unique | list
 people | sort(attribute='age'), people | sort(attribute='pet.kind') | map(attribute='name') | list
@@ -171,6 +171,7 @@ MISTAKES = [
     ("{{ '%s %s' % 1 }}", "too few arguments"),
     ("{{ '%s' % (1, 2) }}", "too many arguments"),
     ("{{ '{'.format() }}", "a single '{'"),
+    ("{{ s.index('z') }}", "not in the string"),
     ("{{ n.index(9) }}", "not in the list"),
     ("{{ range(100001) }}", "more than 100000"),
     ("{{ n() }}", "expected a function, not list"),

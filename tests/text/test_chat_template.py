@@ -1,5 +1,6 @@
 """The Jinja interpreter against Python's jinja2, set up as transformers sets it up."""
 
+import functools
 import itertools
 import json
 import subprocess
@@ -37,13 +38,14 @@ JINJA2 = jinja2.sandbox.ImmutableSandboxedEnvironment(
 JINJA2.filters["tojson"] = tojson
 JINJA2.globals["raise_exception"] = raise_exception
 JINJA2.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+compiled = functools.cache(JINJA2.from_string)
 
 
 def expected(source, folder, messages=(), **variables):
     config = json.loads((folder / "tokenizer_config.json").read_text())
     tokens = {k: v for k, v in config.items() if k.endswith("_token") and isinstance(v, str)}
     usual = {"tools": None, "documents": None, "add_generation_prompt": False}
-    return JINJA2.from_string(source).render(tokens | usual | variables, messages=list(messages))
+    return compiled(source).render(tokens | usual | variables, messages=list(messages))
 
 
 class RenderError(Exception):

@@ -86,6 +86,7 @@ static uint64_t hash_of(Run *run, Value key) {
 
 // The slot that holds `key`, or the empty one where it belongs.
 static uint32_t *find_slot(Run *run, const Dict *dict, Value key) {
+    assert(dict->slots);
     for (uint64_t probe = hash_of(run, key);; probe++) {
         uint32_t *slot = &dict->slots[probe & (dict->slot_count - 1)];
         if (*slot == 0 || value_equal(run, dict->entries[*slot - 1].key, key))

@@ -90,6 +90,13 @@ static Value method_find(const Call *call) {
         at == STR_NOT_FOUND ? -1 : (int64_t)text_length(call->run, text_slice(text, 0, at)));
 }
 
+static Value method_find_or_fail(const Call *call) {
+    const Value index = method_find(call);
+    if (index.integer < 0)
+        run_fail(call->run, "the substring is not in the string");
+    return index;
+}
+
 static Value method_count(const Call *call) {
     const Str needle = string_argument(call, 0);
     Text rest = call->self.text;
@@ -235,6 +242,7 @@ static const Builtin string_methods[] = {
     {"endswith", method_has_affix, {"suffix"}, 1, SIDE_RIGHT},
     {"find", method_find, {"sub"}, 1, SIDE_LEFT},
     {"format", method_format, {VARIADIC}, .required = 0},
+    {"index", method_find_or_fail, {"sub"}, 1, SIDE_LEFT},
     {"join", method_join, {"iterable"}, .required = 1},
     {"lower", method_change_case, .variant = CASE_LOWER},
     {"lstrip", method_strip, {"chars"}, 0, SIDE_LEFT},
