@@ -79,6 +79,7 @@ def render(build_dir, tmp_path):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:.*invalid escape sequence")  # one snippet has one, on purpose
 @pytest.mark.parametrize("source", ["{{ " + line + " }}" for line in EXPRESSIONS] + STATEMENTS)
 def test_snippet(render, miniature, source):
     assert render(source, miniature, **VARIABLES) == expected(source, miniature, **VARIABLES)
