@@ -29,9 +29,18 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 subdir('engine/backend')
 
+subdir('numa')
+subdir('engine/cache')
+subdir('engine/model')
+subdir('engine/load')
+subdir('engine/schedule')
+subdir('engine/generate')
 subdir('engine/text')
 
-subdir('engine/load')
+engine_needs = [chat_template, generate, reply_text, text]
+engine = declare_dependency(
+  dependencies: base,
+  link_with: static_library('engine', 'engine/engine.c', dependencies: engine_needs))
 
 subdir('server')
 

@@ -4,6 +4,7 @@ unit_options = {'workdir': meson.project_source_root(), 'timeout': 600}
 
 subdir('base')
 subdir('kernel')
+subdir('model')
 
 subdir('text')
 

@@ -38,6 +38,14 @@ void *mem_alloc(size_t count, size_t size) {
     return block;
 }
 
+void *mem_alloc_aligned(size_t count, size_t size) {
+    const size_t bytes = ROUND_UP(bytes_of(count, size), CACHE_LINE);
+    void *block = aligned_alloc(CACHE_LINE, bytes);
+    if (!block)
+        out_of_memory();
+    return memset(block, 0, bytes);
+}
+
 void *mem_resize(void *block, size_t count, size_t size) {
     void *resized = realloc(block, bytes_of(count, size));
     if (!resized)

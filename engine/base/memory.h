@@ -8,6 +8,7 @@
 
 // Zeroed. Release with free().
 void *mem_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *mem_alloc_aligned(size_t count, size_t size) __attribute__((returns_nonnull)); // to 64
 void *mem_resize(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
 void *mem_copy(const void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));

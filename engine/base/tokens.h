@@ -1,6 +1,7 @@
 // A growing list of token ids. A zeroed TokenList is empty and ready.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -16,6 +17,13 @@ typedef struct {
 static inline void token_list_push(TokenList *list, Token id) {
     list->ids = mem_grow(list->ids, &list->capacity, list->count + 1, sizeof *list->ids);
     list->ids[list->count++] = id;
+}
+
+static inline bool token_list_has(const TokenList *list, Token id) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->ids[i] == id)
+            return true;
+    return false;
 }
 
 static inline void token_list_free(TokenList *list) {

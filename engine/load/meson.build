@@ -12,3 +12,9 @@ hub = declare_dependency(
     'hub.c', 'hub/cache.c', 'hub/download.c', 'hub/http.c', 'hub/listing.c', 'hub/progress.c',
     'hub/settings.c',
     dependencies: [safetensors, dependency('libcurl', version: '>=7.85'), dependency('libcrypto')]))
+
+# From those files to a model
+load = declare_dependency(
+  dependencies: [model, safetensors],
+  link_with: static_library('load', 'config.c', 'fields.c', 'rope.c', 'tensor_table.c', 'weights.c',
+    dependencies: [model, safetensors]))

@@ -16,3 +16,7 @@ chat_template = declare_dependency(
     'jinja/operators.c', 'jinja/parse_expression.c', 'jinja/parse_statement.c', 'jinja/print.c',
     'jinja/run.c', 'jinja/sequence_filters.c', 'jinja/tests.c', 'jinja/text.c', 'jinja/value.c',
     dependencies: [base, utf8proc, xxhash]))
+
+reply_text = declare_dependency(
+  dependencies: base,
+  link_with: static_library('reply_text', 'reply_text.c', dependencies: base))

@@ -1,0 +1,238 @@
+// Joins text to tokens: the tokenizer and template on one side, the generator on the other.
+#include "engine/engine.h"
+
+#include "engine/base/utf8.h"
+#include "engine/generate/generator.h"
+#include "engine/text/chat_template.h"
+#include "engine/text/reply_text.h"
+#include "engine/text/tokenizer.h"
+
+struct Engine {
+    EngineInfo info;
+    Tokenizer *tokenizer;   // only dummy weights may lack one
+    ChatTemplate *template; // may be NULL
+    Runtime runtime;
+    Generator *generator;
+};
+
+// Text is made on the reader's thread, so none of it delays a step.
+struct Stream {
+    Engine *engine;
+    Job *job; // NULL once the reply is over
+    ReplyText reply;
+    TokenList stop_token_ids; // the request's own
+    bool skip_special_tokens, include_stop;
+    int tokens_read, min_tokens;
+    Report report; // the last event points into it
+    Event end;
+};
+
+static Status open_text(Engine *engine, const EngineOptions *options, Error *error) {
+    const Runtime *runtime = &engine->runtime;
+    const Status status = tokenizer_open(runtime->folder, &engine->tokenizer, error);
+    if (status == STATUS_NOT_FOUND && runtime->dummy)
+        return STATUS_OK;
+    TRY(status);
+    if (tokenizer_size(engine->tokenizer) > runtime->config.vocab_size)
+        return FAIL(error, STATUS_INVALID,
+                    "the tokenizer has %d tokens, but vocab_size is %d; use the tokenizer and the "
+                    "config.json that came with these weights",
+                    tokenizer_size(engine->tokenizer), runtime->config.vocab_size);
+    return chat_template_open(runtime->folder, options->chat_template, &engine->template, error);
+}
+
+static Status start(Engine *engine, const EngineOptions *options, Error *error) {
+    Runtime *runtime = &engine->runtime;
+    TRY(runtime_prepare(runtime, options, error));
+    TRY(open_text(engine, options, error));
+    TRY(runtime_load(runtime, options, NULL, error));
+
+    const Tokenizer *tokenizer = engine->tokenizer;
+    if (tokenizer) {
+        generation_add_eos(&runtime->generation, tokenizer_eos(tokenizer));
+        if (runtime->config.family == FAMILY_QWEN3_5) // ends a turn, but config.json omits it
+            generation_add_eos(&runtime->generation,
+                               tokenizer_find_added(tokenizer, STR("<|im_end|>")));
+    }
+    engine->info = (EngineInfo){
+        .vocab_size = runtime->config.vocab_size,
+        .max_model_len = runtime->capacity.max_model_len,
+        .max_num_seqs = runtime->capacity.max_num_seqs,
+        .has_tokenizer = tokenizer != NULL,
+        .sampling = runtime->generation.sampling,
+    };
+    const int token_count = tokenizer ? tokenizer_size(tokenizer) : runtime->config.vocab_size;
+    return generator_start(runtime, token_count, &engine->generator, error);
+}
+
+Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
+    *engine = mem_alloc(1, sizeof **engine);
+    const Status status = start(*engine, options, error);
+    if (status != STATUS_OK)
+        engine_close(engine);
+    return status;
+}
+
+void engine_close(Engine **engine) {
+    if (!*engine)
+        return;
+    generator_stop(&(*engine)->generator);
+    runtime_close(&(*engine)->runtime);
+    chat_template_close(&(*engine)->template);
+    tokenizer_close(&(*engine)->tokenizer);
+    free(*engine);
+    *engine = NULL;
+}
+
+const EngineInfo *engine_info(const Engine *engine) {
+    return &engine->info;
+}
+
+EngineStats engine_stats(Engine *engine) {
+    return generator_stats(engine->generator);
+}
+
+static Status need_tokenizer(const Engine *engine, Error *error) {
+    if (engine->tokenizer)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID,
+                "this model has no tokenizer; send token ids, or put a tokenizer.json beside its "
+                "config.json");
+}
+
+Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, TokenList *tokens,
+                       Error *error) {
+    TRY(need_tokenizer(engine, error));
+    const EncodeOptions options = {.add_special_tokens = add_special_tokens};
+    return tokenizer_encode(engine->tokenizer, text, options, tokens, error);
+}
+
+Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
+                            Error *error) {
+    TRY(need_tokenizer(engine, error));
+    if (!engine->template)
+        return FAIL(error, STATUS_INVALID,
+                    "this model has no chat template; give it one with --chat-template, or send a "
+                    "plain prompt");
+    RenderedChat rendered;
+    TRY(chat_template_render(engine->template, chat, &rendered, error));
+
+    ByteRange *plain = mem_alloc(rendered.span_count, sizeof *plain);
+    EncodeOptions options = {.plain = plain};
+    for (const Span *span = rendered.spans; span < rendered.spans + rendered.span_count; span++)
+        if (span->kind == SPAN_MESSAGE)
+            plain[options.plain_count++] = (ByteRange){span->begin, span->end};
+    const Status status =
+        tokenizer_encode(engine->tokenizer, buffer_str(&rendered.text), options, tokens, error);
+    free(plain);
+    rendered_chat_free(&rendered);
+    return status;
+}
+
+Str engine_token_bytes(const Engine *engine, Token id) {
+    return engine->tokenizer ? tokenizer_bytes(engine->tokenizer, id) : STR("");
+}
+
+static Str visible_bytes(const Engine *engine, Token id, bool skip_special_tokens) {
+    if (skip_special_tokens && engine->tokenizer && tokenizer_is_special(engine->tokenizer, id))
+        return STR("");
+    return engine_token_bytes(engine, id);
+}
+
+Status engine_detokenize(const Engine *engine, const Token *ids, size_t count,
+                         bool skip_special_tokens, Buffer *text, Error *error) {
+    TRY(need_tokenizer(engine, error));
+    for (size_t i = 0; i < count; i++)
+        TRY(job_check_token("the list of tokens", ids[i], &engine->info, error));
+    Buffer bytes = {0};
+    for (size_t i = 0; i < count; i++)
+        buffer_append(&bytes, visible_bytes(engine, ids[i], skip_special_tokens));
+    utf8_append_repaired(text, buffer_str(&bytes));
+    buffer_free(&bytes);
+    return STATUS_OK;
+}
+
+Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
+    TRY(job_check(request, &engine->info, error));
+    Stream *s = *stream = mem_alloc(1, sizeof *s);
+    *s = (Stream){
+        .engine = engine,
+        .job = job_create(request, &engine->info, &engine->runtime.generation),
+        .reply = reply_text_create(request->stop, request->stop_count,
+                                   request->include_stop_str_in_output),
+        .skip_special_tokens = request->skip_special_tokens,
+        .include_stop = request->include_stop_str_in_output,
+        .min_tokens = request->min_tokens,
+    };
+    for (size_t i = 0; i < request->stop_token_count; i++)
+        token_list_push(&s->stop_token_ids, request->stop_token_ids[i]);
+    generator_submit(engine->generator, s->job);
+    return STATUS_OK;
+}
+
+// As in vLLM, the token that stops a reply adds no text, unless the request keeps stop strings.
+static void add_text(Stream *stream, Event *event) {
+    const bool is_stop_token = event->finish == FINISH_STOP;
+    const Str bytes =
+        is_stop_token && !stream->include_stop
+            ? STR("")
+            : visible_bytes(stream->engine, event->token, stream->skip_special_tokens);
+    const bool may_stop = ++stream->tokens_read > stream->min_tokens;
+    const Release release =
+        reply_text_add(&stream->reply, bytes, may_stop, event->finish != FINISH_NONE);
+    event->text = release.text;
+    event->stop_string = release.stop;
+    if (release.stop.size > 0)
+        event->finish = FINISH_STOP;
+    else if (is_stop_token && token_list_has(&stream->stop_token_ids, event->token))
+        event->stop_token = event->token;
+}
+
+bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
+    Generator *generator = stream->engine->generator;
+    if (!stream->job) {
+        *event = stream->end;
+        return true;
+    }
+    const Report *report = &stream->report;
+    if (!generator_next_report(generator, stream->job, timeout_ms, &stream->report))
+        return false;
+
+    *event = (Event){
+        .kind = report->kind,
+        .token = report->pick.token,
+        .text = STR(""),
+        .logprob = report->pick.logprob,
+        .top = report->pick.top,
+        .top_count = report->pick.top_count,
+        .finish = report->finish,
+        .stop_string = STR(""),
+        .stop_token = -1,
+    };
+    if (event->kind == EVENT_TOKEN)
+        add_text(stream, event);
+    if (event->finish != FINISH_NONE) {
+        generator_release(generator, stream->job);
+        stream->job = NULL;
+        stream->end = (Event){
+            .kind = EVENT_END,
+            .text = STR(""),
+            .finish = event->finish,
+            .stop_string = event->stop_string,
+            .stop_token = event->stop_token,
+        };
+    }
+    return true;
+}
+
+void engine_close_stream(Stream **stream) {
+    Stream *s = *stream;
+    if (!s)
+        return;
+    if (s->job)
+        generator_release(s->engine->generator, s->job);
+    reply_text_free(&s->reply);
+    token_list_free(&s->stop_token_ids);
+    free(s);
+    *stream = NULL;
+}

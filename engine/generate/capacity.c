@@ -1,0 +1,51 @@
+#include "engine/generate/capacity.h"
+
+#include "engine/kernel/kernel.h"
+
+enum {
+    DEFAULT_MAX_NUM_SEQS = 32,
+    MAX_PAGES = 1 << 24,
+};
+
+Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,
+                     Capacity *capacity, Error *error) {
+    if (options->max_model_len > model_len)
+        return FAIL(error, STATUS_INVALID,
+                    "--max-model-len %d is more than the model's %d positions; lower it, or turn "
+                    "on YaRN with --hf-overrides",
+                    options->max_model_len, model_len);
+
+    const size_t fixed = needs.weights + needs.activations, least = fixed + needs.slot + needs.page;
+    if (least > needs.available)
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "the model needs %.1f GiB of memory (%.1f GiB of it for weights), and %.1f GiB "
+                    "is available; free some memory, or use a smaller model",
+                    gibibytes(least), gibibytes(needs.weights), gibibytes(needs.available));
+
+    // By default the caches leave a tenth to everything else, and states take at most a quarter.
+    const size_t left = needs.available - fixed, spare = left - left / 10;
+    size_t slots = options->max_num_seqs;
+    if (slots == 0)
+        slots = MAX(1, MIN(DEFAULT_MAX_NUM_SEQS, spare / 4 / MAX(needs.slot, 1)));
+    const size_t states = slots * needs.slot;
+    size_t kv = options->kv_cache_memory_bytes;
+    if (kv == 0)
+        kv = MAX(needs.page, spare - MIN(states, spare));
+    if (states > left || kv > left - states)
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "the caches need %.1f GiB of memory, and %.1f GiB is left beside the weights; "
+                    "lower --max-num-seqs or --kv-cache-memory-bytes",
+                    gibibytes(states) + gibibytes(kv), gibibytes(left));
+
+    const int wanted_len = options->max_model_len > 0 ? options->max_model_len : model_len;
+    const size_t useful = MIN(slots * CEIL_DIV(wanted_len, PAGE_TOKENS), MAX_PAGES);
+    const int pages = (int)(needs.page > 0 ? MIN(kv / needs.page, useful) : useful);
+    if (pages == 0 || pages * PAGE_TOKENS < options->max_model_len)
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "the KV cache's %.2f GiB of memory holds only %d tokens; lower "
+                    "--max-model-len, or give it more with --kv-cache-memory-bytes",
+                    gibibytes(kv), pages * PAGE_TOKENS);
+
+    *capacity = (Capacity){MIN(wanted_len, pages * PAGE_TOKENS), (int)slots, pages};
+    return STATUS_OK;
+}

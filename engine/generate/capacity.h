@@ -1,0 +1,22 @@
+// Fits the caches into memory. Pure arithmetic.
+#pragma once
+
+#include "engine/engine.h"
+
+// In bytes.
+typedef struct {
+    size_t available;
+    size_t weights, activations;
+    size_t page, slot; // one of each; either is 0 if the model has no such layers
+} MemoryNeeds;
+
+typedef struct {
+    int max_model_len;
+    int max_num_seqs; // also the number of state slots
+    int page_count;
+} Capacity;
+
+// A limit that the user set is met or refused. One left to its default shrinks to fit.
+// `model_len` is the longest context that the model allows.
+Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,
+                     Capacity *capacity, Error *error);

@@ -1,0 +1,232 @@
+#include "engine/generate/generator.h"
+
+#include <signal.h>
+
+struct Generator {
+    Runtime *runtime;
+    pthread_t thread;
+
+    pthread_mutex_t lock; // over what follows, and the part of each job that says so
+    pthread_cond_t work;
+    Scheduler scheduler;
+    bool stopping;
+
+    // The step in flight. Only the step thread and its pool touch these.
+    Assignment *plan;  // [slots]
+    Segment *segments; // [slots]
+    Token *tokens;     // [rows]
+    int *scored_rows;  // [rows]
+    struct Scored {
+        Job *job;
+        int position;
+        Pick pick;
+    } * scored;        // [rows]
+    Sampler *samplers; // [threads]
+};
+
+static void post(Job *job, Report report) {
+    job->reports =
+        mem_grow(job->reports, &job->report_capacity, job->report_count + 1, sizeof report);
+    job->reports[job->report_count++] = report;
+    job->finished = report.finish != FINISH_NONE;
+    pthread_cond_signal(&job->reported);
+}
+
+static void read_logits(void *context, int index, float *logits, int thread) {
+    Generator *generator = context;
+    struct Scored *scored = &generator->scored[index];
+    scored->pick =
+        job_read_logits(scored->job, scored->position, &generator->samplers[thread], logits);
+}
+
+static Batch plan_step(Generator *generator) {
+    Batch batch = {
+        .tokens = generator->tokens,
+        .segments = generator->segments,
+        .segment_count = scheduler_plan(&generator->scheduler, generator->plan),
+        .scored_rows = generator->scored_rows,
+        .read_logits = read_logits,
+        .context = generator,
+    };
+    for (int i = 0; i < batch.segment_count; i++) {
+        const Sequence *sequence = generator->plan[i].sequence;
+        Job *job = (Job *)generator->plan[i].sequence;
+        const Range rows = {batch.row_count, batch.row_count + generator->plan[i].tokens};
+        generator->segments[i] =
+            (Segment){rows, sequence->computed, sequence->pages, sequence->slot};
+        job->in_flight = true;
+
+        for (int row = rows.begin, position = sequence->computed; row < rows.end;
+             row++, position++) {
+            generator->tokens[row] = job->tokens.ids[position];
+            if (!job_needs_logits(job, position))
+                continue;
+            generator->scored[batch.scored_count].job = job;
+            generator->scored[batch.scored_count].position = position;
+            generator->scored_rows[batch.scored_count++] = row;
+        }
+        batch.row_count = rows.end;
+    }
+    return batch;
+}
+
+static void finish_step(Generator *generator, const Batch *batch) {
+    for (int i = 0; i < batch->scored_count; i++) {
+        const struct Scored *scored = &generator->scored[i];
+        if (!scored->job->finished)
+            post(scored->job, job_advance(scored->job, scored->position, &scored->pick));
+    }
+    for (int i = 0; i < batch->segment_count; i++) {
+        Job *job = (Job *)generator->plan[i].sequence;
+        job->sequence.computed += generator->plan[i].tokens;
+        job->in_flight = false;
+        if (!job->finished && job_has_nothing_to_do(job))
+            post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
+        if (job->finished || job->released)
+            scheduler_remove(&generator->scheduler, &job->sequence);
+        if (job->released)
+            job_free(job);
+    }
+}
+
+static void *run_steps(void *context) {
+    Generator *generator = context;
+    pthread_mutex_lock(&generator->lock);
+    while (!generator->stopping) {
+        const Batch batch = plan_step(generator);
+        if (batch.row_count == 0) {
+            pthread_cond_wait(&generator->work, &generator->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&generator->lock);
+        runtime_step(generator->runtime, &batch);
+        pthread_mutex_lock(&generator->lock);
+        finish_step(generator, &batch);
+    }
+    pthread_mutex_unlock(&generator->lock);
+    pool_leave();
+    return NULL;
+}
+
+static void free_generator(Generator *generator) {
+    for (int i = 0; i < pool_thread_count(generator->runtime->pool); i++)
+        sampler_free(&generator->samplers[i]);
+    scheduler_free(&generator->scheduler);
+    pthread_mutex_destroy(&generator->lock);
+    pthread_cond_destroy(&generator->work);
+    free(generator->plan);
+    free(generator->segments);
+    free(generator->tokens);
+    free(generator->scored_rows);
+    free(generator->scored);
+    free(generator->samplers);
+    free(generator);
+}
+
+// The thread, and the pool that it starts, take no signals: those are for the front end.
+static int start_thread(Generator *generator) {
+    sigset_t all, before;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV); // so that a fault is still reported
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int failure = pthread_create(&generator->thread, NULL, run_steps, generator);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+Status generator_start(Runtime *runtime, int token_count, Generator **generator, Error *error) {
+    const int slots = runtime->capacity.max_num_seqs, rows = runtime->workspace.max_rows;
+    const int threads = pool_thread_count(runtime->pool);
+    Generator *g = mem_alloc(1, sizeof *g);
+    *g = (Generator){
+        .runtime = runtime,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .work = PTHREAD_COND_INITIALIZER,
+        .plan = mem_alloc(slots, sizeof *g->plan),
+        .segments = mem_alloc(slots, sizeof *g->segments),
+        .tokens = mem_alloc(rows, sizeof *g->tokens),
+        .scored_rows = mem_alloc(rows, sizeof *g->scored_rows),
+        .scored = mem_alloc(rows, sizeof *g->scored),
+        .samplers = mem_alloc(threads, sizeof *g->samplers),
+    };
+    scheduler_init(&g->scheduler, runtime->capacity.page_count, slots, rows);
+    for (int i = 0; i < MIN(threads, HEAD_ROWS); i++) // the other threads get no logits
+        g->samplers[i] = sampler_create(&runtime->kernels, runtime->config.vocab_size, token_count);
+
+    const int failure = start_thread(g);
+    if (failure) {
+        free_generator(g);
+        return FAIL(error, STATUS_IO, "cannot start a thread (%s); raise the limit on processes",
+                    strerror(failure));
+    }
+    *generator = g;
+    return STATUS_OK;
+}
+
+void generator_stop(Generator **generator) {
+    Generator *g = *generator;
+    if (!g)
+        return;
+    pthread_mutex_lock(&g->lock);
+    g->stopping = true;
+    pthread_cond_signal(&g->work);
+    pthread_mutex_unlock(&g->lock);
+    pthread_join(g->thread, NULL);
+    free_generator(g);
+    *generator = NULL;
+}
+
+void generator_submit(Generator *generator, Job *job) {
+    pthread_mutex_lock(&generator->lock);
+    if (job_has_nothing_to_do(job)) {
+        post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
+    } else {
+        scheduler_add(&generator->scheduler, &job->sequence);
+        pthread_cond_signal(&generator->work);
+    }
+    pthread_mutex_unlock(&generator->lock);
+}
+
+bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Report *report) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    const int64_t nanoseconds = deadline.tv_nsec + MAX(timeout_ms, 0) * INT64_C(1000000);
+    deadline.tv_sec += nanoseconds / 1000000000;
+    deadline.tv_nsec = nanoseconds % 1000000000;
+
+    pthread_mutex_lock(&generator->lock);
+    for (int failure = 0; job->report_count == 0 && !failure;)
+        failure =
+            pthread_cond_clockwait(&job->reported, &generator->lock, CLOCK_MONOTONIC, &deadline);
+    const bool found = job->report_count > 0;
+    if (found) {
+        *report = job->reports[job->reports_read++];
+        if (job->reports_read == job->report_count)
+            job->reports_read = job->report_count = 0;
+    }
+    pthread_mutex_unlock(&generator->lock);
+    return found;
+}
+
+void generator_release(Generator *generator, Job *job) {
+    pthread_mutex_lock(&generator->lock);
+    job->released = true;
+    const bool is_ours = !job->in_flight; // or else the step frees it when it ends
+    if (is_ours && !job->finished)
+        scheduler_remove(&generator->scheduler, &job->sequence);
+    pthread_mutex_unlock(&generator->lock);
+    if (is_ours)
+        job_free(job);
+}
+
+EngineStats generator_stats(Generator *generator) {
+    pthread_mutex_lock(&generator->lock);
+    const Scheduler *scheduler = &generator->scheduler;
+    const EngineStats stats = {
+        .running = scheduler->running_count,
+        .waiting = scheduler->waiting_count,
+        .kv_cache_usage = 1 - (double)scheduler->pages.count / generator->runtime->cache.page_count,
+    };
+    pthread_mutex_unlock(&generator->lock);
+    return stats;
+}

@@ -1,0 +1,180 @@
+#include "engine/generate/job.h"
+
+#include <sys/random.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/random.h"
+
+// Written so that NaN fails.
+static Status check_range(const char *name, double value, double least, double most, Error *error) {
+    if (value >= least && value <= most)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "%s is %.7g; it must be from %.7g to %.7g", name, value,
+                least, most);
+}
+
+Status job_check_token(const char *name, Token id, const EngineInfo *info, Error *error) {
+    if (id >= 0 && id < info->vocab_size)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID,
+                "%s holds the token id %d, which is out of the vocabulary; use ids from 0 to %d",
+                name, id, info->vocab_size - 1);
+}
+
+static Status check_sampling(const Sampling *sampling, Error *error) {
+    TRY(check_range("temperature", sampling->temperature, 0, 100, error));
+    TRY(check_range("top_k", sampling->top_k, -1, INT32_MAX, error));
+    if (!(sampling->top_p > 0 && sampling->top_p <= 1))
+        return FAIL(error, STATUS_INVALID, "top_p is %g; it must be above 0, and at most 1",
+                    sampling->top_p);
+    TRY(check_range("min_p", sampling->min_p, 0, 1, error));
+    TRY(check_range("presence_penalty", sampling->presence_penalty, -2, 2, error));
+    TRY(check_range("frequency_penalty", sampling->frequency_penalty, -2, 2, error));
+    return check_range("repetition_penalty", sampling->repetition_penalty, 1e-6F, 1e6, error);
+}
+
+static size_t reply_limit(const Request *request, const EngineInfo *info) {
+    return request->max_tokens == MAX_TOKENS_FILL_CONTEXT
+               ? info->max_model_len - request->prompt_count
+               : (size_t)request->max_tokens;
+}
+
+// Clients look for "maximum context length" to learn that they must shorten a conversation.
+static Status check_lengths(const Request *request, const EngineInfo *info, Error *error) {
+    if (request->prompt_count == 0)
+        return FAIL(error, STATUS_INVALID, "the prompt is empty; give it at least one token");
+    TRY(check_range("max_tokens", request->max_tokens, MAX_TOKENS_FILL_CONTEXT, INT32_MAX, error));
+    const size_t reply = request->max_tokens == MAX_TOKENS_FILL_CONTEXT ? 1 : request->max_tokens;
+    if (request->prompt_count + reply > (size_t)info->max_model_len)
+        return FAIL(error, STATUS_INVALID,
+                    "This model's maximum context length is %d tokens. However, you requested %zu "
+                    "output tokens and your prompt contains %zu input tokens; shorten the prompt "
+                    "or lower max_tokens",
+                    info->max_model_len, reply, request->prompt_count);
+    return check_range("min_tokens", request->min_tokens, 0, (double)reply_limit(request, info),
+                       error);
+}
+
+Status job_check(const Request *request, const EngineInfo *info, Error *error) {
+    TRY(check_lengths(request, info, error));
+    TRY(check_sampling(&request->sampling, error));
+    TRY(check_range("the number of logprobs", request->top_logprobs, 0, MAX_TOP_LOGPROBS, error));
+    for (size_t i = 0; i < request->prompt_count; i++)
+        TRY(job_check_token("the prompt", request->prompt[i], info, error));
+    for (size_t i = 0; i < request->stop_token_count; i++)
+        TRY(job_check_token("stop_token_ids", request->stop_token_ids[i], info, error));
+    for (size_t i = 0; i < request->logit_bias_count; i++) {
+        TRY(job_check_token("logit_bias", request->logit_bias[i].id, info, error));
+        TRY(check_range("a logit_bias", request->logit_bias[i].value, -100, 100, error));
+    }
+    for (size_t i = 0; i < request->stop_count; i++)
+        if (request->stop[i].size == 0)
+            return FAIL(error, STATUS_INVALID, "stop holds an empty string; remove it");
+    if (request->stop_count > 0 && !info->has_tokenizer)
+        return FAIL(error, STATUS_INVALID,
+                    "stop needs a tokenizer, and this model has none; use stop_token_ids");
+    return STATUS_OK;
+}
+
+static uint64_t fresh_seed(void) {
+    uint64_t seed;
+    if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) != sizeof seed)
+        seed = (uint64_t)(clock_seconds() * 1e9);
+    return seed;
+}
+
+static void remember(Job *job, Token id, bool generated) {
+    token_list_push(&job->tokens, id);
+    job->sequence.length++;
+    if (sampling_has_penalties(&job->sampling))
+        history_add(&job->history, job->vocab_size, id, generated);
+}
+
+Job *job_create(const Request *request, const EngineInfo *info,
+                const GenerationConfig *generation) {
+    const int prompt_count = (int)request->prompt_count;
+    Job *job = mem_alloc(1, sizeof *job);
+    *job = (Job){
+        .prompt_count = prompt_count,
+        .min_length = prompt_count + request->min_tokens,
+        .max_length = prompt_count + (int)reply_limit(request, info),
+        .vocab_size = info->vocab_size,
+        .sampling = request->sampling,
+        // Hashed, so that the streams of neighbouring seeds do not overlap.
+        .seed = request->has_seed ? random_bits(&(Random){request->seed}) : fresh_seed(),
+        .bias = mem_copy(request->logit_bias, request->logit_bias_count, sizeof *job->bias),
+        .bias_count = request->logit_bias_count,
+        .logprobs = request->logprobs,
+        .top_logprobs = request->top_logprobs,
+        .next_scored = request->prompt_logprobs ? 1 : prompt_count,
+    };
+    job->sequence.pages = mem_alloc(CEIL_DIV(job->max_length, PAGE_TOKENS), sizeof(int));
+    for (int i = 0; i < prompt_count; i++)
+        remember(job, request->prompt[i], false);
+    for (size_t i = 0; i < request->stop_token_count; i++)
+        token_list_push(&job->stop_tokens, request->stop_token_ids[i]);
+    for (int i = 0; i < generation->eos_count && !request->ignore_eos; i++)
+        if (generation->eos[i] < info->vocab_size)
+            token_list_push(&job->stop_tokens, generation->eos[i]);
+    pthread_cond_init(&job->reported, NULL);
+    return job;
+}
+
+void job_free(Job *job) {
+    pthread_cond_destroy(&job->reported);
+    token_list_free(&job->tokens);
+    token_list_free(&job->stop_tokens);
+    history_free(&job->history);
+    free(job->sequence.pages);
+    free(job->bias);
+    free(job->reports);
+    free(job);
+}
+
+bool job_needs_logits(const Job *job, int position) {
+    const int next = position + 1;
+    if (next < job->prompt_count)
+        return next >= job->next_scored;
+    return next == job->sequence.length && next < job->max_length;
+}
+
+Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits) {
+    const int next = position + 1;
+    if (next < job->prompt_count)
+        return sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs);
+
+    // The draw depends on the seed and the position alone, and so not on what shares the batch.
+    const SampleRules rules = {
+        .sampling = job->sampling,
+        .history = &job->history,
+        .bias = job->bias,
+        .bias_count = job->bias_count,
+        .banned = job->stop_tokens.ids,
+        .banned_count = next < job->min_length ? job->stop_tokens.count : 0,
+        .draw = random_unit(&(Random){job->seed + next}),
+    };
+    const Token token = sampler_choose(sampler, logits, &rules);
+    if (token < 0 || !job->logprobs)
+        return (Pick){.token = token};
+    return sampler_score(sampler, logits, token, job->top_logprobs);
+}
+
+Report job_advance(Job *job, int position, const Pick *pick) {
+    if (pick->token < 0)
+        return (Report){.kind = EVENT_END, .finish = FINISH_ERROR};
+    if (position + 1 < job->prompt_count) {
+        job->next_scored++;
+        return (Report){.kind = EVENT_PROMPT_TOKEN, .pick = *pick};
+    }
+    remember(job, pick->token, true);
+    Report report = {.kind = EVENT_TOKEN, .pick = *pick};
+    if (token_list_has(&job->stop_tokens, pick->token))
+        report.finish = FINISH_STOP;
+    else if (job->sequence.length == job->max_length)
+        report.finish = FINISH_LENGTH;
+    return report;
+}
+
+bool job_has_nothing_to_do(const Job *job) {
+    return job->max_length == job->prompt_count && job->next_scored == job->prompt_count;
+}

@@ -1,0 +1,64 @@
+// One request, as the step thread works on it.
+#pragma once
+
+#include <pthread.h>
+
+#include "engine/generate/sampler.h"
+#include "engine/load/config.h"
+#include "engine/schedule/scheduler.h"
+
+// What the step thread tells a job's reader.
+typedef struct {
+    EventKind kind;
+    Finish finish;
+    Pick pick;
+} Report;
+
+typedef struct {
+    Sequence sequence; // first, so that the scheduler's pointer is the job's too
+    TokenList tokens;  // the prompt, then the reply
+    int prompt_count;
+    int min_length, max_length; // of both together
+    int vocab_size;
+
+    Sampling sampling;
+    uint64_t seed;
+    TokenScore *bias;
+    size_t bias_count;
+    TokenList stop_tokens;
+    History history; // stays empty without penalties
+
+    bool logprobs;
+    int top_logprobs;
+    int next_scored; // the first token of the prompt whose logprob is still owed
+
+    // Under the generator's lock.
+    Report *reports;
+    size_t report_count, report_capacity, reports_read;
+    pthread_cond_t reported;
+    bool in_flight; // the current step works on it
+    bool finished;  // its last report is posted, and the scheduler has let it go
+    bool released;  // its reader has gone
+} Job;
+
+// Checks all that the client chose.
+Status job_check(const Request *request, const EngineInfo *info, Error *error);
+
+// `name` says where the id comes from.
+Status job_check_token(const char *name, Token id, const EngineInfo *info, Error *error);
+
+// `request` has passed job_check.
+Job *job_create(const Request *request, const EngineInfo *info, const GenerationConfig *generation);
+void job_free(Job *job);
+
+// Whether the logits that follow the token at `position` are needed.
+bool job_needs_logits(const Job *job, int position);
+
+// Scores the prompt's next token, or samples one. Threads may call it at once on one job.
+Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits);
+
+// Takes in what job_read_logits gave. The job is over if the report has a finish.
+Report job_advance(Job *job, int position, const Pick *pick);
+
+// A job that asks for no tokens is over once its prompt is scored.
+bool job_has_nothing_to_do(const Job *job);

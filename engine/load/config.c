@@ -1,0 +1,250 @@
+#include "engine/load/config.h"
+
+#include "engine/load/rope.h"
+
+// Far above any real model, and low enough that no size overflows.
+enum {
+    MAX_HEADS = 256,
+    MAX_HIDDEN_SIZE = 1 << 15,
+    MAX_FFN_WIDTH = 1 << 17,
+    MAX_VOCABULARY = 1 << 22,
+    MAX_CONTEXT = 1 << 24,
+};
+
+typedef struct {
+    const char *name;
+    const char *model_type; // also with "_text", for a config that names no architecture
+    Family family;
+    bool has_experts;
+} Architecture;
+
+static const Architecture architectures[] = {
+    {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", FAMILY_QWEN3_5, true},
+    {"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", FAMILY_QWEN3_5, true},
+    {"Qwen3_5ForConditionalGeneration", "qwen3_5", FAMILY_QWEN3_5, false},
+    {"Qwen3_5ForCausalLM", "qwen3_5_text", FAMILY_QWEN3_5, false},
+    {"LlamaForCausalLM", "llama", FAMILY_LLAMA, false},
+};
+
+static Status find_architecture(const Json *root, const Architecture **found, Error *error) {
+    const Str name = json_string(json_first(json_get(root, "architectures")));
+    const Str type = json_string(json_get(root, "model_type"));
+    for (*found = architectures; *found < architectures + COUNT_OF(architectures); (*found)++)
+        if (name.size > 0 ? str_is(name, (*found)->name) : str_is(type, (*found)->model_type))
+            return STATUS_OK;
+    if (name.size == 0 && type.size == 0)
+        return FAIL(error, STATUS_INVALID,
+                    "it names no architecture; use the config.json that came with the weights");
+    return FAIL(error, STATUS_UNSUPPORTED,
+                "the architecture %.80s is not supported; use a Qwen3.5-family model, MoE or "
+                "dense, or a LlamaForCausalLM",
+                name.size > 0 ? name.data : type.data);
+}
+
+static void refuse(Fields *fields, bool present, const char *what) {
+    if (present)
+        fields_fail(fields, STATUS_UNSUPPORTED, "%s is not implemented; use a model without it",
+                    what);
+}
+
+static bool names_silu(Fields *fields, const char *key) {
+    const char *name = field_text(fields, key, "silu");
+    return strcmp(name, "silu") == 0 || strcmp(name, "swish") == 0;
+}
+
+// Settings that would change the result if they were passed over.
+static void refuse_variants(Fields *fields) {
+    const Json *quantization = field(fields, "quantization_config");
+    if (quantization)
+        fields_fail(fields, STATUS_UNSUPPORTED,
+                    "quantized weights (%.40s) are not supported; use the BF16 checkpoint",
+                    json_string(json_get(quantization, "quant_method")).data);
+    refuse(fields, field_flag(fields, "attention_bias", false), "attention_bias");
+    refuse(fields, field_flag(fields, "mlp_bias", false), "mlp_bias");
+    refuse(fields, !field_flag(fields, "attn_output_gate", true), "attn_output_gate = false");
+    refuse(fields, json_count(field(fields, "mlp_only_layers")) > 0, "mlp_only_layers");
+    refuse(fields, !names_silu(fields, "hidden_act"), "a hidden_act other than silu");
+    refuse(fields, !names_silu(fields, "output_gate_type"), "an output_gate_type other than swish");
+}
+
+// layer_types may be longer than the model, so that num_hidden_layers alone can shorten it.
+static void read_layer_kinds(Fields *fields, ModelConfig *config) {
+    const bool hybrid = config->family == FAMILY_QWEN3_5;
+    const Json *types = hybrid ? field(fields, "layer_types") : NULL, *type = json_first(types);
+    const int interval = hybrid ? field_count(fields, "full_attention_interval", 4, MAX_LAYERS) : 1;
+    for (int i = 0; i < config->layer_count; i++, type = json_next(type)) {
+        LayerKind kind = (i + 1) % interval == 0 ? LAYER_ATTENTION : LAYER_DELTA;
+        if (str_is(json_string(type), "full_attention"))
+            kind = LAYER_ATTENTION;
+        else if (str_is(json_string(type), "linear_attention"))
+            kind = LAYER_DELTA;
+        else if (types)
+            fields_fail(fields, STATUS_INVALID,
+                        "layer_types has no valid entry for layer %d; each of the "
+                        "num_hidden_layers needs linear_attention or full_attention",
+                        i);
+        config->layer_kinds[i] = kind;
+        config->layers_of_kind[kind]++;
+    }
+}
+
+static void read_attention(Fields *fields, ModelConfig *config) {
+    AttentionConfig *attention = &config->attention;
+    attention->gated = attention->qk_norm = config->family == FAMILY_QWEN3_5;
+    attention->query_heads = field_count(fields, "num_attention_heads", REQUIRED, MAX_HEADS);
+    attention->kv_heads =
+        field_count(fields, "num_key_value_heads", attention->query_heads, MAX_HEADS);
+    const int usual_size = attention->gated ? 256 : config->hidden_size / attention->query_heads;
+    attention->head_size = field_width(fields, "head_dim", usual_size, MAX_HEAD_SIZE);
+    if (attention->query_heads % attention->kv_heads != 0 ||
+        attention->query_heads / attention->kv_heads > MAX_QUERIES)
+        fields_fail(fields, STATUS_INVALID,
+                    "num_attention_heads is %d; it must be num_key_value_heads (%d) times a whole "
+                    "number up to %d",
+                    attention->query_heads, attention->kv_heads, MAX_QUERIES);
+    rope_read(fields, config);
+}
+
+static void read_delta(Fields *fields, DeltaConfig *delta) {
+    delta->key_heads = field_count(fields, "linear_num_key_heads", REQUIRED, MAX_HEADS);
+    delta->value_heads = field_count(fields, "linear_num_value_heads", REQUIRED, MAX_HEADS);
+    delta->key_size = field_width(fields, "linear_key_head_dim", REQUIRED, MAX_HEAD_SIZE);
+    delta->value_size = field_width(fields, "linear_value_head_dim", REQUIRED, MAX_HEAD_SIZE);
+    delta->conv_taps = field_count(fields, "linear_conv_kernel_dim", 4, MAX_CONV_TAPS);
+    if (delta->value_heads % delta->key_heads != 0)
+        fields_fail(fields, STATUS_INVALID,
+                    "linear_num_value_heads is %d; it must be a multiple of linear_num_key_heads "
+                    "(%d)",
+                    delta->value_heads, delta->key_heads);
+}
+
+static void read_ffn(Fields *fields, bool has_experts, FfnConfig *ffn) {
+    ffn->dense_width =
+        field_width(fields, has_experts ? "shared_expert_intermediate_size" : "intermediate_size",
+                    REQUIRED, MAX_FFN_WIDTH);
+    if (!has_experts)
+        return;
+    ffn->experts = field_count(fields, "num_experts", REQUIRED, MAX_EXPERTS);
+    ffn->active_experts =
+        field_count(fields, "num_experts_per_tok", REQUIRED, MIN(ffn->experts, MAX_ACTIVE_EXPERTS));
+    ffn->expert_width = field_width(fields, "moe_intermediate_size", REQUIRED, MAX_FFN_WIDTH);
+}
+
+static Status read_geometry(const Json *root, ModelConfig *config, Error *error) {
+    const Architecture *architecture;
+    TRY(find_architecture(root, &architecture, error));
+    const Json *nested = json_get(root, "text_config");
+    Fields fields = {.objects = {nested ? nested : root, root}, .error = error};
+
+    *config = (ModelConfig){.family = architecture->family};
+    refuse_variants(&fields);
+    config->vocab_size = field_count(&fields, "vocab_size", REQUIRED, MAX_VOCABULARY);
+    config->hidden_size = field_width(&fields, "hidden_size", REQUIRED, MAX_HIDDEN_SIZE);
+    config->layer_count = field_count(&fields, "num_hidden_layers", REQUIRED, MAX_LAYERS);
+    config->max_positions = field_count(&fields, "max_position_embeddings", REQUIRED, MAX_CONTEXT);
+    config->norm_epsilon = (float)field_number(&fields, "rms_norm_eps", 1e-6, 1e-30, 1);
+    read_layer_kinds(&fields, config);
+    read_attention(&fields, config);
+    if (config->layers_of_kind[LAYER_DELTA] > 0)
+        read_delta(&fields, &config->delta);
+    read_ffn(&fields, architecture->has_experts, &config->ffn);
+
+    // The head belongs to the outer model, so here the top level comes first.
+    fields.objects[0] = root;
+    fields.objects[1] = nested;
+    config->tied_head = field_flag(&fields, "tie_word_embeddings", false);
+    return fields.status;
+}
+
+void generation_add_eos(GenerationConfig *generation, Token id) {
+    for (int i = 0; i < generation->eos_count; i++)
+        if (generation->eos[i] == id)
+            return;
+    if (id >= 0 && generation->eos_count < MAX_EOS_TOKENS)
+        generation->eos[generation->eos_count++] = id;
+}
+
+// eos_token_id is an id or a list of them. One that the model cannot produce does no harm.
+static void add_eos_ids(const Json *object, GenerationConfig *generation) {
+    const Json *ids = json_get(object, "eos_token_id");
+    const bool is_list = json_type(ids) == JSON_ARRAY;
+    for (const Json *item = is_list ? json_first(ids) : ids; item;
+         item = is_list ? json_next(item) : NULL) {
+        int64_t id;
+        if (json_to_int64(item, &id) && id >= 0 && id < MAX_VOCABULARY)
+            generation_add_eos(generation, (Token)id);
+    }
+}
+
+// As in vLLM, do_sample is not read.
+static Status read_sampling(const Json *root, Sampling *sampling, Error *error) {
+    Fields fields = {.objects = {root}, .error = error};
+    *sampling = (Sampling){
+        .temperature = (float)field_number(&fields, "temperature", 1, 0, 100),
+        .top_k = (int)fmax(0, field_number(&fields, "top_k", 0, -1, MAX_VOCABULARY)),
+        .top_p = (float)field_number(&fields, "top_p", 1, 1e-6, 1),
+        .min_p = (float)field_number(&fields, "min_p", 0, 0, 1),
+        .repetition_penalty = (float)field_number(&fields, "repetition_penalty", 1, 1e-3, 1e3),
+    };
+    return fields.status;
+}
+
+static Status read_generation(const char *folder, Family family, GenerationConfig *generation,
+                              Error *error) {
+    char *path = mem_format("%s/generation_config.json", folder);
+    Json *root = NULL;
+    Status status = json_parse_file(path, &root, error);
+    if (status == STATUS_OK || status == STATUS_NOT_FOUND) {
+        add_eos_ids(root, generation);
+        status = read_sampling(root, &generation->sampling, error);
+        if (status != STATUS_OK)
+            error_prefix(error, "%s", path);
+    }
+    if (!root && family == FAMILY_QWEN3_5) { // the small models lack the file that the large ship
+        generation->sampling.top_k = 20;
+        generation->sampling.top_p = 0.95F;
+    }
+    json_free(&root);
+    free(path);
+    return status;
+}
+
+static Status apply_overrides(Json *root, const char *overrides, Error *error) {
+    Json *patch = NULL;
+    Status status = json_parse(str_from(overrides), &patch, error);
+    if (status == STATUS_OK && json_type(patch) != JSON_OBJECT)
+        status = FAIL(error, STATUS_INVALID,
+                      "it is not an object; write it like '{\"num_hidden_layers\": 8}'");
+    Json *nested = (Json *)json_get(root, "text_config");
+    if (status == STATUS_OK && json_type(nested) == JSON_OBJECT)
+        status = json_merge(nested, patch, error);
+    if (status == STATUS_OK)
+        status = json_merge(root, patch, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "--hf-overrides");
+    json_free(&patch);
+    return status;
+}
+
+Status config_read(const char *folder, const char *overrides, ModelConfig *config,
+                   GenerationConfig *generation, Error *error) {
+    *generation = (GenerationConfig){0};
+    char *path = mem_format("%s/config.json", folder);
+    Json *root = NULL;
+    Status status = json_parse_file(path, &root, error);
+    if (status == STATUS_OK && overrides && json_type(root) == JSON_OBJECT)
+        status = apply_overrides(root, overrides, error);
+    if (status == STATUS_OK) {
+        status = read_geometry(root, config, error);
+        if (status != STATUS_OK)
+            error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
+    }
+    if (status == STATUS_OK) {
+        status = read_generation(folder, config->family, generation, error);
+        add_eos_ids(root, generation);
+        add_eos_ids(json_get(root, "text_config"), generation);
+    }
+    json_free(&root);
+    free(path);
+    return status;
+}

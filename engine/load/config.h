@@ -1,0 +1,23 @@
+// Reads config.json and generation_config.json.
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/model/config.h"
+
+enum {
+    MAX_EOS_TOKENS = 16
+};
+
+// How a checkpoint asks to be sampled.
+typedef struct {
+    Sampling sampling;
+    Token eos[MAX_EOS_TOKENS];
+    int eos_count;
+} GenerationConfig;
+
+// `overrides` is the text of --hf-overrides, or NULL. Its fields reach into text_config too.
+Status config_read(const char *folder, const char *overrides, ModelConfig *config,
+                   GenerationConfig *generation, Error *error);
+
+// Passes over a negative id, one that is there already, and any past the limit.
+void generation_add_eos(GenerationConfig *generation, Token id);

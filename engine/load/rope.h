@@ -1,0 +1,8 @@
+// Turns a config's RoPE settings into frequencies, as transformers does.
+#pragma once
+
+#include "engine/load/fields.h"
+#include "engine/model/config.h"
+
+// Needs the config's family, head size and max_positions. YaRN may raise the last.
+void rope_read(Fields *text_config, ModelConfig *config);

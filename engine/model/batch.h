@@ -1,0 +1,29 @@
+// The tokens of one step. Each is a row of the activations.
+#pragma once
+
+#include "engine/base/sizes.h"
+#include "engine/base/tokens.h"
+
+// Consecutive tokens of one sequence. A batch has at most one segment of a sequence.
+typedef struct {
+    Range rows;
+    int position;     // of the first; at 0 the recurrent state starts afresh
+    const int *pages; // the sequence's pages, up to the segment's last token
+    int slot;         // of its recurrent state
+} Segment;
+
+// Takes the logits [vocab_size] that follow scored_rows[index], and may overwrite them. Several of
+// the pool's threads call it at once, each with its own `thread`.
+typedef void LogitsReader(void *context, int index, float *logits, int thread);
+
+typedef struct {
+    const Token *tokens;
+    int row_count;
+    const Segment *segments; // they tile the rows, in order
+    int segment_count;
+
+    const int *scored_rows; // only these go through the head
+    int scored_count;
+    LogitsReader *read_logits;
+    void *context;
+} Batch;

@@ -1,0 +1,85 @@
+// A model's geometry. Llama is the special case in which every layer is attention, with no gate and
+// no q/k norm, and there are no experts.
+#pragma once
+
+#include <stdbool.h>
+
+#include "engine/kernel/kernel.h"
+
+enum {
+    MAX_LAYERS = 256,
+    MAX_EXPERTS = 1024,
+    MAX_ACTIVE_EXPERTS = 32,
+    MAX_CONV_TAPS = 8,
+};
+
+typedef enum {
+    FAMILY_QWEN3_5,
+    FAMILY_LLAMA,
+} Family;
+
+typedef enum {
+    LAYER_DELTA,
+    LAYER_ATTENTION,
+    LAYER_KIND_COUNT,
+} LayerKind;
+
+typedef struct {
+    int query_heads, kv_heads, head_size;
+    bool gated;   // q_proj gives each head its query and then a gate for its output
+    bool qk_norm; // each head's q and k are normalised before they turn
+
+    int rope_pairs;                            // element j turns with element j + rope_pairs
+    float rope_frequencies[MAX_HEAD_SIZE / 2]; // radians a position
+    float rope_scale;                          // YaRN's factor on the elements that turn
+} AttentionConfig;
+
+typedef struct {
+    int key_heads, value_heads, key_size, value_size, conv_taps;
+} DeltaConfig;
+
+typedef struct {
+    int dense_width;                           // of a dense model's FFN, or of the shared expert
+    int experts, active_experts, expert_width; // all 0 in a dense model
+} FfnConfig;
+
+typedef struct {
+    Family family;
+    int vocab_size, hidden_size, max_positions;
+    float norm_epsilon;
+    bool tied_head;
+
+    int layer_count;
+    LayerKind layer_kinds[MAX_LAYERS];
+    int layers_of_kind[LAYER_KIND_COUNT];
+
+    AttentionConfig attention;
+    DeltaConfig delta; // zeroed if no layer is of that kind
+    FfnConfig ffn;
+} ModelConfig;
+
+// The rows of q_proj for one head.
+static inline int query_span(const AttentionConfig *attention) {
+    return attention->head_size * (attention->gated ? 2 : 1);
+}
+
+// The rows of in_proj_qkv: all q, then all k, then all v.
+static inline int delta_qkv_width(const DeltaConfig *delta) {
+    return 2 * delta->key_heads * delta->key_size + delta->value_heads * delta->value_size;
+}
+
+// A value head convolves its own q, k and v, though it shares q and k with its neighbours. That
+// repeats a little work, and makes heads independent of one another.
+static inline int delta_head_channels(const DeltaConfig *delta) {
+    return 2 * delta->key_size + delta->value_size;
+}
+
+// Copies one value head's channels out of a row that is laid out as in_proj_qkv's output.
+static inline void delta_gather_head(const DeltaConfig *delta, int head, float *out,
+                                     const float *qkv) {
+    const size_t keys = delta->key_size, values = delta->value_size;
+    const int key_head = head / (delta->value_heads / delta->key_heads);
+    memcpy(out, qkv + key_head * keys, keys * sizeof *out);
+    memcpy(out + keys, qkv + (delta->key_heads + key_head) * keys, keys * sizeof *out);
+    memcpy(out + 2 * keys, qkv + 2 * keys * delta->key_heads + head * values, values * sizeof *out);
+}

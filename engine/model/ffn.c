@@ -1,0 +1,154 @@
+// The feed-forward block: one dense FFN, or routed experts beside a shared one.
+#include "engine/model/step.h"
+
+static Product dense_gate_up(const Step *step, const Layer *layer) {
+    return product_of(step, &layer->dense.gate_up, step->shared->residual, layer->ffn_norm,
+                      step->shared->dense_inner, step->config->ffn.dense_width, EPILOGUE_SWIGLU);
+}
+
+void dense_block(const Step *step, const Layer *layer) {
+    const Product gate_up = dense_gate_up(step, layer);
+    multiply(step, &gate_up, 1);
+    step_barrier(step);
+
+    add_to_residual(step, &layer->dense.down, step->shared->dense_inner);
+}
+
+static size_t router_stride(const Step *step) {
+    return ROUND_UP(step->config->ffn.experts + 1, PANEL_ROWS);
+}
+
+// The best experts for one row, with a softmax over their logits. Whatever the logits hold, NaN
+// included, the experts are distinct.
+static void choose_experts(const FfnConfig *ffn, const float *logits, Route *best) {
+    const int wanted = ffn->active_experts;
+    for (int expert = 0; expert < ffn->experts; expert++) {
+        if (expert >= wanted && !(logits[expert] > best[wanted - 1].weight))
+            continue;
+        int place = MIN(expert, wanted - 1);
+        for (; place > 0 && logits[expert] > best[place - 1].weight; place--)
+            best[place] = best[place - 1];
+        best[place] = (Route){expert, logits[expert]};
+    }
+
+    const float maximum = best[0].weight;
+    float total = 0;
+    for (int i = 0; i < wanted; i++)
+        total += best[i].weight = expf(best[i].weight - maximum);
+    for (int i = 0; i < wanted; i++)
+        best[i].weight /= total;
+}
+
+// Returns [rows][active_experts].
+static const Route *route(const Step *step) {
+    const FfnConfig *ffn = &step->config->ffn;
+    const int row_count = step->batch->row_count;
+    const bool alone = row_count <= FEW_ROWS;
+    const Range rows = alone ? (Range){0, row_count} : step_share(step, row_count);
+    Route *routes = alone ? step->own->routes : step->shared->routes;
+
+    for (int row = rows.begin; row < rows.end; row++)
+        choose_experts(ffn, step->shared->router_logits + row * router_stride(step),
+                       routes + row * ffn->active_experts);
+    if (!alone)
+        step_barrier(step);
+    return routes;
+}
+
+// A counting sort, which every thread does for itself.
+static void sort_by_expert(const Step *step, const Route *routes) {
+    const FfnConfig *ffn = &step->config->ffn;
+    const int route_count = step->batch->row_count * ffn->active_experts;
+    int *ends = step->own->expert_ends;
+
+    memset(ends, 0, ffn->experts * sizeof *ends);
+    for (int i = 0; i < route_count; i++)
+        ends[routes[i].expert]++;
+    for (int expert = 0, begin = 0; expert < ffn->experts; expert++) {
+        const int count = ends[expert];
+        ends[expert] = begin; // the next loop moves it to the end
+        begin += count;
+    }
+    for (int i = 0; i < route_count; i++) {
+        const int place = ends[routes[i].expert]++;
+        step->own->sorted_index[i] = place;
+        step->own->sorted_rows[place] = i / ffn->active_experts;
+    }
+}
+
+typedef enum {
+    GATE_UP,
+    DOWN,
+} Half;
+
+// Lists one half of each expert that has rows, in the thread's `products`. Returns how many.
+static int list_experts(const Step *step, const Layer *layer, Half half) {
+    const size_t hidden = step->config->hidden_size, width = step->config->ffn.expert_width;
+    const int *ends = step->own->expert_ends;
+    int count = 0;
+    for (int e = 0, begin = 0; e < step->config->ffn.experts; begin = ends[e++]) {
+        if (ends[e] == begin)
+            continue;
+        float *inner = step->shared->expert_inner + begin * width;
+        Product *product = &step->own->products[count++];
+        if (half == GATE_UP) {
+            *product = product_of(step, &layer->experts[e].gate_up, step->shared->residual,
+                                  layer->ffn_norm, inner, width, EPILOGUE_SWIGLU);
+            product->gather = step->own->sorted_rows + begin;
+        } else {
+            *product =
+                product_of(step, &layer->experts[e].down, inner, NULL,
+                           step->shared->expert_out + begin * hidden, hidden, EPILOGUE_STORE);
+        }
+        product->rows = ends[e] - begin;
+    }
+    return count;
+}
+
+// Adds the experts' weighted outputs to a rectangle of the residual stream.
+static void combine(const Step *step, const Route *routes, Range rows, Range columns) {
+    const FfnConfig *ffn = &step->config->ffn;
+    const Workspace *shared = step->shared;
+    const size_t hidden = step->config->hidden_size;
+    for (int row = rows.begin; row < rows.end; row++) {
+        float *x = shared->residual + row * hidden + columns.begin;
+        const float shared_gate = shared->router_logits[row * router_stride(step) + ffn->experts];
+        step->kernels->add_scaled(x, shared->dense_out + row * hidden + columns.begin,
+                                  sigmoid(shared_gate), range_size(columns));
+        for (int i = row * ffn->active_experts; i < (row + 1) * ffn->active_experts; i++)
+            step->kernels->add_scaled(
+                x, shared->expert_out + step->own->sorted_index[i] * hidden + columns.begin,
+                routes[i].weight, range_size(columns));
+    }
+}
+
+void moe_block(const Step *step, const Layer *layer) {
+    const Workspace *shared = step->shared;
+    const int rows = step->batch->row_count, hidden = step->config->hidden_size;
+    Product *products = step->own->products;
+
+    // The shared expert need not wait for the router, which is too small to fill a phase.
+    products[0] = product_of(step, &layer->router, shared->residual, layer->ffn_norm,
+                             shared->router_logits, router_stride(step), EPILOGUE_STORE);
+    products[1] = dense_gate_up(step, layer);
+    multiply(step, products, 2);
+    step_barrier(step);
+
+    const Route *routes = route(step);
+    sort_by_expert(step, routes);
+    multiply(step, products, list_experts(step, layer, GATE_UP));
+    step_barrier(step);
+
+    int count = list_experts(step, layer, DOWN);
+    products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
+                                   shared->dense_out, hidden, EPILOGUE_STORE);
+    if (rows <= FEW_ROWS) {
+        multiply_own_columns(step, products, count);
+        combine(step, routes, (Range){0, rows}, own_columns(step, &layer->dense.down));
+    } else {
+        multiply(step, products, count);
+        step_barrier(step);
+        combine(step, routes, step_share(step, rows), (Range){0, hidden});
+    }
+    step_barrier(step);
+}

@@ -1,0 +1,140 @@
+// Divides products among threads. A thread normalises and packs for itself the input rows that it
+// needs: that repeats a little work, and saves a barrier before every matmul.
+#include "engine/model/onednn_prefill.h"
+#include "engine/model/share.h"
+#include "engine/model/step.h"
+
+// How a team's part of a product is cut: into blocks of rows, and each into units of panels.
+typedef struct {
+    const Shard *shard;
+    const MatmulKernel *kernel;
+    OnednnProduct *onednn; // takes the place of the kernel's multiply, if not NULL
+    int blocks, row_step;
+    int units, unit_panels;
+} Cut;
+
+static Cut cut_product(const Step *step, const Product *product) {
+    const Matrix *matrix = product->matrix;
+    Cut cut = {
+        .shard = matrix_shard(matrix, step->worker->team),
+        .kernel = matrix->kernel,
+        .row_step = INPUT_ROW_STEP,
+        // Kernels work on pairs of panels. With few rows, a fine division matters more.
+        .unit_panels = product->epilogue == EPILOGUE_SWIGLU || product->rows > FEW_ROWS ? 2 : 1,
+    };
+    if (!cut.shard)
+        return cut;
+    if (cut.shard->onednn_blocks && product->rows >= ONEDNN_ROWS / 2) {
+        cut.onednn = onednn_product_for(step->shared, step->own, matrix);
+        cut.row_step = ONEDNN_ROWS;
+        cut.unit_panels = ONEDNN_PANELS;
+    }
+    const size_t row_bytes = packed_stride(matrix->columns) * float_size(cut.kernel->input_type);
+    const size_t block_bytes = MIN(cut.kernel->block_bytes, packed_capacity(step->config));
+    const int steps = (int)MIN(block_bytes / row_bytes, MAX_BLOCK_ROWS) / cut.row_step;
+    cut.blocks = CEIL_DIV(product->rows, MAX(steps, 1) * cut.row_step);
+    cut.units = CEIL_DIV(range_size(cut.shard->panels), cut.unit_panels);
+    return cut;
+}
+
+static Range block_rows(const Product *product, const Cut *cut, int block) {
+    return range_share((Range){0, product->rows}, cut->row_step, block, cut->blocks);
+}
+
+static int64_t unit_cost(const Product *product, const Cut *cut, Range rows) {
+    return (int64_t)cut->unit_panels * product->matrix->columns *
+           MAX(range_size(rows), cut->kernel->free_rows);
+}
+
+// `panels` count from the shard's first.
+static void multiply_block(const Step *step, const Product *product, const Cut *cut, Range rows,
+                           Range panels) {
+    if (range_size(panels) <= 0)
+        return;
+    const Matrix *matrix = product->matrix;
+    const size_t stride = packed_stride(matrix->columns);
+
+    char *packed = step->own->packed;
+    for (int row = rows.begin; row < rows.end; row++) {
+        const size_t from = product->gather ? product->gather[row] : row;
+        const float *input = product->input + from * matrix->columns;
+        if (product->norm) {
+            step->kernels->rms_norm(step->own->normed, input, product->norm,
+                                    step->config->norm_epsilon, matrix->columns);
+            input = step->own->normed;
+        }
+        cut->kernel->pack_row(packed, input, matrix->columns);
+        packed += stride * float_size(cut->kernel->input_type);
+    }
+
+    const int first_row = (cut->shard->panels.begin + panels.begin) * PANEL_ROWS;
+    MatmulArgs args = {
+        .out = product->out + rows.begin * product->out_stride +
+               (product->epilogue == EPILOGUE_SWIGLU ? first_row / 2 : first_row),
+        .input = step->own->packed,
+        .weights = cut->shard->data + panels.begin * panel_bytes(matrix->type, matrix->columns),
+        .out_stride = product->out_stride,
+        .input_stride = stride,
+        .rows = range_size(rows),
+        .panels = range_size(panels),
+        .depth = panel_depth(matrix->columns),
+        .epilogue = product->epilogue,
+    };
+    if (cut->onednn) {
+        args.weights = cut->shard->onednn_blocks +
+                       panels.begin / ONEDNN_PANELS * onednn_block_bytes(cut->onednn);
+        onednn_multiply(cut->onednn, &args);
+    } else {
+        cut->kernel->multiply(&args);
+    }
+}
+
+void multiply(const Step *step, const Product *products, int count) {
+    int64_t total = 0;
+    for (const Product *product = products; product < products + count; product++) {
+        const Cut cut = cut_product(step, product);
+        for (int block = 0; block < cut.blocks; block++)
+            total += cut.units * unit_cost(product, &cut, block_rows(product, &cut, block));
+    }
+
+    Share share = share_of(total, step->worker->rank, step->worker->team_size);
+    for (const Product *product = products; product < products + count; product++) {
+        const Cut cut = cut_product(step, product);
+        for (int block = 0; block < cut.blocks; block++) {
+            const Range rows = block_rows(product, &cut, block);
+            const Range units = share_next(&share, cut.units, unit_cost(product, &cut, rows));
+            const Range panels = {units.begin * cut.unit_panels,
+                                  MIN(units.end * cut.unit_panels, range_size(cut.shard->panels))};
+            multiply_block(step, product, &cut, rows, panels);
+        }
+    }
+}
+
+static Range own_panels(const Step *step, const Shard *shard) {
+    return range_share(shard->panels, 1, step->worker->rank, step->worker->team_size);
+}
+
+Range own_columns(const Step *step, const Matrix *matrix) {
+    const Shard *shard = matrix_shard(matrix, step->worker->team);
+    const Range panels = shard ? own_panels(step, shard) : (Range){0};
+    return (Range){panels.begin * PANEL_ROWS, panels.end * PANEL_ROWS};
+}
+
+void multiply_own_columns(const Step *step, const Product *products, int count) {
+    for (const Product *product = products; product < products + count; product++) {
+        const Cut cut = cut_product(step, product);
+        if (!cut.shard)
+            continue;
+        const Range panels = own_panels(step, cut.shard);
+        const int first = cut.shard->panels.begin;
+        multiply_block(step, product, &cut, (Range){0, product->rows},
+                       (Range){panels.begin - first, panels.end - first});
+    }
+}
+
+void add_to_residual(const Step *step, const Matrix *matrix, const float *input) {
+    const Product product = product_of(step, matrix, input, NULL, step->shared->residual,
+                                       step->config->hidden_size, EPILOGUE_ADD);
+    multiply(step, &product, 1);
+    step_barrier(step);
+}

@@ -1,0 +1,3 @@
+schedule = declare_dependency(
+  dependencies: base,
+  link_with: static_library('schedule', 'scheduler.c', dependencies: base))

@@ -1,0 +1,103 @@
+#include "numa/quota.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "engine/base/sizes.h"
+
+static FILE *open_in(const char *folder, const char *name) {
+    char *path = mem_format("%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    free(path);
+    return file;
+}
+
+// Word number `word` after `key`, on the first line that starts with it. NaN if that is missing or
+// is no number, as "max" is not.
+static double read_number(const char *folder, const char *name, const char *key, int word) {
+    FILE *file = open_in(folder, name);
+    if (!file)
+        return NAN;
+    double value = NAN;
+    for (char line[256]; fgets(line, sizeof line, file);) {
+        if (strncmp(line, key, strlen(key)) != 0)
+            continue;
+        char *end = line + strlen(key);
+        for (int i = 0; i <= word; i++) {
+            const char *start = end;
+            value = strtod(start, &end);
+            value = end == start ? NAN : value;
+        }
+        break;
+    }
+    fclose(file);
+    return value;
+}
+
+static bool lists(const char *controllers, const char *controller) {
+    char *padded = mem_format(",%s,", controllers), *word = mem_format(",%s,", controller);
+    const bool found = strstr(padded, word) != NULL;
+    free(padded);
+    free(word);
+    return found;
+}
+
+// The least that `limit_of` gives for our group and its ancestors, or infinity. In a container the
+// inner folders may not exist; the top one is then our own.
+static double tightest(const char *root, const char *controller, double (*limit_of)(const char *)) {
+    double least = INFINITY;
+    FILE *groups = open_in(root, "proc/self/cgroup");
+    if (!groups)
+        return least;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, groups);) { // ID:CONTROLLERS:PATH
+        char *rest = line;
+        strsep(&rest, ":");
+        const char *controllers = strsep(&rest, ":");
+        char *path = strsep(&rest, "\n");
+        if (!path || (*controllers && !lists(controllers, controller)))
+            continue;
+        for (char *cut = strchr(path, '\0'); cut; cut = strrchr(path, '/')) {
+            *cut = '\0';
+            char *folder =
+                mem_format("%s/sys/fs/cgroup/%s%s", root, *controllers ? controller : "", path);
+            least = fmin(least, limit_of(folder)); // fmin passes over a NaN
+            free(folder);
+        }
+    }
+    fclose(groups);
+    return least;
+}
+
+// Page cache counts as use, but is given back on demand.
+static double memory_left(const char *group) {
+    const double v2 = read_number(group, "memory.max", "", 0) -
+                      read_number(group, "memory.current", "", 0) +
+                      read_number(group, "memory.stat", "active_file ", 0) +
+                      read_number(group, "memory.stat", "inactive_file ", 0);
+    const double v1 = read_number(group, "memory.limit_in_bytes", "", 0) -
+                      read_number(group, "memory.usage_in_bytes", "", 0) +
+                      read_number(group, "memory.stat", "total_active_file ", 0) +
+                      read_number(group, "memory.stat", "total_inactive_file ", 0);
+    return fmin(v2, v1);
+}
+
+static double cpu_quota(const char *group) {
+    const double v2 = read_number(group, "cpu.max", "", 0) / read_number(group, "cpu.max", "", 1);
+    const double v1 = read_number(group, "cpu.cfs_quota_us", "", 0) /
+                      read_number(group, "cpu.cfs_period_us", "", 0);
+    return v1 > 0 ? v1 : v2; // v1 writes no limit as -1
+}
+
+size_t quota_memory_bytes(const char *root) {
+    const double bytes = fmin(1024 * read_number(root, "proc/meminfo", "MemAvailable:", 0),
+                              tightest(root, "memory", memory_left));
+    return bytes < 0x1p62 ? (size_t)fmax(bytes, 0) : SIZE_MAX;
+}
+
+int quota_cpus(const char *root) {
+    return (int)fmax(1, fmin(ceil(tightest(root, "cpu", cpu_quota)), INT_MAX));
+}

@@ -1,0 +1,11 @@
+// What Linux and this process's control groups, v1 or v2, let it use. `root` is the path that
+// stands for "/": tests pass a folder, and everyone else "".
+#pragma once
+
+#include <stddef.h>
+
+// Bytes that can be taken without swapping or being killed. SIZE_MAX if Linux does not say.
+size_t quota_memory_bytes(const char *root);
+
+// The CPU quota, rounded up to whole CPUs. INT_MAX if there is none.
+int quota_cpus(const char *root);

@@ -1,0 +1,20 @@
+// Feeds one text to a runtime, as one or more sequences, with no scheduler in between.
+#pragma once
+
+#include "engine/generate/runtime.h"
+
+enum {
+    MAX_COPIES = 4
+};
+
+typedef struct {
+    const Token *tokens;
+    int count;
+    int first_scored;       // rows before it get no logits
+    int copies;             // of the sequence, which share each batch
+    int chunks[MAX_COPIES]; // each copy's tokens a step; a negative one gives random sizes up to it
+} Feed;
+
+// Returns [copies][count - first_scored][vocab_size] logits. The runtime needs a slot for each
+// copy, and pages for all.
+float *feed_run(Runtime *runtime, const Feed *feed);
