@@ -44,4 +44,5 @@ engine = declare_dependency(
 
 subdir('server')
 
+subdir('bench')
 subdir('tests')

@@ -1,0 +1,2 @@
+executable('bench-kernels', 'kernels.c', dependencies: [backend, numa])
+executable('bench-model', 'bandwidth.c', 'model.c', dependencies: generate)

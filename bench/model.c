@@ -1,0 +1,165 @@
+// Times prefill and decode of one sequence, and compares decode with the read bandwidth that the
+// same threads reach on the same memory. The two alternate, so that noise falls on both.
+#include <getopt.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "bench/bandwidth.h"
+#include "engine/base/clock.h"
+#include "engine/base/log.h"
+#include "engine/base/random.h"
+#include "engine/generate/runtime.h"
+
+enum {
+    ROUNDS = 7,
+    TOKENS_A_ROUND = 12,
+};
+
+static const char usage[] =
+    "usage: bench-model MODEL [--load-format dummy] [--hf-overrides JSON] [--isa TIER]\n"
+    "                   [--dtype TYPE] [--prefill-gemm GEMM] [--threads N] [--input-len N]\n";
+
+typedef struct {
+    Runtime *runtime;
+    Token *tokens;
+    int *pages;
+    int position;
+    Random random;
+} Driver;
+
+static void ignore_logits(void *context, int index, float *logits, int thread) { // NOLINT(*const*)
+    (void)context, (void)index, (void)logits, (void)thread;
+}
+
+// Random tokens, so that each goes to its own experts. Returns the seconds taken.
+static double feed(Driver *driver, int count) {
+    const double start = clock_seconds();
+    for (int left = count, rows; left > 0; left -= rows, driver->position += rows) {
+        rows = MIN(left, driver->runtime->workspace.max_rows);
+        for (int i = 0; i < rows; i++)
+            driver->tokens[i] = random_below(&driver->random, driver->runtime->config.vocab_size);
+        const Segment segment = {{0, rows}, driver->position, driver->pages, 0};
+        const int last = rows - 1;
+        runtime_step(driver->runtime, &(Batch){driver->tokens, rows, &segment, 1, &last,
+                                               rows == left, ignore_logits, NULL});
+    }
+    return clock_seconds() - start;
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values, int count) {
+    qsort(values, count, sizeof *values, compare_doubles);
+    return values[count / 2];
+}
+
+static void report_prefill(Driver *driver, int input_len) {
+    double rates[3];
+    for (size_t i = 0; i < COUNT_OF(rates); i++) {
+        driver->position = 0;
+        rates[i] = input_len / feed(driver, input_len);
+    }
+    const double middle = median(rates, COUNT_OF(rates));
+    printf("prefill    %8.1f tok/s (%.1f to %.1f), %d tokens\n", middle, rates[0], rates[2],
+           input_len);
+}
+
+static void report_decode(Driver *driver) {
+    const Model *model = driver->runtime->model;
+    const size_t bytes = model_bytes_per_token(model);
+    double rates[ROUNDS], reads[MAX_READ_STREAMS][ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < MAX_READ_STREAMS; i++)
+            reads[i][round] = bandwidth_measure(driver->runtime->pool, model->regions, bytes, i + 1,
+                                                round * MAX_READ_STREAMS + i);
+        double seconds = 0;
+        for (int i = 0; i < TOKENS_A_ROUND; i++)
+            seconds += feed(driver, 1);
+        rates[round] = TOKENS_A_ROUND / seconds;
+    }
+
+    double bandwidth = 0;
+    printf("bandwidth ");
+    for (int i = 0; i < MAX_READ_STREAMS; i++) {
+        const double read = median(reads[i], ROUNDS);
+        printf(" %.1f", read * 1e-9);
+        bandwidth = fmax(bandwidth, read);
+    }
+    printf(" GB/s with 1 to %d streams a thread\n", MAX_READ_STREAMS);
+    const double rate = median(rates, ROUNDS), speed = rate * (double)bytes;
+    printf("decode     %8.2f tok/s (%.2f to %.2f), %.3f GB of weights a token: %.1f GB/s, %.1f%% "
+           "of the best\n",
+           rate, rates[0], rates[ROUNDS - 1], (double)bytes * 1e-9, speed * 1e-9,
+           100 * speed / bandwidth);
+}
+
+static void report_memory(const Runtime *runtime) {
+    struct rusage own;
+    getrusage(RUSAGE_SELF, &own);
+    const double peak = gibibytes((size_t)own.ru_maxrss * 1024);
+    const double weights = gibibytes(model_bytes(runtime->model));
+    printf("memory     %8.2f GiB at the peak, caches included: %.3f times the weights' %.2f GiB\n",
+           peak, peak / weights, weights);
+}
+
+static bool parse_flags(int argc, char **argv, EngineOptions *options, int *input_len) {
+    const char *threads = "0", *input = "512";
+    const char **values[] = {&options->load_format,
+                             &options->hf_overrides,
+                             &options->isa,
+                             &options->dtype,
+                             &options->prefill_gemm,
+                             &threads,
+                             &input};
+    static const struct option flags[] = {
+        {"load-format", required_argument, NULL, 0},  {"hf-overrides", required_argument, NULL, 0},
+        {"isa", required_argument, NULL, 0},          {"dtype", required_argument, NULL, 0},
+        {"prefill-gemm", required_argument, NULL, 0}, {"threads", required_argument, NULL, 0},
+        {"input-len", required_argument, NULL, 0},    {0},
+    };
+    for (int index, found; (found = getopt_long(argc, argv, "", flags, &index)) != -1;) {
+        if (found != 0)
+            return false;
+        *values[index] = optarg;
+    }
+    options->model = argv[optind];
+    options->threads = (int)strtol(threads, NULL, 10);
+    *input_len = (int)strtol(input, NULL, 10);
+    return optind == argc - 1 && *input_len > 0 && *input_len < 1 << 24;
+}
+
+int main(int argc, char **argv) {
+    EngineOptions options = {.max_num_seqs = 1};
+    int input_len;
+    if (!parse_flags(argc, argv, &options, &input_len)) {
+        fputs(usage, stderr);
+        return EXIT_FAILURE;
+    }
+    options.max_model_len = input_len + ROUNDS * TOKENS_A_ROUND;
+
+    Runtime runtime = {0};
+    Error error;
+    if (runtime_prepare(&runtime, &options, &error) != STATUS_OK ||
+        runtime_load(&runtime, &options, NULL, &error) != STATUS_OK) {
+        log_error("%s", error.message);
+        runtime_close(&runtime);
+        return EXIT_FAILURE;
+    }
+    Driver driver = {
+        .runtime = &runtime,
+        .tokens = mem_alloc(runtime.workspace.max_rows, sizeof *driver.tokens),
+        .pages = mem_alloc(runtime.cache.page_count, sizeof *driver.pages),
+    };
+    for (int page = 0; page < runtime.cache.page_count; page++)
+        driver.pages[page] = page;
+
+    report_prefill(&driver, input_len);
+    report_decode(&driver);
+    report_memory(&runtime);
+    free(driver.tokens);
+    free(driver.pages);
+    runtime_close(&runtime);
+    return EXIT_SUCCESS;
+}
