@@ -18,7 +18,7 @@ TIER_MISSING = 77
 def logprobs(build_dir: Path, model: Path | str, tokens: Sequence[int], **flags: object) -> Rows:
     """[token, vocabulary]: row t is the distribution after token t.
 
-    `flags` are the program's: dtype, isa, chunk. Skips the test if the CPU lacks the tier.
+    `flags` are the program's, such as dtype. Skips the test if the CPU lacks the tier.
     """
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "tokens"), Path(folder, "logits")
