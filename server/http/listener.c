@@ -91,7 +91,7 @@ static Status resolve(const char *host, int port, Address *address, Error *error
                     host, gai_strerror(problem));
 
     const struct addrinfo *best = found;
-    for (const struct addrinfo *other = found; other; other = other->ai_next)
+    for (const struct addrinfo *other = found->ai_next; other; other = other->ai_next)
         if (best->ai_family != AF_INET && other->ai_family == AF_INET)
             best = other;
     address->size = best->ai_addrlen;
