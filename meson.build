@@ -43,6 +43,7 @@ engine = declare_dependency(
   link_with: static_library('engine', 'engine/engine.c', dependencies: engine_needs))
 
 subdir('server')
+executable('tessera', 'server/main.c', dependencies: server, install: true)
 
 subdir('bench')
 subdir('tests')
