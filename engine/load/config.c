@@ -212,6 +212,8 @@ static Status read_generation(const char *folder, Family family, GenerationConfi
 static Status apply_overrides(Json *root, const char *overrides, Error *error) {
     Json *patch = NULL;
     Status status = json_parse(str_from(overrides), &patch, error);
+    if (status != STATUS_OK)
+        error_set(error, "%s; put single quotes around the JSON", error->message);
     if (status == STATUS_OK && json_type(patch) != JSON_OBJECT)
         status = FAIL(error, STATUS_INVALID,
                       "it is not an object; write it like '{\"num_hidden_layers\": 8}'");
