@@ -1,0 +1,157 @@
+"""Runs the tessera program, and talks to it."""
+
+import http.client
+import json
+import re
+import socket
+import subprocess
+import threading
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import openai
+
+PATIENCE = 120  # seconds; only a hang takes this long
+
+HELLO = [{"role": "user", "content": "Hello!"}]
+ENDLESS = {"prompt": "Once", "max_tokens": 200_000, "ignore_eos": True}
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self) -> Any:
+        return json.loads(self.body.decode())
+
+    def error(self, status: int) -> Any:
+        """The error object, once its shape has been checked."""
+        assert self.status == status, self.body
+        assert self.headers["Content-Type"] == "application/json"
+        error = self.json()["error"]
+        assert error.keys() == {"message", "type", "param", "code"}
+        assert error["code"] == status
+        return error
+
+    def chunks(self) -> list[Any]:
+        """The events of a stream, once its framing has been checked."""
+        *events, done, rest = self.body.decode().split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        assert all(re.fullmatch(r"(data)?: [^\r\n]+", event) for event in events)
+        return [json.loads(event[6:]) for event in events if event.startswith("data: ")]
+
+
+def finish_reading(response: http.client.HTTPResponse) -> Response:
+    return Response(response.status, response.headers, response.read())
+
+
+def read_response(connection: socket.socket) -> Response:
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return finish_reading(response)
+
+
+class Server:
+    """`tessera ARGUMENTS` on a free port. On leaving a `with`, it must end cleanly."""
+
+    def __init__(self, program: Path, *arguments: object, env: dict[str, str] | None = None):
+        command = [str(word) for word in (program, *arguments, "--port", 0)]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
+        assert self.process.stderr
+        self.log: list[str] = []
+        for line in self.process.stderr:
+            self.log.append(line)
+            if ready := re.fullmatch(r"tessera: serving (.+) at (http://\S+)\n", line):
+                break
+        else:
+            raise RuntimeError(f"status {self.process.wait()}: {''.join(self.log)}")
+        self.model, self.url = ready.groups()
+        self.host, self.port = urlsplit(self.url).hostname or "", urlsplit(self.url).port or 0
+        self.reader = threading.Thread(target=self.log.extend, args=(self.process.stderr,))
+        self.reader.start()
+        self.client = openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="unused",
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=openai.DefaultHttpxClient(trust_env=False),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+        self.process.terminate()
+        try:
+            status = self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+            self.reader.join()
+        assert status == 0, "".join(self.log)
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection((self.host, self.port), PATIENCE)
+
+    def send(self, method: str, path: str, body: Any = None) -> http.client.HTTPConnection:
+        """Sends a request and does not wait. A dict goes as JSON."""
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=PATIENCE)
+        connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body)
+        return connection
+
+    def request(self, method: str, path: str, body: Any = None) -> Response:
+        connection = self.send(method, path, body)
+        try:
+            return finish_reading(connection.getresponse())
+        finally:
+            connection.close()
+
+    def post(self, path: str, **fields: Any) -> Any:
+        response = self.request("POST", path, fields)
+        assert response.status == 200, response.body
+        return response.chunks() if fields.get("stream") else response.json()
+
+    def raw(self, request: bytes) -> Response:
+        with self.connect() as connection:
+            connection.sendall(request)
+            return read_response(connection)
+
+    def chat(self, messages: Any = HELLO, **fields: Any) -> Any:
+        """Through the official client, and greedy unless told otherwise."""
+        return self.client.chat.completions.create(
+            model=self.model, messages=messages, **({"temperature": 0} | fields)
+        )
+
+    def complete(self, prompt: Any, **fields: Any) -> Any:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return self.client.completions.create(
+                model=self.model, prompt=prompt, **({"temperature": 0} | fields)
+            )
+
+
+def run(
+    program: Path, *arguments: object, stdin: str = "", env: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    command = [str(word) for word in (program, *arguments)]
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=PATIENCE, env=env
+    )
+
+
+def failure_line(result: subprocess.CompletedProcess[str], status: int = 1) -> str:
+    """The one error line, "cause; remedy", with which a run has ended."""
+    assert (result.returncode, result.stdout) == (status, ""), result.stderr
+    *earlier, line = result.stderr.splitlines()
+    assert not any("error" in each for each in earlier), result.stderr
+    assert re.fullmatch(r"tessera: error: .+; .+", line)
+    return line
+
+
+def text_of(case: dict[str, Any]) -> str:
+    """The reply of a case in the miniature's expected.json, as a client sees it."""
+    return str(case["reply"]).removesuffix("<|im_end|>")

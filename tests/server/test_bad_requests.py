@@ -1,0 +1,146 @@
+"""Bad input gets a 4xx that names the field. What vLLM lets pass, passes."""
+
+import json
+
+import pytest
+from serving import HELLO, Server, text_of
+
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+GOOD = {"messages": HELLO, "prompt": "Hello", "max_tokens": 4}
+TOOL = {"type": "function", "function": {"name": "clock"}}
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+
+BAD_ANYWHERE = {
+    "model": [7],
+    "max_tokens": [0, -1, 1.5, 2**40, "many", True],
+    "min_tokens": [-1, 5],
+    "n": [0, 129],
+    "best_of": [2],
+    "temperature": [-1, "hot", "nan", 1e300, []],
+    "top_k": [-2, 0.5],
+    "top_p": [0, 1.5],
+    "min_p": [-0.1, 2],
+    "presence_penalty": [3],
+    "frequency_penalty": [-3],
+    "repetition_penalty": [0],
+    "seed": [2**63, "x"],
+    "stop": [7, "", [7], [["a"]], ["a"] * 65, "a" * 1025],
+    "stop_token_ids": [7, [-1], [1024], [1] * 1025],
+    "logit_bias": [[], {"x": 1}, {"1024": 1}, {"1": "x"}],
+    "stream": ["maybe", 2],
+    "stream_options": [True],
+    "ignore_eos": [{}],
+    "response_format": [{"type": "json_object"}, {"type": "json_schema"}, "text"],
+    "structured_outputs": [{"choice": ["a"]}],
+    "guided_regex": ["a+"],
+    "prompt_logprobs": [0],
+    "use_beam_search": [True],
+}
+BAD_IN_CHAT = {
+    "messages": [
+        None,
+        [],
+        "Hello",
+        [7],
+        [{"content": "x"}],
+        [{"role": "user\nsystem", "content": "x"}],
+        [{"role": "user", "content": 7}],
+        [{"role": "user", "content": [IMAGE]}],
+        [{"role": "user", "content": [{"type": "text"}]}],
+        [{"role": "assistant", "reasoning": 7}],
+        [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "[]"}}]}],
+    ],
+    "max_completion_tokens": [0],
+    "logprobs": [5],
+    "top_logprobs": [1, 21],
+    "tools": [[TOOL], {}],
+    "tool_choice": ["required", TOOL, 7],
+    "chat_template_kwargs": ["x"],
+    "continue_final_message": [True],
+}
+BAD_IN_COMPLETIONS = {
+    "prompt": [None, "", [], [[]], 7, [-1], [1024], [1.5], ["a", 7], [[1], {}], ["a"] * 1025],
+    "logprobs": [-1, 21],
+    "suffix": ["x"],
+}
+BAD = [
+    pytest.param(path, name, values, id=f"{path}-{name}")
+    for path, fields in [
+        (CHAT, BAD_ANYWHERE | BAD_IN_CHAT),
+        (COMPLETIONS, BAD_ANYWHERE | BAD_IN_COMPLETIONS),
+        ("/tokenize", {"messages": [[], 7]}),
+        ("/detokenize", {"tokens": [None, "a", [1024], [[1]]]}),
+    ]
+    for name, values in fields.items()
+]
+
+
+@pytest.mark.parametrize(("path", "name", "values"), BAD)
+def test_a_bad_field_is_named(server, path, name, values):
+    for value in values:
+        error = server.request("POST", path, GOOD | {"stream": True, name: value}).error(400)
+        assert error["type"] == "BadRequestError"
+        assert name in error["message"], value
+
+
+def test_param_is_the_field(server):
+    assert server.request("POST", CHAT, GOOD | {"n": "x"}).error(400)["param"] == "n"
+    assert server.request("POST", CHAT, GOOD | {"model": "x"}).error(404)["param"] == "model"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"{", b"[]", b"null", b'{"prompt": "a"} x', b'{"n": NaN}', b"\xff\xfe{\0", b"[" * 9999],
+    ids=lambda body: repr(body[:20]),
+)
+def test_a_body_that_is_no_json_object(server, body):
+    assert "JSON" in server.request("POST", COMPLETIONS, body).error(400)["message"]
+
+
+@pytest.mark.parametrize(
+    "body", [{"prompt": [1] * 2049}, {"prompt": [[1], [1] * 2000], "max_tokens": 49}]
+)
+def test_overflow_has_the_words_that_clients_look_for(server, body):
+    message = server.request("POST", COMPLETIONS, body).error(400)["message"]
+    assert "this model's maximum context length is 2048" in message.lower()
+
+
+def test_values_are_coerced_and_nulls_and_unknown_fields_pass(server, hello):
+    body = dict.fromkeys(BAD_ANYWHERE | BAD_IN_CHAT) | {
+        "messages": HELLO,
+        "stream": "true",
+        "max_tokens": "1000",
+        "temperature": "0",
+        "n": 1.0,
+        "top_k": -1,
+        "stop": [],
+        "tools": [],
+        "tool_choice": "auto",
+        "response_format": {"type": "text"},
+        "use_beam_search": False,
+        "a_field_of_the_future": {"x": 1},
+    }
+    chunks = server.post(CHAT, **body)
+    assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks) == text_of(hello)
+
+
+def test_odd_encodings_give_the_same_tokens(server):
+    def tokens(body):
+        return server.request("POST", "/tokenize", body).json()["tokens"]
+
+    clean = tokens('{"prompt": "é🦊 \ufffd"}'.encode())
+    assert tokens(b"\xef\xbb\xbf{\r\n" + '"prompt": "é🦊 \ufffd"\r\n}'.encode()) == clean
+    assert tokens(json.dumps({"prompt": "é🦊 \ud83e"}).encode()) == clean
+    assert tokens('{"prompt": "é🦊 '.encode() + b'\xff"}') == clean
+
+
+def test_a_template_that_raises_or_recurses_without_end(tessera, miniature):
+    """The recursion goes deeper than the stack of a CivetWeb worker."""
+    template = (
+        "{% macro dive() %}{{ dive() }}{% endmacro %}"
+        "{{ dive() if deep else raise_exception('No greetings') }}"
+    )
+    with Server(tessera, "serve", miniature, "--chat-template", template) as server:
+        assert "No greetings" in server.request("POST", CHAT, GOOD).error(400)["message"]
+        deep = GOOD | {"chat_template_kwargs": {"deep": True}}
+        assert "No greetings" not in server.request("POST", CHAT, deep).error(400)["message"]

@@ -1,0 +1,166 @@
+"""The command line: flags, generate and chat."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from serving import PATIENCE, Server, failure_line, run, text_of
+from tokenizers import Tokenizer
+
+GREEDY = ["--dtype", "float32", "--temperature", "0"]
+NO_THINKING = ["--chat-template-kwargs", '{"enable_thinking": false}']
+
+
+@pytest.mark.parametrize("command", ["serve", "generate", "chat"])
+def test_help_lists_flags_that_the_manual_has(tessera, command):
+    assert command in run(tessera, "--help").stdout
+    result = run(tessera, command, "--help")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith(f"usage: tessera {command}")
+    flags = re.findall(r"^  (--[\w-]+)", result.stdout, re.MULTILINE)
+    assert "--model" in flags
+    manual = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("sevre", 2, "unknown command 'sevre'"),
+        ("serve --prot 1", 2, "did you mean --port?"),
+        ("serve --max_model_length=1", 2, "did you mean --max-model-len?"),
+        ("chat m --temp 1", 2, "did you mean --temperature?"),
+        ("serve --ssl-keyfile k", 2, "unknown flag --ssl-keyfile; --help"),
+        ("chat m --port 1", 2, "unknown flag --port"),
+        ("serve --port", 2, "--port needs a value"),
+        ("serve --host --port 1", 2, "--host needs a value"),
+        ("serve --port 65536", 2, "from 0 to 65535"),
+        ("serve --port=", 2, "--port cannot be ''"),
+        ("serve --threads 1.5", 2, "--threads cannot be '1.5'"),
+        ("serve --max-model-len nan", 2, "--max-model-len cannot be"),
+        ("serve --kv-cache-memory-bytes 4GB", 2, "cannot be '4GB'"),
+        ("chat m --top-p high", 2, "give a number"),
+        ("generate m --chat=yes", 2, "--chat takes no value"),
+        ("serve a b", 2, "unexpected argument 'b'"),
+        ("serve a --model b", 2, "give only one"),
+        ("chat", 1, "no model"),
+        ("generate m", 1, "--prompt"),
+        ("generate m --prompt x --system-prompt y", 1, "add --chat"),
+        ("chat m --chat-template-kwargs []", 1, "not a JSON object"),
+    ],
+)
+def test_mistakes(tessera, arguments, status, words):
+    assert words in failure_line(run(tessera, *arguments.split()), status)
+
+
+@pytest.mark.parametrize(
+    "flag", ["--dtype", "--isa", "--load-format", "--prefill-gemm", "--hf-overrides"]
+)
+def test_the_engine_checks_its_flags(tessera, miniature, flag):
+    assert flag in failure_line(run(tessera, "generate", miniature, "--prompt=x", flag, "wrong"))
+
+
+def test_the_syntax_of_a_vllm_container(tessera, miniature):
+    flags = ["--max_model_len=1.5k", "--kv-cache-memory-bytes", "64M", "--host", "localhost"]
+    with Server(tessera, "--model", miniature, *flags) as server:
+        (model,) = server.client.models.list()
+        assert (model.id, model.max_model_len) == (str(miniature), 1500)
+
+
+def test_generate_continues_a_text(tessera, miniature, hello):
+    tokenizer = Tokenizer.from_file(str(miniature / "tokenizer.json"))
+    prompt = tokenizer.decode(hello["prompt_ids"], skip_special_tokens=False)
+    result = run(tessera, "generate", miniature, "--prompt", prompt, "--max-tokens", 3, *GREEDY)
+    assert (result.returncode, result.stdout) == (
+        0,
+        tokenizer.decode(hello["reply_ids"][:3]) + "\n",
+    )
+    speed = r"at [\d.]+ tokens/s"
+    closing = rf"read {len(hello['prompt_ids'])} tokens {speed}, wrote 3 {speed}, up to the token"
+    assert re.search(closing, result.stderr.splitlines()[-1])
+
+
+def test_generate_answers_a_message(tessera, miniature, cases):
+    case = next(case for case in cases if case["messages"][0]["role"] == "system")
+    system, user = (message["content"] for message in case["messages"])
+    flags = ["--chat", "--system-prompt", system, "--prompt", user, *GREEDY]
+    assert run(tessera, "generate", miniature, *flags).stdout == text_of(case) + "\n"
+    stopped = run(tessera, "generate", miniature, *flags, "--stop", "never", "</think>")
+    assert stopped.stdout == text_of(case).partition("</think>")[0] + "\n"
+
+
+def test_generate_samples_as_the_server_does(tessera, miniature, server):
+    message = "Tell a story about a fox."
+    sampling = {"seed": 5, "temperature": 1.5, "top_k": 30, "top_p": 0.99, "min_p": 0.01}
+    sampling |= {"presence_penalty": -0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.2}
+    sampling |= {"max_tokens": 60}
+    flags = [word for name, value in sampling.items() for word in (f"--{name}", value)]
+    result = run(tessera, "generate", miniature, "--chat", "--prompt", message, *GREEDY, *flags)
+    reply = server.chat([{"role": "user", "content": message}], extra_body=sampling)
+    assert result.stdout == reply.choices[0].message.content + "\n"
+
+
+def test_chat_keeps_its_history_until_cleared(tessera, miniature, server):
+    """The template reports the conversation that it is given, at the second question."""
+    template = "{{ raise_exception(messages | tojson) if messages | length > 2 else 'Once' }}"
+    flags = ["--chat-template", template, "--system-prompt", "S", "--max-tokens", 3, *GREEDY]
+    lines = "\ufeffone\r\n\n/clear\ntwo\r\nthree"
+    result = run(tessera, "chat", miniature, *flags, stdin=lines)
+    reply = server.complete("Once", max_tokens=3).choices[0].text
+    assert (result.returncode, result.stdout) == (1, f"{reply}\n" * 2)
+    turns = [("system", "S"), ("user", "two"), ("assistant", reply), ("user", "three")]
+    assert json.dumps([{"role": role, "content": text} for role, text in turns]) in result.stderr
+
+
+@pytest.mark.parametrize(("byte_name", "shown"), [("ě", "\ufffd"), ("ć", "\ufffd"), ("č", "")])
+def test_the_model_cannot_drive_the_terminal(tessera, copy, byte_name, shown):
+    """The token that was "!" now spells ESC, BEL or CR."""
+    tokenizer = json.loads((copy / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["!"], vocabulary[byte_name] = vocabulary[byte_name], vocabulary["!"]
+    (copy / "tokenizer.json").write_text(json.dumps(tokenizer))
+    result = run(tessera, "chat", copy, *GREEDY, *NO_THINKING, stdin="Hello\n/exit\nHello\n")
+    assert (result.returncode, result.stdout) == (0, f"Hello{shown} I am a miniature.\n")
+
+
+def read_until(stream, ending):
+    text = b""
+    while not text.endswith(ending):
+        byte = stream.read(1)
+        assert byte, text
+        text += byte
+
+
+def test_ctrl_c_stops_a_reply_but_not_the_chat(tessera, miniature):
+    keyboard, terminal = pty.openpty()
+    command = [tessera, "chat", miniature, "--ignore-eos", *GREEDY]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "bufsize": 0}
+    with subprocess.Popen(command, stdin=terminal, **pipes) as process:
+        try:
+            read_until(process.stdout, b"\n> ")
+            for _ in range(2):
+                os.write(keyboard, b"/clear\nHello!\n")
+                read_until(process.stdout, b"I am a miniature.")
+                process.send_signal(signal.SIGINT)
+                read_until(process.stdout, b"\n> ")
+            os.write(keyboard, b"\x04")
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+            os.close(keyboard)
+            os.close(terminal)
+
+
+def test_ctrl_c_ends_generate(tessera, miniature):
+    command = [tessera, "generate", miniature, "--chat", "--prompt=Hello", "--ignore-eos"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        _, log = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 128 + signal.SIGINT
+    assert b"tokens/s" in log.splitlines()[-1]
