@@ -4,7 +4,10 @@ unit_options = {'workdir': meson.project_source_root(), 'timeout': 600}
 
 subdir('base')
 subdir('kernel')
+subdir('numa')
 subdir('model')
+subdir('schedule')
+subdir('generate')
 
 subdir('text')
 

@@ -3,3 +3,6 @@ test('safetensors',
   executable('test_safetensors', 'test_safetensors.c', dependencies: [unit, safetensors]),
   kwargs: unit_options)
 executable('hub_resolve', 'hub_resolve.c', dependencies: hub)
+
+test('config', executable('test_config', 'test_config.c', dependencies: [unit, load]),
+  kwargs: unit_options)

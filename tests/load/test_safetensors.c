@@ -1,5 +1,4 @@
 #include <endian.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -8,7 +7,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/load/safetensors.h"
-#include "tests/unit.h"
+#include "tests/folder.h"
 
 #define INDEX "model.safetensors.index.json"
 #define SINGLE "model.safetensors"
@@ -21,22 +20,16 @@ static char *top, *scratch;
 
 // Each test runs inside an empty folder of its own.
 static int enter_scratch(void **state __attribute__((unused))) {
-    const char *parent = getenv("TMPDIR");
     top = getcwd(NULL, 0);
-    scratch = mem_format("%s/safetensors-XXXXXX", parent ? parent : P_tmpdir);
-    return mkdtemp(scratch) ? chdir(scratch) : -1;
-}
-
-static int remove_entry(const char *path, const struct stat *about __attribute__((unused)),
-                        int type __attribute__((unused)), struct FTW *at __attribute__((unused))) {
-    return remove(path);
+    scratch = folder_create();
+    return chdir(scratch);
 }
 
 static int leave_scratch(void **state __attribute__((unused))) {
-    const bool failed = chdir(top) || nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    const int result = chdir(top);
     free(top);
-    free(scratch);
-    return failed ? -1 : 0;
+    folder_remove(scratch);
+    return result;
 }
 
 static void write_parts(const char *path, Str prefix, const char *json, size_t data_bytes) {

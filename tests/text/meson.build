@@ -9,3 +9,7 @@ executable('render_chat', 'render_chat.c', dependencies: chat_template)
 test('chat_template',
   executable('test_chat_template', 'test_chat_template.c', dependencies: [unit, chat_template]),
   kwargs: unit_options)
+
+test('reply_text',
+  executable('test_reply_text', 'test_reply_text.c', dependencies: [unit, reply_text]),
+  kwargs: unit_options)

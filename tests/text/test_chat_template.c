@@ -4,11 +4,10 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
-#include "tests/unit.h"
+#include "tests/folder.h"
 
 #define MINIATURE "tests/fixtures/miniature"
 #define SAY(role, content) "{\"role\":\"" role "\",\"content\":\"" content "\"}"
@@ -134,33 +133,14 @@ TEST(turns_are_found_however_the_template_loops) {
         "@1<«a»>");
 }
 
-static const char *const template_files[] = {"tokenizer_config.json", "chat_template.json",
-                                             "chat_template.jinja"};
-
 static int make_folder(void **state) {
-    const char *parent = getenv("TMPDIR");
-    *state = mem_format("%s/template-XXXXXX", parent ? parent : P_tmpdir);
-    return mkdtemp(*state) ? 0 : -1;
+    *state = folder_create();
+    return 0;
 }
 
 static int remove_folder(void **state) {
-    for (size_t i = 0; i < COUNT_OF(template_files); i++) {
-        char *path = mem_format("%s/%s", (char *)*state, template_files[i]);
-        unlink(path);
-        free(path);
-    }
-    const int result = rmdir(*state);
-    free(*state);
-    return result;
-}
-
-static void write_file(const char *folder, const char *name, const char *text) {
-    char *path = mem_format("%s/%s", folder, name);
-    FILE *file = fopen(path, "wb");
-    assert_non_null(file);
-    fputs(text, file);
-    assert_int_equal(fclose(file), 0);
-    free(path);
+    folder_remove(*state);
+    return 0;
 }
 
 static void takes_the_first_source_that_exists(void **state) {
@@ -168,21 +148,21 @@ static void takes_the_first_source_that_exists(void **state) {
     ChatTemplate *template;
     assert_ok(chat_template_open(folder, NULL, &template, &error));
     assert_null(template);
-    write_file(folder, "tokenizer_config.json", "{\"chat_template\":null}");
+    folder_write(folder, "tokenizer_config.json", "{\"chat_template\":null}");
     assert_ok(chat_template_open(folder, NULL, &template, &error));
     assert_null(template);
 
-    write_file(folder, "tokenizer_config.json",
-               "{\"chat_template\":\"{{ bos_token, unk_token is defined, image_token }}\","
-               "\"bos_token\":{\"content\":\"<s>\"},\"unk_token\":null,"
-               "\"extra_special_tokens\":{\"image_token\":\"<i>\"}}");
+    folder_write(folder, "tokenizer_config.json",
+                 "{\"chat_template\":\"{{ bos_token, unk_token is defined, image_token }}\","
+                 "\"bos_token\":{\"content\":\"<s>\"},\"unk_token\":null,"
+                 "\"extra_special_tokens\":{\"image_token\":\"<i>\"}}");
     assert_spans((Job){.folder = folder}, "('<s>', False, '<i>')");
-    write_file(folder, "chat_template.json",
-               "{\"chat_template\":[{\"name\":\"tool_use\",\"template\":\"tools\"},"
-               "{\"name\":\"default\",\"template\":\"usual\"}]}");
+    folder_write(folder, "chat_template.json",
+                 "{\"chat_template\":[{\"name\":\"tool_use\",\"template\":\"tools\"},"
+                 "{\"name\":\"default\",\"template\":\"usual\"}]}");
     assert_spans((Job){.folder = folder}, "usual");
     assert_spans((Job){.folder = folder, .tools = "[]"}, "tools");
-    write_file(folder, "chat_template.jinja", "\xEF\xBB\xBF{{ eos_token }}\r\nfile\r\n");
+    folder_write(folder, "chat_template.jinja", "\xEF\xBB\xBF{{ eos_token }}\r\nfile\r\n");
     assert_spans((Job){.folder = folder}, "\nfile");
 
     char *path = mem_format("%s/chat_template.jinja", folder);
@@ -206,7 +186,7 @@ static void names_the_file_that_is_wrong(void **state) {
         {"chat_template.jinja", "version https://git-lfs", "Git LFS pointer", STATUS_INVALID},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        write_file(*state, cases[i].file, cases[i].text);
+        folder_write(*state, cases[i].file, cases[i].text);
         assert_fails(run_job(&(Job){.folder = *state}, &error), cases[i].status, cases[i].words);
     }
 }

@@ -3,11 +3,10 @@
 
 #include <pthread.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "engine/base/json.h"
 #include "engine/base/sizes.h"
-#include "tests/unit.h"
+#include "tests/folder.h"
 
 // JSON in this file is written with ' for ".
 static const char BASE[] =
@@ -54,35 +53,26 @@ static Json *parse(const char *quoted) {
 }
 
 // Frees `json`, and returns the path.
-static char *save(Json *json, const char *folder, const char *name) {
+static void save(Json *json, const char *folder, const char *name) {
     Buffer text = {0};
     json_write(&text, json);
-    char *path = mem_format("%s/%s", folder, name);
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    assert_int_equal(fwrite(text.data, 1, text.size, file), text.size);
-    assert_int_equal(fclose(file), 0);
+    folder_write(folder, name, text.data);
     buffer_free(&text);
     json_free(&json);
-    return path;
 }
 
 // Opens BASE with `patch` merged into it.
 static Status open_patched(const char *patch, const char *config, Tokenizer **tokenizer,
                            Error *problem) {
-    char folder[] = "/tmp/tessera-tokenizer-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char *folder = folder_create();
     Json *file = parse(BASE), *changes = parse(patch);
     assert_ok(json_merge(file, changes, &error));
     json_free(&changes);
-    char *paths[] = {save(file, folder, "tokenizer.json"),
-                     config ? save(parse(config), folder, "tokenizer_config.json") : NULL};
+    save(file, folder, "tokenizer.json");
+    if (config)
+        save(parse(config), folder, "tokenizer_config.json");
     const Status status = tokenizer_open(folder, tokenizer, problem);
-    for (size_t i = 0; i < COUNT_OF(paths) && paths[i]; i++) {
-        unlink(paths[i]);
-        free(paths[i]);
-    }
-    rmdir(folder);
+    folder_remove(folder);
     return status;
 }
 

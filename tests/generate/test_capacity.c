@@ -1,0 +1,67 @@
+#include "engine/generate/capacity.h"
+#include "tests/unit.h"
+
+#define MIB ((size_t)1 << 20)
+
+// 10,000 MiB are left beside the weights.
+static const MemoryNeeds needs = {.available = 16000 * MIB,
+                                  .weights = 5000 * MIB,
+                                  .activations = 1000 * MIB,
+                                  .page = MIB,
+                                  .slot = 100 * MIB};
+
+static Capacity plan(EngineOptions options, int model_len, MemoryNeeds with) {
+    Capacity capacity;
+    assert_ok(capacity_plan(&options, model_len, with, &capacity, &error));
+    return capacity;
+}
+
+TEST(defaults_shrink_to_fit) {
+    const Capacity capacity = plan((EngineOptions){0}, 1 << 20, needs);
+    assert_int_equal(capacity.max_num_seqs, 22); // a quarter of 9,000 MiB
+    assert_int_equal(capacity.page_count, 9000 - 2200);
+    assert_int_equal(capacity.max_model_len, 6800 * 64);
+}
+
+TEST(no_page_is_kept_that_no_sequence_could_use) {
+    const Capacity capacity =
+        plan((EngineOptions){.max_num_seqs = 3, .max_model_len = 65}, 999, needs);
+    assert_int_equal(capacity.page_count, 6);
+    assert_int_equal(capacity.max_model_len, 65);
+}
+
+TEST(a_model_may_lack_either_kind_of_cache) {
+    assert_int_equal(
+        plan((EngineOptions){0}, 640, (MemoryNeeds){.available = MIB, .slot = 1}).page_count, 320);
+    assert_int_equal(
+        plan((EngineOptions){0}, 640, (MemoryNeeds){.available = MIB, .page = 1}).max_num_seqs, 32);
+}
+
+static void assert_refused(EngineOptions options, MemoryNeeds with, Status status,
+                           const char *words) {
+    Capacity capacity;
+    assert_fails(capacity_plan(&options, 1 << 20, with, &capacity, &error), status, words);
+}
+
+TEST(what_was_asked_for_and_does_not_fit_is_refused) {
+    MemoryNeeds tight = needs;
+    tight.available = 6100 * MIB;
+    assert_refused((EngineOptions){0}, tight, STATUS_NO_MEMORY, "4.9 GiB of it for weights");
+    assert_refused((EngineOptions){.max_num_seqs = 101}, needs, STATUS_NO_MEMORY, "--max-num-seqs");
+    assert_refused((EngineOptions){.kv_cache_memory_bytes = SIZE_MAX}, needs, STATUS_NO_MEMORY,
+                   "--kv-cache-memory-bytes");
+    assert_refused((EngineOptions){.kv_cache_memory_bytes = 1}, needs, STATUS_NO_MEMORY, "only 0");
+    assert_refused((EngineOptions){.max_model_len = 6800 * 64 + 1}, needs, STATUS_NO_MEMORY,
+                   "only 435200 tokens");
+    assert_refused((EngineOptions){.max_model_len = 1 << 21}, needs, STATUS_INVALID, "YaRN");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(defaults_shrink_to_fit),
+        cmocka_unit_test(no_page_is_kept_that_no_sequence_could_use),
+        cmocka_unit_test(a_model_may_lack_either_kind_of_cache),
+        cmocka_unit_test(what_was_asked_for_and_does_not_fit_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

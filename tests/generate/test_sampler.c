@@ -1,0 +1,141 @@
+// Each case sweeps the draw from 0 to 1, and compares each token's share with one worked by hand.
+#include "engine/backend/tier.h"
+#include "engine/generate/sampler.h"
+#include "tests/unit.h"
+
+enum {
+    VOCABULARY = 5, // the last id has no token
+    TOKENS = 4,
+    DRAWS = 2000,
+};
+
+static Kernels kernels;
+static const History no_history;
+static const Sampling plain = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+static const float odds[VOCABULARY] = {2, 4, 1, 3, 10};
+
+static void logits_of(const float *weights, float *logits) {
+    for (int i = 0; i < VOCABULARY; i++)
+        logits[i] = logf(weights[i]);
+}
+
+// `expected` need not sum to 1.
+static void assert_shares(SampleRules rules, const double expected[TOKENS]) {
+    Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
+    rules.history = rules.history ? rules.history : &no_history;
+    float logits[VOCABULARY];
+    logits_of(odds, logits);
+
+    int counts[TOKENS] = {0};
+    for (int i = 0; i < DRAWS; i++) {
+        rules.draw = (double)i / DRAWS;
+        const Token id = sampler_choose(&sampler, logits, &rules);
+        assert_in_range(id, 0, TOKENS - 1);
+        counts[id]++;
+    }
+    const double total = expected[0] + expected[1] + expected[2] + expected[3];
+    for (int id = 0; id < TOKENS; id++)
+        if (fabs(counts[id] - DRAWS * expected[id] / total) > (expected[id] > 0 ? 1.5 : 0))
+            fail_msg("token %d came %d times, not %.1f", id, counts[id],
+                     DRAWS * expected[id] / total);
+    sampler_free(&sampler);
+}
+
+static void assert_cut(Sampling sampling, const double expected[TOKENS]) {
+    sampling.repetition_penalty = 1;
+    assert_shares((SampleRules){.sampling = sampling}, expected);
+}
+
+TEST(temperature_reshapes_and_zero_is_greedy) {
+    assert_cut(plain, (double[]){2, 4, 1, 3});
+    assert_cut((Sampling){.temperature = 0.5F, .top_p = 1}, (double[]){4, 16, 1, 9});
+    assert_cut((Sampling){.temperature = 0, .top_p = 1}, (double[]){0, 1, 0, 0});
+}
+
+TEST(each_cut_works_on_what_the_last_left) {
+    assert_cut((Sampling){.temperature = 1, .top_p = 1, .top_k = 2}, (double[]){0, 4, 0, 3});
+    assert_cut((Sampling){.temperature = 1, .top_p = 1, .top_k = 99}, (double[]){2, 4, 1, 3});
+    assert_cut((Sampling){.temperature = 1, .top_p = 0.75F}, (double[]){2, 4, 0, 3});
+    assert_cut((Sampling){.temperature = 1, .top_p = 0.01F}, (double[]){0, 4, 0, 0});
+    assert_cut((Sampling){.temperature = 1, .top_p = 1, .min_p = 0.6F}, (double[]){0, 4, 0, 3});
+    // 7 of the 9 that are left reach 0.75.
+    assert_cut((Sampling){.temperature = 1, .top_p = 0.75F, .top_k = 3}, (double[]){0, 4, 0, 3});
+    assert_cut((Sampling){.temperature = 1, .top_p = 0.75F, .min_p = 0.3F}, (double[]){0, 4, 0, 3});
+}
+
+TEST(a_wide_nucleus_is_found) {
+    enum {
+        COUNT = 5000
+    };
+    static const float flat[COUNT];
+    Sampler sampler = sampler_create(&kernels, COUNT, COUNT);
+    SampleRules rules = {.sampling = plain, .history = &no_history, .draw = 0.99999};
+    rules.sampling.top_p = 0.5F;
+    assert_int_equal(sampler_choose(&sampler, flat, &rules), COUNT / 2 - 1);
+    sampler_free(&sampler);
+}
+
+TEST(only_the_repetition_penalty_counts_the_prompt) {
+    History history = {0};
+    history_add(&history, VOCABULARY, 1, false);
+    history_add(&history, VOCABULARY, 3, true);
+    history_add(&history, VOCABULARY, 3, true);
+
+    SampleRules rules = {.sampling = plain, .history = &history};
+    rules.sampling.presence_penalty = logf(3);
+    rules.sampling.frequency_penalty = logf(2);
+    assert_shares(rules, (double[]){2, 4, 1, 3.0 / 3 / 4});
+    rules.sampling = plain;
+    rules.sampling.repetition_penalty = 2;
+    assert_shares(rules, (double[]){2, 2, 1, sqrt(3)});
+    history_free(&history);
+}
+
+TEST(bias_adds_and_a_ban_wins) {
+    const TokenScore bias[] = {{2, logf(5)}, {0, 100}};
+    assert_shares((SampleRules){.sampling = plain,
+                                .bias = bias,
+                                .bias_count = 2,
+                                .banned = (Token[]){0},
+                                .banned_count = 1},
+                  (double[]){0, 4, 5, 3});
+}
+
+TEST(scores_are_the_models_own) {
+    Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
+    float logits[VOCABULARY];
+    logits_of(odds, logits);
+    const Pick pick = sampler_score(&sampler, logits, 2, MAX_TOP_LOGPROBS);
+    assert_float_equal(pick.logprob, log(1.0 / 20), 1e-6);
+    assert_int_equal(pick.top_count, TOKENS);
+    for (int i = 0; i < TOKENS; i++) {
+        assert_int_equal(pick.top[i].id, ((Token[]){1, 3, 0, 2})[i]);
+        assert_float_equal(pick.top[i].value, log((4.0 - i) / 20), 1e-6);
+    }
+    sampler_free(&sampler);
+}
+
+TEST(logits_that_are_not_finite_give_no_token) {
+    Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
+    const SampleRules rules = {.sampling = plain, .history = &no_history};
+    const float bad[][VOCABULARY] = {{0, NAN}, {0, 0, INFINITY}};
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        assert_int_equal(sampler_choose(&sampler, bad[i], &rules), -1);
+        assert_int_equal(sampler_score(&sampler, bad[i], 0, 1).token, -1);
+    }
+    sampler_free(&sampler);
+}
+
+int main(void) {
+    tier_kernels(tier_choose(TIER_COUNT - 1).tier, &kernels);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(temperature_reshapes_and_zero_is_greedy),
+        cmocka_unit_test(each_cut_works_on_what_the_last_left),
+        cmocka_unit_test(a_wide_nucleus_is_found),
+        cmocka_unit_test(only_the_repetition_penalty_counts_the_prompt),
+        cmocka_unit_test(bias_adds_and_a_ban_wins),
+        cmocka_unit_test(scores_are_the_models_own),
+        cmocka_unit_test(logits_that_are_not_finite_give_no_token),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

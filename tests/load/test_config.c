@@ -1,0 +1,105 @@
+#include "engine/load/config.h"
+#include "tests/folder.h"
+
+static const char flat[] = "bench/35b-geometry", nested[] = "tests/fixtures/miniature";
+
+static ModelConfig config;
+static GenerationConfig generation;
+
+static void read_config(const char *folder, const char *overrides) {
+    assert_ok(config_read(folder, overrides, &config, &generation, &error));
+}
+
+TEST(overrides_reach_into_text_config) {
+    read_config(nested, "{\"num_hidden_layers\": 3}");
+    assert_int_equal(config.layers_of_kind[LAYER_DELTA], 3);
+    assert_int_equal(config.layers_of_kind[LAYER_ATTENTION], 0);
+    read_config(nested, "{\"text_config\": {\"num_experts\": 5}}");
+    assert_int_equal(config.ffn.experts, 5);
+    assert_int_equal(config.layer_count, 4);
+}
+
+// The published override slows pairs 14 to 22 by degrees, and scales by 1 + 0.1 ln 4.
+TEST(yarn_follows_the_published_recipe_in_either_spelling) {
+    const char *const overrides[] = {
+        "{\"rope_parameters\": {\"rope_type\": \"yarn\", \"factor\": 4.0,"
+        " \"original_max_position_embeddings\": 262144}}",
+        "{\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4}}",
+    };
+    for (size_t i = 0; i < COUNT_OF(overrides); i++) {
+        read_config(nested, overrides[i]);
+        assert_int_equal(config.max_positions, 4 * 262144);
+        assert_int_equal(config.attention.rope_pairs, 32);
+        assert_float_equal(config.attention.rope_scale, 1.138629, 1e-6);
+        for (int j = 0; j < 32; j++) {
+            const double slowed = fmin(1, fmax(0, (j - 14) / 8.0));
+            const double expected = pow(10, -7.0 * j / 32) * (1 - slowed + slowed / 4);
+            assert_float_equal((float)(config.attention.rope_frequencies[j] / expected), 1, 1e-6);
+        }
+    }
+}
+
+TEST(sampling_comes_from_the_checkpoint_or_the_family) {
+    read_config(nested, NULL);
+    assert_int_equal(generation.eos_count, 2);
+    read_config(flat, NULL);
+    assert_int_equal(generation.sampling.top_k, 20);
+    read_config("tests/fixtures/tiny-llama", NULL);
+    assert_int_equal(generation.sampling.top_k, 0);
+
+    char *folder = folder_create();
+    folder_write(
+        folder, "config.json",
+        "\xEF\xBB\xBF{\"model_type\": \"llama\", \"vocab_size\": 9, \"hidden_size\": 32,\r\n"
+        "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"eos_token_id\": 7,\r\n"
+        "\"intermediate_size\": 16, \"max_position_embeddings\": 99}");
+    folder_write(folder, "generation_config.json", "{\"temperature\": 0.5, \"eos_token_id\": [3]}");
+    read_config(folder, NULL);
+    assert_true(generation.sampling.temperature == 0.5F && generation.sampling.top_p == 1);
+    assert_true(generation.eos_count == 2 && generation.eos[0] == 3 && generation.eos[1] == 7);
+
+    folder_write(folder, "generation_config.json", "{\"top_p\": 7}");
+    assert_fails(config_read(folder, NULL, &config, &generation, &error), STATUS_INVALID,
+                 "generation_config.json: top_p is 7");
+    folder_remove(folder);
+}
+
+TEST(what_cannot_be_run_is_refused_by_name) {
+    static const struct {
+        const char *overrides;
+        Status status;
+        const char *words;
+    } cases[] = {
+        {"{\"architectures\": [\"GPT2LMHeadModel\"]}", STATUS_UNSUPPORTED, "GPT2LMHeadModel"},
+        {"{\"rope_scaling\": {\"rope_type\": \"llama3\"}}", STATUS_UNSUPPORTED, "\"llama3\""},
+        {"{\"quantization_config\": {\"quant_method\": \"fp8\"}}", STATUS_UNSUPPORTED, "(fp8)"},
+        {"{\"attention_bias\": true}", STATUS_UNSUPPORTED, "attention_bias"},
+        {"{\"hidden_act\": \"gelu\"}", STATUS_UNSUPPORTED, "hidden_act"},
+        {"{\"hidden_size\": 100}", STATUS_INVALID,
+         "hidden_size is 100; it must be a multiple of 16"},
+        {"{\"vocab_size\": \"9\"}", STATUS_INVALID, "vocab_size is \"9\""},
+        {"{\"vocab_size\": 1e30}", STATUS_INVALID, "vocab_size"},
+        {"{\"num_experts\": null}", STATUS_INVALID, "num_experts is missing"},
+        {"{\"num_experts_per_tok\": 9}", STATUS_INVALID, "from 1 to 8"},
+        {"{\"num_key_value_heads\": 0}", STATUS_INVALID, "num_key_value_heads is 0"},
+        {"{\"num_key_value_heads\": 3}", STATUS_INVALID, "num_attention_heads is 2"},
+        {"{\"linear_num_key_heads\": 3}", STATUS_INVALID, "linear_num_value_heads is 2"},
+        {"{\"num_hidden_layers\": 5}", STATUS_INVALID, "for layer 4"},
+        {"{\"rope_parameters\": {\"partial_rotary_factor\": 0}}", STATUS_INVALID, "whole pairs"},
+        {"[1]", STATUS_INVALID, "--hf-overrides: it is not an object"},
+        {"{layers: 8}", STATUS_INVALID, "--hf-overrides"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails(config_read(nested, cases[i].overrides, &config, &generation, &error),
+                     cases[i].status, cases[i].words);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(overrides_reach_into_text_config),
+        cmocka_unit_test(yarn_follows_the_published_recipe_in_either_spelling),
+        cmocka_unit_test(sampling_comes_from_the_checkpoint_or_the_family),
+        cmocka_unit_test(what_cannot_be_run_is_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
