@@ -92,6 +92,11 @@ static void send_news(const Answer *answer, Choice *choice) {
     choice->token_count = 0;
 }
 
+static void end_stream(HttpExchange *http) {
+    http_send_event(http, STR("[DONE]"));
+    http_end_events(http);
+}
+
 // The whole response, or the end of a stream.
 static void send_rest(const Answer *answer) {
     const Order *order = answer->order;
@@ -116,7 +121,7 @@ static void send_rest(const Answer *answer) {
     }
     if (order->include_usage)
         http_send_event(answer->call->http, buffer_str(&json));
-    http_send_event(answer->call->http, STR("[DONE]"));
+    end_stream(answer->call->http);
     buffer_free(&json);
 }
 
@@ -231,7 +236,7 @@ void openai_send_error(HttpExchange *http, const Failure *failure) {
 
     if (http_events_begun(http)) {
         http_send_event(http, buffer_str(&json));
-        http_send_event(http, STR("[DONE]"));
+        end_stream(http);
     } else {
         if (failure->code == 503)
             http_add_header(http, "Retry-After", "1");

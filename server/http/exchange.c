@@ -159,9 +159,12 @@ void http_heartbeat(HttpExchange *exchange) {
         send_field(exchange, STR(": "), STR("working"));
 }
 
-void exchange_end(HttpExchange *exchange) {
-    if (exchange->events_begun && is_http_1_1(exchange))
+void http_end_events(HttpExchange *exchange) {
+    if (is_http_1_1(exchange))
         send_bytes(exchange, STR("0\r\n\r\n"));
+}
+
+void exchange_end(HttpExchange *exchange) {
     if (exchange->last || exchange->client_left)
         mg_disable_connection_keep_alive(exchange->connection);
     buffer_free(&exchange->headers);

@@ -19,6 +19,4 @@ struct HttpExchange {
 };
 
 HttpExchange exchange_begin(struct mg_connection *connection);
-
-// Completes the response.
 void exchange_end(HttpExchange *exchange);

@@ -57,8 +57,9 @@ void http_add_header(HttpExchange *exchange, const char *name, const char *value
 
 void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body);
 
-// Starts a stream of server-sent events. It ends when the handler returns.
+// Starts a stream of server-sent events, which the handler must end.
 void http_begin_events(HttpExchange *exchange);
+void http_end_events(HttpExchange *exchange);
 bool http_events_begun(const HttpExchange *exchange);
 
 // `data` is one line.
