@@ -6,6 +6,7 @@
 
 #include "engine/base/sizes.h"
 
+// After the help text comes the range of a whole number.
 #define FLAG(flag_name, value_name, flag_type, member, ...)                                        \
     {                                                                                              \
         .name = (flag_name), .value = (value_name), .type = (flag_type),                           \

@@ -123,15 +123,13 @@ class Server:
 
     def chat(self, messages: Any = HELLO, **fields: Any) -> Any:
         """Through the official client, and greedy unless told otherwise."""
-        return self.client.chat.completions.create(
-            model=self.model, messages=messages, **({"temperature": 0} | fields)
-        )
+        fields.setdefault("temperature", 0)
+        return self.client.chat.completions.create(model=self.model, messages=messages, **fields)
 
     def complete(self, prompt: Any, **fields: Any) -> Any:
+        fields.setdefault("temperature", 0)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return self.client.completions.create(
-                model=self.model, prompt=prompt, **({"temperature": 0} | fields)
-            )
+            return self.client.completions.create(model=self.model, prompt=prompt, **fields)
 
 
 def run(
