@@ -12,3 +12,5 @@ subdir('generate')
 subdir('text')
 
 subdir('load')
+
+subdir('fuzz')

@@ -1,0 +1,17 @@
+# A target NAME is fuzz_NAME.c, its seed inputs in seeds/NAME/, and perhaps a libFuzzer dictionary,
+# NAME.dict. In an ordinary build it is a test: replay.c feeds it the seeds, and this many seeded
+# mutations of them.
+fuzz_targets = {
+  'json': {'needs': base, 'mutations': 5000},
+}
+
+libfuzzer = get_option('libfuzzer')
+foreach name, target : fuzz_targets
+  program = executable('fuzz_' + name,
+    ['fuzz_' + name + '.c', target.get('sources', []), libfuzzer ? [] : 'replay.c'],
+    link_args: libfuzzer ? '-fsanitize=fuzzer' : [], dependencies: [base, target['needs']])
+  if not libfuzzer
+    test('fuzz_' + name, program,
+      args: ['tests/fuzz/seeds/' + name, target['mutations'].to_string()], kwargs: unit_options)
+  endif
+endforeach
