@@ -30,4 +30,4 @@ enum {
 
 // The configuration belongs to the thread, and oneDNN changes it.
 void tiles_configure(void);
-bool tiles_are_configured(void);
+bool tiles_are_configured(void); // whether this thread has called tiles_configure
