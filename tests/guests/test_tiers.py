@@ -1,0 +1,66 @@
+"""Executes the AVX-512 and AMX code: natively where this machine can, or else in the guest."""
+
+import ctypes
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16", "avx512_vnni"}
+AMX_FLAGS = AVX512_FLAGS | {"amx_tile", "amx_bf16", "amx_int8"}
+
+
+def linux_grants_amx():
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
+
+
+def is_native(tier):
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    if tier == "avx512":
+        return flags >= AVX512_FLAGS
+    return flags >= AMX_FLAGS and linux_grants_amx()
+
+
+def run(top, command, **variables):
+    """Returns all that a command printed, having checked that it succeeded."""
+    result = subprocess.run(
+        command,
+        cwd=top,
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    assert result.returncode == 0, result.stdout
+    return result.stdout
+
+
+@pytest.mark.parametrize("tier", ["avx512", "amx"])
+@pytest.mark.parametrize("program", ["kernel/test_kernels", "model/test_model"])
+def test_tier_matches_the_reference(request, build_dir, program, tier):
+    """Given a tier's name, these programs fail if they cannot run that tier."""
+    top, command = request.config.rootpath, [build_dir / "tests" / program, tier]
+    if is_native(tier):
+        output = run(top, command)
+    else:
+        guest = request.getfixturevalue("guest")
+        output = run(top, [guest, "xeon", *command], TESSERA_TEST_THREADS="1")
+    assert re.search(r"\[  PASSED  \] [1-9]", output), output
+
+
+@pytest.mark.parametrize(
+    ("machine", "flags", "tier"),
+    [("xeon", [], "amx"), ("xeon-no-amx", [], "avx512"), ("xeon-no-amx", ["--isa=amx"], "avx512")],
+    ids=["granted", "refused", "refused-though-asked-for"],
+)
+def test_amx_is_used_unless_linux_refuses_it(
+    request, guest, build_dir, miniature, machine, flags, tier
+):
+    command = [build_dir / "tessera", "generate", miniature, "--prompt=Hello", "--max-tokens=2"]
+    output = run(request.config.rootpath, [guest, machine, *command, *flags])
+    assert f"kernels: {tier}," in output
+    assert ("refused AMX" in output) == (tier != "amx"), output
