@@ -11,6 +11,7 @@ struct Engine {
     EngineInfo info;
     Tokenizer *tokenizer;   // only dummy weights may lack one
     ChatTemplate *template; // may be NULL
+    Buffer tokenizer_info;
     Runtime runtime;
     Generator *generator;
 };
@@ -23,9 +24,36 @@ struct Stream {
     TokenList stop_token_ids; // the request's own
     bool skip_special_tokens, include_stop;
     int tokens_read, min_tokens;
-    Report report; // the last event points into it
+    double start_time; // kept once the job has gone
+    Report report;     // the last event points into it
     Event end;
 };
+
+// Opening the tokenizer has shown that the file, if there is one, parses.
+static void describe_tokenizer(Engine *engine, const char *folder) {
+    char *path = mem_format("%s/tokenizer_config.json", folder);
+    Json *config = NULL;
+    json_parse_file(path, &config, &(Error){{0}});
+    Buffer *out = &engine->tokenizer_info;
+    buffer_append_byte(out, '{');
+    JSON_FOR_EACH (member, json_type(config) == JSON_OBJECT ? config : NULL) {
+        if (str_is(json_key(member), "chat_template"))
+            continue;
+        const Json *spelling = json_get(member, "content"); // a token may be an object
+        json_write_string(out, json_key(member));
+        buffer_append_byte(out, ':');
+        json_write(out, spelling ? spelling : member);
+        buffer_append_byte(out, ',');
+    }
+    buffer_append(out, STR("\"chat_template\":"));
+    if (engine->template)
+        json_write_string(out, chat_template_source(engine->template));
+    else
+        buffer_append(out, STR("null"));
+    buffer_append_byte(out, '}');
+    json_free(&config);
+    free(path);
+}
 
 static Status open_text(Engine *engine, const EngineOptions *options, Error *error) {
     const Runtime *runtime = &engine->runtime;
@@ -45,6 +73,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     Runtime *runtime = &engine->runtime;
     TRY(runtime_prepare(runtime, options, error));
     TRY(open_text(engine, options, error));
+    describe_tokenizer(engine, runtime->folder);
     TRY(runtime_load(runtime, options, NULL, error));
 
     const Tokenizer *tokenizer = engine->tokenizer;
@@ -56,13 +85,20 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     }
     engine->info = (EngineInfo){
         .vocab_size = runtime->config.vocab_size,
+        .token_count = tokenizer ? tokenizer_size(tokenizer) : runtime->config.vocab_size,
         .max_model_len = runtime->capacity.max_model_len,
+        .max_new_tokens = runtime->generation.max_new_tokens,
         .max_num_seqs = runtime->capacity.max_num_seqs,
         .has_tokenizer = tokenizer != NULL,
         .sampling = runtime->generation.sampling,
     };
-    const int token_count = tokenizer ? tokenizer_size(tokenizer) : runtime->config.vocab_size;
-    return generator_start(runtime, token_count, &engine->generator, error);
+    const GeneratorOptions stepping = {
+        .token_count = engine->info.token_count,
+        .longest_chunk = options->long_prefill_token_threshold,
+        .by_priority =
+            options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0,
+    };
+    return generator_start(runtime, stepping, &engine->generator, error);
 }
 
 Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
@@ -80,6 +116,7 @@ void engine_close(Engine **engine) {
     runtime_close(&(*engine)->runtime);
     chat_template_close(&(*engine)->template);
     tokenizer_close(&(*engine)->tokenizer);
+    buffer_free(&(*engine)->tokenizer_info);
     free(*engine);
     *engine = NULL;
 }
@@ -89,7 +126,9 @@ const EngineInfo *engine_info(const Engine *engine) {
 }
 
 EngineStats engine_stats(Engine *engine) {
-    return generator_stats(engine->generator);
+    EngineStats stats = {0};
+    generator_add_stats(engine->generator, &stats);
+    return stats;
 }
 
 static Status need_tokenizer(const Engine *engine, Error *error) {
@@ -133,6 +172,10 @@ Str engine_token_bytes(const Engine *engine, Token id) {
     return engine->tokenizer ? tokenizer_bytes(engine->tokenizer, id) : STR("");
 }
 
+Str engine_tokenizer_info(const Engine *engine) {
+    return buffer_str(&engine->tokenizer_info);
+}
+
 static Str visible_bytes(const Engine *engine, Token id, bool skip_special_tokens) {
     if (skip_special_tokens && engine->tokenizer && tokenizer_is_special(engine->tokenizer, id))
         return STR("");
@@ -152,12 +195,40 @@ Status engine_detokenize(const Engine *engine, const Token *ids, size_t count,
     return STATUS_OK;
 }
 
+// A word has other tokens after a space than at the start of a line.
+static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error) {
+    while (str_starts_with(word, STR(" ")))
+        word = str_slice(word, 1, word.size);
+    if (word.size == 0)
+        return FAIL(error, STATUS_INVALID, "bad_words holds a blank word; remove it");
+    Buffer spaced = {0};
+    buffer_append_byte(&spaced, ' ');
+    buffer_append(&spaced, word);
+    const Str spellings[] = {word, buffer_str(&spaced)};
+    Status status = STATUS_OK;
+    for (size_t i = 0; i < COUNT_OF(spellings) && status == STATUS_OK; i++) {
+        TokenList phrase = {0};
+        status = engine_tokenize(engine, spellings[i], false, &phrase, error);
+        job_forbid(job, phrase);
+    }
+    buffer_free(&spaced);
+    return status;
+}
+
 Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
     TRY(job_check(request, &engine->info, error));
+    Job *job = job_create(request, &engine->info, &engine->runtime.generation);
+    for (size_t i = 0; i < request->bad_word_count; i++) {
+        const Status status = forbid_word(engine, job, request->bad_words[i], error);
+        if (status != STATUS_OK) {
+            job_free(job);
+            return status;
+        }
+    }
     Stream *s = *stream = mem_alloc(1, sizeof *s);
     *s = (Stream){
         .engine = engine,
-        .job = job_create(request, &engine->info, &engine->runtime.generation),
+        .job = job,
         .reply = reply_text_create(request->stop, request->stop_count,
                                    request->include_stop_str_in_output),
         .skip_special_tokens = request->skip_special_tokens,
@@ -201,10 +272,12 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
     *event = (Event){
         .kind = report->kind,
         .token = report->pick.token,
+        .time = report->time,
         .text = STR(""),
         .logprob = report->pick.logprob,
         .top = report->pick.top,
         .top_count = report->pick.top_count,
+        .rank = report->pick.rank,
         .finish = report->finish,
         .stop_string = STR(""),
         .stop_token = -1,
@@ -212,10 +285,12 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
     if (event->kind == EVENT_TOKEN)
         add_text(stream, event);
     if (event->finish != FINISH_NONE) {
+        stream->start_time = engine_start_time(stream);
         generator_release(generator, stream->job);
         stream->job = NULL;
         stream->end = (Event){
             .kind = EVENT_END,
+            .time = event->time,
             .text = STR(""),
             .finish = event->finish,
             .stop_string = event->stop_string,
@@ -223,6 +298,11 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         };
     }
     return true;
+}
+
+double engine_start_time(Stream *stream) {
+    return stream->job ? generator_start_time(stream->engine->generator, stream->job)
+                       : stream->start_time;
 }
 
 void engine_close_stream(Stream **stream) {

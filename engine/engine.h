@@ -13,19 +13,25 @@ typedef struct Stream Stream;
 // Zero or NULL asks for the default. The strings are the values of the flags of the same names;
 // engine_open checks them, and keeps none.
 typedef struct {
-    const char *model;         // a folder or a Hub id
-    const char *revision;      // of a Hub id
-    const char *load_format;   // auto, safetensors or dummy
-    const char *hf_overrides;  // a JSON object laid over config.json
-    const char *chat_template; // a file, or the template itself
-    const char *dtype;         // auto, bfloat16 or float32
-    const char *isa;           // auto, reference, avx2, avx512 or amx
-    const char *prefill_gemm;  // tessera or onednn
+    const char *model;                      // a folder or a Hub id
+    const char *revision;                   // of a Hub id
+    const char *load_format;                // auto, safetensors or dummy
+    const char *hf_overrides;               // a JSON object laid over config.json
+    const char *chat_template;              // a file, or the template itself
+    const char *dtype;                      // auto, bfloat16 or float32
+    const char *isa;                        // auto, reference, avx2, avx512 or amx
+    const char *prefill_gemm;               // tessera or onednn
+    const char *generation_config;          // auto, vllm or a folder
+    const char *override_generation_config; // a JSON object laid over that
+    const char *scheduling_policy;          // fcfs or priority
     int threads;
+    int tensor_parallel_size, data_parallel_size;
     int max_model_len;
     int max_num_seqs;
     int max_num_batched_tokens;
+    int long_prefill_token_threshold;
     size_t kv_cache_memory_bytes;
+    float gpu_memory_utilization; // the share of RAM
 } EngineOptions;
 
 typedef struct {
@@ -37,8 +43,10 @@ typedef struct {
 } Sampling;
 
 typedef struct {
-    int vocab_size; // valid token ids are below this
+    int vocab_size;  // valid token ids are below this
+    int token_count; // and those that are ever generated, below this
     int max_model_len;
+    int max_new_tokens; // caps every reply
     int max_num_seqs;
     bool has_tokenizer; // only dummy weights may lack one: then there are token ids and no text
     Sampling sampling;  // the model's defaults
@@ -79,6 +87,10 @@ Status engine_detokenize(const Engine *engine, const Token *ids, size_t count,
 // A token's raw bytes, which may be part of a character. They live as long as the engine.
 Str engine_token_bytes(const Engine *engine, Token id);
 
+// A JSON object: tokenizer_config.json, with the chat template in use. It lives as long as the
+// engine.
+Str engine_tokenizer_info(const Engine *engine);
+
 // Generation
 
 typedef struct {
@@ -89,6 +101,12 @@ typedef struct {
 enum {
     MAX_TOKENS_FILL_CONTEXT = -1
 };
+
+// Ends a reply whose last tokens are one pattern, `min_count` times over. Zeroed, it is off.
+typedef struct {
+    int min_pattern_size, max_pattern_size; // in tokens
+    int min_count;
+} RepetitionLimit;
 
 // engine_submit copies all that it needs.
 typedef struct {
@@ -101,11 +119,17 @@ typedef struct {
     uint64_t seed;
     const TokenScore *logit_bias;
     size_t logit_bias_count;
+    const Token *allowed_token_ids; // if there are any, the reply has no others
+    size_t allowed_token_count;
+    const Str *bad_words;
+    size_t bad_word_count;
+    int64_t priority; // lower goes first, under the scheduling policy "priority"
 
     const Str *stop;
     size_t stop_count;
     const Token *stop_token_ids;
     size_t stop_token_count;
+    RepetitionLimit repetition;
     bool ignore_eos;
     bool include_stop_str_in_output;
     bool skip_special_tokens;
@@ -125,6 +149,7 @@ typedef enum {
     FINISH_NONE,
     FINISH_STOP,
     FINISH_LENGTH,
+    FINISH_REPETITION,
     FINISH_ERROR, // the model's output was not finite
 } Finish;
 
@@ -132,6 +157,7 @@ typedef enum {
 typedef struct {
     EventKind kind;
     Token token;
+    double time; // clock_seconds() when it was made, however late it is read
 
     // EVENT_TOKEN: the text that this token releases, in whole characters. What may yet turn out to
     // be a stop string is held back, and the last token releases all that is left.
@@ -141,6 +167,7 @@ typedef struct {
     float logprob;
     const TokenScore *top; // best first
     int top_count;
+    int rank; // EVENT_PROMPT_TOKEN: the token's, from 1
 
     // Set on the last EVENT_TOKEN and on EVENT_END. FINISH_ERROR comes only on EVENT_END.
     Finish finish;
@@ -154,12 +181,25 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
 // Waits for the next event; false if `timeout_ms` pass first. Not to be called after EVENT_END.
 bool engine_next_event(Stream *stream, int timeout_ms, Event *event);
 
+// clock_seconds() when the request first left the queue, or 0 if it has not.
+double engine_start_time(Stream *stream);
+
 // Frees the stream. If its request is still at work, that stops within one step.
 void engine_close_stream(Stream **stream);
 
+enum {
+    STEP_SIZE_CLASSES = 16
+};
+
+// Every member is a sum over the replicas. Counts of events run from the start.
 typedef struct {
-    int running, waiting;  // requests
-    double kv_cache_usage; // from 0 to 1
+    int running, waiting; // requests
+    uint64_t preemptions;
+    size_t kv_pages, kv_pages_used;
+    size_t kv_tokens;                  // that the pages hold
+    uint64_t steps[STEP_SIZE_CLASSES]; // [i]: those of more than 2^(i-1) tokens, and up to 2^i
+    uint64_t step_tokens;
+    double serial_seconds; // spent between steps, but not waiting for work
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);

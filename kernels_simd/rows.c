@@ -36,9 +36,16 @@ static Vector load_tail(const float *x, int count) {
 
 static float maximum(const float *x, int count) {
     const int whole = count - count % LANES;
-    Vector best = load_tail(x + whole, count - whole);
+    Vector best = whole < count ? load_tail(x + whole, count - whole) : vector_of(-INFINITY);
     bool has_nan = vector_has_nan(best);
-    for (int i = 0; i < whole; i += LANES) {
+    int i = 0;
+    for (; i + 4 * LANES <= whole; i += 4 * LANES) {
+        const Vector a = vector_load(x + i), b = vector_load(x + i + LANES);
+        const Vector c = vector_load(x + i + 2 * LANES), d = vector_load(x + i + 3 * LANES);
+        has_nan |= vector_has_nan(a * a + b * b + c * c + d * d); // infinities cannot cancel
+        best = vector_max(best, vector_max(vector_max(a, b), vector_max(c, d)));
+    }
+    for (; i < whole; i += LANES) {
         const Vector next = vector_load(x + i);
         has_nan |= vector_has_nan(next);
         best = vector_max(best, next);
@@ -52,10 +59,12 @@ static float exp_sum(float *out, const float *x, float shift, float scale, int c
         RUN = 512
     };
     const int whole = count - count % LANES;
-    const Vector tail = vector_exp((load_tail(x + whole, count - whole) - shift) * scale);
-    memcpy(out + whole, &tail, (count - whole) * sizeof *out);
-
-    double total = vector_reduce_sum(tail);
+    double total = 0;
+    if (whole < count) {
+        const Vector tail = vector_exp((load_tail(x + whole, count - whole) - shift) * scale);
+        memcpy(out + whole, &tail, (count - whole) * sizeof *out);
+        total = vector_reduce_sum(tail);
+    }
     for (int run = 0; run < whole; run += RUN) {
         Vector sum = vector_of(0);
         for (int i = run; i < MIN(run + RUN, whole); i += LANES) {

@@ -85,6 +85,11 @@ static double memory_left(const char *group) {
     return fmin(v2, v1);
 }
 
+static double memory_limit(const char *group) {
+    return fmin(read_number(group, "memory.max", "", 0),
+                read_number(group, "memory.limit_in_bytes", "", 0));
+}
+
 static double cpu_quota(const char *group) {
     const double v2 = read_number(group, "cpu.max", "", 0) / read_number(group, "cpu.max", "", 1);
     const double v1 = read_number(group, "cpu.cfs_quota_us", "", 0) /
@@ -96,6 +101,12 @@ size_t quota_memory_bytes(const char *root) {
     const double bytes = fmin(1024 * read_number(root, "proc/meminfo", "MemAvailable:", 0),
                               tightest(root, "memory", memory_left));
     return bytes < 0x1p62 ? (size_t)fmax(bytes, 0) : SIZE_MAX;
+}
+
+size_t quota_total_memory_bytes(const char *root) {
+    const double bytes = fmin(1024 * read_number(root, "proc/meminfo", "MemTotal:", 0),
+                              tightest(root, "memory", memory_limit));
+    return bytes < 0x1p62 ? (size_t)bytes : 0;
 }
 
 int quota_cpus(const char *root) {

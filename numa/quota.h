@@ -7,5 +7,8 @@
 // Bytes that can be taken without swapping or being killed. SIZE_MAX if Linux does not say.
 size_t quota_memory_bytes(const char *root);
 
+// The machine's RAM, or the limit on memory if that is less. 0 if Linux does not say.
+size_t quota_total_memory_bytes(const char *root);
+
 // The CPU quota, rounded up to whole CPUs. INT_MAX if there is none.
 int quota_cpus(const char *root);

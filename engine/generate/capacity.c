@@ -16,6 +16,21 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
                     options->max_model_len, model_len);
 
     const size_t fixed = needs.weights + needs.activations, least = fixed + needs.slot + needs.page;
+    const float share = options->gpu_memory_utilization;
+    if (!(share >= 0 && share <= 1))
+        return FAIL(error, STATUS_INVALID,
+                    "--gpu-memory-utilization %g is out of range; give a share of RAM, up to 1",
+                    share);
+    const double allowed = share * (double)MAX(needs.total, needs.available);
+    if (share > 0 && allowed < (double)needs.available) {
+        if ((double)least > allowed)
+            return FAIL(
+                error, STATUS_NO_MEMORY,
+                "the model needs %.2f GiB of memory, and --gpu-memory-utilization %g allows "
+                "%.2f GiB; raise it",
+                gibibytes(least), share, gibibytes((size_t)allowed));
+        needs.available = (size_t)allowed;
+    }
     if (least > needs.available)
         return FAIL(error, STATUS_NO_MEMORY,
                     "the model needs %.1f GiB of memory (%.1f GiB of it for weights), and %.1f GiB "

@@ -6,6 +6,7 @@
 // In bytes.
 typedef struct {
     size_t available;
+    size_t total; // what --gpu-memory-utilization takes its share of
     size_t weights, activations;
     size_t page, slot; // one of each; either is 0 if the model has no such layers
 } MemoryNeeds;

@@ -2,14 +2,19 @@
 
 #include <signal.h>
 
+#include "engine/base/clock.h"
+
 struct Generator {
     Runtime *runtime;
+    bool by_priority;
     pthread_t thread;
 
     pthread_mutex_t lock; // over what follows, and the part of each job that says so
     pthread_cond_t work;
     Scheduler scheduler;
     bool stopping;
+    uint64_t steps[STEP_SIZE_CLASSES], step_tokens;
+    double serial_seconds;
 
     // The step in flight. Only the step thread and its pool touch these.
     Assignment *plan;  // [slots]
@@ -25,6 +30,7 @@ struct Generator {
 };
 
 static void post(Job *job, Report report) {
+    report.time = clock_seconds();
     job->reports =
         mem_grow(job->reports, &job->report_capacity, job->report_count + 1, sizeof report);
     job->reports[job->report_count++] = report;
@@ -55,6 +61,8 @@ static Batch plan_step(Generator *generator) {
         generator->segments[i] =
             (Segment){rows, sequence->computed, sequence->pages, sequence->slot};
         job->in_flight = true;
+        if (job->start_time == 0)
+            job->start_time = clock_seconds();
 
         for (int row = rows.begin, position = sequence->computed; row < rows.end;
              row++, position++) {
@@ -71,6 +79,8 @@ static Batch plan_step(Generator *generator) {
 }
 
 static void finish_step(Generator *generator, const Batch *batch) {
+    generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
+    generator->step_tokens += batch->row_count;
     for (int i = 0; i < batch->scored_count; i++) {
         const struct Scored *scored = &generator->scored[i];
         if (!scored->job->finished)
@@ -92,14 +102,18 @@ static void finish_step(Generator *generator, const Batch *batch) {
 static void *run_steps(void *context) {
     Generator *generator = context;
     pthread_mutex_lock(&generator->lock);
+    double serial_since = clock_seconds();
     while (!generator->stopping) {
         const Batch batch = plan_step(generator);
         if (batch.row_count == 0) {
             pthread_cond_wait(&generator->work, &generator->lock);
+            serial_since = clock_seconds();
             continue;
         }
+        generator->serial_seconds += clock_seconds() - serial_since;
         pthread_mutex_unlock(&generator->lock);
         runtime_step(generator->runtime, &batch);
+        serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
         finish_step(generator, &batch);
     }
@@ -134,12 +148,14 @@ static int start_thread(Generator *generator) {
     return failure;
 }
 
-Status generator_start(Runtime *runtime, int token_count, Generator **generator, Error *error) {
+Status generator_start(Runtime *runtime, GeneratorOptions options, Generator **generator,
+                       Error *error) {
     const int slots = runtime->capacity.max_num_seqs, rows = runtime->workspace.max_rows;
     const int threads = pool_thread_count(runtime->pool);
     Generator *g = mem_alloc(1, sizeof *g);
     *g = (Generator){
         .runtime = runtime,
+        .by_priority = options.by_priority,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
         .plan = mem_alloc(slots, sizeof *g->plan),
@@ -150,8 +166,11 @@ Status generator_start(Runtime *runtime, int token_count, Generator **generator,
         .samplers = mem_alloc(threads, sizeof *g->samplers),
     };
     scheduler_init(&g->scheduler, runtime->capacity.page_count, slots, rows);
+    if (options.longest_chunk > 0)
+        g->scheduler.longest_chunk = options.longest_chunk;
     for (int i = 0; i < MIN(threads, HEAD_ROWS); i++) // the other threads get no logits
-        g->samplers[i] = sampler_create(&runtime->kernels, runtime->config.vocab_size, token_count);
+        g->samplers[i] =
+            sampler_create(&runtime->kernels, runtime->config.vocab_size, options.token_count);
 
     const int failure = start_thread(g);
     if (failure) {
@@ -177,8 +196,11 @@ void generator_stop(Generator **generator) {
 }
 
 void generator_submit(Generator *generator, Job *job) {
+    if (!generator->by_priority)
+        job->sequence.priority = 0;
     pthread_mutex_lock(&generator->lock);
     if (job_has_nothing_to_do(job)) {
+        job->start_time = clock_seconds();
         post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
     } else {
         scheduler_add(&generator->scheduler, &job->sequence);
@@ -219,14 +241,26 @@ void generator_release(Generator *generator, Job *job) {
         job_free(job);
 }
 
-EngineStats generator_stats(Generator *generator) {
+double generator_start_time(Generator *generator, const Job *job) {
+    pthread_mutex_lock(&generator->lock);
+    const double time = job->start_time;
+    pthread_mutex_unlock(&generator->lock);
+    return time;
+}
+
+void generator_add_stats(Generator *generator, EngineStats *sum) {
+    const size_t pages = generator->runtime->capacity.page_count;
     pthread_mutex_lock(&generator->lock);
     const Scheduler *scheduler = &generator->scheduler;
-    const EngineStats stats = {
-        .running = scheduler->running_count,
-        .waiting = scheduler->waiting_count,
-        .kv_cache_usage = 1 - (double)scheduler->pages.count / generator->runtime->cache.page_count,
-    };
+    sum->running += scheduler->running_count;
+    sum->waiting += scheduler->waiting_count;
+    sum->preemptions += scheduler->preemptions;
+    sum->kv_pages += pages;
+    sum->kv_pages_used += pages - scheduler->pages.count;
+    sum->kv_tokens += pages * PAGE_TOKENS;
+    for (int i = 0; i < STEP_SIZE_CLASSES; i++)
+        sum->steps[i] += generator->steps[i];
+    sum->step_tokens += generator->step_tokens;
+    sum->serial_seconds += generator->serial_seconds;
     pthread_mutex_unlock(&generator->lock);
-    return stats;
 }

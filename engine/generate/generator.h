@@ -6,8 +6,15 @@
 
 typedef struct Generator Generator;
 
-// Borrows the runtime. Ids from `token_count` on are never sampled.
-Status generator_start(Runtime *runtime, int token_count, Generator **generator, Error *error);
+typedef struct {
+    int token_count;   // ids from here on are never sampled
+    int longest_chunk; // of one prompt in a step; 0 leaves that to the step's budget
+    bool by_priority;  // or else jobs are served as they come
+} GeneratorOptions;
+
+// Borrows the runtime.
+Status generator_start(Runtime *runtime, GeneratorOptions options, Generator **generator,
+                       Error *error);
 
 // Every job must have been released.
 void generator_stop(Generator **generator);
@@ -21,4 +28,6 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
 // Stops the job within one step, if it is still at work, and frees it.
 void generator_release(Generator *generator, Job *job);
 
-EngineStats generator_stats(Generator *generator);
+double generator_start_time(Generator *generator, const Job *job);
+
+void generator_add_stats(Generator *generator, EngineStats *sum);

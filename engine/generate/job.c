@@ -5,6 +5,10 @@
 #include "engine/base/clock.h"
 #include "engine/base/random.h"
 
+enum {
+    MAX_PATTERN_SIZE = 4096
+};
+
 // Written so that NaN fails.
 static Status check_range(const char *name, double value, double least, double most, Error *error) {
     if (value >= least && value <= most)
@@ -34,9 +38,10 @@ static Status check_sampling(const Sampling *sampling, Error *error) {
 }
 
 static size_t reply_limit(const Request *request, const EngineInfo *info) {
-    return request->max_tokens == MAX_TOKENS_FILL_CONTEXT
-               ? info->max_model_len - request->prompt_count
-               : (size_t)request->max_tokens;
+    const size_t wanted = request->max_tokens == MAX_TOKENS_FILL_CONTEXT
+                              ? info->max_model_len - request->prompt_count
+                              : (size_t)request->max_tokens;
+    return MIN(wanted, (size_t)info->max_new_tokens);
 }
 
 // Clients look for "maximum context length" to learn that they must shorten a conversation.
@@ -55,9 +60,26 @@ static Status check_lengths(const Request *request, const EngineInfo *info, Erro
                        error);
 }
 
+static Status check_guards(const Request *request, const EngineInfo *info, Error *error) {
+    TRY(check_range("the length of allowed_token_ids", (double)request->allowed_token_count, 0,
+                    info->vocab_size, error));
+    for (size_t i = 0; i < request->allowed_token_count; i++)
+        TRY(check_range("one of allowed_token_ids", request->allowed_token_ids[i], 0,
+                        info->token_count - 1, error));
+
+    const RepetitionLimit *limit = &request->repetition;
+    TRY(check_range("repetition_detection.max_pattern_size", limit->max_pattern_size, 0,
+                    MAX_PATTERN_SIZE, error));
+    TRY(check_range("repetition_detection.min_pattern_size", limit->min_pattern_size, 0,
+                    limit->max_pattern_size, error));
+    return check_range("repetition_detection.min_count", limit->min_count,
+                       limit->max_pattern_size > 0 ? 2 : 0, INT32_MAX, error);
+}
+
 Status job_check(const Request *request, const EngineInfo *info, Error *error) {
     TRY(check_lengths(request, info, error));
     TRY(check_sampling(&request->sampling, error));
+    TRY(check_guards(request, info, error));
     TRY(check_range("the number of logprobs", request->top_logprobs, 0, MAX_TOP_LOGPROBS, error));
     for (size_t i = 0; i < request->prompt_count; i++)
         TRY(job_check_token("the prompt", request->prompt[i], info, error));
@@ -86,7 +108,7 @@ static uint64_t fresh_seed(void) {
 static void remember(Job *job, Token id, bool generated) {
     token_list_push(&job->tokens, id);
     job->sequence.length++;
-    if (sampling_has_penalties(&job->sampling))
+    if (generated ? sampling_has_penalties(&job->sampling) : job->sampling.repetition_penalty != 1)
         history_add(&job->history, job->vocab_size, id, generated);
 }
 
@@ -104,13 +126,18 @@ Job *job_create(const Request *request, const EngineInfo *info,
         .seed = request->has_seed ? random_bits(&(Random){request->seed}) : fresh_seed(),
         .bias = mem_copy(request->logit_bias, request->logit_bias_count, sizeof *job->bias),
         .bias_count = request->logit_bias_count,
+        .repetition = request->repetition,
+        .echoes = mem_alloc(request->repetition.max_pattern_size + 1, sizeof *job->echoes),
         .logprobs = request->logprobs,
         .top_logprobs = request->top_logprobs,
         .next_scored = request->prompt_logprobs ? 1 : prompt_count,
     };
+    job->sequence.priority = request->priority;
     job->sequence.pages = mem_alloc(CEIL_DIV(job->max_length, PAGE_TOKENS), sizeof(int));
     for (int i = 0; i < prompt_count; i++)
         remember(job, request->prompt[i], false);
+    for (size_t i = 0; i < request->allowed_token_count; i++)
+        token_list_push(&job->allowed_tokens, request->allowed_token_ids[i]);
     for (size_t i = 0; i < request->stop_token_count; i++)
         token_list_push(&job->stop_tokens, request->stop_token_ids[i]);
     for (int i = 0; i < generation->eos_count && !request->ignore_eos; i++)
@@ -124,11 +151,23 @@ void job_free(Job *job) {
     pthread_cond_destroy(&job->reported);
     token_list_free(&job->tokens);
     token_list_free(&job->stop_tokens);
+    token_list_free(&job->allowed_tokens);
+    for (size_t i = 0; i < job->bad_phrase_count; i++)
+        token_list_free(&job->bad_phrases[i]);
+    free(job->bad_phrases);
+    free(job->echoes);
     history_free(&job->history);
     free(job->sequence.pages);
     free(job->bias);
     free(job->reports);
     free(job);
+}
+
+void job_forbid(Job *job, TokenList phrase) {
+    if (phrase.count == 0)
+        return;
+    job->bad_phrases = mem_resize(job->bad_phrases, job->bad_phrase_count + 1, sizeof phrase);
+    job->bad_phrases[job->bad_phrase_count++] = phrase;
 }
 
 bool job_needs_logits(const Job *job, int position) {
@@ -138,10 +177,13 @@ bool job_needs_logits(const Job *job, int position) {
     return next == job->sequence.length && next < job->max_length;
 }
 
-Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits) {
+Pick job_read_logits(const Job *job, int position, const Sampler *sampler, float *logits) {
     const int next = position + 1;
-    if (next < job->prompt_count)
-        return sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs);
+    if (next < job->prompt_count) {
+        Pick pick = sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs);
+        pick.rank = sampler_rank(sampler, logits, job->tokens.ids[next]);
+        return pick;
+    }
 
     // The draw depends on the seed and the position alone, and so not on what shares the batch.
     const SampleRules rules = {
@@ -149,14 +191,35 @@ Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const
         .history = &job->history,
         .bias = job->bias,
         .bias_count = job->bias_count,
+        .allowed = job->allowed_tokens.ids,
+        .allowed_count = job->allowed_tokens.count,
         .banned = job->stop_tokens.ids,
         .banned_count = next < job->min_length ? job->stop_tokens.count : 0,
+        .phrases = job->bad_phrases,
+        .phrase_count = job->bad_phrase_count,
+        .reply = job->tokens.ids + job->prompt_count,
+        .reply_count = next - job->prompt_count,
+        .keep_logits = job->logprobs,
         .draw = random_unit(&(Random){job->seed + next}),
     };
     const Token token = sampler_choose(sampler, logits, &rules);
     if (token < 0 || !job->logprobs)
         return (Pick){.token = token};
     return sampler_score(sampler, logits, token, job->top_logprobs);
+}
+
+// To be called once for each token of the reply.
+static bool has_begun_to_loop(Job *job) {
+    const RepetitionLimit *limit = &job->repetition;
+    const Token *reply = job->tokens.ids + job->prompt_count;
+    const int last = job->sequence.length - job->prompt_count - 1;
+    bool loops = false;
+    for (int size = MAX(limit->min_pattern_size, 1); size <= MIN(limit->max_pattern_size, last);
+         size++) {
+        job->echoes[size] = reply[last] == reply[last - size] ? job->echoes[size] + 1 : 0;
+        loops |= job->echoes[size] >= (int64_t)size * (limit->min_count - 1);
+    }
+    return loops && job->sequence.length >= job->min_length;
 }
 
 Report job_advance(Job *job, int position, const Pick *pick) {
@@ -172,6 +235,8 @@ Report job_advance(Job *job, int position, const Pick *pick) {
         report.finish = FINISH_STOP;
     else if (job->sequence.length == job->max_length)
         report.finish = FINISH_LENGTH;
+    else if (has_begun_to_loop(job))
+        report.finish = FINISH_REPETITION;
     return report;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     EventKind kind;
     Finish finish;
     Pick pick;
+    double time;
 } Report;
 
 typedef struct {
@@ -25,7 +26,11 @@ typedef struct {
     uint64_t seed;
     TokenScore *bias;
     size_t bias_count;
-    TokenList stop_tokens;
+    TokenList allowed_tokens, stop_tokens;
+    TokenList *bad_phrases; // none is empty
+    size_t bad_phrase_count;
+    RepetitionLimit repetition;
+    int *echoes; // [max_pattern_size + 1]: how many tokens in a row have equalled the one i before
     History history; // stays empty without penalties
 
     bool logprobs;
@@ -36,9 +41,10 @@ typedef struct {
     Report *reports;
     size_t report_count, report_capacity, reports_read;
     pthread_cond_t reported;
-    bool in_flight; // the current step works on it
-    bool finished;  // its last report is posted, and the scheduler has let it go
-    bool released;  // its reader has gone
+    double start_time; // 0 until a step first takes it
+    bool in_flight;    // the current step works on it
+    bool finished;     // its last report is posted, and the scheduler has let it go
+    bool released;     // its reader has gone
 } Job;
 
 // Checks all that the client chose.
@@ -51,11 +57,15 @@ Status job_check_token(const char *name, Token id, const EngineInfo *info, Error
 Job *job_create(const Request *request, const EngineInfo *info, const GenerationConfig *generation);
 void job_free(Job *job);
 
+// Keeps the reply from holding these tokens in a row. Takes the list.
+void job_forbid(Job *job, TokenList phrase);
+
 // Whether the logits that follow the token at `position` are needed.
 bool job_needs_logits(const Job *job, int position);
 
 // Scores the prompt's next token, or samples one. Threads may call it at once on one job.
-Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits);
+// It may overwrite the logits.
+Pick job_read_logits(const Job *job, int position, const Sampler *sampler, float *logits);
 
 // Takes in what job_read_logits gave. The job is over if the report has a finish.
 Report job_advance(Job *job, int position, const Pick *pick);

@@ -42,6 +42,8 @@ static Status check_options(const EngineOptions *options, Error *error) {
                      error));
     TRY(check_choice("--dtype", options->dtype, CHOICES("auto", "bfloat16", "float32"), error));
     TRY(check_choice("--prefill-gemm", options->prefill_gemm, CHOICES("tessera", "onednn"), error));
+    TRY(check_choice("--scheduling-policy", options->scheduling_policy, CHOICES("fcfs", "priority"),
+                     error));
     TRY(check_count("--threads", options->threads, MAX_THREADS, error));
     TRY(check_count("--max-model-len", options->max_model_len, INT32_MAX, error));
     TRY(check_count("--max-num-seqs", options->max_num_seqs, MAX_SEQUENCES, error));
@@ -74,8 +76,10 @@ static Status fetch(Runtime *runtime, const EngineOptions *options, bool with_we
     free(runtime->folder);
     runtime->folder = NULL;
     TRY(hub_resolve(options->model, options->revision, with_weights, &runtime->folder, error));
-    return config_read(runtime->folder, options->hf_overrides, &runtime->config,
-                       &runtime->generation, error);
+    TRY(config_read(runtime->folder, options->hf_overrides, &runtime->config, &runtime->generation,
+                    error));
+    return generation_customize(&runtime->generation, options->generation_config,
+                                options->override_generation_config, error);
 }
 
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -120,6 +124,7 @@ static Status load_model(Runtime *runtime, const EngineOptions *options, const S
 
     const MemoryNeeds needs = {
         .available = quota_memory_bytes(""),
+        .total = quota_total_memory_bytes(""),
         .weights = model_bytes(model) + (runtime->use_onednn ? onednn_prefill_bytes(model) : 0),
         .activations = workspace_bytes(config, rows, threads),
         .page = runtime->cache.page_bytes,

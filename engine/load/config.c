@@ -176,27 +176,41 @@ static void add_eos_ids(const Json *object, GenerationConfig *generation) {
     }
 }
 
-// As in vLLM, do_sample is not read.
-static Status read_sampling(const Json *root, Sampling *sampling, Error *error) {
+static void make_neutral(GenerationConfig *generation) {
+    generation->sampling = (Sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+    generation->max_new_tokens = INT32_MAX;
+}
+
+// Changes what `root` names. As in vLLM, do_sample is not read.
+static Status read_sampling(const Json *root, GenerationConfig *generation, Error *error) {
     Fields fields = {.objects = {root}, .error = error};
-    *sampling = (Sampling){
-        .temperature = (float)field_number(&fields, "temperature", 1, 0, 100),
-        .top_k = (int)fmax(0, field_number(&fields, "top_k", 0, -1, MAX_VOCABULARY)),
-        .top_p = (float)field_number(&fields, "top_p", 1, 1e-6, 1),
-        .min_p = (float)field_number(&fields, "min_p", 0, 0, 1),
-        .repetition_penalty = (float)field_number(&fields, "repetition_penalty", 1, 1e-3, 1e3),
+    const Sampling old = generation->sampling;
+    generation->sampling = (Sampling){
+        .temperature = (float)field_number(&fields, "temperature", old.temperature, 0, 100),
+        .top_k = (int)fmax(0, field_number(&fields, "top_k", old.top_k, -1, MAX_VOCABULARY)),
+        .top_p = (float)field_number(&fields, "top_p", old.top_p, 1e-6, 1),
+        .min_p = (float)field_number(&fields, "min_p", old.min_p, 0, 1),
+        .presence_penalty =
+            (float)field_number(&fields, "presence_penalty", old.presence_penalty, -2, 2),
+        .frequency_penalty =
+            (float)field_number(&fields, "frequency_penalty", old.frequency_penalty, -2, 2),
+        .repetition_penalty =
+            (float)field_number(&fields, "repetition_penalty", old.repetition_penalty, 1e-3, 1e3),
     };
+    generation->max_new_tokens =
+        field_count(&fields, "max_new_tokens", generation->max_new_tokens, INT32_MAX);
     return fields.status;
 }
 
 static Status read_generation(const char *folder, Family family, GenerationConfig *generation,
                               Error *error) {
     char *path = mem_format("%s/generation_config.json", folder);
+    make_neutral(generation);
     Json *root = NULL;
     Status status = json_parse_file(path, &root, error);
     if (status == STATUS_OK || status == STATUS_NOT_FOUND) {
         add_eos_ids(root, generation);
-        status = read_sampling(root, &generation->sampling, error);
+        status = read_sampling(root, generation, error);
         if (status != STATUS_OK)
             error_prefix(error, "%s", path);
     }
@@ -207,6 +221,37 @@ static Status read_generation(const char *folder, Family family, GenerationConfi
     json_free(&root);
     free(path);
     return status;
+}
+
+// `status` is that of parsing `root`, which this frees.
+static Status overlay(GenerationConfig *generation, const char *flag, Status status, Json *root,
+                      Error *error) {
+    if (status == STATUS_OK && json_type(root) != JSON_OBJECT)
+        status = FAIL(error, STATUS_INVALID,
+                      "it is not an object; write it like '{\"temperature\": 0.6}'");
+    if (status == STATUS_OK)
+        status = read_sampling(root, generation, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", flag);
+    json_free(&root);
+    return status;
+}
+
+Status generation_customize(GenerationConfig *generation, const char *source, const char *overrides,
+                            Error *error) {
+    if (source && strcmp(source, "auto") != 0) {
+        make_neutral(generation);
+        if (strcmp(source, "vllm") != 0) {
+            char *path = mem_format("%s/generation_config.json", source);
+            Json *file = NULL;
+            const Status status = json_parse_file(path, &file, error);
+            free(path);
+            TRY(overlay(generation, "--generation-config", status, file, error));
+        }
+    }
+    Json *patch = NULL;
+    const Status status = json_parse(str_from(overrides ? overrides : "{}"), &patch, error);
+    return overlay(generation, "--override-generation-config", status, patch, error);
 }
 
 static Status apply_overrides(Json *root, const char *overrides, Error *error) {

@@ -11,6 +11,7 @@ enum {
 // How a checkpoint asks to be sampled.
 typedef struct {
     Sampling sampling;
+    int max_new_tokens; // INT32_MAX if there is no limit
     Token eos[MAX_EOS_TOKENS];
     int eos_count;
 } GenerationConfig;
@@ -18,6 +19,11 @@ typedef struct {
 // `overrides` is the text of --hf-overrides, or NULL. Its fields reach into text_config too.
 Status config_read(const char *folder, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error);
+
+// Applies --generation-config and --override-generation-config, either of which may be NULL. The
+// model's end-of-text tokens stay.
+Status generation_customize(GenerationConfig *generation, const char *source, const char *overrides,
+                            Error *error);
 
 // Passes over a negative id, one that is there already, and any past the limit.
 void generation_add_eos(GenerationConfig *generation, Token id);

@@ -18,6 +18,7 @@ void scheduler_init(Scheduler *scheduler, int page_count, int slot_count, int to
         .pages = free_list_of(page_count),
         .slots = free_list_of(slot_count),
         .token_budget = token_budget,
+        .longest_chunk = token_budget,
     };
     TAILQ_INIT(&scheduler->running);
     TAILQ_INIT(&scheduler->waiting);
@@ -29,8 +30,23 @@ void scheduler_free(Scheduler *scheduler) {
     free(scheduler->slots.items);
 }
 
+static bool goes_before(const Sequence *a, const Sequence *b) {
+    return a->priority != b->priority ? a->priority < b->priority : a->arrival < b->arrival;
+}
+
+static void insert_in_order(struct SequenceQueue *queue, Sequence *sequence) {
+    Sequence *ahead = TAILQ_LAST(queue, SequenceQueue);
+    while (ahead && goes_before(sequence, ahead))
+        ahead = TAILQ_PREV(ahead, SequenceQueue, link);
+    if (ahead)
+        TAILQ_INSERT_AFTER(queue, ahead, sequence, link);
+    else
+        TAILQ_INSERT_HEAD(queue, sequence, link);
+}
+
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
-    TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
+    sequence->arrival = scheduler->arrivals++;
+    insert_in_order(&scheduler->waiting, sequence);
     scheduler->waiting_count++;
 }
 
@@ -59,10 +75,11 @@ static bool take_pages(Scheduler *scheduler, Sequence *sequence) {
     return true;
 }
 
-static void preempt_youngest(Scheduler *scheduler) {
-    Sequence *youngest = TAILQ_LAST(&scheduler->running, SequenceQueue);
-    scheduler_remove(scheduler, youngest);
-    TAILQ_INSERT_HEAD(&scheduler->waiting, youngest, link);
+static void preempt_last(Scheduler *scheduler) {
+    Sequence *last = TAILQ_LAST(&scheduler->running, SequenceQueue);
+    scheduler_remove(scheduler, last);
+    insert_in_order(&scheduler->waiting, last);
+    scheduler->preemptions++;
     scheduler->waiting_count++;
 }
 
@@ -70,14 +87,14 @@ static void grow_running(Scheduler *scheduler) {
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link) {
         while (!take_pages(scheduler, sequence)) {
-            preempt_youngest(scheduler);
+            preempt_last(scheduler);
             if (!sequence->running)
                 return;
         }
     }
 }
 
-// The oldest waiting sequence, now running; or NULL if it must wait on. None overtakes it.
+// The first waiting sequence, now running; or NULL if it must wait on. None overtakes it.
 static Sequence *admit(Scheduler *scheduler) {
     Sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
     if (!sequence || scheduler->slots.count == 0 || !take_pages(scheduler, sequence))
@@ -85,13 +102,14 @@ static Sequence *admit(Scheduler *scheduler) {
     scheduler_remove(scheduler, sequence);
     sequence->slot = scheduler->slots.items[--scheduler->slots.count];
     sequence->running = true;
-    TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
+    insert_in_order(&scheduler->running, sequence);
     scheduler->running_count++;
     return sequence;
 }
 
-static Assignment assign(Sequence *sequence, int *budget) {
-    const int tokens = MIN(sequence->length - sequence->computed, *budget);
+static Assignment assign(const Scheduler *scheduler, Sequence *sequence, int *budget) {
+    const int tokens =
+        MIN(sequence->length - sequence->computed, MIN(*budget, scheduler->longest_chunk));
     assert(tokens > 0);
     *budget -= tokens;
     return (Assignment){sequence, tokens};
@@ -104,11 +122,11 @@ int scheduler_plan(Scheduler *scheduler, Assignment *plan) {
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link)
         if (budget > 0 && sequence->length - sequence->computed == 1)
-            plan[count++] = assign(sequence, &budget);
+            plan[count++] = assign(scheduler, sequence, &budget);
     TAILQ_FOREACH (sequence, &scheduler->running, link)
         if (budget > 0 && sequence->length - sequence->computed > 1)
-            plan[count++] = assign(sequence, &budget);
+            plan[count++] = assign(scheduler, sequence, &budget);
     while (budget > 0 && (sequence = admit(scheduler)))
-        plan[count++] = assign(sequence, &budget);
+        plan[count++] = assign(scheduler, sequence, &budget);
     return count;
 }

@@ -2,20 +2,24 @@
 //
 // There is no prefill or decode phase: a sequence has `length` tokens, of which `computed` are in
 // the cache, and a step closes that gap under one budget of tokens. Sequences that lack one token
-// go first, so replies keep flowing while a long prompt is read. When pages run out, the youngest
-// sequence gives up its own, and is computed again later.
+// go first, so replies keep flowing while a long prompt is read. Otherwise the order is by
+// priority and then by age. When pages run out, the last in that order gives up its own, and is
+// computed again later.
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
-// The caller owns it, and sets `length` and `pages`.
+// The caller owns it, and sets `length`, `pages` and `priority`.
 typedef struct Sequence {
     int length;
     int computed;
     int *pages; // with room for the sequence at its longest
     int page_count;
     int slot;
+    int64_t priority; // lower goes first
+    uint64_t arrival;
     bool running; // it holds a slot and pages
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
@@ -33,10 +37,12 @@ typedef struct {
 } FreeList;
 
 typedef struct {
-    TAILQ_HEAD(SequenceQueue, Sequence) running, waiting; // oldest first
+    TAILQ_HEAD(SequenceQueue, Sequence) running, waiting; // each in order
     int running_count, waiting_count;
     FreeList pages, slots;
     int token_budget;
+    int longest_chunk; // of one sequence in a step; it starts as the budget, and may be lowered
+    uint64_t arrivals, preemptions;
 } Scheduler;
 
 // The scheduler must not move afterwards.

@@ -13,6 +13,7 @@ struct ChatTemplate {
     Arena arena; // holds the rest
     const Statement *usual, *with_tools;
     Scope special_tokens;
+    Buffer source; // of `usual`
 };
 
 // What a template is made from.
@@ -123,6 +124,7 @@ static void compile(Run *run, void *context) {
     template->usual = parse_source(run, sources->usual);
     template->with_tools =
         sources->with_tools.data ? parse_source(run, sources->with_tools) : template->usual;
+    buffer_append(&template->source, sources->usual);
     template->arena = run->arena;
     run->arena = (Arena){0};
 }
@@ -151,10 +153,16 @@ Status chat_template_open(const char *folder, const char *override, ChatTemplate
 }
 
 void chat_template_close(ChatTemplate **template) {
-    if (*template)
+    if (*template) {
         arena_free(&(*template)->arena);
+        buffer_free(&(*template)->source);
+    }
     free(*template);
     *template = NULL;
+}
+
+Str chat_template_source(const ChatTemplate *template) {
+    return buffer_str(&template->source);
 }
 
 typedef struct {

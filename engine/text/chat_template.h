@@ -12,6 +12,9 @@ Status chat_template_open(const char *folder, const char *override, ChatTemplate
                           Error *error);
 void chat_template_close(ChatTemplate **template);
 
+// The text of the template for a chat without tools.
+Str chat_template_source(const ChatTemplate *template);
+
 typedef enum {
     SPAN_TEMPLATE, // written by the template, or one of the checkpoint's special-token variables
     SPAN_MESSAGE,  // comes from the request: its messages, tools or variables

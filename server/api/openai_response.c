@@ -52,8 +52,10 @@ static size_t count_prompt_tokens(const Order *order) {
 }
 
 static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
-    static const char *const reasons[] = {
-        [FINISH_NONE] = "null", [FINISH_STOP] = "\"stop\"", [FINISH_LENGTH] = "\"length\""};
+    static const char *const reasons[] = {[FINISH_NONE] = "null",
+                                          [FINISH_STOP] = "\"stop\"",
+                                          [FINISH_LENGTH] = "\"length\"",
+                                          [FINISH_REPETITION] = "\"repetition\""};
     buffer_printf(out, "{\"index\":%zu,", choice->index);
     answer->dialect->write_content(out, choice, answer->order->stream);
     buffer_append(out, STR(",\"logprobs\":"));

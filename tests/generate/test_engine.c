@@ -145,7 +145,7 @@ TEST(a_preempted_seeded_request_equals_its_solo_run) {
         token_list_free(&reply.tokens);
     }
     const EngineStats stats = engine_stats(engine);
-    assert_true(stats.running == 0 && stats.waiting == 0 && stats.kv_cache_usage == 0);
+    assert_true(stats.running == 0 && stats.waiting == 0 && stats.kv_pages_used == 0);
     token_list_free(&solo.tokens);
     engine_close(&engine);
 }

@@ -23,11 +23,11 @@ static void logits_of(const float *weights, float *logits) {
 static void assert_shares(SampleRules rules, const double expected[TOKENS]) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
     rules.history = rules.history ? rules.history : &no_history;
-    float logits[VOCABULARY];
-    logits_of(odds, logits);
 
     int counts[TOKENS] = {0};
     for (int i = 0; i < DRAWS; i++) {
+        float logits[VOCABULARY];
+        logits_of(odds, logits);
         rules.draw = (double)i / DRAWS;
         const Token id = sampler_choose(&sampler, logits, &rules);
         assert_in_range(id, 0, TOKENS - 1);
@@ -67,7 +67,7 @@ TEST(a_wide_nucleus_is_found) {
     enum {
         COUNT = 5000
     };
-    static const float flat[COUNT];
+    static float flat[COUNT];
     Sampler sampler = sampler_create(&kernels, COUNT, COUNT);
     SampleRules rules = {.sampling = plain, .history = &no_history, .draw = 0.99999};
     rules.sampling.top_p = 0.5F;
@@ -118,7 +118,7 @@ TEST(scores_are_the_models_own) {
 TEST(logits_that_are_not_finite_give_no_token) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
     const SampleRules rules = {.sampling = plain, .history = &no_history};
-    const float bad[][VOCABULARY] = {{0, NAN}, {0, 0, INFINITY}};
+    float bad[][VOCABULARY] = {{0, NAN}, {0, 0, INFINITY}};
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         assert_int_equal(sampler_choose(&sampler, bad[i], &rules), -1);
         assert_int_equal(sampler_score(&sampler, bad[i], 0, 1).token, -1);

@@ -82,11 +82,11 @@ TEST(softmax_matches_also_with_masked_values) {
 }
 
 TEST(the_maximum_shows_a_nan_anywhere) {
-    for (int at = 0; at < 37; at++) {
-        float *x = random_floats(37, 1);
+    for (int at = 0; at < 85; at++) {
+        float *x = random_floats(85, 1);
         x[at] = NAN;
-        assert_true(isnan(harness.reference.maximum(x, 37)));
-        assert_true(isnan(harness.tested.maximum(x, 37)));
+        assert_true(isnan(harness.reference.maximum(x, 85)));
+        assert_true(isnan(harness.tested.maximum(x, 85)));
         free(x);
     }
 }
