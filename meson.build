@@ -37,7 +37,7 @@ subdir('engine/schedule')
 subdir('engine/generate')
 subdir('engine/text')
 
-engine_needs = [chat_template, generate, reply_text, text]
+engine_needs = [chat_format, generate]
 engine = declare_dependency(
   dependencies: base,
   link_with: static_library('engine', 'engine/engine.c', dependencies: engine_needs))

@@ -3,14 +3,14 @@
 
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
-#include "engine/text/chat_template.h"
+#include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
 #include "engine/text/tokenizer.h"
 
 struct Engine {
     EngineInfo info;
-    Tokenizer *tokenizer;   // only dummy weights may lack one
-    ChatTemplate *template; // may be NULL
+    Tokenizer *tokenizer; // only dummy weights may lack one
+    ChatFormat chat;
     Buffer tokenizer_info;
     Runtime runtime;
     Generator *generator;
@@ -21,6 +21,7 @@ struct Stream {
     Engine *engine;
     Job *job; // NULL once the reply is over
     ReplyText reply;
+    ReplyParser *parser;      // reads a chat in its place
     TokenList stop_token_ids; // the request's own
     bool skip_special_tokens, include_stop;
     int tokens_read, min_tokens;
@@ -46,8 +47,8 @@ static void describe_tokenizer(Engine *engine, const char *folder) {
         buffer_append_byte(out, ',');
     }
     buffer_append(out, STR("\"chat_template\":"));
-    if (engine->template)
-        json_write_string(out, chat_template_source(engine->template));
+    if (engine->chat.template)
+        json_write_string(out, chat_template_source(engine->chat.template));
     else
         buffer_append(out, STR("null"));
     buffer_append_byte(out, '}');
@@ -66,11 +67,12 @@ static Status open_text(Engine *engine, const EngineOptions *options, Error *err
                     "the tokenizer has %d tokens, but vocab_size is %d; use the tokenizer and the "
                     "config.json that came with these weights",
                     tokenizer_size(engine->tokenizer), runtime->config.vocab_size);
-    return chat_template_open(runtime->folder, options->chat_template, &engine->template, error);
+    return chat_format_open(&engine->chat, runtime->folder, options, engine->tokenizer, error);
 }
 
 static Status start(Engine *engine, const EngineOptions *options, Error *error) {
     Runtime *runtime = &engine->runtime;
+    TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
     TRY(open_text(engine, options, error));
     describe_tokenizer(engine, runtime->folder);
@@ -90,6 +92,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .max_new_tokens = runtime->generation.max_new_tokens,
         .max_num_seqs = runtime->capacity.max_num_seqs,
         .has_tokenizer = tokenizer != NULL,
+        .splits_reasoning = engine->chat.splits_reasoning,
         .sampling = runtime->generation.sampling,
     };
     const GeneratorOptions stepping = {
@@ -114,7 +117,7 @@ void engine_close(Engine **engine) {
         return;
     generator_stop(&(*engine)->generator);
     runtime_close(&(*engine)->runtime);
-    chat_template_close(&(*engine)->template);
+    chat_format_close(&(*engine)->chat);
     tokenizer_close(&(*engine)->tokenizer);
     buffer_free(&(*engine)->tokenizer_info);
     free(*engine);
@@ -149,23 +152,7 @@ Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, 
 Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
                             Error *error) {
     TRY(need_tokenizer(engine, error));
-    if (!engine->template)
-        return FAIL(error, STATUS_INVALID,
-                    "this model has no chat template; give it one with --chat-template, or send a "
-                    "plain prompt");
-    RenderedChat rendered;
-    TRY(chat_template_render(engine->template, chat, &rendered, error));
-
-    ByteRange *plain = mem_alloc(rendered.span_count, sizeof *plain);
-    EncodeOptions options = {.plain = plain};
-    for (const Span *span = rendered.spans; span < rendered.spans + rendered.span_count; span++)
-        if (span->kind == SPAN_MESSAGE)
-            plain[options.plain_count++] = (ByteRange){span->begin, span->end};
-    const Status status =
-        tokenizer_encode(engine->tokenizer, buffer_str(&rendered.text), options, tokens, error);
-    free(plain);
-    rendered_chat_free(&rendered);
-    return status;
+    return chat_format_tokenize(&engine->chat, chat, tokens, error);
 }
 
 Str engine_token_bytes(const Engine *engine, Token id) {
@@ -218,17 +205,21 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
 Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
     TRY(job_check(request, &engine->info, error));
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
-    for (size_t i = 0; i < request->bad_word_count; i++) {
-        const Status status = forbid_word(engine, job, request->bad_words[i], error);
-        if (status != STATUS_OK) {
-            job_free(job);
-            return status;
-        }
+    ReplyParser *parser = NULL;
+    Status status = STATUS_OK;
+    for (size_t i = 0; i < request->bad_word_count && status == STATUS_OK; i++)
+        status = forbid_word(engine, job, request->bad_words[i], error);
+    if (status == STATUS_OK && request->chat)
+        status = chat_format_begin_reply(&engine->chat, request, &job->steering, &parser, error);
+    if (status != STATUS_OK) {
+        job_free(job);
+        return status;
     }
     Stream *s = *stream = mem_alloc(1, sizeof *s);
     *s = (Stream){
         .engine = engine,
         .job = job,
+        .parser = parser,
         .reply = reply_text_create(request->stop, request->stop_count,
                                    request->include_stop_str_in_output),
         .skip_special_tokens = request->skip_special_tokens,
@@ -249,11 +240,15 @@ static void add_text(Stream *stream, Event *event) {
             ? STR("")
             : visible_bytes(stream->engine, event->token, stream->skip_special_tokens);
     const bool may_stop = ++stream->tokens_read > stream->min_tokens;
-    const Release release =
-        reply_text_add(&stream->reply, bytes, may_stop, event->finish != FINISH_NONE);
-    event->text = release.text;
-    event->stop_string = release.stop;
-    if (release.stop.size > 0)
+    if (stream->parser) {
+        reply_parser_add(stream->parser, bytes, may_stop, event);
+    } else {
+        const Release release =
+            reply_text_add(&stream->reply, bytes, may_stop, event->finish != FINISH_NONE);
+        event->text = release.text;
+        event->stop_string = release.stop;
+    }
+    if (event->stop_string.size > 0)
         event->finish = FINISH_STOP;
     else if (is_stop_token && token_list_has(&stream->stop_token_ids, event->token))
         event->stop_token = event->token;
@@ -312,6 +307,7 @@ void engine_close_stream(Stream **stream) {
     if (s->job)
         generator_release(s->engine->generator, s->job);
     reply_text_free(&s->reply);
+    reply_parser_free(&s->parser);
     token_list_free(&s->stop_token_ids);
     free(s);
     *stream = NULL;

@@ -6,6 +6,7 @@
 #include "engine/base/status.h"
 #include "engine/base/str.h"
 #include "engine/base/tokens.h"
+#include "engine/chat.h"
 
 typedef struct Engine Engine;
 typedef struct Stream Stream;
@@ -13,17 +14,20 @@ typedef struct Stream Stream;
 // Zero or NULL asks for the default. The strings are the values of the flags of the same names;
 // engine_open checks them, and keeps none.
 typedef struct {
-    const char *model;                      // a folder or a Hub id
-    const char *revision;                   // of a Hub id
-    const char *load_format;                // auto, safetensors or dummy
-    const char *hf_overrides;               // a JSON object laid over config.json
-    const char *chat_template;              // a file, or the template itself
-    const char *dtype;                      // auto, bfloat16 or float32
-    const char *isa;                        // auto, reference, avx2, avx512 or amx
-    const char *prefill_gemm;               // tessera or onednn
-    const char *generation_config;          // auto, vllm or a folder
-    const char *override_generation_config; // a JSON object laid over that
-    const char *scheduling_policy;          // fcfs or priority
+    const char *model;                        // a folder or a Hub id
+    const char *revision;                     // of a Hub id
+    const char *load_format;                  // auto, safetensors or dummy
+    const char *hf_overrides;                 // a JSON object laid over config.json
+    const char *chat_template;                // a file, or the template itself
+    const char *dtype;                        // auto, bfloat16 or float32
+    const char *isa;                          // auto, reference, avx2, avx512 or amx
+    const char *prefill_gemm;                 // tessera or onednn
+    const char *generation_config;            // auto, vllm or a folder
+    const char *override_generation_config;   // a JSON object laid over that
+    const char *scheduling_policy;            // fcfs or priority
+    const char *reasoning_parser;             // qwen3
+    const char *tool_call_parser;             // qwen3_coder or qwen3_xml
+    const char *default_chat_template_kwargs; // a JSON object
     int threads;
     int tensor_parallel_size, data_parallel_size;
     int max_model_len;
@@ -48,8 +52,9 @@ typedef struct {
     int max_model_len;
     int max_new_tokens; // caps every reply
     int max_num_seqs;
-    bool has_tokenizer; // only dummy weights may lack one: then there are token ids and no text
-    Sampling sampling;  // the model's defaults
+    bool has_tokenizer;    // only dummy weights may lack one: then there are token ids and no text
+    bool splits_reasoning; // a reasoning parser was asked for, and the model thinks
+    Sampling sampling;     // the model's defaults
 } EngineInfo;
 
 // Downloads if need be, loads, and starts the step thread. STATUS_REFUSED means that the Hub would
@@ -68,15 +73,8 @@ const EngineInfo *engine_info(const Engine *engine);
 Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, TokenList *tokens,
                        Error *error);
 
-typedef struct {
-    const Json *messages;        // an array, in the form that the template takes
-    const Json *tools;           // an array, or NULL
-    const Json *template_kwargs; // an object of further variables, or NULL
-    bool add_generation_prompt;
-} Chat;
-
-// Renders the chat template. Spellings of special tokens inside messages stay text. Needs 1 MiB of
-// stack.
+// Renders the chat template. Spellings of special tokens inside messages stay text, and so do tags
+// such as <think>, except in the assistant's own messages. Needs 1 MiB of stack.
 Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
                             Error *error);
 
@@ -108,7 +106,7 @@ typedef struct {
     int min_count;
 } RepetitionLimit;
 
-// engine_submit copies all that it needs.
+// engine_submit copies all that it needs, but for the chat's tools.
 typedef struct {
     const Token *prompt;
     size_t prompt_count;
@@ -133,6 +131,7 @@ typedef struct {
     bool ignore_eos;
     bool include_stop_str_in_output;
     bool skip_special_tokens;
+    const ChatRules *chat; // NULL if the reply is plain text
 
     bool logprobs;        // score each generated token
     bool prompt_logprobs; // score each token of the prompt but the first
@@ -162,6 +161,13 @@ typedef struct {
     // EVENT_TOKEN: the text that this token releases, in whole characters. What may yet turn out to
     // be a stop string is held back, and the last token releases all that is left.
     Str text;
+
+    // With ChatRules: all that the token releases, in order. `text` is then only the content, and
+    // only that can match a stop string.
+    const Piece *pieces;
+    size_t piece_count;
+    bool is_reasoning; // the token counts as reasoning
+    bool awaits_tools; // the reply stops here, having made calls that are all whole
 
     // The model's own log-probabilities, before penalties, bias and temperature. They are finite.
     float logprob;

@@ -43,6 +43,15 @@ size_t str_find(Str text, Str needle) {
     return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
 }
 
+Str str_trim(Str text) {
+    size_t begin = 0, end = text.size;
+    while (begin < end && is_space(text.data[begin]))
+        begin++;
+    while (end > begin && is_space(text.data[end - 1]))
+        end--;
+    return str_slice(text, begin, end);
+}
+
 // Lengthens the buffer by `size` bytes, which the caller fills.
 static char *buffer_extend(Buffer *buffer, size_t size) {
     buffer->data = mem_grow(buffer->data, &buffer->capacity, buffer->size + size + 1, 1);

@@ -27,6 +27,13 @@ bool str_starts_with(Str text, Str prefix);
 bool str_ends_with(Str text, Str suffix);
 size_t str_find(Str text, Str needle);
 
+// White space as JSON has it.
+static inline bool is_space(char byte) {
+    return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r';
+}
+
+Str str_trim(Str text);
+
 // A zeroed Buffer is empty and ready. Once anything is appended, a NUL follows the contents.
 typedef struct {
     char *data;

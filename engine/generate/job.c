@@ -157,6 +157,7 @@ void job_free(Job *job) {
     free(job->bad_phrases);
     free(job->echoes);
     history_free(&job->history);
+    steering_free(&job->steering);
     free(job->sequence.pages);
     free(job->bias);
     free(job->reports);
@@ -202,7 +203,9 @@ Pick job_read_logits(const Job *job, int position, const Sampler *sampler, float
         .keep_logits = job->logprobs,
         .draw = random_unit(&(Random){job->seed + next}),
     };
-    const Token token = sampler_choose(sampler, logits, &rules);
+    const Token sampled = sampler_choose(sampler, logits, &rules);
+    const Token token =
+        steering_choose(&job->steering, sampled, token_list_has(&job->stop_tokens, sampled));
     if (token < 0 || !job->logprobs)
         return (Pick){.token = token};
     return sampler_score(sampler, logits, token, job->top_logprobs);
@@ -230,6 +233,7 @@ Report job_advance(Job *job, int position, const Pick *pick) {
         return (Report){.kind = EVENT_PROMPT_TOKEN, .pick = *pick};
     }
     remember(job, pick->token, true);
+    steering_advance(&job->steering, pick->token);
     Report report = {.kind = EVENT_TOKEN, .pick = *pick};
     if (token_list_has(&job->stop_tokens, pick->token))
         report.finish = FINISH_STOP;

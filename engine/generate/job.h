@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "engine/generate/sampler.h"
+#include "engine/generate/steering.h"
 #include "engine/load/config.h"
 #include "engine/schedule/scheduler.h"
 
@@ -31,6 +32,7 @@ typedef struct {
     size_t bad_phrase_count;
     RepetitionLimit repetition;
     int *echoes; // [max_pattern_size + 1]: how many tokens in a row have equalled the one i before
+    Steering steering;
     History history; // stays empty without penalties
 
     bool logprobs;

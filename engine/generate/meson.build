@@ -2,4 +2,5 @@ generate_needs = [hub, load, model, schedule]
 generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',
-    'capacity.c', 'generator.c', 'job.c', 'runtime.c', 'sampler.c', dependencies: generate_needs))
+    'capacity.c', 'generator.c', 'job.c', 'runtime.c', 'sampler.c', 'steering.c',
+    dependencies: generate_needs))

@@ -17,6 +17,16 @@ chat_template = declare_dependency(
     'jinja/run.c', 'jinja/sequence_filters.c', 'jinja/tests.c', 'jinja/text.c', 'jinja/value.c',
     dependencies: [base, utf8proc, xxhash]))
 
+# Replies
 reply_text = declare_dependency(
   dependencies: base,
-  link_with: static_library('reply_text', 'reply_text.c', dependencies: base))
+  link_with: static_library('reply_text',
+    'reply_text.c', 'reply_parser.c', 'reply/argument.c', 'reply/pieces.c', 'reply/scanner.c',
+    'reply/schema.c', 'reply/tool_call.c',
+    dependencies: base))
+
+chat_needs = [chat_template, reply_text, text]
+chat_format = declare_dependency(
+  dependencies: chat_needs,
+  link_with: static_library('chat_format', 'chat_format.c', 'conversation.c',
+    dependencies: chat_needs))

@@ -55,8 +55,11 @@ Release reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last)
     }
 
     size_t held = 0;
-    for (size_t i = 0; i < reply->stop_count && !is_last && !reply->keep_stop; i++)
-        held = MAX(held, reply->stops[i].matched);
+    for (StopString *stop = reply->stops; stop < reply->stops + reply->stop_count; stop++) {
+        if (is_last)
+            stop->matched = 0;
+        held = MAX(held, reply->keep_stop ? 0 : stop->matched);
+    }
     reply->released = text.size - held;
     return (Release){str_slice(text, 0, reply->released), STR("")};
 }

@@ -32,5 +32,5 @@ typedef struct {
 } Release;
 
 // Without `may_stop`, a stop string that ends in these bytes is passed over. With `is_last`,
-// nothing is held back.
+// nothing is held back, and any further bytes begin afresh.
 Release reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last);

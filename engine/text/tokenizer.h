@@ -14,13 +14,16 @@ void tokenizer_close(Tokenizer **tokenizer);
 
 typedef struct {
     size_t begin, end;
-} ByteRange;
+    bool keeps_tags;
+} PlainRange;
 
 typedef struct {
     bool add_special_tokens; // apply the post-processor, which may add a BOS or an EOS
 
-    // Sorted and disjoint. A special token's spelling that overlaps one of these stays text.
-    const ByteRange *plain;
+    // Sorted and disjoint. A special token's spelling that overlaps one of these stays text. So
+    // does that of a tag, an added token such as <think> that is not marked special, unless the
+    // range keeps tags.
+    const PlainRange *plain;
     size_t plain_count;
 } EncodeOptions;
 

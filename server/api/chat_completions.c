@@ -5,12 +5,10 @@
 #include "server/api/openai.h"
 #include "server/api/prompt.h"
 #include "server/api/routes.h"
+#include "server/api/tools.h"
 
 static void write_content(Buffer *out, const Choice *choice, bool streamed) {
-    buffer_append(out, streamed ? STR("\"delta\":{\"content\":")
-                                : STR("\"message\":{\"role\":\"assistant\",\"content\":"));
-    json_write_string(out, buffer_str(&choice->text));
-    buffer_append_byte(out, '}');
+    chat_message_write(out, &choice->message, buffer_str(&choice->text), streamed);
 }
 
 // Leaves the object open. The bytes stay raw, so that a client can join split characters.
@@ -52,24 +50,31 @@ static const Dialect dialect = {
     .opening_content = "\"delta\":{\"role\":\"assistant\",\"content\":\"\"}",
 };
 
-// Tools may be shown to the model, but its calls are not parsed.
-static void refuse_tool_calls(Call *call) {
-    const Json *choice = json_get(call->body, "tool_choice");
-    const bool automatic = !choice || str_is(json_string(choice), "auto");
-    const bool has_tools = json_first(json_get(call->body, "tools")) != NULL;
-    if (automatic ? has_tools : !str_is(json_string(choice), "none"))
-        call_set_failure(call, 400, "tool_choice",
-                         "tool calls are not supported; leave out tools, or set tool_choice to "
-                         "\"none\"");
+static void read_rules(Call *call, ChatRules *rules, MessageStyle *style) {
+    const Json *body = call->body;
+    const int budget = (int)field_integer(call, body, "thinking_token_budget", -1, INT_MAX, -1);
+    const bool include_reasoning = field_bool(call, body, "include_reasoning", true);
+    *rules = (ChatRules){
+        .split_reasoning = engine_info(call->engine)->splits_reasoning || !include_reasoning,
+        .has_thinking_budget = budget >= 0,
+        .thinking_budget = budget,
+    };
+    tools_read_choice(call, rules);
+    *style = (MessageStyle){
+        .reasoning_fields = include_reasoning ? call->service->model.reasoning_fields : 0,
+        .names_tool = rules->forced_tool.size > 0,
+    };
 }
 
 Status route_chat_completions(Call *call) {
-    static const char *const unsupported[] = {"audio", "echo", "functions", "reasoning_effort"};
+    static const char *const unsupported[] = {"audio", "echo", "functions"};
     const Json *body = call->body;
     Order order;
     TRY(openai_read_order(call, &order));
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
-    refuse_tool_calls(call);
+    ChatRules rules;
+    read_rules(call, &rules, &order.style);
+    order.request.chat = &rules;
 
     Request *request = &order.request;
     const char *limit =

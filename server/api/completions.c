@@ -150,7 +150,7 @@ static Status read_prompts(Call *call, bool echo, Order *order) {
 }
 
 Status route_completions(Call *call) {
-    static const char *const unsupported[] = {"prompt_embeds", "suffix"};
+    static const char *const unsupported[] = {"prompt_embeds", "suffix", "thinking_token_budget"};
     const Json *body = call->body;
     Order order;
     TRY(openai_read_order(call, &order));

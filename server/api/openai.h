@@ -2,6 +2,7 @@
 // choices, usage, and the shape of errors.
 #pragma once
 
+#include "server/api/chat_message.h"
 #include "server/api/fields.h"
 
 enum {
@@ -21,6 +22,7 @@ typedef struct {
     size_t prompt_count;
     size_t n; // choices for each prompt
     bool stream, include_usage, continuous_usage;
+    MessageStyle style; // of a chat
 } Order;
 
 // Reads the shared fields. Prompts, max_tokens and logprobs are left to the route.
@@ -37,6 +39,7 @@ typedef struct {
     size_t index;
     const Prompt *prompt;
     Buffer text;
+    ChatMessage message; // the rest of a chat's reply
     ScoredToken *tokens; // only if logprobs were asked for
     size_t token_count, token_capacity;
     size_t text_offset; // characters in the tokens already written

@@ -25,7 +25,6 @@ static const char *const unsupported_fields[] = {
     "return_token_ids",
     "return_tokens_as_token_ids",
     "structured_outputs",
-    "thinking_token_budget",
     "truncate_prompt_tokens",
     "use_beam_search",
 };

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "engine/base/sizes.h"
 #include "server/api/generation.h"
 #include "server/api/openai.h"
 
@@ -36,11 +37,14 @@ static void write_envelope(Buffer *out, const Answer *answer) {
     buffer_append(out, STR(",\"choices\":["));
 }
 
-static void write_usage(Buffer *out, size_t prompt_tokens, size_t completion_tokens) {
+static void write_usage(Buffer *out, size_t prompt_tokens, size_t completion_tokens,
+                        size_t reasoning_tokens) {
     buffer_printf(out,
                   ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
-                  "\"total_tokens\":%zu,\"prompt_tokens_details\":null}",
-                  prompt_tokens, completion_tokens, prompt_tokens + completion_tokens);
+                  "\"total_tokens\":%zu,\"prompt_tokens_details\":null,"
+                  "\"completion_tokens_details\":{\"reasoning_tokens\":%zu}}",
+                  prompt_tokens, completion_tokens, prompt_tokens + completion_tokens,
+                  reasoning_tokens);
 }
 
 // A prompt counts once, however many choices it has.
@@ -63,7 +67,8 @@ static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
         answer->dialect->write_logprobs(out, answer->call->engine, choice);
     else
         buffer_append(out, STR("null"));
-    buffer_printf(out, ",\"finish_reason\":%s,\"stop_reason\":%s}", reasons[choice->finish],
+    buffer_printf(out, ",\"finish_reason\":%s,\"stop_reason\":%s}",
+                  choice->message.ends_in_calls ? "\"tool_calls\"" : reasons[choice->finish],
                   choice->stop_reason.size > 0 ? choice->stop_reason.data : "null");
 }
 
@@ -72,7 +77,8 @@ static void send_chunk(const Answer *answer, const Choice *choice, size_t genera
     Buffer chunk = {0};
     buffer_printf(&chunk, "%s%s]", answer->envelope.data, json->data);
     if (answer->order->continuous_usage)
-        write_usage(&chunk, choice->prompt->tokens.count, generated);
+        write_usage(&chunk, choice->prompt->tokens.count, generated,
+                    MIN(generated, choice->message.reasoning_tokens));
     buffer_append_byte(&chunk, '}');
     http_send_event(answer->call->http, buffer_str(&chunk));
     buffer_free(&chunk);
@@ -91,6 +97,7 @@ static void send_news(const Answer *answer, Choice *choice) {
     write_choice(&json, answer, choice);
     send_chunk(answer, choice, choice->generated, &json);
     buffer_truncate(&choice->text, 0);
+    chat_message_clear(&choice->message);
     choice->token_count = 0;
 }
 
@@ -104,9 +111,10 @@ static void send_rest(const Answer *answer) {
     const Order *order = answer->order;
     Buffer json = {0};
     buffer_append(&json, buffer_str(&answer->envelope));
-    size_t generated = 0;
+    size_t generated = 0, reasoning = 0;
     for (size_t i = 0; i < answer->choice_count; i++) {
         generated += answer->choices[i].generated;
+        reasoning += answer->choices[i].message.reasoning_tokens;
         if (order->stream)
             continue;
         if (i > 0)
@@ -114,7 +122,7 @@ static void send_rest(const Answer *answer) {
         write_choice(&json, answer, &answer->choices[i]);
     }
     buffer_append_byte(&json, ']');
-    write_usage(&json, count_prompt_tokens(order), generated);
+    write_usage(&json, count_prompt_tokens(order), generated, reasoning);
     buffer_append_byte(&json, '}');
 
     if (!order->stream) {
@@ -150,6 +158,7 @@ static void add_event(const Answer *answer, Choice *choice, const Event *event) 
     if (event->kind == EVENT_TOKEN) {
         choice->generated++;
         buffer_append(&choice->text, event->text);
+        chat_message_add(&choice->message, event);
     }
     if (event->finish == FINISH_STOP && event->stop_string.size > 0)
         json_write_string(&choice->stop_reason, event->stop_string);
@@ -169,7 +178,7 @@ static Status submit_choice(const Answer *answer, Generation *generation, size_t
     TRY(generation_submit(generation, &request));
 
     Choice *choice = &answer->choices[index];
-    *choice = (Choice){.index = index, .prompt = prompt};
+    *choice = (Choice){.index = index, .prompt = prompt, .message.style = order->style};
     buffer_append(&choice->text, prompt->echo);
     if (request.prompt_logprobs)
         add_score(choice, &(Event){.token = request.prompt[0], .logprob = NAN});
@@ -205,6 +214,7 @@ Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
     generation_close(&generation);
     for (size_t i = 0; i < answer.choice_count; i++) {
         buffer_free(&answer.choices[i].text);
+        chat_message_clear(&answer.choices[i].message);
         buffer_free(&answer.choices[i].stop_reason);
         free(answer.choices[i].tokens);
     }

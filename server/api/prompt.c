@@ -2,7 +2,10 @@
 // in the form that every template takes: content as one string, and arguments as an object.
 #include "server/api/prompt.h"
 
+#include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "engine/base/utf8.h"
+#include "server/api/tools.h"
 
 Status prompt_from_text(Call *call, Str text, Tokens *tokens) {
     const bool add_special_tokens = field_bool(call, call->body, "add_special_tokens", true);
@@ -74,22 +77,27 @@ static Status copy_string(Buffer *out, const Json *message, const char *name, co
     return STATUS_OK;
 }
 
-// Takes an object, the text of one, or nothing.
-static bool write_arguments(Buffer *out, const Json *arguments) {
-    Json *parsed = NULL;
-    if (!arguments || json_type(arguments) == JSON_STRING) {
-        const Str text = json_string(arguments);
-        Error unused;
-        json_parse(text.size > 0 ? text : STR("{}"), &parsed, &unused);
-        arguments = parsed;
+// Takes an object, the text of one, or nothing. Other text is most likely from a call that the
+// token limit cut off. The client will replay it for ever, so it must not fail the request.
+static bool write_arguments(Buffer *out, const Json *arguments, size_t *broken) {
+    if (arguments && json_type(arguments) != JSON_STRING) {
+        json_write(out, arguments);
+        return json_type(arguments) == JSON_OBJECT;
     }
-    const bool valid = json_type(arguments) == JSON_OBJECT;
-    json_write(out, arguments);
+    const Str text = str_trim(json_string(arguments));
+    Json *parsed;
+    Error unused;
+    if (json_parse(text, &parsed, &unused) == STATUS_OK && json_type(parsed) == JSON_OBJECT) {
+        buffer_append(out, utf8_skip_bom(text));
+    } else {
+        buffer_append(out, STR("{}"));
+        *broken += text.size > 0;
+    }
     json_free(&parsed);
-    return valid;
+    return true;
 }
 
-static Status write_tool_calls(Buffer *out, const Json *calls, Error *error) {
+static Status write_tool_calls(Buffer *out, const Json *calls, size_t *broken, Error *error) {
     if (calls && json_type(calls) != JSON_ARRAY)
         return FAIL(error, STATUS_INVALID, "tool_calls must be a list");
     size_t index = 0;
@@ -102,7 +110,7 @@ static Status write_tool_calls(Buffer *out, const Json *calls, Error *error) {
         buffer_append(out, STR(",\"function\":{\"name\":"));
         json_write_string(out, name);
         buffer_append(out, STR(",\"arguments\":"));
-        if (name.size == 0 || !write_arguments(out, json_get(function, "arguments")))
+        if (name.size == 0 || !write_arguments(out, json_get(function, "arguments"), broken))
             return FAIL(error, STATUS_INVALID,
                         "tool_calls[%zu].function needs a name, and a JSON object as arguments",
                         index);
@@ -112,7 +120,7 @@ static Status write_tool_calls(Buffer *out, const Json *calls, Error *error) {
     return STATUS_OK;
 }
 
-static Status write_message(Buffer *out, const Json *message, Error *error) {
+static Status write_message(Buffer *out, const Json *message, size_t *broken, Error *error) {
     const char *reasoning = json_get(message, "reasoning") ? "reasoning" : "reasoning_content";
     buffer_append_byte(out, '{');
     TRY(write_role(out, message, error));
@@ -120,7 +128,7 @@ static Status write_message(Buffer *out, const Json *message, Error *error) {
     TRY(copy_string(out, message, reasoning, "reasoning_content", error));
     TRY(copy_string(out, message, "name", "name", error));
     TRY(copy_string(out, message, "tool_call_id", "tool_call_id", error));
-    TRY(write_tool_calls(out, json_get(message, "tool_calls"), error));
+    TRY(write_tool_calls(out, json_get(message, "tool_calls"), broken, error));
     buffer_append_byte(out, '}');
     return STATUS_OK;
 }
@@ -129,51 +137,82 @@ static Status write_messages(Call *call, Buffer *out) {
     const Json *messages = field_of_type(call, call->body, "messages", JSON_ARRAY);
     if (!json_first(messages))
         return REJECT(call, "messages", "messages must be a list of at least one message");
-    size_t index = 0;
+    size_t index = 0, broken = 0;
     JSON_FOR_EACH (message, messages) {
         buffer_append_byte(out, index == 0 ? '[' : ',');
         Error error;
-        if (write_message(out, message, &error) != STATUS_OK)
+        if (write_message(out, message, &broken, &error) != STATUS_OK)
             return REJECT(call, "messages", "messages[%zu].%s", index, error.message);
         index++;
     }
     buffer_append_byte(out, ']');
+    if (broken > 0)
+        log_warning("%zu replayed tool calls have arguments that are not a JSON object; the model "
+                    "sees them without arguments",
+                    broken);
     return STATUS_OK;
 }
 
-static const Json *read_tools(Call *call) {
-    const Json *tools = field_of_type(call, call->body, "tools", JSON_ARRAY);
-    JSON_FOR_EACH (tool, tools)
-        if (json_string(json_get(json_get(tool, "function"), "name")).size == 0)
-            call_set_failure(call, 400, "tools", "each item of tools needs a function with a name");
-    return json_first(tools) ? tools : NULL;
+static void read_thinking(Call *call, Chat *chat) {
+    static const char *const efforts[] = {"minimal", "low", "medium", "high", "xhigh", "max"};
+    const Json *effort = json_get(call->body, "reasoning_effort");
+    for (size_t i = 0; i < COUNT_OF(efforts); i++)
+        if (str_is(json_string(effort), efforts[i]))
+            chat->reasoning_effort = efforts[i];
+    if (effort)
+        chat->thinking = chat->reasoning_effort ? THINKING_ON : THINKING_OFF;
+    if (chat->thinking == THINKING_OFF && !str_is(json_string(effort), "none"))
+        call_set_failure(call, 400, "reasoning_effort",
+                         "reasoning_effort must be none, minimal, low, medium, high, xhigh or max");
+    if (json_get(call->body, "enable_thinking"))
+        chat->thinking =
+            field_bool(call, call->body, "enable_thinking", true) ? THINKING_ON : THINKING_OFF;
 }
 
-static Status render(Call *call, Str messages_json, Tokens *tokens) {
-    static const char *const unsupported[] = {"add_special_tokens", "chat_template",
-                                              "continue_final_message", "documents"};
+static Status read_settings(Call *call, Chat *chat) {
+    static const char *const unsupported[] = {"add_special_tokens", "chat_template", "documents"};
+    const Json *body = call->body;
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
-    Chat chat = {.tools = read_tools(call)};
-    chat.template_kwargs = field_of_type(call, call->body, "chat_template_kwargs", JSON_OBJECT);
-    chat.add_generation_prompt = field_bool(call, call->body, "add_generation_prompt", true);
-    TRY(call_status(call));
+    read_thinking(call, chat);
+    chat->template_kwargs = field_of_type(call, body, "chat_template_kwargs", JSON_OBJECT);
+    chat->continue_final_message = field_bool(call, body, "continue_final_message", false);
+    chat->add_generation_prompt =
+        field_bool(call, body, "add_generation_prompt", !chat->continue_final_message);
+    if (chat->continue_final_message && chat->add_generation_prompt)
+        return REJECT(call, "continue_final_message",
+                      "continue_final_message and add_generation_prompt are both true; choose one");
+    return call_status(call);
+}
 
-    Json *messages;
+// Has `write` spell the field `param` anew, and parses that. NULL if it writes nothing.
+static Status respell(Call *call, const char *param, Status (*write)(Call *, Buffer *),
+                      Json **value) {
+    Buffer json = {0};
     Error error;
-    TRY(call_relay(call, "messages", json_parse(messages_json, &messages, &error), &error));
-    chat.messages = messages;
-    TokenList list = {0};
-    const Status status = engine_tokenize_chat(call->engine, &chat, &list, &error);
-    *tokens = tokens_keep(call, &list);
-    json_free(&messages);
-    return call_relay(call, "messages", status, &error);
+    Status status = write(call, &json);
+    if (status == STATUS_OK && json.size > 0)
+        status = call_relay(call, param, json_parse(buffer_str(&json), value, &error), &error);
+    buffer_free(&json);
+    return status;
 }
 
 Status prompt_from_messages(Call *call, Tokens *tokens) {
-    Buffer json = {0};
-    Status status = write_messages(call, &json);
+    Chat chat = {0};
+    TRY(read_settings(call, &chat));
+    Json *messages = NULL, *tools = NULL;
+    Status status = respell(call, "messages", write_messages, &messages);
     if (status == STATUS_OK)
-        status = render(call, buffer_str(&json), tokens);
-    buffer_free(&json);
+        status = respell(call, "tools", tools_write, &tools);
+    if (status == STATUS_OK) {
+        chat.messages = messages;
+        chat.tools = tools;
+        TokenList list = {0};
+        Error error;
+        status = engine_tokenize_chat(call->engine, &chat, &list, &error);
+        status = call_relay(call, "messages", status, &error);
+        *tokens = tokens_keep(call, &list);
+    }
+    json_free(&messages);
+    json_free(&tools);
     return status;
 }

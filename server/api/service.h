@@ -11,7 +11,8 @@ typedef struct {
     const char *source;       // the folder or Hub id
     const char *const *names; // what clients may call it; responses use the first
     size_t name_count;
-    int64_t created; // Unix time
+    int64_t created;           // Unix time
+    unsigned reasoning_fields; // a set of ReasoningField
 } ServedModel;
 
 typedef enum {

@@ -54,6 +54,7 @@ Status run_chat(const Options *options, Error *error) {
     Console console;
     TRY(console_open(&console, options, error));
     console.filtered = true; // even a pipe may end at a terminal, through tee
+    console.splits_reasoning = true;
     const bool interactive = isatty(STDIN_FILENO);
     if (interactive) {
         interrupt_defer(SIGINT);

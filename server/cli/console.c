@@ -94,6 +94,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
     Str *stops = mem_alloc(options->stop.count, sizeof *stops);
     for (size_t i = 0; i < options->stop.count; i++)
         stops[i] = str_from(options->stop.items[i]);
+    const ChatRules rules = {.split_reasoning = true};
     const Request request = {
         .prompt = prompt->ids,
         .prompt_count = prompt->count,
@@ -105,6 +106,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
         .stop_count = options->stop.count,
         .ignore_eos = options->ignore_eos,
         .skip_special_tokens = true,
+        .chat = console->splits_reasoning ? &rules : NULL,
     };
     const Status status = engine_submit(console->engine, &request, stream, error);
     free(stops);
@@ -134,8 +136,24 @@ static Status print_text(const Console *console, Str text, Error *error) {
     return STATUS_OK;
 }
 
+// `is_open` says that the last line of reasoning has not been ended.
+static void print_reasoning(const Event *event, bool *is_open) {
+    Buffer shown = {0};
+    for (size_t i = 0; i < event->piece_count; i++)
+        if (event->pieces[i].kind == PIECE_REASONING)
+            append_filtered(&shown, event->pieces[i].text);
+    *is_open |= shown.size > 0;
+    if (*is_open && (!event->is_reasoning || event->finish != FINISH_NONE)) {
+        buffer_append(&shown, STR("\n\n"));
+        *is_open = false;
+    }
+    fputs(buffer_str(&shown).data, stderr);
+    buffer_free(&shown);
+}
+
 static Status print_events(const Console *console, Stream *stream, Reply *reply, Error *error) {
     const double start = clock_seconds();
+    bool is_reasoning = false;
     while (!interrupt_pending()) {
         Event event;
         if (!engine_next_event(stream, WAIT_MS, &event))
@@ -149,6 +167,7 @@ static Status print_events(const Console *console, Stream *stream, Reply *reply,
             reply->first_seconds = elapsed;
         reply->rest_seconds = elapsed - reply->first_seconds;
         buffer_append(&reply->text, event.text);
+        print_reasoning(&event, &is_reasoning);
         TRY(print_text(console, event.text, error));
     }
     TRY(print_text(console, STR("\n"), error));

@@ -7,8 +7,9 @@ typedef struct {
     const Options *options;
     Engine *engine;
     Json *template_kwargs;
-    Buffer messages; // JSON objects, with commas between them
-    bool filtered;   // control characters in replies are replaced
+    Buffer messages;       // JSON objects, with commas between them
+    bool splits_reasoning; // it goes to standard error, and is no part of the Reply
+    bool filtered;         // control characters in replies are replaced
 } Console;
 
 // On failure there is nothing to close.

@@ -18,6 +18,13 @@ static const Flag serve[] = {
     FLAG("--port", "N", FLAG_INT, port, "0 takes a free port (default 8000)", 0, 65535),
     FLAG("--served-model-name", "NAME...", FLAG_WORDS, served_model_names,
          "what clients call the model (default MODEL)"),
+    FLAG("--reasoning-parser", "NAME", FLAG_TEXT, engine.reasoning_parser,
+         "qwen3 splits reasoning from content"),
+    FLAG("--reasoning-field", "NAME", FLAG_TEXT, reasoning_field,
+         "both (default), reasoning or reasoning_content"),
+    FLAG("--tool-call-parser", "NAME", FLAG_TEXT, engine.tool_call_parser,
+         "qwen3_coder or qwen3_xml (default: as the template writes calls)"),
+    FLAG("--enable-auto-tool-choice", "", FLAG_SWITCH, enable_auto_tool_choice, "always on"),
 };
 
 static const Flag generate[] = {
@@ -55,6 +62,8 @@ static const Flag model[] = {
     FLAG("--hf-overrides", "JSON", FLAG_TEXT, engine.hf_overrides, "changes to config.json"),
     FLAG("--chat-template", "TEMPLATE", FLAG_TEXT, engine.chat_template,
          "a Jinja file, or the template itself"),
+    FLAG("--default-chat-template-kwargs", "JSON", FLAG_TEXT, engine.default_chat_template_kwargs,
+         "template variables that a request may override"),
     FLAG("--dtype", "TYPE", FLAG_TEXT, engine.dtype, "auto, bfloat16 or float32"),
     FLAG("--max-model-len", "N", FLAG_INT, engine.max_model_len,
          "the most tokens in a prompt and its reply", 1, INT_MAX),

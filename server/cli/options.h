@@ -12,6 +12,8 @@ typedef struct {
     const char *host;
     int port;
     Words served_model_names;
+    const char *reasoning_field;
+    bool enable_auto_tool_choice; // it always is
 
     // generate
     const char *prompt;

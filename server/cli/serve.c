@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "engine/base/log.h"
+#include "server/api/chat_message.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
@@ -25,6 +26,9 @@ static Status open_model(EngineOptions *options, Engine **engine, Error *error) 
 }
 
 Status run_serve(const Options *options, Error *error) {
+    unsigned reasoning_fields;
+    TRY(reasoning_fields_parse(options->reasoning_field, &reasoning_fields, error));
+
     // The port comes first: loading may take minutes, and should not be done in vain.
     Service service = {0};
     HttpServer *http;
@@ -45,6 +49,7 @@ Status run_serve(const Options *options, Error *error) {
         .names = names->count > 0 ? names->items : &engine_options.model,
         .name_count = names->count > 0 ? names->count : 1,
         .created = time(NULL),
+        .reasoning_fields = reasoning_fields,
     };
     interrupt_defer(SIGINT);
     interrupt_defer(SIGTERM);

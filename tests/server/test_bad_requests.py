@@ -48,15 +48,15 @@ BAD_IN_CHAT = {
         [{"role": "user", "content": [IMAGE]}],
         [{"role": "user", "content": [{"type": "text"}]}],
         [{"role": "assistant", "reasoning": 7}],
-        [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "[]"}}]}],
+        [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": []}}]}],
     ],
     "max_completion_tokens": [0],
     "logprobs": [5],
     "top_logprobs": [1, 21],
-    "tools": [[TOOL], {}],
+    "tools": [[{}], {}],
     "tool_choice": ["required", TOOL, 7],
     "chat_template_kwargs": ["x"],
-    "continue_final_message": [True],
+    "continue_final_message": [7],
 }
 BAD_IN_COMPLETIONS = {
     "prompt": [None, "", [], [[]], 7, [-1], [1024], [1.5], ["a", 7], [[1], {}], ["a"] * 1025],

@@ -36,7 +36,11 @@ static void *do_job(void *argument) {
     job->status = chat_template_open(job->folder ? job->folder : MINIATURE, job->source, &template,
                                      &job->error);
     if (job->status == STATUS_OK)
-        job->status = chat_template_render(template, &(Chat){messages, tools, variables, true},
+        job->status = chat_template_render(template,
+                                           &(Chat){.messages = messages,
+                                                   .tools = tools,
+                                                   .template_kwargs = variables,
+                                                   .add_generation_prompt = true},
                                            &job->rendered, &job->error);
     chat_template_close(&template);
     json_free(&messages);

@@ -95,8 +95,8 @@ static void check_ids(const Tokenizer *tokenizer, const char *text, EncodeOption
     check_ids(tokenizer, text, options, (Token[]){__VA_ARGS__}, sizeof((Token[]){__VA_ARGS__}))
 #define DEFAULTS ((EncodeOptions){0})
 #define PLAIN(...)                                                                                 \
-    ((EncodeOptions){.plain = (ByteRange[]){__VA_ARGS__},                                          \
-                     .plain_count = COUNT_OF(((ByteRange[]){__VA_ARGS__}))})
+    ((EncodeOptions){.plain = (PlainRange[]){__VA_ARGS__},                                         \
+                     .plain_count = COUNT_OF(((PlainRange[]){__VA_ARGS__}))})
 
 TEST(ids_give_their_bytes) {
     Tokenizer *tokenizer = must_open("{}", NULL);
@@ -148,13 +148,15 @@ TEST(special_tokens_stay_text_in_plain_ranges) {
     };
     for (size_t i = 0; i < COUNT_OF(patches); i++) {
         Tokenizer *tokenizer = must_open(patches[i], NULL);
-        assert_ids(tokenizer, "<s>", PLAIN({0, 3}), OPEN_S, CLOSE);
-        assert_ids(tokenizer, "b<s>b", PLAIN({0, 1}, {4, 5}), B, SPECIAL, B);
-        assert_ids(tokenizer, "b<s>b", PLAIN({0, 2}), B, OPEN_S, CLOSE, B);
-        assert_ids(tokenizer, "b<s>b", PLAIN({3, 5}), B, OPEN_S, CLOSE, B);
-        assert_ids(tokenizer, "b<s>b", PLAIN({2, 2}), B, SPECIAL, B);
-        assert_ids(tokenizer, "<b><s><s>", PLAIN({0, 3}, {6, 9}), ORDINARY, SPECIAL, OPEN_S, CLOSE);
-        assert_ids(tokenizer, "\xFF<s><s>", PLAIN({0, 4}), REPLACEMENT, OPEN_S, CLOSE, SPECIAL);
+        assert_ids(tokenizer, "<s>", PLAIN({0, 3, false}), OPEN_S, CLOSE);
+        assert_ids(tokenizer, "b<s>b", PLAIN({0, 1, false}, {4, 5, false}), B, SPECIAL, B);
+        assert_ids(tokenizer, "b<s>b", PLAIN({0, 2, false}), B, OPEN_S, CLOSE, B);
+        assert_ids(tokenizer, "b<s>b", PLAIN({3, 5, false}), B, OPEN_S, CLOSE, B);
+        assert_ids(tokenizer, "b<s>b", PLAIN({2, 2, false}), B, SPECIAL, B);
+        assert_ids(tokenizer, "<b><s><s>", PLAIN({0, 3, true}, {6, 9, true}), ORDINARY, SPECIAL,
+                   OPEN_S, CLOSE);
+        assert_ids(tokenizer, "\xFF<s><s>", PLAIN({0, 4, false}), REPLACEMENT, OPEN_S, CLOSE,
+                   SPECIAL);
         tokenizer_close(&tokenizer);
     }
 }
@@ -162,7 +164,7 @@ TEST(special_tokens_stay_text_in_plain_ranges) {
 TEST(plain_text_cannot_lengthen_a_special_token) {
     Tokenizer *tokenizer = must_open("{}", NULL);
     assert_ids(tokenizer, "<s>ab", DEFAULTS, LONGER_SPECIAL, B);
-    assert_ids(tokenizer, "<s>ab", PLAIN({3, 5}), SPECIAL, AB);
+    assert_ids(tokenizer, "<s>ab", PLAIN({3, 5, false}), SPECIAL, AB);
     tokenizer_close(&tokenizer);
 }
 

@@ -10,7 +10,7 @@ typedef struct AddedNode {
     struct AddedNode *child, *sibling;
     Token id; // -1 if no spelling ends here
     char byte;
-    bool special, normalized;
+    bool special, is_tag, normalized;
 } AddedNode;
 
 // With a NULL `parent`, the node of a first byte.
@@ -47,6 +47,8 @@ Status added_insert(AddedTrie *trie, AddedToken token, Error *error) {
                     token.id);
     node->id = token.id;
     node->special = token.special;
+    node->is_tag =
+        str_starts_with(token.spelling, STR("<")) && str_ends_with(token.spelling, STR(">"));
     node->normalized = token.normalized;
     return STATUS_OK;
 }
@@ -66,7 +68,9 @@ Token added_find(const AddedTrie *trie, Str spelling) {
     return node ? node->id : -1;
 }
 
-static bool overlaps_plain(const AddedSearch *search, size_t begin, size_t end) {
+static bool stays_text(const AddedNode *node, const AddedSearch *search, size_t begin, size_t end) {
+    if (!node->special && !node->is_tag)
+        return false;
     size_t low = 0, high = search->plain_count; // closes on the first range to end after `begin`
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
@@ -76,7 +80,8 @@ static bool overlaps_plain(const AddedSearch *search, size_t begin, size_t end) 
             high = middle;
     }
     for (; low < search->plain_count && search->plain[low].begin < search->offset + end; low++)
-        if (search->plain[low].begin < search->plain[low].end)
+        if (search->plain[low].begin < search->plain[low].end &&
+            (node->special || !search->plain[low].keeps_tags))
             return true;
     return false;
 }
@@ -90,7 +95,7 @@ static Token match_at(const AddedTrie *trie, const AddedSearch *search, size_t b
         if (!node)
             break;
         if (node->id >= 0 && node->normalized == search->normalized &&
-            !(node->special && overlaps_plain(search, begin, at + 1))) {
+            !stays_text(node, search, begin, at + 1)) {
             longest = node->id;
             *end = at + 1;
         }

@@ -19,7 +19,7 @@ Token added_find(const AddedTrie *trie, Str spelling);
 typedef struct {
     Str text;
     size_t offset; // of `text` in what the plain ranges count from
-    const ByteRange *plain;
+    const PlainRange *plain;
     size_t plain_count;
     bool normalized; // which of the two kinds of added token to look for
 } AddedSearch;

@@ -9,6 +9,10 @@
 #include "engine/base/utf8.h"
 #include "engine/text/tokenizer/spec.h"
 
+typedef struct {
+    size_t begin, end;
+} ByteRange;
+
 // Unicode's White_Space, as members of a class. PCRE2's own \s also takes U+180E.
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
 

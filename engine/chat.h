@@ -1,0 +1,57 @@
+// The part of engine.h that describes conversations and their replies, in no API's dialect.
+#pragma once
+
+#include "engine/base/json.h"
+
+typedef enum {
+    THINKING_DEFAULT,
+    THINKING_ON,
+    THINKING_OFF,
+} Thinking;
+
+typedef struct {
+    // An array of {role, content, reasoning_content, tool_calls}, in the form that templates take.
+    // System messages may stand anywhere, and there need be no user message.
+    const Json *messages;
+    const Json *tools; // an array of {type, function: {name, description, parameters}}, or NULL
+
+    // The template's further variables. Each of these wins over those before it, and all of them
+    // over the engine's defaults.
+    Thinking thinking;            // sets enable_thinking
+    const char *reasoning_effort; // or NULL
+    const Json *template_kwargs;  // an object, or NULL
+
+    bool add_generation_prompt;
+    bool continue_final_message; // the prompt ends where that message's content does
+} Chat;
+
+enum {
+    MAX_TOOL_NAME_BYTES = 256
+};
+
+// How to steer and read a reply to a Chat.
+typedef struct {
+    bool split_reasoning; // or else it is content, tags and all
+
+    bool has_thinking_budget;
+    int thinking_budget; // after this many tokens of reasoning, the answer must begin
+
+    // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text.
+    const Json *tools;
+    bool must_call;   // the answer begins with a call
+    Str forced_tool;  // of this tool, unless it is empty
+    bool single_call; // the reply ends with its first call
+} ChatRules;
+
+typedef enum {
+    PIECE_REASONING,
+    PIECE_CONTENT,
+    PIECE_CALL,      // a call begins, and the text is the tool's whole name
+    PIECE_ARGUMENTS, // more of the last call's JSON object, which stays open if the call is cut off
+} PieceKind;
+
+// A stretch of a reply. Its text is whole characters, and never empty.
+typedef struct {
+    PieceKind kind;
+    Str text;
+} Piece;

@@ -1,0 +1,195 @@
+#include "engine/text/chat_format.h"
+
+#include <string.h>
+
+#include "engine/base/log.h"
+#include "engine/base/sizes.h"
+#include "engine/text/reply/tool_call.h"
+
+static bool is_either(const char *name, const char *one, const char *other) {
+    return strcmp(name, one) == 0 || strcmp(name, other) == 0;
+}
+
+Status chat_format_configure(ChatFormat *format, const EngineOptions *options, Error *error) {
+    const char *reasoning = options->reasoning_parser, *calls = options->tool_call_parser;
+    if (reasoning && !is_either(reasoning, "qwen3", "deepseek_r1"))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "--reasoning-parser '%.80s' is not supported; use qwen3", reasoning);
+    if (calls && !is_either(calls, "qwen3_coder", "qwen3_xml"))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "--tool-call-parser '%.80s' is not supported; use qwen3_coder or qwen3_xml",
+                    calls);
+    const char *kwargs = options->default_chat_template_kwargs;
+    if (kwargs && (json_parse(str_from(kwargs), &format->default_kwargs, error) != STATUS_OK ||
+                   json_type(format->default_kwargs) != JSON_OBJECT))
+        return FAIL(error, STATUS_INVALID,
+                    "--default-chat-template-kwargs is not a JSON object; give one, such as "
+                    "'{\"enable_thinking\": false}'");
+    format->think_open = format->think_close = -1;
+    format->splits_reasoning = reasoning != NULL;
+    format->reads_calls = calls != NULL;
+    return STATUS_OK;
+}
+
+Status chat_format_open(ChatFormat *format, const char *folder, const EngineOptions *options,
+                        const Tokenizer *tokenizer, Error *error) {
+    format->tokenizer = tokenizer;
+    const Token open = tokenizer_find_added(tokenizer, STR(THINK_OPEN));
+    const Token close = tokenizer_find_added(tokenizer, STR(THINK_CLOSE));
+    if (open >= 0 && close >= 0) {
+        format->think_open = open;
+        format->think_close = close;
+    } else if (format->splits_reasoning) {
+        log_warning("--reasoning-parser has no effect: this model has no " THINK_OPEN " token");
+        format->splits_reasoning = false;
+    }
+    TRY(chat_template_open(folder, options->chat_template, &format->template, error));
+    if (format->template)
+        format->traits = conversation_probe(format->template);
+    format->reads_calls |= format->traits.writes_calls;
+    return STATUS_OK;
+}
+
+void chat_format_close(ChatFormat *format) {
+    chat_template_close(&format->template);
+    json_free(&format->default_kwargs);
+}
+
+// Prompts
+
+static void write_members(Buffer *out, const Json *object) {
+    JSON_FOR_EACH (member, object) {
+        json_write_string(out, json_key(member));
+        buffer_append_byte(out, ':');
+        json_write(out, member);
+        buffer_append_byte(out, ',');
+    }
+}
+
+// The last of repeated keys wins.
+static Status gather_variables(const ChatFormat *format, const Chat *chat, Json **variables,
+                               Error *error) {
+    Buffer json = {0};
+    buffer_append_byte(&json, '{');
+    write_members(&json, format->default_kwargs);
+    if (chat->thinking != THINKING_DEFAULT)
+        buffer_printf(&json, "\"enable_thinking\":%s,",
+                      chat->thinking == THINKING_ON ? "true" : "false");
+    if (chat->reasoning_effort) {
+        buffer_append(&json, STR("\"reasoning_effort\":"));
+        json_write_string(&json, str_from(chat->reasoning_effort));
+        buffer_append_byte(&json, ',');
+    }
+    write_members(&json, chat->template_kwargs);
+    buffer_truncate(&json, MAX(json.size - 1, 1));
+    buffer_append_byte(&json, '}');
+    const Status status = json_parse(buffer_str(&json), variables, error);
+    buffer_free(&json);
+    return status;
+}
+
+static Status tokenize(const ChatFormat *format, Chat chat, TokenList *tokens, Error *error) {
+    Json *variables;
+    TRY(gather_variables(format, &chat, &variables, error));
+    chat.template_kwargs = variables;
+    PromptText prompt;
+    Status status = conversation_render(format->template, format->traits, &chat, &prompt, error);
+    const EncodeOptions options = {.plain = prompt.plain, .plain_count = prompt.plain_count};
+    if (status == STATUS_OK)
+        status =
+            tokenizer_encode(format->tokenizer, buffer_str(&prompt.text), options, tokens, error);
+    prompt_text_free(&prompt);
+    json_free(&variables);
+    return status;
+}
+
+// Templates know only some efforts, and raise on the rest: Qwen3.8's has no "high".
+static const char *nearest_effort(const char *effort) {
+    static const char *const pairs[][2] = {
+        {"minimal", "low"}, {"high", "xhigh"}, {"xhigh", "high"}, {"max", "xhigh"}};
+    for (size_t i = 0; effort && i < COUNT_OF(pairs); i++)
+        if (strcmp(effort, pairs[i][0]) == 0)
+            return pairs[i][1];
+    return NULL;
+}
+
+Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
+                            Error *error) {
+    if (!format->template)
+        return FAIL(error, STATUS_INVALID,
+                    "this model has no chat template; give it one with --chat-template, or send a "
+                    "plain prompt");
+    const Status status = tokenize(format, *chat, tokens, error);
+    Chat retry = *chat;
+    retry.reasoning_effort = nearest_effort(chat->reasoning_effort);
+    if (status == STATUS_OK || !retry.reasoning_effort)
+        return status;
+    return tokenize(format, retry, tokens, error);
+}
+
+// Replies
+
+// The last turn's tokens tell, whatever the template and its variables: no user can forge them.
+static ReplyStart find_start(const ChatFormat *format, const Request *request) {
+    if (format->think_open < 0)
+        return START_ANSWER;
+    for (size_t i = request->prompt_count; i-- > 0;) {
+        const Token id = request->prompt[i];
+        if (id == format->think_open)
+            return START_THINKING;
+        if (id == format->think_close)
+            return START_ANSWER;
+        if (tokenizer_is_special(format->tokenizer, id))
+            break;
+    }
+    return START_EITHER;
+}
+
+// Where the model chooses the tool, the opening stops short of "=", which may share a token with
+// the name.
+static Status encode_opening(const ChatFormat *format, const ChatRules *rules, bool after_thinking,
+                             TokenList *tokens, Error *error) {
+    Str name = rules->forced_tool;
+    if (name.size == 0 && json_count(rules->tools) == 1)
+        name = json_string(json_get(json_get(json_first(rules->tools), "function"), "name"));
+    Buffer text = {0};
+    buffer_append(&text, after_thinking ? STR("\n\n") : STR(""));
+    if (rules->must_call)
+        buffer_append(&text, STR(CALL_OPEN "\n" FUNCTION_OPEN));
+    if (rules->must_call && name.size > 0)
+        buffer_printf(&text, "=%.*s>\n", STR_ARG(name));
+    const Status status =
+        tokenizer_encode(format->tokenizer, buffer_str(&text), (EncodeOptions){0}, tokens, error);
+    buffer_free(&text);
+    return status;
+}
+
+Status chat_format_begin_reply(const ChatFormat *format, const Request *request, Steering *steering,
+                               ReplyParser **parser, Error *error) {
+    const ChatRules *rules = request->chat;
+    if (rules->tools && !(format->reads_calls && format->tokenizer))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "this model's template does not write tool calls in the qwen3_coder format; "
+                    "leave out tools, or set tool_choice to \"none\"");
+    const ReplyStart start = find_start(format, request);
+    *steering = (Steering){
+        .think_open = format->think_open,
+        .think_close = format->think_close,
+        .budget = rules->has_thinking_budget ? rules->thinking_budget : -1,
+        .must_call = rules->must_call,
+    };
+    if (start == START_THINKING)
+        steering->phase = STEER_THINKING;
+    else if (rules->must_call)
+        steering->phase = STEER_WRITING;
+    else if (start == START_EITHER)
+        steering->phase = STEER_MAY_THINK;
+
+    const bool after_thinking = steering->phase != STEER_WRITING;
+    if (steering->phase != STEER_NO_MORE)
+        TRY(encode_opening(format, rules, after_thinking, &steering->opening, error));
+    if (!after_thinking && steering->opening.count == 0)
+        steering->phase = STEER_NO_MORE;
+    *parser = reply_parser_create(request, start, format->think_close);
+    return STATUS_OK;
+}

@@ -1,0 +1,32 @@
+// How one model converses: from a Chat to its prompt, and from a prompt to what steers and reads
+// the reply. Immutable once open.
+#pragma once
+
+#include "engine/generate/steering.h"
+#include "engine/text/conversation.h"
+#include "engine/text/reply_parser.h"
+
+// A zeroed ChatFormat may be closed.
+typedef struct {
+    const Tokenizer *tokenizer;
+    ChatTemplate *template; // may be NULL
+    TemplateTraits traits;
+    Json *default_kwargs;
+    Token think_open, think_close; // -1 if the model does not think
+    bool splits_reasoning, reads_calls;
+} ChatFormat;
+
+// Checks the options, which needs no model, and so can come before a long download.
+Status chat_format_configure(ChatFormat *format, const EngineOptions *options, Error *error);
+
+// Borrows `tokenizer`.
+Status chat_format_open(ChatFormat *format, const char *folder, const EngineOptions *options,
+                        const Tokenizer *tokenizer, Error *error);
+void chat_format_close(ChatFormat *format);
+
+Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
+                            Error *error);
+
+// For a request that has ChatRules. Free `steering` even on failure.
+Status chat_format_begin_reply(const ChatFormat *format, const Request *request, Steering *steering,
+                               ReplyParser **parser, Error *error);

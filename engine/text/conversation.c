@@ -1,0 +1,268 @@
+#include "engine/text/conversation.h"
+
+#include "engine/base/sizes.h"
+
+// The stock templates do not count a user message inside these tags as a query.
+#define RESULT_OPEN STR("<tool_response>")
+#define RESULT_CLOSE STR("</tool_response>")
+
+// Marks where a continued message ends. Its space shows whether the template trims content.
+#define END_MARK "END_OF_THE_FINAL_MESSAGE"
+
+static bool shows(const ChatTemplate *template, const char *messages_json, Str wanted) {
+    Json *messages;
+    RenderedChat rendered = {0};
+    Error unused;
+    const bool shown = json_parse(str_from(messages_json), &messages, &unused) == STATUS_OK &&
+                       chat_template_render(template, &(Chat){.messages = messages}, &rendered,
+                                            &unused) == STATUS_OK &&
+                       str_find(buffer_str(&rendered.text), wanted) != STR_NOT_FOUND;
+    rendered_chat_free(&rendered);
+    json_free(&messages);
+    return shown;
+}
+
+TemplateTraits conversation_probe(const ChatTemplate *template) {
+#define QUERY "{\"role\":\"user\",\"content\":\"query\"}"
+#define SYSTEM "{\"role\":\"system\",\"content\":\"PROBE\"}"
+#define CALL                                                                                       \
+    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":"                                     \
+    "[{\"function\":{\"name\":\"PROBE\",\"arguments\":{}}}]}"
+    return (TemplateTraits){
+        .needs_query = !shows(template, "[" SYSTEM "]", STR("PROBE")) &&
+                       shows(template, "[" SYSTEM "," QUERY "]", STR("PROBE")),
+        .needs_system_first = !shows(template, "[" QUERY "," SYSTEM "]", STR("PROBE")),
+        .writes_calls = shows(template, "[" QUERY "," CALL "]", STR("<function=PROBE>")),
+    };
+}
+
+// Adapting the messages
+
+typedef enum {
+    TURN_ORDINARY,
+    TURN_ASSISTANT,
+    TURN_STAND_IN,    // a query for the template's sake, which is cut out again
+    TURN_LATE_SYSTEM, // dressed as a user's tool result, and then undressed
+} TurnKind;
+
+typedef struct {
+    Buffer json;
+    TurnKind *kinds; // [count]
+    size_t count;
+} Turns;
+
+static bool has_role(const Json *message, const char *role) {
+    return str_is(json_string(json_get(message, "role")), role);
+}
+
+static Str content_of(const Json *message) {
+    return json_string(json_get(message, "content"));
+}
+
+static void begin_turn(Turns *turns, TurnKind kind) {
+    buffer_append(&turns->json, turns->count > 0 ? STR(",") : STR(""));
+    turns->kinds[turns->count++] = kind;
+}
+
+// Frees `content`. The turn's other members are those of `message`, which may be NULL.
+static void add_rewritten(Turns *turns, TurnKind kind, const Json *message, const char *role,
+                          Buffer *content) {
+    begin_turn(turns, kind);
+    Buffer *json = &turns->json;
+    buffer_printf(json, "{\"role\":\"%s\",\"content\":", role);
+    json_write_string(json, buffer_str(content));
+    JSON_FOR_EACH (member, message) {
+        if (str_is(json_key(member), "role") || str_is(json_key(member), "content"))
+            continue;
+        buffer_append_byte(json, ',');
+        json_write_string(json, json_key(member));
+        buffer_append_byte(json, ':');
+        json_write(json, member);
+    }
+    buffer_append_byte(json, '}');
+    buffer_free(content);
+}
+
+// Gives the first message that is not a system message.
+static const Json *join_leading_system(Turns *turns, const Json *messages) {
+    const Json *first = json_first(messages), *message = first;
+    Buffer content = {0};
+    for (; has_role(message, "system"); message = json_next(message)) {
+        if (content.size > 0 && content_of(message).size > 0)
+            buffer_append(&content, STR("\n\n"));
+        buffer_append(&content, content_of(message));
+    }
+    if (message != first)
+        add_rewritten(turns, TURN_ORDINARY, first, "system", &content);
+    return message;
+}
+
+static bool has_query(const Json *messages) {
+    JSON_FOR_EACH (message, messages)
+        if (has_role(message, "user") &&
+            str_find(content_of(message), RESULT_OPEN) == STR_NOT_FOUND)
+            return true;
+    return false;
+}
+
+static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
+    turns->kinds = mem_alloc(json_count(chat->messages) + 1, sizeof *turns->kinds);
+    buffer_append_byte(&turns->json, '[');
+    const Json *message = join_leading_system(turns, chat->messages);
+    Buffer content = {0};
+    if (traits.needs_query && !has_query(chat->messages))
+        add_rewritten(turns, TURN_STAND_IN, NULL, "user", &content);
+    for (; message; message = json_next(message)) {
+        if (traits.needs_system_first && has_role(message, "system")) {
+            buffer_append(&content, RESULT_OPEN);
+            buffer_append(&content, str_trim(content_of(message)));
+            buffer_append(&content, RESULT_CLOSE);
+            add_rewritten(turns, TURN_LATE_SYSTEM, NULL, "user", &content);
+        } else if (chat->continue_final_message && !json_next(message)) {
+            buffer_append(&content, content_of(message));
+            buffer_append(&content, STR(END_MARK " "));
+            add_rewritten(turns, TURN_ASSISTANT, message, "assistant", &content);
+        } else {
+            begin_turn(turns, has_role(message, "assistant") ? TURN_ASSISTANT : TURN_ORDINARY);
+            json_write(&turns->json, message);
+        }
+    }
+    buffer_append_byte(&turns->json, ']');
+}
+
+static Status check_continuation(const Chat *chat, Error *error) {
+    const Json *last = NULL;
+    JSON_FOR_EACH (message, chat->messages)
+        last = message;
+    if (!has_role(last, "assistant") || json_get(last, "tool_calls"))
+        return FAIL(error, STATUS_INVALID,
+                    "continue_final_message needs a last message from the assistant, without "
+                    "tool calls; add one, or leave the field out");
+    return STATUS_OK;
+}
+
+// Editing the text
+
+typedef struct {
+    const Turns *turns;
+    Str text;         // as rendered, up to where the prompt ends
+    const Span *span; // copying only moves forward, and has come this far
+    PromptText *prompt;
+} Editor;
+
+static size_t find_last(Str text, Str needle) {
+    for (size_t end = text.size; end >= needle.size; end--)
+        if (str_ends_with(str_slice(text, 0, end), needle))
+            return end - needle.size;
+    return STR_NOT_FOUND;
+}
+
+static TurnKind kind_of(const Editor *editor, const Span *span) {
+    return span->message < 0 ? TURN_ORDINARY : editor->turns->kinds[span->message];
+}
+
+static void copy_range(Editor *editor, size_t begin, size_t end) {
+    PromptText *prompt = editor->prompt;
+    while (begin < end) {
+        while (editor->span->end <= begin)
+            editor->span++;
+        const Str piece = str_slice(editor->text, begin, MIN(end, editor->span->end));
+        if (editor->span->kind == SPAN_MESSAGE) {
+            prompt->plain = mem_grow(prompt->plain, &prompt->plain_capacity,
+                                     prompt->plain_count + 1, sizeof *prompt->plain);
+            prompt->plain[prompt->plain_count++] =
+                (PlainRange){prompt->text.size, prompt->text.size + piece.size,
+                             kind_of(editor, editor->span) == TURN_ASSISTANT};
+        }
+        buffer_append(&prompt->text, piece);
+        begin += piece.size;
+    }
+}
+
+// Where the role is not written as ChatML writes it, the turn stays the user's.
+static void copy_late_system(Editor *editor, size_t begin, size_t end) {
+    const Str turn = str_slice(editor->text, begin, end), role = STR("user\n");
+    const size_t open = str_find(turn, RESULT_OPEN), close = find_last(turn, RESULT_CLOSE);
+    if (close == STR_NOT_FOUND || open > close) {
+        copy_range(editor, begin, end);
+        return;
+    }
+    const bool renamed = str_is(str_slice(turn, 0, open), "<|im_start|>user\n");
+    copy_range(editor, begin, begin + open - (renamed ? role.size : 0));
+    buffer_append(&editor->prompt->text, renamed ? STR("system\n") : STR(""));
+    copy_range(editor, begin + open + RESULT_OPEN.size, begin + close);
+    copy_range(editor, begin + close + RESULT_CLOSE.size, end);
+}
+
+// A template that folds the system message into the first user turn has none to spare.
+static bool is_bare_stand_in(const Editor *editor, size_t begin, size_t end) {
+    return str_is(str_slice(editor->text, begin, end), "<|im_start|>user\n<|im_end|>\n");
+}
+
+static void copy_turns(Editor *editor, const RenderedChat *rendered) {
+    const Span *const spans = rendered->spans;
+    for (size_t first = 0, last = 0; first < rendered->span_count; first = ++last) {
+        while (last + 1 < rendered->span_count && spans[last + 1].message == spans[first].message)
+            last++;
+        const size_t end = MIN(spans[last].end, editor->text.size);
+        const size_t begin = MIN(spans[first].begin, end);
+        const TurnKind kind = kind_of(editor, &spans[first]);
+        if (kind == TURN_LATE_SYSTEM)
+            copy_late_system(editor, begin, end);
+        else if (kind != TURN_STAND_IN || !is_bare_stand_in(editor, begin, end))
+            copy_range(editor, begin, end);
+    }
+}
+
+// As in transformers, the message loses its last white space if the template trims it. The
+// template's own white space stays, so an empty message is followed by the usual start of an
+// answer.
+static Status cut_at_mark(Str *text, const RenderedChat *rendered, Error *error) {
+    size_t end = find_last(*text, STR(END_MARK));
+    if (end == STR_NOT_FOUND)
+        return FAIL(error, STATUS_INVALID,
+                    "the chat template does not show the last message; leave out "
+                    "continue_final_message");
+    const Span *span = rendered->spans;
+    while (span->end <= end)
+        span++;
+    const bool trims = !str_starts_with(str_slice(*text, end, text->size), STR(END_MARK " "));
+    while (trims && end > span->begin && is_space(text->data[end - 1]))
+        end--;
+    *text = str_slice(*text, 0, end);
+    return STATUS_OK;
+}
+
+Status conversation_render(const ChatTemplate *template, TemplateTraits traits, const Chat *chat,
+                           PromptText *prompt, Error *error) {
+    *prompt = (PromptText){0};
+    if (chat->continue_final_message)
+        TRY(check_continuation(chat, error));
+    Turns turns = {0};
+    adapt(&turns, traits, chat);
+
+    Json *messages;
+    RenderedChat rendered = {0};
+    Status status = json_parse(buffer_str(&turns.json), &messages, error);
+    Chat adapted = *chat;
+    adapted.messages = messages;
+    if (status == STATUS_OK)
+        status = chat_template_render(template, &adapted, &rendered, error);
+
+    Editor editor = {&turns, buffer_str(&rendered.text), rendered.spans, prompt};
+    if (status == STATUS_OK && chat->continue_final_message)
+        status = cut_at_mark(&editor.text, &rendered, error);
+    if (status == STATUS_OK)
+        copy_turns(&editor, &rendered);
+    rendered_chat_free(&rendered);
+    json_free(&messages);
+    buffer_free(&turns.json);
+    free(turns.kinds);
+    return status;
+}
+
+void prompt_text_free(PromptText *prompt) {
+    buffer_free(&prompt->text);
+    free(prompt->plain);
+    *prompt = (PromptText){0};
+}

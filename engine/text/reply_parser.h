@@ -1,0 +1,25 @@
+// Reads a chat reply, token by token, into reasoning, content and tool calls. The result does not
+// depend on how the bytes are split.
+#pragma once
+
+#include "engine/engine.h"
+
+#define THINK_OPEN "<think>"
+#define THINK_CLOSE "</think>"
+
+typedef struct ReplyParser ReplyParser;
+
+// Where the prompt leaves off.
+typedef enum {
+    START_ANSWER,
+    START_THINKING,
+    START_EITHER, // the reply thinks if it begins with <think>
+} ReplyStart;
+
+// Takes the request's stop strings and its ChatRules. `think_close` is the token for </think>.
+ReplyParser *reply_parser_create(const Request *request, ReplyStart start, Token think_close);
+void reply_parser_free(ReplyParser **parser);
+
+// `bytes` are those of the event's token. Reads the event's `token` and `finish`, and sets its text
+// and pieces. If a stop string or the only call allowed ends the reply, it sets `finish` too.
+void reply_parser_add(ReplyParser *parser, Str bytes, bool may_stop, Event *event);

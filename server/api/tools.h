@@ -1,0 +1,11 @@
+// A request's "tools", "tool_choice" and "parallel_tool_calls", which are in OpenAI's form.
+#pragma once
+
+#include "server/api/fields.h"
+
+// Checks the tools, and writes them as the template is to see them. Writes nothing if there are
+// none.
+Status tools_write(Call *call, Buffer *json);
+
+// Sets the members of `rules` that concern tools.
+void tools_read_choice(Call *call, ChatRules *rules);
