@@ -133,19 +133,21 @@ static void send_words(ReplyParser *parser, Str words) {
 // Text that is no markup.
 static void send_text(ReplyParser *parser, Str text) {
     parser->at_line_start = str_ends_with(text, STR("\n"));
-    size_t begin = 0, end = text.size;
-    while (parser->after_think_tag && begin < end && text.data[begin] == '\n')
+    size_t begin = 0;
+    while (parser->after_think_tag && begin < text.size && text.data[begin] == '\n')
         begin++;
     send_think_markup(parser, str_slice(text, 0, begin));
-    parser->after_think_tag &= begin == end;
+    parser->after_think_tag &= begin == text.size;
 
+    const Str rest = str_slice(text, begin, text.size);
     const bool markup_may_follow =
         parser->rules.tools || (parser->phase == START_THINKING && parser->rules.split_reasoning);
-    while (markup_may_follow && end > begin && is_space(text.data[end - 1]))
-        end--;
-    if (end > begin)
-        send_words(parser, str_slice(text, begin, end));
-    buffer_append(&parser->gap, str_slice(text, end, text.size));
+    const Str words = markup_may_follow ? str_trim(rest) : rest;
+    const size_t first = (size_t)(words.data - rest.data);
+    buffer_append(&parser->gap, str_slice(rest, 0, first));
+    if (words.size > 0)
+        send_words(parser, words);
+    buffer_append(&parser->gap, str_slice(rest, first + words.size, rest.size));
 }
 
 // Reading

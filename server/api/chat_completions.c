@@ -62,6 +62,7 @@ static void read_rules(Call *call, ChatRules *rules, MessageStyle *style) {
     tools_read_choice(call, rules);
     *style = (MessageStyle){
         .reasoning_fields = include_reasoning ? call->service->model.reasoning_fields : 0,
+        .splits_reasoning = rules->split_reasoning,
         .names_tool = rules->forced_tool.size > 0,
     };
 }

@@ -14,7 +14,8 @@ Status reasoning_fields_parse(const char *flag, unsigned *fields, Error *error);
 
 typedef struct {
     unsigned reasoning_fields; // none if the client wants no reasoning
-    bool names_tool;           // then the reply ends with "stop", as OpenAI's and vLLM's do
+    bool splits_reasoning;
+    bool names_tool; // then the reply ends with "stop", as OpenAI's and vLLM's do
 } MessageStyle;
 
 typedef struct {

@@ -88,12 +88,14 @@ static void send_chunk(const Answer *answer, const Choice *choice, size_t genera
 static void send_news(const Answer *answer, Choice *choice) {
     Buffer json = {0};
     // Benchmarks time the first chunk, so the opening one must not come before the first token.
-    if (!choice->opened && answer->dialect->opening_content) {
-        buffer_printf(&json, "{\"index\":%zu,%s,\"logprobs\":null,\"finish_reason\":null}",
-                      choice->index, answer->dialect->opening_content);
-        send_chunk(answer, choice, 0, &json);
+    // OpenAI's client fails unless the choices open in order, so they all open at once.
+    const char *opening = choice->opened ? NULL : answer->dialect->opening_content;
+    for (size_t i = 0; opening && i < answer->choice_count; i++) {
+        buffer_printf(&json, "{\"index\":%zu,%s,\"logprobs\":null,\"finish_reason\":null}", i,
+                      opening);
+        send_chunk(answer, &answer->choices[i], 0, &json);
+        answer->choices[i].opened = true;
     }
-    choice->opened = true;
     write_choice(&json, answer, choice);
     send_chunk(answer, choice, choice->generated, &json);
     buffer_truncate(&choice->text, 0);

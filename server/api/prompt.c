@@ -121,7 +121,9 @@ static Status write_tool_calls(Buffer *out, const Json *calls, size_t *broken, E
 }
 
 static Status write_message(Buffer *out, const Json *message, size_t *broken, Error *error) {
-    const char *reasoning = json_get(message, "reasoning") ? "reasoning" : "reasoning_content";
+    const Json *newer = json_get(message, "reasoning");
+    const bool is_blank = json_type(newer) == JSON_STRING && json_string(newer).size == 0;
+    const char *reasoning = newer && !is_blank ? "reasoning" : "reasoning_content";
     buffer_append_byte(out, '{');
     TRY(write_role(out, message, error));
     TRY(write_content(out, json_get(message, "content"), error));

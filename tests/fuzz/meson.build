@@ -3,6 +3,8 @@
 # mutations of them.
 fuzz_targets = {
   'json': {'needs': base, 'mutations': 5000},
+  'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 10000},
+  'template': {'needs': chat_format, 'mutations': 3000},
 }
 
 libfuzzer = get_option('libfuzzer')

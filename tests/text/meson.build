@@ -13,3 +13,7 @@ test('chat_template',
 test('reply_text',
   executable('test_reply_text', 'test_reply_text.c', dependencies: [unit, reply_text]),
   kwargs: unit_options)
+test('reply_parser',
+  executable('test_reply_parser', 'test_reply_parser.c', 'scripted_reply.c',
+    dependencies: [unit, reply_text]),
+  kwargs: unit_options)

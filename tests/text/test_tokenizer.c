@@ -23,6 +23,7 @@ enum {
     B = 1,
     AB = 2,
     SPACE = 3,
+    OPEN = 4,
     CLOSE = 6,
     OPEN_S = 7,
     SPECIAL = 8,
@@ -159,6 +160,13 @@ TEST(special_tokens_stay_text_in_plain_ranges) {
                    SPECIAL);
         tokenizer_close(&tokenizer);
     }
+}
+
+TEST(tags_stay_text_in_plain_ranges_that_do_not_keep_them) {
+    Tokenizer *tokenizer = must_open("{}", NULL);
+    assert_ids(tokenizer, "<b>", PLAIN({0, 3, true}), ORDINARY);
+    assert_ids(tokenizer, "<b>", PLAIN({1, 2, false}), OPEN, B, CLOSE);
+    tokenizer_close(&tokenizer);
 }
 
 TEST(plain_text_cannot_lengthen_a_special_token) {
@@ -315,6 +323,7 @@ int main(void) {
         cmocka_unit_test(ids_give_their_bytes),
         cmocka_unit_test(the_config_adds_tokens_and_names_the_eos),
         cmocka_unit_test(special_tokens_stay_text_in_plain_ranges),
+        cmocka_unit_test(tags_stay_text_in_plain_ranges_that_do_not_keep_them),
         cmocka_unit_test(plain_text_cannot_lengthen_a_special_token),
         cmocka_unit_test(bad_utf8_is_read_as_replacement_characters),
         cmocka_unit_test(a_pattern_that_explodes_fails_and_appends_nothing),

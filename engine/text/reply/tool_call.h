@@ -1,7 +1,12 @@
 // Reads one call in the qwen3_coder format, as it is written, into a name and a JSON object:
 //
-//   <tool_call>\n<function=NAME>\n { <parameter=KEY>\nVALUE\n</parameter>\n }
-//   </function>\n</tool_call>
+//   <tool_call>
+//   <function=NAME>
+//   <parameter=KEY>     (these three lines for each argument)
+//   VALUE
+//   </parameter>
+//   </function>
+//   </tool_call>
 //
 // This is not XML. Nothing is escaped, so a tag ends a value only if what follows it fits too.
 #pragma once
