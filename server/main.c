@@ -11,7 +11,7 @@ enum {
 
 typedef struct {
     const char *name, *synopsis, *summary;
-    const FlagGroup *groups[5];
+    const FlagGroup *groups[8];
     Status (*run)(const Options *options, Error *error);
 } Command;
 
@@ -19,7 +19,7 @@ static const Command commands[] = {
     {"serve",
      "[MODEL]",
      "Serve the OpenAI API. The default MODEL is " DEFAULT_MODEL ".",
-     {&serve_flags, &model_flags, &general_flags},
+     {&serve_flags, &access_flags, &model_flags, &general_flags, &ignored_flags, &refused_flags},
      run_serve},
     {"generate",
      "MODEL --prompt TEXT",

@@ -1,7 +1,10 @@
 #include "server/api/call.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/random.h>
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
     if (call->failure.code)
@@ -23,13 +26,28 @@ Status call_relay(Call *call, const char *param, Status status, const Error *err
                  : CALL_FAIL(call, code, NULL, "%s", error->message);
 }
 
-Status call_check_ready(Call *call) {
+Status call_check_phase(Call *call, ServicePhase last) {
     const ServicePhase phase = call->service->phase;
-    if (phase == SERVICE_READY)
+    if (phase >= SERVICE_READY && phase <= last)
         return STATUS_OK;
     return CALL_FAIL(call, 503, NULL, "%s; try again later",
                      phase == SERVICE_LOADING ? "the model is still loading"
                                               : "the server is shutting down");
+}
+
+void call_choose_id(Call *call, Str wish) {
+    bool fit = wish.size > 0 && wish.size <= MAX_ID_BYTES;
+    for (size_t i = 0; fit && i < wish.size; i++)
+        fit = wish.data[i] > ' ' && wish.data[i] <= '~' && wish.data[i] != '"' &&
+              wish.data[i] != '\\';
+    if (fit) {
+        snprintf(call->id, sizeof call->id, "%.*s", STR_ARG(wish));
+        return;
+    }
+    uint64_t bits[2] = {0};
+    while (getrandom(bits, sizeof bits, 0) < 0 && errno == EINTR)
+        continue;
+    snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
 }
 
 void call_respond(Call *call, Buffer *json) {

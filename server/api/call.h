@@ -9,13 +9,21 @@ typedef struct {
     Error error;
 } Failure;
 
+enum {
+    MAX_ID_BYTES = 128
+};
+
 typedef struct {
-    const Service *service;
+    Service *service;
     Engine *engine;
     HttpExchange *http;
     Json *body;      // an object; NULL in a GET
     Arena arena;     // freed with the call
     Failure failure; // the first one, so that a run of fields can be read and then checked once
+
+    char id[MAX_ID_BYTES + 1]; // printable ASCII, with no space, quote or backslash
+    Progress progress;         // of all its requests together, for the log
+    bool client_left;
 } Call;
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...)
@@ -33,8 +41,11 @@ static inline Status call_status(const Call *call) {
 // Passes on what the engine made of the field `param`. `error` is read only if `status` is bad.
 Status call_relay(Call *call, const char *param, Status status, const Error *error);
 
-// Fails while the model loads, and once the server is stopping.
-Status call_check_ready(Call *call);
+// Fails unless the service is in a phase from SERVICE_READY to `last`.
+Status call_check_phase(Call *call, ServicePhase last);
+
+// Takes the id that the client has chosen, if it is fit to be one; or else makes one up.
+void call_choose_id(Call *call, Str wish);
 
 // Responds with 200, and frees `json`.
 void call_respond(Call *call, Buffer *json);

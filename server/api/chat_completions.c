@@ -12,10 +12,13 @@ static void write_content(Buffer *out, const Choice *choice, bool streamed) {
 }
 
 // Leaves the object open. The bytes stay raw, so that a client can join split characters.
-static void begin_score(Buffer *out, const Engine *engine, TokenScore score) {
+static void begin_score(Buffer *out, const Engine *engine, TokenScore score, bool as_id) {
     const Str bytes = engine_token_bytes(engine, score.id);
     buffer_append(out, STR("{\"token\":"));
-    json_write_string(out, bytes);
+    Buffer name = {0};
+    openai_name_token(&name, engine, score.id, as_id);
+    json_write_string(out, buffer_str(&name));
+    buffer_free(&name);
     buffer_append(out, STR(",\"logprob\":"));
     json_write_double(out, score.value);
     buffer_append(out, STR(",\"bytes\":["));
@@ -30,10 +33,10 @@ static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
         const ScoredToken *token = &choice->tokens[i];
         if (i > 0)
             buffer_append_byte(out, ',');
-        begin_score(out, engine, token->chosen);
+        begin_score(out, engine, token->chosen, choice->tokens_as_ids);
         buffer_append(out, STR(",\"top_logprobs\":["));
         for (int rank = 0; rank < token->top_count; rank++) {
-            begin_score(out, engine, token->top[rank]);
+            begin_score(out, engine, token->top[rank], choice->tokens_as_ids);
             buffer_append(out, rank + 1 < token->top_count ? STR("},") : STR("}"));
         }
         buffer_append(out, STR("]}"));
@@ -48,6 +51,7 @@ static const Dialect dialect = {
     .write_content = write_content,
     .write_logprobs = write_logprobs,
     .opening_content = "\"delta\":{\"role\":\"assistant\",\"content\":\"\"}",
+    .one_prompt = true,
 };
 
 static void read_rules(Call *call, ChatRules *rules, MessageStyle *style) {
@@ -90,6 +94,7 @@ Status route_chat_completions(Call *call) {
 
     Prompt prompt = {0};
     TRY(prompt_from_messages(call, &prompt.tokens));
+    prompt.tokens = openai_truncate(call, &order, prompt.tokens);
     order.prompts = &prompt;
     order.prompt_count = 1;
     return openai_answer(call, &order, &dialect);

@@ -19,14 +19,6 @@ static void write_content(Buffer *out, const Choice *choice, bool streamed) {
     json_write_string(out, buffer_str(&choice->text));
 }
 
-// Appends what logprobs call a token: its text, with U+FFFD for a part of a character.
-static void append_name(Buffer *name, const Engine *engine, Token id) {
-    if (engine_info(engine)->has_tokenizer)
-        utf8_append_repaired(name, engine_token_bytes(engine, id));
-    else
-        buffer_printf(name, "token_id:%d", id);
-}
-
 static size_t count_characters(Str text) {
     size_t count = 0;
     for (size_t offset = 0; offset < text.size; count++)
@@ -36,11 +28,12 @@ static size_t count_characters(Str text) {
 
 // The best tokens and the chosen one, by name. Of tokens with the same name only the best is kept:
 // clients compare the largest value with the chosen token's to tell whether that was greedy.
-static void write_alternatives(Buffer *out, const Engine *engine, const ScoredToken *token) {
+static void write_alternatives(Buffer *out, const Engine *engine, const ScoredToken *token,
+                               bool as_ids) {
     Buffer names[MAX_TOP_LOGPROBS + 1] = {0};
     for (int rank = 0; rank <= token->top_count; rank++) {
         const TokenScore score = rank < token->top_count ? token->top[rank] : token->chosen;
-        append_name(&names[rank], engine, score.id);
+        openai_name_token(&names[rank], engine, score.id, as_ids);
         int first = 0;
         while (!str_equal(buffer_str(&names[first]), buffer_str(&names[rank])))
             first++;
@@ -71,7 +64,7 @@ static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
         for (int column = 0; i > 0 && column < COLUMNS; column++)
             buffer_append_byte(&columns[column], ',');
         buffer_truncate(&name, 0);
-        append_name(&name, engine, token->chosen.id);
+        openai_name_token(&name, engine, token->chosen.id, choice->tokens_as_ids);
         json_write_string(&columns[NAMES], buffer_str(&name));
         buffer_printf(&columns[OFFSETS], "%zu", choice->text_offset);
         choice->text_offset += count_characters(buffer_str(&name));
@@ -80,7 +73,7 @@ static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
             buffer_append(&columns[ALTERNATIVES], STR("null"));
         } else {
             json_write_double(&columns[SCORES], token->chosen.value);
-            write_alternatives(&columns[ALTERNATIVES], engine, token);
+            write_alternatives(&columns[ALTERNATIVES], engine, token, choice->tokens_as_ids);
         }
     }
     for (int column = 0; column < COLUMNS; column++) {
@@ -111,22 +104,26 @@ static Status spell_echo(Call *call, Prompt *prompt) {
     return call_relay(call, "prompt", status, &error);
 }
 
-static Status read_prompt(Call *call, const Json *value, bool echo, Prompt *prompt) {
+static Status read_prompt(Call *call, const Order *order, const Json *value, bool echo,
+                          Prompt *prompt) {
     if (json_type(value) == JSON_STRING) {
         TRY(prompt_from_text(call, json_string(value), &prompt->tokens));
-        if (echo)
-            prompt->echo = json_string(value);
     } else if (json_type(value) == JSON_ARRAY) {
         prompt->tokens = value_tokens(call, value, "prompt");
         TRY(call_status(call));
-        if (echo && engine_info(call->engine)->has_tokenizer)
-            TRY(spell_echo(call, prompt));
     } else {
         return REJECT(call, "prompt",
                       "prompt must be a string, a list of token ids, or a list of either");
     }
     if (prompt->tokens.count == 0)
         return REJECT(call, "prompt", "prompt is empty; send at least one token");
+
+    const size_t whole = prompt->tokens.count;
+    prompt->tokens = openai_truncate(call, order, prompt->tokens);
+    if (echo && json_type(value) == JSON_STRING && prompt->tokens.count == whole)
+        prompt->echo = json_string(value);
+    else if (echo && engine_info(call->engine)->has_tokenizer)
+        return spell_echo(call, prompt);
     return STATUS_OK;
 }
 
@@ -145,7 +142,7 @@ static Status read_prompts(Call *call, bool echo, Order *order) {
     order->prompts = prompts;
     const Json *value = several ? json_first(field) : field;
     for (size_t i = 0; i < order->prompt_count; i++, value = json_next(value))
-        TRY(read_prompt(call, value, echo, &prompts[i]));
+        TRY(read_prompt(call, order, value, echo, &prompts[i]));
     return STATUS_OK;
 }
 

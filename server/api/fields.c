@@ -34,7 +34,8 @@ static bool parse_integer(Str text, int64_t *number) {
 }
 
 bool field_bool(Call *call, const Json *object, const char *name, bool fallback) {
-    static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off", "on"};
+    static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off",
+                                        "on",    "f",    "t", "n", "y",  "0.0", "1.0"};
     const Json *value = json_get(object, name);
     if (!value)
         return fallback;
@@ -113,6 +114,13 @@ Tokens tokens_keep(Call *call, TokenList *list) {
         memcpy(ids, list->ids, count * sizeof *ids);
     token_list_free(list);
     return (Tokens){ids, count};
+}
+
+void tokens_write(Buffer *out, Tokens tokens) {
+    buffer_append_byte(out, '[');
+    for (size_t i = 0; i < tokens.count; i++)
+        buffer_printf(out, "%s%d", i > 0 ? "," : "", tokens.ids[i]);
+    buffer_append_byte(out, ']');
 }
 
 void fields_refuse(Call *call, const char *const *names, size_t count) {

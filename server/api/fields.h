@@ -27,5 +27,8 @@ Tokens value_tokens(Call *call, const Json *array, const char *name);
 // Moves a list into the call's arena.
 Tokens tokens_keep(Call *call, TokenList *list);
 
+// As a JSON list.
+void tokens_write(Buffer *out, Tokens tokens);
+
 // Fails the call if any of these fields of the body is neither null, false nor empty.
 void fields_refuse(Call *call, const char *const *names, size_t count);

@@ -1,5 +1,7 @@
 #include "server/api/generation.h"
 
+#include "engine/base/clock.h"
+
 enum {
     WAIT_MS = 100 // how long a lost client or a shutdown may go unnoticed
 };
@@ -8,10 +10,16 @@ Status generation_submit(Generation *generation, const Request *request) {
     Call *call = generation->call;
     Stream *stream;
     Error error;
+    const Progress progress = {.prompt_tokens = request->prompt_count,
+                               .arrived = call->progress.arrived,
+                               .submitted = clock_seconds()};
     TRY(call_relay(call, NULL, engine_submit(call->engine, request, &stream, &error), &error));
-    generation->streams = mem_grow(generation->streams, &generation->capacity,
-                                   generation->count + 1, sizeof(Stream *));
-    generation->streams[generation->count++] = stream;
+    generation->runs =
+        mem_grow(generation->runs, &generation->capacity, generation->count + 1, sizeof(Run));
+    generation->runs[generation->count++] = (Run){stream, progress};
+    call->progress.prompt_tokens += request->prompt_count;
+    if (generation->count == 1)
+        call->progress.submitted = progress.submitted;
     return STATUS_OK;
 }
 
@@ -20,28 +28,56 @@ Status generation_submit(Generation *generation, const Request *request) {
 static bool take_event(Generation *generation, size_t *index, Event *event) {
     for (size_t tries = 0; tries < generation->count; tries++) {
         *index = generation->turn++ % generation->count;
-        Stream *stream = generation->streams[*index];
+        Stream *stream = generation->runs[*index].stream;
         if (stream && engine_next_event(stream, 0, event))
             return true;
     }
     *index = generation->oldest;
-    return engine_next_event(generation->streams[*index], WAIT_MS, event);
+    return engine_next_event(generation->runs[*index].stream, WAIT_MS, event);
+}
+
+// Only the first request of a call can time out, so that work that has begun is never in vain.
+static Status check_queue(const Generation *generation) {
+    Call *call = generation->call;
+    Progress *whole = &call->progress;
+    if (whole->started == 0)
+        whole->started = engine_start_time(generation->runs[0].stream);
+    const double timeout = call->service->options.queue_timeout;
+    if (whole->started == 0 && timeout > 0 && clock_seconds() - whole->submitted > timeout)
+        return CALL_FAIL(call, 503, NULL,
+                         "the request has waited %g seconds in the queue; try again later",
+                         timeout);
+    return STATUS_OK;
+}
+
+static void record(Call *call, Run *run, const Event *event) {
+    Progress *whole = &call->progress;
+    if (run->progress.started == 0)
+        run->progress.started = engine_start_time(run->stream);
+    metrics_record(&call->service->metrics, &run->progress, event);
+    if (whole->started == 0)
+        whole->started = run->progress.started;
+    if (event->kind == EVENT_TOKEN && whole->generated++ == 0)
+        whole->first_token = event->time;
 }
 
 Status generation_next(Generation *generation, size_t *index, Event *event) {
     Call *call = generation->call;
     do {
-        TRY(call_check_ready(call));
-        if (http_client_left(call->http))
+        TRY(call_check_phase(call, SERVICE_DRAINING));
+        call->client_left = http_client_left(call->http);
+        if (call->client_left)
             return REJECT(call, NULL, "the client closed the connection");
+        TRY(check_queue(generation));
         http_heartbeat(call->http);
     } while (!take_event(generation, index, event));
 
+    record(call, &generation->runs[*index], event);
     if (event->kind != EVENT_END)
         return STATUS_OK;
     event->stop_string = STR(""); // it goes with the stream; the last token has reported it
-    engine_close_stream(&generation->streams[*index]);
-    while (!generation_is_over(generation) && !generation->streams[generation->oldest])
+    engine_close_stream(&generation->runs[*index].stream);
+    while (!generation_is_over(generation) && !generation->runs[generation->oldest].stream)
         generation->oldest++;
     if (event->finish == FINISH_ERROR)
         return CALL_FAIL(call, 500, NULL,
@@ -50,9 +86,11 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
 }
 
 void generation_close(Generation *generation) {
-    for (size_t i = 0; i < generation->count; i++)
-        if (generation->streams[i])
-            engine_close_stream(&generation->streams[i]);
-    free(generation->streams);
+    for (size_t i = 0; i < generation->count; i++) {
+        if (generation->runs[i].stream)
+            metrics_record_cancel(&generation->call->service->metrics);
+        engine_close_stream(&generation->runs[i].stream);
+    }
+    free(generation->runs);
     *generation = (Generation){0};
 }

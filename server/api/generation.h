@@ -3,10 +3,15 @@
 
 #include "server/api/call.h"
 
+typedef struct {
+    Stream *stream; // NULL once it has ended
+    Progress progress;
+} Run;
+
 // Begin with {.call = call}. End with generation_close, whatever has failed.
 typedef struct {
     Call *call;
-    Stream **streams; // in the order submitted; NULL once ended
+    Run *runs; // in the order submitted
     size_t count, capacity;
     size_t oldest; // the first stream that has not ended
     size_t turn;   // the stream to try next
@@ -19,7 +24,7 @@ static inline bool generation_is_over(const Generation *generation) {
 }
 
 // Waits for an event of any request, and says which. Its pointers are valid until the next call.
-// Fails if the client leaves, the server stops or the model breaks down.
+// Fails if the client leaves, the queue times out, the server stops or the model breaks down.
 Status generation_next(Generation *generation, size_t *index, Event *event);
 
 // Cancels what is still running.

@@ -1,10 +1,34 @@
-// GET /health, /v1/models and /version. None of them waits for the engine.
+// The routes that describe the server. None of them waits for a step of the engine.
 #include <inttypes.h>
 
 #include "server/api/routes.h"
 
 Status route_health(Call *call) {
     http_respond(call->http, 200, "text/plain", STR(""));
+    return STATUS_OK;
+}
+
+Status route_load(Call *call) {
+    Buffer json = {0};
+    buffer_printf(&json, "{\"server_load\":%d}", call->service->requests);
+    call_respond(call, &json);
+    return STATUS_OK;
+}
+
+// Scrapers seldom have the key. They get the figures, but not the model's name.
+Status route_metrics(Call *call) {
+    Service *service = call->service;
+    const bool trusted = access_is_granted(&service->access, call->http);
+    const EngineStats stats = engine_stats(call->engine);
+    Buffer text = {0};
+    metrics_write(&text, &service->metrics, &stats, trusted ? service->model.names[0] : "hidden");
+    http_respond(call->http, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_str(&text));
+    buffer_free(&text);
+    return STATUS_OK;
+}
+
+Status route_tokenizer_info(Call *call) {
+    http_respond(call->http, 200, "application/json", engine_tokenizer_info(call->engine));
     return STATUS_OK;
 }
 

@@ -22,11 +22,18 @@ typedef struct {
     size_t prompt_count;
     size_t n; // choices for each prompt
     bool stream, include_usage, continuous_usage;
+    bool return_token_ids, tokens_as_ids;
+    int prompt_logprobs; // alternatives for each of the prompt's tokens; -1 if not asked for
+    int prompt_limit;    // truncate_prompt_tokens: 0 is off, and -1 is whatever fits
+    bool truncate_right;
     MessageStyle style; // of a chat
 } Order;
 
 // Reads the shared fields. Prompts, max_tokens and logprobs are left to the route.
 Status openai_read_order(Call *call, Order *order);
+
+// Cuts a prompt down, if the order asks for that. The route must have set max_tokens.
+Tokens openai_truncate(const Call *call, const Order *order, Tokens prompt);
 
 typedef struct {
     TokenScore chosen; // NaN for the first token of a prompt, which has no score
@@ -42,7 +49,10 @@ typedef struct {
     ChatMessage message; // the rest of a chat's reply
     ScoredToken *tokens; // only if logprobs were asked for
     size_t token_count, token_capacity;
-    size_t text_offset; // characters in the tokens already written
+    bool tokens_as_ids;
+    TokenList ids;        // only if they are to be returned
+    Buffer prompt_scores; // the items of prompt_logprobs after the first, each behind a comma
+    size_t text_offset;   // characters in the tokens already written
     size_t generated;
     bool opened; // a chunk has been sent
     Finish finish;
@@ -58,7 +68,15 @@ typedef struct {
     void (*write_logprobs)(Buffer *out, const Engine *engine, Choice *choice);
 
     const char *opening_content; // of a chunk that precedes a choice's first, or NULL
+    bool one_prompt;             // so what describes it stands beside the choices, and not in each
 } Dialect;
+
+// Appends what logprobs call a token: its text, with U+FFFD for a part of a character, or its id.
+void openai_name_token(Buffer *name, const Engine *engine, Token id, bool as_id);
+
+// Appends an item of prompt_logprobs, for an EVENT_PROMPT_TOKEN.
+void openai_write_prompt_score(Buffer *out, const Engine *engine, const Event *event,
+                               int top_count);
 
 // Runs the order, and responds.
 Status openai_answer(Call *call, const Order *order, const Dialect *dialect);

@@ -7,26 +7,15 @@
 enum {
     MAX_N = 128,
     MAX_STOP_STRINGS = 64,
-    MAX_STOP_BYTES = 1024,
+    MAX_BAD_WORDS = 256,
+    MAX_STRING_BYTES = 1024,  // of either
     MAX_LISTED_TOKENS = 1024, // in stop_token_ids, and in logit_bias
 };
 
 // vLLM acts on these, so to ignore them would be to give a wrong answer.
 static const char *const unsupported_fields[] = {
-    "allowed_token_ids",
-    "bad_words",
-    "guided_choice",
-    "guided_grammar",
-    "guided_json",
-    "guided_regex",
-    "logits_processors",
-    "prompt_logprobs",
-    "repetition_detection",
-    "return_token_ids",
-    "return_tokens_as_token_ids",
-    "structured_outputs",
-    "truncate_prompt_tokens",
-    "use_beam_search",
+    "guided_choice",     "guided_grammar",     "guided_json",     "guided_regex",
+    "logits_processors", "structured_outputs", "use_beam_search",
 };
 
 static void refuse_unsupported(Call *call, int64_t n) {
@@ -76,28 +65,88 @@ static void read_logit_bias(Call *call, Request *request) {
     request->logit_bias = biases;
 }
 
+// Takes one string, or a list.
+static const Str *read_strings(Call *call, const char *name, size_t most, size_t *count) {
+    const Json *field = json_get(call->body, name);
+    const bool is_list = json_type(field) == JSON_ARRAY;
+    Str *strings = arena_alloc(&call->arena, most, sizeof *strings);
+    for (const Json *item = is_list ? json_first(field) : field; item;
+         item = is_list ? json_next(item) : NULL) {
+        const Str text = json_string(item);
+        if (text.size == 0 || text.size > MAX_STRING_BYTES || *count == most) {
+            call_set_failure(call, 400, name,
+                             "%s must be a string of 1 to %d bytes, or a list of at most %zu", name,
+                             MAX_STRING_BYTES, most);
+            break;
+        }
+        strings[(*count)++] = text;
+    }
+    return strings;
+}
+
 static void read_stops(Call *call, Request *request) {
     const Tokens tokens =
         value_tokens(call, field_of_tokens(call, "stop_token_ids", JSON_ARRAY), "stop_token_ids");
     request->stop_token_ids = tokens.ids;
     request->stop_token_count = tokens.count;
+    request->stop = read_strings(call, "stop", MAX_STOP_STRINGS, &request->stop_count);
 
-    const Json *field = json_get(call->body, "stop");
-    const bool is_list = json_type(field) == JSON_ARRAY;
-    Str *stops = arena_alloc(&call->arena, MAX_STOP_STRINGS, sizeof *stops);
-    request->stop = stops;
-    for (const Json *item = is_list ? json_first(field) : field; item;
-         item = is_list ? json_next(item) : NULL) {
-        const Str stop = json_string(item);
-        if (stop.size == 0 || stop.size > MAX_STOP_BYTES ||
-            request->stop_count == MAX_STOP_STRINGS) {
-            call_set_failure(call, 400, "stop",
-                             "stop must be a string of 1 to %d bytes, or a list of at most %d",
-                             MAX_STOP_BYTES, MAX_STOP_STRINGS);
-            return;
-        }
-        stops[request->stop_count++] = stop;
-    }
+    const Json *loops = field_of_type(call, call->body, "repetition_detection", JSON_OBJECT);
+    RepetitionLimit *limit = &request->repetition;
+    limit->min_pattern_size = (int)field_integer(call, loops, "min_pattern_size", 0, INT_MAX, 0);
+    limit->max_pattern_size = (int)field_integer(call, loops, "max_pattern_size", 0, INT_MAX, 0);
+    limit->min_count = (int)field_integer(call, loops, "min_count", 0, INT_MAX, 0);
+}
+
+static void read_bans(Call *call, Request *request) {
+    const Json *list = field_of_type(call, call->body, "allowed_token_ids", JSON_ARRAY);
+    if (list && !json_first(list))
+        call_set_failure(call, 400, "allowed_token_ids",
+                         "allowed_token_ids is empty; leave it out");
+    const Tokens allowed = value_tokens(call, list, "allowed_token_ids");
+    request->allowed_token_ids = allowed.ids;
+    request->allowed_token_count = allowed.count;
+    request->bad_words = read_strings(call, "bad_words", MAX_BAD_WORDS, &request->bad_word_count);
+}
+
+static void read_truncation(Call *call, Order *order) {
+    const char *name = "truncate_prompt_tokens";
+    order->prompt_limit = (int)field_integer(call, call->body, name, -1, INT_MAX, 0);
+    if (order->prompt_limit == 0 && json_get(call->body, name))
+        call_set_failure(call, 400, name, "%s cannot be 0; give a length, or -1", name);
+    const Json *side = json_get(call->body, "truncation_side");
+    order->truncate_right = str_is(json_string(side), "right");
+    if (side && !order->truncate_right && !str_is(json_string(side), "left"))
+        call_set_failure(call, 400, "truncation_side", "truncation_side must be left or right");
+}
+
+Tokens openai_truncate(const Call *call, const Order *order, Tokens prompt) {
+    const int room = engine_info(call->engine)->max_model_len - MAX(order->request.max_tokens, 1);
+    const int limit = order->prompt_limit < 0 ? room : order->prompt_limit;
+    if (limit <= 0 || prompt.count <= (size_t)limit)
+        return prompt;
+    return (Tokens){prompt.ids + (order->truncate_right ? 0 : prompt.count - limit), limit};
+}
+
+static void read_reporting(Call *call, Order *order) {
+    const Json *body = call->body;
+    const ServiceOptions *server = &call->service->options;
+    order->stream = field_bool(call, body, "stream", false);
+    const Json *options = field_of_type(call, body, "stream_options", JSON_OBJECT);
+    order->include_usage =
+        field_bool(call, options, "include_usage", false) || server->force_include_usage;
+    order->continuous_usage =
+        (field_bool(call, options, "continuous_usage_stats", false) && order->include_usage) ||
+        server->force_include_usage;
+
+    order->return_token_ids = field_bool(call, body, "return_token_ids", false);
+    order->tokens_as_ids =
+        field_bool(call, body, "return_tokens_as_token_ids", server->tokens_as_ids);
+    order->prompt_logprobs =
+        (int)field_integer(call, body, "prompt_logprobs", 0, MAX_TOP_LOGPROBS, -1);
+    if (order->prompt_logprobs >= 0 && order->stream)
+        call_set_failure(call, 400, "prompt_logprobs",
+                         "prompt_logprobs cannot be streamed; leave out one of the two");
 }
 
 Status openai_read_order(Call *call, Order *order) {
@@ -106,22 +155,21 @@ Status openai_read_order(Call *call, Order *order) {
     order->n = (size_t)field_integer(call, body, "n", 1, MAX_N, 1);
     refuse_unsupported(call, (int64_t)order->n);
 
-    order->stream = field_bool(call, body, "stream", false);
-    const Json *options = field_of_type(call, body, "stream_options", JSON_OBJECT);
-    order->include_usage = field_bool(call, options, "include_usage", false);
-    order->continuous_usage =
-        field_bool(call, options, "continuous_usage_stats", false) && order->include_usage;
+    read_reporting(call, order);
+    read_truncation(call, order);
 
     Request *request = &order->request;
     request->sampling = read_sampling(call);
     request->has_seed = json_get(body, "seed") != NULL;
     request->seed = (uint64_t)field_integer(call, body, "seed", INT64_MIN, INT64_MAX, 0);
+    request->priority = field_integer(call, body, "priority", INT64_MIN, INT64_MAX, 0);
     request->min_tokens = (int)field_integer(call, body, "min_tokens", 0, INT_MAX, 0);
     request->ignore_eos = field_bool(call, body, "ignore_eos", false);
     request->include_stop_str_in_output =
         field_bool(call, body, "include_stop_str_in_output", false);
     request->skip_special_tokens = field_bool(call, body, "skip_special_tokens", true);
     read_logit_bias(call, request);
+    read_bans(call, request);
     read_stops(call, request);
     return call_status(call);
 }

@@ -1,10 +1,7 @@
 // Gathers events into choices. A stream sends a choice after each token and empties it; a whole
 // response writes them all at the end. So the two cannot disagree.
 #include <assert.h>
-#include <errno.h>
-#include <inttypes.h>
 #include <math.h>
-#include <sys/random.h>
 #include <time.h>
 
 #include "engine/base/sizes.h"
@@ -25,12 +22,8 @@ typedef struct {
 } Answer;
 
 static void write_envelope(Buffer *out, const Answer *answer) {
-    uint64_t id[2] = {0};
-    while (getrandom(id, sizeof id, 0) < 0 && errno == EINTR)
-        continue;
     const Dialect *dialect = answer->dialect;
-    buffer_printf(out, "{\"id\":\"%s-%016" PRIx64 "%016" PRIx64 "\",\"object\":\"%s\"",
-                  dialect->id_prefix, id[0], id[1],
+    buffer_printf(out, "{\"id\":\"%s-%s\",\"object\":\"%s\"", dialect->id_prefix, answer->call->id,
                   answer->order->stream ? dialect->chunk_object : dialect->object);
     buffer_printf(out, ",\"created\":%lld,\"model\":", (long long)time(NULL));
     json_write_string(out, str_from(answer->call->service->model.names[0]));
@@ -41,7 +34,7 @@ static void write_usage(Buffer *out, size_t prompt_tokens, size_t completion_tok
                         size_t reasoning_tokens) {
     buffer_printf(out,
                   ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
-                  "\"total_tokens\":%zu,\"prompt_tokens_details\":null,"
+                  "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":0},"
                   "\"completion_tokens_details\":{\"reasoning_tokens\":%zu}}",
                   prompt_tokens, completion_tokens, prompt_tokens + completion_tokens,
                   reasoning_tokens);
@@ -53,6 +46,20 @@ static size_t count_prompt_tokens(const Order *order) {
     for (size_t i = 0; i < order->prompt_count; i++)
         count += order->prompts[i].tokens.count;
     return count;
+}
+
+// Both write members, each behind a comma.
+static void write_ids(Buffer *out, const char *name, Tokens tokens) {
+    buffer_printf(out, ",\"%s\":", name);
+    tokens_write(out, tokens);
+}
+
+static void describe_prompt(Buffer *out, const Order *order, const Choice *choice) {
+    if (order->return_token_ids)
+        write_ids(out, "prompt_token_ids", choice->prompt->tokens);
+    if (order->prompt_logprobs >= 0)
+        buffer_printf(out, ",\"prompt_logprobs\":[null%s]",
+                      buffer_str(&choice->prompt_scores).data);
 }
 
 static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
@@ -67,6 +74,10 @@ static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
         answer->dialect->write_logprobs(out, answer->call->engine, choice);
     else
         buffer_append(out, STR("null"));
+    if (answer->order->return_token_ids)
+        write_ids(out, "token_ids", (Tokens){choice->ids.ids, choice->ids.count});
+    if (!answer->dialect->one_prompt && !choice->opened)
+        describe_prompt(out, answer->order, choice);
     buffer_printf(out, ",\"finish_reason\":%s,\"stop_reason\":%s}",
                   choice->message.ends_in_calls ? "\"tool_calls\"" : reasons[choice->finish],
                   choice->stop_reason.size > 0 ? choice->stop_reason.data : "null");
@@ -76,6 +87,8 @@ static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
 static void send_chunk(const Answer *answer, const Choice *choice, size_t generated, Buffer *json) {
     Buffer chunk = {0};
     buffer_printf(&chunk, "%s%s]", answer->envelope.data, json->data);
+    if (answer->dialect->one_prompt && !choice->opened)
+        describe_prompt(&chunk, answer->order, choice);
     if (answer->order->continuous_usage)
         write_usage(&chunk, choice->prompt->tokens.count, generated,
                     MIN(generated, choice->message.reasoning_tokens));
@@ -98,6 +111,8 @@ static void send_news(const Answer *answer, Choice *choice) {
     }
     write_choice(&json, answer, choice);
     send_chunk(answer, choice, choice->generated, &json);
+    choice->opened = true;
+    choice->ids.count = 0;
     buffer_truncate(&choice->text, 0);
     chat_message_clear(&choice->message);
     choice->token_count = 0;
@@ -124,6 +139,8 @@ static void send_rest(const Answer *answer) {
         write_choice(&json, answer, &answer->choices[i]);
     }
     buffer_append_byte(&json, ']');
+    if (answer->dialect->one_prompt && !order->stream)
+        describe_prompt(&json, order, &answer->choices[0]);
     write_usage(&json, count_prompt_tokens(order), generated, reasoning);
     buffer_append_byte(&json, '}');
 
@@ -137,28 +154,39 @@ static void send_rest(const Answer *answer) {
     buffer_free(&json);
 }
 
-static void add_score(Choice *choice, const Event *event) {
+static void add_score(const Order *order, Choice *choice, const Event *event) {
     assert(event->top_count <= MAX_TOP_LOGPROBS);
     choice->tokens = mem_grow(choice->tokens, &choice->token_capacity, choice->token_count + 1,
                               sizeof *choice->tokens);
     ScoredToken *token = &choice->tokens[choice->token_count++];
     token->chosen = (TokenScore){event->token, event->logprob};
-    token->top_count = event->top_count;
-    for (int i = 0; i < event->top_count; i++)
+    token->top_count = MIN(event->top_count, order->request.top_logprobs);
+    for (int i = 0; i < token->top_count; i++)
         token->top[i] = event->top[i];
 }
 
 static void add_event(const Answer *answer, Choice *choice, const Event *event) {
     if (choice->finish != FINISH_NONE) // EVENT_END repeats what the last token said
         return;
-    if (event->kind != EVENT_END && answer->order->request.logprobs)
-        add_score(choice, event);
-    if (event->kind == EVENT_PROMPT_TOKEN)
+    const Order *order = answer->order;
+    if (event->kind == EVENT_PROMPT_TOKEN) {
+        if (order->request.prompt_logprobs) // the echo is scored
+            add_score(order, choice, event);
+        if (order->prompt_logprobs >= 0) {
+            buffer_append_byte(&choice->prompt_scores, ',');
+            openai_write_prompt_score(&choice->prompt_scores, answer->call->engine, event,
+                                      order->prompt_logprobs);
+        }
         return;
+    }
 
     choice->finish = event->finish;
     if (event->kind == EVENT_TOKEN) {
         choice->generated++;
+        if (order->request.logprobs)
+            add_score(order, choice, event);
+        if (order->return_token_ids)
+            token_list_push(&choice->ids, event->token);
         buffer_append(&choice->text, event->text);
         chat_message_add(&choice->message, event);
     }
@@ -166,6 +194,8 @@ static void add_event(const Answer *answer, Choice *choice, const Event *event) 
         json_write_string(&choice->stop_reason, event->stop_string);
     else if (event->finish == FINISH_STOP && event->stop_token >= 0)
         buffer_printf(&choice->stop_reason, "%d", event->stop_token);
+    else if (event->finish == FINISH_REPETITION)
+        json_write_string(&choice->stop_reason, STR("repetition_detected"));
     if (answer->order->stream)
         send_news(answer, choice);
 }
@@ -177,13 +207,18 @@ static Status submit_choice(const Answer *answer, Generation *generation, size_t
     request.prompt = prompt->tokens.ids;
     request.prompt_count = prompt->tokens.count;
     request.seed += index % order->n;
+    request.prompt_logprobs |= order->prompt_logprobs >= 0;
+    request.top_logprobs = MAX(request.top_logprobs, order->prompt_logprobs);
     TRY(generation_submit(generation, &request));
 
     Choice *choice = &answer->choices[index];
-    *choice = (Choice){.index = index, .prompt = prompt, .message.style = order->style};
+    *choice = (Choice){.index = index,
+                       .prompt = prompt,
+                       .tokens_as_ids = order->tokens_as_ids,
+                       .message.style = order->style};
     buffer_append(&choice->text, prompt->echo);
-    if (request.prompt_logprobs)
-        add_score(choice, &(Event){.token = request.prompt[0], .logprob = NAN});
+    if (order->request.prompt_logprobs)
+        add_score(order, choice, &(Event){.token = request.prompt[0], .logprob = NAN});
     return STATUS_OK;
 }
 
@@ -204,9 +239,11 @@ static Status run(Answer *answer, Generation *generation) {
 }
 
 Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
-    if (count_prompt_tokens(order) * order->n > MAX_PROMPT_TOKENS)
+    const size_t listed = order->request.allowed_token_count * order->prompt_count;
+    if ((count_prompt_tokens(order) + listed) * order->n > MAX_PROMPT_TOKENS)
         return REJECT(call, "n",
-                      "n times the prompt tokens is more than %d; ask for less at a time",
+                      "n times the tokens of the prompts and of allowed_token_ids is more than %d; "
+                      "ask for less at a time",
                       MAX_PROMPT_TOKENS);
     Answer answer = {.call = call, .order = order, .dialect = dialect};
     answer.choice_count = order->prompt_count * order->n;
@@ -218,6 +255,8 @@ Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
         buffer_free(&answer.choices[i].text);
         chat_message_clear(&answer.choices[i].message);
         buffer_free(&answer.choices[i].stop_reason);
+        buffer_free(&answer.choices[i].prompt_scores);
+        token_list_free(&answer.choices[i].ids);
         free(answer.choices[i].tokens);
     }
     buffer_free(&answer.envelope);
@@ -226,6 +265,8 @@ Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
 
 static const char *error_type(int code) {
     switch (code) {
+    case 401:
+        return "AuthenticationError";
     case 404:
         return "NotFoundError";
     case 500:

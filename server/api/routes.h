@@ -8,7 +8,11 @@ Status route_completions(Call *call);
 
 Status route_tokenize(Call *call);
 Status route_detokenize(Call *call);
+Status route_render(Call *call);
 
 Status route_health(Call *call);
+Status route_load(Call *call);
+Status route_metrics(Call *call);
+Status route_tokenizer_info(Call *call);
 Status route_models(Call *call);
 Status route_version(Call *call);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "server/api/openai.h"
 #include "server/api/routes.h"
@@ -12,32 +13,60 @@ enum {
     MAX_BODY_BYTES = 32 << 20,
     MAX_BODY_VALUES = 1 << 21, // each takes about 100 bytes once parsed
 
-    // The other connections stay free for probes, and for telling clients to come back later.
-    MAX_CALLS = HTTP_MAX_CONNECTIONS * 3 / 4,
-
+    SPARE_UPLOADS = 64, // so that /tokenize works while the queue is full
     STOP_SECONDS = 2,
+    CLIENT_LEFT = 499, // nginx's status for it; only the log sees it
 };
+
+typedef enum {
+    ROUTE_PROBE,   // needs no key, and is not logged
+    ROUTE_MONITOR, // the same, and answers while the server drains
+    ROUTE_PRIVATE, // reveals the model
+    ROUTE_MODEL,   // runs it
+} RouteKind;
 
 typedef struct {
     const char *method, *path;
+    RouteKind kind;
     Status (*handle)(Call *call);
 } Route;
 
+// SageMaker's one path for everything.
+static Status route_invocations(Call *call) {
+    return json_get(call->body, "messages") ? route_chat_completions(call)
+                                            : route_completions(call);
+}
+
 static const Route routes[] = {
-    {"POST", "/v1/chat/completions", route_chat_completions},
-    {"POST", "/v1/completions", route_completions},
-    {"POST", "/tokenize", route_tokenize},
-    {"POST", "/detokenize", route_detokenize},
-    {"GET", "/v1/models", route_models},
-    {"GET", "/health", route_health},
-    {"GET", "/version", route_version},
+    {"POST", "/v1/chat/completions", ROUTE_MODEL, route_chat_completions},
+    {"POST", "/v1/completions", ROUTE_MODEL, route_completions},
+    {"POST", "/invocations", ROUTE_MODEL, route_invocations},
+    {"POST", "/v1/chat/completions/render", ROUTE_PRIVATE, route_render},
+    {"POST", "/tokenize", ROUTE_PRIVATE, route_tokenize},
+    {"POST", "/detokenize", ROUTE_PRIVATE, route_detokenize},
+    {"GET", "/tokenizer_info", ROUTE_PRIVATE, route_tokenizer_info},
+    {"GET", "/v1/models", ROUTE_PRIVATE, route_models},
+    {"GET", "/health", ROUTE_PROBE, route_health},
+    {"GET", "/ping", ROUTE_PROBE, route_health},
+    {"POST", "/ping", ROUTE_PROBE, route_health},
+    {"GET", "/version", ROUTE_MONITOR, route_version},
+    {"GET", "/metrics", ROUTE_MONITOR, route_metrics},
+    {"GET", "/load", ROUTE_MONITOR, route_load},
 };
 
-static const Route *find_route(const char *path) {
-    for (size_t i = 0; i < COUNT_OF(routes); i++)
-        if (strcmp(routes[i].path, path) == 0)
-            return &routes[i];
-    return NULL;
+// The route with the request's path and method; or else one with its path; or else NULL.
+static const Route *find_route(const Call *call) {
+    const char *path = http_path(call->http), *root = call->service->options.root_path;
+    size_t skipped = root ? strlen(root) : 0;
+    skipped -= skipped > 0 && root[skipped - 1] == '/';
+    const char *inner = skipped > 0 && strncmp(path, root, skipped) == 0 ? path + skipped : path;
+
+    const Route *found = NULL;
+    for (const Route *route = routes; route < routes + COUNT_OF(routes); route++)
+        if ((strcmp(route->path, path) == 0 || strcmp(route->path, inner) == 0) &&
+            (!found || strcmp(route->method, http_method(call->http)) == 0))
+            found = route;
+    return found;
 }
 
 // An upper bound: it counts punctuation inside strings too.
@@ -88,34 +117,98 @@ static Status check_model_name(Call *call) {
     return STATUS_OK;
 }
 
-static Status dispatch(Call *call, int other_calls) {
-    const Route *route = find_route(http_path(call->http));
+static Status refuse_excess(Call *call, int limit) {
+    return CALL_FAIL(call, 503, NULL, "%d requests are in progress; try again later", limit);
+}
+
+static Status answer_upload(Call *call, const Route *route) {
+    TRY(read_body(call));
+    const Json *id = json_get(call->body, "request_id");
+    if (id && !*http_header(call->http, "X-Request-Id"))
+        call_choose_id(call, json_string(id));
+    TRY(check_model_name(call));
+    return route->handle(call);
+}
+
+// The excess is shed before its body is read.
+static Status admit_upload(Call *call, const Route *route) {
+    Service *service = call->service;
+    const int limit = service->options.max_requests, weight = route->kind == ROUTE_MODEL;
+    const int uploads = ++service->uploads, requests = service->requests += weight;
+    const Status status = weight > 0 && requests > limit ? refuse_excess(call, limit)
+                          : uploads > limit + SPARE_UPLOADS
+                              ? refuse_excess(call, limit + SPARE_UPLOADS)
+                              : answer_upload(call, route);
+    service->requests -= weight;
+    service->uploads--;
+    return status;
+}
+
+static Status dispatch(Call *call, const Route *route) {
+    const Access *access = &call->service->access;
+    access_add_cors_headers(access, call->http);
     if (!route)
         return CALL_FAIL(call, 404, NULL,
                          "there is no route %.200s; the API's base URL ends in /v1",
                          http_path(call->http));
+    if (access_answer_preflight(access, call->http))
+        return STATUS_OK;
     if (strcmp(route->method, http_method(call->http)) != 0) {
         http_add_header(call->http, "Allow", route->method);
         return CALL_FAIL(call, 405, NULL, "%s does not take this method; use %s", route->path,
                          route->method);
     }
-    TRY(call_check_ready(call));
-    call->engine = call->service->model.engine;
-    if (strcmp(route->method, "POST") == 0) {
-        if (other_calls >= MAX_CALLS)
-            return CALL_FAIL(call, 503, NULL, "%d requests are in progress; try again later",
-                             MAX_CALLS);
-        TRY(read_body(call));
-        TRY(check_model_name(call));
+    const bool is_private = route->kind >= ROUTE_PRIVATE;
+    if (is_private && !access_is_granted(access, call->http)) {
+        http_add_header(call->http, "WWW-Authenticate", "Bearer");
+        http_close_after(call->http);
+        return CALL_FAIL(
+            call, 401, NULL,
+            "the API key is missing or wrong; send the header Authorization: Bearer KEY");
     }
-    return route->handle(call);
+    TRY(call_check_phase(call, route->kind == ROUTE_MONITOR ? SERVICE_DRAINING : SERVICE_READY));
+    call->engine = call->service->model.engine;
+    const bool has_body = is_private && strcmp(route->method, "POST") == 0;
+    return has_body ? admit_upload(call, route) : route->handle(call);
+}
+
+// Of the client's own text it holds only the id and an unknown path. An error's message stays out,
+// since it may quote the prompt.
+static void log_call(const Call *call, const Route *route) {
+    const Progress *progress = &call->progress;
+    const Failure *failure = &call->failure;
+    const char *path = route ? route->path : http_path(call->http);
+    Buffer line = {0};
+    buffer_printf(&line, "%s %.16s %.*s %d id=%s", http_client_address(call->http),
+                  http_method(call->http), (int)MIN(strcspn(path, " "), 100), path,
+                  failure->code ? failure->code : 200, call->id);
+    if (failure->param)
+        buffer_printf(&line, " param=%s", failure->param);
+    if (progress->submitted > 0)
+        buffer_printf(&line, " prompt_tokens=%zu completion_tokens=%zu", progress->prompt_tokens,
+                      progress->generated);
+    if (progress->started > 0)
+        buffer_printf(&line, " queue=%.3fs", progress->started - progress->submitted);
+    if (progress->first_token > 0)
+        buffer_printf(&line, " first_token=%.3fs", progress->first_token - progress->arrived);
+    log_info("%s total=%.3fs", line.data, clock_seconds() - progress->arrived);
+    buffer_free(&line);
 }
 
 static void handle(void *context, HttpExchange *http) {
     Service *service = context;
-    Call call = {.service = service, .http = http};
-    if (dispatch(&call, service->calls++) != STATUS_OK)
+    service->calls++;
+    Call call = {.service = service, .http = http, .progress.arrived = clock_seconds()};
+    call_choose_id(&call, str_from(http_header(http, "X-Request-Id")));
+    http_name_response(http, call.id);
+
+    const Route *route = find_route(&call);
+    if (dispatch(&call, route) != STATUS_OK)
         openai_send_error(http, &call.failure);
+    if (call.client_left)
+        call.failure.code = CLIENT_LEFT;
+    if (!service->options.no_request_log && (!route || route->kind >= ROUTE_PRIVATE))
+        log_call(&call, route);
     json_free(&call.body);
     arena_free(&call.arena);
     service->calls--;
@@ -127,8 +220,21 @@ static void refuse(HttpExchange *http, int code, const char *message) {
     openai_send_error(http, &failure);
 }
 
+Status service_init(Service *service, const ServiceOptions *options, Error *error) {
+    *service = (Service){.options = *options, .metrics.lock = PTHREAD_MUTEX_INITIALIZER};
+    return access_init(&service->access, &options->access, error);
+}
+
+void service_free(Service *service) {
+    access_free(&service->access);
+}
+
 HttpHandlers service_handlers(Service *service) {
     return (HttpHandlers){.handle = handle, .refuse = refuse, .context = service};
+}
+
+int service_max_connections(const Service *service) {
+    return service->options.max_requests + SPARE_UPLOADS + HTTP_SPARE_CONNECTIONS;
 }
 
 void service_start(Service *service, ServedModel model) {
@@ -136,9 +242,14 @@ void service_start(Service *service, ServedModel model) {
     service->phase = SERVICE_READY;
 }
 
-void service_stop(Service *service) {
-    service->phase = SERVICE_STOPPING;
-    const double deadline = clock_seconds() + STOP_SECONDS;
+static void enter_phase_and_wait(Service *service, ServicePhase phase, double seconds) {
+    service->phase = phase;
+    const double deadline = clock_seconds() + seconds;
     while (service->calls > 0 && clock_seconds() < deadline)
         usleep(10000);
+}
+
+void service_stop(Service *service, double drain_seconds) {
+    enter_phase_and_wait(service, SERVICE_DRAINING, drain_seconds);
+    enter_phase_and_wait(service, SERVICE_STOPPING, STOP_SECONDS);
 }

@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
-#include "server/http/http.h"
+#include "server/api/access.h"
+#include "server/api/metrics.h"
 
 typedef struct {
     Engine *engine;
@@ -15,23 +15,45 @@ typedef struct {
     unsigned reasoning_fields; // a set of ReasoningField
 } ServedModel;
 
+typedef struct {
+    AccessOptions access;
+    const char *root_path; // a prefix that paths may have, or NULL
+    int max_requests;      // that run the model or wait for it
+    float queue_timeout;   // seconds; 0 waits without end
+    bool no_request_log, force_include_usage, tokens_as_ids;
+} ServiceOptions;
+
 typedef enum {
     SERVICE_LOADING,
     SERVICE_READY,
+    SERVICE_DRAINING, // what has begun goes on, and nothing else begins
     SERVICE_STOPPING,
 } ServicePhase;
 
-// A zeroed Service is loading, and answers 503. It outlives the HTTP server.
+// It outlives the HTTP server.
 typedef struct {
+    ServiceOptions options;
+    Access access;
+    Metrics metrics;
     _Atomic(ServicePhase) phase;
-    atomic_int calls;  // being answered
-    ServedModel model; // set once, before the phase is READY
+    atomic_int calls;    // being answered
+    atomic_int uploads;  // those of them that have a body
+    atomic_int requests; // those of them that run the model
+    ServedModel model;   // set once, before the phase is READY
 } Service;
 
+// The service answers 503 until it is started. Call service_free even if this fails.
+Status service_init(Service *service, const ServiceOptions *options, Error *error);
+void service_free(Service *service);
+
 HttpHandlers service_handlers(Service *service);
+
+// How many connections it needs to answer probes, and to shed the excess, when it is full.
+int service_max_connections(const Service *service);
 
 // Borrows all that `model` points to, until the HTTP server is closed.
 void service_start(Service *service, ServedModel model);
 
-// Ends the calls in progress, and gives them a moment to tell their clients.
-void service_stop(Service *service);
+// Lets the calls in progress go on for up to `drain_seconds`. Then ends them, and gives them a
+// moment to tell their clients.
+void service_stop(Service *service, double drain_seconds);

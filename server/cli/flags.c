@@ -7,13 +7,35 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/memory.h"
+#include "engine/base/json.h"
+#include "engine/base/log.h"
 #include "engine/base/sizes.h"
 
 enum {
     MAX_NAME = 64,
-    HELP_COLUMN = 32,
+    HELP_COLUMN = 38,
+    HELP_WIDTH = 98,
 };
+
+void words_add(Words *words, const char *word) {
+    words->items = mem_grow(words->items, &words->capacity, words->count + 1, sizeof(char *));
+    words->items[words->count++] = word;
+}
+
+const char *flags_keep(Arena *arena, Buffer *text) {
+    char *kept = memcpy(arena_alloc(arena, text->size + 1, 1), buffer_str(text).data, text->size);
+    buffer_free(text);
+    return kept;
+}
+
+void flags_write_json_value(Buffer *out, Str text) {
+    Json *value = NULL;
+    if (json_parse(text, &value, &(Error){{0}}) == STATUS_OK)
+        buffer_append(out, text);
+    else
+        json_write_string(out, text);
+    json_free(&value);
+}
 
 // Negative numbers, and text such as "- an item", are values.
 static bool is_flag(const char *argument) {
@@ -38,13 +60,16 @@ static size_t edit_distance(const char *typed, const char *name) {
     return row[size];
 }
 
-static Status find_flag(const FlagGroup *const *groups, Str typed, const Flag **found,
-                        Error *error) {
-    char name[MAX_NAME];
-    snprintf(name, sizeof name, "%.*s", STR_ARG(typed));
-    for (char *underscore = name; (underscore = strchr(underscore, '_'));)
-        *underscore = '-';
+static const Flag *find_exactly(const FlagGroup *const *groups, const char *name) {
+    for (; *groups; groups++)
+        for (const Flag *flag = (*groups)->flags; flag < (*groups)->flags + (*groups)->count;
+             flag++)
+            if (strcmp(flag->name, name) == 0 || (flag->alias && strcmp(flag->alias, name) == 0))
+                return flag;
+    return NULL;
+}
 
+static Status suggest(const FlagGroup *const *groups, const char *name, Error *error) {
     const Flag *nearest = NULL;
     size_t least = 1 + strlen(name) / 3; // anything further is no likely slip
     for (; *groups; groups++) {
@@ -61,16 +86,44 @@ static Status find_flag(const FlagGroup *const *groups, Str typed, const Flag **
     }
     if (!nearest)
         return FAIL(error, STATUS_INVALID, "unknown flag %s; --help lists the flags", name);
-    if (least > 0)
-        return FAIL(error, STATUS_INVALID, "unknown flag %s; did you mean %s?", name,
-                    nearest->name);
-    *found = nearest;
+    return FAIL(error, STATUS_INVALID, "unknown flag %s; did you mean %s?", name, nearest->name);
+}
+
+// One use of a flag: --[no-]name[.keys]
+typedef struct {
+    const Flag *flag;
+    bool negated;
+    Str keys; // with a dot before each
+} Use;
+
+static Status find_flag(const FlagGroup *const *groups, Str typed, Use *use, Error *error) {
+    const size_t name_size = MIN(strcspn(typed.data, "."), typed.size);
+    char name[MAX_NAME], positive[MAX_NAME];
+    snprintf(name, sizeof name, "%.*s", (int)name_size, typed.data);
+    for (char *underscore = name; (underscore = strchr(underscore, '_'));)
+        *underscore = '-';
+
+    *use = (Use){find_exactly(groups, name), .keys = str_slice(typed, name_size, typed.size)};
+    if (!use->flag && strncmp(name, "--no-", 5) == 0) {
+        snprintf(positive, sizeof positive, "--%s", name + 5);
+        const Flag *flag = find_exactly(groups, positive);
+        use->flag = flag && !*flag->value ? flag : NULL;
+        use->negated = true;
+    }
+    if (!use->flag)
+        return suggest(groups, name, error);
+    if (use->keys.size > 0 && use->flag->type != FLAG_JSON && use->flag->type < FLAG_IGNORED)
+        return FAIL(error, STATUS_INVALID, "%s takes no JSON; leave out '%.*s'", name,
+                    STR_ARG(use->keys));
     return STATUS_OK;
 }
 
 static Status parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error) {
     static const char suffixes[] = "kmgKMG";
     static const double scales[] = {1e3, 1e6, 1e9, 0x1p10, 0x1p20, 0x1p30};
+    *whole = 0;
+    if (flag->may_be_auto && (strcmp(text, "auto") == 0 || strcmp(text, "-1") == 0))
+        return STATUS_OK;
     char *end;
     double number = strtod(text, &end);
     const bool has_digits = end > text;
@@ -94,26 +147,87 @@ static Status parse_float(const Flag *flag, const char *text, float *number, Err
     if (end == text || *end || !isfinite(*number))
         return FAIL(error, STATUS_INVALID, "%s cannot be '%.100s'; give a number", flag->name,
                     text);
+    if (flag->min < flag->max && (*number < (float)flag->min || *number > (float)flag->max))
+        return FAIL(error, STATUS_INVALID,
+                    "%s cannot be '%.100s'; give a number from %" PRId64 " to %" PRId64, flag->name,
+                    text, flag->min, flag->max);
     return STATUS_OK;
 }
 
-// `text` is NULL if the flag came without a value.
-static Status store(const Flag *flag, const char *text, void *options, Error *error) {
-    void *member = (char *)options + flag->offset;
-    if (flag->type == FLAG_SWITCH) {
-        *(bool *)member = true;
-        return text ? FAIL(error, STATUS_INVALID, "%s takes no value; leave it out", flag->name)
-                    : STATUS_OK;
+// Merges {"a": {"b": text}}, for the keys ".a.b", into the object that `*json` holds.
+static Status store_json_member(FlagParser *parser, Use use, const char *text, const char **json,
+                                Error *error) {
+    Buffer nested = {0}, merged = {0};
+    size_t depth = 0;
+    for (size_t at = 0, size; at < use.keys.size; at += 1 + size, depth++) {
+        size = strcspn(use.keys.data + at + 1, ".=");
+        buffer_append_byte(&nested, '{');
+        json_write_string(&nested, (Str){use.keys.data + at + 1, size});
+        buffer_append_byte(&nested, ':');
     }
-    if (!text)
-        return FAIL(error, STATUS_INVALID, "%s needs a value; write %s=%s", flag->name, flag->name,
-                    flag->value);
-    Words *words = member;
+    flags_write_json_value(&nested, str_from(text));
+    for (; depth > 0; depth--)
+        buffer_append_byte(&nested, '}');
+
+    Json *object = NULL, *patch = NULL;
+    const bool valid = !str_ends_with(use.keys, STR("+")) && // vLLM's way to extend a list
+                       json_parse(str_from(*json ? *json : "{}"), &object, error) == STATUS_OK &&
+                       json_type(object) == JSON_OBJECT &&
+                       json_parse(buffer_str(&nested), &patch, error) == STATUS_OK &&
+                       json_merge(object, patch, error) == STATUS_OK;
+    json_write(&merged, object);
+    *json = flags_keep(parser->arena, &merged);
+    json_free(&object);
+    json_free(&patch);
+    buffer_free(&nested);
+    return valid
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "%s%.*s cannot be set; give %s one whole JSON object",
+                      use.flag->name, STR_ARG(use.keys), use.flag->name);
+}
+
+static void store_words(FlagParser *parser, const char *text, Words *words) {
+    if (words->pass != parser->pass)
+        words->count = 0;
+    words->pass = parser->pass;
+    Json *list = NULL;
+    if (parser->takes_lists)
+        json_parse(str_from(text), &list, &(Error){{0}});
+    if (json_type(list) != JSON_ARRAY)
+        words_add(words, text);
+    JSON_FOR_EACH (item, json_type(list) == JSON_ARRAY ? list : NULL) {
+        Buffer word = {0};
+        if (json_type(item) == JSON_STRING)
+            buffer_append(&word, json_string(item));
+        else
+            json_write(&word, item);
+        words_add(words, flags_keep(parser->arena, &word));
+    }
+    json_free(&list);
+}
+
+static Status check_choice(const Flag *flag, const char *text, Error *error) {
+    for (const char *at = flag->choices; at && *at; at += strspn(at, " ")) {
+        const Str choice = {at, strcspn(at, " ")};
+        if (str_is(choice, text))
+            return STATUS_OK;
+        at += choice.size;
+    }
+    return !flag->choices
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "%s %.100s is not supported; use one of: %s",
+                      flag->name, text, flag->choices);
+}
+
+static Status store(FlagParser *parser, Use use, const char *text, Error *error) {
+    const Flag *flag = use.flag;
+    void *member = (char *)parser->options + flag->offset;
     int64_t whole;
     switch (flag->type) {
+    case FLAG_IGNORED:
+        return check_choice(flag, text, error);
     case FLAG_WORDS:
-        words->items = mem_grow(words->items, &words->capacity, words->count + 1, sizeof(char *));
-        words->items[words->count++] = text;
+        store_words(parser, text, member);
         return STATUS_OK;
     case FLAG_INT:
         TRY(parse_whole(flag, text, &whole, error));
@@ -126,6 +240,8 @@ static Status store(const Flag *flag, const char *text, void *options, Error *er
     case FLAG_FLOAT:
         return parse_float(flag, text, member, error);
     default:
+        if (use.keys.size > 0)
+            return store_json_member(parser, use, text, member, error);
         *(const char **)member = text;
         return STATUS_OK;
     }
@@ -136,29 +252,48 @@ static const char *take_value(char *const **arguments) {
     return **arguments && !is_flag(**arguments) ? *(*arguments)++ : NULL;
 }
 
-// Takes a flag and its values.
-static Status take_flag(const FlagGroup *const *groups, char *const **arguments, void *options,
-                        Error *error) {
-    const char *argument = *(*arguments)++;
-    const size_t name_size = strcspn(argument, "=");
-    const Flag *flag;
-    TRY(find_flag(groups, (Str){argument, name_size}, &flag, error));
-    if (argument[name_size] == '=')
-        return store(flag, argument + name_size + 1, options, error);
-    TRY(store(flag, flag->type == FLAG_SWITCH ? NULL : take_value(arguments), options, error));
-    for (const char *word; flag->type == FLAG_WORDS && (word = take_value(arguments));)
-        TRY(store(flag, word, options, error));
+// `attached` is what followed an equals sign, or NULL.
+static Status take_values(FlagParser *parser, Use use, const char *attached,
+                          char *const **arguments, Error *error) {
+    const Flag *flag = use.flag;
+    if (!*flag->value) {
+        if (flag->type == FLAG_SWITCH)
+            *(bool *)((char *)parser->options + flag->offset) = !use.negated;
+        return attached ? FAIL(error, STATUS_INVALID, "%s takes no value; leave it out", flag->name)
+                        : STATUS_OK;
+    }
+    const char *text = attached ? attached : take_value(arguments);
+    if (!text)
+        return FAIL(error, STATUS_INVALID, "%s needs a value; write %s=%s", flag->name, flag->name,
+                    flag->value);
+    const bool takes_more = !attached && str_ends_with(str_from(flag->value), STR("..."));
+    do
+        TRY(store(parser, use, text, error));
+    while (takes_more && (text = take_value(arguments)));
     return STATUS_OK;
 }
 
-Status flags_parse(const FlagGroup *const *groups, char *const *arguments, void *options,
-                   const char **operand, Error *error) {
-    *operand = NULL;
+static Status take_flag(FlagParser *parser, char *const **arguments, Error *error) {
+    const char *argument = *(*arguments)++;
+    const size_t size = strcspn(argument, "=");
+    Use use;
+    TRY(find_flag(parser->groups, (Str){argument, size}, &use, error));
+    const Flag *flag = use.flag;
+    if (flag->type == FLAG_REFUSED && !use.negated)
+        return FAIL(error, STATUS_UNSUPPORTED, "%s is not supported; %s", flag->name, flag->help);
+    TRY(take_values(parser, use, argument[size] ? argument + size + 1 : NULL, arguments, error));
+    if (flag->type == FLAG_IGNORED)
+        log_info("%.*s has no effect: %s", (int)size, argument, flag->help);
+    return STATUS_OK;
+}
+
+Status flags_parse(FlagParser *parser, char *const *arguments, Error *error) {
+    parser->pass++;
     while (*arguments) {
         if (is_flag(*arguments))
-            TRY(take_flag(groups, &arguments, options, error));
-        else if (!*operand)
-            *operand = *arguments++;
+            TRY(take_flag(parser, &arguments, error));
+        else if (!parser->operand)
+            parser->operand = *arguments++;
         else
             return FAIL(error, STATUS_INVALID,
                         "unexpected argument '%.100s'; put quotes around a value that has spaces",
@@ -167,13 +302,29 @@ Status flags_parse(const FlagGroup *const *groups, char *const *arguments, void 
     return STATUS_OK;
 }
 
+// Flags that do nothing are only named.
+static void print_names(const FlagGroup *group) {
+    for (size_t i = 0, column = 0; i < group->count; i++) {
+        if (column + strlen(group->flags[i].name) > HELP_WIDTH) {
+            putchar('\n');
+            column = 0;
+        }
+        column += printf("  %s", group->flags[i].name);
+    }
+    putchar('\n');
+}
+
+static void print_lines(const FlagGroup *group) {
+    for (const Flag *flag = group->flags; flag < group->flags + group->count; flag++) {
+        const int width = printf("  %s%s%s %s", flag->name, flag->alias ? ", " : "",
+                                 flag->alias ? flag->alias : "", flag->value);
+        printf("%*s%s\n", MAX(HELP_COLUMN - width, 1), "", flag->help);
+    }
+}
+
 void flags_print_help(const FlagGroup *const *groups) {
     for (; *groups; groups++) {
         printf("\n%s:\n", (*groups)->title);
-        for (size_t i = 0; i < (*groups)->count; i++) {
-            const Flag *flag = &(*groups)->flags[i];
-            const int width = printf("  %s %s", flag->name, flag->value);
-            printf("%*s%s\n", MAX(HELP_COLUMN - width, 1), "", flag->help);
-        }
+        ((*groups)->flags[0].type < FLAG_IGNORED ? print_lines : print_names)(*groups);
     }
 }

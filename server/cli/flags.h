@@ -1,23 +1,31 @@
-// A table-driven parser of command lines, with vLLM's syntax: `--flag value` or `--flag=value`, and
-// underscores for dashes. The same tables give the help text.
+// A table-driven parser of command lines, with vLLM's syntax: `--flag value` or `--flag=value`,
+// underscores for dashes, `--no-switch`, and `--json.key value`. The same tables give the help
+// text.
 #pragma once
 
+#include "engine/base/memory.h"
 #include "engine/base/str.h"
 
 // Strings of argv. The owner frees `items`.
 typedef struct {
     const char **items;
     size_t count, capacity;
+    int pass; // of the parser, when it last added one
 } Words;
+
+void words_add(Words *words, const char *word);
 
 // What a flag takes, and the type of the member that it sets.
 typedef enum {
-    FLAG_SWITCH, // bool
-    FLAG_TEXT,   // const char *
-    FLAG_WORDS,  // Words: all up to the next flag
-    FLAG_INT,    // int; k, m and g multiply by powers of 1000, and K, M and G by powers of 1024
-    FLAG_BYTES,  // size_t, with the same suffixes
-    FLAG_FLOAT,  // float
+    FLAG_SWITCH,  // bool
+    FLAG_TEXT,    // const char *
+    FLAG_JSON,    // const char *, with the text of an object
+    FLAG_WORDS,   // Words: all up to the next flag
+    FLAG_INT,     // int; k, m and g multiply by powers of 1000, and K, M and G by powers of 1024
+    FLAG_BYTES,   // size_t, with the same suffixes
+    FLAG_FLOAT,   // float
+    FLAG_IGNORED, // none; `help` is the reason. It takes what `value` shows: nothing, X or X...
+    FLAG_REFUSED, // none; `help` is the remedy
 } FlagType;
 
 typedef struct {
@@ -26,7 +34,10 @@ typedef struct {
     FlagType type;
     size_t offset; // of the member
     const char *help;
-    int64_t min, max; // of FLAG_INT and FLAG_BYTES
+    int64_t min, max;    // of a number; any float will do if both are 0
+    bool may_be_auto;    // "auto" and -1 set an int to 0
+    const char *alias;   // a second name, or NULL
+    const char *choices; // of FLAG_IGNORED, parted by spaces; NULL takes any value
 } Flag;
 
 typedef struct {
@@ -35,9 +46,22 @@ typedef struct {
     size_t count;
 } FlagGroup;
 
-// `groups` and `arguments` end with NULL. The last of repeated flags wins, but words add up. One
-// argument that belongs to no flag may stand anywhere; it goes to `*operand`.
-Status flags_parse(const FlagGroup *const *groups, char *const *arguments, void *options,
-                   const char **operand, Error *error);
+typedef struct {
+    const FlagGroup *const *groups; // ends with NULL
+    void *options;
+    Arena *arena;        // for values that are not strings of argv
+    const char *operand; // the one argument that belongs to no flag; it may stand anywhere
+    bool takes_lists;    // a JSON list stands for its words
+    int pass;            // how many lists of arguments it has begun
+} FlagParser;
+
+// `arguments` ends with NULL. The last of repeated flags wins, but within one list words add up.
+Status flags_parse(FlagParser *parser, char *const *arguments, Error *error);
 
 void flags_print_help(const FlagGroup *const *groups);
+
+// Writes `text` as it is if it is JSON, and else as a string.
+void flags_write_json_value(Buffer *out, Str text);
+
+// Moves a buffer's text into the arena.
+const char *flags_keep(Arena *arena, Buffer *text);

@@ -3,10 +3,17 @@
 
 #include <limits.h>
 #include <math.h>
+#include <string.h>
 
+#include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "server/cli/config_file.h"
 
-// After the help text comes the range of a whole number.
+enum {
+    DAY = 86400
+};
+
+// After the help text comes the range of a number.
 #define FLAG(flag_name, value_name, flag_type, member, ...)                                        \
     {                                                                                              \
         .name = (flag_name), .value = (value_name), .type = (flag_type),                           \
@@ -14,8 +21,8 @@
     }
 
 static const Flag serve[] = {
-    FLAG("--host", "HOST", FLAG_TEXT, host, "the address to listen on (default 127.0.0.1)"),
-    FLAG("--port", "N", FLAG_INT, port, "0 takes a free port (default 8000)", 0, 65535),
+    FLAG("--host", "HOST", FLAG_TEXT, http.host, "the address to listen on (default 127.0.0.1)"),
+    FLAG("--port", "N", FLAG_INT, http.port, "0 takes a free port (default 8000)", 0, 65535),
     FLAG("--served-model-name", "NAME...", FLAG_WORDS, served_model_names,
          "what clients call the model (default MODEL)"),
     FLAG("--reasoning-parser", "NAME", FLAG_TEXT, engine.reasoning_parser,
@@ -25,6 +32,38 @@ static const Flag serve[] = {
     FLAG("--tool-call-parser", "NAME", FLAG_TEXT, engine.tool_call_parser,
          "qwen3_coder or qwen3_xml (default: as the template writes calls)"),
     FLAG("--enable-auto-tool-choice", "", FLAG_SWITCH, enable_auto_tool_choice, "always on"),
+    FLAG("--root-path", "PATH", FLAG_TEXT, service.root_path,
+         "a prefix that a proxy leaves on paths"),
+    FLAG("--max-num-queued-reqs", "N", FLAG_INT, service.max_requests,
+         "the most requests running or waiting (default 384)", 1, 8192),
+    FLAG("--queue-timeout", "SECONDS", FLAG_FLOAT, service.queue_timeout,
+         "the longest wait to start; 0 is none (default 600)", 0, DAY),
+    FLAG("--scheduling-policy", "POLICY", FLAG_TEXT, engine.scheduling_policy, "fcfs or priority"),
+    FLAG("--long-prefill-token-threshold", "N", FLAG_INT, engine.long_prefill_token_threshold,
+         "the most tokens of one prompt in a step", 0, INT_MAX),
+    FLAG("--heartbeat-interval", "SECONDS", FLAG_FLOAT, http.heartbeat_seconds,
+         "for a silent stream; 0 is none (default 10)", 0, DAY),
+    FLAG("--shutdown-timeout", "SECONDS", FLAG_FLOAT, shutdown_timeout,
+         "how long requests go on after SIGTERM (default 25)", 0, DAY),
+    FLAG("--enable-force-include-usage", "", FLAG_SWITCH, service.force_include_usage,
+         "put usage in every chunk of every stream"),
+    FLAG("--return-tokens-as-token-ids", "", FLAG_SWITCH, service.tokens_as_ids,
+         "logprobs name tokens token_id:N"),
+    FLAG("--disable-uvicorn-access-log", "", FLAG_SWITCH, service.no_request_log,
+         "log no requests"),
+};
+
+static const Flag access[] = {
+    FLAG("--api-key", "KEY...", FLAG_WORDS, api_keys,
+         "clients must send one (default $VLLM_API_KEY)"),
+    FLAG("--allowed-origins", "JSON", FLAG_TEXT, service.access.allowed_origins,
+         "the web pages that may call (default none)"),
+    FLAG("--allowed-methods", "JSON", FLAG_TEXT, service.access.allowed_methods,
+         "the methods that they may use (default any)"),
+    FLAG("--allowed-headers", "JSON", FLAG_TEXT, service.access.allowed_headers,
+         "the headers that they may send (default any)"),
+    FLAG("--allow-credentials", "", FLAG_SWITCH, service.access.allow_credentials,
+         "they may send cookies"),
 };
 
 static const Flag generate[] = {
@@ -34,7 +73,7 @@ static const Flag generate[] = {
 
 static const Flag reply[] = {
     FLAG("--system-prompt", "TEXT", FLAG_TEXT, system_prompt, "a chat's system message"),
-    FLAG("--chat-template-kwargs", "JSON", FLAG_TEXT, chat_template_kwargs,
+    FLAG("--chat-template-kwargs", "JSON", FLAG_JSON, chat_template_kwargs,
          "variables for the chat template"),
     FLAG("--max-tokens", "N", FLAG_INT, max_tokens, "the longest reply", 1, INT_MAX),
     FLAG("--temperature", "X", FLAG_FLOAT, sampling.temperature, "0 is greedy"),
@@ -54,47 +93,121 @@ static const Flag reply[] = {
 };
 
 static const Flag model[] = {
-    FLAG("--model", "MODEL", FLAG_TEXT, engine.model, "a folder, or a Hugging Face Hub id"),
+    FLAG("--model", "MODEL", FLAG_TEXT, engine.model, "a folder, or a Hugging Face Hub id",
+         .alias = "--model-path"),
     FLAG("--revision", "REVISION", FLAG_TEXT, engine.revision,
          "a branch, tag or commit on the Hub"),
+    FLAG("--download-dir", "FOLDER", FLAG_TEXT, download_dir, "in place of $HF_HUB_CACHE"),
+    FLAG("--hf-token", "TOKEN", FLAG_TEXT, hf_token, "in place of $HF_TOKEN"),
     FLAG("--load-format", "FORMAT", FLAG_TEXT, engine.load_format,
          "auto, safetensors, or dummy for random weights"),
-    FLAG("--hf-overrides", "JSON", FLAG_TEXT, engine.hf_overrides, "changes to config.json"),
+    FLAG("--hf-overrides", "JSON", FLAG_JSON, engine.hf_overrides, "changes to config.json"),
+    FLAG("--generation-config", "SOURCE", FLAG_TEXT, engine.generation_config,
+         "of sampling defaults: auto, vllm for neutral, or a folder"),
+    FLAG("--override-generation-config", "JSON", FLAG_JSON, engine.override_generation_config,
+         "changes to them"),
     FLAG("--chat-template", "TEMPLATE", FLAG_TEXT, engine.chat_template,
          "a Jinja file, or the template itself"),
-    FLAG("--default-chat-template-kwargs", "JSON", FLAG_TEXT, engine.default_chat_template_kwargs,
+    FLAG("--default-chat-template-kwargs", "JSON", FLAG_JSON, engine.default_chat_template_kwargs,
          "template variables that a request may override"),
     FLAG("--dtype", "TYPE", FLAG_TEXT, engine.dtype, "auto, bfloat16 or float32"),
     FLAG("--max-model-len", "N", FLAG_INT, engine.max_model_len,
-         "the most tokens in a prompt and its reply", 1, INT_MAX),
+         "the most tokens in a prompt and its reply", 1, INT_MAX, .may_be_auto = true),
     FLAG("--max-num-seqs", "N", FLAG_INT, engine.max_num_seqs, "the most requests run at once", 1,
          INT_MAX),
     FLAG("--max-num-batched-tokens", "N", FLAG_INT, engine.max_num_batched_tokens,
          "the most tokens in one step", 1, INT_MAX),
     FLAG("--kv-cache-memory-bytes", "N", FLAG_BYTES, engine.kv_cache_memory_bytes,
          "the size of the KV cache, such as 4G", 1, INT64_C(1) << 50),
+    FLAG("--gpu-memory-utilization", "SHARE", FLAG_FLOAT, engine.gpu_memory_utilization,
+         "the most RAM to use, from 0 to 1", 0, 1),
+    FLAG("--tensor-parallel-size", "N", FLAG_INT, engine.tensor_parallel_size,
+         "a hint: how many NUMA nodes share a model", 1, 1024, .alias = "-tp"),
+    FLAG("--data-parallel-size", "N", FLAG_INT, engine.data_parallel_size,
+         "how many copies of the model run", 1, 1024, .alias = "-dp"),
     FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads", 1, INT_MAX),
     FLAG("--isa", "TIER", FLAG_TEXT, engine.isa, "auto, reference, avx2, avx512 or amx"),
     FLAG("--prefill-gemm", "LIBRARY", FLAG_TEXT, engine.prefill_gemm, "tessera or onednn"),
 };
 
 static const Flag general[] = {
-    FLAG("--help", "", FLAG_SWITCH, help, "print this text"),
-    FLAG("-h", "", FLAG_SWITCH, help, "the same"),
+    FLAG("--config", "FILE", FLAG_TEXT, config,
+         "a YAML file of flags, which the command line overrides"),
+    FLAG("--help", "", FLAG_SWITCH, help, "print this text", .alias = "-h"),
     FLAG("--version", "", FLAG_SWITCH, version, "print the version"),
 };
 
 const FlagGroup serve_flags = {"Server", serve, COUNT_OF(serve)};
+const FlagGroup access_flags = {"Access", access, COUNT_OF(access)};
 const FlagGroup generate_flags = {"Prompt", generate, COUNT_OF(generate)};
 const FlagGroup reply_flags = {"Reply (sampling defaults are the model's)", reply, COUNT_OF(reply)};
 const FlagGroup model_flags = {"Model", model, COUNT_OF(model)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
 
+// The value of the last --config, or NULL.
+static const char *find_config(char *const *arguments) {
+    const char *path = NULL;
+    for (; *arguments; arguments++) {
+        if (strcmp(*arguments, "--config") == 0)
+            path = arguments[1];
+        else if (str_starts_with(str_from(*arguments), STR("--config=")))
+            path = strchr(*arguments, '=') + 1;
+    }
+    return path;
+}
+
+static Status parse_config(FlagParser *parser, const char *path, Error *error) {
+    Words arguments = {0};
+    Status status = config_file_read(path, parser->arena, &arguments, error);
+    if (status == STATUS_OK) {
+        parser->takes_lists = true;
+        status = flags_parse(parser, (char *const *)arguments.items, error);
+        parser->takes_lists = false;
+        if (status != STATUS_OK)
+            error_prefix(error, "%s", path);
+    }
+    free(arguments.items);
+    return status;
+}
+
+// Values that vLLM takes, and the nearest that we have.
+static void translate_values(EngineOptions *engine) {
+    const struct {
+        const char *flag, **value, *theirs, *ours;
+    } synonyms[] = {
+        {"--dtype", &engine->dtype, "float", "float32"},
+        {"--dtype", &engine->dtype, "float16", "bfloat16"},
+        {"--dtype", &engine->dtype, "half", "bfloat16"},
+        {"--load-format", &engine->load_format, "fastsafetensors", "safetensors"},
+        {"--load-format", &engine->load_format, "runai_streamer", "safetensors"},
+    };
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
+        if (*synonyms[i].value && strcmp(*synonyms[i].value, synonyms[i].theirs) == 0) {
+            log_info("%s %s is taken as %s", synonyms[i].flag, synonyms[i].theirs,
+                     synonyms[i].ours);
+            *synonyms[i].value = synonyms[i].ours;
+        }
+    }
+}
+
+static void meet_environment(Options *options) {
+    if (options->download_dir)
+        setenv("HF_HUB_CACHE", options->download_dir, true);
+    if (options->hf_token)
+        setenv("HF_TOKEN", options->hf_token, true);
+    const char *key = getenv("VLLM_API_KEY");
+    if (key && options->api_keys.count == 0)
+        words_add(&options->api_keys, key);
+    options->service.access.keys = options->api_keys.items;
+    options->service.access.key_count = options->api_keys.count;
+}
+
 Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,
                      Error *error) {
     *options = (Options){
-        .host = "127.0.0.1",
-        .port = 8000,
+        .http = {.host = "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
+        .service = {.queue_timeout = 600},
+        .shutdown_timeout = 25, // Kubernetes kills after 30
         .sampling = {.temperature = NAN,
                      .top_k = TOP_K_UNSET,
                      .top_p = NAN,
@@ -104,17 +217,27 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
                      .repetition_penalty = NAN},
         .seed = -1,
     };
-    const char *operand;
-    TRY(flags_parse(groups, arguments, options, &operand, error));
-    if (operand && options->engine.model)
+    FlagParser parser = {.groups = groups, .options = options, .arena = &options->arena};
+    const char *config = find_config(arguments);
+    if (config)
+        TRY(parse_config(&parser, config, error));
+    const char *configured_model = options->engine.model;
+    TRY(flags_parse(&parser, arguments, error));
+    if (parser.operand && options->engine.model != configured_model)
         return FAIL(error, STATUS_INVALID, "both '%.200s' and --model name a model; give only one",
-                    operand);
-    if (operand)
-        options->engine.model = operand;
+                    parser.operand);
+    if (parser.operand)
+        options->engine.model = parser.operand;
+    translate_values(&options->engine);
+    meet_environment(options);
+    if (options->service.max_requests == 0)
+        options->service.max_requests = MAX(384, 2 * MIN(options->engine.max_num_seqs, 4096));
     return STATUS_OK;
 }
 
 void options_free(Options *options) {
     free(options->served_model_names.items);
+    free(options->api_keys.items);
     free(options->stop.items);
+    arena_free(&options->arena);
 }

@@ -2,16 +2,21 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "server/api/service.h"
 #include "server/cli/flags.h"
 
 typedef struct {
     bool help, version;
+    const char *config;
+    Arena arena; // holds the strings that are not argv's
     EngineOptions engine;
+    const char *download_dir, *hf_token;
 
     // serve
-    const char *host;
-    int port;
-    Words served_model_names;
+    HttpOptions http;
+    ServiceOptions service;
+    Words served_model_names, api_keys;
+    float shutdown_timeout;
     const char *reasoning_field;
     bool enable_auto_tool_choice; // it always is
 
@@ -34,6 +39,7 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
+extern const FlagGroup access_flags, ignored_flags, refused_flags;
 
 // `arguments` follow the command's name, and end with NULL. Call options_free even if this fails.
 Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,

@@ -25,14 +25,15 @@ static Status open_model(EngineOptions *options, Engine **engine, Error *error) 
     return engine_open(options, engine, error);
 }
 
-Status run_serve(const Options *options, Error *error) {
+static Status serve(const Options *options, Service *service, Error *error) {
     unsigned reasoning_fields;
     TRY(reasoning_fields_parse(options->reasoning_field, &reasoning_fields, error));
 
     // The port comes first: loading may take minutes, and should not be done in vain.
-    Service service = {0};
+    HttpOptions listening = options->http;
+    listening.max_connections = service_max_connections(service);
     HttpServer *http;
-    TRY(http_listen(options->host, options->port, service_handlers(&service), &http, error));
+    TRY(http_listen(listening, service_handlers(service), &http, error));
 
     EngineOptions engine_options = options->engine;
     Engine *engine;
@@ -53,13 +54,23 @@ Status run_serve(const Options *options, Error *error) {
     };
     interrupt_defer(SIGINT);
     interrupt_defer(SIGTERM);
-    service_start(&service, model);
+    service_start(service, model);
     log_info("serving %s at %s", model.names[0], http_url(http));
 
     interrupt_wait();
-    log_info("shutting down");
-    service_stop(&service);
+    const double drain_seconds = interrupt_pending() == SIGTERM ? options->shutdown_timeout : 0;
+    log_info("shutting down; requests in progress have %g seconds to end", drain_seconds);
+    service_stop(service, drain_seconds);
     http_close(&http);
     engine_close(&engine);
     return STATUS_OK;
+}
+
+Status run_serve(const Options *options, Error *error) {
+    Service service;
+    Status status = service_init(&service, &options->service, error);
+    if (status == STATUS_OK)
+        status = serve(options, &service, error);
+    service_free(&service);
+    return status;
 }

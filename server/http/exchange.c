@@ -9,7 +9,7 @@
 #include "server/http/peer.h"
 
 enum {
-    HEARTBEAT_SECONDS = 10,
+    MAX_BODY_SECONDS = 300,
     MAX_SKIPPED_BODY_BYTES = 1 << 20,
 };
 
@@ -42,7 +42,16 @@ const char *http_method(const HttpExchange *exchange) {
 }
 
 const char *http_path(const HttpExchange *exchange) {
-    return exchange->request->local_uri;
+    return exchange->request->local_uri ? exchange->request->local_uri : "";
+}
+
+const char *http_client_address(const HttpExchange *exchange) {
+    return exchange->request->remote_addr;
+}
+
+const char *http_header(const HttpExchange *exchange, const char *name) {
+    const char *value = mg_get_header(exchange->connection, name);
+    return value ? value : "";
 }
 
 static void send_bytes(HttpExchange *exchange, Str bytes) {
@@ -61,13 +70,15 @@ BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body)
 
     char block[16 << 10];
     int size;
-    while ((size = mg_read(exchange->connection, block, sizeof block)) > 0) {
+    const double deadline = clock_seconds() + MAX_BODY_SECONDS;
+    while ((size = mg_read(exchange->connection, block, sizeof block)) > 0 &&
+           clock_seconds() < deadline) {
         buffer_append(body, (Str){block, (size_t)size});
         if (body->size > max_size)
             return BODY_TOO_LARGE;
     }
     // A body that stalls ends with 0, just as a complete one does.
-    if (size < 0 || (long long)body->size < promised) {
+    if (size != 0 || (long long)body->size < promised) {
         exchange->last = true;
         return BODY_BROKEN;
     }
@@ -87,7 +98,19 @@ bool http_client_left(HttpExchange *exchange) {
 }
 
 void http_add_header(HttpExchange *exchange, const char *name, const char *value) {
-    buffer_printf(&exchange->headers, "%s: %s\r\n", name, value);
+    buffer_printf(&exchange->headers, "%s: ", name);
+    for (; *value; value++)
+        if (*value >= ' ' && *value <= '~')
+            buffer_append_byte(&exchange->headers, *value);
+    buffer_append(&exchange->headers, STR("\r\n"));
+}
+
+void http_name_response(HttpExchange *exchange, const char *id) {
+    exchange->id = id;
+}
+
+void http_close_after(HttpExchange *exchange) {
+    exchange->last = true;
 }
 
 // To reuse a connection CivetWeb reads what is left of the body, however long that takes.
@@ -103,6 +126,8 @@ static bool can_reuse_connection(const HttpExchange *exchange) {
 }
 
 static void write_head(Buffer *out, HttpExchange *exchange, int code) {
+    if (exchange->id)
+        http_add_header(exchange, "X-Request-Id", exchange->id);
     exchange->last = !can_reuse_connection(exchange);
     buffer_printf(out, "HTTP/1.1 %d %s\r\n%sConnection: %s\r\n\r\n", code,
                   mg_get_response_code_text(NULL, code), buffer_str(&exchange->headers).data,
@@ -121,6 +146,11 @@ void http_respond(HttpExchange *exchange, int code, const char *content_type, St
 }
 
 void http_begin_events(HttpExchange *exchange) {
+    exchange->events_promised = true;
+    exchange->last_write = clock_seconds();
+}
+
+static void send_events_head(HttpExchange *exchange) {
     http_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
     http_add_header(exchange, "Cache-Control", "no-cache");
     http_add_header(exchange, "X-Accel-Buffering", "no");
@@ -139,6 +169,8 @@ bool http_events_begun(const HttpExchange *exchange) {
 
 // A line and the blank line that ends an event, as one chunk in one write.
 static void send_field(HttpExchange *exchange, Str name, Str value) {
+    if (!exchange->events_begun)
+        send_events_head(exchange);
     const bool chunked = is_http_1_1(exchange);
     Buffer frame = {0};
     if (chunked)
@@ -155,7 +187,8 @@ void http_send_event(HttpExchange *exchange, Str data) {
 }
 
 void http_heartbeat(HttpExchange *exchange) {
-    if (exchange->events_begun && clock_seconds() - exchange->last_write >= HEARTBEAT_SECONDS)
+    if (exchange->events_promised && exchange->heartbeat_seconds > 0 &&
+        clock_seconds() - exchange->last_write >= exchange->heartbeat_seconds)
         send_field(exchange, STR(": "), STR("working"));
 }
 

@@ -14,7 +14,9 @@ struct HttpExchange {
     int socket; // -1 until http_client_left has looked for it
 
     Buffer headers;
-    bool events_begun;
+    const char *id; // may be NULL
+    bool events_promised, events_begun;
+    double heartbeat_seconds;
     double last_write; // clock_seconds()
 };
 

@@ -9,8 +9,15 @@ typedef struct HttpServer HttpServer;
 typedef struct HttpExchange HttpExchange;
 
 enum {
-    HTTP_MAX_CONNECTIONS = 512 // each holds a thread, even when idle; further ones wait
+    HTTP_SPARE_CONNECTIONS = 64 // the last ones are not kept alive, so that probes get through
 };
+
+typedef struct {
+    const char *host;        // a name or an address
+    int port;                // 0 takes a free one
+    int max_connections;     // each holds a thread, even when idle; further ones wait
+    float heartbeat_seconds; // 0 sends none
+} HttpOptions;
 
 typedef struct {
     // Answers a request. Runs on a thread of its own, with a stack of the usual size.
@@ -22,11 +29,9 @@ typedef struct {
     void *context;
 } HttpHandlers;
 
-// `host` is a name or an address. Port 0 takes a free one.
-Status http_listen(const char *host, int port, HttpHandlers handlers, HttpServer **server,
-                   Error *error);
+Status http_listen(HttpOptions options, HttpHandlers handlers, HttpServer **server, Error *error);
 
-// Makes every read and write fail, and waits for the handlers. Takes up to two seconds.
+// Makes every read and write fail, and waits for the handlers.
 void http_close(HttpServer **server);
 
 // Such as http://127.0.0.1:8000
@@ -37,6 +42,10 @@ const char *http_url(const HttpServer *server);
 // HEAD is reported as GET, and its response is sent without the body.
 const char *http_method(const HttpExchange *exchange);
 const char *http_path(const HttpExchange *exchange);
+const char *http_client_address(const HttpExchange *exchange);
+
+// Empty if the request lacks it.
+const char *http_header(const HttpExchange *exchange, const char *name);
 
 typedef enum {
     BODY_COMPLETE,
@@ -52,12 +61,19 @@ bool http_client_left(HttpExchange *exchange);
 // The response: either one http_respond, or an event stream. A failed write is not reported here,
 // but by http_client_left.
 
-// `name` and `value` are our own text, never the client's.
+// `name` is our own text. `value` may be the client's: all but printable ASCII is left out.
 void http_add_header(HttpExchange *exchange, const char *name, const char *value);
+
+// Borrows `id`, and sends what it then holds as the response's X-Request-Id.
+void http_name_response(HttpExchange *exchange, const char *id);
+
+// Closes the connection after the response, with the body unread.
+void http_close_after(HttpExchange *exchange);
 
 void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body);
 
-// Starts a stream of server-sent events, which the handler must end.
+// Promises a stream of server-sent events, which the handler must end. It begins with its first
+// event or heartbeat, and until then http_respond may still take its place.
 void http_begin_events(HttpExchange *exchange);
 void http_end_events(HttpExchange *exchange);
 bool http_events_begun(const HttpExchange *exchange);

@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <netdb.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "engine/base/memory.h"
 #include "server/http/exchange.h"
+#include "server/http/peer.h"
 
 enum {
     HANDLER_STACK_BYTES = 8 << 20
@@ -18,12 +21,27 @@ enum {
 struct HttpServer {
     struct mg_context *civetweb;
     HttpHandlers handlers;
+    HttpOptions options;
+    atomic_int connections; // that hold a thread
     char *url;
 };
 
+static HttpServer *server_of(const struct mg_connection *connection) {
+    return mg_get_user_data(mg_get_context(connection));
+}
+
 static const HttpHandlers *handlers_of(const struct mg_connection *connection) {
-    const HttpServer *server = mg_get_user_data(mg_get_context(connection));
-    return &server->handlers;
+    return &server_of(connection)->handlers;
+}
+
+static int on_connect(const struct mg_connection *connection, void **data) {
+    (void)data;
+    server_of(connection)->connections++;
+    return 0;
+}
+
+static void on_disconnect(const struct mg_connection *connection) {
+    server_of(connection)->connections--;
 }
 
 static void *run_handler(void *argument) {
@@ -53,6 +71,9 @@ static void refuse(HttpExchange *exchange, int code, const char *message) {
 
 static int on_request(struct mg_connection *connection) {
     HttpExchange exchange = exchange_begin(connection);
+    const HttpServer *server = server_of(connection);
+    exchange.heartbeat_seconds = server->options.heartbeat_seconds;
+    exchange.last = server->connections > server->options.max_connections - HTTP_SPARE_CONNECTIONS;
     // CivetWeb drops headers past its limit, and Content-Length may be among them.
     if (exchange.request->num_headers >= MG_MAX_HEADERS)
         refuse(&exchange, 431, "the request has too many headers; send fewer");
@@ -130,7 +151,7 @@ static Status explain_failed_start(const Address *address, int port, Error *erro
 static struct mg_context *start_civetweb(HttpServer *server, const Address *address, int port) {
     char endpoint[sizeof address->host + 16], threads[16];
     snprintf(endpoint, sizeof endpoint, "%s:%d", address->host, port);
-    snprintf(threads, sizeof threads, "%d", HTTP_MAX_CONNECTIONS);
+    snprintf(threads, sizeof threads, "%d", server->options.max_connections);
     // clang-format off
     const char *options[] = {
         "listening_ports", endpoint,
@@ -143,31 +164,45 @@ static struct mg_context *start_civetweb(HttpServer *server, const Address *addr
         NULL,
     };
     // clang-format on
-    const struct mg_callbacks callbacks = {.begin_request = on_request,
-                                           .http_error = on_malformed_request};
+    const struct mg_callbacks callbacks = {
+        .begin_request = on_request,
+        .http_error = on_malformed_request,
+        .init_connection = on_connect,
+        .connection_close = on_disconnect,
+    };
     return mg_start(&callbacks, server, options);
 }
 
-Status http_listen(const char *host, int port, HttpHandlers handlers, HttpServer **server,
-                   Error *error) {
+// The usual soft limit is 1,024, for the sake of select(), which CivetWeb does not use.
+static void allow_many_sockets(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+Status http_listen(HttpOptions options, HttpHandlers handlers, HttpServer **server, Error *error) {
     *server = NULL;
     Address address;
-    TRY(resolve(host, port, &address, error));
+    const int port = options.port;
+    TRY(resolve(options.host, port, &address, error));
     if (address.socket.ss_family == AF_INET6 && !mg_check_feature(MG_FEATURES_IPV6))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "cannot listen on %s, as this system's CivetWeb was built without IPv6; give "
                     "--host an IPv4 address, or install a CivetWeb that has IPv6",
                     address.host);
 
+    allow_many_sockets();
     mg_init_library(0);
     *server = mem_alloc(1, sizeof **server);
     (*server)->handlers = handlers;
+    (*server)->options = options;
     (*server)->civetweb = start_civetweb(*server, &address, port);
     struct mg_server_port bound;
     if (mg_get_server_ports((*server)->civetweb, 1, &bound) != 1) {
         http_close(server);
         return explain_failed_start(&address, port, error);
     }
+    (*server)->options.port = bound.port;
     (*server)->url = mem_format("http://%s:%d", address.host, bound.port);
     return STATUS_OK;
 }
@@ -175,6 +210,8 @@ Status http_listen(const char *host, int port, HttpHandlers handlers, HttpServer
 void http_close(HttpServer **server) {
     if (!*server)
         return;
+    if ((*server)->url) // or else CivetWeb's threads sleep on for up to two seconds
+        peer_stop_reading((*server)->options.port);
     mg_stop((*server)->civetweb);
     mg_exit_library();
     free((*server)->url);

@@ -40,6 +40,14 @@ int peer_find_socket(const char *host, int port, int local_port) {
     return -1;
 }
 
+void peer_stop_reading(int local_port) {
+    for (int socket = 0; socket < DESCRIPTORS_SEARCHED; socket++) {
+        Endpoint local;
+        if (read_endpoint(socket, false, &local) && local.port == local_port)
+            shutdown(socket, SHUT_RD);
+    }
+}
+
 bool peer_has_closed(int socket) {
     struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
     return poll(&watch, 1, 0) > 0;

@@ -8,5 +8,8 @@
 // `local_port`, or -1 if that has been reset.
 int peer_find_socket(const char *host, int port, int local_port);
 
+// Stops the listener and the connections of `local_port` from reading, which wakes their threads.
+void peer_stop_reading(int local_port);
+
 // A peer that has only shut down its sending side looks the same.
 bool peer_has_closed(int socket);

@@ -2,6 +2,7 @@
 # NAME.dict. In an ordinary build it is a test: replay.c feeds it the seeds, and this many seeded
 # mutations of them.
 fuzz_targets = {
+  'request': {'needs': server, 'mutations': 5000},
   'json': {'needs': base, 'mutations': 5000},
   'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 10000},
   'template': {'needs': chat_format, 'mutations': 3000},

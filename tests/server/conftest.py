@@ -1,10 +1,13 @@
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
+from load.mock_hub import REPO, MockHub
+from tokenizers import Tokenizer
 
 pytest.register_assert_rewrite("serving")
 
@@ -40,3 +43,29 @@ def hello(cases: Any) -> Any:
 def copy(miniature: Path, tmp_path: Path) -> Path:
     """A miniature to damage."""
     return shutil.copytree(miniature, tmp_path / "model", copy_function=shutil.copyfile)
+
+
+@pytest.fixture(scope="session")
+def tokenizer(miniature):
+    return Tokenizer.from_file(str(miniature / "tokenizer.json"))
+
+
+class NamedHub(MockHub):
+    """Gives the miniature under each of `names`, and refuses all other models."""
+
+    names = ()
+
+    def reply_to(self, method, target, headers):
+        for name in self.names:
+            target = target.replace(name, REPO)
+        return super().reply_to(method, target, headers)
+
+
+@pytest.fixture
+def hub(miniature, tmp_path):
+    with NamedHub({path.name: path.read_bytes() for path in miniature.iterdir()}) as mock:
+        mock.env = {name: value for name, value in os.environ.items() if name[:3] != "HF_"}
+        mock.env |= {"HF_ENDPOINT": mock.url, "no_proxy": "127.0.0.1"}
+        mock.env |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub")}
+        yield mock
+        mock.shutdown()

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import threading
+import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ import openai
 PATIENCE = 120  # seconds; only a hang takes this long
 
 HELLO = [{"role": "user", "content": "Hello!"}]
+CODE_WORDS = ["apple", "stone", "cloud", "paper", "lamp", "chair", "bread", "music", "window"]
+CODE_WORDS += ["candle", "silver", "winter", "honey", "ladder", "pencil", "orange", "castle"]
 ENDLESS = {"prompt": "Once", "max_tokens": 200_000, "ignore_eos": True}
 
 
@@ -98,14 +101,18 @@ class Server:
     def connect(self) -> socket.socket:
         return socket.create_connection((self.host, self.port), PATIENCE)
 
-    def send(self, method: str, path: str, body: Any = None) -> http.client.HTTPConnection:
+    def send(
+        self, method: str, path: str, body: Any = None, headers: Any = ()
+    ) -> http.client.HTTPConnection:
         """Sends a request and does not wait. A dict goes as JSON."""
         connection = http.client.HTTPConnection(self.host, self.port, timeout=PATIENCE)
-        connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body)
+        connection.request(
+            method, path, json.dumps(body) if isinstance(body, dict) else body, dict(headers)
+        )
         return connection
 
-    def request(self, method: str, path: str, body: Any = None) -> Response:
-        connection = self.send(method, path, body)
+    def request(self, method: str, path: str, body: Any = None, headers: Any = ()) -> Response:
+        connection = self.send(method, path, body, headers)
         try:
             return finish_reading(connection.getresponse())
         finally:
@@ -115,6 +122,25 @@ class Server:
         response = self.request("POST", path, fields)
         assert response.status == 200, response.body
         return response.chunks() if fields.get("stream") else response.json()
+
+    def metrics(self) -> dict[str, float]:
+        """By name without "vllm:", and with the value of any further label: "name:label"."""
+        text = self.request("GET", "/metrics").body.decode()
+        sample = r'^vllm:(\w+)\{engine="0",model_name=".*?"(?:,\w+="([^"]*)")?\} (\S+)$'
+        return {
+            f"{name}:{label}" if label else name: float(value)
+            for name, label, value in re.findall(sample, text, re.MULTILINE)
+        }
+
+    def wait_for(self, **wanted: float) -> None:
+        """Until some metrics have these values. `load` is that of /load."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            found = self.metrics() | {"load": self.request("GET", "/load").json()["server_load"]}
+            if wanted.items() <= found.items():
+                return
+            assert time.monotonic() < deadline, {name: found[name] for name in wanted}
+            time.sleep(0.01)
 
     def raw(self, request: bytes) -> Response:
         with self.connect() as connection:

@@ -33,7 +33,13 @@ BAD_ANYWHERE = {
     "response_format": [{"type": "json_object"}, {"type": "json_schema"}, "text"],
     "structured_outputs": [{"choice": ["a"]}],
     "guided_regex": ["a+"],
-    "prompt_logprobs": [0],
+    "prompt_logprobs": [0, 21],
+    "allowed_token_ids": [[], [1024], [1023], [1] * 1025, "a"],
+    "bad_words": [[""], [" "], [7], ["a"] * 257],
+    "truncate_prompt_tokens": [0, -2],
+    "truncation_side": ["middle"],
+    "repetition_detection": [7, {"max_pattern_size": 2}, {"min_pattern_size": 1}],
+    "priority": ["high"],
     "use_beam_search": [True],
 }
 BAD_IN_CHAT = {

@@ -22,9 +22,9 @@ def test_help_lists_flags_that_the_manual_has(tessera, command):
     result = run(tessera, command, "--help")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(f"usage: tessera {command}")
-    flags = re.findall(r"^  (--[\w-]+)", result.stdout, re.MULTILINE)
+    flags = re.findall(r"  (--[\w-]+)", result.stdout)
     assert "--model" in flags
-    manual = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    manual = "".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
     assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", manual)] == []
 
 
@@ -35,7 +35,7 @@ def test_help_lists_flags_that_the_manual_has(tessera, command):
         ("serve --prot 1", 2, "did you mean --port?"),
         ("serve --max_model_length=1", 2, "did you mean --max-model-len?"),
         ("chat m --temp 1", 2, "did you mean --temperature?"),
-        ("serve --ssl-keyfile k", 2, "unknown flag --ssl-keyfile; --help"),
+        ("serve --zzzzzz k", 2, "unknown flag --zzzzzz; --help"),
         ("chat m --port 1", 2, "unknown flag --port"),
         ("serve --port", 2, "--port needs a value"),
         ("serve --host --port 1", 2, "--host needs a value"),

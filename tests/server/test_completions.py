@@ -11,11 +11,6 @@ from serving import HELLO, Server, run, text_of
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 
-@pytest.fixture(scope="module")
-def tokenizer(miniature):
-    return Tokenizer.from_file(str(miniature / "tokenizer.json"))
-
-
 def spell(tokenizer, ids):
     return tokenizer.decode(ids, skip_special_tokens=False)
 
@@ -132,7 +127,8 @@ def test_output_that_is_not_finite_is_an_error(tessera, copy):
     with Server(tessera, "serve", copy) as server:
         error = server.request("POST", "/v1/completions", {"prompt": "x"}).error(500)
         assert "not finite" in error["message"]
-        assert server.post("/v1/completions", prompt="x", stream=True) == [{"error": error}]
+        streamed = server.request("POST", "/v1/completions", {"prompt": "x", "stream": True})
+        assert streamed.error(500) == error
 
 
 def test_tokenize_and_detokenize(server, tokenizer):

@@ -1,13 +1,12 @@
-"""The transport: routing, framing, limits, lost clients and shutdown."""
+"""The transport: routing, framing, limits and lost clients."""
 
 import ctypes
 import json
-import signal
 import socket
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
-from serving import ENDLESS, PATIENCE, Server, failure_line, finish_reading, read_response, run
+from serving import ENDLESS, Server, failure_line, finish_reading, read_response, run
 
 BODY = b'{"prompt": "Hello", "max_tokens": 2, "ignore_eos": true}'
 STREAM = ENDLESS | {"stream": True}
@@ -120,29 +119,6 @@ def test_a_lost_client_frees_its_slot(one_slot, stream):
         assert one_slot.request("GET", "/health").status == 200
     for _ in range(2):  # the first might have overtaken the endless one
         assert one_slot.request("POST", "/v1/completions", BODY).status == 200
-
-
-def test_health_answers_while_the_excess_is_shed(tessera, miniature):
-    with Server(tessera, "serve", miniature, "--max-num-seqs", 1) as server, ExitStack() as stack:
-        for _ in range(384):
-            held = stack.enter_context(closing(server.send("POST", "/v1/completions", STREAM)))
-            assert stack.enter_context(held.getresponse()).status == 200
-        refused = server.request("POST", "/v1/completions", BODY)
-        refused.error(503)
-        assert refused.headers["Retry-After"] == "1"
-        assert server.request("GET", "/health").status == 200
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_streams_in_good_order(tessera, miniature, stop):
-    with (
-        Server(tessera, "serve", miniature) as server,
-        closing(server.send("POST", "/v1/completions", STREAM)) as connection,
-    ):
-        response = connection.getresponse()
-        server.process.send_signal(stop)
-        assert "shutting down" in finish_reading(response).chunks()[-1]["error"]["message"]
-        assert server.process.wait(PATIENCE) == 0
 
 
 def test_the_default_host_is_loopback(server):

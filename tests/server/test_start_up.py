@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from load.mock_hub import REPO, MockHub
+from load.mock_hub import REPO
 from serving import PATIENCE, Server, failure_line, run
 
 DEFAULT, FALLBACK = "Qwen/Qwen3.5-0.8B", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -76,27 +76,6 @@ def test_a_port_in_use_is_noticed_before_the_model(tessera, tmp_path):
     assert result.stderr == failure_line(result) + "\n"
     assert f"port {port} is already in use" in result.stderr
     assert "--port" in result.stderr
-
-
-class NamedHub(MockHub):
-    """Gives the miniature under each of `names`, and refuses all other models."""
-
-    names = ()
-
-    def reply_to(self, method, target, headers):
-        for name in self.names:
-            target = target.replace(name, REPO)
-        return super().reply_to(method, target, headers)
-
-
-@pytest.fixture
-def hub(miniature, tmp_path):
-    with NamedHub({path.name: path.read_bytes() for path in miniature.iterdir()}) as mock:
-        mock.env = {name: value for name, value in os.environ.items() if name[:3] != "HF_"}
-        mock.env |= {"HF_ENDPOINT": mock.url, "no_proxy": "127.0.0.1"}
-        mock.env |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub")}
-        yield mock
-        mock.shutdown()
 
 
 @pytest.mark.parametrize("names", [[DEFAULT, FALLBACK], [FALLBACK]])

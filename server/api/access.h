@@ -1,0 +1,38 @@
+// Who may call: API keys, and the origins of web pages (CORS).
+#pragma once
+
+#include "engine/base/json.h"
+#include "server/http/http.h"
+
+// The values of the flags of the same names. The lists are JSON, or NULL.
+typedef struct {
+    const char *const *keys;
+    size_t key_count;
+    const char *allowed_origins, *allowed_methods, *allowed_headers;
+    bool allow_credentials;
+} AccessOptions;
+
+typedef struct {
+    uint8_t bytes[32];
+} KeyDigest;
+
+// A zeroed Access asks for no key, and allows no origin.
+typedef struct {
+    KeyDigest *keys;
+    size_t key_count;
+    Json *origins, *methods, *headers; // arrays of strings, of which "*" is any
+    bool allow_credentials;
+} Access;
+
+// Call access_free even if this fails.
+Status access_init(Access *access, const AccessOptions *options, Error *error);
+void access_free(Access *access);
+
+// True if the request has a key, or none is needed. The time taken says nothing about the keys.
+bool access_is_granted(const Access *access, const HttpExchange *http);
+
+// Adds the headers that let an allowed origin read the response.
+void access_add_cors_headers(const Access *access, HttpExchange *http);
+
+// Answers a browser's preflight request, if this is one and is allowed.
+bool access_answer_preflight(const Access *access, HttpExchange *http);

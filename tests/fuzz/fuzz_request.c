@@ -1,0 +1,164 @@
+// Gives the whole API a request, over an HTTP layer that lives in memory. Whatever is sent gets one
+// well-formed response, and never a 5xx.
+//
+// An input is a path, a line whose text every header but the key has, and a body. It is a POST if
+// the body is not empty.
+#include <string.h>
+
+#include "engine/base/log.h"
+#include "engine/base/utf8.h"
+#include "server/api/chat_message.h"
+#include "server/api/service.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    PATIENCE = 24 // how many events the client waits for
+};
+
+struct HttpExchange {
+    Buffer path, header;
+    Str body;
+    int polls, responses;
+    bool events_begun, done;
+};
+
+static void require_json(Str text) {
+    Json *value = NULL;
+    REQUIRE(utf8_is_valid(text) && json_parse(text, &value, &(Error){{0}}) == STATUS_OK);
+    int64_t code = 0;
+    json_to_int64(json_get(json_get(value, "error"), "code"), &code);
+    REQUIRE(code < 500);
+    json_free(&value);
+}
+
+const char *http_method(const HttpExchange *exchange) {
+    return exchange->body.size > 0 ? "POST" : "GET";
+}
+
+const char *http_path(const HttpExchange *exchange) {
+    return buffer_str(&exchange->path).data;
+}
+
+const char *http_client_address(const HttpExchange *exchange) {
+    (void)exchange;
+    return "fuzzer";
+}
+
+const char *http_header(const HttpExchange *exchange, const char *name) {
+    return strcmp(name, "X-Api-Key") == 0 ? "key" : buffer_str(&exchange->header).data;
+}
+
+BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body) {
+    buffer_append(body, exchange->body);
+    return body->size > max_size ? BODY_TOO_LARGE : BODY_COMPLETE;
+}
+
+bool http_client_left(HttpExchange *exchange) {
+    return ++exchange->polls > PATIENCE;
+}
+
+static void require_no_response_yet(const HttpExchange *exchange) {
+    REQUIRE(exchange->responses == 0 && !exchange->events_begun);
+}
+
+void http_add_header(HttpExchange *exchange, const char *name, const char *value) {
+    require_no_response_yet(exchange);
+    REQUIRE(*name && value);
+}
+
+void http_name_response(HttpExchange *exchange, const char *id) {
+    http_add_header(exchange, "X-Request-Id", id);
+}
+
+void http_close_after(HttpExchange *exchange) {
+    require_no_response_yet(exchange);
+}
+
+void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body) {
+    require_no_response_yet(exchange);
+    REQUIRE(code < 500);
+    exchange->responses++;
+    if (strcmp(content_type, "application/json") == 0)
+        require_json(body);
+}
+
+void http_begin_events(HttpExchange *exchange) {
+    require_no_response_yet(exchange);
+}
+
+bool http_events_begun(const HttpExchange *exchange) {
+    return exchange->events_begun;
+}
+
+void http_send_event(HttpExchange *exchange, Str data) {
+    REQUIRE(!exchange->done && exchange->responses == 0 && strcspn(data.data, "\r\n") == data.size);
+    exchange->events_begun = true;
+    exchange->done = str_is(data, "[DONE]");
+    if (!exchange->done)
+        require_json(data);
+}
+
+void http_heartbeat(HttpExchange *exchange) {
+    REQUIRE(!exchange->done);
+}
+
+void http_end_events(HttpExchange *exchange) {
+    REQUIRE(exchange->done);
+    exchange->responses++;
+}
+
+static Service service;
+
+static void stop_service(void) {
+    engine_close(&service.model.engine);
+    service_free(&service);
+}
+
+// The miniature's tokenizer and template, on one layer of random weights.
+static void start_service(void) {
+    static const char *const names[] = {"model"}, *const keys[] = {"key"};
+    const EngineOptions engine_options = {
+        .model = "tests/fixtures/miniature",
+        .load_format = "dummy",
+        .hf_overrides = "{\"num_hidden_layers\": 1, \"layer_types\": [\"full_attention\"], "
+                        "\"hidden_size\": 32, \"moe_intermediate_size\": 16, "
+                        "\"shared_expert_intermediate_size\": 16}",
+        .reasoning_parser = "qwen3",
+        .scheduling_policy = "priority",
+        .threads = 1,
+        .max_model_len = 512,
+        .max_num_seqs = 4,
+    };
+    const ServiceOptions options = {
+        .access = {.keys = keys, .key_count = 1, .allowed_origins = "[\"http://page\"]"},
+        .root_path = "/root",
+        .max_requests = 1,
+    };
+    log_set_level(LOG_ERROR);
+    ServedModel model = {.source = names[0], .names = names, .name_count = 1};
+    Error error;
+    REQUIRE(reasoning_fields_parse(NULL, &model.reasoning_fields, &error) == STATUS_OK);
+    REQUIRE(engine_open(&engine_options, &model.engine, &error) == STATUS_OK);
+    REQUIRE(service_init(&service, &options, &error) == STATUS_OK);
+    service_start(&service, model);
+    atexit(stop_service);
+}
+
+static void take_line(Str *text, Buffer *line) {
+    const size_t end = str_find(*text, STR("\n"));
+    buffer_append(line, end == STR_NOT_FOUND ? *text : str_slice(*text, 0, end));
+    *text = end == STR_NOT_FOUND ? STR("") : str_slice(*text, end + 1, text->size);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (!service.model.engine)
+        start_service();
+    HttpExchange exchange = {.body = {(const char *)data, size}};
+    take_line(&exchange.body, &exchange.path);
+    take_line(&exchange.body, &exchange.header);
+    service_handlers(&service).handle(&service, &exchange);
+    REQUIRE(exchange.responses == 1);
+    buffer_free(&exchange.path);
+    buffer_free(&exchange.header);
+    return 0;
+}

@@ -1,0 +1,148 @@
+"""Command lines written for `vllm serve`."""
+
+import json
+import re
+import shlex
+
+import pytest
+from serving import HELLO, Server, failure_line, run, text_of
+
+MODEL = "Qwen/Qwen3.5-35B-A3B"
+
+
+def notes(server):
+    return re.findall(r"tessera: (\S+) has no effect: .+", "".join(server.log))
+
+
+@pytest.mark.parametrize(
+    ("line", "ignored", "thinking"),
+    [
+        (
+            f"serve {MODEL} --tensor-parallel-size 2 --max-model-len 262144 "
+            "--reasoning-parser qwen3",
+            [],
+            "split",
+        ),
+        (f"--model {MODEL} --host 0.0.0.0 --port 8000", [], "inline"),
+        (
+            f"serve {MODEL} --gpu-memory-utilization 0.8 --enable-prefix-caching "
+            "--reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser qwen3_coder",
+            ["--enable-prefix-caching"],
+            "split",
+        ),
+        (
+            f"--model {MODEL} --trust-remote-code --gpu-memory-utilization 0.92 "
+            "--kv-cache-dtype fp8 --tensor-parallel-size=2 "
+            """--default-chat-template-kwargs '{"enable_thinking": false}'""",
+            ["--trust-remote-code", "--kv-cache-dtype"],
+            "off",
+        ),
+    ],
+)
+def test_published_command_lines(tessera, hub, hello, line, ignored, thinking):
+    """The mock Hub gives the miniature under the large model's name."""
+    hub.names = [MODEL]
+    with Server(tessera, *shlex.split(line), env=hub.env) as server:
+        server.host = "127.0.0.1"
+        reply = server.post("/v1/chat/completions", model=MODEL, messages=HELLO, temperature=0)
+    message = reply["choices"][0]["message"]
+    reasoning, answer = text_of(hello).split("\n</think>\n\n")
+    assert message["content"] == (text_of(hello) if thinking == "inline" else answer)
+    assert (reasoning in (message.get("reasoning") or "")) == (thinking == "split")
+    assert notes(server) == ignored
+
+
+def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
+    line = """--cudagraph-capture-sizes 1 2 4 --max_cudagraph_capture_size=64 --enforce-eager
+        --device cpu --distributed-executor-backend mp --block-size 128 --enable-chunked-prefill
+        --mamba-cache-mode align --disable-log-requests --no-enable-prefix-caching -O3
+        --limit-mm-per-prompt.image 0 -cc {} --speculative-config {} --mamba-ssm-cache-dtype auto"""
+    heeded = ["--no-enable-lora", "--dtype", "half", "--max-model-len", "-1", "-tp", 1, "-dp", 1]
+    with Server(tessera, "--model-path", miniature, *line.split(), *heeded) as server:
+        assert server.chat(max_tokens=1).model == str(miniature)
+    assert notes(server) == [word.split("=")[0] for word in line.split() if word[0] == "-"]
+    assert "tessera: --dtype half is taken as bfloat16\n" in server.log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("--ssl-certfile c", 2, "--ssl-certfile is not supported; put a proxy"),
+        ("--uds /s", 2, "--uds is not supported"),
+        ("--middleware m", 2, "--middleware is not supported"),
+        ("--logprobs-mode processed_logits", 2, "use one of: raw_logprobs"),
+        ("--kv-cache-dtype fp9", 2, "fp9 is not supported"),
+        ("--enforce-eagre", 2, "did you mean --enforce-eager?"),
+        ("--no-port", 2, "unknown flag --no-port"),
+        ("--port.x 1", 2, "--port takes no JSON"),
+        ("--hf-overrides [] --hf-overrides.a 1", 2, "one whole JSON object"),
+        ("--gpu-memory-utilization 80", 2, "from 0 to 1"),
+        ("--gpu-memory-utilization 0.000001", 1, "--gpu-memory-utilization"),
+        ("--allowed-origins *", 1, "not a JSON list"),
+        ("--scheduling-policy best", 1, "fcfs or priority"),
+        ("--generation-config /absent", 1, "--generation-config"),
+        ("--override-generation-config.top_p 7", 1, "top_p"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(tessera, miniature, arguments, status, words):
+    result = run(tessera, "serve", miniature, "--port", 0, *arguments.split())
+    assert words in failure_line(result, status)
+
+
+def test_a_config_file_yields_to_the_command_line(tessera, miniature, tmp_path):
+    lines = [
+        f"\ufeffmodel: {miniature}",
+        "served-model-name: [first, 2]",
+        "api_key: [old]",
+        "max-model-len: 100  # tokens",
+        "max-num-seqs: ~",
+        "enable-prefix-caching: false",
+        "enable-force-include-usage: true",
+        "default-chat-template-kwargs:",
+        "  enable_thinking: False",
+    ]
+    (tmp_path / "serve.yaml").write_text("\r\n".join(lines))
+    flags = ["--max-model-len", 200, "--api-key", "unused", "--config", tmp_path / "serve.yaml"]
+    with Server(tessera, "serve", *flags) as server:
+        models = [(model.id, model.max_model_len) for model in server.client.models.list()]
+        assert models == [("first", 200), ("2", 200)]
+        server.request("GET", "/v1/models", headers={"X-Api-Key": "old"}).error(401)
+        *chunks, last = server.chat(stream=True)
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+        assert text == "Hello! I am a miniature."
+        assert last.usage == chunks[-1].usage
+    assert notes(server) == ["--no-enable-prefix-caching"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("prot: 1", "did you mean --port?"),
+        ("- port", "not a mapping"),
+        ("port: [1", "line"),
+        ("hf-overrides: &loop [*loop, *loop]", "too deep"),
+    ],
+)
+def test_a_bad_config_file(tessera, tmp_path, text, words):
+    (tmp_path / "bad.yaml").write_text(text)
+    line = failure_line(run(tessera, "serve", f"--config={tmp_path}/bad.yaml"), 2)
+    assert "bad.yaml" in line
+    assert words in line
+
+
+def test_the_source_of_sampling_defaults(tessera, copy, tmp_path):
+    def replies(*flags, **fields):
+        with Server(tessera, "serve", copy, *flags) as server:
+            fields = {"prompt": "Once", "n": 8, "seed": 1, "max_tokens": 9} | fields
+            reply = server.post("/v1/completions", ignore_eos=True, **fields)
+        return len({choice["text"] for choice in reply["choices"]}), reply["usage"][
+            "completion_tokens"
+        ]
+
+    (copy / "generation_config.json").write_text(json.dumps({"top_k": 1, "temperature": 50}))
+    (tmp_path / "generation_config.json").write_text(json.dumps({"temperature": 0}))
+    assert replies() == (1, 72)
+    assert replies("--generation-config", "vllm", temperature=50) == (8, 72)
+    assert replies("--generation-config", tmp_path, top_k=0) == (1, 72)
+    overrides = ["--override-generation-config", '{"top_k": 0}']
+    assert replies(*overrides, "--override-generation-config.max_new_tokens", 5) == (8, 40)
