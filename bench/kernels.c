@@ -39,7 +39,7 @@ static double matmul(Bench *bench, int rows) {
         // oneDNN's FP32 weights are twice the size.
         .weights = bench->weights + (size_t)(bench->turn++ % MATRICES) * 2 * DEPTH * COLUMNS,
         .out_stride = COLUMNS,
-        .input_stride = INPUT_STRIDE,
+        .input_stride = bench->onednn ? DEPTH : INPUT_STRIDE,
         .rows = rows,
         .panels = COLUMNS / PANEL_ROWS,
         .depth = DEPTH,
@@ -88,10 +88,12 @@ static void time_case(Bench *bench, const char *name, Case *run, const int *size
     for (; *sizes; sizes++) {
         double best = 0;
         for (int spell = 0; spell < 5; spell++) {
+            const double start = clock_seconds();
             double operations = 0, seconds = 0;
-            for (const double start = clock_seconds(); seconds < 0.03;
-                 seconds = clock_seconds() - start)
+            while (seconds < 0.03) {
                 operations += run(bench, *sizes);
+                seconds = clock_seconds() - start;
+            }
             best = fmax(best, operations / seconds);
         }
         printf(" %3d:%6.1f", *sizes, best * 1e-9);
@@ -111,8 +113,7 @@ static Status time_tier(Bench *bench, Tier tier, Error *error) {
 
     time_case(bench, "matmul", matmul, (int[]){1, 2, 4, 5, 8, 16, 32, 48, 64, 128, 256, 0});
     if (tier == tier_choose(TIER_COUNT - 1).tier) { // oneDNN always takes the best that there is
-        TRY(onednn_create(&bench->kernels, kernel->input_type, DEPTH, INPUT_STRIDE, &bench->onednn,
-                          error));
+        TRY(onednn_create(&bench->kernels, kernel->input_type, DEPTH, &bench->onednn, error));
         time_case(bench, "matmul through oneDNN", matmul, (int[]){64, 128, 256, 0});
         onednn_destroy(&bench->onednn);
     }
@@ -133,7 +134,8 @@ static Status time_all(const Worker *worker, void *context, Error *error) {
     (void)worker;
     Bench *bench = context;
     lay_out(bench);
-    TRY(region_map(&bench->region, "the benchmark", error));
+    TRY(region_map(&bench->region, (Home){.node = ANY_NODE, .huge_pages = true}, "the benchmark",
+                   error));
     lay_out(bench);
 
     // Real values matter: a core that multiplies zeros draws less power and runs faster.
@@ -151,12 +153,10 @@ static Status time_all(const Worker *worker, void *context, Error *error) {
 
 int main(void) {
     Bench bench = {0};
-    Pool *pool = NULL;
+    const Plan one_thread = {.teams = {{.threads = 1}}, .groups = {{.teams = {0, 1}}}};
+    Pool *pool = pool_create(&one_thread, (Range){0, 1});
     Error error;
-    Status status =
-        pool_create(&(PoolShape){.team_sizes = (int[]){1}, .team_count = 1}, &pool, &error);
-    if (status == STATUS_OK)
-        status = pool_try(pool, time_all, &bench, &error);
+    const Status status = pool_try(pool, time_all, &bench, &error);
     if (status != STATUS_OK)
         log_error("%s", error.message);
     region_unmap(&bench.region);

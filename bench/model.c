@@ -17,10 +17,11 @@ enum {
 
 static const char usage[] =
     "usage: bench-model MODEL [--load-format dummy] [--hf-overrides JSON] [--isa TIER]\n"
-    "                   [--dtype TYPE] [--prefill-gemm GEMM] [--threads N] [--input-len N]\n";
+    "                   [--dtype TYPE] [--prefill-gemm GEMM] [--threads N] [--input-len N]\n"
+    "                   [--placement STRATEGY] [--topology TOPOLOGY]\n";
 
 typedef struct {
-    Runtime *runtime;
+    const Replica *replica;
     Token *tokens;
     int *pages;
     int position;
@@ -35,13 +36,14 @@ static void ignore_logits(void *context, int index, float *logits, int thread) {
 static double feed(Driver *driver, int count) {
     const double start = clock_seconds();
     for (int left = count, rows; left > 0; left -= rows, driver->position += rows) {
-        rows = MIN(left, driver->runtime->workspace.max_rows);
+        rows = MIN(left, driver->replica->workspaces->max_rows);
         for (int i = 0; i < rows; i++)
-            driver->tokens[i] = random_below(&driver->random, driver->runtime->config.vocab_size);
+            driver->tokens[i] =
+                random_below(&driver->random, driver->replica->model->config.vocab_size);
         const Segment segment = {{0, rows}, driver->position, driver->pages, 0};
         const int last = rows - 1;
-        runtime_step(driver->runtime, &(Batch){driver->tokens, rows, &segment, 1, &last,
-                                               rows == left, ignore_logits, NULL});
+        replica_forward(driver->replica, &(Batch){driver->tokens, rows, &segment, 1, &last,
+                                                  rows == left, ignore_logits, NULL});
     }
     return clock_seconds() - start;
 }
@@ -66,13 +68,21 @@ static void report_prefill(Driver *driver, int input_len) {
            input_len);
 }
 
-static void report_decode(Driver *driver) {
-    const Model *model = driver->runtime->model;
-    const size_t bytes = model_bytes_per_token(model);
+// The bytes of weights that one token is multiplied by.
+static size_t weight_bytes_a_token(const Placement *placement) {
+    const Range teams = placement->replicas->model->teams;
+    double bytes = 0;
+    for (int team = teams.begin; team < teams.end; team++)
+        bytes += placement->loads[team].read - 2 * placement->loads[team].slot;
+    return (size_t)bytes;
+}
+
+static void report_decode(Driver *driver, size_t bytes) {
+    const Model *model = driver->replica->model;
     double rates[ROUNDS], reads[MAX_READ_STREAMS][ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < MAX_READ_STREAMS; i++)
-            reads[i][round] = bandwidth_measure(driver->runtime->pool, model->regions, bytes, i + 1,
+            reads[i][round] = bandwidth_measure(driver->replica->pool, model->regions, bytes, i + 1,
                                                 round * MAX_READ_STREAMS + i);
         double seconds = 0;
         for (int i = 0; i < TOKENS_A_ROUND; i++)
@@ -99,7 +109,7 @@ static void report_memory(const Runtime *runtime) {
     struct rusage own;
     getrusage(RUSAGE_SELF, &own);
     const double peak = gibibytes((size_t)own.ru_maxrss * 1024);
-    const double weights = gibibytes(model_bytes(runtime->model));
+    const double weights = gibibytes(capacity_needs(runtime->placement, 0).weights);
     printf("memory     %8.2f GiB at the peak, caches included: %.3f times the weights' %.2f GiB\n",
            peak, peak / weights, weights);
 }
@@ -112,12 +122,15 @@ static bool parse_flags(int argc, char **argv, EngineOptions *options, int *inpu
                              &options->dtype,
                              &options->prefill_gemm,
                              &threads,
-                             &input};
+                             &input,
+                             &options->placement,
+                             &options->topology};
     static const struct option flags[] = {
         {"load-format", required_argument, NULL, 0},  {"hf-overrides", required_argument, NULL, 0},
         {"isa", required_argument, NULL, 0},          {"dtype", required_argument, NULL, 0},
         {"prefill-gemm", required_argument, NULL, 0}, {"threads", required_argument, NULL, 0},
-        {"input-len", required_argument, NULL, 0},    {0},
+        {"input-len", required_argument, NULL, 0},    {"placement", required_argument, NULL, 0},
+        {"topology", required_argument, NULL, 0},     {0},
     };
     for (int index, found; (found = getopt_long(argc, argv, "", flags, &index)) != -1;) {
         if (found != 0)
@@ -142,21 +155,21 @@ int main(int argc, char **argv) {
     Runtime runtime = {0};
     Error error;
     if (runtime_prepare(&runtime, &options, &error) != STATUS_OK ||
-        runtime_load(&runtime, &options, NULL, &error) != STATUS_OK) {
+        runtime_load(&runtime, &options, &error) != STATUS_OK) {
         log_error("%s", error.message);
         runtime_close(&runtime);
         return EXIT_FAILURE;
     }
     Driver driver = {
-        .runtime = &runtime,
-        .tokens = mem_alloc(runtime.workspace.max_rows, sizeof *driver.tokens),
-        .pages = mem_alloc(runtime.cache.page_count, sizeof *driver.pages),
+        .replica = runtime.placement->replicas,
+        .tokens = mem_alloc(runtime.input.max_rows, sizeof *driver.tokens),
+        .pages = mem_alloc(runtime.capacity.page_count, sizeof *driver.pages),
     };
-    for (int page = 0; page < runtime.cache.page_count; page++)
+    for (int page = 0; page < runtime.capacity.page_count; page++)
         driver.pages[page] = page;
 
     report_prefill(&driver, input_len);
-    report_decode(&driver);
+    report_decode(&driver, weight_bytes_a_token(runtime.placement));
     report_memory(&runtime);
     free(driver.tokens);
     free(driver.pages);

@@ -3,6 +3,7 @@
 
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
+#include "engine/place/report.h"
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
 #include "engine/text/tokenizer.h"
@@ -13,12 +14,15 @@ struct Engine {
     ChatFormat chat;
     Buffer tokenizer_info;
     Runtime runtime;
-    Generator *generator;
+    Generator *generators[MAX_TEAMS]; // one for each replica
+    int generator_count;
+    pthread_mutex_t routing; // so that requests that come together see one another
 };
 
 // Text is made on the reader's thread, so none of it delays a step.
 struct Stream {
     Engine *engine;
+    Generator *generator;
     Job *job; // NULL once the reply is over
     ReplyText reply;
     ReplyParser *parser;      // reads a chat in its place
@@ -76,7 +80,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     TRY(runtime_prepare(runtime, options, error));
     TRY(open_text(engine, options, error));
     describe_tokenizer(engine, runtime->folder);
-    TRY(runtime_load(runtime, options, NULL, error));
+    TRY(runtime_load(runtime, options, error));
 
     const Tokenizer *tokenizer = engine->tokenizer;
     if (tokenizer) {
@@ -90,7 +94,8 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .token_count = tokenizer ? tokenizer_size(tokenizer) : runtime->config.vocab_size,
         .max_model_len = runtime->capacity.max_model_len,
         .max_new_tokens = runtime->generation.max_new_tokens,
-        .max_num_seqs = runtime->capacity.max_num_seqs,
+        .max_num_seqs = runtime->capacity.max_num_seqs * runtime->placement->plan.replica_count,
+        .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
         .sampling = runtime->generation.sampling,
@@ -101,11 +106,14 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .by_priority =
             options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0,
     };
-    return generator_start(runtime, stepping, &engine->generator, error);
+    for (int r = 0; r < runtime->placement->plan.replica_count; r++, engine->generator_count++)
+        TRY(generator_start(runtime, r, stepping, &engine->generators[r], error));
+    return STATUS_OK;
 }
 
 Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
     *engine = mem_alloc(1, sizeof **engine);
+    pthread_mutex_init(&(*engine)->routing, NULL);
     const Status status = start(*engine, options, error);
     if (status != STATUS_OK)
         engine_close(engine);
@@ -115,7 +123,9 @@ Status engine_open(const EngineOptions *options, Engine **engine, Error *error) 
 void engine_close(Engine **engine) {
     if (!*engine)
         return;
-    generator_stop(&(*engine)->generator);
+    for (int r = 0; r < (*engine)->generator_count; r++)
+        generator_stop(&(*engine)->generators[r]);
+    pthread_mutex_destroy(&(*engine)->routing);
     runtime_close(&(*engine)->runtime);
     chat_format_close(&(*engine)->chat);
     tokenizer_close(&(*engine)->tokenizer);
@@ -124,13 +134,23 @@ void engine_close(Engine **engine) {
     *engine = NULL;
 }
 
+Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Error *error) {
+    Runtime runtime = {0};
+    Status status = runtime_prepare(&runtime, options, error);
+    if (status == STATUS_OK)
+        status = placement_report(&runtime.input, as_json, out, error);
+    runtime_close(&runtime);
+    return status;
+}
+
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
 }
 
 EngineStats engine_stats(Engine *engine) {
     EngineStats stats = {0};
-    generator_add_stats(engine->generator, &stats);
+    for (int r = 0; r < engine->generator_count; r++)
+        generator_add_stats(engine->generators[r], &stats);
     return stats;
 }
 
@@ -202,6 +222,23 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
     return status;
 }
 
+// Gives the job to the replica that has the least to do.
+static Generator *route(Engine *engine, Job *job) {
+    pthread_mutex_lock(&engine->routing);
+    Generator *best = engine->generators[0];
+    double least = INFINITY;
+    for (int r = 0; r < engine->generator_count && engine->generator_count > 1; r++) {
+        const double load = generator_load(engine->generators[r]);
+        if (load < least) {
+            least = load;
+            best = engine->generators[r];
+        }
+    }
+    generator_submit(best, job);
+    pthread_mutex_unlock(&engine->routing);
+    return best;
+}
+
 Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
     TRY(job_check(request, &engine->info, error));
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
@@ -228,7 +265,7 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
     };
     for (size_t i = 0; i < request->stop_token_count; i++)
         token_list_push(&s->stop_token_ids, request->stop_token_ids[i]);
-    generator_submit(engine->generator, s->job);
+    s->generator = route(engine, job);
     return STATUS_OK;
 }
 
@@ -255,7 +292,7 @@ static void add_text(Stream *stream, Event *event) {
 }
 
 bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
-    Generator *generator = stream->engine->generator;
+    Generator *generator = stream->generator;
     if (!stream->job) {
         *event = stream->end;
         return true;
@@ -296,8 +333,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
 }
 
 double engine_start_time(Stream *stream) {
-    return stream->job ? generator_start_time(stream->engine->generator, stream->job)
-                       : stream->start_time;
+    return stream->job ? generator_start_time(stream->generator, stream->job) : stream->start_time;
 }
 
 void engine_close_stream(Stream **stream) {
@@ -305,7 +341,7 @@ void engine_close_stream(Stream **stream) {
     if (!s)
         return;
     if (s->job)
-        generator_release(s->engine->generator, s->job);
+        generator_release(s->generator, s->job);
     reply_text_free(&s->reply);
     reply_parser_free(&s->parser);
     token_list_free(&s->stop_token_ids);

@@ -28,6 +28,10 @@ typedef struct {
     const char *reasoning_parser;             // qwen3
     const char *tool_call_parser;             // qwen3_coder or qwen3_xml
     const char *default_chat_template_kwargs; // a JSON object
+    const char *placement;                    // auto, slice, expert, layer or replica
+    const char *topology;                     // an hwloc XML file or synthetic description
+    const char *numa_nodes;                   // a list like 0-2,5
+    bool no_huge_pages;
     int threads;
     int tensor_parallel_size, data_parallel_size;
     int max_model_len;
@@ -50,8 +54,9 @@ typedef struct {
     int vocab_size;  // valid token ids are below this
     int token_count; // and those that are ever generated, below this
     int max_model_len;
-    int max_new_tokens; // caps every reply
-    int max_num_seqs;
+    int max_new_tokens;      // caps every reply
+    int max_num_seqs;        // in all replicas together
+    double numa_local_ratio; // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;    // only dummy weights may lack one: then there are token ids and no text
     bool splits_reasoning; // a reasoning parser was asked for, and the model thinks
     Sampling sampling;     // the model's defaults
@@ -60,6 +65,9 @@ typedef struct {
 // Downloads if need be, loads, and starts the step thread. STATUS_REFUSED means that the Hub would
 // not give the model.
 Status engine_open(const EngineOptions *options, Engine **engine, Error *error);
+
+// Appends a report of where the model would be placed. It reads only the model's config.json.
+Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Error *error);
 
 // Every stream must have been closed.
 void engine_close(Engine **engine);

@@ -42,6 +42,18 @@ static inline void vector_store(float *to, Vector x) {
     _mm256_storeu_ps(to, x);
 }
 
+// Eight floats from `first` and, in a wider vector, eight more from `second`.
+static inline Vector vector_load_eights(const float *first, const float *second) {
+    (void)second;
+    return vector_load(first);
+}
+
+// At most `eights` times eight floats.
+static inline void vector_store_eights(float *to, Vector x, int eights) {
+    (void)eights;
+    vector_store(to, x);
+}
+
 // a * b + c
 static inline Vector vector_fma(Vector a, Vector b, Vector c) {
     return _mm256_fmadd_ps(a, b, c);

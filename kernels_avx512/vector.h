@@ -41,6 +41,18 @@ static inline void vector_store(float *to, Vector x) {
     _mm512_storeu_ps(to, x);
 }
 
+static inline Vector vector_load_eights(const float *first, const float *second) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(first)),
+                              _mm256_loadu_ps(second), 1);
+}
+
+static inline void vector_store_eights(float *to, Vector x, int eights) {
+    if (eights == 1)
+        _mm256_storeu_ps(to, _mm512_castps512_ps256(x));
+    else
+        vector_store(to, x);
+}
+
 static inline Vector vector_fma(Vector a, Vector b, Vector c) {
     return _mm512_fmadd_ps(a, b, c);
 }

@@ -52,10 +52,19 @@ typedef struct {
 
 static void multiply(float *c, size_t c_stride, bool accumulate, Operand a, Operand b, int rows,
                      int columns, int depth) {
-    const SmallProduct product = {
-        c,         a.data, b.data,  c_stride, a.stride,   b.stride,
-        FLOAT_F32, rows,   columns, depth,    accumulate,
+    SmallProduct product = {
+        .a = a.data,
+        .a_stride = a.stride,
+        .b = b.data,
+        .b_stride = b.stride,
+        .b_type = FLOAT_F32,
+        .rows = rows,
+        .columns = columns,
+        .depth = depth,
+        .accumulate = accumulate,
     };
+    product.c = c;
+    product.c_stride = c_stride;
     TIERED(small_product)(&product);
 }
 

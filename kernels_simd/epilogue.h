@@ -8,28 +8,34 @@ typedef struct {
     _Alignas(CACHE_LINE) float panel[2][PANEL_ROWS];
 } RowSums;
 
-// Writes out `rows` rows from `row` on, for `panels` (1 or 2) panels from the even `panel` on.
+// A vector takes the gates of as many panels as it has room for.
+static inline void store_swiglu(float *out, const RowSums *sums, int panels) {
+    for (int p = 0; p < panels; p += LANES / HALF_PANEL) {
+        const float *first = sums->panel[p], *last = sums->panel[panels - 1];
+        const Vector gate = vector_load_eights(first, last);
+        const Vector up = vector_load_eights(first + HALF_PANEL, last + HALF_PANEL);
+        vector_store_eights(out + p * HALF_PANEL, vector_silu(gate) * up, panels - p);
+    }
+}
+
+// Writes out `rows` rows from `row` on, for `panels` (1 or 2) panels from `panel` on.
 static inline void finish_tile(const MatmulArgs *args, const RowSums *sums, int row, int rows,
                                int panel, int panels) {
     const Epilogue epilogue = args->epilogue;
     const size_t stride = args->out_stride;
-    const size_t column = (size_t)(epilogue == EPILOGUE_SWIGLU ? panel / 2 : panel) * PANEL_ROWS;
-    float *out = args->out + row * stride + column;
+    float *out = args->out + row * stride +
+                 (size_t)panel * (epilogue == EPILOGUE_SWIGLU ? HALF_PANEL : PANEL_ROWS);
 
     for (int r = 0; r < rows; r++, out += stride) {
-        for (int n = 0; n < PANEL_ROWS; n += LANES) {
-            if (epilogue == EPILOGUE_SWIGLU) {
-                const Vector gate = vector_load(&sums[r].panel[0][n]);
-                vector_store(out + n, vector_silu(gate) * vector_load(&sums[r].panel[1][n]));
-                continue;
-            }
-            for (size_t p = 0; p < (size_t)panels; p++) {
-                float *to = out + p * PANEL_ROWS + n;
-                Vector sum = vector_load(&sums[r].panel[p][n]);
-                if (epilogue == EPILOGUE_ADD)
-                    sum += vector_load(to);
-                vector_store(to, sum);
-            }
+        if (epilogue == EPILOGUE_SWIGLU) {
+            store_swiglu(out, &sums[r], panels);
+            continue;
+        }
+        for (int n = 0; n < panels * PANEL_ROWS; n += LANES) {
+            Vector sum = vector_load(&sums[r].panel[n / PANEL_ROWS][n % PANEL_ROWS]);
+            if (epilogue == EPILOGUE_ADD)
+                sum += vector_load(out + n);
+            vector_store(out + n, sum);
         }
     }
 }

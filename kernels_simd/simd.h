@@ -29,7 +29,7 @@
 #define ROWS_CASE(constant, value, body)                                                           \
     case value:                                                                                    \
         if ((value) <= TILE_ROWS) {                                                                \
-            const int constant = value;                                                            \
+            const int(constant) = value;                                                           \
             body;                                                                                  \
         }                                                                                          \
         break;

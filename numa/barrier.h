@@ -1,21 +1,25 @@
-// A barrier that spins while a wait may still be short, and then sleeps.
+// Barriers over a group's threads, or over all. Arrivals climb a tree of counters, so that few
+// threads contend for any cache line, and only one a socket crosses to another. A waiter watches
+// its own team's line: it spins while the wait may still be short, and then sleeps.
 #pragma once
 
-#include <stdatomic.h>
-#include <stdbool.h>
+#include <stdint.h>
 
-#include "engine/base/sizes.h"
+#include "numa/plan.h"
 
-typedef struct {
-    _Alignas(CACHE_LINE) atomic_int arrived;
-    _Alignas(CACHE_LINE) atomic_uint generation; // what waiters watch
-    atomic_int sleepers;
-    int threads;
-    double spin_seconds;
-} Barrier;
+typedef struct Barrier Barrier;
 
-// `crowded` says that the threads outnumber the CPUs, so that spinning would hold up the others.
-void barrier_init(Barrier *barrier, int threads, bool crowded);
+typedef enum {
+    SCOPE_GROUP,
+    SCOPE_ALL,
+} Scope;
 
-// What any thread wrote before it is visible to all after it.
-void barrier_wait(Barrier *barrier);
+// For the threads of `groups`, which are numbered from 0 in the order of their teams.
+Barrier *barrier_create(const Plan *plan, Range groups);
+void barrier_destroy(Barrier *barrier);
+
+// What any thread of the scope wrote before it is visible to all of them after it.
+void barrier_wait(Barrier *barrier, int thread, Scope scope);
+
+// How many barriers of that scope the thread has passed.
+int64_t barrier_count(const Barrier *barrier, int thread, Scope scope);

@@ -1,4 +1,7 @@
+numa_needs = [base, dependency('hwloc', version: '>=2.3'), dependency('numa'), dependency('openmp')]
 numa = declare_dependency(
   dependencies: base,
-  link_with: static_library('numa', 'barrier.c', 'memory.c', 'pool.c', 'quota.c', 'topology.c',
-    dependencies: [base, dependency('hwloc', version: '>=2.2'), dependency('openmp')]))
+  link_with: static_library('placement',
+    'barrier.c', 'exchange.c', 'memory.c', 'plan.c', 'pool.c', 'pool_openmp.c', 'quota.c',
+    'topology.c',
+    dependencies: numa_needs))

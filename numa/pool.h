@@ -1,50 +1,44 @@
-// The threads that run a step: one OpenMP parallel region, divided into teams. A team is the
-// threads of one NUMA node, and works on the shards that live there.
+// The threads of some groups of a plan, and the parallel region that runs them.
 #pragma once
 
-#include <stdbool.h>
+#include "numa/barrier.h"
 
-#include "engine/base/status.h"
-
-enum {
-    MAX_THREADS = 1024
-};
-
-typedef struct Pool Pool;
-
-// One thread's place in the pool.
+// One thread's place in its pool.
 typedef struct {
-    Pool *pool;
-    int index, count;    // among all threads
-    int team;            // teams take consecutive indices
-    int rank, team_size; // within the team
+    Barrier *barrier;
+    int index, count;           // among all the pool's threads
+    int group;                  // counted from the pool's first
+    int group_rank, group_size; // among its group's threads
+    int team;                   // the plan's number
+    int rank, team_size;        // among its team's threads
 } Worker;
 
 typedef struct {
-    const int *team_sizes;
-    int team_count;
-    const int *cpus; // one for each thread to be pinned to, or NULL
-    bool crowded;    // there are more threads than CPUs
-} PoolShape;
+    const Plan *plan;
+    Barrier *barrier;
+    Worker *workers;
+    int thread_count;
+} Pool;
 
-Status pool_create(const PoolShape *shape, Pool **pool, Error *error);
+// `plan` must outlive the pool.
+Pool *pool_create(const Plan *plan, Range groups);
 void pool_destroy(Pool **pool);
 
-int pool_thread_count(const Pool *pool);
-int pool_team_count(const Pool *pool);
-int pool_team_size(const Pool *pool, int team);
+// Fails if OpenMP is set to give fewer threads than that.
+Status pool_check_threads(int threads, Error *error);
 
 typedef void PoolJob(const Worker *worker, void *context);
 
 // Runs `job` on every thread, and returns when all have. The caller is thread 0, and stays pinned.
 void pool_run(Pool *pool, PoolJob *job, void *context);
 
+// Unpins the caller and ends its helpers. Another thread may then run the pool.
+void pool_leave(void);
+
 // As pool_run, but returns the first failure. Such a job must not wait at a barrier.
 typedef Status PoolTask(const Worker *worker, void *context, Error *error);
 Status pool_try(Pool *pool, PoolTask *task, void *context, Error *error);
 
-// Unpins the caller and ends its helpers. Another thread may then run the pool.
-void pool_leave(void);
-
-// Waits for every thread of the pool.
-void pool_barrier(const Worker *worker);
+static inline void worker_wait(const Worker *worker, Scope scope) {
+    barrier_wait(worker->barrier, worker->index, scope);
+}

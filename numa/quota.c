@@ -97,10 +97,26 @@ static double cpu_quota(const char *group) {
     return v1 > 0 ? v1 : v2; // v1 writes no limit as -1
 }
 
+static size_t to_size(double bytes) {
+    return bytes < 0x1p62 ? (size_t)fmax(bytes, 0) : SIZE_MAX; // NaN too
+}
+
 size_t quota_memory_bytes(const char *root) {
-    const double bytes = fmin(1024 * read_number(root, "proc/meminfo", "MemAvailable:", 0),
-                              tightest(root, "memory", memory_left));
-    return bytes < 0x1p62 ? (size_t)fmax(bytes, 0) : SIZE_MAX;
+    return to_size(fmin(1024 * read_number(root, "proc/meminfo", "MemAvailable:", 0),
+                        tightest(root, "memory", memory_left)));
+}
+
+size_t quota_node_bytes(const char *root, int node) {
+    static const char *const kinds[] = {"MemFree", "Active(file)", "Inactive(file)",
+                                        "SReclaimable"};
+    char name[64], key[64];
+    snprintf(name, sizeof name, "sys/devices/system/node/node%d/meminfo", node);
+    double kibibytes = 0;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        snprintf(key, sizeof key, "Node %d %s:", node, kinds[i]);
+        kibibytes += read_number(root, name, key, 0);
+    }
+    return to_size(1024 * kibibytes);
 }
 
 size_t quota_total_memory_bytes(const char *root) {
@@ -110,5 +126,5 @@ size_t quota_total_memory_bytes(const char *root) {
 }
 
 int quota_cpus(const char *root) {
-    return (int)fmax(1, fmin(ceil(tightest(root, "cpu", cpu_quota)), INT_MAX));
+    return (int)fmax(1, fmin(floor(tightest(root, "cpu", cpu_quota)), INT_MAX));
 }

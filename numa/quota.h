@@ -10,5 +10,9 @@ size_t quota_memory_bytes(const char *root);
 // The machine's RAM, or the limit on memory if that is less. 0 if Linux does not say.
 size_t quota_total_memory_bytes(const char *root);
 
-// The CPU quota, rounded up to whole CPUs. INT_MAX if there is none.
+// Bytes that can be taken on one NUMA node, with no regard to control groups.
+size_t quota_node_bytes(const char *root, int node);
+
+// The CPU quota, in whole CPUs and at least 1. INT_MAX if there is none. It is rounded down: a
+// throttled thread holds up all the others at the next barrier.
 int quota_cpus(const char *root);

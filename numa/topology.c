@@ -2,59 +2,300 @@
 
 #include <hwloc.h>
 #include <omp.h>
+#include <sched.h>
 
+#include "engine/base/file.h"
 #include "engine/base/memory.h"
+#include "engine/base/sizes.h"
+#include "engine/base/utf8.h"
+#include "numa/quota.h"
+
+#define FOR_EACH_OBJECT(object, machine, type)                                                     \
+    for (hwloc_obj_t object = NULL; ((object) = hwloc_get_next_obj_by_type(machine, type, object));)
+
+typedef struct {
+    hwloc_topology_t machine; // with what we may not use, too
+    hwloc_cpuset_t cpus;      // that we may use
+    hwloc_nodeset_t nodes;    // whose memory we may use
+    hwloc_bitmap_t scratch;
+} Survey;
+
+static Status describe(hwloc_topology_t machine, const char *description, Error *error) {
+    hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+    if (!description)
+        return hwloc_topology_load(machine) == 0
+                   ? STATUS_OK
+                   : FAIL(error, STATUS_IO,
+                          "hwloc cannot read this machine; check that /sys is mounted, and unset "
+                          "any HWLOC_ variables");
+
+    if (!file_exists(description) && !str_ends_with(str_from(description), STR(".xml"))) {
+        // hwloc would build any number of objects that it is asked for.
+        double objects = 1;
+        for (const char *at = description; *at; at++)
+            if (at == description || at[-1] == ':' || at[-1] == ' ')
+                objects *= MAX(1, strtol(at, NULL, 0));
+        if (objects <= MAX_CPUS && hwloc_topology_set_synthetic(machine, description) == 0 &&
+            hwloc_topology_load(machine) == 0)
+            return STATUS_OK;
+        return FAIL(error, STATUS_INVALID,
+                    "--topology '%.200s' is neither a file nor a description of up to %d CPUs; "
+                    "write it like 'pack:2 numa:3(memory=256GB) core:43 pu:2'",
+                    description, MAX_CPUS);
+    }
+
+    Buffer xml = {0};
+    Status status = file_read(description, 64 << 20, &xml, error);
+    const Str text = utf8_skip_bom(buffer_str(&xml));
+    if (status == STATUS_OK &&
+        (hwloc_topology_set_xmlbuffer(machine, text.data, (int)text.size + 1) != 0 ||
+         hwloc_topology_load(machine) != 0))
+        status = FAIL(error, STATUS_INVALID,
+                      "%s is not a topology that hwloc reads; write one with `lstopo FILE.xml`",
+                      description);
+    buffer_free(&xml);
+    return status;
+}
 
 // With OMP_PROC_BIND set, OpenMP binds the main thread to one place before main() begins. Its
 // places then hold the mask that the process started with.
-static void add_openmp_places(hwloc_cpuset_t allowed) {
+static void read_affinity(hwloc_cpuset_t mask) {
+    cpu_set_t sets[MAX_CPUS / CPU_SETSIZE] = {0};
+    sched_getaffinity(0, sizeof sets, sets);
+    hwloc_bitmap_zero(mask);
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
+        if (CPU_ISSET_S(cpu, sizeof sets, sets))
+            hwloc_bitmap_set(mask, cpu);
+
     for (int place = 0; place < omp_get_num_places(); place++) {
         const int count = omp_get_place_num_procs(place);
         int *cpus = mem_alloc(count, sizeof *cpus);
         omp_get_place_proc_ids(place, cpus);
         for (int i = 0; i < count; i++)
-            hwloc_bitmap_set(allowed, cpus[i]);
+            hwloc_bitmap_set(mask, cpus[i]);
         free(cpus);
     }
 }
 
-static void list_cores(hwloc_topology_t machine, Topology *topology) {
-    hwloc_cpuset_t allowed = hwloc_bitmap_alloc();
-    if (hwloc_get_cpubind(machine, allowed, HWLOC_CPUBIND_THREAD) != 0)
-        hwloc_bitmap_fill(allowed);
-    add_openmp_places(allowed);
-    hwloc_bitmap_and(allowed, allowed, hwloc_topology_get_allowed_cpuset(machine));
-    topology->cpu_count = hwloc_bitmap_weight(allowed);
-
-    for (hwloc_obj_t node = NULL;
-         (node = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_NUMANODE, node));)
-        topology->node_count += hwloc_bitmap_intersects(node->cpuset, allowed);
-
-    hwloc_bitmap_singlify_per_core(machine, allowed, 0);
-    topology->cpus = mem_alloc(topology->cpu_count, sizeof *topology->cpus);
-    for (hwloc_obj_t cpu = NULL; (cpu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, cpu));)
-        if (hwloc_bitmap_isset(allowed, cpu->os_index))
-            topology->cpus[topology->core_count++] = (int)cpu->os_index;
-    hwloc_bitmap_free(allowed);
+// Reads "0-3,8" into `listed`, all of which must be in `allowed`.
+static Status read_list(NumberList list, const char *what, hwloc_const_bitmap_t allowed,
+                        hwloc_bitmap_t listed, Error *error) {
+    hwloc_bitmap_zero(listed);
+    bool is_valid = true;
+    for (char *end = NULL; is_valid && (!end || *end);) {
+        const char *at = end ? end + 1 : list.text;
+        const long first = strtol(at, &end, 10);
+        long last = first;
+        if (end != at && *end == '-')
+            last = strtol(at = end + 1, &end, 10);
+        is_valid = end != at && first >= 0 && first <= last && last < MAX_CPUS &&
+                   (*end == '\0' || *end == ',');
+        if (is_valid)
+            hwloc_bitmap_set_range(listed, first, (int)last);
+    }
+    if (is_valid && hwloc_bitmap_isincluded(listed, allowed))
+        return STATUS_OK;
+    char choices[256];
+    hwloc_bitmap_list_snprintf(choices, sizeof choices, allowed);
+    return FAIL(error, STATUS_INVALID,
+                "%s is '%.200s', which is no list of usable %s; choose from %s", list.name,
+                list.text, what, choices);
 }
 
-Status topology_discover(Topology *topology, Error *error) {
-    *topology = (Topology){0};
-    hwloc_topology_t machine;
-    if (hwloc_topology_init(&machine) == 0) {
-        if (hwloc_topology_load(machine) == 0)
-            list_cores(machine, topology);
-        hwloc_topology_destroy(machine);
+static bool is_dram(hwloc_obj_t node) {
+    return !node->subtype || strcmp(node->subtype, "DRAM") == 0;
+}
+
+// hwloc also counts nearby HBM and CXL nodes as local. The CPU's own is the DRAM closest to it.
+static hwloc_obj_t own_node(const Survey *survey, hwloc_obj_t cpu) {
+    hwloc_obj_t best = NULL;
+    int best_rank = 0;
+    FOR_EACH_OBJECT (node, survey->machine, HWLOC_OBJ_NUMANODE) {
+        const int rank = hwloc_bitmap_weight(node->cpuset) + (is_dram(node) ? 0 : MAX_CPUS);
+        if (hwloc_bitmap_isset(node->cpuset, cpu->os_index) &&
+            (!best || rank < best_rank || (rank == best_rank && node->os_index < best->os_index))) {
+            best = node;
+            best_rank = rank;
+        }
     }
-    if (topology->core_count > 0)
-        return STATUS_OK;
-    topology_free(topology);
-    return FAIL(error, STATUS_IO,
-                "hwloc found no CPU to run on; check that /sys is mounted, and unset any HWLOC_ "
-                "variables");
+    return best;
+}
+
+// By the firmware's table if there is one, and otherwise by how far up the tree they meet.
+static uint64_t distance(const Survey *survey, struct hwloc_distances_s *table, hwloc_obj_t cpu,
+                         hwloc_obj_t own, hwloc_obj_t node) {
+    hwloc_uint64_t there, back;
+    if (table && own && hwloc_distances_obj_pair_values(table, own, node, &there, &back) == 0)
+        return there;
+    hwloc_obj_t above = cpu;
+    while (above->parent && !hwloc_bitmap_intersects(above->cpuset, node->cpuset))
+        above = above->parent;
+    return hwloc_topology_get_depth(survey->machine) - above->depth;
+}
+
+// The node whose memory a CPU will work on.
+static hwloc_obj_t home_node(const Survey *survey, hwloc_obj_t cpu) {
+    hwloc_obj_t own = own_node(survey, cpu), best = NULL;
+    if (own && hwloc_bitmap_isset(survey->nodes, own->os_index))
+        return own;
+
+    struct hwloc_distances_s *table = NULL;
+    unsigned tables = 1;
+    hwloc_distances_get_by_type(survey->machine, HWLOC_OBJ_NUMANODE, &tables, &table,
+                                HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
+    FOR_EACH_OBJECT (node, survey->machine, HWLOC_OBJ_NUMANODE)
+        if (hwloc_bitmap_isset(survey->nodes, node->os_index) &&
+            (!best ||
+             distance(survey, table, cpu, own, node) < distance(survey, table, cpu, own, best)))
+            best = node;
+    if (table)
+        hwloc_distances_release(survey->machine, table);
+    return best;
+}
+
+static void reserve_cores(Survey *survey, int count) {
+    FOR_EACH_OBJECT (package, survey->machine, HWLOC_OBJ_PACKAGE) {
+        for (int i = 0; i < count; i++) {
+            hwloc_bitmap_and(survey->scratch, survey->cpus, package->cpuset);
+            hwloc_obj_t cpu =
+                hwloc_get_pu_obj_by_os_index(survey->machine, hwloc_bitmap_last(survey->scratch));
+            if (!cpu)
+                break;
+            hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(survey->machine, HWLOC_OBJ_CORE, cpu);
+            hwloc_bitmap_andnot(survey->cpus, survey->cpus, (core ? core : cpu)->cpuset);
+        }
+    }
+}
+
+static Status restrict_survey(Survey *survey, const TopologyRequest *request, Error *error) {
+    // A description need not give any sizes.
+    hwloc_bitmap_copy(survey->nodes, hwloc_topology_get_allowed_nodeset(survey->machine));
+    const bool has_sizes = hwloc_get_root_obj(survey->machine)->total_memory > 0;
+    FOR_EACH_OBJECT (node, survey->machine, HWLOC_OBJ_NUMANODE)
+        if (has_sizes && node->attr->numanode.local_memory == 0)
+            hwloc_bitmap_clr(survey->nodes, node->os_index);
+
+    if (request->cpus.text) {
+        TRY(read_list(request->cpus, "CPUs", survey->cpus, survey->scratch, error));
+        hwloc_bitmap_copy(survey->cpus, survey->scratch);
+    }
+    if (request->nodes.text) {
+        TRY(read_list(request->nodes, "NUMA nodes", survey->nodes, survey->scratch, error));
+        FOR_EACH_OBJECT (cpu, survey->machine, HWLOC_OBJ_PU) {
+            hwloc_obj_t home = home_node(survey, cpu);
+            if (!home || !hwloc_bitmap_isset(survey->scratch, home->os_index))
+                hwloc_bitmap_clr(survey->cpus, cpu->os_index);
+        }
+        hwloc_bitmap_copy(survey->nodes, survey->scratch);
+    }
+    reserve_cores(survey, request->reserved_cores);
+
+    if (hwloc_bitmap_iszero(survey->cpus) || hwloc_bitmap_iszero(survey->nodes))
+        return FAIL(error, STATUS_INVALID,
+                    "no CPU is left to run on; name nodes that have CPUs, or reserve fewer");
+    if (hwloc_bitmap_weight(survey->nodes) > MAX_NODES)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "there are more than %d NUMA nodes; choose some with --numa-nodes", MAX_NODES);
+    return STATUS_OK;
+}
+
+static Node describe_node(const Survey *survey, hwloc_obj_t object) {
+    Node node = {
+        .id = (int)object->os_index,
+        .cpus = mem_alloc(hwloc_bitmap_weight(survey->cpus), sizeof *node.cpus),
+        .memory =
+            object->attr->numanode.local_memory ? object->attr->numanode.local_memory : SIZE_MAX,
+    };
+    // A node that spans packages, as in many virtual machines, counts with its first.
+    hwloc_obj_t package = hwloc_get_next_obj_covering_cpuset_by_type(
+        survey->machine, object->cpuset, HWLOC_OBJ_PACKAGE, NULL);
+    node.socket = package ? (int)package->logical_index : 0;
+
+    struct hwloc_location own_cpus = {HWLOC_LOCATION_TYPE_CPUSET, {.cpuset = object->cpuset}};
+    hwloc_uint64_t mebibytes = 0;
+    hwloc_memattr_get_value(survey->machine, HWLOC_MEMATTR_ID_BANDWIDTH, object, &own_cpus, 0,
+                            &mebibytes);
+    hwloc_bitmap_copy(survey->scratch, object->cpuset);
+    hwloc_bitmap_singlify_per_core(survey->machine, survey->scratch, 0);
+    node.bandwidth_is_assumed = mebibytes == 0;
+    node.bandwidth = mebibytes > 0
+                         ? (double)mebibytes * (1 << 20)
+                         : MAX(1, hwloc_bitmap_weight(survey->scratch)) * NODE_BANDWIDTH_PER_CORE;
+    return node;
+}
+
+static void list_nodes(const Survey *survey, bool siblings_are_cores, Topology *topology) {
+    FOR_EACH_OBJECT (object, survey->machine, HWLOC_OBJ_NUMANODE) {
+        if (!hwloc_bitmap_isset(survey->nodes, object->os_index))
+            continue;
+        const Node node = describe_node(survey, object);
+        int at = topology->node_count++;
+        for (; at > 0 && topology->nodes[at - 1].socket > node.socket; at--)
+            topology->nodes[at] = topology->nodes[at - 1];
+        topology->nodes[at] = node;
+    }
+
+    hwloc_cpuset_t cores = survey->scratch;
+    hwloc_bitmap_copy(cores, survey->cpus);
+    if (!siblings_are_cores)
+        hwloc_bitmap_singlify_per_core(survey->machine, cores, 0);
+    for (int is_core = 1; is_core >= 0; is_core--) {
+        FOR_EACH_OBJECT (cpu, survey->machine, HWLOC_OBJ_PU) {
+            if (!hwloc_bitmap_isset(survey->cpus, cpu->os_index) ||
+                hwloc_bitmap_isset(cores, cpu->os_index) != is_core)
+                continue;
+            Node *node = topology->nodes;
+            for (const int id = (int)home_node(survey, cpu)->os_index; node->id != id;)
+                node++;
+            node->cpus[node->cpu_count++] = (int)cpu->os_index;
+            node->core_count += is_core;
+        }
+    }
+}
+
+static Status survey_machine(Survey *survey, const TopologyRequest *request, Topology *topology,
+                             Error *error) {
+    TRY(describe(survey->machine, request->description, error));
+    const char *root = request->root ? request->root : "";
+    topology->is_real = hwloc_topology_is_thissystem(survey->machine) && !request->description;
+    topology->host_memory = quota_memory_bytes(root);
+    read_affinity(survey->scratch);
+    const int quota = quota_cpus(root);
+    topology->host_cpus = MIN(hwloc_bitmap_weight(survey->scratch), quota);
+    topology->cpu_quota = topology->is_real || request->root ? quota : INT_MAX;
+
+    hwloc_bitmap_copy(survey->cpus, hwloc_topology_get_allowed_cpuset(survey->machine));
+    if (topology->is_real)
+        hwloc_bitmap_and(survey->cpus, survey->cpus, survey->scratch);
+    TRY(restrict_survey(survey, request, error));
+    list_nodes(survey, request->cpus.text != NULL, topology);
+
+    topology->is_numa = hwloc_get_nbobjs_by_type(survey->machine, HWLOC_OBJ_NUMANODE) > 1;
+    for (int i = 0; i < topology->node_count && topology->is_real; i++)
+        topology->nodes[i].memory = topology->is_numa
+                                        ? quota_node_bytes(root, topology->nodes[i].id)
+                                        : topology->host_memory;
+    return STATUS_OK;
+}
+
+Status topology_load(const TopologyRequest *request, Topology *topology, Error *error) {
+    *topology = (Topology){0};
+    Survey survey = {NULL, hwloc_bitmap_alloc(), hwloc_bitmap_alloc(), hwloc_bitmap_alloc()};
+    Status status = STATUS_NO_MEMORY;
+    if (hwloc_topology_init(&survey.machine) == 0) {
+        status = survey_machine(&survey, request, topology, error);
+        hwloc_topology_destroy(survey.machine);
+    } else {
+        error_set(error, "hwloc cannot start; free some memory");
+    }
+    hwloc_bitmap_free(survey.cpus);
+    hwloc_bitmap_free(survey.nodes);
+    hwloc_bitmap_free(survey.scratch);
+    return status;
 }
 
 void topology_free(Topology *topology) {
-    free(topology->cpus);
-    *topology = (Topology){0};
+    for (int i = 0; i < topology->node_count; i++)
+        free(topology->nodes[i].cpus);
+    topology->node_count = 0;
 }

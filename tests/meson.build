@@ -6,6 +6,7 @@ subdir('base')
 subdir('kernel')
 subdir('numa')
 subdir('model')
+subdir('place')
 subdir('schedule')
 subdir('generate')
 

@@ -26,7 +26,6 @@ struct OnednnProduct {
 #if DNNL_VERSION_MAJOR >= 3
 typedef dnnl_memory_desc_t Layout;
 #define LAYOUT(layout) (layout)
-#define layout_by_strides dnnl_memory_desc_create_with_strides
 #define layout_by_tag dnnl_memory_desc_create_with_tag
 #define layout_destroy dnnl_memory_desc_destroy
 #define describe_matmul(out, engine, input, weights, sums, attributes)                             \
@@ -34,7 +33,6 @@ typedef dnnl_memory_desc_t Layout;
 #else
 typedef dnnl_memory_desc_t Layout;
 #define LAYOUT(layout) (&(layout))
-#define layout_by_strides dnnl_memory_desc_init_by_strides
 #define layout_by_tag dnnl_memory_desc_init_by_tag
 #define layout_destroy(layout) (void)(layout)
 
@@ -47,10 +45,9 @@ static dnnl_status_t describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t e
 }
 #endif
 
-static dnnl_status_t create_primitives(OnednnProduct *p, size_t input_stride) {
+static dnnl_status_t create_primitives(OnednnProduct *p) {
     const dnnl_data_type_t type = p->type == FLOAT_BF16 ? dnnl_bf16 : dnnl_f32;
     const dnnl_dims_t input_shape = {ONEDNN_ROWS, p->depth};
-    const dnnl_dims_t input_strides = {(dnnl_dim_t)input_stride, 1};
     const dnnl_dims_t weight_shape = {p->depth, ONEDNN_COLUMNS};
     const dnnl_dims_t sum_shape = {ONEDNN_ROWS, ONEDNN_COLUMNS};
     Layout input = {0}, any = {0}, plain = {0}, sums = {0};
@@ -59,7 +56,7 @@ static dnnl_status_t create_primitives(OnednnProduct *p, size_t input_stride) {
 
     dnnl_status_t status = dnnl_engine_create(&p->engine, dnnl_cpu, 0);
     STEP(dnnl_stream_create(&p->stream, p->engine, dnnl_stream_default_flags));
-    STEP(layout_by_strides(&input, 2, input_shape, type, input_strides));
+    STEP(layout_by_tag(&input, 2, input_shape, type, dnnl_ab));
     STEP(layout_by_tag(&any, 2, weight_shape, type, dnnl_format_tag_any));
     STEP(layout_by_tag(&plain, 2, weight_shape, type, dnnl_ab));
     STEP(layout_by_tag(&sums, 2, sum_shape, dnnl_f32, dnnl_ab));
@@ -101,11 +98,11 @@ static Status report(dnnl_status_t status, Error *error) {
                 dnnl_status2str(status));
 }
 
-Status onednn_create(const Kernels *kernels, FloatType input_type, int depth, size_t input_stride,
+Status onednn_create(const Kernels *kernels, FloatType input_type, int depth,
                      OnednnProduct **product, Error *error) {
     *product = mem_alloc(1, sizeof **product);
     **product = (OnednnProduct){.kernels = kernels, .type = input_type, .depth = depth};
-    const Status status = report(create_primitives(*product, input_stride), error);
+    const Status status = report(create_primitives(*product), error);
     if (status != STATUS_OK)
         onednn_destroy(product);
     return status;
@@ -176,14 +173,18 @@ static void finish_row(const Kernels *kernels, Epilogue epilogue, float *out, co
     } else if (epilogue == EPILOGUE_ADD) {
         kernels->add_scaled(out, sums, 1, (int)columns);
     } else {
-        for (size_t n = 0; n < columns / 2; n += PANEL_ROWS) {
-            memcpy(out + n, sums + 2 * n + PANEL_ROWS, PANEL_ROWS * sizeof *out);
-            kernels->gate_silu(out + n, sums + 2 * n, PANEL_ROWS);
+        float gate[ONEDNN_COLUMNS / 2], up[ONEDNN_COLUMNS / 2];
+        for (size_t n = 0; n < COUNT_OF(gate); n += HALF_PANEL) {
+            memcpy(gate + n, sums + 2 * n, HALF_PANEL * sizeof *gate);
+            memcpy(up + n, sums + 2 * n + HALF_PANEL, HALF_PANEL * sizeof *up);
         }
+        kernels->gate_silu(up, gate, COUNT_OF(gate));
+        memcpy(out, up, columns / 2 * sizeof *out);
     }
 }
 
 void onednn_multiply(OnednnProduct *product, const MatmulArgs *args) {
+    assert(args->input_stride == (size_t)product->depth);
     const float *sums = data_of(product->sums);
     const size_t row_bytes = args->input_stride * float_size(product->type);
     const char *block = args->weights;

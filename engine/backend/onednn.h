@@ -16,7 +16,7 @@ enum {
 typedef struct OnednnProduct OnednnProduct;
 
 // `input_type` is BF16 or F32, and is the type of the copied weights too.
-Status onednn_create(const Kernels *kernels, FloatType input_type, int depth, size_t input_stride,
+Status onednn_create(const Kernels *kernels, FloatType input_type, int depth,
                      OnednnProduct **product, Error *error);
 void onednn_destroy(OnednnProduct **product);
 
@@ -27,5 +27,5 @@ Status onednn_copy_block(OnednnProduct *product, void *block, const void *panels
                          Error *error);
 
 // As MatmulKernel's multiply, but `weights` are blocks, and input rows are read up to a multiple of
-// ONEDNN_ROWS.
+// ONEDNN_ROWS. Their stride must be the depth: with any other, oneDNN 2.6 leaves its fast path.
 void onednn_multiply(OnednnProduct *product, const MatmulArgs *args);

@@ -1,55 +1,97 @@
 #include "engine/cache/cache.h"
 
 #include <assert.h>
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
 
 static size_t keys_bytes(const Cache *cache) {
     return PAGE_TOKENS * float_size(cache->kv_type) * cache->config->attention.head_size;
 }
 
 static size_t state_floats(const DeltaConfig *delta) {
-    return (size_t)delta->key_size * delta->value_size;
+    return (size_t)delta->key_size * delta_strip_width(delta);
 }
 
-static size_t head_state_bytes(const DeltaConfig *delta) {
-    return (state_floats(delta) + (delta->conv_taps - 1) * delta_head_channels(delta)) *
-           sizeof(float);
+void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, Range teams,
+                    FloatType kv_type) {
+    const DeltaConfig *delta = &config->delta;
+    *cache = (Cache){.config = config, .plan = plan, .teams = teams, .kv_type = kv_type};
+    cache->page_bytes = 2 * keys_bytes(cache) * config->attention.kv_heads *
+                        config->layers_of_kind[LAYER_ATTENTION];
+    cache->strip_bytes =
+        (state_floats(delta) + (delta->conv_taps - 1) * delta_strip_channels(delta)) *
+        sizeof(float);
+
+    const int many = 1 << 20;
+    Range strips[MAX_TEAMS], pages[MAX_TEAMS];
+    plan_deal(plan, teams, delta_strips(delta), strips);
+    plan_deal(plan, teams, many, pages);
+    for (int team = teams.begin; team < teams.end; team++) {
+        cache->homes[team].strips = strips[team];
+        cache->homes[team].page_share = (double)range_size(pages[team]) / many;
+    }
 }
 
-Cache cache_describe(const ModelConfig *config, FloatType kv_type) {
-    Cache cache = {.kv_type = kv_type, .config = config};
-    cache.page_bytes = 2 * keys_bytes(&cache) * config->attention.kv_heads *
-                       config->layers_of_kind[LAYER_ATTENTION];
-    cache.slot_bytes = head_state_bytes(&config->delta) * config->delta.value_heads *
-                       config->layers_of_kind[LAYER_DELTA];
-    return cache;
+size_t cache_slot_bytes(const Cache *cache, int team) {
+    return cache->strip_bytes * range_size(cache->homes[team].strips) *
+           cache->config->layers_of_kind[LAYER_DELTA];
+}
+
+// Each page goes to the team that is furthest behind its share, so any run of pages is spread.
+static void deal_pages(Cache *cache, int counts[MAX_TEAMS]) {
+    for (int page = 0; page < cache->page_count; page++) {
+        int best = cache->teams.begin;
+        for (int team = best + 1; team < cache->teams.end; team++)
+            if ((page + 1) * cache->homes[team].page_share - counts[team] >
+                (page + 1) * cache->homes[best].page_share - counts[best])
+                best = team;
+        cache->pages[page] = (struct PagePlace){best, counts[best]++};
+    }
 }
 
 Status cache_map(Cache *cache, int page_count, int slot_count, Error *error) {
     cache->page_count = page_count;
     cache->slot_count = slot_count;
-    region_take(&cache->kv, page_count, cache->page_bytes);
-    region_take(&cache->states, slot_count, cache->slot_bytes);
-    TRY(region_map(&cache->kv, "the KV cache", error));
-    return region_map(&cache->states, "recurrent states", error);
+    cache->pages = mem_alloc(page_count, sizeof *cache->pages);
+    int counts[MAX_TEAMS] = {0};
+    deal_pages(cache, counts);
+
+    for (int team = cache->teams.begin; team < cache->teams.end; team++) {
+        CacheHome *own = &cache->homes[team];
+        const Home home = plan_home(cache->plan, team, false);
+        region_take(&own->kv, counts[team], cache->page_bytes);
+        region_take(&own->states, slot_count, cache_slot_bytes(cache, team));
+        TRY(region_map(&own->kv, home, "the KV cache", error));
+        TRY(region_map(&own->states, home, "recurrent states", error));
+    }
+    return STATUS_OK;
 }
 
 void cache_unmap(Cache *cache) {
-    region_unmap(&cache->kv);
-    region_unmap(&cache->states);
+    for (int team = cache->teams.begin; team < cache->teams.end; team++) {
+        region_unmap(&cache->homes[team].kv);
+        region_unmap(&cache->homes[team].states);
+    }
+    free(cache->pages);
+    cache->pages = NULL;
 }
 
 HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head) {
     assert(page >= 0 && page < cache->page_count);
+    const struct PagePlace place = cache->pages[page];
     const int head = layer * cache->config->attention.kv_heads + kv_head;
-    char *keys = cache->kv.base + page * cache->page_bytes + 2 * keys_bytes(cache) * head;
+    char *keys = cache->homes[place.team].kv.base + place.index * cache->page_bytes +
+                 2 * keys_bytes(cache) * head;
     return (HeadPage){keys, keys + keys_bytes(cache)};
 }
 
-HeadState cache_state(const Cache *cache, int slot, int layer, int value_head) {
+StripState cache_state(const Cache *cache, int team, int slot, int layer, int strip) {
+    const CacheHome *home = &cache->homes[team];
     assert(slot >= 0 && slot < cache->slot_count);
-    const DeltaConfig *delta = &cache->config->delta;
-    const int head = layer * delta->value_heads + value_head;
-    float *state =
-        (float *)(cache->states.base + slot * cache->slot_bytes + head * head_state_bytes(delta));
-    return (HeadState){state, state + state_floats(delta)};
+    assert(strip >= home->strips.begin && strip < home->strips.end);
+    const int index = layer * range_size(home->strips) + strip - home->strips.begin;
+    float *state = (float *)(home->states.base + slot * cache_slot_bytes(cache, team) +
+                             index * cache->strip_bytes);
+    return (StripState){state, state + state_floats(&cache->config->delta)};
 }

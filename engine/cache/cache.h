@@ -1,24 +1,45 @@
-// What sequences remember: pages of KV for the attention layers, and a slot of recurrent state for
-// the delta layers. The scheduler hands both out by number. Memory is taken as they are first used.
+// What sequences remember, in one part of a model: pages of KV for the attention layers, and a slot
+// of recurrent state for the delta layers. The scheduler hands both out by number, and a number
+// means the same in every part. Memory is taken as they are first used.
 #pragma once
 
 #include "engine/model/config.h"
-#include "numa/memory.h"
+#include "numa/plan.h"
+
+// What lives on one team: some whole pages, and some strips of every slot.
+typedef struct {
+    Range strips;
+    double page_share;
+    Region kv;     // [page][attention layer][KV head][keys, values]
+    Region states; // [slot][delta layer][strip][state, window]
+} CacheHome;
 
 typedef struct {
-    FloatType kv_type;
-    int page_count, slot_count;
-
-    Region kv;     // [page][attention layer][KV head][keys, values]
-    Region states; // [slot][delta layer][value head][state, window]
-    size_t page_bytes, slot_bytes;
     const ModelConfig *config;
+    const Plan *plan;
+    Range teams;
+    FloatType kv_type;
+    size_t page_bytes, strip_bytes;
+    CacheHome homes[MAX_TEAMS];
+
+    int page_count, slot_count;
+    struct PagePlace {
+        int team, index;
+    } * pages; // [page_count]
 } Cache;
 
-// An empty cache, which knows the size of a page and of a slot. `config` must outlive it.
-Cache cache_describe(const ModelConfig *config, FloatType kv_type);
+// An empty cache, which knows its sizes. `config` and `plan` must outlive it.
+void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, Range teams,
+                    FloatType kv_type);
 Status cache_map(Cache *cache, int page_count, int slot_count, Error *error);
 void cache_unmap(Cache *cache);
+
+// A team's part of one slot.
+size_t cache_slot_bytes(const Cache *cache, int team);
+
+static inline int cache_page_team(const Cache *cache, int page) {
+    return cache->pages[page].team;
+}
 
 // One head's part of a page, laid out as AttendArgs says.
 typedef struct {
@@ -27,10 +48,11 @@ typedef struct {
 
 HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head);
 
-// One value head's part of a slot.
+// One strip of a slot: `strip_bytes` in all.
 typedef struct {
-    float *state;  // [key_size][value_size]
-    float *window; // [conv_taps - 1][delta_head_channels]: the last inputs of the convolution
-} HeadState;
+    float *state;  // [key_size][delta_strip_width]
+    float *window; // [conv_taps - 1][delta_strip_channels]: the last inputs of the convolution
+} StripState;
 
-HeadState cache_state(const Cache *cache, int slot, int layer, int value_head);
+// `strip` is one of the team's.
+StripState cache_state(const Cache *cache, int team, int slot, int layer, int strip);

@@ -4,8 +4,36 @@
 
 enum {
     DEFAULT_MAX_NUM_SEQS = 32,
-    MAX_PAGES = 1 << 24,
+    MAX_PAGES = 1 << 22,
 };
+
+MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory) {
+    const Plan *plan = &placement->plan;
+    MemoryNeeds needs = {0};
+    double page = 0, slot = 0, room = INFINITY;
+    for (const TeamLoad *load = placement->loads; load < placement->loads + plan->team_count;
+         load++) {
+        needs.weights += load->weights;
+        needs.activations += load->workspace;
+        page += load->page;
+        slot += load->slot;
+    }
+    for (int team = 0; team < plan->team_count; team++) {
+        const TeamLoad *load = &placement->loads[team];
+        const double left =
+            (double)plan->teams[team].memory - (double)(load->weights + load->workspace);
+        const double share = fmax(load->page / fmax(page, 1), load->slot / fmax(slot, 1));
+        if (share > 0)
+            room = fmin(room, left / share);
+    }
+    needs.page = (size_t)llround(page);
+    needs.slot = (size_t)llround(slot);
+    if (placement->fits)
+        room = fmax(room, (double)(needs.page + needs.slot));
+    const double on_nodes = fmax(0, (double)(needs.weights + needs.activations) + room);
+    needs.available = on_nodes < (double)host_memory ? (size_t)on_nodes : host_memory;
+    return needs;
+}
 
 Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,
                      Capacity *capacity, Error *error) {

@@ -1,15 +1,18 @@
 // Fits the caches into memory. Pure arithmetic.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/place/placement.h"
 
-// In bytes.
+// In bytes, for all replicas together.
 typedef struct {
     size_t available;
     size_t total; // what --gpu-memory-utilization takes its share of
     size_t weights, activations;
     size_t page, slot; // one of each; either is 0 if the model has no such layers
 } MemoryNeeds;
+
+// The caches grow on all nodes in step, so the first node to fill up sets what is `available`.
+MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory);
 
 typedef struct {
     int max_model_len;

@@ -6,6 +6,7 @@
 
 struct Generator {
     Runtime *runtime;
+    const Replica *replica;
     bool by_priority;
     pthread_t thread;
 
@@ -112,7 +113,7 @@ static void *run_steps(void *context) {
         }
         generator->serial_seconds += clock_seconds() - serial_since;
         pthread_mutex_unlock(&generator->lock);
-        runtime_step(generator->runtime, &batch);
+        replica_forward(generator->replica, &batch);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
         finish_step(generator, &batch);
@@ -123,7 +124,7 @@ static void *run_steps(void *context) {
 }
 
 static void free_generator(Generator *generator) {
-    for (int i = 0; i < pool_thread_count(generator->runtime->pool); i++)
+    for (int i = 0; i < generator->replica->pool->thread_count; i++)
         sampler_free(&generator->samplers[i]);
     scheduler_free(&generator->scheduler);
     pthread_mutex_destroy(&generator->lock);
@@ -148,13 +149,14 @@ static int start_thread(Generator *generator) {
     return failure;
 }
 
-Status generator_start(Runtime *runtime, GeneratorOptions options, Generator **generator,
-                       Error *error) {
-    const int slots = runtime->capacity.max_num_seqs, rows = runtime->workspace.max_rows;
-    const int threads = pool_thread_count(runtime->pool);
+Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
+                       Generator **generator, Error *error) {
+    const int slots = runtime->capacity.max_num_seqs, rows = runtime->input.max_rows;
+    const int threads = runtime->placement->replicas[replica].pool->thread_count;
     Generator *g = mem_alloc(1, sizeof *g);
     *g = (Generator){
         .runtime = runtime,
+        .replica = &runtime->placement->replicas[replica],
         .by_priority = options.by_priority,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
@@ -246,6 +248,24 @@ double generator_start_time(Generator *generator, const Job *job) {
     const double time = job->start_time;
     pthread_mutex_unlock(&generator->lock);
     return time;
+}
+
+static double queue_load(const struct SequenceQueue *queue) {
+    const double prompt_tokens_a_decode = 32; // that take the same time, roughly
+    double load = 0;
+    const Sequence *sequence;
+    TAILQ_FOREACH (sequence, queue, link)
+        load += 1 + (sequence->length - sequence->computed) / prompt_tokens_a_decode;
+    return load;
+}
+
+double generator_load(Generator *generator) {
+    pthread_mutex_lock(&generator->lock);
+    const double jobs =
+        queue_load(&generator->scheduler.running) + queue_load(&generator->scheduler.waiting);
+    pthread_mutex_unlock(&generator->lock);
+    const Model *model = generator->replica->model;
+    return (1 + jobs) / plan_threads(model->plan, model->teams);
 }
 
 void generator_add_stats(Generator *generator, EngineStats *sum) {

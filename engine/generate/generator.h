@@ -12,9 +12,9 @@ typedef struct {
     bool by_priority;  // or else jobs are served as they come
 } GeneratorOptions;
 
-// Borrows the runtime.
-Status generator_start(Runtime *runtime, GeneratorOptions options, Generator **generator,
-                       Error *error);
+// Borrows the runtime, and runs one of its replicas.
+Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
+                       Generator **generator, Error *error);
 
 // Every job must have been released.
 void generator_stop(Generator **generator);
@@ -29,5 +29,8 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
 void generator_release(Generator *generator, Job *job);
 
 double generator_start_time(Generator *generator, const Job *job);
+
+// The work that the replica would have with one more job, for each of its threads.
+double generator_load(Generator *generator);
 
 void generator_add_stats(Generator *generator, EngineStats *sum);

@@ -1,4 +1,4 @@
-generate_needs = [hub, load, model, schedule]
+generate_needs = [hub, place, schedule]
 generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',

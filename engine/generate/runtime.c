@@ -6,7 +6,6 @@
 #include "engine/load/weights.h"
 #include "engine/model/onednn_prefill.h"
 #include "numa/quota.h"
-#include "numa/topology.h"
 
 enum {
     DEFAULT_BATCH_TOKENS = 2048, // 64 rows for each of the 35B model's experts
@@ -45,6 +44,8 @@ static Status check_options(const EngineOptions *options, Error *error) {
     TRY(check_choice("--scheduling-policy", options->scheduling_policy, CHOICES("fcfs", "priority"),
                      error));
     TRY(check_count("--threads", options->threads, MAX_THREADS, error));
+    TRY(check_count("--tensor-parallel-size", options->tensor_parallel_size, INT32_MAX, error));
+    TRY(check_count("--data-parallel-size", options->data_parallel_size, MAX_TEAMS, error));
     TRY(check_count("--max-model-len", options->max_model_len, INT32_MAX, error));
     TRY(check_count("--max-num-seqs", options->max_num_seqs, MAX_SEQUENCES, error));
     return check_count("--max-num-batched-tokens", options->max_num_batched_tokens,
@@ -85,93 +86,118 @@ static Status fetch(Runtime *runtime, const EngineOptions *options, bool with_we
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
     TRY(check_options(options, error));
     runtime->dummy = is(options->load_format, "dummy");
-    runtime->exact = is(options->dtype, "float32");
-    runtime->use_onednn = is(options->prefill_gemm, "onednn");
+    runtime->input = (PlacementInput){
+        .settings = &runtime->settings,
+        .config = &runtime->config,
+        .kernels = &runtime->kernels,
+        .exact = is(options->dtype, "float32"),
+        .with_onednn = is(options->prefill_gemm, "onednn"),
+        .max_rows = options->max_num_batched_tokens > 0 ? options->max_num_batched_tokens
+                                                        : DEFAULT_BATCH_TOKENS,
+    };
     TRY(choose_kernels(runtime, options->isa, error));
+    TRY(placement_settings_read(options, &runtime->settings, error));
     return fetch(runtime, options, false, error);
 }
 
-// One thread for each core. With any other number they are not pinned: the rest of the machine is
-// then someone else's, and Linux knows better which cores are free.
-static Status create_pool(int threads, Pool **pool, Error *error) {
-    Topology topology;
-    TRY(topology_discover(&topology, error));
-    const int quota = quota_cpus("");
-    if (threads == 0)
-        threads = MIN(MIN(topology.core_count, quota), MAX_THREADS);
-    const PoolShape shape = {
-        .team_sizes = &threads,
-        .team_count = 1,
-        .cpus = threads == topology.core_count ? topology.cpus : NULL,
-        .crowded = threads > MIN(topology.cpu_count, quota),
-    };
-    const Status status = pool_create(&shape, pool, error);
-    topology_free(&topology);
-    return status;
+// Everything is sized, and checked against the memory there is, before anything large is taken.
+static Status place(Runtime *runtime, EngineOptions options, Error *error) {
+    const Topology *topology = &runtime->settings.topology;
+    TRY(placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement, error));
+    const Plan *plan = &runtime->placement->plan;
+    TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
+    if (topology->is_numa || !topology->is_real)
+        TRY(placement_check_nodes(runtime->placement, error));
+
+    // The flag counts for each replica, and the variable for each of vLLM's ranks.
+    options.kv_cache_memory_bytes = options.kv_cache_memory_bytes > 0
+                                        ? options.kv_cache_memory_bytes * plan->replica_count
+                                        : runtime->settings.kv_bytes_a_group * plan->group_count;
+    MemoryNeeds needs = capacity_needs(runtime->placement, topology->host_memory);
+    needs.total = quota_total_memory_bytes("");
+    return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
 }
 
-// Everything is sized, and checked against the memory there is, before anything large is taken.
-static Status load_model(Runtime *runtime, const EngineOptions *options, const Safetensors *tensors,
-                         SourceList *sources, Error *error) {
-    const ModelConfig *config = &runtime->config;
-    const int threads = pool_thread_count(runtime->pool);
-    const int rows = options->max_num_batched_tokens > 0 ? options->max_num_batched_tokens
-                                                         : DEFAULT_BATCH_TOKENS;
-    TRY(tensor_table_read(config, tensors, &runtime->model, sources, error));
-    Model *model = runtime->model;
-    weights_place(model, sources, runtime->pool, &runtime->kernels, runtime->exact);
-    runtime->cache = cache_describe(config, runtime->exact ? FLOAT_F32 : FLOAT_BF16);
+static size_t weight_bytes(const Placement *placement) {
+    size_t bytes = 0;
+    for (int team = 0; team < placement->plan.team_count; team++)
+        bytes += placement->loads[team].weights;
+    return bytes;
+}
 
-    const MemoryNeeds needs = {
-        .available = quota_memory_bytes(""),
-        .total = quota_total_memory_bytes(""),
-        .weights = model_bytes(model) + (runtime->use_onednn ? onednn_prefill_bytes(model) : 0),
-        .activations = workspace_bytes(config, rows, threads),
-        .page = runtime->cache.page_bytes,
-        .slot = runtime->cache.slot_bytes,
-    };
-    Capacity *capacity = &runtime->capacity;
-    TRY(capacity_plan(options, config->max_positions, needs, capacity, error));
-    TRY(cache_map(&runtime->cache, capacity->page_count, capacity->max_num_seqs, error));
-    TRY(workspace_create(config, rows, threads, &runtime->workspace, error));
+static Status load_weights(Runtime *runtime, Error *error) {
+    Placement *placement = runtime->placement;
+    Plan *plan = &placement->plan;
+    if (plan->bound && !memory_can_bind(plan->teams[0].node->id)) {
+        log_warning("Linux denies mbind, as Docker does by default, so memory is placed by first "
+                    "touch; that serves as well while every node has memory free");
+        plan->bound = false;
+    }
+    TRY(placement_map(placement, runtime->capacity.page_count, runtime->capacity.max_num_seqs,
+                      error));
 
-    if (needs.weights >> 30 > 0)
-        log_info("loading %.1f GiB of weights", gibibytes(needs.weights));
-    TRY(weights_load(model, sources, runtime->pool, error));
-    if (runtime->use_onednn)
-        TRY(onednn_prefill_enable(model, &runtime->kernels, &runtime->workspace, runtime->pool,
-                                  error));
+    if (weight_bytes(placement) >> 30 > 0)
+        log_info("loading %.1f GiB of weights", gibibytes(weight_bytes(placement)));
+    const Topology *topology = &runtime->settings.topology;
+    TRY(weights_load(&placement->sources, plan, topology->is_real && topology->is_numa, error));
+    for (int r = 0; r < plan->replica_count && runtime->input.with_onednn; r++)
+        TRY(onednn_prefill_enable(&placement->replicas[r], error));
+
+    runtime->local_ratio = !topology->is_real  ? NAN
+                           : topology->is_numa ? placement_local_ratio(placement)
+                                               : 1;
     return STATUS_OK;
+}
+
+static void announce_placement(const Runtime *runtime) {
+    const Plan *plan = &runtime->placement->plan;
+    const Range all = {0, plan->team_count};
+    Buffer line = {0};
+    buffer_printf(&line, "placement: %s, replicas: %d, sockets: %d, threads by node:",
+                  strategy_name(plan->strategy), plan->replica_count, plan_sockets(plan, all));
+    for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++)
+        buffer_printf(&line, " %d:%d", team->node->id, team->threads);
+    if (!runtime->settings.topology.is_real)
+        buffer_printf(&line, "; the topology is not this machine's, so nothing is pinned");
+    else if (!isnan(runtime->local_ratio))
+        buffer_printf(&line, "; %.1f%% of weight pages are on their planned node",
+                      100 * runtime->local_ratio);
+    log_line(runtime->local_ratio < 0.9 ? LOG_WARNING : LOG_INFO, "%s", line.data);
+    buffer_free(&line);
 }
 
 static void announce(const Runtime *runtime, const EngineOptions *options, double seconds) {
     const Capacity *capacity = &runtime->capacity;
+    const Plan *plan = &runtime->placement->plan;
     log_info("loaded %.2f GiB of %sweights in %.1f s; kernels: %s%s, dtype: %s, threads: %d, "
              "context: %d tokens",
-             gibibytes(model_bytes(runtime->model)), runtime->dummy ? "random " : "", seconds,
-             tier_name(runtime->tier), runtime->use_onednn ? " with oneDNN" : "",
-             runtime->exact ? "float32" : "bfloat16", pool_thread_count(runtime->pool),
-             capacity->max_model_len);
+             gibibytes(weight_bytes(runtime->placement)), runtime->dummy ? "random " : "", seconds,
+             tier_name(runtime->tier), runtime->input.with_onednn ? " with oneDNN" : "",
+             runtime->input.exact ? "float32" : "bfloat16",
+             plan_threads(plan, (Range){0, plan->team_count}), capacity->max_model_len);
+    if (plan->team_count > 1 || runtime->settings.topology.is_numa)
+        announce_placement(runtime);
     if (options->max_model_len == 0 && capacity->max_model_len < runtime->config.max_positions)
         log_warning("the KV cache has memory for %d of the model's %d positions",
                     capacity->max_model_len, runtime->config.max_positions);
 }
 
-Status runtime_load(Runtime *runtime, const EngineOptions *options, const PoolShape *shape,
-                    Error *error) {
-    TRY(shape ? pool_create(shape, &runtime->pool, error)
-              : create_pool(options->threads, &runtime->pool, error));
+Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     Safetensors *tensors = NULL;
     if (!runtime->dummy) {
         TRY(fetch(runtime, options, true, error));
         TRY(safetensors_open(runtime->folder, &tensors, error));
     }
+    runtime->input.tensors = tensors;
 
     const double start = clock_seconds();
-    SourceList sources = {0};
-    const Status status = load_model(runtime, options, tensors, &sources, error);
+    Status status = place(runtime, *options, error);
+    if (status == STATUS_OK)
+        status = load_weights(runtime, error);
     pool_leave(); // threads that the caller starts would inherit its pinning
-    free(sources.items);
+    if (runtime->placement)
+        sources_free(&runtime->placement->sources); // they point into the tensors
+    runtime->input.tensors = NULL;
     safetensors_close(&tensors);
     if (status == STATUS_OK)
         announce(runtime, options, clock_seconds() - start);
@@ -179,16 +205,8 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, const PoolSh
 }
 
 void runtime_close(Runtime *runtime) {
-    workspace_free(&runtime->workspace);
-    cache_unmap(&runtime->cache);
-    model_free(&runtime->model);
-    pool_destroy(&runtime->pool);
+    placement_free(&runtime->placement);
+    topology_free(&runtime->settings.topology);
     free(runtime->folder);
     *runtime = (Runtime){0};
-}
-
-void runtime_step(Runtime *runtime, const Batch *batch) {
-    const Forward forward = {runtime->model, &runtime->kernels, &runtime->cache,
-                             &runtime->workspace, runtime->pool};
-    forward_run(&forward, batch);
 }

@@ -22,7 +22,7 @@ enum {
 typedef enum {
     EPILOGUE_STORE,
     EPILOGUE_ADD,
-    EPILOGUE_SWIGLU, // panels alternate gate and up; each pair stores 16 of silu(gate) * up
+    EPILOGUE_SWIGLU, // a panel is 8 rows of gate, then 8 of up, and stores 8 of silu(gate) * up
 } Epilogue;
 
 // out = input * weights^T

@@ -12,6 +12,7 @@
 
 enum {
     PANEL_ROWS = 16,
+    HALF_PANEL = PANEL_ROWS / 2,
     DEPTH_STEP = 32,
 };
 

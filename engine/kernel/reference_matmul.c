@@ -21,20 +21,18 @@ INLINE void dot_panel(const MatmulArgs *args, FloatType input_type, FloatType we
 }
 
 INLINE void multiply(const MatmulArgs *args, FloatType input_type, FloatType weight_type) {
-    const int step = args->epilogue == EPILOGUE_SWIGLU ? 2 : 1;
-    for (int panel = 0; panel < args->panels; panel += step) {
+    const size_t width = args->epilogue == EPILOGUE_SWIGLU ? HALF_PANEL : PANEL_ROWS;
+    for (int panel = 0; panel < args->panels; panel++) {
         for (int row = 0; row < args->rows; row++) {
             float sums[PANEL_ROWS];
             dot_panel(args, input_type, weight_type, row, panel, sums);
-            if (args->epilogue == EPILOGUE_SWIGLU) {
-                float up[PANEL_ROWS];
-                dot_panel(args, input_type, weight_type, row, panel + 1, up);
-                for (int n = 0; n < PANEL_ROWS; n++)
-                    sums[n] *= sigmoid(sums[n]) * up[n];
+            float *out = args->out + row * args->out_stride + panel * width;
+            for (size_t n = 0; n < width; n++) {
+                if (args->epilogue == EPILOGUE_SWIGLU)
+                    out[n] = sums[n] * sigmoid(sums[n]) * sums[HALF_PANEL + n];
+                else
+                    out[n] = args->epilogue == EPILOGUE_ADD ? out[n] + sums[n] : sums[n];
             }
-            float *out = args->out + row * args->out_stride + (size_t)panel / step * PANEL_ROWS;
-            for (int n = 0; n < PANEL_ROWS; n++)
-                out[n] = args->epilogue == EPILOGUE_ADD ? out[n] + sums[n] : sums[n];
         }
     }
 }

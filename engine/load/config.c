@@ -110,6 +110,7 @@ static void read_delta(Fields *fields, DeltaConfig *delta) {
     delta->value_heads = field_count(fields, "linear_num_value_heads", REQUIRED, MAX_HEADS);
     delta->key_size = field_width(fields, "linear_key_head_dim", REQUIRED, MAX_HEAD_SIZE);
     delta->value_size = field_width(fields, "linear_value_head_dim", REQUIRED, MAX_HEAD_SIZE);
+    delta->strips_per_head = 1;
     delta->conv_taps = field_count(fields, "linear_conv_kernel_dim", 4, MAX_CONV_TAPS);
     if (delta->value_heads % delta->key_heads != 0)
         fields_fail(fields, STATUS_INVALID,

@@ -16,5 +16,6 @@ hub = declare_dependency(
 # From those files to a model
 load = declare_dependency(
   dependencies: [model, safetensors],
-  link_with: static_library('load', 'config.c', 'fields.c', 'rope.c', 'tensor_table.c', 'weights.c',
-    dependencies: [model, safetensors]))
+  link_with: static_library('load', 'config.c', 'fields.c', 'rope.c', 'sources.c', 'tensor_table.c',
+    'weights.c',
+    dependencies: [model, safetensors, xxhash]))

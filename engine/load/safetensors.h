@@ -35,6 +35,9 @@ void safetensors_close(Safetensors **tensors);
 // NULL if there is no such tensor.
 const StoredTensor *safetensors_find(const Safetensors *tensors, const char *name);
 
+// Asks Linux to drop the tensor from the page cache.
+void safetensors_evict(const StoredTensor *tensor);
+
 // Reads `size` bytes from `offset` within the tensor. Threads may read at once.
 Status safetensors_read(const StoredTensor *tensor, size_t offset, size_t size, void *out,
                         Error *error);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <endian.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,12 @@ Status safetensors_read(const StoredTensor *tensor, size_t offset, size_t size, 
                         Error *error) {
     assert(offset <= tensor->bytes && size <= tensor->bytes - offset);
     return read_at(tensor->file, tensor->file_offset + offset, size, out, error);
+}
+
+void safetensors_evict(const StoredTensor *tensor) {
+    if (tensor->bytes > 0) // 0 would mean the rest of the file
+        posix_fadvise(tensor->file->descriptor, (off_t)tensor->file_offset, (off_t)tensor->bytes,
+                      POSIX_FADV_DONTNEED);
 }
 
 // The checks from here to parse_header give only the cause. It adds the path and the remedy.

@@ -1,13 +1,17 @@
-// Gives a model's matrices their shards, and fills them.
+// Gives matrices their shards, and fills them.
 #pragma once
 
-#include "engine/load/tensor_table.h"
-#include "numa/pool.h"
+#include "engine/load/sources.h"
 
-// Picks each matrix's kernel, and divides its rows among the teams by their sizes. No memory is
-// taken yet, but model_bytes() now tells how much will be. With `exact`, no input is rounded.
-void weights_place(Model *model, const SourceList *sources, const Pool *pool,
-                   const Kernels *kernels, bool exact);
+// Picks each matrix's kernel, and deals its panels to its teams. No memory is taken yet, but the
+// models' regions now tell how much will be. With `exact`, no input is rounded.
+void weights_place(const Sources *sources, const Kernels *kernels, bool exact);
 
-// Each team reads and packs its own shards.
-Status weights_load(Model *model, const SourceList *sources, Pool *pool, Error *error);
+// Maps the regions of `models`, which are all that `sources` names, and points the shards at them.
+Status weights_map(const Sources *sources, Model *const *models, int model_count, Error *error);
+
+// Every team of the plan reads and packs its own shards, all at the same time.
+//
+// On a NUMA machine the page cache would compete with the weights for each node's memory, so each
+// layer's tensors are dropped from it once they are read.
+Status weights_load(const Sources *sources, const Plan *plan, bool is_numa, Error *error);

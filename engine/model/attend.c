@@ -1,6 +1,6 @@
 // Causal attention over paged KV. A task is one KV head with all its query heads, for a few tokens
-// of one segment. Its pages may be divided among threads, so one long sequence keeps many busy;
-// the thread that finishes last merges the parts, which takes no barrier.
+// of one segment. Each team takes the task's pages that live on it, and may divide them further, so
+// one long sequence keeps every node busy. Whoever finishes last merges the parts, with no barrier.
 #include "engine/model/share.h"
 #include "engine/model/step.h"
 
@@ -9,38 +9,66 @@ typedef struct {
     int kv_head;
     Range rows;
     int queries; // query i is head i % group of row i / group
-    int pages, unit_pages, units;
+    int index, queries_before;
+
+    int pages, team_pages; // that the last row sees: all, and those on this thread's team
+    int unit_pages, units; // of the team's
     int64_t unit_cost;
 } Task;
+
+// The running softmax of a task's queries over some of its pages, as in AttendArgs.
+typedef struct {
+    float *sums, *maxima, *totals;
+} Softmax;
 
 static int group_size(const Step *step) {
     return step->config->attention.query_heads / step->config->attention.kv_heads;
 }
 
+static bool is_own_page(const Step *step, const Task *task, int page) {
+    return cache_page_team(step->cache, task->segment->pages[page]) == step->worker->team;
+}
+
 // False after the last task.
 static bool next_task(const Step *step, Task *task) {
     const Batch *batch = step->batch;
+    task->index += task->segment != NULL;
+    task->queries_before += task->queries;
     if (!task->segment) {
         task->segment = batch->segments;
     } else if (task->rows.end < task->segment->rows.end) {
         task->rows.begin = task->rows.end;
     } else {
         if (++task->kv_head == step->config->attention.kv_heads) {
-            task->kv_head = 0;
             if (++task->segment == batch->segments + batch->segment_count)
                 return false;
+            task->kv_head = 0;
         }
         task->rows.begin = task->segment->rows.begin;
+        task->pages = task->team_pages = 0;
     }
     const Segment *segment = task->segment;
     task->rows.end = MIN(task->rows.begin + MAX_QUERIES / group_size(step), segment->rows.end);
     task->queries = range_size(task->rows) * group_size(step);
-    task->pages = CEIL_DIV(segment->position + task->rows.end - segment->rows.begin, PAGE_TOKENS);
+    while (task->pages * PAGE_TOKENS < segment->position + task->rows.end - segment->rows.begin)
+        task->team_pages += is_own_page(step, task, task->pages++);
+
     // One thread merges, at about a seventh of a page's cost a part: more parts would lose time.
     task->unit_pages = 1 + (int)sqrtf((float)task->pages / 7);
-    task->units = CEIL_DIV(task->pages, task->unit_pages);
+    task->units = CEIL_DIV(task->team_pages, task->unit_pages);
     task->unit_cost = task->unit_pages * (task->queries + 2);
     return true;
+}
+
+static Softmax softmax_in(const Step *step, const Task *task, float *memory) {
+    float *maxima = memory + task->queries * step->config->attention.head_size;
+    return (Softmax){memory, maxima, maxima + task->queries};
+}
+
+static Softmax softmax_part(const Step *step, const Task *task, const Scratch *scratch) {
+    return softmax_in(step, task,
+                      scratch->softmax_parts +
+                          task->queries_before * softmax_floats(&step->config->attention));
 }
 
 // The query's values in `projected`. Its gate follows them.
@@ -52,8 +80,9 @@ static const float *projected_query(const Step *step, const Task *task, int quer
            head * query_span(attention);
 }
 
-static void attend_units(const Step *step, const Layer *layer, const Task *task, Range units,
-                         Softmax *softmax) {
+// `own` counts among the team's pages.
+static void attend_pages(const Step *step, const Layer *layer, const Task *task, Range own,
+                         const Softmax *softmax) {
     const int size = step->config->attention.head_size, group = group_size(step);
     float *queries = step->own->queries;
     memset(queries, 0, sizeof *queries * task->queries * size);
@@ -67,8 +96,9 @@ static void attend_units(const Step *step, const Layer *layer, const Task *task,
 
     const Segment *segment = task->segment;
     const int first_position = segment->position + task->rows.begin - segment->rows.begin;
-    const int end = MIN(units.end * task->unit_pages, task->pages);
-    for (int page = units.begin * task->unit_pages; page < end; page++) {
+    for (int page = 0, seen = 0; seen < own.end; page++) {
+        if (!is_own_page(step, task, page) || seen++ < own.begin)
+            continue;
         int visible[MAX_QUERIES];
         for (int i = 0; i < task->queries; i++) {
             const int tokens = first_position + i / group + 1 - page * PAGE_TOKENS;
@@ -92,47 +122,43 @@ static void attend_units(const Step *step, const Layer *layer, const Task *task,
 }
 
 // Combines the parts, in order, and writes the gated result.
-static void finish(const Step *step, const Task *task, const Softmax *const *parts, int count) {
+static void finish(const Step *step, const Task *task, const Softmax *parts, int count) {
     const AttentionConfig *attention = &step->config->attention;
     const int size = attention->head_size, group = group_size(step);
     for (int i = 0; i < task->queries; i++) {
         float maximum = NO_SCORE, total = 0;
         for (int p = 0; p < count; p++)
-            maximum = fmaxf(maximum, parts[p]->maxima[i]);
+            maximum = fmaxf(maximum, parts[p].maxima[i]);
         for (int p = 0; p < count; p++)
-            total += parts[p]->totals[i] * expf(parts[p]->maxima[i] - maximum);
+            total += parts[p].totals[i] * expf(parts[p].maxima[i] - maximum);
 
         const size_t row = task->rows.begin + i / group, head = task->kv_head * group + i % group;
         float *out = step->shared->mixed + (row * attention->query_heads + head) * size;
         memset(out, 0, size * sizeof *out);
         for (int p = 0; p < count; p++)
-            step->kernels->add_scaled(out, parts[p]->sums + i * size,
-                                      expf(parts[p]->maxima[i] - maximum) / total, size);
+            step->kernels->add_scaled(out, parts[p].sums + i * size,
+                                      expf(parts[p].maxima[i] - maximum) / total, size);
         if (attention->gated)
             step->kernels->gate_sigmoid(out, projected_query(step, task, i) + size, size);
     }
 }
 
-// `task_at` is the cost of the tasks before this one.
-static void finish_if_last(const Step *step, const Task *task, int64_t task_at, int64_t total) {
-    const Softmax *parts[MAX_THREADS];
-    atomic_int *parts_done = NULL;
+static void finish_if_last(const Step *step, const Task *task, int pages) {
+    TaskProgress *progress = &step->shared->progress[task->index];
+    const int rank = step->worker->group_rank;
+    atomic_fetch_or(&progress->threads[rank / 64], UINT64_C(1) << rank % 64);
+    if (atomic_fetch_add(&progress->pages_done, pages) + pages < task->pages)
+        return;
+
+    Softmax parts[MAX_THREADS];
     int count = 0;
-    for (int thread = 0; thread < step->worker->count; thread++) {
-        Share share = share_of(total, thread, step->worker->count);
-        share.at = task_at;
-        if (range_size(share_next(&share, task->units, task->unit_cost)) == 0)
-            continue;
-        const Scratch *theirs = &step->shared->scratch[thread];
-        if (count == 0)
-            parts_done = theirs->parts_done;
-        parts[count] = count == 0 ? theirs->begun : theirs->carried;
-        count++;
-    }
-    if (parts_done && atomic_fetch_add(parts_done, 1) + 1 == count) {
-        atomic_store(parts_done, 0);
-        finish(step, task, parts, count);
-    }
+    for (int first = 0; first < step->worker->group_size; first += 64)
+        for (uint64_t bits = atomic_exchange(&progress->threads[first / 64], 0); bits;
+             bits &= bits - 1)
+            parts[count++] =
+                softmax_part(step, task, &step->shared->scratch[first + __builtin_ctzll(bits)]);
+    atomic_store(&progress->pages_done, 0);
+    finish(step, task, parts, count);
 }
 
 void attend_batch(const Step *step, const Layer *layer) {
@@ -140,17 +166,20 @@ void attend_batch(const Step *step, const Layer *layer) {
     for (Task task = {0}; next_task(step, &task);)
         total += task.units * task.unit_cost;
 
-    Share share = share_of(total, step->worker->index, step->worker->count);
+    Share share = share_of(total, step->worker->rank, step->worker->team_size);
     for (Task task = {0}; share.at < share.end && next_task(step, &task);) {
-        const int64_t task_at = share.at;
         const Range units = share_next(&share, task.units, task.unit_cost);
-        if (range_size(units) == 0)
+        const Range own = {units.begin * task.unit_pages,
+                           MIN(units.end * task.unit_pages, task.team_pages)};
+        if (range_size(own) <= 0)
             continue;
-        Softmax *softmax = units.begin == 0 ? step->own->begun : step->own->carried;
-        attend_units(step, layer, &task, units, softmax);
-        if (range_size(units) == task.units)
-            finish(step, &task, (const Softmax *[]){softmax}, 1);
+        const bool alone = range_size(own) == task.pages;
+        const Softmax softmax = alone ? softmax_in(step, &task, step->own->softmax)
+                                      : softmax_part(step, &task, step->own);
+        attend_pages(step, layer, &task, own, &softmax);
+        if (alone)
+            finish(step, &task, &softmax, 1);
         else
-            finish_if_last(step, &task, task_at, total);
+            finish_if_last(step, &task, range_size(own));
     }
 }

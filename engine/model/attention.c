@@ -51,21 +51,34 @@ static void prepare_group(const Step *step, const Layer *layer, const Segment *s
     }
 }
 
-static void prepare_batch(const Step *step, const Layer *layer) {
-    const int kv_heads = step->config->attention.kv_heads;
-    const Range own = step_share(step, step->batch->row_count * kv_heads);
-    const Segment *segment = step->batch->segments;
-    for (int i = own.begin; i < own.end; i++) {
-        while (i / kv_heads >= segment->rows.end)
-            segment++;
-        prepare_group(step, layer, segment, i / kv_heads, i % kv_heads);
+// Calls prepare_group for the items in `own`, of those whose page lives on this thread's team.
+// Returns how many of those there are.
+static int prepare_some(const Step *step, const Layer *layer, Range own) {
+    const Batch *batch = step->batch;
+    int item = 0;
+    for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++) {
+        for (int row = s->rows.begin; row < s->rows.end; row++) {
+            const int page = s->pages[(s->position + row - s->rows.begin) / PAGE_TOKENS];
+            if (cache_page_team(step->cache, page) != step->worker->team)
+                continue;
+            for (int head = 0; head < step->config->attention.kv_heads; head++, item++)
+                if (item >= own.begin && item < own.end)
+                    prepare_group(step, layer, s, row, head);
+        }
     }
+    return item;
+}
+
+// A page's own team writes it, so that first touch is enough to place it.
+static void prepare_batch(const Step *step, const Layer *layer) {
+    const Range all = {0, prepare_some(step, layer, (Range){0})};
+    prepare_some(step, layer, range_share(all, 1, step->worker->rank, step->worker->team_size));
 }
 
 void attention_block(const Step *step, const Layer *layer) {
     const AttentionWeights *weights = &layer->attention;
     const AttentionColumns at = attention_columns(&step->config->attention);
-    const float *x = step->shared->residual, *norm = layer->mixer_norm;
+    const float *x = step->residual, *norm = layer->mixer_norm;
     float *out = step->shared->projected;
 
     const Product projections[] = {
@@ -82,5 +95,5 @@ void attention_block(const Step *step, const Layer *layer) {
     attend_batch(step, layer);
     step_barrier(step);
 
-    add_to_residual(step, &weights->out, step->shared->mixed);
+    block_finish(step, BLOCK_MIXER, &weights->out, step->shared->mixed);
 }

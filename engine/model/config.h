@@ -36,6 +36,9 @@ typedef struct {
 
 typedef struct {
     int key_heads, value_heads, key_size, value_size, conv_taps;
+    // The columns of a head's state are independent. Where threads outnumber heads, each head is
+    // cut into this many strips of columns.
+    int strips_per_head;
 } DeltaConfig;
 
 typedef struct {
@@ -68,18 +71,26 @@ static inline int delta_qkv_width(const DeltaConfig *delta) {
     return 2 * delta->key_heads * delta->key_size + delta->value_heads * delta->value_size;
 }
 
-// A value head convolves its own q, k and v, though it shares q and k with its neighbours. That
-// repeats a little work, and makes heads independent of one another.
-static inline int delta_head_channels(const DeltaConfig *delta) {
-    return 2 * delta->key_size + delta->value_size;
+static inline int delta_strips(const DeltaConfig *delta) {
+    return delta->value_heads * delta->strips_per_head;
 }
 
-// Copies one value head's channels out of a row that is laid out as in_proj_qkv's output.
-static inline void delta_gather_head(const DeltaConfig *delta, int head, float *out,
-                                     const float *qkv) {
-    const size_t keys = delta->key_size, values = delta->value_size;
-    const int key_head = head / (delta->value_heads / delta->key_heads);
+static inline int delta_strip_width(const DeltaConfig *delta) {
+    return delta->value_size / MAX(delta->strips_per_head, 1);
+}
+
+// A strip convolves its own q, k and v, though it shares q and k with its neighbours. That repeats
+// a little work, and makes strips independent of one another.
+static inline int delta_strip_channels(const DeltaConfig *delta) {
+    return 2 * delta->key_size + delta_strip_width(delta);
+}
+
+// Copies one strip's channels out of a row that is laid out as in_proj_qkv's output.
+static inline void delta_gather_strip(const DeltaConfig *delta, int strip, float *out,
+                                      const float *qkv) {
+    const size_t keys = delta->key_size, width = delta_strip_width(delta);
+    const int key_head = strip / (delta_strips(delta) / delta->key_heads);
     memcpy(out, qkv + key_head * keys, keys * sizeof *out);
     memcpy(out + keys, qkv + (delta->key_heads + key_head) * keys, keys * sizeof *out);
-    memcpy(out + 2 * keys, qkv + 2 * keys * delta->key_heads + head * values, values * sizeof *out);
+    memcpy(out + 2 * keys, qkv + 2 * keys * delta->key_heads + strip * width, width * sizeof *out);
 }

@@ -12,26 +12,28 @@ static float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
-// Takes up to DELTA_CHUNK rows through one value head, from `projected` to `mixed`.
-static void mix_chunk(const Step *step, const DeltaWeights *weights, int head, HeadState memory,
+// Takes up to DELTA_CHUNK rows through one strip, from `projected` to `mixed`.
+static void mix_chunk(const Step *step, const DeltaWeights *weights, int strip, StripState memory,
                       Range rows) {
     const Kernels *kernels = step->kernels;
     const DeltaConfig *delta = &step->config->delta;
     const DeltaColumns at = delta_columns(delta);
-    const int tokens = range_size(rows), keys = delta->key_size, values = delta->value_size;
-    const size_t channels = delta_head_channels(delta), window = (delta->conv_taps - 1) * channels;
+    const int tokens = range_size(rows), keys = delta->key_size, width = delta_strip_width(delta);
+    const size_t channels = delta_strip_channels(delta), window = (delta->conv_taps - 1) * channels;
     const float *projected = step->shared->projected + rows.begin * at.stride;
 
     // The convolution, over the remembered inputs and the new ones.
     float *history = step->own->conv_in, *qkv = step->own->conv_out;
     memcpy(history, memory.window, window * sizeof *history);
     for (int t = 0; t < tokens; t++)
-        delta_gather_head(delta, head, history + window + t * channels,
-                          projected + t * at.stride + at.qkv);
+        delta_gather_strip(delta, strip, history + window + t * channels,
+                           projected + t * at.stride + at.qkv);
     memcpy(memory.window, history + tokens * channels, window * sizeof *history);
-    kernels->conv_silu(&(ConvArgs){qkv, history, weights->conv + head * delta->conv_taps * channels,
-                                   tokens, (int)channels, delta->conv_taps});
+    kernels->conv_silu(&(ConvArgs){qkv, history,
+                                   weights->conv + strip * delta->conv_taps * channels, tokens,
+                                   (int)channels, delta->conv_taps});
 
+    const int head = strip / delta->strips_per_head;
     float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
     for (int t = 0; t < tokens; t++) {
         const float *row = projected + t * at.stride;
@@ -42,7 +44,7 @@ static void mix_chunk(const Step *step, const DeltaWeights *weights, int head, H
         beta[t] = sigmoid(row[at.b + head]);
     }
 
-    const size_t out_stride = (size_t)delta->value_heads * values;
+    const size_t out_stride = (size_t)delta->value_heads * delta->value_size;
     const DeltaArgs args = {
         .state = memory.state,
         .q = qkv,
@@ -50,59 +52,74 @@ static void mix_chunk(const Step *step, const DeltaWeights *weights, int head, H
         .v = qkv + 2 * keys,
         .decay = decay,
         .beta = beta,
-        .out = step->shared->mixed + rows.begin * out_stride + head * values,
+        .out = step->shared->mixed + rows.begin * out_stride + strip * width,
         .stride = channels,
         .out_stride = out_stride,
         .tokens = tokens,
         .key_size = keys,
-        .value_size = values,
+        .value_size = width,
     };
     (tokens < MIN_CHUNKED_TOKENS ? kernels->delta_recurrent : kernels->delta_chunked)(&args);
-
-    for (int t = 0; t < tokens; t++) {
-        float *out = args.out + t * out_stride;
-        kernels->rms_norm(out, out, weights->norm, step->config->norm_epsilon, values);
-        kernels->gate_silu(out, projected + t * at.stride + at.z + head * values, values);
-    }
 }
 
-static void mix_head(const Step *step, const Layer *layer, const Segment *segment, int head) {
+static void norm_and_gate(const Step *step, const DeltaWeights *weights, int head, Range rows) {
     const DeltaConfig *delta = &step->config->delta;
-    const HeadState memory = cache_state(step->cache, segment->slot, layer->cache_index, head);
-    if (segment->position == 0) {
-        memset(memory.state, 0, sizeof(float) * delta->key_size * delta->value_size);
-        memset(memory.window, 0,
-               sizeof(float) * (delta->conv_taps - 1) * delta_head_channels(delta));
+    const DeltaColumns at = delta_columns(delta);
+    const int size = delta->value_size;
+    for (size_t row = rows.begin; row < (size_t)rows.end; row++) {
+        float *out = step->shared->mixed + (row * delta->value_heads + head) * size;
+        step->kernels->rms_norm(out, out, weights->norm, step->config->norm_epsilon, size);
+        step->kernels->gate_silu(
+            out, step->shared->projected + row * at.stride + at.z + head * size, size);
     }
-    for (int row = segment->rows.begin; row < segment->rows.end; row += DELTA_CHUNK)
-        mix_chunk(step, &layer->delta, head, memory,
-                  (Range){row, MIN(row + DELTA_CHUNK, segment->rows.end)});
 }
 
-// Fetching a head's state from memory takes about as long as computing three tokens.
-static int64_t head_cost(const Segment *segment) {
+static void mix_strip(const Step *step, const Layer *layer, int segment_index, int strip) {
+    const DeltaConfig *delta = &step->config->delta;
+    const Segment *segment = &step->batch->segments[segment_index];
+    const StripState memory =
+        cache_state(step->cache, step->worker->team, segment->slot, layer->cache_index, strip);
+    if (segment->position == 0)
+        memset(memory.state, 0, step->cache->strip_bytes);
+    for (int row = segment->rows.begin; row < segment->rows.end; row += DELTA_CHUNK)
+        mix_chunk(step, &layer->delta, strip, memory,
+                  (Range){row, MIN(row + DELTA_CHUNK, segment->rows.end)});
+
+    // The norm needs the whole head, so it falls to whoever finishes the head's last strip.
+    const int head = strip / delta->strips_per_head;
+    atomic_int *done = &step->shared->strips_done[segment_index * delta->value_heads + head];
+    if (delta->strips_per_head > 1) {
+        if (atomic_fetch_add(done, 1) + 1 < delta->strips_per_head)
+            return;
+        atomic_store(done, 0);
+    }
+    norm_and_gate(step, &layer->delta, head, segment->rows);
+}
+
+// Fetching a strip's state from memory takes about as long as computing three tokens.
+static int64_t strip_cost(const Segment *segment) {
     return range_size(segment->rows) + 3;
 }
 
 static void mix_batch(const Step *step, const Layer *layer) {
     const Batch *batch = step->batch;
-    const int heads = step->config->delta.value_heads;
+    const Range strips = step->cache->homes[step->worker->team].strips;
     int64_t total = 0;
     for (int i = 0; i < batch->segment_count; i++)
-        total += heads * head_cost(&batch->segments[i]);
+        total += range_size(strips) * strip_cost(&batch->segments[i]);
 
-    Share share = share_of(total, step->worker->index, step->worker->count);
+    Share share = share_of(total, step->worker->rank, step->worker->team_size);
     for (int i = 0; i < batch->segment_count; i++) {
-        const Range own = share_next(&share, heads, head_cost(&batch->segments[i]));
-        for (int head = own.begin; head < own.end; head++)
-            mix_head(step, layer, &batch->segments[i], head);
+        const Range own = share_next(&share, range_size(strips), strip_cost(&batch->segments[i]));
+        for (int strip = own.begin; strip < own.end; strip++)
+            mix_strip(step, layer, i, strips.begin + strip);
     }
 }
 
 void delta_block(const Step *step, const Layer *layer) {
     const DeltaWeights *weights = &layer->delta;
     const DeltaColumns at = delta_columns(&step->config->delta);
-    const float *x = step->shared->residual, *norm = layer->mixer_norm;
+    const float *x = step->residual, *norm = layer->mixer_norm;
     float *out = step->shared->projected;
 
     const Product projections[] = {
@@ -117,5 +134,5 @@ void delta_block(const Step *step, const Layer *layer) {
     mix_batch(step, layer);
     step_barrier(step);
 
-    add_to_residual(step, &weights->out, step->shared->mixed);
+    block_finish(step, BLOCK_MIXER, &weights->out, step->shared->mixed);
 }

@@ -2,7 +2,7 @@
 #include "engine/model/step.h"
 
 static Product dense_gate_up(const Step *step, const Layer *layer) {
-    return product_of(step, &layer->dense.gate_up, step->shared->residual, layer->ffn_norm,
+    return product_of(step, &layer->dense.gate_up, step->residual, layer->ffn_norm,
                       step->shared->dense_inner, step->config->ffn.dense_width, EPILOGUE_SWIGLU);
 }
 
@@ -11,7 +11,7 @@ void dense_block(const Step *step, const Layer *layer) {
     multiply(step, &gate_up, 1);
     step_barrier(step);
 
-    add_to_residual(step, &layer->dense.down, step->shared->dense_inner);
+    block_finish(step, BLOCK_FFN, &layer->dense.down, step->shared->dense_inner);
 }
 
 static size_t router_stride(const Step *step) {
@@ -81,19 +81,19 @@ typedef enum {
     DOWN,
 } Half;
 
-// Lists one half of each expert that has rows, in the thread's `products`. Returns how many.
+// Lists one half of each expert here that has rows, in the thread's `products`. Returns how many.
 static int list_experts(const Step *step, const Layer *layer, Half half) {
     const size_t hidden = step->config->hidden_size, width = step->config->ffn.expert_width;
     const int *ends = step->own->expert_ends;
     int count = 0;
     for (int e = 0, begin = 0; e < step->config->ffn.experts; begin = ends[e++]) {
-        if (ends[e] == begin)
+        if (ends[e] == begin || layer->experts[e].down.shard_count == 0)
             continue;
         float *inner = step->shared->expert_inner + begin * width;
         Product *product = &step->own->products[count++];
         if (half == GATE_UP) {
-            *product = product_of(step, &layer->experts[e].gate_up, step->shared->residual,
-                                  layer->ffn_norm, inner, width, EPILOGUE_SWIGLU);
+            *product = product_of(step, &layer->experts[e].gate_up, step->residual, layer->ffn_norm,
+                                  inner, width, EPILOGUE_SWIGLU);
             product->gather = step->own->sorted_rows + begin;
         } else {
             *product =
@@ -105,20 +105,25 @@ static int list_experts(const Step *step, const Layer *layer, Half half) {
     return count;
 }
 
-// Adds the experts' weighted outputs to a rectangle of the residual stream.
-static void combine(const Step *step, const Route *routes, Range rows, Range columns) {
+// Puts the weighted outputs of this part's experts into a rectangle of the block's output.
+static void combine(const Step *step, const Layer *layer, const Route *routes, Range rows,
+                    Range columns) {
     const FfnConfig *ffn = &step->config->ffn;
     const Workspace *shared = step->shared;
     const size_t hidden = step->config->hidden_size;
+    const Output output = block_output(step, BLOCK_FFN);
     for (int row = rows.begin; row < rows.end; row++) {
-        float *x = shared->residual + row * hidden + columns.begin;
+        float *x = output.rows + row * hidden + columns.begin;
+        if (output.epilogue == EPILOGUE_STORE)
+            memset(x, 0, range_size(columns) * sizeof *x);
         const float shared_gate = shared->router_logits[row * router_stride(step) + ffn->experts];
         step->kernels->add_scaled(x, shared->dense_out + row * hidden + columns.begin,
                                   sigmoid(shared_gate), range_size(columns));
         for (int i = row * ffn->active_experts; i < (row + 1) * ffn->active_experts; i++)
-            step->kernels->add_scaled(
-                x, shared->expert_out + step->own->sorted_index[i] * hidden + columns.begin,
-                routes[i].weight, range_size(columns));
+            if (layer->experts[routes[i].expert].down.shard_count > 0)
+                step->kernels->add_scaled(
+                    x, shared->expert_out + step->own->sorted_index[i] * hidden + columns.begin,
+                    routes[i].weight, range_size(columns));
     }
 }
 
@@ -128,7 +133,7 @@ void moe_block(const Step *step, const Layer *layer) {
     Product *products = step->own->products;
 
     // The shared expert need not wait for the router, which is too small to fill a phase.
-    products[0] = product_of(step, &layer->router, shared->residual, layer->ffn_norm,
+    products[0] = product_of(step, &layer->router, step->residual, layer->ffn_norm,
                              shared->router_logits, router_stride(step), EPILOGUE_STORE);
     products[1] = dense_gate_up(step, layer);
     multiply(step, products, 2);
@@ -142,13 +147,15 @@ void moe_block(const Step *step, const Layer *layer) {
     int count = list_experts(step, layer, DOWN);
     products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
                                    shared->dense_out, hidden, EPILOGUE_STORE);
-    if (rows <= FEW_ROWS) {
+    // Unless experts live whole, every down matrix is cut alike, so a thread can keep to its
+    // columns.
+    if (rows <= FEW_ROWS && shared->plan->strategy != STRATEGY_EXPERT) {
         multiply_own_columns(step, products, count);
-        combine(step, routes, (Range){0, rows}, own_columns(step, &layer->dense.down));
+        combine(step, layer, routes, (Range){0, rows}, own_columns(step, &layer->dense.down));
     } else {
         multiply(step, products, count);
         step_barrier(step);
-        combine(step, routes, step_share(step, rows), (Range){0, hidden});
+        combine(step, layer, routes, step_share(step, rows), (Range){0, hidden});
     }
-    step_barrier(step);
+    block_commit(step, BLOCK_FFN);
 }

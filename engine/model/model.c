@@ -3,6 +3,66 @@
 #include <assert.h>
 #include <stdlib.h>
 
+// A slice takes whole KV heads and whole key heads, with all the heads that share them.
+Workload model_workload(const ModelConfig *config) {
+    int heads = config->attention.kv_heads;
+    while (config->attention.kv_heads % heads != 0 || config->delta.key_heads % heads != 0)
+        heads--;
+    const FfnConfig *ffn = &config->ffn;
+    const int narrowest =
+        ffn->experts > 0 ? MIN(ffn->dense_width, ffn->expert_width) : ffn->dense_width;
+    return (Workload){config->layer_count, heads, narrowest / VECTOR_STEP};
+}
+
+// The fewest strips that give each thread one.
+static int count_strips(const DeltaConfig *delta, int threads) {
+    const int most = delta->value_size / VECTOR_STEP;
+    int strips = 1;
+    while (strips < most && (most % strips != 0 || strips * delta->value_heads < threads))
+        strips++;
+    return strips;
+}
+
+static ModelConfig part_config(const ModelConfig *whole, const Plan *plan, const Group *group) {
+    ModelConfig config = *whole;
+    config.layer_count = range_size(group->layers);
+    memset(config.layers_of_kind, 0, sizeof config.layers_of_kind);
+    for (int i = 0; i < config.layer_count; i++) {
+        config.layer_kinds[i] = whole->layer_kinds[group->layers.begin + i];
+        config.layers_of_kind[config.layer_kinds[i]]++;
+    }
+    config.attention.query_heads /= group->slices;
+    config.attention.kv_heads /= group->slices;
+    config.delta.key_heads /= group->slices;
+    config.delta.value_heads /= group->slices;
+    config.delta.strips_per_head = count_strips(&config.delta, plan_threads(plan, group->teams));
+    config.ffn.dense_width = range_size(group_inner(group, whole->ffn.dense_width));
+    if (plan->strategy != STRATEGY_EXPERT)
+        config.ffn.expert_width = range_size(group_inner(group, whole->ffn.expert_width));
+    return config;
+}
+
+Model *model_create(const ModelConfig *config, const Plan *plan, int replica) {
+    Model *model = mem_alloc(1, sizeof *model);
+    model->config = *config;
+    model->plan = plan;
+    model->groups = plan->replicas[replica];
+    model->teams = plan_teams(plan, model->groups);
+    model->parts = arena_alloc(&model->arena, model_part_count(model), sizeof *model->parts);
+    for (int p = 0; p < model_part_count(model); p++) {
+        Part *part = &model->parts[p];
+        part->group = &plan->groups[model->groups.begin + p];
+        part->config = part_config(config, plan, part->group);
+        part->layers = arena_alloc(&model->arena, part->config.layer_count, sizeof *part->layers);
+        int seen[LAYER_KIND_COUNT] = {0};
+        for (int i = 0; i < part->config.layer_count; i++) {
+            part->layers[i].kind = part->config.layer_kinds[i];
+            part->layers[i].cache_index = seen[part->layers[i].kind]++;
+        }
+    }
+    return model;
+}
+
 Shard *matrix_shard(const Matrix *matrix, int team) {
     for (int i = 0; i < matrix->shard_count; i++)
         if (matrix->shards[i].team == team)
@@ -40,36 +100,10 @@ int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MA
     return count;
 }
 
-size_t model_bytes(const Model *model) {
-    size_t bytes = 0;
-    for (int team = 0; team < model->team_count; team++)
-        bytes += model->regions[team].used;
-    return bytes;
-}
-
-static size_t matrix_bytes(const Matrix *matrix) {
-    return (size_t)matrix->rows * matrix->columns * float_size(matrix->type);
-}
-
-size_t model_bytes_per_token(const Model *model) {
-    size_t bytes = matrix_bytes(&model->head);
-    for (const Layer *layer = model->layers; layer < model->layers + model->config.layer_count;
-         layer++) {
-        const Matrix *dense[MAX_DENSE_MATRICES];
-        for (int i = layer_dense_matrices(layer, dense); i-- > 0;)
-            bytes += matrix_bytes(dense[i]);
-        if (layer->experts)
-            bytes += matrix_bytes(&layer->router) +
-                     model->config.ffn.active_experts * (matrix_bytes(&layer->experts[0].gate_up) +
-                                                         matrix_bytes(&layer->experts[0].down));
-    }
-    return bytes;
-}
-
 void model_free(Model **model) {
     if (!*model)
         return;
-    for (int team = 0; team < (*model)->team_count; team++)
+    for (int team = 0; team < MAX_TEAMS; team++)
         region_unmap(&(*model)->regions[team]);
     arena_free(&(*model)->arena);
     free(*model);

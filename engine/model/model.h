@@ -1,9 +1,9 @@
-// The weights, packed for the kernels. Immutable once loaded.
+// One replica's weights, packed for the kernels. Immutable once loaded.
 #pragma once
 
 #include "engine/base/memory.h"
 #include "engine/model/config.h"
-#include "numa/memory.h"
+#include "numa/plan.h"
 
 // Consecutive panels of a matrix, in the memory of the team that multiplies by them.
 typedef struct {
@@ -17,19 +17,19 @@ typedef struct {
     int rows, columns; // outputs, inputs
     FloatType type;
     const MatmulKernel *kernel;
-    Shard *shards; // together they hold every panel; a team has at most one
+    Shard *shards; // in order; a team has at most one
     int shard_count;
 } Matrix;
 
 // down(silu(gate x) * up x)
 typedef struct {
-    Matrix gate_up; // a panel of gate, a panel of up, and so on
+    Matrix gate_up; // half a panel of gate, half a panel of up, and so on
     Matrix down;
 } Expert;
 
 typedef struct {
     Matrix qkv, z, a, b, out;
-    float *conv;       // [value_heads][conv_taps][delta_head_channels]
+    float *conv;       // [strips][conv_taps][delta_strip_channels]
     float *decay_rate; // [value_heads]: exp(A_log)
     float *dt_bias;    // [value_heads]
     float *norm;       // [value_size]
@@ -51,20 +51,51 @@ typedef struct {
     };
     Expert dense;    // a dense model's FFN, or the shared expert
     Matrix router;   // a row for each expert, then the shared expert's gate
-    Expert *experts; // NULL in a dense model
+    Expert *experts; // NULL in a dense model; those that live in another part have no shards
 } Layer;
+
+// What one group of the plan holds. It is a smaller model: its config counts only its own layers,
+// heads and inner widths.
+typedef struct {
+    const Group *group;
+    ModelConfig config;
+    Layer *layers;
+    float *final_norm;
+} Part;
 
 typedef struct {
     ModelConfig config;
+    const Plan *plan;
+    Range groups, teams;
+    Part *parts; // [groups]
+
+    // Both are spread over all the teams.
     Matrix embedding; // only its rows are read, unless the head is tied to it
     Matrix head;
-    Layer *layers;
-    float *final_norm;
 
-    Arena arena;     // owns all but the shards' data
-    Region *regions; // [team_count]: own that
-    int team_count;
+    Arena arena;               // owns the structures
+    Region regions[MAX_TEAMS]; // own the numbers, by team
 } Model;
+
+// How the planner may cut a model.
+Workload model_workload(const ModelConfig *config);
+
+// The parts, with their configs and empty layers. `plan` must outlive the model.
+Model *model_create(const ModelConfig *config, const Plan *plan, int replica);
+
+static inline int model_part_count(const Model *model) {
+    return range_size(model->groups);
+}
+
+// Whether the parts hold ranges of layers, and not slices of each.
+static inline bool model_is_pipeline(const Model *model) {
+    return model->plan->strategy == STRATEGY_LAYER;
+}
+
+// A group's part of a feed-forward block's inner width.
+static inline Range group_inner(const Group *group, int width) {
+    return range_share((Range){0, width}, VECTOR_STEP, group->slice, group->slices);
+}
 
 static inline int matrix_panels(const Matrix *matrix) {
     return CEIL_DIV(matrix->rows, PANEL_ROWS);
@@ -82,9 +113,8 @@ enum {
 // Lists the matrices of a layer that every token goes through, but for the router.
 int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MATRICES]);
 
-size_t model_bytes(const Model *model);
-
-// The bytes of matrices that one token is multiplied by.
-size_t model_bytes_per_token(const Model *model);
+static inline size_t shard_bytes(const Matrix *matrix, const Shard *shard) {
+    return range_size(shard->panels) * panel_bytes(matrix->type, matrix->columns);
+}
 
 void model_free(Model **model);

@@ -20,7 +20,7 @@ static Cut cut_product(const Step *step, const Product *product) {
         .kernel = matrix->kernel,
         .row_step = INPUT_ROW_STEP,
         // Kernels work on pairs of panels. With few rows, a fine division matters more.
-        .unit_panels = product->epilogue == EPILOGUE_SWIGLU || product->rows > FEW_ROWS ? 2 : 1,
+        .unit_panels = product->rows > FEW_ROWS ? 2 : 1,
     };
     if (!cut.shard)
         return cut;
@@ -52,7 +52,8 @@ static void multiply_block(const Step *step, const Product *product, const Cut *
     if (range_size(panels) <= 0)
         return;
     const Matrix *matrix = product->matrix;
-    const size_t stride = packed_stride(matrix->columns);
+    const size_t stride =
+        cut->onednn ? (size_t)panel_depth(matrix->columns) : packed_stride(matrix->columns);
 
     char *packed = step->own->packed;
     for (int row = rows.begin; row < rows.end; row++) {
@@ -130,11 +131,4 @@ void multiply_own_columns(const Step *step, const Product *products, int count) 
         multiply_block(step, product, &cut, (Range){0, product->rows},
                        (Range){panels.begin - first, panels.end - first});
     }
-}
-
-void add_to_residual(const Step *step, const Matrix *matrix, const float *input) {
-    const Product product = product_of(step, matrix, input, NULL, step->shared->residual,
-                                       step->config->hidden_size, EPILOGUE_ADD);
-    multiply(step, &product, 1);
-    step_barrier(step);
 }

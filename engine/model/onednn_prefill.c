@@ -1,35 +1,33 @@
 #include "engine/model/onednn_prefill.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 typedef struct {
-    const Matrix **matrices;
+    const Matrix *items[MAX_LAYERS * MAX_DENSE_MATRICES];
     int count;
-    const Kernels *kernels;
-    Workspace *workspace;
-} Copy;
+} MatrixList;
 
-// The caller frees the list.
-static Copy list_matrices(const Model *model) {
-    Copy copy = {0};
-    copy.matrices = mem_alloc(model->config.layer_count, MAX_DENSE_MATRICES * sizeof(Matrix *));
-    for (int layer = 0; layer < model->config.layer_count; layer++) {
+static void list_matrices(const Part *part, MatrixList *list) {
+    list->count = 0;
+    for (int layer = 0; layer < part->config.layer_count; layer++) {
         const Matrix *dense[MAX_DENSE_MATRICES];
-        for (int i = layer_dense_matrices(&model->layers[layer], dense); i-- > 0;)
+        for (int i = layer_dense_matrices(&part->layers[layer], dense); i-- > 0;)
             if (dense[i]->type == FLOAT_BF16)
-                copy.matrices[copy.count++] = dense[i];
+                list->items[list->count++] = dense[i];
     }
-    return copy;
 }
 
-size_t onednn_prefill_bytes(const Model *model) {
-    const Copy copy = list_matrices(model);
+static int block_count(const Shard *shard) {
+    return shard ? CEIL_DIV(range_size(shard->panels), ONEDNN_PANELS) : 0;
+}
+
+size_t onednn_prefill_bytes(const Part *part, int team) {
+    MatrixList list;
+    list_matrices(part, &list);
     size_t bytes = 0;
-    for (int i = 0; i < copy.count; i++)
-        bytes += matrix_panels(copy.matrices[i]) *
-                 panel_bytes(copy.matrices[i]->kernel->input_type, copy.matrices[i]->columns);
-    free((void *)copy.matrices);
+    for (int i = 0; i < list.count; i++)
+        bytes += block_count(matrix_shard(list.items[i], team)) * ONEDNN_PANELS *
+                 panel_bytes(list.items[i]->kernel->input_type, list.items[i]->columns);
     return bytes;
 }
 
@@ -50,42 +48,53 @@ OnednnProduct *onednn_product_for(const Workspace *workspace, const Scratch *own
 }
 
 static Status create_products(const Worker *worker, void *context, Error *error) {
-    const Copy *copy = context;
-    Scratch *own = &copy->workspace->scratch[worker->index];
-    for (int i = 0; i < copy->count; i++) {
-        const Matrix *matrix = copy->matrices[i];
-        OnednnProduct **product = &own->onednn[depth_index(copy->workspace, matrix)];
+    const Replica *replica = context;
+    const Workspace *workspace = &replica->workspaces[worker->group];
+    MatrixList list;
+    list_matrices(workspace->part, &list);
+    for (int i = 0; i < list.count; i++) {
+        const Matrix *matrix = list.items[i];
+        OnednnProduct **product =
+            &workspace->scratch[worker->group_rank].onednn[depth_index(workspace, matrix)];
         if (!*product)
-            TRY(onednn_create(copy->kernels, matrix->kernel->input_type,
-                              panel_depth(matrix->columns), packed_stride(matrix->columns), product,
-                              error));
+            TRY(onednn_create(replica->kernels, matrix->kernel->input_type,
+                              panel_depth(matrix->columns), product, error));
     }
     return STATUS_OK;
 }
 
-static int block_count(const Shard *shard) {
-    return CEIL_DIV(range_size(shard->panels), ONEDNN_PANELS);
-}
-
-static void lay_out(const Copy *copy) {
-    Workspace *workspace = copy->workspace;
-    for (int i = 0; i < copy->count; i++) {
-        const Matrix *matrix = copy->matrices[i];
+static void lay_out(Workspace *workspace, const MatrixList *list) {
+    for (int i = 0; i < list->count; i++) {
+        const Matrix *matrix = list->items[i];
         const size_t block_bytes =
             onednn_block_bytes(onednn_product_for(workspace, workspace->scratch, matrix));
         for (Shard *shard = matrix->shards; shard < matrix->shards + matrix->shard_count; shard++)
-            shard->onednn_blocks =
-                region_take(&workspace->onednn_weights, block_count(shard), block_bytes);
+            shard->onednn_blocks = region_take(&workspace->onednn_regions[shard->team],
+                                               block_count(shard), block_bytes);
     }
 }
 
+static Status map_blocks(Workspace *workspace, Error *error) {
+    MatrixList list;
+    list_matrices(workspace->part, &list);
+    lay_out(workspace, &list);
+    const Range teams = workspace->part->group->teams;
+    for (int team = teams.begin; team < teams.end; team++)
+        TRY(region_map(&workspace->onednn_regions[team], plan_home(workspace->plan, team, true),
+                       "oneDNN's copy of the weights", error));
+    lay_out(workspace, &list);
+    return STATUS_OK;
+}
+
 static Status copy_blocks(const Worker *worker, void *context, Error *error) {
-    const Copy *copy = context;
-    const Scratch *own = &copy->workspace->scratch[worker->index];
-    for (int i = 0; i < copy->count; i++) {
-        const Matrix *matrix = copy->matrices[i];
+    const Workspace *workspace = &((const Replica *)context)->workspaces[worker->group];
+    MatrixList list;
+    list_matrices(workspace->part, &list);
+    for (int i = 0; i < list.count; i++) {
+        const Matrix *matrix = list.items[i];
         const Shard *shard = matrix_shard(matrix, worker->team);
-        OnednnProduct *product = onednn_product_for(copy->workspace, own, matrix);
+        OnednnProduct *product =
+            onednn_product_for(workspace, &workspace->scratch[worker->group_rank], matrix);
         for (int block = worker->rank; shard && block < block_count(shard);
              block += worker->team_size) {
             const int first = block * ONEDNN_PANELS;
@@ -98,24 +107,16 @@ static Status copy_blocks(const Worker *worker, void *context, Error *error) {
     return STATUS_OK;
 }
 
-static Status make_copy(Copy *copy, Pool *pool, Error *error) {
-    Workspace *workspace = copy->workspace;
-    for (int i = 0; i < copy->count; i++)
-        workspace->onednn_depths[depth_index(workspace, copy->matrices[i])] =
-            panel_depth(copy->matrices[i]->columns);
-    TRY(pool_try(pool, create_products, copy, error));
-    lay_out(copy);
-    TRY(region_map(&workspace->onednn_weights, "oneDNN's copy of the weights", error));
-    lay_out(copy);
-    return pool_try(pool, copy_blocks, copy, error);
-}
-
-Status onednn_prefill_enable(Model *model, const Kernels *kernels, Workspace *workspace, Pool *pool,
-                             Error *error) {
-    Copy copy = list_matrices(model);
-    copy.kernels = kernels;
-    copy.workspace = workspace;
-    const Status status = make_copy(&copy, pool, error);
-    free((void *)copy.matrices);
-    return status;
+Status onednn_prefill_enable(Replica *replica, Error *error) {
+    const int parts = model_part_count(replica->model);
+    for (Workspace *w = replica->workspaces; w < replica->workspaces + parts; w++) {
+        MatrixList list;
+        list_matrices(w->part, &list);
+        for (int i = 0; i < list.count; i++)
+            w->onednn_depths[depth_index(w, list.items[i])] = panel_depth(list.items[i]->columns);
+    }
+    TRY(pool_try(replica->pool, create_products, replica, error));
+    for (int p = 0; p < parts; p++)
+        TRY(map_blocks(&replica->workspaces[p], error));
+    return pool_try(replica->pool, copy_blocks, replica, error);
 }

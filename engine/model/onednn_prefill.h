@@ -2,14 +2,13 @@
 // multiply() then uses for large batches.
 #pragma once
 
-#include "engine/model/workspace.h"
+#include "engine/model/replica.h"
 
-// About how much memory the copy takes.
-size_t onednn_prefill_bytes(const Model *model);
+// About how much of a team's memory the copy takes.
+size_t onednn_prefill_bytes(const Part *part, int team);
 
-// The workspace owns the copy, so it must live as long as the model is used.
-Status onednn_prefill_enable(Model *model, const Kernels *kernels, Workspace *workspace, Pool *pool,
-                             Error *error);
+// The replica's weights must be loaded. Its workspaces own the copy.
+Status onednn_prefill_enable(Replica *replica, Error *error);
 
 // For a matrix whose shards have oneDNN's blocks.
 OnednnProduct *onednn_product_for(const Workspace *workspace, const Scratch *own,

@@ -2,6 +2,8 @@
 // tasks, each made of equal units, and keeps the units that fall in its stretch of the total cost.
 #pragma once
 
+#include <assert.h>
+
 #include "engine/base/sizes.h"
 
 typedef struct {
@@ -14,6 +16,7 @@ static inline Share share_of(int64_t total_cost, int index, int count) {
 }
 
 static inline int share_units_before(int64_t cost, int units, int64_t unit_cost) {
+    assert(unit_cost > 0);
     const int64_t nearest = (cost + unit_cost / 2) / unit_cost;
     return (int)MAX(0, MIN(nearest, units));
 }

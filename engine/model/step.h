@@ -2,13 +2,11 @@
 // share of the work.
 #pragma once
 
-#include "engine/cache/cache.h"
-#include "engine/model/batch.h"
-#include "engine/model/workspace.h"
+#include "engine/model/replica.h"
 
-// One thread's view of a step.
+// One thread's view of a step. All but `replica` and `worker` are of its own part of the model.
 typedef struct {
-    const Model *model;
+    const Replica *replica;
     const ModelConfig *config;
     const Kernels *kernels;
     const Cache *cache;
@@ -16,15 +14,16 @@ typedef struct {
     const Workspace *shared;
     const Scratch *own;
     const Worker *worker;
+    float *residual; // [rows][hidden_size]: the group's, or the thread's own copy
 } Step;
 
 static inline void step_barrier(const Step *step) {
-    pool_barrier(step->worker);
+    worker_wait(step->worker, SCOPE_GROUP);
 }
 
-// This thread's even share of `count` items.
+// This thread's even share of `count` items of the group's.
 static inline Range step_share(const Step *step, int count) {
-    return range_share((Range){0, count}, 1, step->worker->index, step->worker->count);
+    return range_share((Range){0, count}, 1, step->worker->group_rank, step->worker->group_size);
 }
 
 // A product of every row of the batch.
@@ -41,8 +40,26 @@ void multiply(const Step *step, const Product *products, int count);
 void multiply_own_columns(const Step *step, const Product *products, int count);
 Range own_columns(const Step *step, const Matrix *matrix);
 
-// residual += matrix * input, and a barrier.
-void add_to_residual(const Step *step, const Matrix *matrix, const float *input);
+// The two blocks of a layer.
+typedef enum {
+    BLOCK_MIXER,
+    BLOCK_FFN,
+} Block;
+
+// Where a block's output goes. A part that holds whole layers adds it to the residual stream. A
+// slice has only a partial sum, which it stores for the others to see.
+typedef struct {
+    float *rows;
+    Epilogue epilogue;
+} Output;
+
+Output block_output(const Step *step, Block block);
+
+// Waits until the residual stream holds the block's whole output.
+void block_commit(const Step *step, Block block);
+
+// Both, for a block whose output is matrix * input.
+void block_finish(const Step *step, Block block, const Matrix *matrix, const float *input);
 
 // Fills a row of the workspace's `rotation`.
 void rope_angles(const AttentionConfig *attention, int position, float *rotation);

@@ -32,33 +32,50 @@ size_t packed_capacity(const ModelConfig *config) {
 
 #define TAKE(pointer, count) ((pointer) = region_take(region, count, sizeof *(pointer)))
 
-static void lay_out_scratch(const ModelConfig *config, size_t rows, Region *region, Scratch *own) {
-    const size_t active = config->ffn.active_experts;
-    const size_t channels = delta_head_channels(&config->delta);
-    TAKE(own->normed, config->hidden_size);
-    TAKE(own->packed, packed_capacity(config));
-    TAKE(own->products, config->ffn.experts + 1);
-    TAKE(own->routes, FEW_ROWS * active);
-    TAKE(own->expert_ends, config->ffn.experts);
-    TAKE(own->sorted_rows, rows * active);
-    TAKE(own->sorted_index, rows * active);
-    TAKE(own->conv_in, (MAX_CONV_TAPS + DELTA_CHUNK) * channels);
-    TAKE(own->conv_out, DELTA_CHUNK * channels);
-    TAKE(own->queries, MAX_QUERIES * config->attention.head_size);
-    TAKE(own->carried, 1);
-    TAKE(own->begun, 1);
-    TAKE(own->parts_done, 1);
+static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
+    const ModelConfig *config = &workspace->part->config;
+    const size_t rows = workspace->max_rows, active = config->ffn.active_experts;
+    const size_t channels = delta_strip_channels(&config->delta);
+    const size_t task_floats = MAX_QUERIES * softmax_floats(&config->attention);
+    const int threads = workspace->plan->teams[team].threads;
+    Region *region = &workspace->team_regions[team];
+
+    for (Scratch *own = scratch; own < scratch + threads; own++) {
+        TAKE(own->residual, PRIVATE_ROWS * config->hidden_size);
+        TAKE(own->normed, config->hidden_size);
+        TAKE(own->packed, packed_capacity(config));
+        TAKE(own->products, config->ffn.experts + 1);
+        TAKE(own->segments, rows);
+        TAKE(own->routes, FEW_ROWS * active);
+        TAKE(own->expert_ends, config->ffn.experts);
+        TAKE(own->sorted_rows, rows * active);
+        TAKE(own->sorted_index, rows * active);
+        TAKE(own->conv_in, (MAX_CONV_TAPS + DELTA_CHUNK) * channels);
+        TAKE(own->conv_out, DELTA_CHUNK * channels);
+        TAKE(own->queries, MAX_QUERIES * config->attention.head_size);
+        TAKE(own->softmax, task_floats);
+    }
+    for (Scratch *own = scratch; own < scratch + threads; own++)
+        TAKE(own->softmax_parts, task_floats);
+    region_take(region, rows * config->attention.query_heads,
+                softmax_floats(&config->attention) * sizeof(float));
 }
 
-static void lay_out(const ModelConfig *config, Workspace *w) {
+static void lay_out(Workspace *w) {
+    const ModelConfig *config = &w->part->config;
+    const Group *group = w->part->group;
     const FfnConfig *ffn = &config->ffn;
     const size_t rows = w->max_rows, routes = rows * ffn->active_experts;
-    Region *region = &w->region;
+    Region *region = &w->shared;
     TAKE(w->residual, rows * config->hidden_size);
+    for (int turn = 0; turn < 2 && group->slices > 1; turn++)
+        TAKE(w->partials[turn], rows * config->hidden_size);
     TAKE(w->rotation, rows * 2 * config->attention.rope_pairs);
     TAKE(w->projected, rows * MAX(delta_columns(&config->delta).stride,
                                   attention_columns(&config->attention).stride));
     TAKE(w->mixed, rows * mixed_width(config));
+    TAKE(w->strips_done, rows * config->delta.value_heads);
+    TAKE(w->progress, rows * config->attention.kv_heads);
     TAKE(w->dense_inner, rows * ffn->dense_width);
     if (ffn->experts > 0) {
         TAKE(w->router_logits, rows * ROUND_UP(ffn->experts + 1, PANEL_ROWS));
@@ -67,33 +84,47 @@ static void lay_out(const ModelConfig *config, Workspace *w) {
         TAKE(w->expert_inner, routes * ffn->expert_width);
         TAKE(w->expert_out, routes * config->hidden_size);
     }
-    TAKE(w->logits, (size_t)HEAD_ROWS * ROUND_UP(config->vocab_size, PANEL_ROWS));
-    for (int thread = 0; thread < w->thread_count; thread++)
-        lay_out_scratch(config, rows, region, w->scratch ? &w->scratch[thread] : &(Scratch){0});
+    if (w->has_logits)
+        TAKE(w->logits, (size_t)HEAD_ROWS * ROUND_UP(config->vocab_size, PANEL_ROWS));
+
+    for (int team = group->teams.begin; team < group->teams.end; team++)
+        lay_out_team(w, team,
+                     w->scratch + plan_threads(w->plan, (Range){group->teams.begin, team}));
 }
 
-size_t workspace_bytes(const ModelConfig *config, int max_rows, int threads) {
-    Workspace sketch = {.max_rows = max_rows, .thread_count = threads};
-    lay_out(config, &sketch);
-    return sketch.region.used;
+void workspace_describe(Workspace *workspace, const Model *model, int part, int max_rows) {
+    *workspace = (Workspace){
+        .plan = model->plan,
+        .part = &model->parts[part],
+        .max_rows = max_rows,
+        .has_logits = part == 0,
+        .scratch =
+            mem_alloc(plan_threads(model->plan, model->parts[part].group->teams), sizeof(Scratch)),
+    };
+    lay_out(workspace);
 }
 
-Status workspace_create(const ModelConfig *config, int max_rows, int threads, Workspace *workspace,
-                        Error *error) {
-    *workspace = (Workspace){.max_rows = max_rows, .thread_count = threads};
-    workspace->scratch = mem_alloc(threads, sizeof *workspace->scratch);
-    lay_out(config, workspace);
-    TRY(region_map(&workspace->region, "activations", error));
-    lay_out(config, workspace);
+Status workspace_map(Workspace *workspace, Error *error) {
+    const Plan *plan = workspace->plan;
+    const Range teams = workspace->part->group->teams;
+    const Home anywhere = {.node = ANY_NODE, .huge_pages = plan->huge_pages};
+    TRY(region_map(&workspace->shared, anywhere, "activations", error));
+    for (int team = teams.begin; team < teams.end; team++)
+        TRY(region_map(&workspace->team_regions[team], plan_home(plan, team, false),
+                       "scratch space", error));
+    lay_out(workspace);
     return STATUS_OK;
 }
 
 void workspace_free(Workspace *workspace) {
-    for (int thread = 0; thread < workspace->thread_count; thread++)
+    const Range teams = workspace->part->group->teams;
+    for (int thread = 0; thread < plan_threads(workspace->plan, teams); thread++)
         for (int i = 0; i < MAX_DEPTHS; i++)
             onednn_destroy(&workspace->scratch[thread].onednn[i]);
     free(workspace->scratch);
-    region_unmap(&workspace->region);
-    region_unmap(&workspace->onednn_weights);
-    *workspace = (Workspace){0};
+    region_unmap(&workspace->shared);
+    for (int team = teams.begin; team < teams.end; team++) {
+        region_unmap(&workspace->team_regions[team]);
+        region_unmap(&workspace->onednn_regions[team]);
+    }
 }

@@ -1,9 +1,11 @@
-// All the memory that a step computes in. It is laid out once, so a step allocates nothing.
+// All the memory that one part of a model computes in. It is laid out once, so a step allocates
+// nothing.
 #pragma once
 
 #include <stdatomic.h>
 
 #include "engine/backend/onednn.h"
+#include "engine/model/batch.h"
 #include "engine/model/model.h"
 #include "numa/pool.h"
 
@@ -11,6 +13,7 @@ enum {
     HEAD_ROWS = 32,       // rows that go through the head at once
     MAX_BLOCK_ROWS = 256, // rows in one call of a matmul kernel
     FEW_ROWS = 8,         // up to here, repeating small work costs less than a barrier
+    PRIVATE_ROWS = 2,     // up to here, each thread of a slice keeps its own residual stream
     MAX_DEPTHS = 4,       // of dense matrices: the hidden size, each mixer's, and the FFN's
 };
 
@@ -32,41 +35,56 @@ typedef struct {
     float weight;
 } Route;
 
-// The running softmax of some queries over some pages, as in AttendArgs.
+// Which threads have a part of an attention task, and how many of its pages they have done.
 typedef struct {
-    _Alignas(CACHE_LINE) float sums[MAX_QUERIES * MAX_HEAD_SIZE];
-    float maxima[MAX_QUERIES], totals[MAX_QUERIES];
-} Softmax;
+    _Alignas(CACHE_LINE) atomic_int pages_done;
+    _Atomic uint64_t threads[MAX_THREADS / 64];
+} TaskProgress;
 
-// What each thread has to itself.
+// What each thread has to itself, in its team's memory.
 typedef struct {
+    float *residual;   // [PRIVATE_ROWS][hidden_size]
     float *normed;     // [hidden_size]
     char *packed;      // one block of a matmul's input
     Product *products; // [experts + 1]
+    Segment *segments; // [rows]: of a micro-batch
 
     Route *routes;     // [FEW_ROWS][active_experts]
     int *expert_ends;  // [experts]: where each one's run of the sorted routes ends
     int *sorted_rows;  // [rows * active_experts]: the row of each sorted route
     int *sorted_index; // [rows][active_experts]: where each route was sorted to
 
-    float *conv_in;  // [conv_taps - 1 + DELTA_CHUNK][delta_head_channels]
-    float *conv_out; // [DELTA_CHUNK][delta_head_channels]
+    float *conv_in;  // [conv_taps - 1 + DELTA_CHUNK][delta_strip_channels]
+    float *conv_out; // [DELTA_CHUNK][delta_strip_channels]
 
-    // A thread may share its first and its last attention task with others, who then read these.
-    float *queries;         // [MAX_QUERIES][head_size]
-    Softmax *carried;       // of a task that another thread began
-    Softmax *begun;         // of a task that this one began
-    atomic_int *parts_done; // of that task
+    float *queries; // [MAX_QUERIES][head_size]
+    float *softmax; // [MAX_QUERIES][softmax_floats]: for a task that it does alone
+    // [queries of the batch][softmax_floats]: for tasks that it shares, and read by others. A
+    // team's threads go through the tasks in order, so their arrays overlap, MAX_QUERIES apart.
+    float *softmax_parts;
 
     OnednnProduct *onednn[MAX_DEPTHS]; // for the workspace's `onednn_depths`
 } Scratch;
 
+// The memory of one query's running softmax: its sums, its maximum and its total.
+static inline size_t softmax_floats(const AttentionConfig *attention) {
+    return attention->head_size + VECTOR_STEP;
+}
+
 typedef struct {
+    const Plan *plan;
+    const Part *part;
     int max_rows;
-    float *residual;  // [rows][hidden_size]
-    float *rotation;  // [rows][cosines, sines][rope_pairs]
-    float *projected; // [rows][all of a mixer's input projections]
-    float *mixed;     // [rows][heads][head or value size]
+    bool has_logits;
+
+    float *residual;    // [rows][hidden_size]
+    float *partials[2]; // [rows][hidden_size]: a slice's share of a block's output
+    float *rotation;    // [rows][cosines, sines][rope_pairs]
+    float *projected;   // [rows][all of a mixer's input projections]
+    float *mixed;       // [rows][heads][head or value size]
+
+    atomic_int *strips_done; // [segments][value_heads]
+    TaskProgress *progress;  // [attention tasks]
 
     float *router_logits; // [rows][experts + 1, in whole panels]
     Route *routes;        // [rows][active_experts]
@@ -75,19 +93,19 @@ typedef struct {
     float *expert_inner;  // [rows * active_experts][expert_width], sorted by expert
     float *expert_out;    // [rows * active_experts][hidden_size], likewise
 
-    float *logits; // [HEAD_ROWS][vocab_size, in whole panels]
+    float *logits; // [HEAD_ROWS][vocab_size, in whole panels], in the first part only
 
-    Scratch *scratch; // [thread_count]
-    int thread_count;
-    Region region;
+    Scratch *scratch; // [the group's threads]
+    Region shared;    // its pages go to whichever of the group's nodes touches them first
+    Region team_regions[MAX_TEAMS];
 
     int onednn_depths[MAX_DEPTHS];
-    Region onednn_weights;
+    Region onednn_regions[MAX_TEAMS];
 } Workspace;
 
-size_t workspace_bytes(const ModelConfig *config, int max_rows, int threads);
-Status workspace_create(const ModelConfig *config, int max_rows, int threads, Workspace *workspace,
-                        Error *error);
+// Sizes the regions, and takes none of their memory.
+void workspace_describe(Workspace *workspace, const Model *model, int part, int max_rows);
+Status workspace_map(Workspace *workspace, Error *error);
 void workspace_free(Workspace *workspace);
 
 // Elements between rows of a packed input. The extra keeps rows out of one another's cache sets.

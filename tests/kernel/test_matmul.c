@@ -58,8 +58,7 @@ static void sweep(const MatmulKernel *tested, const MatmulKernel *reference, Flo
             const int width = columns[(r + panels) % COUNT_OF(columns)];
             compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_STORE});
             compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_ADD});
-            if (panels % 2 == 0)
-                compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_SWIGLU});
+            compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_SWIGLU});
         }
     }
     compare(tested, reference, type, (Shape){1, 3, 2048, EPILOGUE_STORE});

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors import deserialize
-from safetensors.numpy import load_file, save_file
-
 from accuracy import engine
 from accuracy.metrics import TOLERANCE, worst_error
+from safetensors import deserialize
+from safetensors.numpy import load_file, save_file
 
 TINY_MOE = Path(__file__).parents[1] / "fixtures/tiny-moe"
 EXPECTED = load_file(TINY_MOE / "expected.safetensors")

@@ -73,7 +73,7 @@ int main(int argc, char **argv) {
     if (status == STATUS_OK)
         status = runtime_prepare(&runtime, &options, &error);
     if (status == STATUS_OK)
-        status = runtime_load(&runtime, &options, NULL, &error);
+        status = runtime_load(&runtime, &options, &error);
     if (status == STATUS_OK)
         status = write_logits(&runtime, &feed, argv[3], &error);
     if (status != STATUS_OK)

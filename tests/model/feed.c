@@ -14,7 +14,7 @@ static void collect(void *context, int index, float *logits, int thread) {
 }
 
 float *feed_run(Runtime *runtime, const Feed *feed) {
-    const size_t vocab_size = runtime->config.vocab_size, rows = runtime->workspace.max_rows;
+    const size_t vocab_size = runtime->config.vocab_size, rows = runtime->input.max_rows;
     const size_t scored = feed->count - feed->first_scored;
     float *logits = mem_alloc(feed->copies * scored * vocab_size, sizeof *logits);
 
@@ -52,7 +52,7 @@ float *feed_run(Runtime *runtime, const Feed *feed) {
         }
         if (batch.row_count == 0)
             break;
-        runtime_step(runtime, &batch);
+        replica_forward(&runtime->placement->replicas[feed->replica], &batch);
     }
     pool_leave();
     free(pages);

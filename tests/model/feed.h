@@ -10,7 +10,8 @@ enum {
 typedef struct {
     const Token *tokens;
     int count;
-    int first_scored;       // rows before it get no logits
+    int first_scored; // rows before it get no logits
+    int replica;
     int copies;             // of the sequence, which share each batch
     int chunks[MAX_COPIES]; // each copy's tokens a step; a negative one gives random sizes up to it
 } Feed;

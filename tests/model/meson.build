@@ -1,3 +1,6 @@
-test('model', executable('test_model', 'test_model.c', 'feed.c', dependencies: [unit, generate]),
-  kwargs: unit_options)
-executable('dump-logits', 'dump_logits.c', 'feed.c', dependencies: generate)
+subject = declare_dependency(
+  dependencies: [unit, generate],
+  link_with: static_library('subject', 'feed.c', 'subject.c', dependencies: [unit, generate]))
+
+test('model', executable('test_model', 'test_model.c', dependencies: subject), kwargs: unit_options)
+executable('dump-logits', 'dump_logits.c', dependencies: subject)

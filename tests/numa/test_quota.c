@@ -28,7 +28,7 @@ TEST(v2_takes_the_tightest_ancestor_and_counts_page_cache_as_free) {
     folder_write(root, "sys/fs/cgroup/slice/memory.current", "3000\n");
     folder_write(root, "sys/fs/cgroup/slice/memory.stat", "inactive_file 200\nactive_file 30\n");
     assert_int_equal(quota_memory_bytes(root), 2230);
-    assert_int_equal(quota_cpus(root), 3);
+    assert_int_equal(quota_cpus(root), 2);
     folder_remove(root);
 }
 
@@ -50,11 +50,23 @@ TEST(v1_is_read_at_the_top_in_a_container) {
     folder_remove(root);
 }
 
+TEST(a_node_counts_its_page_cache_as_free) {
+    char *root = folder_create();
+    folder_write(root, "sys/devices/system/node/node12/meminfo",
+                 "Node 12 MemTotal: 9000 kB\nNode 12 MemFree:  1000 kB\nNode 12 Active: 7 kB\n"
+                 "Node 12 Active(file): 200 kB\nNode 12 Inactive(file): 30 kB\n"
+                 "Node 12 SReclaimable: 4 kB\n");
+    assert_int_equal(quota_node_bytes(root, 12), 1234 * 1024);
+    assert_true(quota_node_bytes(root, 1) == SIZE_MAX);
+    folder_remove(root);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_groups_linux_sets_the_limit),
         cmocka_unit_test(v2_takes_the_tightest_ancestor_and_counts_page_cache_as_free),
         cmocka_unit_test(v1_is_read_at_the_top_in_a_container),
+        cmocka_unit_test(a_node_counts_its_page_cache_as_free),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

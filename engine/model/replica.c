@@ -1,0 +1,56 @@
+#include "engine/model/replica.h"
+
+#include <stdlib.h>
+
+void replica_describe(Replica *replica, Model *model, const Kernels *kernels, FloatType kv_type,
+                      int max_rows) {
+    const int parts = model_part_count(model);
+    *replica = (Replica){
+        .model = model,
+        .kernels = kernels,
+        .pool = pool_create(model->plan, model->groups),
+        .caches = mem_alloc(parts, sizeof *replica->caches),
+        .workspaces = mem_alloc(parts, sizeof *replica->workspaces),
+        .exchange = {.group_count = parts},
+    };
+    for (int p = 0; p < parts; p++) {
+        const Part *part = &model->parts[p];
+        cache_describe(&replica->caches[p], &part->config, model->plan, part->group->teams,
+                       kv_type);
+        workspace_describe(&replica->workspaces[p], model, p, max_rows);
+    }
+}
+
+Status replica_map(Replica *replica, int page_count, int slot_count, Error *error) {
+    for (int p = 0; p < model_part_count(replica->model); p++) {
+        TRY(cache_map(&replica->caches[p], page_count, slot_count, error));
+        TRY(workspace_map(&replica->workspaces[p], error));
+        for (int turn = 0; turn < 2; turn++)
+            replica->exchange.buffers[p][turn] = replica->workspaces[p].partials[turn];
+    }
+    return STATUS_OK;
+}
+
+void replica_free(Replica *replica) {
+    if (!replica->model)
+        return;
+    for (int p = 0; p < model_part_count(replica->model); p++) {
+        cache_unmap(&replica->caches[p]);
+        workspace_free(&replica->workspaces[p]);
+    }
+    free(replica->caches);
+    free(replica->workspaces);
+    pool_destroy(&replica->pool);
+    model_free(&replica->model);
+}
+
+// Each piece reads a stage's weights again, so it must have rows enough to pay for that: about 16
+// for each expert.
+int replica_micro_batches(const Replica *replica, int rows) {
+    const Model *model = replica->model;
+    if (!model_is_pipeline(model) || model_part_count(model) == 1)
+        return 1;
+    const FfnConfig *ffn = &model->config.ffn;
+    const int least_rows = MAX(32, 16 * ffn->experts / MAX(ffn->active_experts, 1));
+    return MAX(1, MIN(rows / least_rows, 4 * model_part_count(model)));
+}

@@ -1,0 +1,31 @@
+// How a block's output reaches the residual stream.
+#include "engine/model/step.h"
+
+static bool is_slice(const Step *step) {
+    return step->shared->part->group->slices > 1;
+}
+
+Output block_output(const Step *step, Block block) {
+    if (!is_slice(step))
+        return (Output){step->residual, EPILOGUE_ADD};
+    return (Output){exchange_buffer(&step->replica->exchange, step->worker, block), EPILOGUE_STORE};
+}
+
+void block_commit(const Step *step, Block block) {
+    const Exchange *exchange = &step->replica->exchange;
+    const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
+    if (!is_slice(step))
+        step_barrier(step);
+    else if (step->residual == step->own->residual)
+        exchange_add_private(exchange, step->worker, block, step->residual, count);
+    else
+        exchange_add_shared(exchange, step->worker, block, step->residual, count);
+}
+
+void block_finish(const Step *step, Block block, const Matrix *matrix, const float *input) {
+    const Output output = block_output(step, block);
+    const Product product = product_of(step, matrix, input, NULL, output.rows,
+                                       step->config->hidden_size, output.epilogue);
+    multiply(step, &product, 1);
+    block_commit(step, block);
+}

@@ -1,0 +1,167 @@
+#include "engine/place/footprint.h"
+
+#include "engine/base/random.h"
+#include "engine/model/onednn_prefill.h"
+
+typedef struct {
+    const Plan *plan;
+    TeamLoad *loads;
+    double phase[MAX_TEAMS]; // bytes that each team reads before the next barrier
+    double seconds;
+} Walk;
+
+static void read_matrix(Walk *walk, const Matrix *matrix, double times) {
+    for (const Shard *s = matrix->shards; s < matrix->shards + matrix->shard_count; s++) {
+        walk->phase[s->team] += times * (double)shard_bytes(matrix, s);
+        walk->loads[s->team].shards++;
+    }
+}
+
+// Returns how long it took.
+static double take_phase(Walk *walk) {
+    double slowest = 0;
+    for (int team = 0; team < walk->plan->team_count; team++) {
+        slowest = fmax(slowest, walk->phase[team] / walk->plan->teams[team].bandwidth);
+        walk->loads[team].read += walk->phase[team];
+        walk->phase[team] = 0;
+    }
+    return slowest;
+}
+
+static void end_phase(Walk *walk) {
+    walk->seconds += take_phase(walk);
+}
+
+static void walk_mixer(Walk *walk, const Layer *layer, const Cache *cache) {
+    if (layer->kind == LAYER_ATTENTION) {
+        read_matrix(walk, &layer->attention.q, 1);
+        read_matrix(walk, &layer->attention.k, 1);
+        read_matrix(walk, &layer->attention.v, 1);
+        end_phase(walk);
+        read_matrix(walk, &layer->attention.out, 1);
+    } else {
+        read_matrix(walk, &layer->delta.qkv, 1);
+        read_matrix(walk, &layer->delta.z, 1);
+        read_matrix(walk, &layer->delta.a, 1);
+        read_matrix(walk, &layer->delta.b, 1);
+        end_phase(walk);
+        for (int team = cache->teams.begin; team < cache->teams.end; team++) // read and written
+            walk->phase[team] =
+                2.0 * (double)cache->strip_bytes * range_size(cache->homes[team].strips);
+        end_phase(walk);
+        read_matrix(walk, &layer->delta.out, 1);
+    }
+    end_phase(walk);
+}
+
+static void walk_ffn(Walk *walk, const Layer *layer, const FfnConfig *ffn) {
+    read_matrix(walk, &layer->router, 1);
+    read_matrix(walk, &layer->dense.gate_up, 1);
+    end_phase(walk);
+    read_matrix(walk, &layer->dense.down, 1);
+    end_phase(walk);
+
+    for (int e = 0; e < ffn->experts; e++) {
+        const double chance = (double)ffn->active_experts / ffn->experts;
+        read_matrix(walk, &layer->experts[e].gate_up, chance);
+        read_matrix(walk, &layer->experts[e].down, chance);
+    }
+    const double seconds = take_phase(walk);
+    walk->seconds += walk->plan->strategy == STRATEGY_EXPERT ? 0 : seconds;
+}
+
+// With whole experts, a layer waits for the team that drew the most. This is the mean of that wait
+// under uniform routing.
+static double whole_expert_seconds(const Model *model) {
+    enum {
+        DRAWS = 1000
+    };
+    const FfnConfig *ffn = &model->config.ffn;
+    int teams[MAX_EXPERTS] = {0};
+    double seconds[MAX_EXPERTS] = {0};
+    for (const Part *part = model->parts; part < model->parts + model_part_count(model); part++) {
+        for (int e = 0; e < ffn->experts; e++) {
+            const Expert *expert = &part->layers[0].experts[e];
+            if (expert->down.shard_count == 0)
+                continue;
+            teams[e] = expert->down.shards->team;
+            seconds[e] = (double)(shard_bytes(&expert->gate_up, expert->gate_up.shards) +
+                                  shard_bytes(&expert->down, expert->down.shards)) /
+                         model->plan->teams[teams[e]].bandwidth;
+        }
+    }
+
+    Random random = {0};
+    double total = 0;
+    for (int draw = 0; draw < DRAWS; draw++) {
+        double busy[MAX_TEAMS] = {0}, longest = 0;
+        for (int e = 0, wanted = ffn->active_experts; wanted > 0; e++) {
+            if (random_below(&random, ffn->experts - e) < wanted) {
+                longest = fmax(longest, busy[teams[e]] += seconds[e]);
+                wanted--;
+            }
+        }
+        total += longest;
+    }
+    return total / DRAWS;
+}
+
+static int layer_barriers(const Layer *layer, Strategy strategy) {
+    const int moe = strategy == STRATEGY_EXPERT ? 4 : 3;
+    return (layer->kind == LAYER_ATTENTION ? 4 : 3) + (layer->experts ? moe : 2);
+}
+
+static void add_memory(const Replica *replica, int p, bool with_onednn, TeamLoad *loads) {
+    const Workspace *workspace = &replica->workspaces[p];
+    const Cache *cache = &replica->caches[p];
+    for (int team = cache->teams.begin; team < cache->teams.end; team++)
+        loads[team] = (TeamLoad){
+            .weights = replica->model->regions[team].used +
+                       (with_onednn ? onednn_prefill_bytes(workspace->part, team) : 0),
+            .workspace = workspace->team_regions[team].used +
+                         workspace->shared.used / range_size(cache->teams),
+            .page = (double)cache->page_bytes * cache->homes[team].page_share,
+            .slot = (double)cache_slot_bytes(cache, team),
+        };
+}
+
+TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad loads[MAX_TEAMS]) {
+    const Model *model = replica->model;
+    const Plan *plan = model->plan;
+    const bool is_pipeline = model_is_pipeline(model);
+    Walk walk = {.plan = plan, .loads = loads};
+    TokenCost cost = {0};
+    int barriers_of_all =
+        1 + (is_pipeline ? model_part_count(model) : 0); // the head's, and the ticks
+
+    // Slices work at the same time, and a pipeline's stages one after another.
+    for (int p = 0; p < model_part_count(model); p++) {
+        const Part *part = &model->parts[p];
+        add_memory(replica, p, with_onednn, loads);
+        walk.seconds = 0;
+        int barriers = 1; // on entry
+        for (const Layer *layer = part->layers; layer < part->layers + part->config.layer_count;
+             layer++) {
+            walk_mixer(&walk, layer, &replica->caches[p]);
+            walk_ffn(&walk, layer, &part->config.ffn);
+            barriers += layer_barriers(layer, plan->strategy);
+        }
+        cost.seconds = is_pipeline ? cost.seconds + walk.seconds : fmax(cost.seconds, walk.seconds);
+        cost.barriers = is_pipeline ? cost.barriers + barriers : barriers;
+        cost.exchanges = part->group->slices > 1 ? 2 * part->config.layer_count : 0;
+    }
+    cost.barriers += barriers_of_all;
+    if (plan_sockets(plan, model->teams) > 1)
+        cost.cross_barriers =
+            model_part_count(model) > 1 ? barriers_of_all + cost.exchanges : cost.barriers;
+
+    if (!model->config.tied_head)
+        read_matrix(&walk, &model->embedding, 0);
+    read_matrix(&walk, &model->head, 1);
+    cost.seconds += take_phase(&walk);
+    if (plan->strategy == STRATEGY_EXPERT && model->config.ffn.experts > 0)
+        cost.seconds += model->config.layer_count * whole_expert_seconds(model);
+    cost.seconds += (cost.barriers - cost.cross_barriers) * BARRIER_SECONDS +
+                    cost.cross_barriers * CROSS_SOCKET_BARRIER_SECONDS;
+    return cost;
+}

@@ -1,0 +1,26 @@
+// What a placement asks of each team, and how fast that lets one stream decode.
+#pragma once
+
+#include "engine/model/replica.h"
+
+// In bytes.
+typedef struct {
+    size_t weights, workspace;
+    double page, slot; // its part of one of each
+    double read;       // for one token: weights and recurrent state, on average
+    int shards;
+} TeamLoad;
+
+// For one token of one replica.
+typedef struct {
+    int barriers;       // that it passes
+    int cross_barriers; // those of them that span sockets
+    int exchanges;      // of partial sums
+    double seconds;
+} TokenCost;
+
+// Fills in the loads of the replica's teams.
+//
+// The time is a floor. Each phase takes as long as its busiest team needs to read its bytes, and
+// each barrier a fixed time. Arithmetic and the KV cache are left out.
+TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad loads[MAX_TEAMS]);

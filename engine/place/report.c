@@ -1,0 +1,160 @@
+#include "engine/place/report.h"
+
+// What is kept of each strategy's placement.
+typedef struct {
+    TokenCost cost;
+    int replicas;
+    bool fits;
+    size_t most_resident; // on any team
+} Summary;
+
+// One line of the table of nodes.
+typedef struct {
+    const Team *team;
+    const TeamLoad *load;
+    const Group *group;
+    int replica;
+    size_t resident;
+} Row;
+
+static Row row_of(const Placement *placement, int team) {
+    const Plan *plan = &placement->plan;
+    int group = 0, replica = 0;
+    while (team >= plan->groups[group].teams.end)
+        group++;
+    while (group >= plan->replicas[replica].end)
+        replica++;
+    const TeamLoad *load = &placement->loads[team];
+    return (Row){&plan->teams[team], load, &plan->groups[group], replica,
+                 load->weights + load->workspace};
+}
+
+static Summary summarise(const Placement *placement) {
+    Summary summary = {placement->cost, placement->plan.replica_count, placement->fits, 0};
+    for (int team = 0; team < placement->plan.team_count; team++)
+        summary.most_resident = MAX(summary.most_resident, row_of(placement, team).resident);
+    return summary;
+}
+
+static bool is_assumed(const Plan *plan) {
+    for (int team = 0; team < plan->team_count; team++)
+        if (plan->teams[team].node->bandwidth_is_assumed)
+            return true;
+    return false;
+}
+
+static void write_nodes(const Placement *placement, Buffer *out) {
+    buffer_printf(out, "node  socket  replica  layers  slice  cores  shards  resident GiB  of GiB"
+                       "  MB a token   GB/s\n");
+    for (int team = 0; team < placement->plan.team_count; team++) {
+        const Row row = row_of(placement, team);
+        buffer_printf(out, "%4d  %6d  %7d  %3d-%-2d  %3d/%-2d %5d  %6d  %12.2f  ",
+                      row.team->node->id, row.team->node->socket, row.replica,
+                      row.group->layers.begin, row.group->layers.end - 1, row.group->slice + 1,
+                      row.group->slices, row.team->threads, row.load->shards,
+                      gibibytes(row.resident));
+        if (row.team->node->memory == SIZE_MAX)
+            buffer_printf(out, "%6s", "?");
+        else
+            buffer_printf(out, "%6.1f", gibibytes(row.team->memory));
+        buffer_printf(out, "  %10.1f  %5.0f\n", row.load->read * 1e-6, row.team->bandwidth * 1e-9);
+    }
+}
+
+static void write_text(const Placement *placement, const Summary *summaries, Buffer *out) {
+    const Plan *plan = &placement->plan;
+    buffer_printf(out, "Placement: %s%s\n\n", strategy_name(plan->strategy),
+                  placement->fits ? "" : ", which does not fit in memory");
+    write_nodes(placement, out);
+    buffer_printf(
+        out, "\nA token passes %d barriers, %d of them across sockets, and %d exchanges.\n\n",
+        placement->cost.barriers, placement->cost.cross_barriers, placement->cost.exchanges);
+
+    buffer_printf(out, "Predicted decode ceilings, in tokens a second:\n\n"
+                       "strategy  one stream  a stream a replica  barriers  across  exchanges"
+                       "  fullest node GiB  fits\n");
+    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+        const Summary *summary = &summaries[s];
+        buffer_printf(out, "%-8s  %10.1f  %18.1f  %8d  %6d  %9d  %16.2f  %s\n", strategy_name(s),
+                      1 / summary->cost.seconds, summary->replicas / summary->cost.seconds,
+                      summary->cost.barriers, summary->cost.cross_barriers, summary->cost.exchanges,
+                      gibibytes(summary->most_resident), summary->fits ? "yes" : "no");
+    }
+    buffer_printf(
+        out,
+        "\nThese are projections, not measurements. They assume that each phase takes as long as\n"
+        "its busiest node needs to read its bytes, that arithmetic is free, that the context is\n"
+        "short and routing uniform, and that a barrier takes %.0f us, or %.0f us across sockets.\n"
+        "A core reads at most %.0f GB/s, and a node ",
+        BARRIER_SECONDS * 1e6, CROSS_SOCKET_BARRIER_SECONDS * 1e6, CORE_BANDWIDTH * 1e-9);
+    if (is_assumed(plan))
+        buffer_printf(out, "%.1f GB/s a core where the topology gives no figure.\n",
+                      NODE_BANDWIDTH_PER_CORE * 1e-9);
+    else
+        buffer_printf(out, "what the topology states.\n");
+}
+
+static void write_json_node(Row row, Buffer *out) {
+    buffer_printf(
+        out,
+        "{\"node\": %d, \"socket\": %d, \"replica\": %d, \"first_layer\": %d, \"layers\": %d, "
+        "\"slice\": %d, \"slices\": %d, \"threads\": %d, \"cpus\": [",
+        row.team->node->id, row.team->node->socket, row.replica, row.group->layers.begin,
+        range_size(row.group->layers), row.group->slice, row.group->slices, row.team->threads);
+    for (int i = 0; i < row.team->cpu_count; i++)
+        buffer_printf(out, i > 0 ? ", %d" : "%d", row.team->cpus[i]);
+    buffer_printf(
+        out,
+        "], \"shards\": %d, \"weight_bytes\": %zu, \"resident_bytes\": %zu, \"memory_bytes\": ",
+        row.load->shards, row.load->weights, row.resident);
+    if (row.team->node->memory == SIZE_MAX)
+        buffer_printf(out, "null");
+    else
+        buffer_printf(out, "%zu", row.team->memory);
+    buffer_printf(out, ", \"bytes_per_token\": %.0f, \"bytes_per_second\": %.0f}", row.load->read,
+                  row.team->bandwidth);
+}
+
+static void write_json_summary(const Summary *summary, Buffer *out) {
+    buffer_printf(
+        out,
+        "{\"fits\": %s, \"replicas\": %d, \"barriers\": %d, \"cross_socket_barriers\": %d, "
+        "\"exchanges\": %d, \"most_resident_bytes\": %zu, \"predicted_tokens_per_second\": %.3f}",
+        summary->fits ? "true" : "false", summary->replicas, summary->cost.barriers,
+        summary->cost.cross_barriers, summary->cost.exchanges, summary->most_resident,
+        1 / summary->cost.seconds);
+}
+
+static void write_json(const Placement *placement, const Summary *summaries, Buffer *out) {
+    const Plan *plan = &placement->plan;
+    buffer_printf(out, "{\n\"placement\": \"%s\",\n\"nodes\": [", strategy_name(plan->strategy));
+    for (int team = 0; team < plan->team_count; team++) {
+        buffer_printf(out, "%s\n  ", team > 0 ? "," : "");
+        write_json_node(row_of(placement, team), out);
+    }
+    buffer_printf(out, "\n],\n\"strategies\": {");
+    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+        buffer_printf(out, "%s\n  \"%s\": ", s > 0 ? "," : "", strategy_name(s));
+        write_json_summary(&summaries[s], out);
+    }
+    buffer_printf(
+        out,
+        "\n},\n\"assumptions\": {\"barrier_seconds\": %g, \"cross_socket_barrier_seconds\": %g, "
+        "\"core_bytes_per_second\": %.0f, \"node_bandwidth_is_assumed\": %s}\n}\n",
+        BARRIER_SECONDS, CROSS_SOCKET_BARRIER_SECONDS, CORE_BANDWIDTH,
+        is_assumed(plan) ? "true" : "false");
+}
+
+Status placement_report(const PlacementInput *input, bool as_json, Buffer *out, Error *error) {
+    Placement *placement;
+    Summary summaries[STRATEGY_COUNT];
+    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+        TRY(placement_create(input, s, &placement, error));
+        summaries[s] = summarise(placement);
+        placement_free(&placement);
+    }
+    TRY(placement_create(input, input->settings->strategy, &placement, error));
+    (as_json ? write_json : write_text)(placement, summaries, out);
+    placement_free(&placement);
+    return STATUS_OK;
+}

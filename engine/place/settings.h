@@ -1,0 +1,18 @@
+// What the flags and vLLM's environment variables say about placement. A flag beats a variable.
+#pragma once
+
+#include "engine/engine.h"
+#include "numa/plan.h"
+
+#define STRATEGY_AUTO STRATEGY_COUNT
+
+typedef struct {
+    Topology topology;
+    PlanRequest request;
+    Strategy strategy;       // or STRATEGY_AUTO
+    size_t kv_bytes_a_group; // from VLLM_CPU_KVCACHE_SPACE, or 0
+} PlacementSettings;
+
+// Free the topology, even after a failure.
+Status placement_settings_read(const EngineOptions *options, PlacementSettings *settings,
+                               Error *error);

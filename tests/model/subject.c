@@ -1,0 +1,99 @@
+#include "tests/model/subject.h"
+
+#include "tests/numa/machine.h"
+
+const char *const fixtures[FIXTURE_COUNT] = {"tiny-moe", "tiny-dense", "tiny-llama"};
+
+static void *read_tensor(const Safetensors *file, const char *name, int *rows) {
+    const StoredTensor *tensor = safetensors_find(file, name);
+    assert_non_null(tensor);
+    void *data = mem_alloc(tensor->bytes, 1);
+    assert_ok(safetensors_read(tensor, 0, tensor->bytes, data, &error));
+    *rows = (int)tensor->shape[0];
+    return data;
+}
+
+static void read_expected(Subject *subject) {
+    char *path = mem_format("%s/expected.safetensors", subject->folder);
+    Safetensors *tensors;
+    assert_ok(safetensors_open_file(path, &tensors, &error));
+    subject->tokens = read_tensor(tensors, "tokens", &subject->count);
+    subject->logprobs = read_tensor(tensors, "logprobs", &subject->count);
+    safetensors_close(&tensors);
+    free(path);
+
+    path = mem_format("%s/expected.json", subject->folder);
+    Json *figures;
+    assert_ok(json_parse_file(path, &figures, &error));
+    assert_true(json_to_double(json_get(figures, "bfloat16_kl"), &subject->bfloat16_kl));
+    json_free(&figures);
+    free(path);
+}
+
+void subject_open(Subject *subject, const char *fixture, EngineOptions options,
+                  const char *machine) {
+    *subject = (Subject){.folder = mem_format("tests/fixtures/%s", fixture)};
+    read_expected(subject);
+    options.model = subject->folder;
+    options.max_num_seqs = MAX_COPIES;
+    options.max_model_len = subject->count;
+    options.max_num_batched_tokens = 2 * subject->count;
+    options.no_huge_pages = machine != NULL; // each of many small regions would clear 2 MiB
+    assert_ok(runtime_prepare(&subject->runtime, &options, &error));
+    if (machine) {
+        machine_of(machine, &subject->runtime.settings.topology);
+        subject->runtime.settings.request.threads = options.threads;
+    }
+    assert_ok(runtime_load(&subject->runtime, &options, &error));
+}
+
+void subject_close(Subject *subject) {
+    runtime_close(&subject->runtime);
+    free(subject->folder);
+    free(subject->tokens);
+    free(subject->logprobs);
+}
+
+float *subject_run(Subject *subject, Feed feed) {
+    feed.tokens = subject->tokens;
+    feed.count = feed.count > 0 ? feed.count : subject->count;
+    float *logits = feed_run(&subject->runtime, &feed);
+    const size_t vocab_size = subject->runtime.config.vocab_size;
+    for (int row = 0; row < feed.copies * feed.count; row++) {
+        double total = 0;
+        for (size_t i = 0; i < vocab_size; i++)
+            total += expf(logits[row * vocab_size + i]);
+        const float log_total = (float)log(total);
+        for (size_t i = 0; i < vocab_size; i++)
+            logits[row * vocab_size + i] -= log_total;
+    }
+    return logits;
+}
+
+double assert_logprobs(Subject *subject, Feed feed, const float *expected) {
+    float *logprobs = subject_run(subject, feed);
+    const size_t vocab_size = subject->runtime.config.vocab_size;
+    const size_t count = (feed.count > 0 ? feed.count : subject->count) * vocab_size;
+    double worst = 0;
+    for (size_t i = 0; i < feed.copies * count; i++) {
+        const double difference = fabsf(logprobs[i] - expected[i % count]);
+        if (!(difference <= 1e-3))
+            fail_msg("%s in chunks of %d: token %zu is off by %g", subject->folder,
+                     feed.chunks[i / count], i % count / vocab_size, difference);
+        worst = fmax(worst, difference);
+    }
+    free(logprobs);
+    return worst;
+}
+
+double assert_kl_bound(Subject *subject, Feed feed, const float *exact) {
+    float *rounded = subject_run(subject, feed);
+    double kl = 0;
+    for (int i = 0; i < subject->count * subject->runtime.config.vocab_size; i++)
+        kl += expf(exact[i]) * ((double)exact[i] - rounded[i]) / subject->count;
+    free(rounded);
+    if (!(kl <= 2 * subject->bfloat16_kl))
+        fail_msg("%s: the KL is %g, and transformers' %g", subject->folder, kl,
+                 subject->bfloat16_kl);
+    return kl;
+}

@@ -1,0 +1,38 @@
+// A tiny fixture, loaded, with what transformers made of it in FP32.
+#pragma once
+
+#include "tests/model/feed.h"
+#include "tests/unit.h"
+
+enum {
+    FIXTURE_COUNT = 3
+};
+
+extern const char *const fixtures[FIXTURE_COUNT]; // the MoE is first
+
+typedef struct {
+    Runtime runtime;
+    char *folder;
+    Token *tokens;
+    int count;
+    float *logprobs;    // [count][vocab_size]
+    double bfloat16_kl; // of transformers' own BF16 run from those
+} Subject;
+
+// `machine` is as machine_of takes it, or NULL for this one.
+void subject_open(Subject *subject, const char *fixture, EngineOptions options,
+                  const char *machine);
+void subject_close(Subject *subject);
+
+static inline Feed in_chunks(int tokens) {
+    return (Feed){.copies = 1, .chunks = {tokens}};
+}
+
+// Returns the logprobs of every copy. `feed` needs no tokens, and a count of 0 takes them all.
+float *subject_run(Subject *subject, Feed feed);
+
+// Every logprob of every copy must be within 1e-3 of `expected`. Returns the worst difference.
+double assert_logprobs(Subject *subject, Feed feed, const float *expected);
+
+// The mean KL of a run from `exact` must be at most twice transformers' in BF16. Returns it.
+double assert_kl_bound(Subject *subject, Feed feed, const float *exact);

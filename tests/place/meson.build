@@ -1,0 +1,2 @@
+test('strategies', executable('test_strategies', 'test_strategies.c', dependencies: subject),
+  kwargs: unit_options)
