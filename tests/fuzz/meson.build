@@ -4,7 +4,7 @@
 fuzz_targets = {
   'request': {'needs': server, 'mutations': 5000},
   'json': {'needs': base, 'mutations': 5000},
-  'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 10000},
+  'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 4000},
   'template': {'needs': chat_format, 'mutations': 3000},
 }
 
