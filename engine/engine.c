@@ -7,6 +7,7 @@
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
 #include "engine/text/tokenizer.h"
+#include "numa/aside.h"
 
 struct Engine {
     EngineInfo info;
@@ -145,6 +146,10 @@ Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Erro
 
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
+}
+
+void engine_step_aside(const Engine *engine) {
+    step_aside(&engine->runtime.placement->plan);
 }
 
 EngineStats engine_stats(Engine *engine) {

@@ -74,6 +74,9 @@ void engine_close(Engine **engine);
 
 const EngineInfo *engine_info(const Engine *engine);
 
+// Moves the calling thread off the CPUs that compute, if there are others.
+void engine_step_aside(const Engine *engine);
+
 // Text. These append to their output.
 
 // Spellings of added tokens become those tokens. `add_special_tokens` adds what the tokenizer puts

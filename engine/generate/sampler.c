@@ -1,5 +1,7 @@
 #include "engine/generate/sampler.h"
 
+#include "engine/base/random.h"
+
 enum {
     BLOCK = 512 // tokens
 };
@@ -214,12 +216,30 @@ static int locate(const float *weights, int count, double *mass) {
     return found;
 }
 
+// By rejection, so that few blocks need be weighed. Each token of a light block is credited with
+// the block's greatest weight, and a draw that lands in the excess is made again.
 static Token draw_from_all(const Row *row, double draw) {
-    double mass = draw * weigh_blocks(row);
-    const int block = locate(row->sampler->sums, row->block_count, &mass);
-    float weights[BLOCK];
-    weigh_block(row, block, weights);
-    return block * BLOCK + locate(weights, block_size(row, block), &mass);
+    const float light = row->least_weight > 0 ? 0 : 0x1p-12F;
+    const float *maxima = row->sampler->maxima;
+    float *sums = row->sampler->sums, weights[BLOCK];
+    double total = 0;
+    for (int block = 0; block < row->block_count; block++) {
+        const float most = weigh(row, maxima[block]);
+        total += sums[block] =
+            most > light ? weigh_block(row, block, weights) : most * (float)block_size(row, block);
+    }
+    for (Random again = {(uint64_t)(draw * 0x1p53)};; draw = random_unit(&again)) {
+        double mass = draw * total;
+        const int block = locate(sums, row->block_count, &mass), size = block_size(row, block);
+        const float most = weigh(row, maxima[block]);
+        if (most > light) {
+            weigh_block(row, block, weights);
+            return block * BLOCK + locate(weights, size, &mass);
+        }
+        const int index = (int)fmin(mass / most, size - 1);
+        if (mass - index * (double)most < weigh(row, row->scores[block * BLOCK + index]))
+            return block * BLOCK + index;
+    }
 }
 
 // Lists the `count` best tokens with their weights, and returns the sum of those.

@@ -134,7 +134,8 @@ static Status answer_upload(Call *call, const Route *route) {
 static Status admit_upload(Call *call, const Route *route) {
     Service *service = call->service;
     const int limit = service->options.max_requests, weight = route->kind == ROUTE_MODEL;
-    const int uploads = ++service->uploads, requests = service->requests += weight;
+    const int uploads = ++service->uploads,
+              requests = atomic_fetch_add(&service->requests, weight) + weight;
     const Status status = weight > 0 && requests > limit ? refuse_excess(call, limit)
                           : uploads > limit + SPARE_UPLOADS
                               ? refuse_excess(call, limit + SPARE_UPLOADS)
@@ -168,6 +169,7 @@ static Status dispatch(Call *call, const Route *route) {
     }
     TRY(call_check_phase(call, route->kind == ROUTE_MONITOR ? SERVICE_DRAINING : SERVICE_READY));
     call->engine = call->service->model.engine;
+    engine_step_aside(call->engine);
     const bool has_body = is_private && strcmp(route->method, "POST") == 0;
     return has_body ? admit_upload(call, route) : route->handle(call);
 }

@@ -23,6 +23,15 @@ TEST(defaults_shrink_to_fit) {
     assert_int_equal(capacity.max_model_len, 6800 * 64);
 }
 
+TEST(a_share_of_ram_is_a_cap) {
+    MemoryNeeds with = needs;
+    with.total = 28000 * MIB;
+    EngineOptions options = {.max_num_seqs = 1, .gpu_memory_utilization = 0.25F};
+    assert_int_equal(plan(options, 1 << 20, with).page_count, 900 - 100);
+    options.gpu_memory_utilization = 0.75F; // more than is available
+    assert_int_equal(plan(options, 1 << 20, with).page_count, 9000 - 100);
+}
+
 TEST(no_page_is_kept_that_no_sequence_could_use) {
     const Capacity capacity =
         plan((EngineOptions){.max_num_seqs = 3, .max_model_len = 65}, 999, needs);
@@ -59,6 +68,7 @@ TEST(what_was_asked_for_and_does_not_fit_is_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_shrink_to_fit),
+        cmocka_unit_test(a_share_of_ram_is_a_cap),
         cmocka_unit_test(no_page_is_kept_that_no_sequence_could_use),
         cmocka_unit_test(a_model_may_lack_either_kind_of_cache),
         cmocka_unit_test(what_was_asked_for_and_does_not_fit_is_refused),

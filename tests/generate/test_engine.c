@@ -1,5 +1,6 @@
 // The engine through its public header, against the miniature's replies from transformers.
 #include <math.h>
+#include <unistd.h>
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
@@ -150,6 +151,26 @@ TEST(a_preempted_seeded_request_equals_its_solo_run) {
     engine_close(&engine);
 }
 
+TEST(a_cancelled_prompt_stops_within_one_chunk) {
+    enum {
+        CHUNK = 16,
+        LENGTH = 100000
+    };
+    static const Token prompt[LENGTH];
+    Engine *engine = open_engine((EngineOptions){.max_num_batched_tokens = CHUNK});
+    Stream *stream = submit(engine, (Request){prompt, LENGTH, .max_tokens = 1, .sampling = greedy});
+    Event event;
+    while (engine_stats(engine).step_tokens == 0)
+        assert_false(engine_next_event(stream, 1, &event));
+    engine_close_stream(&stream);
+    const uint64_t computed = engine_stats(engine).step_tokens;
+    while (engine_stats(engine).running > 0)
+        usleep(1000);
+    assert_in_range(engine_stats(engine).step_tokens, computed, computed + CHUNK);
+    assert_int_equal(engine_stats(engine).kv_pages_used, 0);
+    engine_close(&engine);
+}
+
 TEST(min_tokens_holds_off_the_end_and_zero_tokens_only_score) {
     Engine *engine = open_engine((EngineOptions){0});
     Request request = request_for(&cases[0], (int)cases[0].reply.count + 5);
@@ -202,6 +223,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(crowded_requests_each_get_their_own_reply),
         cmocka_unit_test(a_preempted_seeded_request_equals_its_solo_run),
+        cmocka_unit_test(a_cancelled_prompt_stops_within_one_chunk),
         cmocka_unit_test(min_tokens_holds_off_the_end_and_zero_tokens_only_score),
         cmocka_unit_test(a_bad_request_is_refused_by_field),
     };

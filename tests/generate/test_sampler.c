@@ -1,5 +1,6 @@
 // Each case sweeps the draw from 0 to 1, and compares each token's share with one worked by hand.
 #include "engine/backend/tier.h"
+#include "engine/base/random.h"
 #include "engine/generate/sampler.h"
 #include "tests/unit.h"
 
@@ -75,6 +76,73 @@ TEST(a_wide_nucleus_is_found) {
     sampler_free(&sampler);
 }
 
+enum {
+    WIDE = 5003 // ten of the sampler's blocks, the last of them short
+};
+
+// One token of weight 1, among light ones: 4 in 5 weigh 0.00005, and the others 0.0002.
+TEST(light_tokens_get_their_share) {
+    enum {
+        TRIALS = 20000
+    };
+    static float logits[WIDE];
+    double weights[3] = {0};
+    int kinds[WIDE], counts[3] = {0};
+    for (int id = 0; id < WIDE; id++) {
+        kinds[id] = id == 3000 ? 2 : id % 5 == 0;
+        const double weight = ((double[]){0.00005, 0.0002, 1})[kinds[id]];
+        logits[id] = (float)log(weight);
+        weights[kinds[id]] += weight;
+    }
+    Sampler sampler = sampler_create(&kernels, WIDE, WIDE);
+    SampleRules rules = {.sampling = plain, .history = &no_history};
+    Random random = {1};
+    for (int i = 0; i < TRIALS; i++) {
+        rules.draw = random_unit(&random);
+        counts[kinds[sampler_choose(&sampler, logits, &rules)]]++;
+    }
+    for (int kind = 0; kind < 3; kind++) {
+        const double expected = TRIALS * weights[kind] / (weights[0] + weights[1] + weights[2]);
+        assert_true(fabs(counts[kind] - expected) < 4 * sqrt(expected));
+    }
+    sampler_free(&sampler);
+}
+
+// The logits take few values, so that there are ties across blocks.
+TEST(the_best_of_many_blocks_are_those_of_a_plain_search) {
+    static float logits[WIDE];
+    Sampler sampler = sampler_create(&kernels, WIDE, WIDE);
+    Random random = {2};
+    for (int levels = 1; levels < 100000; levels *= 7) {
+        for (int id = 0; id < WIDE; id++)
+            logits[id] = (float)random_below(&random, levels) / (float)levels;
+        const int count = levels % 2 + levels % (MAX_TOP_LOGPROBS - 1);
+        const Pick pick = sampler_score(&sampler, logits, 0, count);
+        for (int rank = 0; rank < count; rank++) {
+            Token best = 0;
+            for (int id = 1; id < WIDE; id++)
+                best = logits[id] > logits[best] ? id : best;
+            assert_int_equal(pick.top[rank].id, best);
+            logits[best] = -1;
+        }
+    }
+    sampler_free(&sampler);
+}
+
+TEST(a_phrase_is_banned_only_at_its_end_and_allowed_tokens_come_before_bans) {
+    const TokenList phrases[] = {{(Token[]){2, 1}, 2, 2}, {(Token[]){0, 3}, 2, 2}};
+    SampleRules rules = {.sampling = plain, .phrases = phrases, .phrase_count = 2};
+    rules.reply = (Token[]){0, 2};
+    assert_shares(rules, (double[]){2, 4, 1, 3});
+    rules.reply_count = 2;
+    assert_shares(rules, (double[]){2, 0, 1, 3});
+    rules.allowed = (Token[]){1, 2, 3};
+    rules.allowed_count = 3;
+    assert_shares(rules, (double[]){0, 0, 1, 3});
+    rules.allowed_count = 1;
+    assert_shares(rules, (double[]){0, 1, 0, 0});
+}
+
 TEST(only_the_repetition_penalty_counts_the_prompt) {
     History history = {0};
     history_add(&history, VOCABULARY, 1, false);
@@ -132,6 +200,9 @@ int main(void) {
         cmocka_unit_test(temperature_reshapes_and_zero_is_greedy),
         cmocka_unit_test(each_cut_works_on_what_the_last_left),
         cmocka_unit_test(a_wide_nucleus_is_found),
+        cmocka_unit_test(light_tokens_get_their_share),
+        cmocka_unit_test(the_best_of_many_blocks_are_those_of_a_plain_search),
+        cmocka_unit_test(a_phrase_is_banned_only_at_its_end_and_allowed_tokens_come_before_bans),
         cmocka_unit_test(only_the_repetition_penalty_counts_the_prompt),
         cmocka_unit_test(bias_adds_and_a_ban_wins),
         cmocka_unit_test(scores_are_the_models_own),

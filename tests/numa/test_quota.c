@@ -10,6 +10,7 @@ TEST(without_groups_linux_sets_the_limit) {
     assert_true(quota_memory_bytes(root) == SIZE_MAX);
     folder_write(root, "proc/meminfo", meminfo);
     assert_int_equal(quota_memory_bytes(root), 8000 * 1024);
+    assert_int_equal(quota_total_memory_bytes(root), 9000 * 1024);
     assert_int_equal(quota_cpus(root), INT_MAX);
     folder_remove(root);
 }
@@ -28,6 +29,7 @@ TEST(v2_takes_the_tightest_ancestor_and_counts_page_cache_as_free) {
     folder_write(root, "sys/fs/cgroup/slice/memory.current", "3000\n");
     folder_write(root, "sys/fs/cgroup/slice/memory.stat", "inactive_file 200\nactive_file 30\n");
     assert_int_equal(quota_memory_bytes(root), 2230);
+    assert_int_equal(quota_total_memory_bytes(root), 5000);
     assert_int_equal(quota_cpus(root), 2);
     folder_remove(root);
 }

@@ -78,6 +78,29 @@ TEST(the_youngest_gives_way_and_is_computed_again) {
     scheduler_free(&scheduler);
 }
 
+TEST(priority_decides_who_starts_and_who_gives_way) {
+    Scheduler scheduler;
+    scheduler_init(&scheduler, 2, 2, 1000);
+    Subject old, waiting, urgent = {.final_length = PAGE_TOKENS + 2, .live = true};
+    Assignment plan[2];
+    add(&scheduler, &old, 10, 20);
+    carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
+    add(&scheduler, &waiting, 10, 20);
+    urgent.sequence = (Sequence){.length = PAGE_TOKENS, .pages = urgent.pages, .priority = -1};
+    scheduler_add(&scheduler, &urgent.sequence);
+    carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
+    assert_true(old.sequence.running && urgent.sequence.running);
+
+    assert_int_equal(scheduler_plan(&scheduler, plan), 1);
+    assert_ptr_equal(plan[0].sequence, &urgent.sequence);
+    assert_ptr_equal(TAILQ_FIRST(&scheduler.waiting), &old.sequence);
+    assert_int_equal(scheduler.preemptions, 1);
+    carry_out(&scheduler, plan, 1);
+    finish(&scheduler, &old);
+    finish(&scheduler, &waiting);
+    scheduler_free(&scheduler);
+}
+
 static void assert_nothing_is_shared_or_lost(const Scheduler *scheduler, const Subject *subjects,
                                              int count) {
     unsigned pages = 0, slots = 0;
@@ -136,6 +159,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reply_keeps_flowing_while_a_long_prompt_is_read),
         cmocka_unit_test(the_youngest_gives_way_and_is_computed_again),
+        cmocka_unit_test(priority_decides_who_starts_and_who_gives_way),
         cmocka_unit_test(random_loads_with_cancellations_all_finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

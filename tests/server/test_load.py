@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -114,6 +114,20 @@ def test_health_answers_while_the_excess_is_shed(tessera, miniature):
         assert {response.status for response in extra} == {503}
         assert "close" in {response.headers["Connection"] for response in extra}
         assert server.request("GET", "/health").status == 200
+
+
+def test_requests_are_handled_off_the_compute_cpus(tessera, miniature):
+    compute, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        pytest.skip("needs two CPUs")
+    env = os.environ | {"VLLM_CPU_OMP_THREADS_BIND": str(compute)}
+    with Server(tessera, "serve", miniature, env=env) as server, held(server, ENDLESS):
+        server.wait_for(num_requests_running=1)
+        masks = []
+        for thread in os.listdir(f"/proc/{server.process.pid}/task"):
+            with suppress(ProcessLookupError):
+                masks.append(os.sched_getaffinity(int(thread)))
+        assert set(others) in masks
 
 
 def check_drain(server, pid):
