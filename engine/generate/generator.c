@@ -63,7 +63,7 @@ static Batch plan_step(Generator *generator) {
             (Segment){rows, sequence->computed, sequence->pages, sequence->slot};
         job->in_flight = true;
         if (job->start_time == 0)
-            job->start_time = clock_seconds();
+            job_start(job);
 
         for (int row = rows.begin, position = sequence->computed; row < rows.end;
              row++, position++) {

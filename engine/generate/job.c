@@ -105,13 +105,6 @@ static uint64_t fresh_seed(void) {
     return seed;
 }
 
-static void remember(Job *job, Token id, bool generated) {
-    token_list_push(&job->tokens, id);
-    job->sequence.length++;
-    if (generated ? sampling_has_penalties(&job->sampling) : job->sampling.repetition_penalty != 1)
-        history_add(&job->history, job->vocab_size, id, generated);
-}
-
 Job *job_create(const Request *request, const EngineInfo *info,
                 const GenerationConfig *generation) {
     const int prompt_count = (int)request->prompt_count;
@@ -134,8 +127,9 @@ Job *job_create(const Request *request, const EngineInfo *info,
     };
     job->sequence.priority = request->priority;
     job->sequence.pages = mem_alloc(CEIL_DIV(job->max_length, PAGE_TOKENS), sizeof(int));
+    job->sequence.length = prompt_count;
     for (int i = 0; i < prompt_count; i++)
-        remember(job, request->prompt[i], false);
+        token_list_push(&job->tokens, request->prompt[i]);
     for (size_t i = 0; i < request->allowed_token_count; i++)
         token_list_push(&job->allowed_tokens, request->allowed_token_ids[i]);
     for (size_t i = 0; i < request->stop_token_count; i++)
@@ -169,6 +163,12 @@ void job_forbid(Job *job, TokenList phrase) {
         return;
     job->bad_phrases = mem_resize(job->bad_phrases, job->bad_phrase_count + 1, sizeof phrase);
     job->bad_phrases[job->bad_phrase_count++] = phrase;
+}
+
+void job_start(Job *job) {
+    job->start_time = clock_seconds();
+    for (int i = 0; i < job->prompt_count && job->sampling.repetition_penalty != 1; i++)
+        history_add(&job->history, job->vocab_size, job->tokens.ids[i], false);
 }
 
 bool job_needs_logits(const Job *job, int position) {
@@ -232,7 +232,10 @@ Report job_advance(Job *job, int position, const Pick *pick) {
         job->next_scored++;
         return (Report){.kind = EVENT_PROMPT_TOKEN, .pick = *pick};
     }
-    remember(job, pick->token, true);
+    token_list_push(&job->tokens, pick->token);
+    job->sequence.length++;
+    if (sampling_has_penalties(&job->sampling))
+        history_add(&job->history, job->vocab_size, pick->token, true);
     steering_advance(&job->steering, pick->token);
     Report report = {.kind = EVENT_TOKEN, .pick = *pick};
     if (token_list_has(&job->stop_tokens, pick->token))

@@ -62,6 +62,9 @@ void job_free(Job *job);
 // Keeps the reply from holding these tokens in a row. Takes the list.
 void job_forbid(Job *job, TokenList phrase);
 
+// Before its first step. A History takes a megabyte, which a job in the queue should not hold.
+void job_start(Job *job);
+
 // Whether the logits that follow the token at `position` are needed.
 bool job_needs_logits(const Job *job, int position);
 

@@ -228,8 +228,9 @@ static Token draw_from_all(const Row *row, double draw) {
         total += sums[block] =
             most > light ? weigh_block(row, block, weights) : most * (float)block_size(row, block);
     }
-    for (Random again = {(uint64_t)(draw * 0x1p53)};; draw = random_unit(&again)) {
-        double mass = draw * total;
+    Random again = {(uint64_t)(draw * 0x1p53)};
+    for (bool first = true;; first = false) {
+        double mass = (first ? draw : random_unit(&again)) * total;
         const int block = locate(sums, row->block_count, &mass), size = block_size(row, block);
         const float most = weigh(row, maxima[block]);
         if (most > light) {

@@ -238,12 +238,22 @@ static Status run(Answer *answer, Generation *generation) {
     return STATUS_OK;
 }
 
+// The engine copies these for each choice too. A byte of text counts as a token.
+static size_t count_listed(const Request *request) {
+    size_t count = request->allowed_token_count;
+    for (size_t i = 0; i < request->stop_count; i++)
+        count += request->stop[i].size;
+    for (size_t i = 0; i < request->bad_word_count; i++)
+        count += request->bad_words[i].size;
+    return count;
+}
+
 Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
-    const size_t listed = order->request.allowed_token_count * order->prompt_count;
+    const size_t listed = count_listed(&order->request) * order->prompt_count;
     if ((count_prompt_tokens(order) + listed) * order->n > MAX_PROMPT_TOKENS)
         return REJECT(call, "n",
-                      "n times the tokens of the prompts and of allowed_token_ids is more than %d; "
-                      "ask for less at a time",
+                      "the prompts, stop, bad_words and allowed_token_ids of all n choices come to "
+                      "more than %d tokens; ask for less at a time",
                       MAX_PROMPT_TOKENS);
     Answer answer = {.call = call, .order = order, .dialect = dialect};
     answer.choice_count = order->prompt_count * order->n;

@@ -69,7 +69,8 @@ static const Flag *find_exactly(const FlagGroup *const *groups, const char *name
     return NULL;
 }
 
-static Status suggest(const FlagGroup *const *groups, const char *name, Error *error) {
+// NULL if none is near.
+static const Flag *find_nearest(const FlagGroup *const *groups, const char *name) {
     const Flag *nearest = NULL;
     size_t least = 1 + strlen(name) / 3; // anything further is no likely slip
     for (; *groups; groups++) {
@@ -84,9 +85,7 @@ static Status suggest(const FlagGroup *const *groups, const char *name, Error *e
             }
         }
     }
-    if (!nearest)
-        return FAIL(error, STATUS_INVALID, "unknown flag %s; --help lists the flags", name);
-    return FAIL(error, STATUS_INVALID, "unknown flag %s; did you mean %s?", name, nearest->name);
+    return nearest;
 }
 
 // One use of a flag: --[no-]name[.keys]
@@ -110,8 +109,13 @@ static Status find_flag(const FlagGroup *const *groups, Str typed, Use *use, Err
         use->flag = flag && !*flag->value ? flag : NULL;
         use->negated = true;
     }
-    if (!use->flag)
-        return suggest(groups, name, error);
+    if (!use->flag) {
+        const Flag *nearest = find_nearest(groups, name);
+        if (!nearest)
+            return FAIL(error, STATUS_INVALID, "unknown flag %s; --help lists the flags", name);
+        return FAIL(error, STATUS_INVALID, "unknown flag %s; did you mean %s?", name,
+                    nearest->name);
+    }
     if (use->keys.size > 0 && use->flag->type != FLAG_JSON && use->flag->type < FLAG_IGNORED)
         return FAIL(error, STATUS_INVALID, "%s takes no JSON; leave out '%.*s'", name,
                     STR_ARG(use->keys));

@@ -89,6 +89,11 @@ def test_a_bad_field_is_named(server, path, name, values):
         assert name in error["message"], value
 
 
+def test_lists_count_once_for_each_choice(server):
+    body = {"prompt": ["a"] * 8, "n": 128, "bad_words": ["a" * 1024] * 17}
+    assert "ask for less" in server.request("POST", COMPLETIONS, body).error(400)["message"]
+
+
 def test_param_is_the_field(server):
     assert server.request("POST", CHAT, GOOD | {"n": "x"}).error(400)["param"] == "n"
     assert server.request("POST", CHAT, GOOD | {"model": "x"}).error(404)["param"] == "model"

@@ -84,6 +84,14 @@ def test_bad_words(server, hello, tokenizer):
         assert ids[at] != last
 
 
+def test_the_repetition_penalty_counts_the_prompt(server, hello):
+    prompt, first = hello["prompt_ids"], hello["reply_ids"][0]
+    for lead, kept in ([], True), ([first], False):
+        assert complete(server, lead + prompt, max_tokens=1)["token_ids"] == [first]
+        penalised = complete(server, lead + prompt, max_tokens=1, repetition_penalty=100)
+        assert (penalised["token_ids"] == [first]) == kept
+
+
 def test_bans_that_leave_nothing_give_way(server):
     bans = {"allowed_token_ids": [0], "bad_words": ["!"], "stop_token_ids": [0], "min_tokens": 2}
     assert complete(server, "Once", **bans)["token_ids"] == [0]

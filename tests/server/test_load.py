@@ -21,6 +21,26 @@ def held(server, body):
     return closing(server.send("POST", PATH, body))
 
 
+def status_of(pid, name):
+    """The words of a line in a process's status. None if there is no such process."""
+    with suppress(OSError):
+        return (
+            Path(f"/proc/{pid}/status")
+            .read_text()
+            .partition(f"\n{name}:")[2]
+            .split("\n")[0]
+            .split()
+        )
+
+
+def test_a_long_context_takes_memory_only_as_it_is_used(tessera, miniature):
+    """The cache may grow to 512 MiB."""
+    flags = ["--max-model-len", 262144, "--max-num-seqs", 1, "--dtype", "float32", "--threads", 1]
+    with Server(tessera, "serve", miniature, *flags) as server:
+        assert server.chat().choices[0].finish_reason == "stop"
+        assert int(status_of(server.process.pid, "VmHWM")[0]) < 256 << 10
+
+
 def test_16_requests_equal_their_solo_runs_among_cancellations_and_preemptions(tessera, miniature):
     """Each grows to two pages, and the cache has twelve. One has a prompt of a single token."""
     turn = "<|im_start|>user\nRepeat: {}<|im_end|>\n<|im_start|>assistant\n<think>\n"
@@ -33,16 +53,17 @@ def test_16_requests_equal_their_solo_runs_among_cancellations_and_preemptions(t
         assert len({choice["text"] for choice in solo}) == 16
         assert server.metrics()["num_preemptions_total"] == 0
 
-        doomed = [
-            stack.enter_context(held(server, ENDLESS | {"max_tokens": 700})) for _ in range(2)
-        ]
-        server.wait_for(load=2)
-        kept = [stack.enter_context(held(server, greedy | {"prompt": each})) for each in prompts]
-        for connection in doomed:
-            connection.close()
+        def begin(some):
+            return [stack.enter_context(held(server, greedy | {"prompt": each})) for each in some]
+
+        kept = begin(prompts[:8])
+        crowd = ENDLESS | {"max_tokens": 700, "n": 128, "stream": True}
+        with held(server, crowd) as doomed, doomed.getresponse():
+            kept += begin(prompts[8:])
         together = [finish_reading(each.getresponse()).json()["choices"][0] for each in kept]
         assert together == solo
-        server.wait_for(**{"request_success_total:abort": 2, "kv_cache_usage_perc": 0})
+        server.wait_for(load=0, kv_cache_usage_perc=0)
+        assert server.metrics()["request_success_total:abort"] > 0
         assert server.metrics()["num_preemptions_total"] > 0
 
 
@@ -160,8 +181,9 @@ def test_sigterm_drains_as_pid_1(tessera, miniature):
     if subprocess.run([*namespace, "true"], capture_output=True).returncode != 0:
         pytest.skip("this system gives no PID namespace")
     with Server(*namespace, tessera, "serve", miniature, *DRAINING) as server:
-        pid = int(subprocess.check_output(["pgrep", "-P", str(server.process.pid)]))
-        assert f"NSpid:\t{pid}\t1\n" in Path(f"/proc/{pid}/status").read_text()
+        parent = str(server.process.pid)
+        (pid,) = (int(pid) for pid in os.listdir("/proc") if status_of(pid, "PPid") == [parent])
+        assert status_of(pid, "NSpid")[-1] == "1"
         check_drain(server, pid)
 
 
