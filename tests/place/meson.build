@@ -1,2 +1,7 @@
-test('strategies', executable('test_strategies', 'test_strategies.c', dependencies: subject),
-  kwargs: unit_options)
+foreach name : ['execution', 'properties', 'strategies']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: subject),
+    kwargs: unit_options)
+endforeach
+test('races', executable('test_races', 'test_races.c', pool_pthreads, dependencies: subject),
+  suite: 'threads', kwargs: unit_options)
+executable('locality', 'locality.c', dependencies: subject)
