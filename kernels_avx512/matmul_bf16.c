@@ -4,7 +4,9 @@
 #include "kernels_simd/epilogue.h"
 
 enum {
-    PREFETCH_BYTES = 2048
+    PREFETCH_BYTES = 1024,
+    STREAMS = 4,
+    MAX_STREAM_ROWS = 4,
 };
 
 // One vector at a time, because the emulator that tests this tier gets VCVTNE2PS2BF16 wrong.
@@ -23,17 +25,20 @@ INLINE __m512bh load_pairs(const uint16_t *from) {
     return (__m512bh)pairs;
 }
 
+// Multiplies some rows by `panels` panels that lie `apart` from one another. Up to two are
+// neighbours, and share rows of `out`; streams each have their own rows.
 INLINE void multiply_tile(const MatmulArgs *args, int row, int rows, int panel, int panels,
-                          RowSums *out) {
+                          int apart, RowSums *out) {
     const size_t stride = args->input_stride, depth = args->depth;
     const uint16_t *input = (const uint16_t *)args->input + row * stride;
     const uint16_t *weights = (const uint16_t *)args->weights + panel * depth * PANEL_ROWS;
 
-    Vector sums[TILE_ROWS][2] = {0};
+    Vector sums[TILE_ROWS][STREAMS] = {0};
     for (size_t k = 0; k < depth; k += 2) {
-        __m512bh w[2];
+        __m512bh w[STREAMS];
+        UNROLL
         for (int p = 0; p < panels; p++) {
-            const uint16_t *from = weights + (p * depth + k) * PANEL_ROWS;
+            const uint16_t *from = weights + (p * apart * depth + k) * PANEL_ROWS;
             __builtin_prefetch((const char *)from + PREFETCH_BYTES);
             w[p] = load_pairs(from);
         }
@@ -41,27 +46,47 @@ INLINE void multiply_tile(const MatmulArgs *args, int row, int rows, int panel, 
         for (int r = 0; r < rows; r++) {
             int32_t pair;
             memcpy(&pair, input + r * stride + k, sizeof pair);
+            UNROLL
             for (int p = 0; p < panels; p++)
                 sums[r][p] = _mm512_dpbf16_ps(sums[r][p], (__m512bh)_mm512_set1_epi32(pair), w[p]);
         }
     }
 
     UNROLL
-    for (int r = 0; r < rows; r++)
+    for (int r = 0; r < rows; r++) {
+        UNROLL
         for (int p = 0; p < panels; p++)
-            vector_store(out[r].panel[p], sums[r][p]);
+            vector_store(panels < STREAMS ? out[r].panel[p] : out[p * rows + r].panel[0],
+                         sums[r][p]);
+    }
+}
+
+// As in kernels_simd/matmul.c, a few rows take the panels as several streams.
+INLINE void multiply_in_streams(const MatmulArgs *args, int rows) {
+    const int each = args->panels / STREAMS;
+    for (int panel = 0; panel < each && rows <= MAX_STREAM_ROWS; panel++) {
+        RowSums sums[STREAMS * MAX_STREAM_ROWS];
+        multiply_tile(args, 0, rows, panel, STREAMS, each, sums);
+        for (int s = 0; s < STREAMS; s++)
+            finish_tile(args, &sums[s * rows], 0, rows, s * each + panel, 1);
+    }
 }
 
 void matmul_bf16_bf16_avx512(const MatmulArgs *args) {
-    for (int panel = 0; panel < args->panels; panel += 2) {
+    int panel = 0;
+    if (args->rows <= MAX_STREAM_ROWS) {
+        WITH_CONSTANT_ROWS(rows, args->rows, multiply_in_streams(args, rows))
+        panel = args->panels - args->panels % STREAMS;
+    }
+    for (; panel < args->panels; panel += 2) {
         const int panels = MIN(2, args->panels - panel);
         for (int row = 0, count; row < args->rows; row += count) {
             count = next_tile_rows(args->rows - row);
             RowSums sums[TILE_ROWS];
             if (panels == 2) {
-                WITH_CONSTANT_ROWS(rows, count, multiply_tile(args, row, rows, panel, 2, sums))
+                WITH_CONSTANT_ROWS(rows, count, multiply_tile(args, row, rows, panel, 2, 1, sums))
             } else {
-                WITH_CONSTANT_ROWS(rows, count, multiply_tile(args, row, rows, panel, 1, sums))
+                WITH_CONSTANT_ROWS(rows, count, multiply_tile(args, row, rows, panel, 1, 1, sums))
             }
             finish_tile(args, sums, row, count, panel, panels);
         }

@@ -3,7 +3,7 @@
 
 enum {
     PANEL_VECTORS = PANEL_ROWS / LANES,
-    PREFETCH_BYTES = 2048,
+    PREFETCH_BYTES = 512,
 };
 
 // Vector `v` of column `k + odd`, for even `k`.
@@ -13,46 +13,68 @@ INLINE Vector load_weights(FloatType type, const void *panel, size_t k, int odd,
     return vector_load_typed(type, panel, (k + odd) * PANEL_ROWS + v * LANES);
 }
 
-INLINE void multiply_panel(const MatmulArgs *args, FloatType type, int row, int rows, int panel,
-                           RowSums *out) {
+// Multiplies some rows by `streams` panels that lie `apart` from one another. The sums for each go
+// to panel `half` of its own rows of `out`.
+INLINE void multiply_tile(const MatmulArgs *args, FloatType type, int row, int rows, int panel,
+                          int streams, int apart, RowSums *out, int half) {
     const size_t stride = args->input_stride, depth = args->depth;
+    const size_t bytes = panel_bytes(type, args->depth);
     const float *input = (const float *)args->input + row * stride;
-    const char *weights = (const char *)args->weights + panel * panel_bytes(type, args->depth);
+    const char *weights = (const char *)args->weights + panel * bytes;
 
-    // Few rows leave registers free: odd columns then get their own sums, to hide FMA latency.
-    const int chains = rows * PANEL_VECTORS <= 4 ? 2 : 1;
-    Vector sums[2][TILE_ROWS][PANEL_VECTORS] = {0};
-
+    Vector sums[TILE_ROWS][PANEL_VECTORS] = {0}; // [stream][row], flattened
     for (size_t k = 0; k < depth; k += 2) {
-        __builtin_prefetch(weights + k * PANEL_ROWS * float_size(type) + PREFETCH_BYTES);
         UNROLL
-        for (int odd = 0; odd < 2; odd++) {
-            Vector w[PANEL_VECTORS];
-            for (int v = 0; v < PANEL_VECTORS; v++)
-                w[v] = load_weights(type, weights, k, odd, v);
+        for (int s = 0; s < streams; s++) {
+            const char *stream = weights + s * apart * bytes;
+            __builtin_prefetch(stream + k * PANEL_ROWS * float_size(type) + PREFETCH_BYTES);
             UNROLL
-            for (int r = 0; r < rows; r++) {
-                const Vector x = vector_of(input[r * stride + k + odd]);
+            for (int odd = 0; odd < 2; odd++) {
+                Vector w[PANEL_VECTORS];
                 for (int v = 0; v < PANEL_VECTORS; v++)
-                    sums[odd % chains][r][v] = vector_fma(x, w[v], sums[odd % chains][r][v]);
+                    w[v] = load_weights(type, stream, k, odd, v);
+                UNROLL
+                for (int r = 0; r < rows; r++) {
+                    const Vector x = vector_of(input[r * stride + k + odd]);
+                    for (int v = 0; v < PANEL_VECTORS; v++)
+                        sums[s * rows + r][v] = vector_fma(x, w[v], sums[s * rows + r][v]);
+                }
             }
         }
     }
 
     UNROLL
-    for (int r = 0; r < rows; r++)
+    for (int i = 0; i < streams * rows; i++)
         for (size_t v = 0; v < PANEL_VECTORS; v++)
-            vector_store(&out[r].panel[panel % 2][v * LANES], sums[0][r][v] + sums[1][r][v]);
+            vector_store(&out[i].panel[half][v * LANES], sums[i][v]);
+}
+
+// One sequential stream leaves a core short of its memory bandwidth, so a few rows take the panels
+// as several. Returns how many panels that has done.
+INLINE int multiply_in_streams(const MatmulArgs *args, FloatType type, int rows, int streams) {
+    const int each = args->panels / streams;
+    for (int panel = 0; panel < each; panel++) {
+        RowSums sums[TILE_ROWS];
+        multiply_tile(args, type, 0, rows, panel, streams, each, sums, 0);
+        for (int s = 0; s < streams; s++)
+            finish_tile(args, &sums[s * rows], 0, rows, s * each + panel, 1);
+    }
+    return streams * each;
 }
 
 INLINE void multiply(const MatmulArgs *args, FloatType type) {
-    for (int pair = 0; pair < args->panels; pair += 2) {
+    const int done = args->rows == 1   ? multiply_in_streams(args, type, 1, 4)
+                     : args->rows == 2 ? multiply_in_streams(args, type, 2, 2)
+                                       : 0;
+    for (int pair = done; pair < args->panels; pair += 2) {
         const int panels = MIN(2, args->panels - pair);
         for (int row = 0, count; row < args->rows; row += count) {
             count = next_tile_rows(args->rows - row);
             RowSums sums[TILE_ROWS];
-            for (int panel = pair; panel < pair + panels; panel++)
-                WITH_CONSTANT_ROWS(rows, count, multiply_panel(args, type, row, rows, panel, sums))
+            for (int half = 0; half < panels; half++)
+                WITH_CONSTANT_ROWS(
+                    rows, count,
+                    multiply_tile(args, type, row, rows, pair + half, 1, 0, sums, half))
             finish_tile(args, sums, row, count, pair, panels);
         }
     }

@@ -20,6 +20,11 @@ typedef struct {
     hwloc_bitmap_t scratch;
 } Survey;
 
+static bool is_synthetic(const char *description) {
+    return description && !file_exists(description) &&
+           !str_ends_with(str_from(description), STR(".xml"));
+}
+
 static Status describe(hwloc_topology_t machine, const char *description, Error *error) {
     hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     if (!description)
@@ -29,7 +34,7 @@ static Status describe(hwloc_topology_t machine, const char *description, Error 
                           "hwloc cannot read this machine; check that /sys is mounted, and unset "
                           "any HWLOC_ variables");
 
-    if (!file_exists(description) && !str_ends_with(str_from(description), STR(".xml"))) {
+    if (is_synthetic(description)) {
         // hwloc would build any number of objects that it is asked for.
         double objects = 1;
         for (const char *at = description; *at; at++)
@@ -271,10 +276,13 @@ static Status survey_machine(Survey *survey, const TopologyRequest *request, Top
     list_nodes(survey, request->cpus.text != NULL, topology);
 
     topology->is_numa = hwloc_get_nbobjs_by_type(survey->machine, HWLOC_OBJ_NUMANODE) > 1;
-    for (int i = 0; i < topology->node_count && topology->is_real; i++)
-        topology->nodes[i].memory = topology->is_numa
-                                        ? quota_node_bytes(root, topology->nodes[i].id)
-                                        : topology->host_memory;
+    for (Node *node = topology->nodes; node < topology->nodes + topology->node_count; node++) {
+        if (topology->is_real)
+            node->memory =
+                topology->is_numa ? quota_node_bytes(root, node->id) : topology->host_memory;
+        else if (is_synthetic(request->description) && !strstr(request->description, "memory="))
+            node->memory = SIZE_MAX; // and not the gigabyte that hwloc makes up
+    }
     return STATUS_OK;
 }
 

@@ -19,18 +19,24 @@ static const Command commands[] = {
     {"serve",
      "[MODEL]",
      "Serve the OpenAI API. The default MODEL is " DEFAULT_MODEL ".",
-     {&serve_flags, &access_flags, &model_flags, &general_flags, &ignored_flags, &refused_flags},
+     {&serve_flags, &access_flags, &model_flags, &placement_flags, &general_flags, &ignored_flags,
+      &refused_flags},
      run_serve},
     {"generate",
      "MODEL --prompt TEXT",
      "Continue a text, or answer one message.",
-     {&generate_flags, &reply_flags, &model_flags, &general_flags},
+     {&generate_flags, &reply_flags, &model_flags, &placement_flags, &general_flags},
      run_generate},
     {"chat",
      "MODEL",
      "Talk to a model in the terminal.",
-     {&reply_flags, &model_flags, &general_flags},
+     {&reply_flags, &model_flags, &placement_flags, &general_flags},
      run_chat},
+    {"plan",
+     "MODEL",
+     "Show how a model would be placed on the NUMA nodes. It needs only config.json.",
+     {&plan_flags, &model_flags, &placement_flags, &general_flags},
+     run_plan},
 };
 
 static void print_overview(void) {
@@ -76,6 +82,6 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (str_is(first, commands[i].name))
             return run(&commands[i], argv + 2);
-    log_error("unknown command '%.200s'; use serve, generate or chat", first.data);
+    log_error("unknown command '%.200s'; use serve, generate, chat or plan", first.data);
     return EXIT_USAGE;
 }

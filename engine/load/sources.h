@@ -37,7 +37,7 @@ typedef enum {
     VECTOR_CONV, // `first` and `count` do not apply
 } VectorKind;
 
-// It lives on the first team of its part.
+// One team's copy.
 typedef struct {
     float **values;
     StoredRows stored;
@@ -47,7 +47,7 @@ typedef struct {
 
     Model *model;
     const Part *part;
-    int round;
+    int team, round;
 } VectorSource;
 
 // A zeroed Sources is empty and ready.

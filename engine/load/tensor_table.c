@@ -110,13 +110,9 @@ static Range own_heads(const Table *table, int count) {
 
 // Vectors
 
-static void add_vector(Table *table, float **values, const char *name, Shape shape, Range own,
+static void add_vector(Table *table, Copies *copies, const char *name, Shape shape, Range own,
                        VectorKind kind) {
-    Sources *all = table->sources;
-    all->vectors =
-        mem_grow(all->vectors, &all->vector_capacity, all->vector_count + 1, sizeof *all->vectors);
-    all->vectors[all->vector_count++] = (VectorSource){
-        .values = values,
+    VectorSource source = {
         .stored = stored(table, name, shape),
         .stored_count = shape.sizes[0] * MAX(shape.sizes[2], 1),
         .first = own.begin,
@@ -126,11 +122,20 @@ static void add_vector(Table *table, float **values, const char *name, Shape sha
         .part = table->part,
         .round = table->round,
     };
+    const Range teams = table->part->group->teams;
+    copies->on_team = arena_alloc(&table->model->arena, teams.end, sizeof *copies->on_team);
+    Sources *all = table->sources;
+    all->vectors = mem_grow(all->vectors, &all->vector_capacity,
+                            all->vector_count + range_size(teams), sizeof source);
+    for (source.team = teams.begin; source.team < teams.end; source.team++) {
+        source.values = &copies->on_team[source.team];
+        all->vectors[all->vector_count++] = source;
+    }
 }
 
 // The family stores a norm's difference from 1.
-static void norm(Table *table, float **values, const char *name, int count) {
-    add_vector(table, values, name, (Shape){1, {count}}, (Range){0, count},
+static void norm(Table *table, Copies *copies, const char *name, int count) {
+    add_vector(table, copies, name, (Shape){1, {count}}, (Range){0, count},
                table->config->family == FAMILY_QWEN3_5 ? VECTOR_PLUS_ONE : VECTOR_PLAIN);
 }
 

@@ -8,10 +8,6 @@ enum {
     RUN_BYTES = 1 << 20 // about how much a thread reads at once
 };
 
-static int vector_team(const VectorSource *source) {
-    return source->part->group->teams.begin;
-}
-
 static void lay_out(const Sources *sources) {
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const Matrix *matrix = sources->matrices[i].matrix;
@@ -21,7 +17,7 @@ static void lay_out(const Sources *sources) {
     }
     for (size_t i = 0; i < sources->vector_count; i++) {
         const VectorSource *source = &sources->vectors[i];
-        *source->values = region_take(&source->model->regions[vector_team(source)],
+        *source->values = region_take(&source->model->regions[source->team],
                                       source_vector_size(source), sizeof(float));
     }
 }
@@ -98,8 +94,7 @@ static Status load_own(const Worker *worker, Round *round, Staging *staging, Err
     }
     for (size_t i = 0; i < sources->vector_count; i++) {
         const VectorSource *source = &sources->vectors[i];
-        if (source->round == round->round && vector_team(source) == worker->team &&
-            takes_next(&turns))
+        if (source->round == round->round && source->team == worker->team && takes_next(&turns))
             TRY(source_read_vector(source, error));
     }
     return STATUS_OK;

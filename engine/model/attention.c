@@ -35,11 +35,11 @@ static void prepare_group(const Step *step, const Layer *layer, const Segment *s
 
     for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
         norm_and_rotate(step, projected + at.q + head * query_span(attention),
-                        layer->attention.q_norm, row);
+                        own_copy(step, layer->attention.q_norm), row);
 
     float *key = projected + at.k + kv_head * size;
     const float *value = projected + at.v + kv_head * size;
-    norm_and_rotate(step, key, layer->attention.k_norm, row);
+    norm_and_rotate(step, key, own_copy(step, layer->attention.k_norm), row);
 
     const int position = segment->position + row - segment->rows.begin;
     const size_t token = position % PAGE_TOKENS;
@@ -78,7 +78,7 @@ static void prepare_batch(const Step *step, const Layer *layer) {
 void attention_block(const Step *step, const Layer *layer) {
     const AttentionWeights *weights = &layer->attention;
     const AttentionColumns at = attention_columns(&step->config->attention);
-    const float *x = step->residual, *norm = layer->mixer_norm;
+    const float *x = step->residual, *norm = own_copy(step, layer->mixer_norm);
     float *out = step->shared->projected;
 
     const Product projections[] = {

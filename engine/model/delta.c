@@ -29,18 +29,18 @@ static void mix_chunk(const Step *step, const DeltaWeights *weights, int strip, 
         delta_gather_strip(delta, strip, history + window + t * channels,
                            projected + t * at.stride + at.qkv);
     memcpy(memory.window, history + tokens * channels, window * sizeof *history);
-    kernels->conv_silu(&(ConvArgs){qkv, history,
-                                   weights->conv + strip * delta->conv_taps * channels, tokens,
-                                   (int)channels, delta->conv_taps});
+    const float *taps = own_copy(step, weights->conv) + strip * delta->conv_taps * channels;
+    kernels->conv_silu(&(ConvArgs){qkv, history, taps, tokens, (int)channels, delta->conv_taps});
 
     const int head = strip / delta->strips_per_head;
+    const float rate = own_copy(step, weights->decay_rate)[head];
+    const float bias = own_copy(step, weights->dt_bias)[head];
     float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
     for (int t = 0; t < tokens; t++) {
         const float *row = projected + t * at.stride;
         kernels->l2_norm(qkv + t * channels, 1 / sqrtf((float)keys), l2_epsilon, keys);
         kernels->l2_norm(qkv + t * channels + keys, 1, l2_epsilon, keys);
-        decay[t] =
-            expf(-weights->decay_rate[head] * softplus(row[at.a + head] + weights->dt_bias[head]));
+        decay[t] = expf(-rate * softplus(row[at.a + head] + bias));
         beta[t] = sigmoid(row[at.b + head]);
     }
 
@@ -68,7 +68,8 @@ static void norm_and_gate(const Step *step, const DeltaWeights *weights, int hea
     const int size = delta->value_size;
     for (size_t row = rows.begin; row < (size_t)rows.end; row++) {
         float *out = step->shared->mixed + (row * delta->value_heads + head) * size;
-        step->kernels->rms_norm(out, out, weights->norm, step->config->norm_epsilon, size);
+        step->kernels->rms_norm(out, out, own_copy(step, weights->norm), step->config->norm_epsilon,
+                                size);
         step->kernels->gate_silu(
             out, step->shared->projected + row * at.stride + at.z + head * size, size);
     }
@@ -119,7 +120,7 @@ static void mix_batch(const Step *step, const Layer *layer) {
 void delta_block(const Step *step, const Layer *layer) {
     const DeltaWeights *weights = &layer->delta;
     const DeltaColumns at = delta_columns(&step->config->delta);
-    const float *x = step->residual, *norm = layer->mixer_norm;
+    const float *x = step->residual, *norm = own_copy(step, layer->mixer_norm);
     float *out = step->shared->projected;
 
     const Product projections[] = {

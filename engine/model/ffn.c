@@ -2,7 +2,7 @@
 #include "engine/model/step.h"
 
 static Product dense_gate_up(const Step *step, const Layer *layer) {
-    return product_of(step, &layer->dense.gate_up, step->residual, layer->ffn_norm,
+    return product_of(step, &layer->dense.gate_up, step->residual, own_copy(step, layer->ffn_norm),
                       step->shared->dense_inner, step->config->ffn.dense_width, EPILOGUE_SWIGLU);
 }
 
@@ -92,8 +92,8 @@ static int list_experts(const Step *step, const Layer *layer, Half half) {
         float *inner = step->shared->expert_inner + begin * width;
         Product *product = &step->own->products[count++];
         if (half == GATE_UP) {
-            *product = product_of(step, &layer->experts[e].gate_up, step->residual, layer->ffn_norm,
-                                  inner, width, EPILOGUE_SWIGLU);
+            *product = product_of(step, &layer->experts[e].gate_up, step->residual,
+                                  own_copy(step, layer->ffn_norm), inner, width, EPILOGUE_SWIGLU);
             product->gather = step->own->sorted_rows + begin;
         } else {
             *product =
@@ -133,7 +133,7 @@ void moe_block(const Step *step, const Layer *layer) {
     Product *products = step->own->products;
 
     // The shared expert need not wait for the router, which is too small to fill a phase.
-    products[0] = product_of(step, &layer->router, step->residual, layer->ffn_norm,
+    products[0] = product_of(step, &layer->router, step->residual, own_copy(step, layer->ffn_norm),
                              shared->router_logits, router_stride(step), EPILOGUE_STORE);
     products[1] = dense_gate_up(step, layer);
     multiply(step, products, 2);

@@ -3,34 +3,41 @@
 
 #include "engine/model/step.h"
 
-// Fills the part's residual stream: with embeddings, or with what the stage before it left there.
-static void enter(Step *step, const float *from_last_stage) {
-    const Batch *batch = step->batch;
-    const size_t hidden = step->config->hidden_size;
-    const size_t rotation_size = 2 * step->config->attention.rope_pairs;
-    const Range rows = step_share(step, batch->row_count);
+// The team that holds a token's embedding writes it to each part that has the first layer.
+static void embed(const Step *step) {
+    const Model *model = step->replica->model;
+    const Matrix *table = &model->embedding;
+    const Shard *shard = matrix_shard(table, step->worker->team);
+    const size_t hidden = table->columns;
 
-    const Segment *segment = batch->segments;
+    for (int row = 0, found = 0; shard && row < step->batch->row_count; row++) {
+        const int index = step->batch->tokens[row] - shard->panels.begin * PANEL_ROWS;
+        if (index < 0 || index >= range_size(shard->panels) * PANEL_ROWS ||
+            found++ % step->worker->team_size != step->worker->rank)
+            continue;
+        float *x = step->replica->workspaces[0].residual + row * hidden;
+        panel_read_row(table->type,
+                       shard->data + index / PANEL_ROWS * panel_bytes(table->type, table->columns),
+                       index % PANEL_ROWS, table->columns, x);
+        for (int slice = 1; slice < model->parts->group->slices; slice++)
+            memcpy(step->replica->workspaces[slice].residual + row * hidden, x, hidden * sizeof *x);
+    }
+}
+
+static void set_rotations(const Step *step) {
+    const size_t size = 2 * step->config->attention.rope_pairs;
+    const Range rows = step_share(step, step->batch->row_count);
+    const Segment *segment = step->batch->segments;
     for (int row = rows.begin; row < rows.end; row++) {
-        float *x = step->residual + row * hidden;
-        if (from_last_stage)
-            memcpy(x, from_last_stage + row * hidden, hidden * sizeof *x);
-        else
-            matrix_read_row(&step->replica->model->embedding, batch->tokens[row], x);
-
         while (row >= segment->rows.end)
             segment++;
         rope_angles(&step->config->attention, segment->position + row - segment->rows.begin,
-                    step->shared->rotation + row * rotation_size);
+                    step->shared->rotation + row * size);
     }
-    step_barrier(step);
-
-    if (step->shared->part->group->slices > 1 && batch->row_count <= PRIVATE_ROWS)
-        step->residual =
-            memcpy(step->own->residual, step->residual, batch->row_count * hidden * sizeof(float));
 }
 
 static void run_layers(const Step *step) {
+    set_rotations(step); // they are first read after a barrier
     for (int i = 0; i < step->config->layer_count; i++) {
         const Layer *layer = &step->shared->part->layers[i];
         if (layer->kind == LAYER_DELTA)
@@ -45,6 +52,13 @@ static void run_layers(const Step *step) {
     }
 }
 
+static void run_slice(Step *step) {
+    const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
+    if (step->shared->part->group->slices > 1 && step->batch->row_count <= PRIVATE_ROWS)
+        step->residual = memcpy(step->own->residual, step->residual, count * sizeof(float));
+    run_layers(step);
+}
+
 // Some rows of a batch, as a batch. `segments` has room for theirs.
 static Batch cut_batch(const Batch *whole, Range rows, Segment *segments) {
     Batch batch = {whole->tokens + rows.begin, range_size(rows), segments, .segment_count = 0};
@@ -57,6 +71,14 @@ static Batch cut_batch(const Batch *whole, Range rows, Segment *segments) {
                                                         s->slot};
     }
     return batch;
+}
+
+static void take_over(const Step *step, const float *residual) {
+    const size_t hidden = step->config->hidden_size;
+    const Range rows = step_share(step, step->batch->row_count);
+    memcpy(step->residual + rows.begin * hidden, residual + rows.begin * hidden,
+           range_size(rows) * hidden * sizeof *residual);
+    step_barrier(step);
 }
 
 // At each tick, a stage takes the micro-batch that the stage before it has just finished. They go
@@ -74,7 +96,8 @@ static void run_pipeline(Step *step) {
             Step micro = *step;
             micro.batch = &batch;
             micro.residual += offset;
-            enter(&micro, stage > 0 ? replica->workspaces[stage - 1].residual + offset : NULL);
+            if (stage > 0)
+                take_over(&micro, replica->workspaces[stage - 1].residual + offset);
             run_layers(&micro);
         }
         worker_wait(step->worker, SCOPE_ALL);
@@ -89,7 +112,7 @@ static void score(const Step *step) {
     Product head = {
         .matrix = &step->replica->model->head,
         .input = step->residual,
-        .norm = step->shared->part->final_norm,
+        .norm = own_copy(step, step->shared->part->final_norm),
         .out = step->replica->workspaces[0].logits,
         .out_stride = ROUND_UP(step->config->vocab_size, PANEL_ROWS),
     };
@@ -129,12 +152,12 @@ static void run_thread(const Worker *worker, void *context) {
     };
     step.kernels->begin_thread();
 
-    if (model_is_pipeline(replica->model)) {
+    embed(&step);
+    worker_wait(worker, SCOPE_ALL);
+    if (model_is_pipeline(replica->model))
         run_pipeline(&step);
-    } else {
-        enter(&step, NULL);
-        run_layers(&step);
-    }
+    else
+        run_slice(&step);
     score(&step);
 }
 

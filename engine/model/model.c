@@ -1,6 +1,5 @@
 #include "engine/model/model.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 // A slice takes whole KV heads and whole key heads, with all the heads that share them.
@@ -68,17 +67,6 @@ Shard *matrix_shard(const Matrix *matrix, int team) {
         if (matrix->shards[i].team == team)
             return &matrix->shards[i];
     return NULL;
-}
-
-void matrix_read_row(const Matrix *matrix, int row, float *out) {
-    assert(row >= 0 && row < matrix->rows);
-    const int panel = row / PANEL_ROWS;
-    const Shard *shard = matrix->shards;
-    while (panel >= shard->panels.end)
-        shard++;
-    const size_t offset =
-        (panel - shard->panels.begin) * panel_bytes(matrix->type, matrix->columns);
-    panel_read_row(matrix->type, shard->data + offset, row % PANEL_ROWS, matrix->columns, out);
 }
 
 int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MATRICES]) {

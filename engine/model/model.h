@@ -21,6 +21,12 @@ typedef struct {
     int shard_count;
 } Matrix;
 
+// A small array, of which each team of a part has a copy. No thread ever reads another node's
+// weights: where they are not bound, Linux would move the page to it.
+typedef struct {
+    float **on_team; // NULL if the model has no such array
+} Copies;
+
 // down(silu(gate x) * up x)
 typedef struct {
     Matrix gate_up; // half a panel of gate, half a panel of up, and so on
@@ -29,22 +35,22 @@ typedef struct {
 
 typedef struct {
     Matrix qkv, z, a, b, out;
-    float *conv;       // [strips][conv_taps][delta_strip_channels]
-    float *decay_rate; // [value_heads]: exp(A_log)
-    float *dt_bias;    // [value_heads]
-    float *norm;       // [value_size]
+    Copies conv;       // [strips][conv_taps][delta_strip_channels]
+    Copies decay_rate; // [value_heads]: exp(A_log)
+    Copies dt_bias;    // [value_heads]
+    Copies norm;       // [value_size]
 } DeltaWeights;
 
 typedef struct {
     Matrix q, k, v, out;
-    float *q_norm, *k_norm; // [head_size], or NULL
+    Copies q_norm, k_norm; // [head_size]
 } AttentionWeights;
 
 // A norm's weights are the whole factor: the family's `1 +` has been added, in FP32.
 typedef struct {
     LayerKind kind;
-    int cache_index;              // among the layers of its kind
-    float *mixer_norm, *ffn_norm; // [hidden_size]
+    int cache_index;             // among the layers of its kind
+    Copies mixer_norm, ffn_norm; // [hidden_size]
     union {
         DeltaWeights delta;
         AttentionWeights attention;
@@ -60,7 +66,7 @@ typedef struct {
     const Group *group;
     ModelConfig config;
     Layer *layers;
-    float *final_norm;
+    Copies final_norm;
 } Part;
 
 typedef struct {
@@ -103,8 +109,6 @@ static inline int matrix_panels(const Matrix *matrix) {
 
 // NULL if the team has no part in the matrix.
 Shard *matrix_shard(const Matrix *matrix, int team);
-
-void matrix_read_row(const Matrix *matrix, int row, float *out);
 
 enum {
     MAX_DENSE_MATRICES = 7

@@ -21,6 +21,11 @@ static inline void step_barrier(const Step *step) {
     worker_wait(step->worker, SCOPE_GROUP);
 }
 
+// NULL if there is none.
+static inline const float *own_copy(const Step *step, Copies copies) {
+    return copies.on_team ? copies.on_team[step->worker->team] : NULL;
+}
+
 // This thread's even share of `count` items of the group's.
 static inline Range step_share(const Step *step, int count) {
     return range_share((Range){0, count}, 1, step->worker->group_rank, step->worker->group_size);

@@ -131,15 +131,15 @@ TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad l
     const bool is_pipeline = model_is_pipeline(model);
     Walk walk = {.plan = plan, .loads = loads};
     TokenCost cost = {0};
-    int barriers_of_all =
-        1 + (is_pipeline ? model_part_count(model) : 0); // the head's, and the ticks
+    // One after the embedding, one after the head, and a pipeline's ticks.
+    const int barriers_of_all = 2 + (is_pipeline ? model_part_count(model) : 0);
 
     // Slices work at the same time, and a pipeline's stages one after another.
     for (int p = 0; p < model_part_count(model); p++) {
         const Part *part = &model->parts[p];
         add_memory(replica, p, with_onednn, loads);
         walk.seconds = 0;
-        int barriers = 1; // on entry
+        int barriers = is_pipeline && p > 0; // when a stage takes over
         for (const Layer *layer = part->layers; layer < part->layers + part->config.layer_count;
              layer++) {
             walk_mixer(&walk, layer, &replica->caches[p]);

@@ -170,6 +170,16 @@ static void write_engine(Page page, const EngineStats *stats) {
                     &steps);
 }
 
+static void write_placement(Page page, const EngineInfo *info) {
+    buffer_printf(
+        page.out,
+        "# HELP tessera_numa_local_ratio The share of weight pages on their planned node.\n"
+        "# TYPE tessera_numa_local_ratio gauge\ntessera_numa_local_ratio{%s} ",
+        page.labels);
+    json_write_double(page.out, info->numa_local_ratio);
+    buffer_append_byte(page.out, '\n');
+}
+
 static void write_requests(Page page, const Metrics *metrics) {
     static const char *const reasons[] = {
         [FINISH_NONE] = "abort",    [FINISH_STOP] = "stop",   [FINISH_REPETITION] = "repetition",
@@ -192,7 +202,7 @@ static void write_requests(Page page, const Metrics *metrics) {
                     &metrics->histograms[BETWEEN_TOKENS]);
 }
 
-void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats,
+void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, const EngineInfo *info,
                    const char *model_name) {
     Buffer labels = {0};
     buffer_append(&labels, STR("engine=\"0\",model_name=\""));
@@ -206,6 +216,7 @@ void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats,
 
     const Page page = {out, labels.data};
     write_engine(page, stats);
+    write_placement(page, info);
     pthread_mutex_lock(&metrics->lock);
     write_requests(page, metrics);
     pthread_mutex_unlock(&metrics->lock);

@@ -8,3 +8,4 @@
 Status run_serve(const Options *options, Error *error);
 Status run_generate(const Options *options, Error *error);
 Status run_chat(const Options *options, Error *error);
+Status run_plan(const Options *options, Error *error);

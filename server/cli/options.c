@@ -121,13 +121,28 @@ static const Flag model[] = {
          "the size of the KV cache, such as 4G", 1, INT64_C(1) << 50),
     FLAG("--gpu-memory-utilization", "SHARE", FLAG_FLOAT, engine.gpu_memory_utilization,
          "the most RAM to use, from 0 to 1", 0, 1),
-    FLAG("--tensor-parallel-size", "N", FLAG_INT, engine.tensor_parallel_size,
-         "a hint: how many NUMA nodes share a model", 1, 1024, .alias = "-tp"),
-    FLAG("--data-parallel-size", "N", FLAG_INT, engine.data_parallel_size,
-         "how many copies of the model run", 1, 1024, .alias = "-dp"),
-    FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads", 1, INT_MAX),
     FLAG("--isa", "TIER", FLAG_TEXT, engine.isa, "auto, reference, avx2, avx512 or amx"),
     FLAG("--prefill-gemm", "LIBRARY", FLAG_TEXT, engine.prefill_gemm, "tessera or onednn"),
+};
+
+static const Flag placement[] = {
+    FLAG("--placement", "STRATEGY", FLAG_TEXT, engine.placement,
+         "auto, slice, expert, layer or replica"),
+    FLAG("--tensor-parallel-size", "N", FLAG_INT, engine.tensor_parallel_size,
+         "the most sockets for one copy of the model", 1, 1024, .alias = "-tp"),
+    FLAG("--data-parallel-size", "N", FLAG_INT, engine.data_parallel_size,
+         "how many copies of the model run", 1, 1024, .alias = "-dp"),
+    FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads, in all", 1, INT_MAX),
+    FLAG("--numa-nodes", "LIST", FLAG_TEXT, engine.numa_nodes,
+         "use only these nodes, such as 0-2,5"),
+    FLAG("--topology", "TOPOLOGY", FLAG_TEXT, engine.topology,
+         "plan for an hwloc XML file or synthetic description"),
+    FLAG("--no-huge-pages", "", FLAG_SWITCH, engine.no_huge_pages,
+         "do without transparent huge pages"),
+};
+
+static const Flag plan[] = {
+    FLAG("--json", "", FLAG_SWITCH, json, "print JSON instead of tables"),
 };
 
 static const Flag general[] = {
@@ -142,6 +157,8 @@ const FlagGroup access_flags = {"Access", access, COUNT_OF(access)};
 const FlagGroup generate_flags = {"Prompt", generate, COUNT_OF(generate)};
 const FlagGroup reply_flags = {"Reply (sampling defaults are the model's)", reply, COUNT_OF(reply)};
 const FlagGroup model_flags = {"Model", model, COUNT_OF(model)};
+const FlagGroup placement_flags = {"Placement", placement, COUNT_OF(placement)};
+const FlagGroup plan_flags = {"Report", plan, COUNT_OF(plan)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
 
 // The value of the last --config, or NULL.

@@ -24,6 +24,9 @@ typedef struct {
     const char *prompt;
     bool chat;
 
+    // plan
+    bool json;
+
     // generate and chat
     const char *system_prompt;
     const char *chat_template_kwargs;
@@ -39,7 +42,7 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
-extern const FlagGroup access_flags, ignored_flags, refused_flags;
+extern const FlagGroup access_flags, placement_flags, plan_flags, ignored_flags, refused_flags;
 
 // `arguments` follow the command's name, and end with NULL. Call options_free even if this fails.
 Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,

@@ -54,7 +54,8 @@ static void sweep(const MatmulKernel *tested, const MatmulKernel *reference, Flo
                                13, 15, 16, 17, 31, 32, 33, 48, 49, 65};
     static const int columns[] = {16, 32, 48, 96};
     for (size_t r = 0; r < COUNT_OF(rows); r++) {
-        for (int panels = 1; panels <= 4; panels++) {
+        // Few rows take their panels as up to four streams.
+        for (int panels = 1; panels <= (rows[r] <= 4 ? 9 : 3); panels++) {
             const int width = columns[(r + panels) % COUNT_OF(columns)];
             compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_STORE});
             compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_ADD});

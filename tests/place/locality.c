@@ -12,7 +12,11 @@
 #include <unistd.h>
 
 #include "engine/base/log.h"
-#include "tests/model/feed.h"
+#include "engine/generate/runtime.h"
+
+enum {
+    PAGES = 6
+};
 
 static bool deny_memory_policy(void) {
     struct sock_filter rules[] = {
@@ -53,14 +57,14 @@ static void check_thread(const Worker *worker, void *context) {
 
 static void report(Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
-    static const Token tokens[6 * PAGE_TOKENS];
+
     PageCount weights = {0}, caches = {0};
     Roll roll = {.plan = plan};
     for (int r = 0; r < plan->replica_count; r++) {
-        free(feed_run(
-            runtime,
-            &(Feed){tokens, COUNT_OF(tokens), COUNT_OF(tokens) - 1, r, 1, {COUNT_OF(tokens)}}));
         const Replica *replica = &runtime->placement->replicas[r];
+        for (int page = 0; page < PAGES; page++) // one token on each: the emulator is slow
+            replica_forward(replica, &(Batch){(Token[]){1}, 1, &(Segment){{0, 1}, 0, &page, 0},
+                                              .segment_count = 1});
         pool_run(replica->pool, check_thread, &roll);
         pool_leave();
         for (int p = 0; p < model_part_count(replica->model); p++) {
@@ -92,8 +96,8 @@ int main(int argc, char **argv) {
                                        .placement = strategy_name(strategy),
                                        .no_huge_pages = strategy != STRATEGY_SLICE,
                                        .max_num_seqs = 1,
-                                       .max_model_len = 6 * PAGE_TOKENS,
-                                       .max_num_batched_tokens = 6 * PAGE_TOKENS};
+                                       .max_model_len = PAGES * PAGE_TOKENS,
+                                       .max_num_batched_tokens = 1};
         Runtime runtime = {0};
         Error error;
         if (runtime_prepare(&runtime, &options, &error) != STATUS_OK ||

@@ -4,4 +4,4 @@ foreach name : ['execution', 'properties', 'strategies']
 endforeach
 test('races', executable('test_races', 'test_races.c', pool_pthreads, dependencies: subject),
   suite: 'threads', kwargs: unit_options)
-executable('locality', 'locality.c', dependencies: subject)
+executable('locality', 'locality.c', dependencies: generate)

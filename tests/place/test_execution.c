@@ -71,7 +71,7 @@ static const Replica *decode(Runtime *runtime, int layers, Strategy strategy, in
 }
 
 TEST(a_sliced_layer_takes_at_most_seven_barriers_and_two_cross_sockets) {
-    int before[2] = {1, 1}; // a step's own: one on entry, and one after the head
+    int before[2] = {0, 2}; // a step's own: after the embedding, and after the head
     for (int layers = 1; layers <= 4; layers++) { // the fourth is attention
         Runtime runtime;
         const Barrier *barrier = decode(&runtime, layers, STRATEGY_SLICE, 0)->pool->barrier;

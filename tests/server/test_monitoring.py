@@ -24,6 +24,7 @@ def test_prometheus_reads_vllms_names(server):
     text = server.request("GET", "/metrics").body.decode()
     families = list(text_string_to_metric_families(text))
     expected = {f"vllm:{name}": kind for kind, names in TYPES.items() for name in names.split()}
+    expected["tessera_numa_local_ratio"] = "gauge"
     assert {family.name: family.type for family in families} == expected
     for family in families:
         for sample in family.samples:
