@@ -93,4 +93,6 @@ def test_local_completions_scores_as_transformers_does(build_dir, smollm2, expec
     assert set(expected_greedy) == {False, True}
     for name, results in expected["results"].items():
         scores = {key: value for key, value in results.items() if not isinstance(value, str)}
-        assert {key: found["results"][name][key] for key in scores} == pytest.approx(scores, rel=TOLERANCE)
+        assert {key: found["results"][name][key] for key in scores} == pytest.approx(
+            scores, rel=TOLERANCE
+        )
