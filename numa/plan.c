@@ -125,7 +125,8 @@ static void form_teams(const Topology *topology, int threads, int sockets, Plan 
 // For more replicas than nodes: divides the nodes' threads until there are `wanted` teams.
 static void divide_teams(Plan *plan, int wanted) {
     const Plan whole = *plan;
-    int pieces[MAX_TEAMS];
+    assert(whole.team_count > 0);
+    int pieces[MAX_TEAMS] = {0};
     for (int i = 0; i < whole.team_count; i++)
         pieces[i] = 1;
     for (int count = whole.team_count; count < wanted; count++) {
@@ -152,6 +153,7 @@ static double weight_of(const Plan *plan, Range teams) {
 
 // Slices are equal, so the slowest socket would hold up the others.
 static bool can_slice(const Plan *plan, const Range *sockets, int count) {
+    assert(count > 0);
     double least = INFINITY, most = 0;
     for (int i = 0; i < count; i++) {
         least = fmin(least, weight_of(plan, sockets[i]));

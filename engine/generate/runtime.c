@@ -182,6 +182,16 @@ static void announce(const Runtime *runtime, const EngineOptions *options, doubl
                     capacity->max_model_len, runtime->config.max_positions);
 }
 
+static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    const double start = clock_seconds();
+    TRY(place(runtime, *options, error));
+    TRY(load_weights(runtime, error));
+    sources_free(
+        &runtime->placement->sources); // they point into the tensors, which are closed next
+    announce(runtime, options, clock_seconds() - start);
+    return STATUS_OK;
+}
+
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     Safetensors *tensors = NULL;
     if (!runtime->dummy) {
@@ -189,18 +199,10 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
         TRY(safetensors_open(runtime->folder, &tensors, error));
     }
     runtime->input.tensors = tensors;
-
-    const double start = clock_seconds();
-    Status status = place(runtime, *options, error);
-    if (status == STATUS_OK)
-        status = load_weights(runtime, error);
+    const Status status = place_and_load(runtime, options, error);
     pool_leave(); // threads that the caller starts would inherit its pinning
-    if (runtime->placement)
-        sources_free(&runtime->placement->sources); // they point into the tensors
     runtime->input.tensors = NULL;
     safetensors_close(&tensors);
-    if (status == STATUS_OK)
-        announce(runtime, options, clock_seconds() - start);
     return status;
 }
 

@@ -39,7 +39,8 @@ Range source_piece_rows(const MatrixSource *source, int piece, Range panels) {
 
 static int piece_of_row(const MatrixSource *source, int row) {
     int piece = 0;
-    while (rows_before(source, piece, row + 1) == rows_before(source, piece, row))
+    while (piece < MAX_PIECES - 1 &&
+           rows_before(source, piece, row + 1) == rows_before(source, piece, row))
         piece++;
     return piece;
 }
@@ -85,7 +86,7 @@ static void copy_row(void *out, FloatType to, const void *in, FloatType from, in
 
 Status source_read_panels(const MatrixSource *source, Range panels, char *out, Staging *staging,
                           Error *error) {
-    const char *next[MAX_PIECES];
+    const char *next[MAX_PIECES] = {0};
     for (int piece = 0; piece < MAX_PIECES; piece++) {
         const Range rows = source_piece_rows(source, piece, panels);
         char *buffer = staging_buffer(staging, piece,

@@ -28,8 +28,9 @@ TEST(a_quota_and_a_mask_leave_three_threads_on_one_node) {
     folder_write(root, "sys/fs/cgroup/memory.max", "51539607552\n");
     folder_write(root, "sys/fs/cgroup/memory.current", "0\n");
     folder_write(root, "sys/fs/cgroup/memory.stat", "inactive_file 0\nactive_file 0\n");
-    make_plan((TopologyRequest){"pack:2 numa:1 core:32 pu:1", .cpus = {"32-63"}, .root = root},
-              (PlanRequest){0});
+    make_plan(
+        (TopologyRequest){"pack:2 numa:1 core:32 pu:1", .cpus = {.text = "32-63"}, .root = root},
+        (PlanRequest){0});
     assert_int_equal(plan.team_count, 1);
     assert_int_equal(plan.teams[0].node->id, 1);
     assert_int_equal(plan.teams[0].threads, 3);

@@ -105,8 +105,9 @@ TEST(the_plan_predicts_the_barriers_and_bytes_of_every_strategy) {
                          strategy == STRATEGY_REPLICA ? 0 : barrier_count(barrier, 0, SCOPE_ALL));
 
         double read = 0, predicted = 0;
-        for (int i = 0; i < MAX_PHASES * THREADS; i++)
-            read += (double)bytes_read[i / THREADS][i % THREADS];
+        for (int phase = 0; phase < MAX_PHASES; phase++)
+            for (int thread = 0; thread < THREADS; thread++)
+                read += (double)bytes_read[phase][thread];
         for (int team = replica->model->teams.begin; team < replica->model->teams.end; team++)
             predicted += placement->loads[team].read;
         assert_true(fabs(read / predicted - 1) < 0.01); // the plan counts the state's write too
