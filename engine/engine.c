@@ -3,7 +3,7 @@
 
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
-#include "engine/place/report.h"
+
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
 #include "engine/text/tokenizer.h"
@@ -139,7 +139,7 @@ Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Erro
     Runtime runtime = {0};
     Status status = runtime_prepare(&runtime, options, error);
     if (status == STATUS_OK)
-        status = placement_report(&runtime.input, as_json, out, error);
+        status = runtime_report_plan(&runtime, options, as_json, out, error);
     runtime_close(&runtime);
     return status;
 }

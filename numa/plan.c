@@ -196,18 +196,26 @@ static void deal_layers(Plan *plan) {
     }
 }
 
-// Replicas take whole sockets if there are enough, and otherwise whole teams.
+// Replicas take whole sockets if there are enough. Otherwise each keeps to one socket.
 static void form_replicas(Plan *plan, int replicas) {
     if (replicas > plan->team_count)
         divide_teams(plan, replicas);
-    const Range all = {0, plan->team_count};
     Range sockets[MAX_TEAMS];
-    const int count = cut_by_socket(plan, all, sockets);
-    for (int i = 0; i < replicas; i++) {
-        const Range own = range_share((Range){0, count}, 1, i, replicas);
-        add_replica(plan, replicas <= count
-                              ? (Range){sockets[own.begin].begin, sockets[own.end - 1].end}
-                              : range_share(all, 1, i, replicas));
+    const int count = cut_by_socket(plan, (Range){0, plan->team_count}, sockets);
+    if (replicas <= count) {
+        for (int i = 0; i < replicas; i++) {
+            const Range own = range_share((Range){0, count}, 1, i, replicas);
+            add_replica(plan, (Range){sockets[own.begin].begin, sockets[own.end - 1].end});
+        }
+    } else {
+        double teams[MAX_TEAMS] = {0};
+        int shares[MAX_TEAMS];
+        for (int s = 0; s < count; s++)
+            teams[s] = range_size(sockets[s]);
+        apportion(teams, count, replicas, 1, shares);
+        for (int s = 0; s < count; s++)
+            for (int i = 0; i < shares[s]; i++)
+                add_replica(plan, range_share(sockets[s], 1, i, shares[s]));
     }
     deal_layers(plan);
 }

@@ -38,6 +38,7 @@ static void pin(const Worker *worker, const Team *team) {
 
 void pool_run(Pool *pool, PoolJob *job, void *context) {
     omp_set_dynamic(false);
+    omp_set_max_active_levels(1);
 #pragma omp parallel num_threads(pool->thread_count)
     {
         assert(omp_get_num_threads() == pool->thread_count);

@@ -74,10 +74,12 @@ static double tightest(const char *root, const char *controller, double (*limit_
 
 // Page cache counts as use, but is given back on demand.
 static double memory_left(const char *group) {
-    const double v2 = read_number(group, "memory.max", "", 0) -
-                      read_number(group, "memory.current", "", 0) +
-                      read_number(group, "memory.stat", "active_file ", 0) +
-                      read_number(group, "memory.stat", "inactive_file ", 0);
+    // Above memory.high, a group is throttled to a crawl.
+    const double v2 =
+        fmin(read_number(group, "memory.max", "", 0), read_number(group, "memory.high", "", 0)) -
+        read_number(group, "memory.current", "", 0) +
+        read_number(group, "memory.stat", "active_file ", 0) +
+        read_number(group, "memory.stat", "inactive_file ", 0);
     const double v1 = read_number(group, "memory.limit_in_bytes", "", 0) -
                       read_number(group, "memory.usage_in_bytes", "", 0) +
                       read_number(group, "memory.stat", "total_active_file ", 0) +

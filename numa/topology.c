@@ -258,6 +258,13 @@ static void list_nodes(const Survey *survey, bool siblings_are_cores, Topology *
     }
 }
 
+// Weights are bound strictly, so Linux must keep room for its watermarks, page tables and the files
+// being read. It would kill the process otherwise.
+static size_t less_reserve(size_t bytes) {
+    const size_t reserve = MAX((size_t)128 << 20, bytes / 50);
+    return bytes == SIZE_MAX ? bytes : bytes - MIN(bytes, reserve);
+}
+
 static Status survey_machine(Survey *survey, const TopologyRequest *request, Topology *topology,
                              Error *error) {
     TRY(describe(survey->machine, request->description, error));
@@ -278,8 +285,8 @@ static Status survey_machine(Survey *survey, const TopologyRequest *request, Top
     topology->is_numa = hwloc_get_nbobjs_by_type(survey->machine, HWLOC_OBJ_NUMANODE) > 1;
     for (Node *node = topology->nodes; node < topology->nodes + topology->node_count; node++) {
         if (topology->is_real)
-            node->memory =
-                topology->is_numa ? quota_node_bytes(root, node->id) : topology->host_memory;
+            node->memory = topology->is_numa ? less_reserve(quota_node_bytes(root, node->id))
+                                             : topology->host_memory;
         else if (is_synthetic(request->description) && !strstr(request->description, "memory="))
             node->memory = SIZE_MAX; // and not the gigabyte that hwloc makes up
     }

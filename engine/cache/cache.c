@@ -38,15 +38,15 @@ size_t cache_slot_bytes(const Cache *cache, int team) {
            cache->config->layers_of_kind[LAYER_DELTA];
 }
 
-// Each page goes to the team that is furthest behind its share, so any run of pages is spread.
+// By multiples of the golden ratio, which spread evenly at any stride. Taking turns would not:
+// three sequences in step on three nodes would each get all their pages on one.
 static void deal_pages(Cache *cache, int counts[MAX_TEAMS]) {
     for (int page = 0; page < cache->page_count; page++) {
-        int best = cache->teams.begin;
-        for (int team = best + 1; team < cache->teams.end; team++)
-            if ((page + 1) * cache->homes[team].page_share - counts[team] >
-                (page + 1) * cache->homes[best].page_share - counts[best])
-                best = team;
-        cache->pages[page] = (struct PagePlace){best, counts[best]++};
+        double point = (uint32_t)((uint32_t)page * 0x9E3779B9U) * 0x1p-32;
+        int team = cache->teams.begin;
+        while (team < cache->teams.end - 1 && point >= cache->homes[team].page_share)
+            point -= cache->homes[team++].page_share;
+        cache->pages[page] = (struct PagePlace){team, counts[team]++};
     }
 }
 

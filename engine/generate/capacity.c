@@ -8,31 +8,76 @@ enum {
 };
 
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory) {
-    const Plan *plan = &placement->plan;
-    MemoryNeeds needs = {0};
-    double page = 0, slot = 0, room = INFINITY;
-    for (const TeamLoad *load = placement->loads; load < placement->loads + plan->team_count;
-         load++) {
+    MemoryNeeds needs = {.available = host_memory, .team_count = placement->plan.team_count};
+    double page = 0, slot = 0;
+    for (int team = 0; team < needs.team_count; team++) {
+        const TeamLoad *load = &placement->loads[team];
+        const double memory = (double)placement->plan.teams[team].memory;
+        needs.teams[team] =
+            (CacheRoom){memory - (double)(load->weights + load->workspace), load->page, load->slot};
         needs.weights += load->weights;
         needs.activations += load->workspace;
         page += load->page;
         slot += load->slot;
     }
-    for (int team = 0; team < plan->team_count; team++) {
-        const TeamLoad *load = &placement->loads[team];
-        const double left =
-            (double)plan->teams[team].memory - (double)(load->weights + load->workspace);
-        const double share = fmax(load->page / fmax(page, 1), load->slot / fmax(slot, 1));
-        if (share > 0)
-            room = fmin(room, left / share);
-    }
     needs.page = (size_t)llround(page);
     needs.slot = (size_t)llround(slot);
-    if (placement->fits)
-        room = fmax(room, (double)(needs.page + needs.slot));
-    const double on_nodes = fmax(0, (double)(needs.weights + needs.activations) + room);
-    needs.available = on_nodes < (double)host_memory ? (size_t)on_nodes : host_memory;
     return needs;
+}
+
+// The most slots that fit in `share` of each room.
+static double most_slots(const CacheRoom *rooms, int count, double share) {
+    double slots = INFINITY;
+    for (const CacheRoom *room = rooms; room < rooms + count; room++)
+        if (room->slot > 0)
+            slots = fmin(slots, floor(share * room->left / room->slot));
+    return slots;
+}
+
+// The most pages that fit beside `slots` in `share` of each room.
+static double most_pages(const CacheRoom *rooms, int count, double share, double slots) {
+    double pages = INFINITY;
+    for (const CacheRoom *room = rooms; room < rooms + count; room++)
+        if (room->page > 0)
+            pages = fmin(pages, floor((share * room->left - slots * room->slot) / room->page));
+    return pages;
+}
+
+static Status size_caches(const EngineOptions *options, int wanted_len, const MemoryNeeds *needs,
+                          Capacity *capacity, Error *error) {
+    CacheRoom rooms[MAX_TEAMS + 1] = {
+        {(double)(needs->available - needs->weights - needs->activations), (double)needs->page,
+         (double)needs->slot}};
+    memcpy(rooms + 1, needs->teams, needs->team_count * sizeof *rooms);
+    const int count = 1 + needs->team_count;
+    const char *kv_setting = needs->kv_setting ? needs->kv_setting : "--kv-cache-memory-bytes";
+    const bool kv_is_set = options->kv_cache_memory_bytes > 0 && needs->page > 0;
+
+    // By default the caches leave a tenth to everything else, and states take at most a quarter.
+    const double slots =
+        options->max_num_seqs > 0
+            ? options->max_num_seqs
+            : fmax(1, fmin(DEFAULT_MAX_NUM_SEQS, most_slots(rooms, count, 0.9 / 4)));
+    const double useful = fmin(slots * ceil((double)wanted_len / PAGE_TOKENS), MAX_PAGES);
+    const double asked = kv_is_set
+                             ? floor((double)options->kv_cache_memory_bytes / (double)needs->page)
+                             : fmin(useful, fmax(1, most_pages(rooms, count, 0.9, slots)));
+    if (slots > most_slots(rooms, count, 1) || asked > most_pages(rooms, count, 1, slots))
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "the caches need %.1f GiB of memory, which is not left beside the weights%s; "
+                    "lower --max-num-seqs or %s",
+                    (slots * (double)needs->slot + asked * (double)needs->page) * 0x1p-30,
+                    needs->team_count > 1 ? " on every node" : "", kv_setting);
+
+    const int pages = (int)fmin(asked, useful);
+    if (pages == 0 || pages * PAGE_TOKENS < options->max_model_len)
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "the KV cache's %.2f GiB of memory holds only %d tokens; lower "
+                    "--max-model-len, or %s%s",
+                    gibibytes(pages * needs->page), pages * PAGE_TOKENS,
+                    kv_is_set ? "raise " : "free some memory", kv_is_set ? kv_setting : "");
+    *capacity = (Capacity){MIN(wanted_len, pages * PAGE_TOKENS), (int)slots, pages};
+    return STATUS_OK;
 }
 
 Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,
@@ -65,30 +110,6 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
                     "is available; free some memory, or use a smaller model",
                     gibibytes(least), gibibytes(needs.weights), gibibytes(needs.available));
 
-    // By default the caches leave a tenth to everything else, and states take at most a quarter.
-    const size_t left = needs.available - fixed, spare = left - left / 10;
-    size_t slots = options->max_num_seqs;
-    if (slots == 0)
-        slots = MAX(1, MIN(DEFAULT_MAX_NUM_SEQS, spare / 4 / MAX(needs.slot, 1)));
-    const size_t states = slots * needs.slot;
-    size_t kv = options->kv_cache_memory_bytes;
-    if (kv == 0)
-        kv = MAX(needs.page, spare - MIN(states, spare));
-    if (states > left || kv > left - states)
-        return FAIL(error, STATUS_NO_MEMORY,
-                    "the caches need %.1f GiB of memory, and %.1f GiB is left beside the weights; "
-                    "lower --max-num-seqs or --kv-cache-memory-bytes",
-                    gibibytes(states) + gibibytes(kv), gibibytes(left));
-
-    const int wanted_len = options->max_model_len > 0 ? options->max_model_len : model_len;
-    const size_t useful = MIN(slots * CEIL_DIV(wanted_len, PAGE_TOKENS), MAX_PAGES);
-    const int pages = (int)(needs.page > 0 ? MIN(kv / needs.page, useful) : useful);
-    if (pages == 0 || pages * PAGE_TOKENS < options->max_model_len)
-        return FAIL(error, STATUS_NO_MEMORY,
-                    "the KV cache's %.2f GiB of memory holds only %d tokens; lower "
-                    "--max-model-len, or give it more with --kv-cache-memory-bytes",
-                    gibibytes(kv), pages * PAGE_TOKENS);
-
-    *capacity = (Capacity){MIN(wanted_len, pages * PAGE_TOKENS), (int)slots, pages};
-    return STATUS_OK;
+    return size_caches(options, options->max_model_len > 0 ? options->max_model_len : model_len,
+                       &needs, capacity, error);
 }

@@ -3,15 +3,22 @@
 
 #include "engine/place/placement.h"
 
+// Memory that the caches draw on: what is left of it, and how much a page and a slot take.
+typedef struct {
+    double left, page, slot;
+} CacheRoom;
+
 // In bytes, for all replicas together.
 typedef struct {
     size_t available;
     size_t total; // what --gpu-memory-utilization takes its share of
     size_t weights, activations;
-    size_t page, slot; // one of each; either is 0 if the model has no such layers
+    size_t page, slot;          // one of each; either is 0 if the model has no such layers
+    const char *kv_setting;     // what set the size of the KV cache, if not its flag
+    CacheRoom teams[MAX_TEAMS]; // each has its own limit too
+    int team_count;
 } MemoryNeeds;
 
-// The caches grow on all nodes in step, so the first node to fill up sets what is `available`.
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory);
 
 typedef struct {

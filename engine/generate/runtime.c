@@ -5,12 +5,14 @@
 #include "engine/load/hub.h"
 #include "engine/load/weights.h"
 #include "engine/model/onednn_prefill.h"
+#include "engine/place/report.h"
 #include "numa/quota.h"
 
 enum {
     DEFAULT_BATCH_TOKENS = 2048, // 64 rows for each of the 35B model's experts
     MAX_BATCH_TOKENS = 1 << 15,
     MAX_SEQUENCES = 4096,
+    WANTED_SLOTS = 4, // that placement makes room for, unless the user sets a number
 };
 
 // `choices` ends with NULL, and starts with the default.
@@ -94,28 +96,59 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         .with_onednn = is(options->prefill_gemm, "onednn"),
         .max_rows = options->max_num_batched_tokens > 0 ? options->max_num_batched_tokens
                                                         : DEFAULT_BATCH_TOKENS,
+        .memory_limit = SIZE_MAX,
+        .wanted_slots = options->max_num_seqs > 0 ? options->max_num_seqs : WANTED_SLOTS,
+        .kv_bytes_a_replica = options->kv_cache_memory_bytes,
     };
     TRY(choose_kernels(runtime, options->isa, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     return fetch(runtime, options, false, error);
 }
 
-// Everything is sized, and checked against the memory there is, before anything large is taken.
-static Status place(Runtime *runtime, EngineOptions options, Error *error) {
+// `total` is what --gpu-memory-utilization takes its share of.
+static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
+    const double share = options->gpu_memory_utilization * (double)total;
+    const size_t available = runtime->settings.topology.host_memory;
+    runtime->input.memory_limit =
+        share > 0 && share < (double)available ? (size_t)share : available;
+    runtime->input.wanted_tokens =
+        options->max_model_len > 0 ? options->max_model_len : runtime->config.max_positions;
+    return placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement,
+                            error);
+}
+
+static Status size_caches(Runtime *runtime, EngineOptions options, size_t total, Error *error) {
     const Topology *topology = &runtime->settings.topology;
-    TRY(placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement, error));
-    const Plan *plan = &runtime->placement->plan;
-    TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
     if (topology->is_numa || !topology->is_real)
         TRY(placement_check_nodes(runtime->placement, error));
 
-    // The flag counts for each replica, and the variable for each of vLLM's ranks.
-    options.kv_cache_memory_bytes = options.kv_cache_memory_bytes > 0
-                                        ? options.kv_cache_memory_bytes * plan->replica_count
-                                        : runtime->settings.kv_bytes_a_group * plan->group_count;
+    const bool by_variable =
+        options.kv_cache_memory_bytes == 0 && runtime->settings.kv_bytes_a_group > 0;
+    options.kv_cache_memory_bytes = placement_kv_bytes(&runtime->input, &runtime->placement->plan);
     MemoryNeeds needs = capacity_needs(runtime->placement, topology->host_memory);
-    needs.total = quota_total_memory_bytes("");
+    needs.total = total;
+    needs.kv_setting = by_variable ? "VLLM_CPU_KVCACHE_SPACE" : NULL;
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
+}
+
+Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool as_json,
+                           Buffer *out, Error *error) {
+    Topology *topology = &runtime->settings.topology;
+    size_t total = quota_total_memory_bytes("");
+    if (!topology->is_real) { // this machine's memory has no bearing on another's plan
+        total = 0;
+        for (const Node *node = topology->nodes; node < topology->nodes + topology->node_count;
+             node++)
+            if (!checked_add(total, node->memory, &total))
+                total = SIZE_MAX;
+        topology->host_memory = total;
+    }
+    TRY(place(runtime, options, total, error));
+    Error refusal;
+    const bool starts = size_caches(runtime, *options, total, &refusal) == STATUS_OK;
+    const CacheOutcome caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,
+                                 starts ? NULL : refusal.message};
+    return placement_report(&runtime->input, runtime->placement, caches, as_json, out, error);
 }
 
 static size_t weight_bytes(const Placement *placement) {
@@ -184,7 +217,12 @@ static void announce(const Runtime *runtime, const EngineOptions *options, doubl
 
 static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     const double start = clock_seconds();
-    TRY(place(runtime, *options, error));
+    // Everything is sized, and checked against the memory there is, before anything large is taken.
+    const size_t total = quota_total_memory_bytes("");
+    TRY(place(runtime, options, total, error));
+    TRY(size_caches(runtime, *options, total, error));
+    const Plan *plan = &runtime->placement->plan;
+    TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
     TRY(load_weights(runtime, error));
     sources_free(
         &runtime->placement->sources); // they point into the tensors, which are closed next

@@ -28,5 +28,9 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
 // Fetches, places and loads the weights.
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error);
 
+// In place of runtime_load: appends what `tessera plan` prints.
+Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool as_json,
+                           Buffer *out, Error *error);
+
 // Also after a failure.
 void runtime_close(Runtime *runtime);

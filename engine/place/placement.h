@@ -14,6 +14,12 @@ typedef struct {
     const Kernels *kernels;
     bool exact, with_onednn;
     int max_rows;
+
+    size_t memory_limit; // on all nodes together
+    // The caches that each replica would like: this many slots, and KV for one context of this many
+    // tokens, unless the user has given its size.
+    int wanted_slots, wanted_tokens;
+    size_t kv_bytes_a_replica;
 } PlacementInput;
 
 typedef struct {
@@ -22,17 +28,19 @@ typedef struct {
     Sources sources;
     TeamLoad loads[MAX_TEAMS];
     TokenCost cost; // of the slowest replica
-    bool fits;      // on every node, with a page and a slot
+    bool fits;      // on every node and under the limit, with a page and a slot
+    double room;    // the share of the wanted caches that fits too, up to 1
 } Placement;
 
-// Shifts work away from a node whose memory is short. One that still does not fit is no failure
-// here. STRATEGY_AUTO takes the fastest for one stream among those that fit, or else `slice`.
+// Shifts work away from a node that lacks room for its caches. One that still does not fit is no
+// failure here. STRATEGY_AUTO takes the one with the most room, and then the fastest for one
+// stream.
 Status placement_create(const PlacementInput *input, Strategy strategy, Placement **placement,
                         Error *error);
 void placement_free(Placement **placement);
 
-// What a team needs at the least.
-size_t team_least_bytes(const TeamLoad *load);
+// The KV for all replicas that the flags or VLLM_CPU_KVCACHE_SPACE ask for, or 0.
+size_t placement_kv_bytes(const PlacementInput *input, const Plan *plan);
 
 // Gives the figures of each node, if one lacks memory.
 Status placement_check_nodes(const Placement *placement, Error *error);

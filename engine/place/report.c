@@ -61,10 +61,15 @@ static void write_nodes(const Placement *placement, Buffer *out) {
     }
 }
 
-static void write_text(const Placement *placement, const Summary *summaries, Buffer *out) {
+static void write_text(const Placement *placement, CacheOutcome caches, const Summary *summaries,
+                       Buffer *out) {
     const Plan *plan = &placement->plan;
-    buffer_printf(out, "Placement: %s%s\n\n", strategy_name(plan->strategy),
-                  placement->fits ? "" : ", which does not fit in memory");
+    buffer_printf(out, "Placement: %s\n", strategy_name(plan->strategy));
+    if (caches.refusal)
+        buffer_printf(out, "It would not start: %s\n\n", caches.refusal);
+    else
+        buffer_printf(out, "A replica runs %d requests at once, of up to %d tokens.\n\n",
+                      caches.sequences, caches.context);
     write_nodes(placement, out);
     buffer_printf(
         out, "\nA token passes %d barriers, %d of them across sockets, and %d exchanges.\n\n",
@@ -125,9 +130,16 @@ static void write_json_summary(const Summary *summary, Buffer *out) {
         1 / summary->cost.seconds);
 }
 
-static void write_json(const Placement *placement, const Summary *summaries, Buffer *out) {
+static void write_json(const Placement *placement, CacheOutcome caches, const Summary *summaries,
+                       Buffer *out) {
     const Plan *plan = &placement->plan;
-    buffer_printf(out, "{\n\"placement\": \"%s\",\n\"nodes\": [", strategy_name(plan->strategy));
+    buffer_printf(out, "{\n\"placement\": \"%s\",\n\"refusal\": ", strategy_name(plan->strategy));
+    if (caches.refusal)
+        json_write_string(out, str_from(caches.refusal));
+    else
+        buffer_printf(out, "null,\n\"max_model_len\": %d,\n\"max_num_seqs\": %d", caches.context,
+                      caches.sequences);
+    buffer_printf(out, ",\n\"nodes\": [");
     for (int team = 0; team < plan->team_count; team++) {
         buffer_printf(out, "%s\n  ", team > 0 ? "," : "");
         write_json_node(row_of(placement, team), out);
@@ -145,16 +157,15 @@ static void write_json(const Placement *placement, const Summary *summaries, Buf
         is_assumed(plan) ? "true" : "false");
 }
 
-Status placement_report(const PlacementInput *input, bool as_json, Buffer *out, Error *error) {
-    Placement *placement;
+Status placement_report(const PlacementInput *input, const Placement *placement,
+                        CacheOutcome caches, bool as_json, Buffer *out, Error *error) {
     Summary summaries[STRATEGY_COUNT];
     for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
-        TRY(placement_create(input, s, &placement, error));
-        summaries[s] = summarise(placement);
-        placement_free(&placement);
+        Placement *other;
+        TRY(placement_create(input, s, &other, error));
+        summaries[s] = summarise(other);
+        placement_free(&other);
     }
-    TRY(placement_create(input, input->settings->strategy, &placement, error));
-    (as_json ? write_json : write_text)(placement, summaries, out);
-    placement_free(&placement);
+    (as_json ? write_json : write_text)(placement, caches, summaries, out);
     return STATUS_OK;
 }

@@ -3,5 +3,12 @@
 
 #include "engine/place/placement.h"
 
-// Describes the placement that the settings choose, and compares it with every strategy.
-Status placement_report(const PlacementInput *input, bool as_json, Buffer *out, Error *error);
+// What start-up would make of the caches.
+typedef struct {
+    int context, sequences; // the most, in each replica
+    const char *refusal;    // or why it would fail
+} CacheOutcome;
+
+// Describes a placement, and compares it with every strategy.
+Status placement_report(const PlacementInput *input, const Placement *placement,
+                        CacheOutcome caches, bool as_json, Buffer *out, Error *error);

@@ -151,8 +151,8 @@ static void print_reasoning(const Event *event, bool *is_open) {
     buffer_free(&shown);
 }
 
-static Status print_events(const Console *console, Stream *stream, Reply *reply, Error *error) {
-    const double start = clock_seconds();
+static Status print_events(const Console *console, Stream *stream, double start, Reply *reply,
+                           Error *error) {
     bool is_reasoning = false;
     while (!interrupt_pending()) {
         Event event;
@@ -162,7 +162,7 @@ static Status print_events(const Console *console, Stream *stream, Reply *reply,
             reply->finish = event.finish;
             break;
         }
-        const double elapsed = clock_seconds() - start;
+        const double elapsed = event.time - start;
         if (reply->tokens++ == 0)
             reply->first_seconds = elapsed;
         reply->rest_seconds = elapsed - reply->first_seconds;
@@ -180,9 +180,10 @@ static Status print_events(const Console *console, Stream *stream, Reply *reply,
 Status console_reply(const Console *console, const TokenList *prompt, int max_tokens, Reply *reply,
                      Error *error) {
     *reply = (Reply){0};
+    const double start = clock_seconds();
     Stream *stream;
     TRY(submit(console, prompt, max_tokens, &stream, error));
-    const Status status = print_events(console, stream, reply, error);
+    const Status status = print_events(console, stream, start, reply, error);
     engine_close_stream(&stream);
     return status;
 }

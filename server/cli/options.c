@@ -132,7 +132,7 @@ static const Flag placement[] = {
          "the most sockets for one copy of the model", 1, 1024, .alias = "-tp"),
     FLAG("--data-parallel-size", "N", FLAG_INT, engine.data_parallel_size,
          "how many copies of the model run", 1, 1024, .alias = "-dp"),
-    FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads, in all", 1, INT_MAX),
+    FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads, in all", 1, 1024),
     FLAG("--numa-nodes", "LIST", FLAG_TEXT, engine.numa_nodes,
          "use only these nodes, such as 0-2,5"),
     FLAG("--topology", "TOPOLOGY", FLAG_TEXT, engine.topology,

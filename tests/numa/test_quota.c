@@ -31,6 +31,8 @@ TEST(v2_takes_the_tightest_ancestor_and_counts_page_cache_as_free) {
     assert_int_equal(quota_memory_bytes(root), 2230);
     assert_int_equal(quota_total_memory_bytes(root), 5000);
     assert_int_equal(quota_cpus(root), 2);
+    folder_write(root, "sys/fs/cgroup/slice/memory.high", "4000\n");
+    assert_int_equal(quota_memory_bytes(root), 1230);
     folder_remove(root);
 }
 

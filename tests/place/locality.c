@@ -3,6 +3,7 @@
 //
 // With --deny, a filter makes the memory-policy calls fail, as Docker's default profile does.
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -43,6 +44,19 @@ static void count_pages(char *start, size_t bytes, int node, PageCount *count) {
     }
 }
 
+// Whether Linux lists the region under a policy such as "bind:3".
+static bool has_policy(const Region *region, const char *policy, int node) {
+    char *wanted = mem_format("%" PRIxPTR " %s:%d ", (uintptr_t)region->base, policy, node);
+    FILE *maps = fopen("/proc/self/numa_maps", "re");
+    bool found = false;
+    for (char line[1024]; maps && !found && fgets(line, sizeof line, maps);)
+        found = str_starts_with(str_from(line), str_from(wanted));
+    if (maps)
+        fclose(maps);
+    free(wanted);
+    return found;
+}
+
 typedef struct {
     const Plan *plan;
     atomic_int strays;
@@ -59,6 +73,7 @@ static void report(Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
 
     PageCount weights = {0}, caches = {0};
+    int bound = 0;
     Roll roll = {.plan = plan};
     for (int r = 0; r < plan->replica_count; r++) {
         const Replica *replica = &runtime->placement->replicas[r];
@@ -72,6 +87,8 @@ static void report(Runtime *runtime) {
             for (int team = cache->teams.begin; team < cache->teams.end; team++) {
                 const int node = plan->teams[team].node->id;
                 const Region *own = &replica->model->regions[team];
+                bound += has_policy(own, "bind", node) &&
+                         has_policy(&cache->homes[team].kv, "prefer", node);
                 count_pages(own->base, own->used, node, &weights);
                 count_pages(cache->homes[team].kv.base, cache->homes[team].kv.size, node, &caches);
                 count_pages(cache->homes[team].states.base, cache->homes[team].states.size, node,
@@ -81,7 +98,7 @@ static void report(Runtime *runtime) {
     }
     printf("{\"placement\": \"%s\", \"teams\": %d, \"bound\": %d, \"stray_threads\": %d, "
            "\"weights\": [%zu, %zu], \"caches\": [%zu, %zu], \"reported\": %f}\n",
-           strategy_name(plan->strategy), plan->team_count, plan->bound, roll.strays, weights.local,
+           strategy_name(plan->strategy), plan->team_count, bound, roll.strays, weights.local,
            weights.total, caches.local, caches.total, runtime->local_ratio);
 }
 

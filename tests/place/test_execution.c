@@ -44,7 +44,8 @@ static void ignore_logits(void *context, int index, float *logits, int thread) {
     (void)context, (void)index, (void)logits, (void)thread;
 }
 
-// Decodes one token, after `pages` pages of context.
+// Decodes one token, after `pages` pages of context. It has every sixth page, as one of six
+// sequences in step would.
 static const Replica *decode(Runtime *runtime, int layers, Strategy strategy, int pages) {
     char *overrides = mem_format("{\"num_hidden_layers\": %d}", layers);
     sketch_prepare(runtime, overrides, snc3);
@@ -55,11 +56,11 @@ static const Replica *decode(Runtime *runtime, int layers, Strategy strategy, in
     runtime->kernels.delta_recurrent = note_delta;
     runtime->kernels.attend = note_attention;
     Placement *placement = sketch_place(runtime, strategy);
-    assert_ok(placement_map(placement, pages + 1, 1, &error));
+    assert_ok(placement_map(placement, 6 * pages + 1, 1, &error));
 
     int *page_list = mem_alloc(pages + 1, sizeof *page_list);
     for (int i = 0; i <= pages; i++)
-        page_list[i] = i;
+        page_list[i] = 6 * i;
     const Segment segment = {{0, 1}, pages * PAGE_TOKENS, page_list, 0};
     memset(bytes_read, 0, sizeof bytes_read);
     pool_run(placement->replicas->pool, introduce, NULL);

@@ -18,7 +18,7 @@ def test_pages_are_on_their_planned_nodes(guest, build_dir, denied):
     loads = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     assert [load["placement"] for load in loads] == STRATEGIES
     for load in loads:
-        assert (load["teams"], load["bound"], load["stray_threads"]) == (6, not denied, 0)
+        assert (load["teams"], load["bound"], load["stray_threads"]) == (6, 6 * (not denied), 0)
         for (local, total), least in ((load["weights"], 500), (load["caches"], 30)):
             assert total >= least
             assert local >= 0.99 * total

@@ -85,6 +85,7 @@ def test_the_table_has_a_line_for_each_node_and_strategy(tessera):
         ("-tp 1", {}, [0, 1, 2], [0, 0, 0], 128),
         ("-tp 8", {}, [0, 1, 2, 3, 4, 5], [0] * 6, 256),
         ("-dp 2", {}, [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1], 256),
+        ("-tp 1 -dp 3", {}, [0, 1, 2, 3, 4, 5], [0, 1, 1, 2, 2, 2], 256),
         ("-dp 6", {}, [0, 1, 2, 3, 4, 5], [0, 1, 2, 3, 4, 5], 256),
         ("-dp 2 --numa-nodes 4", {}, [4, 4], [0, 1], 43),
         ("--placement replica", {}, [0, 1, 2, 3, 4, 5], [0, 0, 0, 1, 1, 1], 256),
@@ -136,7 +137,9 @@ def test_a_model_that_does_not_fit_fails_before_loading_with_each_nodes_figures(
     path = machine([Node(4, 20 * GIB)], [Node(4, 30 * GIB)])
     flags = ["--load-format", "dummy", "--topology", path, "--prompt", "x"]
     result = run(tessera, "generate", GEOMETRY, *flags)
-    assert re.search(r"node 0 needs 32\.. of 20.0, node 1 needs 32\.. of 30.0", failure_line(result))
+    assert re.search(
+        r"node 0 needs 32\.. of 20.0 GiB, node 1 needs 32\.. of 30.0", failure_line(result)
+    )
     assert "loading" not in result.stderr
 
 
@@ -145,6 +148,22 @@ def test_auto_takes_a_strategy_that_fits(plan, machine):
     assert report["strategies"][report["placement"]]["fits"]
     assert not report["strategies"]["replica"]["fits"]
     assert all(node["resident_bytes"] <= node["memory_bytes"] for node in report["nodes"])
+
+
+def test_a_tight_node_does_not_cut_the_context(plan, machine):
+    """With an even share, node 0 would have room for its weights and little else."""
+    path = machine([Node(16, 17 * GIB), Node(16, 99 * GIB)], [Node(16, 99 * GIB)] * 2)
+    assert plan(path)["max_model_len"] == 262144
+    roomy, tight = (
+        column(plan(path, VLLM_CPU_KVCACHE_SPACE=size), "weight_bytes") for size in "29"
+    )
+    assert tight[0] < roomy[0] < roomy[2]
+
+
+def test_a_limit_on_all_memory_rules_out_replicas_and_cache_flags_are_judged(plan):
+    assert not plan(SNC3, "--gpu-memory-utilization", 0.07)["strategies"]["replica"]["fits"]
+    assert "VLLM_CPU_KVCACHE_SPACE" in plan(SNC3, VLLM_CPU_KVCACHE_SPACE="900")["refusal"]
+    assert plan(SNC3, "--kv-cache-memory-bytes", "1G")["max_model_len"] == 2**30 // 20480 // 64 * 64
 
 
 @pytest.mark.parametrize(
