@@ -32,6 +32,18 @@ typedef struct {
 // Returns the floating-point operations that it did.
 typedef double Case(Bench *bench, int size);
 
+// As the model does, so that the input stays in L2.
+static void multiply_in_blocks(const MatmulKernel *kernel, MatmulArgs args) {
+    const size_t row_bytes = INPUT_STRIDE * float_size(kernel->input_type);
+    const int block = (int)(kernel->block_bytes / row_bytes) / INPUT_ROW_STEP * INPUT_ROW_STEP;
+    for (int left = args.rows; left > 0; left -= block) {
+        args.rows = MIN(left, block);
+        kernel->multiply(&args);
+        args.input = (const char *)args.input + args.rows * row_bytes;
+        args.out += args.rows * args.out_stride;
+    }
+}
+
 static double matmul(Bench *bench, int rows) {
     const MatmulArgs args = {
         .out = bench->out,
@@ -47,7 +59,7 @@ static double matmul(Bench *bench, int rows) {
     if (bench->onednn)
         onednn_multiply(bench->onednn, &args);
     else
-        bench->kernels.matmul_bf16.multiply(&args);
+        multiply_in_blocks(&bench->kernels.matmul_bf16, args);
     return 2.0 * rows * DEPTH * COLUMNS;
 }
 

@@ -28,8 +28,8 @@ typedef struct {
     Random random;
 } Driver;
 
-static void ignore_logits(void *context, int index, float *logits, int thread) { // NOLINT(*const*)
-    (void)context, (void)index, (void)logits, (void)thread;
+static void ignore_logits(void *context, int index, const float *logits) {
+    (void)context, (void)index, (void)logits;
 }
 
 // Random tokens, so that each goes to its own experts. Returns the seconds taken.
@@ -43,7 +43,7 @@ static double feed(Driver *driver, int count) {
         const Segment segment = {{0, rows}, driver->position, driver->pages, 0};
         const int last = rows - 1;
         replica_forward(driver->replica, &(Batch){driver->tokens, rows, &segment, 1, &last,
-                                                  rows == left, ignore_logits, NULL});
+                                                  rows == left, ignore_logits, NULL, NULL});
     }
     return clock_seconds() - start;
 }

@@ -1,5 +1,5 @@
 // Times what one stream adds to a step, with the 35B model's vocabulary: choosing a token from its
-// row of logits, on one core, and the step thread's bookkeeping between steps.
+// row of logits, and the step thread's bookkeeping between steps.
 #include <pthread.h>
 #include <stdio.h>
 
@@ -48,28 +48,37 @@ static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-// The median, in microseconds. Each row is freshly written, as it is by the head.
-static double time_case(const Sampler *sampler, const Case *item, float *logits) {
+static double median_microseconds(double times[ROUNDS]) {
+    qsort(times, ROUNDS, sizeof *times, by_value);
+    return 1e6 * times[ROUNDS / 2];
+}
+
+// On one core. Each row is freshly written, as it is by the head.
+static void time_case(const Sampler *sampler, const Case *item, float *logits) {
     Random random = {0};
     History history = {0};
     SampleRules rules = {.sampling = item->sampling, .history = &history};
     rules.sampling.repetition_penalty = 1;
+    rules.keep_logits = item->top_logprobs > 0;
     for (int i = 0; i < REPLY_TOKENS && sampling_has_penalties(&rules.sampling); i++)
         history_add(&history, VOCAB_SIZE, random_below(&random, TOKEN_COUNT), true);
 
-    double times[ROUNDS];
+    double surveys[ROUNDS], picks[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         fill_logits(&random, logits);
         rules.draw = random_unit(&random);
         const double start = clock_seconds();
+        sampler_survey(sampler, logits, &rules, 0, 1);
+        const double middle = clock_seconds();
         const Token token = sampler_choose(sampler, logits, &rules);
         if (item->top_logprobs > 0)
             sampler_score(sampler, logits, token, item->top_logprobs);
-        times[round] = clock_seconds() - start;
+        picks[round] = clock_seconds() - middle;
+        surveys[round] = middle - start;
     }
     history_free(&history);
-    qsort(times, ROUNDS, sizeof *times, by_value);
-    return 1e6 * times[ROUNDS / 2];
+    printf("  %-32s%6.1f %6.1f\n", item->name, median_microseconds(picks),
+           median_microseconds(surveys));
 }
 
 static void time_sampling(void) {
@@ -79,9 +88,10 @@ static void time_sampling(void) {
     kernels.begin_thread();
     Sampler sampler = sampler_create(&kernels, VOCAB_SIZE, TOKEN_COUNT);
     float *logits = mem_alloc_aligned(VOCAB_SIZE, sizeof *logits);
-    printf("%s, microseconds to sample from %d logits\n", tier_name(tier), VOCAB_SIZE);
+    printf("%s, microseconds to sample from %d logits: serial, and divided among the threads\n",
+           tier_name(tier), VOCAB_SIZE);
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        printf("  %-32s%6.1f\n", cases[i].name, time_case(&sampler, &cases[i], logits));
+        time_case(&sampler, &cases[i], logits);
     free(logits);
     sampler_free(&sampler);
 }

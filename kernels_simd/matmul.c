@@ -13,6 +13,13 @@ INLINE Vector load_weights(FloatType type, const void *panel, size_t k, int odd,
     return vector_load_typed(type, panel, (k + odd) * PANEL_ROWS + v * LANES);
 }
 
+// Makes the compiler finish `x` here. AVX2 has no register to spare, and GCC would otherwise put
+// off an even column's FMA until the odd one's, and spill sums to hold its operands.
+INLINE Vector in_order(Vector x) {
+    __asm__ volatile("" : "+v"(x));
+    return x;
+}
+
 // Multiplies some rows by `streams` panels that lie `apart` from one another. The sums for each go
 // to panel `half` of its own rows of `out`.
 INLINE void multiply_tile(const MatmulArgs *args, FloatType type, int row, int rows, int panel,
@@ -37,7 +44,8 @@ INLINE void multiply_tile(const MatmulArgs *args, FloatType type, int row, int r
                 for (int r = 0; r < rows; r++) {
                     const Vector x = vector_of(input[r * stride + k + odd]);
                     for (int v = 0; v < PANEL_VECTORS; v++)
-                        sums[s * rows + r][v] = vector_fma(x, w[v], sums[s * rows + r][v]);
+                        sums[s * rows + r][v] =
+                            in_order(vector_fma(x, w[v], sums[s * rows + r][v]));
                 }
             }
         }

@@ -26,8 +26,8 @@ struct Generator {
         Job *job;
         int position;
         Pick pick;
-    } * scored;        // [rows]
-    Sampler *samplers; // [threads]
+    } * scored; // [rows]
+    Sampler samplers[HEAD_ROWS];
 };
 
 static void post(Job *job, Report report) {
@@ -39,11 +39,18 @@ static void post(Job *job, Report report) {
     pthread_cond_signal(&job->reported);
 }
 
-static void read_logits(void *context, int index, float *logits, int thread) {
+static void survey_logits(void *context, int index, float *logits, int part, int parts) {
+    const Generator *generator = context;
+    const struct Scored *scored = &generator->scored[index];
+    job_survey_logits(scored->job, scored->position, &generator->samplers[index % HEAD_ROWS],
+                      logits, part, parts);
+}
+
+static void read_logits(void *context, int index, const float *logits) {
     Generator *generator = context;
     struct Scored *scored = &generator->scored[index];
-    scored->pick =
-        job_read_logits(scored->job, scored->position, &generator->samplers[thread], logits);
+    scored->pick = job_read_logits(scored->job, scored->position,
+                                   &generator->samplers[index % HEAD_ROWS], logits);
 }
 
 static Batch plan_step(Generator *generator) {
@@ -54,6 +61,7 @@ static Batch plan_step(Generator *generator) {
         .scored_rows = generator->scored_rows,
         .read_logits = read_logits,
         .context = generator,
+        .survey_logits = survey_logits,
     };
     for (int i = 0; i < batch.segment_count; i++) {
         const Sequence *sequence = generator->plan[i].sequence;
@@ -124,7 +132,7 @@ static void *run_steps(void *context) {
 }
 
 static void free_generator(Generator *generator) {
-    for (int i = 0; i < generator->replica->pool->thread_count; i++)
+    for (int i = 0; i < HEAD_ROWS; i++)
         sampler_free(&generator->samplers[i]);
     scheduler_free(&generator->scheduler);
     pthread_mutex_destroy(&generator->lock);
@@ -134,7 +142,7 @@ static void free_generator(Generator *generator) {
     free(generator->tokens);
     free(generator->scored_rows);
     free(generator->scored);
-    free(generator->samplers);
+
     free(generator);
 }
 
@@ -152,7 +160,6 @@ static int start_thread(Generator *generator) {
 Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
                        Generator **generator, Error *error) {
     const int slots = runtime->capacity.max_num_seqs, rows = runtime->input.max_rows;
-    const int threads = runtime->placement->replicas[replica].pool->thread_count;
     Generator *g = mem_alloc(1, sizeof *g);
     *g = (Generator){
         .runtime = runtime,
@@ -165,12 +172,12 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .tokens = mem_alloc(rows, sizeof *g->tokens),
         .scored_rows = mem_alloc(rows, sizeof *g->scored_rows),
         .scored = mem_alloc(rows, sizeof *g->scored),
-        .samplers = mem_alloc(threads, sizeof *g->samplers),
+
     };
     scheduler_init(&g->scheduler, runtime->capacity.page_count, slots, rows);
     if (options.longest_chunk > 0)
         g->scheduler.longest_chunk = options.longest_chunk;
-    for (int i = 0; i < MIN(threads, HEAD_ROWS); i++) // the other threads get no logits
+    for (int i = 0; i < HEAD_ROWS; i++)
         g->samplers[i] =
             sampler_create(&runtime->kernels, runtime->config.vocab_size, options.token_count);
 

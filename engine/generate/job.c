@@ -178,16 +178,9 @@ bool job_needs_logits(const Job *job, int position) {
     return next == job->sequence.length && next < job->max_length;
 }
 
-Pick job_read_logits(const Job *job, int position, const Sampler *sampler, float *logits) {
-    const int next = position + 1;
-    if (next < job->prompt_count) {
-        Pick pick = sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs);
-        pick.rank = sampler_rank(sampler, logits, job->tokens.ids[next]);
-        return pick;
-    }
-
+static SampleRules rules_for(const Job *job, int next) {
     // The draw depends on the seed and the position alone, and so not on what shares the batch.
-    const SampleRules rules = {
+    return (SampleRules){
         .sampling = job->sampling,
         .history = &job->history,
         .bias = job->bias,
@@ -203,6 +196,27 @@ Pick job_read_logits(const Job *job, int position, const Sampler *sampler, float
         .keep_logits = job->logprobs,
         .draw = random_unit(&(Random){job->seed + next}),
     };
+}
+
+void job_survey_logits(const Job *job, int position, const Sampler *sampler, float *logits,
+                       int part, int parts) {
+    if (position + 1 < job->prompt_count) {
+        sampler_survey(sampler, logits, NULL, part, parts);
+        return;
+    }
+    const SampleRules rules = rules_for(job, position + 1);
+    sampler_survey(sampler, logits, &rules, part, parts);
+}
+
+Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits) {
+    const int next = position + 1;
+    if (next < job->prompt_count) {
+        Pick pick = sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs);
+        pick.rank = sampler_rank(sampler, logits, job->tokens.ids[next]);
+        return pick;
+    }
+
+    const SampleRules rules = rules_for(job, next);
     const Token sampled = sampler_choose(sampler, logits, &rules);
     const Token token =
         steering_choose(&job->steering, sampled, token_list_has(&job->stop_tokens, sampled));

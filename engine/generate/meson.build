@@ -2,5 +2,5 @@ generate_needs = [hub, place, schedule]
 generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',
-    'capacity.c', 'generator.c', 'job.c', 'runtime.c', 'sampler.c', 'steering.c',
+    'capacity.c', 'generator.c', 'job.c', 'rules.c', 'runtime.c', 'sampler.c', 'steering.c',
     dependencies: generate_needs))

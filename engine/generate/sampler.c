@@ -6,8 +6,10 @@ enum {
     BLOCK = 512 // tokens
 };
 
-// Finite, so that bans which leave nothing still give a token.
-#define BANNED (-1e30F)
+static Survey survey_create(int vocab_size) {
+    const int blocks = CEIL_DIV(vocab_size, BLOCK);
+    return (Survey){mem_alloc(blocks, sizeof(float)), mem_alloc(blocks, sizeof(float))};
+}
 
 Sampler sampler_create(const Kernels *kernels, int vocab_size, int token_count) {
     return (Sampler){
@@ -16,91 +18,68 @@ Sampler sampler_create(const Kernels *kernels, int vocab_size, int token_count) 
         .token_count = token_count,
         .scores = mem_alloc(vocab_size, sizeof(float)),
         .candidates = mem_alloc(vocab_size, sizeof(TokenScore)),
-        .maxima = mem_alloc(CEIL_DIV(vocab_size, BLOCK), sizeof(float)),
-        .sums = mem_alloc(CEIL_DIV(vocab_size, BLOCK), sizeof(float)),
+        .ruled = survey_create(vocab_size),
+        .own = survey_create(vocab_size),
     };
 }
 
 void sampler_free(Sampler *sampler) {
     free(sampler->scores);
     free(sampler->candidates);
-    free(sampler->maxima);
-    free(sampler->sums);
+    free(sampler->ruled.maxima);
+    free(sampler->ruled.sums);
+    free(sampler->own.maxima);
+    free(sampler->own.sums);
 }
 
-void history_add(History *history, int vocab_size, Token id, bool generated) {
-    if (!history->marks)
-        history->marks = mem_alloc(vocab_size, sizeof *history->marks);
-    if (history->marks[id] == 0) {
-        token_list_push(&history->distinct, id);
-        history->marks[id] = 1;
-    }
-    history->marks[id] += generated;
+static bool is_greedy(const Sampling *sampling) {
+    return sampling->temperature < 1e-5F;
 }
 
-void history_free(History *history) {
-    token_list_free(&history->distinct);
-    free(history->marks);
+static bool has_top_k(const Sampler *sampler, const Sampling *sampling) {
+    return sampling->top_k > 0 && sampling->top_k < sampler->token_count;
 }
 
-bool sampling_has_penalties(const Sampling *sampling) {
-    return sampling->presence_penalty != 0 || sampling->frequency_penalty != 0 ||
-           sampling->repetition_penalty != 1;
-}
-
-static void ban(float *scores, const SampleRules *rules) {
-    for (size_t i = 0; i < rules->banned_count; i++)
-        scores[rules->banned[i]] = BANNED;
-    for (size_t i = 0; i < rules->phrase_count; i++) {
-        const Token *phrase = rules->phrases[i].ids;
-        const size_t lead = rules->phrases[i].count - 1;
-        if (lead <= rules->reply_count &&
-            memcmp(phrase, rules->reply + rules->reply_count - lead, lead * sizeof *phrase) == 0)
-            scores[phrase[lead]] = BANNED;
+// With a `scale` of 0 it finds only the maxima.
+static void survey_blocks(const Sampler *sampler, Survey survey, const float *scores, Range ids,
+                          float scale) {
+    for (int first = ids.begin; first < ids.end; first += BLOCK) {
+        const int size = MIN(BLOCK, ids.end - first);
+        const float best = survey.maxima[first / BLOCK] =
+            sampler->kernels->maximum(scores + first, size);
+        float weights[BLOCK];
+        if (scale > 0)
+            survey.sums[first / BLOCK] =
+                isfinite(best)
+                    ? sampler->kernels->exp_sum(weights, scores + first, best, scale, size)
+                    : 0;
     }
 }
 
-static void keep_only_allowed(const Sampler *sampler, float *scores, const SampleRules *rules) {
-    TokenScore *kept = sampler->candidates;
-    for (size_t i = 0; i < rules->allowed_count; i++)
-        kept[i] = (TokenScore){rules->allowed[i], scores[rules->allowed[i]]};
-    for (int id = 0; id < sampler->token_count; id++)
-        scores[id] = -INFINITY;
-    for (size_t i = 0; i < rules->allowed_count; i++)
-        scores[kept[i].id] = kept[i].value;
+void sampler_survey(const Sampler *sampler, float *logits, const SampleRules *rules, int part,
+                    int parts) {
+    const Range ids = range_share((Range){0, sampler->token_count}, BLOCK, part, parts);
+    if (!rules || rules->keep_logits)
+        survey_blocks(sampler, sampler->own, logits, ids, 1);
+    if (!rules)
+        return;
+
+    float *scores = rules_need_copy(rules) ? sampler->scores : logits;
+    if (scores != logits)
+        memcpy(scores + ids.begin, logits + ids.begin, range_size(ids) * sizeof *logits);
+    rules_apply(rules, scores, ids, sampler->candidates);
+    // Only top_p on its own needs the weight of the whole row.
+    const Sampling *sampling = &rules->sampling;
+    const bool weighs = !is_greedy(sampling) && !has_top_k(sampler, sampling) &&
+                        sampling->top_p < 1 && sampling->min_p == 0;
+    survey_blocks(sampler, sampler->ruled, scores, ids, weighs ? 1 / sampling->temperature : 0);
 }
 
-// Returns the scores: the logits themselves, or a copy.
-static const float *apply_rules(const Sampler *sampler, float *logits, const SampleRules *rules) {
-    const History *history = rules->history;
-    const size_t edits = rules->bias_count + history->distinct.count + rules->banned_count +
-                         rules->phrase_count + rules->allowed_count;
-    float *scores = edits > 0 && rules->keep_logits
-                        ? memcpy(sampler->scores, logits, sampler->vocab_size * sizeof *logits)
-                        : logits;
-    for (size_t i = 0; i < rules->bias_count; i++)
-        scores[rules->bias[i].id] += rules->bias[i].value;
-
-    const Sampling sampling = rules->sampling;
-    const float factors[] = {sampling.repetition_penalty, 1 / sampling.repetition_penalty};
-    for (size_t i = 0; i < history->distinct.count; i++) {
-        const Token id = history->distinct.ids[i];
-        const int generated = history->marks[id] - 1;
-        scores[id] *= factors[scores[id] > 0];
-        if (generated > 0)
-            scores[id] -= sampling.presence_penalty + sampling.frequency_penalty * (float)generated;
-    }
-
-    ban(scores, rules);
-    if (rules->allowed_count > 0)
-        keep_only_allowed(sampler, scores, rules);
-    return scores;
-}
-
-// The scores of the ids that have tokens, while sampler->maxima describes them.
+// The scores of the ids that have tokens.
 typedef struct {
     const Sampler *sampler;
     const float *scores;
+    Survey survey;
     int block_count;
     float best;  // NaN if any score is
     float scale; // a token's weight is exp((score - best) * scale), so the best one's is 1
@@ -111,13 +90,11 @@ static int block_size(const Row *row, int block) {
     return MIN(BLOCK, row->sampler->token_count - block * BLOCK);
 }
 
-static Row survey(const Sampler *sampler, const float *scores) {
-    Row row = {sampler, scores, CEIL_DIV(sampler->token_count, BLOCK), .scale = 1};
-    for (int block = 0; block < row.block_count; block++)
-        sampler->maxima[block] =
-            sampler->kernels->maximum(scores + block * BLOCK, block_size(&row, block));
-    row.best = sampler->kernels->maximum(sampler->maxima, row.block_count);
-    return row;
+static Row row_of(const Sampler *sampler, const float *scores, Survey survey) {
+    const int blocks = CEIL_DIV(sampler->token_count, BLOCK);
+    return (Row){
+        sampler,   scores, survey, blocks, sampler->kernels->maximum(survey.maxima, blocks),
+        .scale = 1};
 }
 
 // Ties go to the lower id.
@@ -155,7 +132,7 @@ static void offer(TokenScore *heap, int count, const float *values, Range ids) {
 // The `wanted` best tokens, best first. `wanted` is from 1 to token_count.
 static void select_best(const Row *row, int wanted, TokenScore *best) {
     // Each of the `wanted` best blocks holds a token that is as good as the worst of them.
-    const float *maxima = row->sampler->maxima;
+    const float *maxima = row->survey.maxima;
     clear_heap(best, wanted, -INFINITY);
     offer(best, wanted, maxima, (Range){0, row->block_count});
     clear_heap(best, wanted, best[0].value);
@@ -188,15 +165,15 @@ static float weigh_block(const Row *row, int block, float weights[BLOCK]) {
     return sum;
 }
 
-// Fills sampler->sums, and returns their total.
-static double weigh_blocks(const Row *row) {
-    // A million tokens of this weight would not change a float of 1.
-    const float negligible = 0x1p-45F;
+// min_p cuts tokens out of the survey's sums, but it leaves few blocks to weigh again.
+static double total_weight(const Row *row) {
     float weights[BLOCK];
     double total = 0;
     for (int block = 0; block < row->block_count; block++) {
-        const bool matters = weigh(row, row->sampler->maxima[block]) > negligible;
-        total += row->sampler->sums[block] = matters ? weigh_block(row, block, weights) : 0;
+        const float most = weigh(row, row->survey.maxima[block]);
+        if (most > 0)
+            total += row->least_weight > 0 ? weigh_block(row, block, weights)
+                                           : most * row->survey.sums[block];
     }
     return total;
 }
@@ -220,8 +197,8 @@ static int locate(const float *weights, int count, double *mass) {
 // the block's greatest weight, and a draw that lands in the excess is made again.
 static Token draw_from_all(const Row *row, double draw) {
     const float light = row->least_weight > 0 ? 0 : 0x1p-12F;
-    const float *maxima = row->sampler->maxima;
-    float *sums = row->sampler->sums, weights[BLOCK];
+    const float *maxima = row->survey.maxima;
+    float *sums = row->survey.sums, weights[BLOCK];
     double total = 0;
     for (int block = 0; block < row->block_count; block++) {
         const float most = weigh(row, maxima[block]);
@@ -265,12 +242,12 @@ static Token draw_from_list(const TokenScore *list, int count, double nucleus, d
     return list[i].id;
 }
 
-Token sampler_choose(const Sampler *sampler, float *logits, const SampleRules *rules) {
+Token sampler_choose(const Sampler *sampler, const float *logits, const SampleRules *rules) {
     const Sampling *sampling = &rules->sampling;
-    Row row = survey(sampler, apply_rules(sampler, logits, rules));
+    Row row = row_of(sampler, rules_need_copy(rules) ? sampler->scores : logits, sampler->ruled);
     if (!isfinite(row.best))
         return -1;
-    if (sampling->temperature < 1e-5F) {
+    if (is_greedy(sampling)) {
         select_best(&row, 1, sampler->candidates);
         return sampler->candidates[0].id;
     }
@@ -279,11 +256,11 @@ Token sampler_choose(const Sampler *sampler, float *logits, const SampleRules *r
     row.least_weight = sampling->min_p;
     int count = sampling->top_k;
     double nucleus;
-    if (count > 0 && count < sampler->token_count) {
+    if (has_top_k(sampler, sampling)) {
         nucleus = sampling->top_p * list_best(&row, count);
     } else if (sampling->top_p < 1) {
         // The nucleus is nearly always small, so look for it among a few before sorting more.
-        nucleus = sampling->top_p * weigh_blocks(&row);
+        nucleus = sampling->top_p * total_weight(&row);
         count = MIN(16, sampler->token_count);
         while (list_best(&row, count) < nucleus && count < sampler->token_count)
             count = MIN(8 * count, sampler->token_count);
@@ -294,10 +271,10 @@ Token sampler_choose(const Sampler *sampler, float *logits, const SampleRules *r
 }
 
 Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int top_count) {
-    const Row row = survey(sampler, logits);
+    const Row row = row_of(sampler, logits, sampler->own);
     if (!isfinite(row.best))
         return (Pick){.token = -1};
-    double total = weigh_blocks(&row);
+    double total = total_weight(&row);
     for (int id = sampler->token_count; id < sampler->vocab_size; id++) // these have odds too
         total += exp((double)logits[id] - row.best);
     const float log_total = (float)log(total);

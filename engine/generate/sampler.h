@@ -1,11 +1,11 @@
 // From a row of logits to a token, in vLLM's order: bias, penalties, temperature, min_p, top_k,
 // top_p.
 //
-// A row is a megabyte, so it is read once, for the maximum of each block of tokens. After that only
-// the blocks that can matter are read again.
+// A row is a megabyte, so all the threads survey it together: they apply the rules, and sum up each
+// block of tokens. One thread then reads again only the blocks that can matter.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/generate/rules.h"
 #include "engine/kernel/kernel.h"
 
 enum {
@@ -20,51 +20,35 @@ typedef struct {
     TokenScore top[MAX_TOP_LOGPROBS];
 } Pick;
 
-// One thread's means of sampling.
+// By block of tokens.
+typedef struct {
+    float *maxima;
+    float *sums; // of weights, with the block's best token's as 1
+} Survey;
+
+// The means of sampling one row.
 typedef struct {
     const Kernels *kernels;
     int vocab_size;
     int token_count;        // ids from here on have no token, and are never picked
     float *scores;          // [vocab_size]
     TokenScore *candidates; // [vocab_size]
-    float *maxima, *sums;   // [blocks]
+    Survey ruled, own;      // of the scores that the rules leave, and of the model's own logits
 } Sampler;
 
 Sampler sampler_create(const Kernels *kernels, int vocab_size, int token_count);
 void sampler_free(Sampler *sampler);
 
-// The tokens of one sequence so far, for penalties. A zeroed History is empty.
-typedef struct {
-    TokenList distinct;
-    int *marks; // [vocab_size]: 0 if unseen, else 1 + the number of times it was generated
-} History;
+// Surveys one of `parts` of a row; threads may do different ones at once. It overwrites the logits,
+// unless the rules keep them or are NULL. The calls below need every part done.
+void sampler_survey(const Sampler *sampler, float *logits, const SampleRules *rules, int part,
+                    int parts);
 
-void history_add(History *history, int vocab_size, Token id, bool generated);
-void history_free(History *history);
+// -1 if the logits are not finite.
+Token sampler_choose(const Sampler *sampler, const float *logits, const SampleRules *rules);
 
-typedef struct {
-    Sampling sampling;
-    const History *history;
-    const TokenScore *bias;
-    size_t bias_count;
-    const Token *allowed; // if there are any, no others are picked
-    size_t allowed_count; // at most vocab_size
-    const Token *banned;  // picked only if nothing else is allowed
-    size_t banned_count;
-    const TokenList *phrases; // each bans its last token, where the reply ends with its others
-    size_t phrase_count;
-    const Token *reply;
-    size_t reply_count;
-    bool keep_logits;
-    double draw; // uniform, from 0 up to 1
-} SampleRules;
-
-bool sampling_has_penalties(const Sampling *sampling);
-
-// -1 if the logits are not finite. Overwrites them, unless the rules keep them.
-Token sampler_choose(const Sampler *sampler, float *logits, const SampleRules *rules);
-
-// The model's own log-probability of `token`, and its `top_count` best tokens.
+// The model's own log-probability of `token`, and its `top_count` best tokens. The survey must have
+// kept the logits.
 Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int top_count);
 
 // How many logits are at least `token`'s.

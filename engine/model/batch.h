@@ -12,9 +12,15 @@ typedef struct {
     int slot;         // of its recurrent state
 } Segment;
 
-// Takes the logits [vocab_size] that follow scored_rows[index], and may overwrite them. Several of
-// the pool's threads call it at once, each with its own `thread`.
-typedef void LogitsReader(void *context, int index, float *logits, int thread);
+// Both take the logits [vocab_size] that follow scored_rows[index], and several threads call them
+// at once. Each part of a row is surveyed, which may change it, and then the row is read. Rows that
+// are at work together have different `index % HEAD_ROWS`.
+typedef void LogitsSurveyor(void *context, int index, float *logits, int part, int parts);
+typedef void LogitsReader(void *context, int index, const float *logits);
+
+enum {
+    HEAD_ROWS = 32 // that go through the head at once
+};
 
 typedef struct {
     const Token *tokens;
@@ -26,4 +32,5 @@ typedef struct {
     int scored_count;
     LogitsReader *read_logits;
     void *context;
+    LogitsSurveyor *survey_logits; // may be NULL
 } Batch;

@@ -124,9 +124,15 @@ static void score(const Step *step) {
         multiply(step, &head, 1);
         worker_wait(worker, SCOPE_ALL);
 
+        const int parts = MAX(1, worker->count / head.rows);
+        for (int i = worker->index; batch->survey_logits && i < head.rows * parts;
+             i += worker->count)
+            batch->survey_logits(batch->context, first + i / parts,
+                                 head.out + i / parts * head.out_stride, i % parts, parts);
+        worker_wait(worker, SCOPE_ALL);
+
         for (int i = worker->index; i < head.rows; i += worker->count)
-            batch->read_logits(batch->context, first + i, head.out + i * head.out_stride,
-                               worker->index);
+            batch->read_logits(batch->context, first + i, head.out + i * head.out_stride);
     }
 }
 

@@ -10,7 +10,6 @@
 #include "numa/pool.h"
 
 enum {
-    HEAD_ROWS = 32,       // rows that go through the head at once
     MAX_BLOCK_ROWS = 256, // rows in one call of a matmul kernel
     FEW_ROWS = 8,         // up to here, repeating small work costs less than a barrier
     PRIVATE_ROWS = 2,     // up to here, each thread of a slice keeps its own residual stream

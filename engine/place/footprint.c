@@ -131,8 +131,8 @@ TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad l
     const bool is_pipeline = model_is_pipeline(model);
     Walk walk = {.plan = plan, .loads = loads};
     TokenCost cost = {0};
-    // One after the embedding, one after the head, and a pipeline's ticks.
-    const int barriers_of_all = 2 + (is_pipeline ? model_part_count(model) : 0);
+    // One after the embedding, two after the head, and a pipeline's ticks.
+    const int barriers_of_all = 3 + (is_pipeline ? model_part_count(model) : 0);
 
     // Slices work at the same time, and a pipeline's stages one after another.
     for (int p = 0; p < model_part_count(model); p++) {

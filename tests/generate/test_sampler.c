@@ -20,6 +20,22 @@ static void logits_of(const float *weights, float *logits) {
         logits[i] = logf(weights[i]);
 }
 
+// In parts, as threads do it.
+static void survey(const Sampler *sampler, float *logits, const SampleRules *rules) {
+    for (int part = 2; part >= 0; part--)
+        sampler_survey(sampler, logits, rules, part, 3);
+}
+
+static Token choose(const Sampler *sampler, float *logits, const SampleRules *rules) {
+    survey(sampler, logits, rules);
+    return sampler_choose(sampler, logits, rules);
+}
+
+static Pick score(const Sampler *sampler, float *logits, Token token, int top_count) {
+    survey(sampler, logits, NULL);
+    return sampler_score(sampler, logits, token, top_count);
+}
+
 // `expected` need not sum to 1.
 static void assert_shares(SampleRules rules, const double expected[TOKENS]) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
@@ -30,7 +46,7 @@ static void assert_shares(SampleRules rules, const double expected[TOKENS]) {
         float logits[VOCABULARY];
         logits_of(odds, logits);
         rules.draw = (double)i / DRAWS;
-        const Token id = sampler_choose(&sampler, logits, &rules);
+        const Token id = choose(&sampler, logits, &rules);
         assert_in_range(id, 0, TOKENS - 1);
         counts[id]++;
     }
@@ -72,7 +88,7 @@ TEST(a_wide_nucleus_is_found) {
     Sampler sampler = sampler_create(&kernels, COUNT, COUNT);
     SampleRules rules = {.sampling = plain, .history = &no_history, .draw = 0.99999};
     rules.sampling.top_p = 0.5F;
-    assert_int_equal(sampler_choose(&sampler, flat, &rules), COUNT / 2 - 1);
+    assert_int_equal(choose(&sampler, flat, &rules), COUNT / 2 - 1);
     sampler_free(&sampler);
 }
 
@@ -99,7 +115,7 @@ TEST(light_tokens_get_their_share) {
     Random random = {1};
     for (int i = 0; i < TRIALS; i++) {
         rules.draw = random_unit(&random);
-        counts[kinds[sampler_choose(&sampler, logits, &rules)]]++;
+        counts[kinds[choose(&sampler, logits, &rules)]]++;
     }
     for (int kind = 0; kind < 3; kind++) {
         const double expected = TRIALS * weights[kind] / (weights[0] + weights[1] + weights[2]);
@@ -117,7 +133,7 @@ TEST(the_best_of_many_blocks_are_those_of_a_plain_search) {
         for (int id = 0; id < WIDE; id++)
             logits[id] = (float)random_below(&random, levels) / (float)levels;
         const int count = levels % 2 + levels % (MAX_TOP_LOGPROBS - 1);
-        const Pick pick = sampler_score(&sampler, logits, 0, count);
+        const Pick pick = score(&sampler, logits, 0, count);
         for (int rank = 0; rank < count; rank++) {
             Token best = 0;
             for (int id = 1; id < WIDE; id++)
@@ -169,11 +185,40 @@ TEST(bias_adds_and_a_ban_wins) {
                   (double[]){0, 4, 5, 3});
 }
 
+// Tokens in three different parts stand out, each with twice the odds of the last.
+TEST(every_part_gets_its_rules_and_the_logits_are_kept) {
+    enum {
+        COUNT = 1500
+    };
+    static float logits[COUNT];
+    const Token ids[] = {7, 700, 1400};
+    for (int i = 0; i < 3; i++)
+        logits[ids[i]] = 20 + (float)i * logf(2);
+    Sampler sampler = sampler_create(&kernels, COUNT, COUNT);
+    History history = {0};
+    history_add(&history, COUNT, 700, true);
+
+    SampleRules rules = {.sampling = plain, .history = &history, .keep_logits = true};
+    rules.sampling.top_p = 0.5F;
+    assert_int_equal(choose(&sampler, logits, &rules), 1400);
+    rules.banned = &ids[2];
+    rules.banned_count = 1;
+    assert_int_equal(choose(&sampler, logits, &rules), 700);
+    rules.sampling.presence_penalty = 2;
+    assert_int_equal(choose(&sampler, logits, &rules), 7);
+    rules.allowed = &ids[1];
+    rules.allowed_count = 2;
+    assert_int_equal(choose(&sampler, logits, &rules), 700);
+    assert_float_equal(sampler_score(&sampler, logits, 700, 0).logprob, log(2.0 / 7), 1e-5);
+    history_free(&history);
+    sampler_free(&sampler);
+}
+
 TEST(scores_are_the_models_own) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
     float logits[VOCABULARY];
     logits_of(odds, logits);
-    const Pick pick = sampler_score(&sampler, logits, 2, MAX_TOP_LOGPROBS);
+    const Pick pick = score(&sampler, logits, 2, MAX_TOP_LOGPROBS);
     assert_float_equal(pick.logprob, log(1.0 / 20), 1e-6);
     assert_int_equal(pick.top_count, TOKENS);
     for (int i = 0; i < TOKENS; i++) {
@@ -188,8 +233,8 @@ TEST(logits_that_are_not_finite_give_no_token) {
     const SampleRules rules = {.sampling = plain, .history = &no_history};
     float bad[][VOCABULARY] = {{0, NAN}, {0, 0, INFINITY}};
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
-        assert_int_equal(sampler_choose(&sampler, bad[i], &rules), -1);
-        assert_int_equal(sampler_score(&sampler, bad[i], 0, 1).token, -1);
+        assert_int_equal(choose(&sampler, bad[i], &rules), -1);
+        assert_int_equal(score(&sampler, bad[i], 0, 1).token, -1);
     }
     sampler_free(&sampler);
 }
@@ -205,6 +250,7 @@ int main(void) {
         cmocka_unit_test(a_phrase_is_banned_only_at_its_end_and_allowed_tokens_come_before_bans),
         cmocka_unit_test(only_the_repetition_penalty_counts_the_prompt),
         cmocka_unit_test(bias_adds_and_a_ban_wins),
+        cmocka_unit_test(every_part_gets_its_rules_and_the_logits_are_kept),
         cmocka_unit_test(scores_are_the_models_own),
         cmocka_unit_test(logits_that_are_not_finite_give_no_token),
     };

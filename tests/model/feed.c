@@ -7,8 +7,7 @@ typedef struct {
     size_t vocab_size;
 } Collector;
 
-static void collect(void *context, int index, float *logits, int thread) {
-    (void)thread;
+static void collect(void *context, int index, const float *logits) {
     const Collector *collector = context;
     memcpy(collector->destinations[index], logits, collector->vocab_size * sizeof *logits);
 }
@@ -30,7 +29,7 @@ float *feed_run(Runtime *runtime, const Feed *feed) {
     Random random = {1};
     for (int done[MAX_COPIES] = {0};;) {
         Segment segments[MAX_COPIES];
-        Batch batch = {tokens, 0, segments, 0, scored_rows, 0, collect, &collector};
+        Batch batch = {tokens, 0, segments, 0, scored_rows, 0, collect, &collector, NULL};
         for (int copy = 0; copy < feed->copies; copy++) {
             const int chunk = feed->chunks[copy];
             const int wanted = chunk > 0 ? chunk : 1 + random_below(&random, -chunk);

@@ -40,8 +40,8 @@ static void introduce(const Worker *worker, void *context) {
     self = worker;
 }
 
-static void ignore_logits(void *context, int index, float *logits, int thread) { // NOLINT(*const*)
-    (void)context, (void)index, (void)logits, (void)thread;
+static void ignore_logits(void *context, int index, const float *logits) {
+    (void)context, (void)index, (void)logits;
 }
 
 // Decodes one token, after `pages` pages of context. It has every sixth page, as one of six
@@ -64,15 +64,15 @@ static const Replica *decode(Runtime *runtime, int layers, Strategy strategy, in
     const Segment segment = {{0, 1}, pages * PAGE_TOKENS, page_list, 0};
     memset(bytes_read, 0, sizeof bytes_read);
     pool_run(placement->replicas->pool, introduce, NULL);
-    replica_forward(placement->replicas,
-                    &(Batch){(Token[]){5}, 1, &segment, 1, (int[]){0}, 1, ignore_logits, NULL});
+    replica_forward(placement->replicas, &(Batch){(Token[]){5}, 1, &segment, 1, (int[]){0}, 1,
+                                                  ignore_logits, NULL, NULL});
     pool_leave();
     free(page_list);
     return placement->replicas;
 }
 
 TEST(a_sliced_layer_takes_at_most_seven_barriers_and_two_cross_sockets) {
-    int before[2] = {0, 2}; // a step's own: after the embedding, and after the head
+    int before[2] = {0, 3}; // a step's own: one after the embedding, and two after the head
     for (int layers = 1; layers <= 4; layers++) { // the fourth is attention
         Runtime runtime;
         const Barrier *barrier = decode(&runtime, layers, STRATEGY_SLICE, 0)->pool->barrier;

@@ -1,0 +1,85 @@
+#include "engine/generate/rules.h"
+
+#include <math.h>
+#include <string.h>
+
+// Finite, so that bans which leave nothing still give a token.
+#define BANNED (-1e30F)
+
+void history_add(History *history, int vocab_size, Token id, bool generated) {
+    if (!history->marks)
+        history->marks = mem_alloc(vocab_size, sizeof *history->marks);
+    if (history->marks[id] == 0) {
+        token_list_push(&history->distinct, id);
+        history->marks[id] = 1;
+    }
+    history->marks[id] += generated;
+}
+
+void history_free(History *history) {
+    token_list_free(&history->distinct);
+    free(history->marks);
+}
+
+bool sampling_has_penalties(const Sampling *sampling) {
+    return sampling->presence_penalty != 0 || sampling->frequency_penalty != 0 ||
+           sampling->repetition_penalty != 1;
+}
+
+static bool holds(Range ids, Token id) {
+    return id >= ids.begin && id < ids.end;
+}
+
+static void ban(float *scores, const SampleRules *rules, Range ids) {
+    for (size_t i = 0; i < rules->banned_count; i++)
+        if (holds(ids, rules->banned[i]))
+            scores[rules->banned[i]] = BANNED;
+    for (size_t i = 0; i < rules->phrase_count; i++) {
+        const Token *phrase = rules->phrases[i].ids;
+        const size_t lead = rules->phrases[i].count - 1;
+        if (lead <= rules->reply_count && holds(ids, phrase[lead]) &&
+            memcmp(phrase, rules->reply + rules->reply_count - lead, lead * sizeof *phrase) == 0)
+            scores[phrase[lead]] = BANNED;
+    }
+}
+
+static void keep_only_allowed(float *scores, const SampleRules *rules, Range ids,
+                              TokenScore *kept) {
+    for (size_t i = 0; i < rules->allowed_count; i++)
+        if (holds(ids, rules->allowed[i]))
+            kept[i].value = scores[rules->allowed[i]];
+    for (int id = ids.begin; id < ids.end; id++)
+        scores[id] = -INFINITY;
+    for (size_t i = 0; i < rules->allowed_count; i++)
+        if (holds(ids, rules->allowed[i]))
+            scores[rules->allowed[i]] = kept[i].value;
+}
+
+bool rules_need_copy(const SampleRules *rules) {
+    const size_t edits = rules->bias_count + rules->history->distinct.count + rules->banned_count +
+                         rules->phrase_count + rules->allowed_count;
+    return edits > 0 && rules->keep_logits;
+}
+
+void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore *scratch) {
+    for (size_t i = 0; i < rules->bias_count; i++)
+        if (holds(ids, rules->bias[i].id))
+            scores[rules->bias[i].id] += rules->bias[i].value;
+
+    const History *history = rules->history;
+    const Sampling sampling = rules->sampling;
+    const float factors[] = {sampling.repetition_penalty, 1 / sampling.repetition_penalty};
+    for (size_t i = 0; i < history->distinct.count; i++) {
+        const Token id = history->distinct.ids[i];
+        if (!holds(ids, id))
+            continue;
+        const int generated = history->marks[id] - 1;
+        scores[id] *= factors[scores[id] > 0];
+        if (generated > 0)
+            scores[id] -= sampling.presence_penalty + sampling.frequency_penalty * (float)generated;
+    }
+
+    ban(scores, rules, ids);
+    if (rules->allowed_count > 0)
+        keep_only_allowed(scores, rules, ids, scratch);
+}

@@ -1,0 +1,40 @@
+// What a request does to a row of logits before a token is drawn: bias, penalties and bans.
+#pragma once
+
+#include "engine/base/sizes.h"
+#include "engine/engine.h"
+
+// The tokens of one sequence so far, for penalties. A zeroed History is empty.
+typedef struct {
+    TokenList distinct;
+    int *marks; // [vocab_size]: 0 if unseen, else 1 + the number of times it was generated
+} History;
+
+void history_add(History *history, int vocab_size, Token id, bool generated);
+void history_free(History *history);
+
+typedef struct {
+    Sampling sampling;
+    const History *history;
+    const TokenScore *bias;
+    size_t bias_count;
+    const Token *allowed; // if there are any, no others are picked
+    size_t allowed_count; // at most vocab_size
+    const Token *banned;  // picked only if nothing else is allowed
+    size_t banned_count;
+    const TokenList *phrases; // each bans its last token, where the reply ends with its others
+    size_t phrase_count;
+    const Token *reply;
+    size_t reply_count;
+    bool keep_logits;
+    double draw; // uniform, from 0 up to 1
+} SampleRules;
+
+bool sampling_has_penalties(const Sampling *sampling);
+
+// Whether the rules change logits that must be kept.
+bool rules_need_copy(const SampleRules *rules);
+
+// Changes only the scores of `ids`, so threads may work on one row at once. They share `scratch`,
+// which has room for `allowed_count`.
+void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore *scratch);
