@@ -10,14 +10,16 @@ typedef struct {
 } Failure;
 
 enum {
-    MAX_ID_BYTES = 128
+    MAX_ID_BYTES = 128,
+    LARGE_BODY_BYTES = 1 << 20,
 };
 
 typedef struct {
     Service *service;
     Engine *engine;
     HttpExchange *http;
-    Json *body;      // an object; NULL in a GET
+    Json *body; // an object; NULL in a GET
+    size_t body_bytes;
     Arena arena;     // freed with the call
     Failure failure; // the first one, so that a run of fields can be read and then checked once
 

@@ -72,10 +72,11 @@ static void read_rules(Call *call, ChatRules *rules, MessageStyle *style) {
 }
 
 Status route_chat_completions(Call *call) {
-    static const char *const unsupported[] = {"audio", "echo", "functions"};
+    static const char *const unsupported[] = {"audio", "functions"};
     const Json *body = call->body;
     Order order;
     TRY(openai_read_order(call, &order));
+    field_refuse_true(call, "echo");
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
     ChatRules rules;
     read_rules(call, &rules, &order.style);

@@ -159,7 +159,10 @@ Status route_completions(Call *call) {
         (int)field_integer(call, body, "max_tokens", echo ? 0 : 1, INT_MAX, DEFAULT_MAX_TOKENS);
     request->logprobs = json_get(body, "logprobs") != NULL;
     request->prompt_logprobs = request->logprobs && echo;
-    request->top_logprobs = (int)field_integer(call, body, "logprobs", 0, MAX_TOP_LOGPROBS, 0);
+    request->top_logprobs = // clients send chat's boolean here too
+        json_type(json_get(body, "logprobs")) == JSON_BOOL
+            ? json_is_true(json_get(body, "logprobs"))
+            : (int)field_integer(call, body, "logprobs", 0, MAX_TOP_LOGPROBS, 0);
     TRY(call_status(call));
 
     TRY(read_prompts(call, echo, &order));

@@ -33,20 +33,24 @@ static bool parse_integer(Str text, int64_t *number) {
     return true;
 }
 
-bool field_bool(Call *call, const Json *object, const char *name, bool fallback) {
+// 0 or 1 for a boolean in any spelling, and -1 for anything else.
+static int truth_of(const Json *value) {
     static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off",
                                         "on",    "f",    "t", "n", "y",  "0.0", "1.0"};
-    const Json *value = json_get(object, name);
-    if (!value)
-        return fallback;
     if (json_type(value) == JSON_BOOL)
         return json_is_true(value);
     const Str text = spelling(value);
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (text.size == strlen(words[i]) && strcasecmp(text.data, words[i]) == 0)
-            return i % 2 == 1;
-    call_set_failure(call, 400, name, "%s must be true or false", name);
-    return fallback;
+            return (int)(i % 2);
+    return -1;
+}
+
+bool field_bool(Call *call, const Json *object, const char *name, bool fallback) {
+    const Json *value = json_get(object, name);
+    if (value && truth_of(value) < 0)
+        call_set_failure(call, 400, name, "%s must be true or false", name);
+    return truth_of(value) < 0 ? fallback : truth_of(value);
 }
 
 int64_t field_integer(Call *call, const Json *object, const char *name, int64_t min, int64_t max,
@@ -121,6 +125,11 @@ void tokens_write(Buffer *out, Tokens tokens) {
     for (size_t i = 0; i < tokens.count; i++)
         buffer_printf(out, "%s%d", i > 0 ? "," : "", tokens.ids[i]);
     buffer_append_byte(out, ']');
+}
+
+void field_refuse_true(Call *call, const char *name) {
+    if (field_bool(call, call->body, name, false))
+        call_set_failure(call, 400, name, "%s is not supported; leave it out", name);
 }
 
 void fields_refuse(Call *call, const char *const *names, size_t count) {

@@ -32,3 +32,6 @@ void tokens_write(Buffer *out, Tokens tokens);
 
 // Fails the call if any of these fields of the body is neither null, false nor empty.
 void fields_refuse(Call *call, const char *const *names, size_t count);
+
+// The same for a switch, which may be off in any spelling.
+void field_refuse_true(Call *call, const char *name);

@@ -14,11 +14,12 @@ enum {
 
 // vLLM acts on these, so to ignore them would be to give a wrong answer.
 static const char *const unsupported_fields[] = {
-    "guided_choice",     "guided_grammar",     "guided_json",     "guided_regex",
-    "logits_processors", "structured_outputs", "use_beam_search",
+    "guided_choice", "guided_grammar",    "guided_json",
+    "guided_regex",  "logits_processors", "structured_outputs",
 };
 
 static void refuse_unsupported(Call *call, int64_t n) {
+    field_refuse_true(call, "use_beam_search");
     fields_refuse(call, unsupported_fields, COUNT_OF(unsupported_fields));
     const Json *format = field_of_type(call, call->body, "response_format", JSON_OBJECT);
     if (format && !str_is(json_string(json_get(format, "type")), "text"))

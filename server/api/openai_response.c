@@ -9,7 +9,8 @@
 #include "server/api/openai.h"
 
 enum {
-    MAX_PROMPT_TOKENS = 1 << 24 // over all choices, since the engine copies each one's prompt
+    MAX_PROMPT_TOKENS = 1 << 24, // over all choices, since the engine copies each one's prompt
+    MAX_SCORES = 1 << 23,        // held for one response, at about 70 bytes each
 };
 
 typedef struct {
@@ -248,13 +249,47 @@ static size_t count_listed(const Request *request) {
     return count;
 }
 
-Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
+// The logprobs that one choice may hold at once. A stream sends its reply's as they come.
+static size_t count_scores(const Order *order, size_t prompt_tokens, int context) {
+    const Request *request = &order->request;
+    const size_t room = context - prompt_tokens;
+    const size_t reply = request->max_tokens < 0 ? room : MIN((size_t)request->max_tokens, room);
+    size_t count = order->prompt_logprobs >= 0 ? prompt_tokens * (1 + order->prompt_logprobs) : 0;
+    if (request->prompt_logprobs)
+        count += prompt_tokens * (1 + request->top_logprobs);
+    if (request->logprobs && !order->stream)
+        count += reply * (1 + request->top_logprobs);
+    return count;
+}
+
+static Status check_size(Call *call, const Order *order) {
+    const int context = engine_info(call->engine)->max_model_len;
+    size_t scores = 0;
+    for (size_t i = 0; i < order->prompt_count; i++) {
+        const size_t tokens = order->prompts[i].tokens.count;
+        if (tokens > (size_t)context) // in the words that clients look for
+            return REJECT(call, NULL,
+                          "This model's maximum context length is %d tokens. However, your prompt "
+                          "contains %zu input tokens; shorten the prompt",
+                          context, tokens);
+        scores += count_scores(order, tokens, context) * order->n;
+    }
+    if (scores > MAX_SCORES)
+        return REJECT(call, "logprobs",
+                      "the response could hold more than %d logprobs; lower max_tokens, n or the "
+                      "number of alternatives",
+                      MAX_SCORES);
     const size_t listed = count_listed(&order->request) * order->prompt_count;
     if ((count_prompt_tokens(order) + listed) * order->n > MAX_PROMPT_TOKENS)
         return REJECT(call, "n",
                       "the prompts, stop, bad_words and allowed_token_ids of all n choices come to "
                       "more than %d tokens; ask for less at a time",
                       MAX_PROMPT_TOKENS);
+    return STATUS_OK;
+}
+
+Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
+    TRY(check_size(call, order));
     Answer answer = {.call = call, .order = order, .dialect = dialect};
     answer.choice_count = order->prompt_count * order->n;
     answer.choices = arena_alloc(&call->arena, answer.choice_count, sizeof *answer.choices);

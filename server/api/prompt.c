@@ -2,17 +2,34 @@
 // in the form that every template takes: content as one string, and arguments as an object.
 #include "server/api/prompt.h"
 
+#include <pthread.h>
+
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/api/tools.h"
+
+// Tokenizing takes up to 40 bytes for each byte of text, so the largest bodies take turns.
+static pthread_mutex_t large_body_turn = PTHREAD_MUTEX_INITIALIZER;
+
+static void begin_tokenizing(const Call *call) {
+    if (call->body_bytes > LARGE_BODY_BYTES)
+        pthread_mutex_lock(&large_body_turn);
+}
+
+static void end_tokenizing(const Call *call) {
+    if (call->body_bytes > LARGE_BODY_BYTES)
+        pthread_mutex_unlock(&large_body_turn);
+}
 
 Status prompt_from_text(Call *call, Str text, Tokens *tokens) {
     const bool add_special_tokens = field_bool(call, call->body, "add_special_tokens", true);
     TRY(call_status(call));
     TokenList list = {0};
     Error error;
+    begin_tokenizing(call);
     const Status status = engine_tokenize(call->engine, text, add_special_tokens, &list, &error);
+    end_tokenizing(call);
     *tokens = tokens_keep(call, &list);
     return call_relay(call, "prompt", status, &error);
 }
@@ -38,12 +55,15 @@ static Status join_parts(Buffer *text, const Json *parts, Error *error) {
     size_t index = 0;
     JSON_FOR_EACH (part, parts) {
         const Str type = json_string(json_get(part, "type"));
-        if (type.size > 0 && !str_is(type, "text"))
+        const bool is_refusal = str_is(type, "refusal");
+        if (type.size > 0 && !is_refusal && !str_is(type, "text") && !str_is(type, "input_text") &&
+            !str_is(type, "output_text"))
             return FAIL(
                 error, STATUS_UNSUPPORTED,
                 "content[%zu] has the type \"%.40s\", which is not supported; send only text",
                 index, type.data);
-        const Json *piece = json_type(part) == JSON_STRING ? part : json_get(part, "text");
+        const Json *piece =
+            json_type(part) == JSON_STRING ? part : json_get(part, is_refusal ? "refusal" : "text");
         if (json_type(piece) != JSON_STRING)
             return FAIL(error, STATUS_INVALID, "content[%zu].text must be a string", index);
         buffer_append(text, json_string(piece));
@@ -172,8 +192,9 @@ static void read_thinking(Call *call, Chat *chat) {
 }
 
 static Status read_settings(Call *call, Chat *chat) {
-    static const char *const unsupported[] = {"add_special_tokens", "chat_template", "documents"};
+    static const char *const unsupported[] = {"chat_template", "documents"};
     const Json *body = call->body;
+    field_refuse_true(call, "add_special_tokens");
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
     read_thinking(call, chat);
     chat->template_kwargs = field_of_type(call, body, "chat_template_kwargs", JSON_OBJECT);
@@ -210,7 +231,9 @@ Status prompt_from_messages(Call *call, Tokens *tokens) {
         chat.tools = tools;
         TokenList list = {0};
         Error error;
+        begin_tokenizing(call);
         status = engine_tokenize_chat(call->engine, &chat, &list, &error);
+        end_tokenizing(call);
         status = call_relay(call, "messages", status, &error);
         *tokens = tokens_keep(call, &list);
     }

@@ -97,6 +97,7 @@ static Status parse_body(Call *call, BodyResult result, Str text) {
 static Status read_body(Call *call) {
     Buffer text = {0};
     const BodyResult result = http_read_body(call->http, MAX_BODY_BYTES, &text);
+    call->body_bytes = text.size;
     const Status status = parse_body(call, result, buffer_str(&text));
     buffer_free(&text);
     return status;

@@ -155,3 +155,41 @@ def test_a_template_that_raises_or_recurses_without_end(tessera, miniature):
         assert "No greetings" in server.request("POST", CHAT, GOOD).error(400)["message"]
         deep = GOOD | {"chat_template_kwargs": {"deep": True}}
         assert "No greetings" not in server.request("POST", CHAT, deep).error(400)["message"]
+
+
+@pytest.mark.parametrize("off", ["false", 0])
+def test_switches_that_are_not_supported_may_be_off_in_any_spelling(server, off):
+    server.post(CHAT, **GOOD, echo=off, add_special_tokens=off, use_beam_search=off)
+
+
+def test_completions_take_a_boolean_for_logprobs(server):
+    replies = [server.post(COMPLETIONS, **GOOD, temperature=0, logprobs=x) for x in (True, 1)]
+    assert replies[0]["choices"] == replies[1]["choices"]
+
+
+def test_every_kind_of_text_part_is_read(server):
+    parts = [{"type": "input_text", "text": "Hel"}, {"type": "output_text", "text": "lo"}]
+    parts.append({"type": "refusal", "refusal": "!"})
+    joined = server.post("/tokenize", messages=[{"role": "user", "content": parts}])
+    assert joined == server.post("/tokenize", messages=HELLO)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"prompt": [[5] * 2000] * 2, "prompt_logprobs": 20, "max_tokens": 1},
+        {"prompt": [[5] * 2000] * 2, "logprobs": 20, "echo": True, "max_tokens": 1},
+        {"prompt": [[5]] * 2, "logprobs": 20, "max_tokens": 2000},
+    ],
+)
+def test_a_small_request_cannot_ask_for_a_huge_response(server, fields):
+    assert (
+        server.request("POST", COMPLETIONS, fields | {"n": 128}).error(400)["param"] == "logprobs"
+    )
+
+
+def test_a_large_body_gets_the_overflow_wording_whatever_n_is(server):
+    body = {"prompt": "\x01" * 300_000, "n": 128}
+    assert (
+        "maximum context length" in server.request("POST", COMPLETIONS, body).error(400)["message"]
+    )
