@@ -5,5 +5,6 @@ endforeach
 
 # The suite `threads` is the one that also runs under ThreadSanitizer.
 pool_pthreads = files('pool_pthreads.c')
-test('barriers', executable('test_barriers', 'test_pool.c', pool_pthreads, dependencies: [unit, numa]),
+test('barriers',
+  executable('test_barriers', 'test_pool.c', pool_pthreads, dependencies: [unit, numa]),
   args: '*pinned*', suite: 'threads', kwargs: unit_options)
