@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "bench/bandwidth.h"
+#include "bench/median.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/random.h"
@@ -46,15 +47,6 @@ static double feed(Driver *driver, int count) {
                                                   rows == left, ignore_logits, NULL, NULL});
     }
     return clock_seconds() - start;
-}
-
-static int compare_doubles(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *values, int count) {
-    qsort(values, count, sizeof *values, compare_doubles);
-    return values[count / 2];
 }
 
 static void report_prefill(Driver *driver, int input_len) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "bench/median.h"
 #include "engine/backend/tier.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
@@ -44,15 +45,6 @@ static void fill_logits(Random *random, float *logits) {
         logits[random_below(random, TOKEN_COUNT)] = 25 - 2 * logf((float)rank);
 }
 
-static int by_value(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median_microseconds(double times[ROUNDS]) {
-    qsort(times, ROUNDS, sizeof *times, by_value);
-    return 1e6 * times[ROUNDS / 2];
-}
-
 // On one core. Each row is freshly written, as it is by the head.
 static void time_case(const Sampler *sampler, const Case *item, float *logits) {
     Random random = {0};
@@ -77,8 +69,8 @@ static void time_case(const Sampler *sampler, const Case *item, float *logits) {
         surveys[round] = middle - start;
     }
     history_free(&history);
-    printf("  %-32s%6.1f %6.1f\n", item->name, median_microseconds(picks),
-           median_microseconds(surveys));
+    printf("  %-32s%6.1f %6.1f\n", item->name, 1e6 * median(picks, ROUNDS),
+           1e6 * median(surveys, ROUNDS));
 }
 
 static void time_sampling(void) {

@@ -11,6 +11,10 @@
 typedef struct Engine Engine;
 typedef struct Stream Stream;
 
+enum {
+    MAX_TOP_LOGPROBS = 20
+};
+
 // Zero or NULL asks for the default. The strings are the values of the flags of the same names;
 // engine_open checks them, and keeps none.
 typedef struct {

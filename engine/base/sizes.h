@@ -45,15 +45,10 @@ static inline int range_size(Range range) {
     return range.end - range.begin;
 }
 
-// Cuts `whole` into `total` equal parts, at multiples of `granule` from its start, and returns
-// those from `parts.begin` to `parts.end`.
-static inline Range range_parts(Range whole, int granule, Range parts, int64_t total) {
-    const int64_t granules = CEIL_DIV(range_size(whole), granule);
-    const int begin = whole.begin + (int)(granules * parts.begin / total) * granule;
-    const int end = whole.begin + (int)(granules * parts.end / total) * granule;
-    return (Range){MIN(begin, whole.end), MIN(end, whole.end)};
-}
-
+// Cuts `whole` into `count` equal parts, at multiples of `granule` from its start, and returns one.
 static inline Range range_share(Range whole, int granule, int index, int count) {
-    return range_parts(whole, granule, (Range){index, index + 1}, count);
+    const int64_t granules = CEIL_DIV(range_size(whole), granule);
+    const int begin = whole.begin + (int)(granules * index / count) * granule;
+    const int end = whole.begin + (int)(granules * (index + 1) / count) * granule;
+    return (Range){MIN(begin, whole.end), MIN(end, whole.end)};
 }

@@ -68,12 +68,11 @@ void job_start(Job *job);
 // Whether the logits that follow the token at `position` are needed.
 bool job_needs_logits(const Job *job, int position);
 
-// One part of what job_read_logits needs first, as in sampler_survey.
+// One part of what job_read_logits needs first, as in sampler_survey. It may overwrite the logits.
 void job_survey_logits(const Job *job, int position, const Sampler *sampler, float *logits,
                        int part, int parts);
 
 // Scores the prompt's next token, or samples one. Threads may call it at once on one job.
-// It may overwrite the logits.
 Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits);
 
 // Takes in what job_read_logits gave. The job is over if the report has a finish.

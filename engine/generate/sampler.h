@@ -8,10 +8,6 @@
 #include "engine/generate/rules.h"
 #include "engine/kernel/kernel.h"
 
-enum {
-    MAX_TOP_LOGPROBS = 20
-};
-
 typedef struct {
     Token token;   // -1 if the logits were not finite
     float logprob; // this and `top` are filled only on request

@@ -8,7 +8,6 @@ enum {
     MAX_HIDDEN_SIZE = 1 << 15,
     MAX_FFN_WIDTH = 1 << 17,
     MAX_VOCABULARY = 1 << 22,
-    MAX_CONTEXT = 1 << 24,
 };
 
 typedef struct {
@@ -142,7 +141,8 @@ static Status read_geometry(const Json *root, ModelConfig *config, Error *error)
     config->vocab_size = field_count(&fields, "vocab_size", REQUIRED, MAX_VOCABULARY);
     config->hidden_size = field_width(&fields, "hidden_size", REQUIRED, MAX_HIDDEN_SIZE);
     config->layer_count = field_count(&fields, "num_hidden_layers", REQUIRED, MAX_LAYERS);
-    config->max_positions = field_count(&fields, "max_position_embeddings", REQUIRED, MAX_CONTEXT);
+    config->max_positions =
+        field_count(&fields, "max_position_embeddings", REQUIRED, MAX_POSITIONS);
     config->norm_epsilon = (float)field_number(&fields, "rms_norm_eps", 1e-6, 1e-30, 1);
     read_layer_kinds(&fields, config);
     read_attention(&fields, config);

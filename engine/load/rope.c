@@ -1,9 +1,5 @@
 #include "engine/load/rope.h"
 
-enum {
-    MAX_POSITIONS = 1 << 24 // FP32 counts exactly up to here
-};
-
 static double yarn_magnitude(double factor, double weight) {
     return 1 + 0.1 * weight * log(factor);
 }

@@ -4,5 +4,9 @@
 #include "engine/load/fields.h"
 #include "engine/model/config.h"
 
+enum {
+    MAX_POSITIONS = 1 << 24 // FP32 counts exactly up to here
+};
+
 // Needs the config's family, head size and max_positions. YaRN may raise the last.
 void rope_read(Fields *text_config, ModelConfig *config);

@@ -1,10 +1,10 @@
 #include "server/api/call.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/random.h>
+
+#include "server/api/random_id.h"
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
     if (call->failure.code)
@@ -44,10 +44,8 @@ void call_choose_id(Call *call, Str wish) {
         snprintf(call->id, sizeof call->id, "%.*s", STR_ARG(wish));
         return;
     }
-    uint64_t bits[2] = {0};
-    while (getrandom(bits, sizeof bits, 0) < 0 && errno == EINTR)
-        continue;
-    snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    const RandomId id = random_id();
+    snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, id.bits[0], id.bits[1]);
 }
 
 void call_respond(Call *call, Buffer *json) {

@@ -1,9 +1,9 @@
 #include "server/api/chat_message.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/random.h>
+
+#include "server/api/random_id.h"
 
 Status reasoning_fields_parse(const char *flag, unsigned *fields, Error *error) {
     if (!flag || strcmp(flag, "both") == 0)
@@ -58,11 +58,9 @@ static void write_member(Buffer *out, const char *key, Str text) {
 }
 
 static void write_fresh_id(Buffer *out) {
-    uint64_t id[2] = {0};
-    while (getrandom(id, sizeof id, 0) < 0 && errno == EINTR)
-        continue;
+    const RandomId id = random_id();
     write_key(out, "id");
-    buffer_printf(out, "\"call_%016" PRIx64 "%08" PRIx32 "\"", id[0], (uint32_t)id[1]);
+    buffer_printf(out, "\"call_%016" PRIx64 "%08" PRIx32 "\"", id.bits[0], (uint32_t)id.bits[1]);
 }
 
 static void write_calls(Buffer *out, const ChatMessage *message, bool streamed) {

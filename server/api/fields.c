@@ -48,9 +48,10 @@ static int truth_of(const Json *value) {
 
 bool field_bool(Call *call, const Json *object, const char *name, bool fallback) {
     const Json *value = json_get(object, name);
-    if (value && truth_of(value) < 0)
+    const int truth = truth_of(value);
+    if (value && truth < 0)
         call_set_failure(call, 400, name, "%s must be true or false", name);
-    return truth_of(value) < 0 ? fallback : truth_of(value);
+    return truth < 0 ? fallback : truth;
 }
 
 int64_t field_integer(Call *call, const Json *object, const char *name, int64_t min, int64_t max,

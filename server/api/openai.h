@@ -6,7 +6,6 @@
 #include "server/api/fields.h"
 
 enum {
-    MAX_TOP_LOGPROBS = 20,
     MAX_CHOICES = 1024, // prompts times `n`
 };
 
