@@ -70,7 +70,7 @@ static double attend(Bench *bench, int queries) {
         visible[i] = PAGE_TOKENS;
     bench->kernels.attend(&(AttendArgs){bench->input, visible, bench->weights,
                                         bench->weights + PAGE_TOKENS * MAX_HEAD_SIZE, bench->out,
-                                        maxima, totals, FLOAT_BF16, queries, MAX_HEAD_SIZE});
+                                        maxima, totals, KV_BF16, queries, MAX_HEAD_SIZE});
     return 4.0 * queries * PAGE_TOKENS * MAX_HEAD_SIZE;
 }
 

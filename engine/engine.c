@@ -7,11 +7,12 @@
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
 #include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer_info.h"
 #include "numa/aside.h"
 
 struct Engine {
     EngineInfo info;
-    Tokenizer *tokenizer; // only dummy weights may lack one
+    Tokenizer *tokenizer; // only dummy weights and a GGUF file may lack one
     ChatFormat chat;
     Buffer tokenizer_info;
     Runtime runtime;
@@ -35,36 +36,10 @@ struct Stream {
     Event end;
 };
 
-// Opening the tokenizer has shown that the file, if there is one, parses.
-static void describe_tokenizer(Engine *engine, const char *folder) {
-    char *path = mem_format("%s/tokenizer_config.json", folder);
-    Json *config = NULL;
-    json_parse_file(path, &config, &(Error){{0}});
-    Buffer *out = &engine->tokenizer_info;
-    buffer_append_byte(out, '{');
-    JSON_FOR_EACH (member, json_type(config) == JSON_OBJECT ? config : NULL) {
-        if (str_is(json_key(member), "chat_template"))
-            continue;
-        const Json *spelling = json_get(member, "content"); // a token may be an object
-        json_write_string(out, json_key(member));
-        buffer_append_byte(out, ':');
-        json_write(out, spelling ? spelling : member);
-        buffer_append_byte(out, ',');
-    }
-    buffer_append(out, STR("\"chat_template\":"));
-    if (engine->chat.template)
-        json_write_string(out, chat_template_source(engine->chat.template));
-    else
-        buffer_append(out, STR("null"));
-    buffer_append_byte(out, '}');
-    json_free(&config);
-    free(path);
-}
-
 static Status open_text(Engine *engine, const EngineOptions *options, Error *error) {
     const Runtime *runtime = &engine->runtime;
     const Status status = tokenizer_open(runtime->folder, &engine->tokenizer, error);
-    if (status == STATUS_NOT_FOUND && runtime->dummy)
+    if (status == STATUS_NOT_FOUND && runtime->may_lack_tokenizer)
         return STATUS_OK;
     TRY(status);
     if (tokenizer_size(engine->tokenizer) > runtime->config.vocab_size)
@@ -80,7 +55,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
     TRY(open_text(engine, options, error));
-    describe_tokenizer(engine, runtime->folder);
+    tokenizer_info_write(runtime->folder, engine->chat.template, &engine->tokenizer_info);
     TRY(runtime_load(runtime, options, error));
 
     const Tokenizer *tokenizer = engine->tokenizer;
@@ -100,6 +75,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
         .sampling = runtime->generation.sampling,
+        .placement = buffer_str(&runtime->description),
     };
     const GeneratorOptions stepping = {
         .token_count = engine->info.token_count,

@@ -7,6 +7,7 @@
 #include "engine/base/str.h"
 #include "engine/base/tokens.h"
 #include "engine/chat.h"
+#include "engine/inspect.h"
 
 typedef struct Engine Engine;
 typedef struct Stream Stream;
@@ -18,12 +19,16 @@ enum {
 // Zero or NULL asks for the default. The strings are the values of the flags of the same names;
 // engine_open checks them, and keeps none.
 typedef struct {
-    const char *model;                        // a folder or a Hub id
-    const char *revision;                     // of a Hub id
-    const char *load_format;                  // auto, safetensors or dummy
-    const char *hf_overrides;                 // a JSON object laid over config.json
-    const char *chat_template;                // a file, or the template itself
-    const char *dtype;                        // auto, bfloat16 or float32
+    const char *model;              // a folder, a GGUF file or a Hub id
+    const char *revision;           // of a Hub id
+    const char *load_format;        // auto, safetensors, gguf or dummy
+    const char *hf_overrides;       // a JSON object laid over config.json
+    const char *chat_template;      // a file, or the template itself
+    const char *dtype;              // auto, bfloat16 or float32
+    const char *quantization;       // int8, int4, or vLLM's name of a stored format
+    const char *dense_quantization; // int8 or int4
+    const char *kv_cache_dtype;     // auto, bfloat16, int8 or fp8
+    const char *prefix_cache_dir;
     const char *isa;                          // auto, reference, avx2, avx512 or amx
     const char *prefill_gemm;                 // tessera or onednn
     const char *generation_config;            // auto, vllm or a folder
@@ -44,6 +49,11 @@ typedef struct {
     int long_prefill_token_threshold;
     size_t kv_cache_memory_bytes;
     float gpu_memory_utilization; // the share of RAM
+
+    // Called now and then by engine_open, on its own thread, with the share of the weights that is
+    // loaded.
+    void (*on_progress)(void *context, double share);
+    void *progress_context;
 } EngineOptions;
 
 typedef struct {
@@ -61,9 +71,10 @@ typedef struct {
     int max_new_tokens;      // caps every reply
     int max_num_seqs;        // in all replicas together
     double numa_local_ratio; // the share of weight pages on their planned node; NaN if unknown
-    bool has_tokenizer;    // only dummy weights may lack one: then there are token ids and no text
-    bool splits_reasoning; // a reasoning parser was asked for, and the model thinks
-    Sampling sampling;     // the model's defaults
+    bool has_tokenizer;      // dummy weights and GGUF files may lack one: then there is no text
+    bool splits_reasoning;   // a reasoning parser was asked for, and the model thinks
+    Sampling sampling;       // the model's defaults
+    Str placement;           // a JSON object: the strategy, the kernels, and what each node holds
 } EngineInfo;
 
 // Downloads if need be, loads, and starts the step thread. STATUS_REFUSED means that the Hub would

@@ -31,6 +31,10 @@ static inline Vector vector_load_f16(const uint16_t *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
 }
 
+static inline Vector vector_load_int8(const int8_t *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+}
+
 // The first (0) or second (1) BF16 of each of LANES pairs.
 static inline Vector vector_load_pairs(const uint16_t *from, int which) {
     const __m256i pairs = _mm256_loadu_si256((const __m256i *)from);

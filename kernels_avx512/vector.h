@@ -31,6 +31,10 @@ static inline Vector vector_load_f16(const uint16_t *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)from));
 }
 
+static inline Vector vector_load_int8(const int8_t *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from)));
+}
+
 static inline Vector vector_load_pairs(const uint16_t *from, int which) {
     const __m512i pairs = _mm512_loadu_si512(from);
     return _mm512_castsi512_ps(which ? _mm512_and_si512(pairs, _mm512_set1_epi32(~0xFFFF))

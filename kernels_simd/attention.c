@@ -30,45 +30,84 @@ static void weigh(const AttendArgs *args, int query, float *scores, int width) {
     args->totals[query] += vector_reduce_sum(total);
 }
 
+typedef struct {
+    _Alignas(CACHE_LINE) float of_query[MAX_QUERIES][PAGE_TOKENS];
+} Scores;
+
+// Multiplies some elements of the queries by those of the first `width` keys.
+static void score(const AttendArgs *args, Range elements, int width, Scores *scores) {
+    const size_t size = kv_element_size(args->type);
+    const SmallProduct product = {
+        .c = scores->of_query[0],
+        .c_stride = PAGE_TOKENS,
+        .a = args->queries + elements.begin,
+        .a_stride = args->head_size,
+        .b = (const char *)args->keys + size * PAGE_TOKENS * elements.begin,
+        .b_stride = PAGE_TOKENS,
+        .b_size = size,
+        .rows = args->count,
+        .columns = width,
+        .depth = range_size(elements),
+    };
+    TIERED(small_product)(&product);
+}
+
+// Adds some elements of the first `tokens` values to the sums.
+static void gather(const AttendArgs *args, Range elements, int tokens, const Scores *weights) {
+    const size_t size = kv_element_size(args->type);
+    const SmallProduct product = {
+        .c = args->sums + elements.begin,
+        .c_stride = args->head_size,
+        .a = weights->of_query[0],
+        .a_stride = PAGE_TOKENS,
+        .b = (const char *)args->values + size * elements.begin,
+        .b_stride = args->head_size,
+        .b_size = size,
+        .rows = args->count,
+        .columns = range_size(elements),
+        .depth = tokens,
+        .accumulate = true,
+    };
+    TIERED(small_product)(&product);
+}
+
+// out = x * scales, or out += x * scales, token by token.
+static void scale_tokens(Scores *out, const Scores *x, const uint16_t *scales, int queries,
+                         int width, bool accumulate) {
+    for (int token = 0; token < width; token += LANES) {
+        const Vector scale = vector_load_bf16(scales + token);
+        for (int query = 0; query < queries; query++) {
+            float *to = &out->of_query[query][token];
+            vector_store(to, vector_fma(vector_load(&x->of_query[query][token]), scale,
+                                        accumulate ? vector_load(to) : vector_of(0)));
+        }
+    }
+}
+
+// In int8 the scales go on the scores, which are fewer than the keys and the values.
 static void attend(const AttendArgs *args) {
     assert(args->count <= MAX_QUERIES);
     int tokens = 0;
     for (int query = 0; query < args->count; query++)
         tokens = MAX(tokens, args->visible[query]);
-    const int width = ROUND_UP(tokens, VECTOR_STEP);
+    const int width = ROUND_UP(tokens, VECTOR_STEP), size = args->head_size;
+    const bool is_scaled = args->type == KV_INT8;
+    const int step = is_scaled ? KV_GROUP : size;
 
-    _Alignas(CACHE_LINE) float scores[MAX_QUERIES][PAGE_TOKENS];
-    const SmallProduct score = {
-        .c = scores[0],
-        .c_stride = PAGE_TOKENS,
-        .a = args->queries,
-        .a_stride = args->head_size,
-        .b = args->keys,
-        .b_stride = PAGE_TOKENS,
-        .b_type = args->type,
-        .rows = args->count,
-        .columns = width,
-        .depth = args->head_size,
-    };
-    TIERED(small_product)(&score);
-
+    Scores scores, part;
+    for (int i = 0; i < size; i += step) {
+        score(args, (Range){i, MIN(i + step, size)}, width, is_scaled ? &part : &scores);
+        if (is_scaled)
+            scale_tokens(&scores, &part, kv_scales(args->keys, size, i), args->count, width, i > 0);
+    }
     for (int query = 0; query < args->count; query++)
-        weigh(args, query, scores[query], width);
-
-    const SmallProduct gather = {
-        .c = args->sums,
-        .c_stride = args->head_size,
-        .a = scores[0],
-        .a_stride = PAGE_TOKENS,
-        .b = args->values,
-        .b_stride = args->head_size,
-        .b_type = args->type,
-        .rows = args->count,
-        .columns = args->head_size,
-        .depth = tokens,
-        .accumulate = true,
-    };
-    TIERED(small_product)(&gather);
+        weigh(args, query, scores.of_query[query], width);
+    for (int i = 0; i < size; i += step) {
+        if (is_scaled)
+            scale_tokens(&part, &scores, kv_scales(args->values, size, i), args->count, width,
+                         false);
+        gather(args, (Range){i, MIN(i + step, size)}, tokens, is_scaled ? &part : &scores);
+    }
 }
 
 void TIERED(attention_init)(Kernels *kernels) {

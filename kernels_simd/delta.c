@@ -57,7 +57,7 @@ static void multiply(float *c, size_t c_stride, bool accumulate, Operand a, Oper
         .a_stride = a.stride,
         .b = b.data,
         .b_stride = b.stride,
-        .b_type = FLOAT_F32,
+        .b_size = sizeof(float),
         .rows = rows,
         .columns = columns,
         .depth = depth,

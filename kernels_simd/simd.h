@@ -89,7 +89,7 @@ typedef struct {
     const float *a; // [rows][depth]
     const void *b;  // [depth][columns]
     size_t c_stride, a_stride, b_stride;
-    FloatType b_type; // BF16 or F32
+    size_t b_size; // of an element: 4 for F32, 2 for BF16, 1 for int8
     int rows, columns, depth;
     bool accumulate;
 } SmallProduct;

@@ -1,6 +1,12 @@
 #include "kernels_simd/simd.h"
 
-INLINE void multiply_tile(const SmallProduct *p, FloatType b_type, int row, int rows, int column,
+INLINE Vector load_b(const SmallProduct *p, size_t b_size, size_t index) {
+    if (b_size == 1)
+        return vector_load_int8((const int8_t *)p->b + index);
+    return vector_load_typed(b_size == 2 ? FLOAT_BF16 : FLOAT_F32, p->b, index);
+}
+
+INLINE void multiply_tile(const SmallProduct *p, size_t b_size, int row, int rows, int column,
                           int vectors) {
     const float *a = p->a + row * p->a_stride;
     float *c = p->c + row * p->c_stride + column;
@@ -15,7 +21,7 @@ INLINE void multiply_tile(const SmallProduct *p, FloatType b_type, int row, int 
     for (int k = 0; k < p->depth; k++) {
         Vector b[2];
         for (size_t v = 0; v < (size_t)vectors; v++)
-            b[v] = vector_load_typed(b_type, p->b, k * p->b_stride + column + v * LANES);
+            b[v] = load_b(p, b_size, k * p->b_stride + column + v * LANES);
         UNROLL
         for (int r = 0; r < rows; r++)
             for (int v = 0; v < vectors; v++)
@@ -28,22 +34,24 @@ INLINE void multiply_tile(const SmallProduct *p, FloatType b_type, int row, int 
             vector_store(c + r * p->c_stride + v * LANES, sums[r][v]);
 }
 
-INLINE void multiply_rows(const SmallProduct *p, FloatType b_type, int row, int rows) {
+INLINE void multiply_rows(const SmallProduct *p, size_t b_size, int row, int rows) {
     int column = 0;
     for (; column + 2 * LANES <= p->columns; column += 2 * LANES)
-        multiply_tile(p, b_type, row, rows, column, 2);
+        multiply_tile(p, b_size, row, rows, column, 2);
     if (2 * LANES > VECTOR_STEP && column < p->columns)
-        multiply_tile(p, b_type, row, rows, column, 1);
+        multiply_tile(p, b_size, row, rows, column, 1);
 }
 
 void TIERED(small_product)(const SmallProduct *product) {
     const SmallProduct p = *product; // a copy, which stores to `c` cannot alias
     for (int row = 0, count; row < p.rows; row += count) {
         count = next_tile_rows(p.rows - row);
-        if (p.b_type == FLOAT_BF16) {
-            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, FLOAT_BF16, row, rows))
+        if (p.b_size == 1) {
+            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 1, row, rows))
+        } else if (p.b_size == 2) {
+            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 2, row, rows))
         } else {
-            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, FLOAT_F32, row, rows))
+            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 4, row, rows))
         }
     }
 }

@@ -6,7 +6,7 @@
 #include "engine/base/memory.h"
 
 static size_t keys_bytes(const Cache *cache) {
-    return PAGE_TOKENS * float_size(cache->kv_type) * cache->config->attention.head_size;
+    return kv_half_bytes(cache->kv_type, cache->config->attention.head_size);
 }
 
 static size_t state_floats(const DeltaConfig *delta) {
@@ -14,7 +14,7 @@ static size_t state_floats(const DeltaConfig *delta) {
 }
 
 void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, Range teams,
-                    FloatType kv_type) {
+                    KvType kv_type) {
     const DeltaConfig *delta = &config->delta;
     *cache = (Cache){.config = config, .plan = plan, .teams = teams, .kv_type = kv_type};
     cache->page_bytes = 2 * keys_bytes(cache) * config->attention.kv_heads *

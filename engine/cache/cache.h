@@ -18,7 +18,7 @@ typedef struct {
     const ModelConfig *config;
     const Plan *plan;
     Range teams;
-    FloatType kv_type;
+    KvType kv_type;
     size_t page_bytes, strip_bytes;
     CacheHome homes[MAX_TEAMS];
 
@@ -30,7 +30,7 @@ typedef struct {
 
 // An empty cache, which knows its sizes. `config` and `plan` must outlive it.
 void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, Range teams,
-                    FloatType kv_type);
+                    KvType kv_type);
 Status cache_map(Cache *cache, int page_count, int slot_count, Error *error);
 void cache_unmap(Cache *cache);
 

@@ -1,7 +1,10 @@
 #include "engine/generate/runtime.h"
 
+#include <xxhash.h>
+
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
+#include "engine/generate/options.h"
 #include "engine/load/hub.h"
 #include "engine/load/weights.h"
 #include "engine/model/onednn_prefill.h"
@@ -10,53 +13,8 @@
 
 enum {
     DEFAULT_BATCH_TOKENS = 2048, // 64 rows for each of the 35B model's experts
-    MAX_BATCH_TOKENS = 1 << 15,
-    MAX_SEQUENCES = 4096,
-    WANTED_SLOTS = 4, // that placement makes room for, unless the user sets a number
+    WANTED_SLOTS = 4,            // that placement makes room for, unless the user sets a number
 };
-
-// `choices` ends with NULL, and starts with the default.
-static Status check_choice(const char *flag, const char *value, const char *const *choices,
-                           Error *error) {
-    Buffer list = {0};
-    bool known = !value;
-    for (; *choices && !known; choices++) {
-        known = strcmp(value, *choices) == 0;
-        buffer_printf(&list, "%s%s", list.size == 0 ? "" : choices[1] ? ", " : " or ", *choices);
-    }
-    if (!known)
-        error_set(error, "%s %.40s is not supported; use %s", flag, value, list.data);
-    buffer_free(&list);
-    return known ? STATUS_OK : STATUS_INVALID;
-}
-
-static Status check_count(const char *flag, int value, int most, Error *error) {
-    if (value >= 0 && value <= most)
-        return STATUS_OK;
-    return FAIL(error, STATUS_INVALID, "%s %d is out of range; use 1 to %d", flag, value, most);
-}
-
-#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-static Status check_options(const EngineOptions *options, Error *error) {
-    TRY(check_choice("--load-format", options->load_format, CHOICES("auto", "safetensors", "dummy"),
-                     error));
-    TRY(check_choice("--dtype", options->dtype, CHOICES("auto", "bfloat16", "float32"), error));
-    TRY(check_choice("--prefill-gemm", options->prefill_gemm, CHOICES("tessera", "onednn"), error));
-    TRY(check_choice("--scheduling-policy", options->scheduling_policy, CHOICES("fcfs", "priority"),
-                     error));
-    TRY(check_count("--threads", options->threads, MAX_THREADS, error));
-    TRY(check_count("--tensor-parallel-size", options->tensor_parallel_size, INT32_MAX, error));
-    TRY(check_count("--data-parallel-size", options->data_parallel_size, MAX_TEAMS, error));
-    TRY(check_count("--max-model-len", options->max_model_len, INT32_MAX, error));
-    TRY(check_count("--max-num-seqs", options->max_num_seqs, MAX_SEQUENCES, error));
-    return check_count("--max-num-batched-tokens", options->max_num_batched_tokens,
-                       MAX_BATCH_TOKENS, error);
-}
-
-static bool is(const char *value, const char *choice) {
-    return value && strcmp(value, choice) == 0;
-}
 
 static Status choose_kernels(Runtime *runtime, const char *isa, Error *error) {
     Tier cap;
@@ -65,7 +23,7 @@ static Status choose_kernels(Runtime *runtime, const char *isa, Error *error) {
     if (choice.amx_refused)
         log_warning("Linux refused AMX, so the avx512 kernels run; AMX needs Linux 5.16 or later, "
                     "and a hypervisor or sandbox that allows it");
-    else if (choice.tier < cap && is(isa, tier_name(cap)))
+    else if (choice.tier < cap && option_is(isa, tier_name(cap)))
         log_warning("this CPU cannot run --isa %s, so the %s kernels run", isa,
                     tier_name(choice.tier));
     runtime->tier = choice.tier;
@@ -86,14 +44,15 @@ static Status fetch(Runtime *runtime, const EngineOptions *options, bool with_we
 }
 
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
-    TRY(check_options(options, error));
-    runtime->dummy = is(options->load_format, "dummy");
+    Precision precision;
+    TRY(engine_options_check(options, &precision, error));
+    runtime->dummy = option_is(options->load_format, "dummy");
     runtime->input = (PlacementInput){
         .settings = &runtime->settings,
         .config = &runtime->config,
         .kernels = &runtime->kernels,
-        .exact = is(options->dtype, "float32"),
-        .with_onednn = is(options->prefill_gemm, "onednn"),
+        .precision = precision,
+        .with_onednn = option_is(options->prefill_gemm, "onednn"),
         .max_rows = options->max_num_batched_tokens > 0 ? options->max_num_batched_tokens
                                                         : DEFAULT_BATCH_TOKENS,
         .memory_limit = SIZE_MAX,
@@ -102,7 +61,10 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     };
     TRY(choose_kernels(runtime, options->isa, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
-    return fetch(runtime, options, false, error);
+    TRY(fetch(runtime, options, false, error));
+    runtime->may_lack_tokenizer =
+        runtime->dummy || str_ends_with(str_from(runtime->folder), STR(".gguf"));
+    return STATUS_OK;
 }
 
 // `total` is what --gpu-memory-utilization takes its share of.
@@ -158,7 +120,23 @@ static size_t weight_bytes(const Placement *placement) {
     return bytes;
 }
 
-static Status load_weights(Runtime *runtime, Error *error) {
+static Status identify(Runtime *runtime, Error *error) {
+    uint64_t weights[2] = {0};
+    if (runtime->input.tensors)
+        TRY(weights_hash(runtime->input.tensors, &runtime->placement->plan, weights, error));
+    const Precision *precision = &runtime->input.precision;
+    const uint64_t facts[] = {
+        weights[0],       weights[1],     XXH3_64bits(&runtime->config, sizeof runtime->config),
+        precision->exact, precision->ffn, precision->dense,
+        precision->kv,    runtime->tier,  runtime->input.with_onednn,
+    };
+    const XXH128_hash_t hash = XXH3_128bits(facts, sizeof facts);
+    runtime->identity[0] = hash.low64;
+    runtime->identity[1] = hash.high64;
+    return STATUS_OK;
+}
+
+static Status load_weights(Runtime *runtime, const EngineOptions *options, Error *error) {
     Placement *placement = runtime->placement;
     Plan *plan = &placement->plan;
     if (plan->bound && !memory_can_bind(plan->teams[0].node->id)) {
@@ -172,7 +150,14 @@ static Status load_weights(Runtime *runtime, Error *error) {
     if (weight_bytes(placement) >> 30 > 0)
         log_info("loading %.1f GiB of weights", gibibytes(weight_bytes(placement)));
     const Topology *topology = &runtime->settings.topology;
-    TRY(weights_load(&placement->sources, plan, topology->is_real && topology->is_numa, error));
+    const Loading loading = {
+        .is_numa = topology->is_real && topology->is_numa,
+        .on_progress = options->on_progress,
+        .progress_context = options->progress_context,
+    };
+    TRY(weights_load(&placement->sources, plan, &loading, error));
+    if (options->prefix_cache_dir)
+        TRY(identify(runtime, error));
     for (int r = 0; r < plan->replica_count && runtime->input.with_onednn; r++)
         TRY(onednn_prefill_enable(&placement->replicas[r], error));
 
@@ -206,7 +191,7 @@ static void announce(const Runtime *runtime, const EngineOptions *options, doubl
              "context: %d tokens",
              gibibytes(weight_bytes(runtime->placement)), runtime->dummy ? "random " : "", seconds,
              tier_name(runtime->tier), runtime->input.with_onednn ? " with oneDNN" : "",
-             runtime->input.exact ? "float32" : "bfloat16",
+             runtime->input.precision.exact ? "float32" : "bfloat16",
              plan_threads(plan, (Range){0, plan->team_count}), capacity->max_model_len);
     if (plan->team_count > 1 || runtime->settings.topology.is_numa)
         announce_placement(runtime);
@@ -223,30 +208,32 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
     TRY(size_caches(runtime, *options, total, error));
     const Plan *plan = &runtime->placement->plan;
     TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
-    TRY(load_weights(runtime, error));
+    TRY(load_weights(runtime, options, error));
     sources_free(
         &runtime->placement->sources); // they point into the tensors, which are closed next
+    placement_describe(runtime->placement, tier_name(runtime->tier), &runtime->description);
     announce(runtime, options, clock_seconds() - start);
     return STATUS_OK;
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
-    Safetensors *tensors = NULL;
+    Tensors *tensors = NULL;
     if (!runtime->dummy) {
         TRY(fetch(runtime, options, true, error));
-        TRY(safetensors_open(runtime->folder, &tensors, error));
+        TRY(tensors_open(runtime->folder, &tensors, error));
     }
     runtime->input.tensors = tensors;
     const Status status = place_and_load(runtime, options, error);
     pool_leave(); // threads that the caller starts would inherit its pinning
     runtime->input.tensors = NULL;
-    safetensors_close(&tensors);
+    tensors_close(&tensors);
     return status;
 }
 
 void runtime_close(Runtime *runtime) {
     placement_free(&runtime->placement);
     topology_free(&runtime->settings.topology);
+    buffer_free(&runtime->description);
     free(runtime->folder);
     *runtime = (Runtime){0};
 }

@@ -11,6 +11,7 @@ typedef struct {
     ModelConfig config;
     GenerationConfig generation;
     bool dummy; // --load-format dummy
+    bool may_lack_tokenizer;
     Tier tier;
     Kernels kernels;
     PlacementSettings settings;
@@ -19,6 +20,11 @@ typedef struct {
     Placement *placement;
     Capacity capacity;  // of each replica
     double local_ratio; // see EngineInfo
+    Buffer description; // EngineInfo's `placement`
+
+    // Only with --prefix-cache-dir: a hash of the weights, the config and the options that change
+    // the numbers. It is the same under every placement.
+    uint64_t identity[2];
 } Runtime;
 
 // Checks the options, reads the machine, and fetches and reads the small files: all that can fail

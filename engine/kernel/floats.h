@@ -23,14 +23,19 @@ static inline float float_from_bits(uint32_t bits) {
     return value;
 }
 
+static inline uint32_t float_to_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 static inline float float_from_bf16(uint16_t bits) {
     return float_from_bits((uint32_t)bits << 16);
 }
 
 // Rounds to nearest, ties to even. A NaN stays a NaN.
 static inline uint16_t bf16_from_float(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    const uint32_t bits = float_to_bits(value);
     if (isnan(value))
         return (uint16_t)(bits >> 16 | 0x40);
     return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
@@ -58,6 +63,16 @@ static inline void float_store(FloatType type, void *array, size_t index, float 
         ((float *)array)[index] = value;
     else
         ((uint16_t *)array)[index] = bf16_from_float(value);
+}
+
+// NaN if any is NaN.
+static inline float largest_magnitude(const float *x, int count) {
+    int32_t largest = 0; // magnitudes are in the order of their bits
+    for (int i = 0; i < count; i++) {
+        const int32_t magnitude = (int32_t)(float_to_bits(x[i]) & 0x7FFFFFFF);
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return float_from_bits((uint32_t)largest);
 }
 
 static inline float sigmoid(float x) {

@@ -7,13 +7,13 @@
 
 #include <stdbool.h>
 
+#include "engine/kernel/kv_page.h"
 #include "engine/kernel/panel.h"
 
 enum {
     VECTOR_STEP = 16,
     MAX_HEAD_SIZE = 256,
     INPUT_ROW_STEP = 16, // a matmul may read, and ignore, input rows up to a multiple of this
-    PAGE_TOKENS = 64,    // in a page of KV
     MAX_QUERIES = 64,    // in one call of `attend`
     DELTA_CHUNK = 32,    // tokens in one call of a delta kernel
 };
@@ -49,11 +49,11 @@ typedef struct {
 typedef struct {
     const float *queries;   // [count][head_size], already scaled
     const int *visible;     // [count]: how many of the page's tokens each sees, maybe 0
-    const void *keys;       // [head_size][PAGE_TOKENS]; unseen tokens may hold anything
-    const void *values;     // [PAGE_TOKENS][head_size]; tokens that none sees may hold anything
+    const void *keys;       // see kv_page.h; unseen tokens may hold anything
+    const void *values;     // tokens that none sees may hold anything
     float *sums;            // [count][head_size]
     float *maxima, *totals; // [count]
-    FloatType type;         // of keys and values: BF16 or F32
+    KvType type;
     int count, head_size;
 } AttendArgs;
 

@@ -7,15 +7,16 @@ static void attend(const AttendArgs *args) {
         const float *q = args->queries + query * size;
         float *sum = args->sums + query * size;
         for (int token = 0; token < args->visible[query]; token++) {
-            float score = 0;
+            float key[MAX_HEAD_SIZE], value[MAX_HEAD_SIZE], score = 0;
+            kv_load(args->type, KV_KEYS, args->keys, args->head_size, token, key);
+            kv_load(args->type, KV_VALUES, args->values, args->head_size, token, value);
             for (size_t i = 0; i < size; i++)
-                score += q[i] * float_load(args->type, args->keys, i * PAGE_TOKENS + token);
+                score += q[i] * key[i];
 
             const float maximum = fmaxf(args->maxima[query], score);
             const float fade = expf(args->maxima[query] - maximum), weight = expf(score - maximum);
             for (size_t i = 0; i < size; i++)
-                sum[i] =
-                    sum[i] * fade + weight * float_load(args->type, args->values, token * size + i);
+                sum[i] = sum[i] * fade + weight * value[i];
             args->totals[query] = args->totals[query] * fade + weight;
             args->maxima[query] = maximum;
         }

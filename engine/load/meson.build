@@ -2,7 +2,7 @@
 safetensors = declare_dependency(
   dependencies: base,
   link_with: static_library('safetensors',
-    'safetensors.c', 'safetensors_file.c', 'safetensors_index.c',
+    'tensors.c', 'safetensors_file.c', 'safetensors_index.c',
     dependencies: [base, xxhash]))
 
 # The token is safe on redirects only with a libcurl this recent.

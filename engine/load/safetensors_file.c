@@ -49,13 +49,13 @@ static Status read_at(const SafetensorsFile *file, uint64_t offset, size_t size,
     return STATUS_OK;
 }
 
-Status safetensors_read(const StoredTensor *tensor, size_t offset, size_t size, void *out,
-                        Error *error) {
+Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void *out,
+                   Error *error) {
     assert(offset <= tensor->bytes && size <= tensor->bytes - offset);
     return read_at(tensor->file, tensor->file_offset + offset, size, out, error);
 }
 
-void safetensors_evict(const StoredTensor *tensor) {
+void tensor_evict(const StoredTensor *tensor) {
     if (tensor->bytes > 0) // 0 would mean the rest of the file
         posix_fadvise(tensor->file->descriptor, (off_t)tensor->file_offset, (off_t)tensor->bytes,
                       POSIX_FADV_DONTNEED);

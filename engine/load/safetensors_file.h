@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/base/memory.h"
-#include "engine/load/safetensors.h"
+#include "engine/load/tensors.h"
 
 typedef struct SafetensorsFile {
     char *path;

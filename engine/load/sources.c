@@ -68,8 +68,8 @@ static Status read_rows(const StoredRows *piece, Range rows, int columns, char *
     const size_t row_bytes = columns * float_size(piece->type),
                  first = piece->first_row + rows.begin;
     if (piece->tensor)
-        return safetensors_read(piece->tensor, first * row_bytes, range_size(rows) * row_bytes, out,
-                                error);
+        return tensor_read(piece->tensor, first * row_bytes, range_size(rows) * row_bytes, out,
+                           error);
     for (size_t i = 0; i < (size_t)range_size(rows); i++)
         fill_random((uint16_t *)out + i * columns, columns, piece->id + first + i);
     return STATUS_OK;
@@ -147,7 +147,7 @@ static Status read_floats(const StoredRows *stored, size_t count, float *out, Er
         return STATUS_OK;
     }
     void *raw = mem_alloc(stored->tensor->bytes, 1);
-    const Status status = safetensors_read(stored->tensor, 0, stored->tensor->bytes, raw, error);
+    const Status status = tensor_read(stored->tensor, 0, stored->tensor->bytes, raw, error);
     for (size_t i = 0; i < count; i++)
         out[i] = float_load(stored->type, raw, i);
     free(raw);

@@ -1,7 +1,7 @@
 // Where each of a model's matrices and vectors comes from, and which teams are to hold it.
 #pragma once
 
-#include "engine/load/safetensors.h"
+#include "engine/load/tensors.h"
 #include "engine/model/model.h"
 
 // Consecutive rows of a stored tensor, all of whose dimensions but the last count as rows.

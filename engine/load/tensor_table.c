@@ -9,7 +9,7 @@
 typedef struct {
     Model *model;
     const ModelConfig *config; // the whole model's
-    const Safetensors *tensors;
+    const Tensors *tensors;
     Sources *sources;
 
     const Part *part; // that is being read, or NULL
@@ -70,7 +70,7 @@ static Name full_name(const Table *table, const char *name) {
 
 static const StoredTensor *look_up(const Table *table, const char *name) {
     const Name full = full_name(table, name);
-    return table->tensors ? safetensors_find(table->tensors, full.text) : NULL;
+    return table->tensors ? tensors_find(table->tensors, full.text) : NULL;
 }
 
 // All the rows of a tensor of this shape.
@@ -335,7 +335,7 @@ static void read_part(Table *table, Part *part, const char *root) {
     }
 }
 
-Status tensor_table_read(Model *model, const Safetensors *tensors, Sources *sources, Error *error) {
+Status tensor_table_read(Model *model, const Tensors *tensors, Sources *sources, Error *error) {
     Table table = {.model = model,
                    .config = &model->config,
                    .tensors = tensors,

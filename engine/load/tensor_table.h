@@ -5,4 +5,4 @@
 
 // Checks every tensor that the model needs, gives its matrices their shapes and types, and appends
 // to `sources`. It reads no data. With NULL `tensors`, the weights are random BF16.
-Status tensor_table_read(Model *model, const Safetensors *tensors, Sources *sources, Error *error);
+Status tensor_table_read(Model *model, const Tensors *tensors, Sources *sources, Error *error);

@@ -1,6 +1,8 @@
 #include "engine/load/weights.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <xxhash.h>
 
 #include "numa/pool.h"
 
@@ -115,16 +117,17 @@ static void evict(const Sources *sources, Range rounds) {
         // Many pieces share a tensor, and one of them starts it.
         for (const StoredRows *piece = source->pieces; piece < source->pieces + MAX_PIECES; piece++)
             if (piece->tensor && piece->first_row == 0)
-                safetensors_evict(piece->tensor);
+                tensor_evict(piece->tensor);
     }
 }
 
-Status weights_load(const Sources *sources, const Plan *plan, bool is_numa, Error *error) {
+Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading,
+                    Error *error) {
     int rounds = 0;
     for (int g = 0; g < plan->group_count; g++)
         rounds = MAX(rounds, 1 + range_size(plan->groups[g].layers));
     // First touch takes another node rather than drop what an earlier reader left in the cache.
-    if (is_numa && !plan->bound)
+    if (loading->is_numa && !plan->bound)
         evict(sources, (Range){0, rounds});
 
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
@@ -132,10 +135,50 @@ Status weights_load(const Sources *sources, const Plan *plan, bool is_numa, Erro
     for (int round = 0; round < rounds && status == STATUS_OK; round++) {
         status =
             pool_try(pool, load_on_thread, &(Round){.sources = sources, .round = round}, error);
-        if (is_numa)
+        if (loading->is_numa)
             evict(sources, (Range){round, round + 1});
+        if (loading->on_progress)
+            loading->on_progress(loading->progress_context, (round + 1.0) / rounds);
     }
     pool_leave();
     pool_destroy(&pool);
+    return status;
+}
+
+typedef struct {
+    const Tensors *tensors;
+    _Atomic uint64_t sums[2];
+} Digest;
+
+// Runs are hashed one by one and summed, so their order does not matter.
+static Status hash_on_thread(const Worker *worker, void *context, Error *error) {
+    Digest *digest = context;
+    char *buffer = mem_alloc(RUN_BYTES, 1);
+    Status status = STATUS_OK;
+    for (size_t i = 0, run = 0; i < tensors_count(digest->tensors); i++) {
+        const StoredTensor *tensor = tensors_at(digest->tensors, i);
+        for (size_t at = 0; at < tensor->bytes && status == STATUS_OK; at += RUN_BYTES) {
+            if (run++ % worker->count != (size_t)worker->index)
+                continue;
+            const size_t size = MIN(RUN_BYTES, tensor->bytes - at);
+            status = tensor_read(tensor, at, size, buffer, error);
+            const XXH128_hash_t hash = XXH3_128bits_withSeed(
+                buffer, size, XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), at));
+            digest->sums[0] += hash.low64;
+            digest->sums[1] += hash.high64;
+        }
+    }
+    free(buffer);
+    return status;
+}
+
+Status weights_hash(const Tensors *tensors, const Plan *plan, uint64_t hash[2], Error *error) {
+    Digest digest = {.tensors = tensors};
+    Pool *pool = pool_create(plan, (Range){0, plan->group_count});
+    const Status status = pool_try(pool, hash_on_thread, &digest, error);
+    pool_leave();
+    pool_destroy(&pool);
+    hash[0] = digest.sums[0];
+    hash[1] = digest.sums[1];
     return status;
 }

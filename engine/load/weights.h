@@ -10,8 +10,16 @@ void weights_place(const Sources *sources, const Kernels *kernels, bool exact);
 // Maps the regions of `models`, which are all that `sources` names, and points the shards at them.
 Status weights_map(const Sources *sources, Model *const *models, int model_count, Error *error);
 
+typedef struct {
+    // On a NUMA machine the page cache would compete with the weights for each node's memory, so
+    // each layer's tensors are dropped from it once they are read.
+    bool is_numa;
+    void (*on_progress)(void *context, double share); // may be NULL
+    void *progress_context;
+} Loading;
+
 // Every team of the plan reads and packs its own shards, all at the same time.
-//
-// On a NUMA machine the page cache would compete with the weights for each node's memory, so each
-// layer's tensors are dropped from it once they are read.
-Status weights_load(const Sources *sources, const Plan *plan, bool is_numa, Error *error);
+Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading, Error *error);
+
+// Hashes every tensor's name and bytes, on all the plan's threads.
+Status weights_hash(const Tensors *tensors, const Plan *plan, uint64_t hash[2], Error *error);

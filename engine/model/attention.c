@@ -42,13 +42,11 @@ static void prepare_group(const Step *step, const Layer *layer, const Segment *s
     norm_and_rotate(step, key, own_copy(step, layer->attention.k_norm), row);
 
     const int position = segment->position + row - segment->rows.begin;
-    const size_t token = position % PAGE_TOKENS;
+    const int token = position % PAGE_TOKENS;
     const HeadPage page = cache_page(step->cache, segment->pages[position / PAGE_TOKENS],
                                      layer->cache_index, kv_head);
-    for (size_t i = 0; i < size; i++) {
-        float_store(step->cache->kv_type, page.keys, i * PAGE_TOKENS + token, key[i]);
-        float_store(step->cache->kv_type, page.values, token * size + i, value[i]);
-    }
+    kv_store(step->cache->kv_type, KV_KEYS, page.keys, attention->head_size, token, key);
+    kv_store(step->cache->kv_type, KV_VALUES, page.values, attention->head_size, token, value);
 }
 
 // Calls prepare_group for the items in `own`, of those whose page lives on this thread's team.

@@ -16,9 +16,7 @@ static void embed(const Step *step) {
             found++ % step->worker->team_size != step->worker->rank)
             continue;
         float *x = step->replica->workspaces[0].residual + row * hidden;
-        panel_read_row(table->type,
-                       shard->data + index / PANEL_ROWS * panel_bytes(table->type, table->columns),
-                       index % PANEL_ROWS, table->columns, x);
+        shard_read_row(table, shard, index, x);
         for (int slice = 1; slice < model->parts->group->slices; slice++)
             memcpy(step->replica->workspaces[slice].residual + row * hidden, x, hidden * sizeof *x);
     }

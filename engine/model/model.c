@@ -69,6 +69,11 @@ Shard *matrix_shard(const Matrix *matrix, int team) {
     return NULL;
 }
 
+void shard_read_row(const Matrix *matrix, const Shard *shard, int row, float *out) {
+    const char *panel = shard->data + row / PANEL_ROWS * panel_bytes(matrix->type, matrix->columns);
+    panel_read_row(matrix->type, panel, row % PANEL_ROWS, matrix->columns, out);
+}
+
 int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MATRICES]) {
     int count = 0;
     if (layer->kind == LAYER_DELTA) {

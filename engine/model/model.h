@@ -117,6 +117,9 @@ enum {
 // Lists the matrices of a layer that every token goes through, but for the router.
 int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MATRICES]);
 
+// Decodes one row, [columns]. `row` counts from the shard's first.
+void shard_read_row(const Matrix *matrix, const Shard *shard, int row, float *out);
+
 static inline size_t shard_bytes(const Matrix *matrix, const Shard *shard) {
     return range_size(shard->panels) * panel_bytes(matrix->type, matrix->columns);
 }

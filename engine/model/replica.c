@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-void replica_describe(Replica *replica, Model *model, const Kernels *kernels, FloatType kv_type,
+void replica_describe(Replica *replica, Model *model, const Kernels *kernels, KvType kv_type,
                       int max_rows) {
     const int parts = model_part_count(model);
     *replica = (Replica){

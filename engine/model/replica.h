@@ -15,7 +15,7 @@ typedef struct {
 } Replica;
 
 // Takes the model. Sizes the caches and workspaces, and takes none of their memory.
-void replica_describe(Replica *replica, Model *model, const Kernels *kernels, FloatType kv_type,
+void replica_describe(Replica *replica, Model *model, const Kernels *kernels, KvType kv_type,
                       int max_rows);
 Status replica_map(Replica *replica, int page_count, int slot_count, Error *error);
 void replica_free(Replica *replica);

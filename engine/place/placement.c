@@ -69,11 +69,11 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
     const Plan *plan = &placement->plan;
     for (int r = 0; r < plan->replica_count; r++) {
         Model *model = model_create(input->config, plan, r);
-        replica_describe(&placement->replicas[r], model, input->kernels,
-                         input->exact ? FLOAT_F32 : FLOAT_BF16, input->max_rows);
+        replica_describe(&placement->replicas[r], model, input->kernels, input->precision.kv,
+                         input->max_rows);
         TRY(tensor_table_read(model, input->tensors, &placement->sources, error));
     }
-    weights_place(&placement->sources, input->kernels, input->exact);
+    weights_place(&placement->sources, input->kernels, input->precision.exact);
 
     placement->cost = (TokenCost){0};
     for (int r = 0; r < plan->replica_count; r++) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/load/sources.h"
+#include "engine/model/precision.h"
 #include "engine/place/footprint.h"
 #include "engine/place/settings.h"
 
@@ -10,9 +11,10 @@
 typedef struct {
     const PlacementSettings *settings;
     const ModelConfig *config;
-    const Safetensors *tensors; // NULL for random weights; needed only until they are loaded
+    const Tensors *tensors; // NULL for random weights; needed only until they are loaded
     const Kernels *kernels;
-    bool exact, with_onednn;
+    Precision precision;
+    bool with_onednn;
     int max_rows;
 
     size_t memory_limit; // on all nodes together

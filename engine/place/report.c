@@ -120,6 +120,22 @@ static void write_json_node(Row row, Buffer *out) {
                   row.team->bandwidth);
 }
 
+static void write_json_nodes(const Placement *placement, Buffer *out) {
+    buffer_printf(out, ",\n\"nodes\": [");
+    for (int team = 0; team < placement->plan.team_count; team++) {
+        buffer_printf(out, "%s\n  ", team > 0 ? "," : "");
+        write_json_node(row_of(placement, team), out);
+    }
+    buffer_printf(out, "\n]");
+}
+
+void placement_describe(const Placement *placement, const char *kernels, Buffer *out) {
+    buffer_printf(out, "{\"placement\": \"%s\", \"kernels\": \"%s\", \"replicas\": %d",
+                  strategy_name(placement->plan.strategy), kernels, placement->plan.replica_count);
+    write_json_nodes(placement, out);
+    buffer_append_byte(out, '}');
+}
+
 static void write_json_summary(const Summary *summary, Buffer *out) {
     buffer_printf(
         out,
@@ -139,12 +155,8 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
     else
         buffer_printf(out, "null,\n\"max_model_len\": %d,\n\"max_num_seqs\": %d", caches.context,
                       caches.sequences);
-    buffer_printf(out, ",\n\"nodes\": [");
-    for (int team = 0; team < plan->team_count; team++) {
-        buffer_printf(out, "%s\n  ", team > 0 ? "," : "");
-        write_json_node(row_of(placement, team), out);
-    }
-    buffer_printf(out, "\n],\n\"strategies\": {");
+    write_json_nodes(placement, out);
+    buffer_printf(out, ",\n\"strategies\": {");
     for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
         buffer_printf(out, "%s\n  \"%s\": ", s > 0 ? "," : "", strategy_name(s));
         write_json_summary(&summaries[s], out);

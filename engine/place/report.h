@@ -9,6 +9,9 @@ typedef struct {
     const char *refusal;    // or why it would fail
 } CacheOutcome;
 
+// Appends a JSON object that says what runs where.
+void placement_describe(const Placement *placement, const char *kernels, Buffer *out);
+
 // Describes a placement, and compares it with every strategy.
 Status placement_report(const PlacementInput *input, const Placement *placement,
                         CacheOutcome caches, bool as_json, Buffer *out, Error *error);

@@ -97,8 +97,6 @@ static const Flag ignored[] = {
 
     IGNORED("--device", "DEVICE", "the model runs on the CPU"),
     IGNORED("--trust-remote-code", "", "a checkpoint's code is never run"),
-    IGNORED("--kv-cache-dtype", "TYPE", "KV stays BF16, or FP32 with --dtype float32",
-            .choices = "auto bfloat16 float16 fp8 fp8_e4m3 fp8_e5m2"),
     IGNORED("--mamba-cache-dtype", "TYPE", "the recurrent state stays FP32"),
     IGNORED("--mamba-ssm-cache-dtype", "TYPE", "the recurrent state stays FP32"),
     IGNORED("--speculative-config", "JSON", "there is no speculative decoding", .alias = "-sc"),
@@ -140,7 +138,6 @@ static const Flag refused[] = {
     REFUSED("--logits-processors", no_python),
     REFUSED("--enable-lora", merge_lora),
     REFUSED("--lora-modules", merge_lora),
-    REFUSED("--quantization", "leave it out, and serve a BF16 checkpoint", .alias = "-q"),
     REFUSED("--tokenizer", own_tokenizer),
     REFUSED("--tokenizer-revision", own_tokenizer),
     REFUSED("--skip-tokenizer-init", own_tokenizer),

@@ -31,18 +31,24 @@ static float *attend_pages(const Kernels *kernels, AttendArgs args, int first_vi
     return args.sums;
 }
 
-static void compare_attention(FloatType type, int count, int head_size, int first_visible) {
+static void *random_page(KvType type, KvHalf half, int head_size, int seen_tokens) {
+    void *page = mem_alloc(kv_half_bytes(type, head_size), 1);
+    for (int token = 0; token < PAGE_TOKENS; token++) {
+        float *x = random_floats(head_size, token < seen_tokens ? 1 : NAN);
+        for (int i = KV_GROUP; i < head_size; i++) // so that groups have different scales
+            x[i] /= 3;
+        kv_store(type, half, page, head_size, token, x);
+        free(x);
+    }
+    return page;
+}
+
+static void compare_attention(KvType type, int count, int head_size, int first_visible) {
     void *keys[PAGES], *values[PAGES];
     for (int page = 0; page < PAGES; page++) {
-        keys[page] = random_typed(type, PAGE_TOKENS * head_size);
-        values[page] = random_typed(type, PAGE_TOKENS * head_size);
-    }
-    for (int token = first_visible + count - 1; token < PAGES * PAGE_TOKENS; token++) {
-        const int page = token / PAGE_TOKENS, slot = token % PAGE_TOKENS;
-        for (int i = 0; i < head_size; i++) {
-            float_store(type, keys[page], i * PAGE_TOKENS + slot, NAN);
-            float_store(type, values[page], slot * head_size + i, NAN);
-        }
+        const int seen = first_visible + count - 1 - page * PAGE_TOKENS;
+        keys[page] = random_page(type, KV_KEYS, head_size, seen);
+        values[page] = random_page(type, KV_VALUES, head_size, seen);
     }
     float *queries = random_floats(count * head_size, 12 / sqrtf((float)head_size));
     const AttendArgs args = {
@@ -65,11 +71,13 @@ TEST(attention_matches_and_ignores_unseen_tokens) {
     static const int counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, MAX_QUERIES};
     static const int visible[] = {1, 15, 16, 17, 63, 64, 65, 128};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        compare_attention(FLOAT_BF16, counts[i], 48, visible[i % COUNT_OF(visible)]);
-        compare_attention(FLOAT_F32, counts[i], 16 + i % 3 * 16,
-                          visible[(i + 5) % COUNT_OF(visible)]);
+        compare_attention(KV_BF16, counts[i], 48, visible[i % COUNT_OF(visible)]);
+        compare_attention(KV_INT8, counts[i], 48 + i % 3 * 16,
+                          visible[(i + 2) % COUNT_OF(visible)]);
+        compare_attention(KV_F32, counts[i], 16 + i % 3 * 16, visible[(i + 5) % COUNT_OF(visible)]);
     }
-    compare_attention(FLOAT_BF16, 8, MAX_HEAD_SIZE, 100);
+    compare_attention(KV_INT8, 8, MAX_HEAD_SIZE, 100);
+    compare_attention(KV_BF16, 8, MAX_HEAD_SIZE, 100);
 }
 
 static void compare_delta(void (*tested)(const DeltaArgs *), int tokens, int keys, int values) {

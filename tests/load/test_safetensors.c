@@ -6,7 +6,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
-#include "engine/load/safetensors.h"
+#include "engine/load/tensors.h"
 #include "tests/folder.h"
 
 #define INDEX "model.safetensors.index.json"
@@ -54,33 +54,33 @@ static void write_shard(const char *path, const char *header, size_t data_bytes)
 }
 
 static void assert_refused(Status status, const char *words) {
-    Safetensors *tensors;
-    assert_fails(safetensors_open(".", &tensors, &error), status, words);
+    Tensors *tensors;
+    assert_fails(tensors_open(".", &tensors, &error), status, words);
     assert_null(tensors);
 }
 
 static void assert_holds(const StoredTensor *tensor, size_t offset, Str expected) {
     char bytes[16];
     assert_non_null(tensor);
-    assert_ok(safetensors_read(tensor, offset, expected.size, bytes, &error));
+    assert_ok(tensor_read(tensor, offset, expected.size, bytes, &error));
     assert_memory_equal(bytes, expected.data, expected.size);
 }
 
 // The expected values are those that the safetensors library reads.
 TEST(reads_a_checkpoint_from_the_official_writer) {
-    Safetensors *tensors;
-    assert_ok(safetensors_open("tests/fixtures/miniature", &tensors, &error));
+    Tensors *tensors;
+    assert_ok(tensors_open("tests/fixtures/miniature", &tensors, &error));
     const StoredTensor *conv =
-        safetensors_find(tensors, "model.language_model.layers.0.linear_attn.conv1d.weight");
+        tensors_find(tensors, "model.language_model.layers.0.linear_attn.conv1d.weight");
     assert_holds(conv, 0, STR("\x97\x3e\xde\xbf\xdc\x3e\xbb\x3e"));
     assert_holds(conv, 4088, STR("\xcf\x3e\x09\xbf\x11\xbd\xfc\xbe"));
     assert_string_equal(conv->dtype, "BF16");
     assert_int_equal(conv->rank, 3);
     assert_memory_equal(conv->shape, ((size_t[]){512, 1, 4}), 3 * sizeof(size_t));
     assert_int_equal(conv->bytes, 4096);
-    assert_null(safetensors_find(tensors, "model.language_model.layers.0"));
-    assert_null(safetensors_find(tensors, "__metadata__"));
-    safetensors_close(&tensors);
+    assert_null(tensors_find(tensors, "model.language_model.layers.0"));
+    assert_null(tensors_find(tensors, "__metadata__"));
+    tensors_close(&tensors);
     assert_null(tensors);
 }
 
@@ -90,13 +90,13 @@ TEST(takes_scalars_empty_tensors_and_nibbles_in_any_order) {
                             TENSOR("empty", "I64", "5,0", "4,4") ","
                             TENSOR("scalar", "F32", "", "0,4") "}   ", 7);
     // clang-format on
-    Safetensors *tensors;
-    assert_ok(safetensors_open(".", &tensors, &error));
-    assert_holds(safetensors_find(tensors, "nibbles"), 0, STR("\4\5\6"));
-    assert_holds(safetensors_find(tensors, "scalar"), 1, STR("\1\2\3"));
-    assert_int_equal(safetensors_find(tensors, "scalar")->rank, 0);
-    assert_int_equal(safetensors_find(tensors, "empty")->bytes, 0);
-    safetensors_close(&tensors);
+    Tensors *tensors;
+    assert_ok(tensors_open(".", &tensors, &error));
+    assert_holds(tensors_find(tensors, "nibbles"), 0, STR("\4\5\6"));
+    assert_holds(tensors_find(tensors, "scalar"), 1, STR("\1\2\3"));
+    assert_int_equal(tensors_find(tensors, "scalar")->rank, 0);
+    assert_int_equal(tensors_find(tensors, "empty")->bytes, 0);
+    tensors_close(&tensors);
 }
 
 TEST(reads_beyond_four_gibibytes) {
@@ -108,10 +108,10 @@ TEST(reads_beyond_four_gibibytes) {
     fputs("ok", file);
     fclose(file);
 
-    Safetensors *tensors;
-    assert_ok(safetensors_open_file(SINGLE, &tensors, &error));
-    assert_holds(safetensors_find(tensors, "a"), 4999999997, STR("\0ok"));
-    safetensors_close(&tensors);
+    Tensors *tensors;
+    assert_ok(tensors_open_file(SINGLE, &tensors, &error));
+    assert_holds(tensors_find(tensors, "a"), 4999999997, STR("\0ok"));
+    tensors_close(&tensors);
 }
 
 TEST(refuses_bad_headers) {
@@ -180,25 +180,25 @@ TEST(names_what_stands_in_place_of_the_weights) {
 
 TEST(reports_a_file_that_shrinks_after_opening) {
     write_shard(SINGLE, "{" TENSOR("a", "U8", "4", "0,4") "}", 4);
-    Safetensors *tensors;
-    assert_ok(safetensors_open(".", &tensors, &error));
-    const StoredTensor *tensor = safetensors_find(tensors, "a");
+    Tensors *tensors;
+    assert_ok(tensors_open(".", &tensors, &error));
+    const StoredTensor *tensor = tensors_find(tensors, "a");
     assert_int_equal(truncate(SINGLE, (off_t)tensor->file_offset + 2), 0);
     char bytes[4];
-    assert_fails(safetensors_read(tensor, 0, 4, bytes, &error), STATUS_IO, "shrank");
-    safetensors_close(&tensors);
+    assert_fails(tensor_read(tensor, 0, 4, bytes, &error), STATUS_IO, "shrank");
+    tensors_close(&tensors);
 }
 
 TEST(lets_the_index_choose_between_shards) {
     write_shard("one", "{" TENSOR("a", "U8", "1", "0,1") "," TENSOR("b", "U8", "1", "1,2") "}", 2);
     write_shard("two", "{" TENSOR("b", "U8", "1", "0,1") "," TENSOR("c", "U8", "1", "1,2") "}", 2);
     write_text(INDEX, "\xEF\xBB\xBF{'weight_map':{'b':'two',\r\n'a':'one'}}");
-    Safetensors *tensors;
-    assert_ok(safetensors_open(".", &tensors, &error));
-    assert_holds(safetensors_find(tensors, "a"), 0, STR("\0"));
-    assert_holds(safetensors_find(tensors, "b"), 0, STR("\0"));
-    assert_holds(safetensors_find(tensors, "c"), 0, STR("\1"));
-    safetensors_close(&tensors);
+    Tensors *tensors;
+    assert_ok(tensors_open(".", &tensors, &error));
+    assert_holds(tensors_find(tensors, "a"), 0, STR("\0"));
+    assert_holds(tensors_find(tensors, "b"), 0, STR("\0"));
+    assert_holds(tensors_find(tensors, "c"), 0, STR("\1"));
+    tensors_close(&tensors);
 }
 
 TEST(refuses_bad_indexes) {
@@ -247,16 +247,16 @@ TEST(finds_each_of_125000_tensors) {
     write_text(INDEX, index.data);
     buffer_free(&index);
 
-    Safetensors *tensors;
-    assert_ok(safetensors_open(".", &tensors, &error));
+    Tensors *tensors;
+    assert_ok(tensors_open(".", &tensors, &error));
     for (int i = 0; i < SHARDS * PER_SHARD; i++) {
         char *name = mem_format(NAME, i / PER_SHARD, i % PER_SHARD);
-        const StoredTensor *tensor = safetensors_find(tensors, name);
+        const StoredTensor *tensor = tensors_find(tensors, name);
         assert_holds(tensor, 0, (Str){&(char){(char)(i % PER_SHARD)}, 1});
         assert_string_equal(tensor->name, name);
         free(name);
     }
-    safetensors_close(&tensors);
+    tensors_close(&tensors);
 }
 
 #define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)

@@ -11,7 +11,8 @@ enum {
 
 static const char usage[] =
     "usage: dump-logits MODEL TOKENS OUT [--dtype float32] [--isa TIER] [--prefill-gemm onednn]\n"
-    "                   [--chunk N] [--rows-from I]\n"
+    "                   [--chunk N] [--rows-from I] [--quantization TYPE]\n"
+    "                   [--dense-quantization TYPE] [--kv-cache-dtype TYPE]\n"
     "TOKENS holds raw int32 ids. OUT gets raw float32 [tokens - I][vocab_size].\n";
 
 static bool parse_flags(int argc, char **argv, EngineOptions *options, Feed *feed) {
@@ -23,6 +24,12 @@ static bool parse_flags(int argc, char **argv, EngineOptions *options, Feed *fee
             options->isa = value;
         else if (strcmp(flag, "--prefill-gemm") == 0)
             options->prefill_gemm = value;
+        else if (strcmp(flag, "--quantization") == 0)
+            options->quantization = value;
+        else if (strcmp(flag, "--dense-quantization") == 0)
+            options->dense_quantization = value;
+        else if (strcmp(flag, "--kv-cache-dtype") == 0)
+            options->kv_cache_dtype = value;
         else if (strcmp(flag, "--chunk") == 0)
             feed->chunks[0] = (int)strtol(value, NULL, 10);
         else if (strcmp(flag, "--rows-from") == 0)

@@ -4,22 +4,22 @@
 
 const char *const fixtures[FIXTURE_COUNT] = {"tiny-moe", "tiny-dense", "tiny-llama"};
 
-static void *read_tensor(const Safetensors *file, const char *name, int *rows) {
-    const StoredTensor *tensor = safetensors_find(file, name);
+static void *read_tensor(const Tensors *file, const char *name, int *rows) {
+    const StoredTensor *tensor = tensors_find(file, name);
     assert_non_null(tensor);
     void *data = mem_alloc(tensor->bytes, 1);
-    assert_ok(safetensors_read(tensor, 0, tensor->bytes, data, &error));
+    assert_ok(tensor_read(tensor, 0, tensor->bytes, data, &error));
     *rows = (int)tensor->shape[0];
     return data;
 }
 
 static void read_expected(Subject *subject) {
     char *path = mem_format("%s/expected.safetensors", subject->folder);
-    Safetensors *tensors;
-    assert_ok(safetensors_open_file(path, &tensors, &error));
+    Tensors *tensors;
+    assert_ok(tensors_open_file(path, &tensors, &error));
     subject->tokens = read_tensor(tensors, "tokens", &subject->count);
     subject->logprobs = read_tensor(tensors, "logprobs", &subject->count);
-    safetensors_close(&tensors);
+    tensors_close(&tensors);
     free(path);
 
     path = mem_format("%s/expected.json", subject->folder);

@@ -32,7 +32,7 @@ static void note_delta(const DeltaArgs *args) {
 }
 
 static void note_attention(const AttendArgs *args) {
-    note(2 * float_size(args->type) * PAGE_TOKENS * args->head_size);
+    note(2 * kv_element_size(args->type) * PAGE_TOKENS * args->head_size);
 }
 
 static void introduce(const Worker *worker, void *context) {

@@ -34,7 +34,7 @@ def notes(server):
             f"--model {MODEL} --trust-remote-code --gpu-memory-utilization 0.92 "
             "--kv-cache-dtype fp8 --tensor-parallel-size=2 "
             """--default-chat-template-kwargs '{"enable_thinking": false}'""",
-            ["--trust-remote-code", "--kv-cache-dtype"],
+            ["--trust-remote-code"],
             "off",
         ),
     ],
@@ -71,7 +71,7 @@ def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
         ("--uds /s", 2, "--uds is not supported"),
         ("--middleware m", 2, "--middleware is not supported"),
         ("--logprobs-mode processed_logits", 2, "use one of: raw_logprobs"),
-        ("--kv-cache-dtype fp9", 2, "fp9 is not supported"),
+        ("--kv-cache-dtype fp9", 1, "fp9 is not supported"),
         ("--enforce-eagre", 2, "did you mean --enforce-eager?"),
         ("--no-port", 2, "unknown flag --no-port"),
         ("--port.x 1", 2, "--port takes no JSON"),

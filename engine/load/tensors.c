@@ -1,5 +1,5 @@
 // Gathers a checkpoint's files, and finds tensors by name.
-#include "engine/load/safetensors.h"
+#include "engine/load/tensors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +20,7 @@ typedef struct {
     NameTable names;
 } Shard;
 
-struct Safetensors {
+struct Tensors {
     Shard *shards;
     size_t shard_count;
     NameTable names; // of all shards
@@ -48,7 +48,7 @@ static bool table_add(NameTable *table, const StoredTensor *tensor) {
     return true;
 }
 
-static Status add_shard(Safetensors *tensors, const char *path, Error *error) {
+static Status add_shard(Tensors *tensors, const char *path, Error *error) {
     Shard *shard = &tensors->shards[tensors->shard_count++];
     TRY(safetensors_file_open(&shard->file, path, error));
     shard->names = table_create(shard->file.count);
@@ -61,7 +61,7 @@ static Status add_shard(Safetensors *tensors, const char *path, Error *error) {
 }
 
 // Where two shards hold one name, the index decides. A tensor that it omits is still found.
-static Status merge_names(Safetensors *tensors, const SafetensorsIndex *index, Error *error) {
+static Status merge_names(Tensors *tensors, const SafetensorsIndex *index, Error *error) {
     size_t total = 0;
     for (size_t i = 0; i < tensors->shard_count; i++)
         total += tensors->shards[i].file.count;
@@ -84,8 +84,8 @@ static Status merge_names(Safetensors *tensors, const SafetensorsIndex *index, E
 }
 
 // `directory` is the path up to and including its last slash, or empty.
-static Status open_shards(const char *directory, const SafetensorsIndex *index,
-                          Safetensors **tensors, Error *error) {
+static Status open_shards(const char *directory, const SafetensorsIndex *index, Tensors **tensors,
+                          Error *error) {
     *tensors = mem_alloc(1, sizeof **tensors);
     (*tensors)->shards = mem_alloc(index->shard_count, sizeof(Shard));
     Status status = STATUS_OK;
@@ -97,15 +97,15 @@ static Status open_shards(const char *directory, const SafetensorsIndex *index,
     if (status == STATUS_OK)
         status = merge_names(*tensors, index, error);
     if (status != STATUS_OK)
-        safetensors_close(tensors);
+        tensors_close(tensors);
     return status;
 }
 
-Status safetensors_open_file(const char *path, Safetensors **tensors, Error *error) {
+Status tensors_open_file(const char *path, Tensors **tensors, Error *error) {
     return open_shards("", &(SafetensorsIndex){.shards = &path, .shard_count = 1}, tensors, error);
 }
 
-Status safetensors_open(const char *folder, Safetensors **tensors, Error *error) {
+Status tensors_open(const char *folder, Tensors **tensors, Error *error) {
     *tensors = NULL;
     char *directory = mem_format("%s/", folder);
     char *single = mem_format("%s" SAFETENSORS_SINGLE_NAME, directory);
@@ -114,7 +114,7 @@ Status safetensors_open(const char *folder, Safetensors **tensors, Error *error)
     if (status == STATUS_OK)
         status = open_shards(directory, &index, tensors, error);
     else if (status == STATUS_NOT_FOUND && file_exists(single))
-        status = safetensors_open_file(single, tensors, error);
+        status = tensors_open_file(single, tensors, error);
     else if (status == STATUS_NOT_FOUND)
         error_set(error,
                   "%s has neither " SAFETENSORS_SINGLE_NAME " nor " SAFETENSORS_INDEX_NAME
@@ -126,8 +126,8 @@ Status safetensors_open(const char *folder, Safetensors **tensors, Error *error)
     return status;
 }
 
-void safetensors_close(Safetensors **tensors) {
-    Safetensors *self = *tensors;
+void tensors_close(Tensors **tensors) {
+    Tensors *self = *tensors;
     if (!self)
         return;
     for (size_t i = 0; i < self->shard_count; i++) {
@@ -140,6 +140,25 @@ void safetensors_close(Safetensors **tensors) {
     *tensors = NULL;
 }
 
-const StoredTensor *safetensors_find(const Safetensors *tensors, const char *name) {
+const StoredTensor *tensors_find(const Tensors *tensors, const char *name) {
     return *table_slot(&tensors->names, name);
+}
+
+size_t tensors_count(const Tensors *tensors) {
+    size_t count = 0;
+    for (size_t i = 0; i < tensors->shard_count; i++)
+        count += tensors->shards[i].file.count;
+    return count;
+}
+
+const StoredTensor *tensors_at(const Tensors *tensors, size_t index) {
+    const Shard *shard = tensors->shards;
+    for (; index >= shard->file.count; shard++)
+        index -= shard->file.count;
+    return &shard->file.tensors[index];
+}
+
+bool tensors_are_gguf(const Tensors *tensors) {
+    (void)tensors;
+    return false;
 }

@@ -2,18 +2,19 @@
 // Data is read with pread, not mapped, so a file that shrinks is an error and not a SIGBUS.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "engine/base/status.h"
 
-typedef struct Safetensors Safetensors;
+typedef struct Tensors Tensors;
 
 enum {
     TENSOR_MAX_RANK = 8
 };
 
-// Lives as long as its Safetensors.
+// Lives as long as its Tensors.
 typedef struct {
     const char *name;
     const char *dtype; // as the format spells it: "BF16", "F32", ...
@@ -25,19 +26,24 @@ typedef struct {
 } StoredTensor;
 
 // Opens every shard and checks every header.
-Status safetensors_open(const char *folder, Safetensors **tensors, Error *error);
+Status tensors_open(const char *folder, Tensors **tensors, Error *error);
 
 // The same for a single file.
-Status safetensors_open_file(const char *path, Safetensors **tensors, Error *error);
+Status tensors_open_file(const char *path, Tensors **tensors, Error *error);
 
-void safetensors_close(Safetensors **tensors);
+void tensors_close(Tensors **tensors);
 
 // NULL if there is no such tensor.
-const StoredTensor *safetensors_find(const Safetensors *tensors, const char *name);
+const StoredTensor *tensors_find(const Tensors *tensors, const char *name);
+
+// All of them, in no promised order.
+size_t tensors_count(const Tensors *tensors);
+const StoredTensor *tensors_at(const Tensors *tensors, size_t index);
+
+bool tensors_are_gguf(const Tensors *tensors);
 
 // Asks Linux to drop the tensor from the page cache.
-void safetensors_evict(const StoredTensor *tensor);
+void tensor_evict(const StoredTensor *tensor);
 
 // Reads `size` bytes from `offset` within the tensor. Threads may read at once.
-Status safetensors_read(const StoredTensor *tensor, size_t offset, size_t size, void *out,
-                        Error *error);
+Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void *out, Error *error);

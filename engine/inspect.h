@@ -1,0 +1,2 @@
+// What the engine can tell about the machine, with no model loaded.
+#pragma once

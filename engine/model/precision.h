@@ -1,0 +1,18 @@
+// The options that change a model's numbers.
+#pragma once
+
+#include "engine/kernel/kv_page.h"
+
+// What becomes of a matrix that is stored as floats.
+typedef enum {
+    QUANTIZE_NONE,
+    QUANTIZE_INT8,
+    QUANTIZE_INT4,
+} Quantization;
+
+typedef struct {
+    bool exact;         // no matmul rounds its input
+    Quantization ffn;   // routed and dense feed-forward matrices
+    Quantization dense; // the mixers' projections, and the head
+    KvType kv;
+} Precision;
