@@ -19,16 +19,15 @@ enum {
 // Zero or NULL asks for the default. The strings are the values of the flags of the same names;
 // engine_open checks them, and keeps none.
 typedef struct {
-    const char *model;              // a folder, a GGUF file or a Hub id
-    const char *revision;           // of a Hub id
-    const char *load_format;        // auto, safetensors, gguf or dummy
-    const char *hf_overrides;       // a JSON object laid over config.json
-    const char *chat_template;      // a file, or the template itself
-    const char *dtype;              // auto, bfloat16 or float32
-    const char *quantization;       // int8, int4, or vLLM's name of a stored format
-    const char *dense_quantization; // int8 or int4
-    const char *kv_cache_dtype;     // auto, bfloat16, int8 or fp8
-    const char *prefix_cache_dir;
+    const char *model;                        // a folder, a GGUF file or a Hub id
+    const char *revision;                     // of a Hub id
+    const char *load_format;                  // auto, safetensors, gguf or dummy
+    const char *hf_overrides;                 // a JSON object laid over config.json
+    const char *chat_template;                // a file, or the template itself
+    const char *dtype;                        // auto, bfloat16 or float32
+    const char *quantization;                 // int8, int4, or vLLM's name of a stored format
+    const char *dense_quantization;           // int8 or int4
+    const char *kv_cache_dtype;               // auto, bfloat16, int8 or fp8
     const char *isa;                          // auto, reference, avx2, avx512 or amx
     const char *prefill_gemm;                 // tessera or onednn
     const char *generation_config;            // auto, vllm or a folder
@@ -49,6 +48,10 @@ typedef struct {
     int long_prefill_token_threshold;
     size_t kv_cache_memory_bytes;
     float gpu_memory_utilization; // the share of RAM
+
+    bool no_prefix_caching;
+    size_t prefix_cache_memory_bytes;
+    const char *prefix_cache_dir;
 
     // Called now and then by engine_open, on its own thread, with the share of the weights that is
     // loaded.

@@ -5,10 +5,16 @@
 enum {
     DEFAULT_MAX_NUM_SEQS = 32,
     MAX_PAGES = 1 << 22,
+    MAX_SNAPSHOTS = 1 << 20,
+
+    // By default a prefix cache is no larger than these together, however small the model.
+    AMPLE_PAGES = 1 << 15,
+    AMPLE_SNAPSHOTS = 1 << 12,
 };
 
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory) {
     MemoryNeeds needs = {.available = host_memory, .team_count = placement->plan.team_count};
+    needs.replica_count = placement->plan.replica_count;
     double page = 0, slot = 0;
     for (int team = 0; team < needs.team_count; team++) {
         const TeamLoad *load = &placement->loads[team];
@@ -41,6 +47,44 @@ static double most_pages(const CacheRoom *rooms, int count, double share, double
         if (room->page > 0)
             pages = fmin(pages, floor((share * room->left - slots * room->slot) / room->page));
     return pages;
+}
+
+// The bytes that fit beside `slots` in `share` of each room, as any mix of pages and snapshots.
+static double spare_bytes(const CacheRoom *rooms, int count, double share, double slots) {
+    const double as_pages = most_pages(rooms, count, share, slots) * rooms->page;
+    const double as_slots = (most_slots(rooms, count, share) - slots) * rooms->slot;
+    return fmax(0,
+                fmin(rooms->page > 0 ? as_pages : INFINITY, rooms->slot > 0 ? as_slots : INFINITY));
+}
+
+// As in vLLM, a size given for the KV cache includes the prefix cache, unless that has its own.
+static Status size_prefix_cache(const EngineOptions *options, const CacheRoom *rooms, int count,
+                                int replicas, Capacity *capacity, Error *error) {
+    const double page = rooms->page, slot = rooms->slot, slots = capacity->max_num_seqs;
+    const double live = capacity->page_count * page, spare = spare_bytes(rooms, count, 0.9, slots);
+    double prefix = fmin(spare / 2, AMPLE_PAGES * page + AMPLE_SNAPSHOTS * slot);
+    double most = fmax(live, spare);
+    if (options->no_prefix_caching) {
+        prefix = 0;
+    } else if (options->prefix_cache_memory_bytes > 0) {
+        prefix = (double)options->prefix_cache_memory_bytes * replicas;
+        most = fmax(most, prefix);
+        const double left = spare_bytes(rooms, count, 1, slots);
+        if (prefix > left)
+            return FAIL(error, STATUS_NO_MEMORY,
+                        "the prefix cache needs %.2f GiB of memory, and %.2f GiB is left beside "
+                        "the weights; lower --prefix-cache-memory-bytes",
+                        prefix * 0x1p-30, left * 0x1p-30);
+    } else if (options->kv_cache_memory_bytes > 0 && page > 0) {
+        prefix = most = (double)options->kv_cache_memory_bytes;
+    }
+    capacity->page_bytes = (size_t)(page / replicas);
+    capacity->slot_bytes = (size_t)(slot / replicas);
+    capacity->prefix_bytes = (size_t)(prefix / replicas);
+    capacity->pool_bytes = (size_t)(fmin(most, live + prefix) / replicas);
+    capacity->mapped_pages = capacity->page_count + (int)fmin(prefix / fmax(page, 1), MAX_PAGES);
+    capacity->mapped_slots = (int)(slots + (slot > 0 ? fmin(prefix / slot, MAX_SNAPSHOTS) : 0));
+    return STATUS_OK;
 }
 
 static Status size_caches(const EngineOptions *options, int wanted_len, const MemoryNeeds *needs,
@@ -76,8 +120,10 @@ static Status size_caches(const EngineOptions *options, int wanted_len, const Me
                     "--max-model-len, or %s%s",
                     gibibytes(pages * needs->page), pages * PAGE_TOKENS,
                     kv_is_set ? "raise " : "free some memory", kv_is_set ? kv_setting : "");
-    *capacity = (Capacity){MIN(wanted_len, pages * PAGE_TOKENS), (int)slots, pages};
-    return STATUS_OK;
+    *capacity = (Capacity){.max_model_len = MIN(wanted_len, pages * PAGE_TOKENS),
+                           .max_num_seqs = (int)slots,
+                           .page_count = pages};
+    return size_prefix_cache(options, rooms, count, MAX(needs->replica_count, 1), capacity, error);
 }
 
 Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,

@@ -17,14 +17,21 @@ typedef struct {
     const char *kv_setting;     // what set the size of the KV cache, if not its flag
     CacheRoom teams[MAX_TEAMS]; // each has its own limit too
     int team_count;
+    int replica_count; // 0 counts as 1
 } MemoryNeeds;
 
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory);
 
+// Of each replica.
 typedef struct {
     int max_model_len;
-    int max_num_seqs; // also the number of state slots
-    int page_count;
+    int max_num_seqs; // running requests, each with a state slot
+    int page_count;   // that they may use
+
+    size_t page_bytes, slot_bytes;
+    size_t prefix_bytes;            // for pages and snapshots that no running request uses
+    size_t pool_bytes;              // for those and the running requests' pages together
+    int mapped_pages, mapped_slots; // enough for any division of the pool between the two
 } Capacity;
 
 // A limit that the user set is met or refused. One left to its default shrinks to fit.

@@ -21,7 +21,8 @@ enum {
     }
 
 static const Flag serve[] = {
-    FLAG("--host", "HOST", FLAG_TEXT, http.host, "the address to listen on (default 127.0.0.1)"),
+    FLAG("--host", "HOST", FLAG_TEXT, http.host,
+         "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)"),
     FLAG("--port", "N", FLAG_INT, http.port, "0 takes a free port (default 8000)", 0, 65535),
     FLAG("--served-model-name", "NAME...", FLAG_WORDS, served_model_names,
          "what clients call the model (default MODEL)"),
@@ -227,8 +228,9 @@ static void meet_environment(Options *options) {
 
 Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,
                      Error *error) {
+    const char *host = getenv("TESSERA_HOST"); // the container sets it
     *options = (Options){
-        .http = {.host = "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
+        .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
         .service = {.queue_timeout = 600},
         .shutdown_timeout = 25, // Kubernetes kills after 30
         .sampling = {.temperature = NAN,

@@ -46,6 +46,29 @@ TEST(a_model_may_lack_either_kind_of_cache) {
         plan((EngineOptions){0}, 640, (MemoryNeeds){.available = MIB, .page = 1}).max_num_seqs, 32);
 }
 
+TEST(the_prefix_cache_takes_half_of_what_is_left_unless_told_otherwise) {
+    Capacity capacity = plan((EngineOptions){.max_num_seqs = 10}, 6400, needs);
+    assert_int_equal(capacity.page_count, 1000);
+    assert_int_equal(capacity.prefix_bytes, 4000 * MIB);
+    assert_int_equal(capacity.pool_bytes, 5000 * MIB);
+    assert_int_equal(capacity.mapped_pages, 5000);
+    assert_int_equal(capacity.mapped_slots, 50);
+
+    capacity = plan((EngineOptions){.max_num_seqs = 10}, 1 << 20, needs);
+    assert_int_equal(capacity.pool_bytes, 8000 * MIB); // running requests may take it all
+
+    EngineOptions options = {.max_num_seqs = 10, .kv_cache_memory_bytes = 300 * MIB};
+    capacity = plan(options, 6400, needs);
+    assert_true(capacity.prefix_bytes == 300 * MIB && capacity.pool_bytes == 300 * MIB);
+    options.prefix_cache_memory_bytes = 500 * MIB;
+    capacity = plan(options, 6400, needs);
+    assert_true(capacity.prefix_bytes == 500 * MIB && capacity.pool_bytes == 800 * MIB);
+    options.no_prefix_caching = true;
+    capacity = plan(options, 6400, needs);
+    assert_int_equal(capacity.prefix_bytes, 0);
+    assert_true(capacity.mapped_pages == 300 && capacity.mapped_slots == 10);
+}
+
 static void assert_refused(EngineOptions options, MemoryNeeds with, Status status,
                            const char *words) {
     Capacity capacity;
@@ -59,6 +82,8 @@ TEST(what_was_asked_for_and_does_not_fit_is_refused) {
     assert_refused((EngineOptions){.max_num_seqs = 101}, needs, STATUS_NO_MEMORY, "--max-num-seqs");
     assert_refused((EngineOptions){.kv_cache_memory_bytes = SIZE_MAX}, needs, STATUS_NO_MEMORY,
                    "--kv-cache-memory-bytes");
+    assert_refused((EngineOptions){.prefix_cache_memory_bytes = 9000 * MIB}, needs,
+                   STATUS_NO_MEMORY, "--prefix-cache-memory-bytes");
     assert_refused((EngineOptions){.kv_cache_memory_bytes = 1}, needs, STATUS_NO_MEMORY, "only 0");
     assert_refused((EngineOptions){.max_model_len = 6800 * 64 + 1}, needs, STATUS_NO_MEMORY,
                    "only 435200 tokens");
@@ -71,6 +96,7 @@ int main(void) {
         cmocka_unit_test(a_share_of_ram_is_a_cap),
         cmocka_unit_test(no_page_is_kept_that_no_sequence_could_use),
         cmocka_unit_test(a_model_may_lack_either_kind_of_cache),
+        cmocka_unit_test(the_prefix_cache_takes_half_of_what_is_left_unless_told_otherwise),
         cmocka_unit_test(what_was_asked_for_and_does_not_fit_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
