@@ -17,7 +17,8 @@ typedef enum {
 } JsonType;
 
 enum {
-    JSON_MAX_DEPTH = 64
+    JSON_MAX_DEPTH = 64,
+    JSON_MAX_BYTES = 256 << 20,
 };
 
 // Skips a BOM, and turns bad UTF-8 and lone surrogates into U+FFFD. Errors give line and column.
@@ -25,6 +26,9 @@ Status json_parse(Str text, Json **root, Error *error);
 
 // As json_parse. Errors name the path, and a missing file is STATUS_NOT_FOUND.
 Status json_parse_file(const char *path, Json **root, Error *error);
+
+// The same, for a file that has been read already.
+Status json_parse_contents(const char *path, Str text, Json **root, Error *error);
 
 void json_free(Json **root);
 

@@ -11,10 +11,6 @@
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
 
-enum {
-    MAX_FILE_BYTES = 256 << 20
-};
-
 // In the copy a NUL is this byte, and a number is a string that starts with the next one. Valid
 // UTF-8 holds neither.
 #define NUL_MARK '\xFF'
@@ -220,8 +216,8 @@ static Status report(const Scanner *scanner, Error *error) {
 
 Status json_parse(Str text, Json **root, Error *error) {
     *root = NULL;
-    if (text.size > MAX_FILE_BYTES)
-        return FAIL(error, STATUS_INVALID, "JSON of more than %d bytes", MAX_FILE_BYTES);
+    if (text.size > JSON_MAX_BYTES)
+        return FAIL(error, STATUS_INVALID, "JSON of more than %d bytes", JSON_MAX_BYTES);
     if (str_starts_with(text, STR("\xFF\xFE")) || str_starts_with(text, STR("\xFE\xFF")))
         return FAIL(error, STATUS_INVALID, "JSON must be UTF-8, and this is UTF-16");
 
@@ -242,12 +238,19 @@ Status json_parse(Str text, Json **root, Error *error) {
     return STATUS_OK;
 }
 
+Status json_parse_contents(const char *path, Str text, Json **root, Error *error) {
+    const Status status = json_parse(text, root, error);
+    if (status != STATUS_OK)
+        error_set(error, "%s: %s; repair the file, or download it again", path, error->message);
+    return status;
+}
+
 Status json_parse_file(const char *path, Json **root, Error *error) {
     *root = NULL;
     Buffer text = {0};
-    Status status = file_read(path, MAX_FILE_BYTES, &text, error);
-    if (status == STATUS_OK && (status = json_parse(buffer_str(&text), root, error)) != STATUS_OK)
-        error_set(error, "%s: %s; repair the file, or download it again", path, error->message);
+    Status status = file_read(path, JSON_MAX_BYTES, &text, error);
+    if (status == STATUS_OK)
+        status = json_parse_contents(path, buffer_str(&text), root, error);
     buffer_free(&text);
     return status;
 }

@@ -43,6 +43,10 @@ size_t str_find(Str text, Str needle) {
     return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
 }
 
+int compare_c_strings(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 Str str_trim(Str text) {
     size_t begin = 0, end = text.size;
     while (begin < end && is_space(text.data[begin]))

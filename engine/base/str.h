@@ -27,6 +27,9 @@ bool str_starts_with(Str text, Str prefix);
 bool str_ends_with(Str text, Str suffix);
 size_t str_find(Str text, Str needle);
 
+// For qsort and bsearch over an array of C strings.
+int compare_c_strings(const void *a, const void *b);
+
 // White space as JSON has it.
 static inline bool is_space(char byte) {
     return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r';

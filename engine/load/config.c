@@ -1,6 +1,9 @@
 #include "engine/load/config.h"
 
+#include "engine/load/model_files.h"
 #include "engine/load/rope.h"
+
+#define GENERATION_NAME "generation_config.json"
 
 // Far above any real model, and low enough that no size overflows.
 enum {
@@ -53,11 +56,6 @@ static bool names_silu(Fields *fields, const char *key) {
 
 // Settings that would change the result if they were passed over.
 static void refuse_variants(Fields *fields) {
-    const Json *quantization = field(fields, "quantization_config");
-    if (quantization)
-        fields_fail(fields, STATUS_UNSUPPORTED,
-                    "quantized weights (%.40s) are not supported; use the BF16 checkpoint",
-                    json_string(json_get(quantization, "quant_method")).data);
     refuse(fields, field_flag(fields, "attention_bias", false), "attention_bias");
     refuse(fields, field_flag(fields, "mlp_bias", false), "mlp_bias");
     refuse(fields, !field_flag(fields, "attn_output_gate", true), "attn_output_gate = false");
@@ -203,13 +201,13 @@ static Status read_sampling(const Json *root, GenerationConfig *generation, Erro
     return fields.status;
 }
 
-static Status read_generation(const char *folder, Family family, GenerationConfig *generation,
+static Status read_generation(const char *model, Family family, GenerationConfig *generation,
                               Error *error) {
-    char *path = mem_format("%s/generation_config.json", folder);
+    char *path = model_file_path(model, GENERATION_NAME);
     make_neutral(generation);
     Json *root = NULL;
-    Status status = json_parse_file(path, &root, error);
-    if (status == STATUS_OK || status == STATUS_NOT_FOUND) {
+    Status status = model_read_optional_json(model, GENERATION_NAME, &root, error);
+    if (status == STATUS_OK) {
         add_eos_ids(root, generation);
         status = read_sampling(root, generation, error);
         if (status != STATUS_OK)
@@ -243,10 +241,8 @@ Status generation_customize(GenerationConfig *generation, const char *source, co
     if (source && strcmp(source, "auto") != 0) {
         make_neutral(generation);
         if (strcmp(source, "vllm") != 0) {
-            char *path = mem_format("%s/generation_config.json", source);
-            Json *file = NULL;
-            const Status status = json_parse_file(path, &file, error);
-            free(path);
+            Json *file;
+            const Status status = model_read_json(source, GENERATION_NAME, &file, error);
             TRY(overlay(generation, "--generation-config", status, file, error));
         }
     }
@@ -274,12 +270,12 @@ static Status apply_overrides(Json *root, const char *overrides, Error *error) {
     return status;
 }
 
-Status config_read(const char *folder, const char *overrides, ModelConfig *config,
+Status config_read(const char *model, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error) {
     *generation = (GenerationConfig){0};
-    char *path = mem_format("%s/config.json", folder);
+    char *path = model_file_path(model, "config.json");
     Json *root = NULL;
-    Status status = json_parse_file(path, &root, error);
+    Status status = model_read_json(model, "config.json", &root, error);
     if (status == STATUS_OK && overrides && json_type(root) == JSON_OBJECT)
         status = apply_overrides(root, overrides, error);
     if (status == STATUS_OK) {
@@ -288,7 +284,7 @@ Status config_read(const char *folder, const char *overrides, ModelConfig *confi
             error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
     }
     if (status == STATUS_OK) {
-        status = read_generation(folder, config->family, generation, error);
+        status = read_generation(model, config->family, generation, error);
         add_eos_ids(root, generation);
         add_eos_ids(json_get(root, "text_config"), generation);
     }

@@ -1,4 +1,4 @@
-// Reads config.json and generation_config.json.
+// Reads a model's config.json and generation_config.json, as model_files.h gives them.
 #pragma once
 
 #include "engine/engine.h"
@@ -17,7 +17,7 @@ typedef struct {
 } GenerationConfig;
 
 // `overrides` is the text of --hf-overrides, or NULL. Its fields reach into text_config too.
-Status config_read(const char *folder, const char *overrides, ModelConfig *config,
+Status config_read(const char *model, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error);
 
 // Applies --generation-config and --override-generation-config, either of which may be NULL. The

@@ -1,21 +1,23 @@
-# Files: the Hub and safetensors
-safetensors = declare_dependency(
+# Files: safetensors, GGUF and the Hub
+model_files = declare_dependency(
   dependencies: base,
-  link_with: static_library('safetensors',
-    'tensors.c', 'safetensors_file.c', 'safetensors_index.c',
+  link_with: static_library('model_files',
+    'gguf/choose.c', 'gguf/header.c', 'gguf/keys.c', 'gguf/parts.c', 'gguf/translate_config.c',
+    'gguf/translate_tokenizer.c', 'model_files.c', 'safetensors_file.c', 'safetensors_index.c',
+    'tensor_file.c', 'tensors.c',
     dependencies: [base, xxhash]))
 
 # The token is safe on redirects only with a libcurl this recent.
 hub = declare_dependency(
   dependencies: base,
   link_with: static_library('hub',
-    'hub.c', 'hub/cache.c', 'hub/download.c', 'hub/http.c', 'hub/listing.c', 'hub/progress.c',
-    'hub/settings.c',
-    dependencies: [safetensors, dependency('libcurl', version: '>=7.85'), dependency('libcrypto')]))
+    'hub.c', 'hub/cache.c', 'hub/download.c', 'hub/http.c', 'hub/listing.c', 'hub/name.c',
+    'hub/progress.c', 'hub/settings.c',
+    dependencies: [model_files, dependency('libcurl', version: '>=7.85'), dependency('libcrypto')]))
 
 # From those files to a model
 load = declare_dependency(
-  dependencies: [model, safetensors],
+  dependencies: [model, model_files],
   link_with: static_library('load', 'config.c', 'fields.c', 'rope.c', 'sources.c', 'tensor_table.c',
     'weights.c',
-    dependencies: [model, safetensors, xxhash]))
+    dependencies: [model, model_files, xxhash]))

@@ -1,15 +1,10 @@
 #include "engine/load/safetensors_file.h"
 
-#include <assert.h>
 #include <endian.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "engine/base/file.h"
 #include "engine/base/json.h"
 #include "engine/base/sizes.h"
 
@@ -30,36 +25,6 @@ static const Dtype dtypes[] = {
     {"I8", 8},      {"U16", 16},    {"I16", 16},        {"U32", 32},        {"I32", 32},
     {"U64", 64},    {"I64", 64},
 };
-
-static Status read_at(const SafetensorsFile *file, uint64_t offset, size_t size, char *out,
-                      Error *error) {
-    for (size_t done = 0; done < size;) {
-        const ssize_t got =
-            pread(file->descriptor, out + done, size - done, (off_t)(offset + done));
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0)
-            return FAIL(error, STATUS_IO,
-                        "%s shrank while it was being read; let whatever is writing it finish",
-                        file->path);
-        else if (errno != EINTR)
-            return FAIL(error, STATUS_IO, "cannot read %s: %s; check the disk", file->path,
-                        strerror(errno));
-    }
-    return STATUS_OK;
-}
-
-Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void *out,
-                   Error *error) {
-    assert(offset <= tensor->bytes && size <= tensor->bytes - offset);
-    return read_at(tensor->file, tensor->file_offset + offset, size, out, error);
-}
-
-void tensor_evict(const StoredTensor *tensor) {
-    if (tensor->bytes > 0) // 0 would mean the rest of the file
-        posix_fadvise(tensor->file->descriptor, (off_t)tensor->file_offset, (off_t)tensor->bytes,
-                      POSIX_FADV_DONTNEED);
-}
 
 // The checks from here to parse_header give only the cause. It adds the path and the remedy.
 
@@ -129,7 +94,7 @@ static Status parse_tensor(const Json *entry, uint64_t data_start, StoredTensor 
     return STATUS_OK;
 }
 
-static Status parse_tensors(SafetensorsFile *file, const Json *header, uint64_t data_start,
+static Status parse_tensors(TensorFile *file, const Json *header, uint64_t data_start,
                             Error *error) {
     if (json_type(header) != JSON_OBJECT)
         return FAIL(error, STATUS_INVALID, "the header is not a JSON object");
@@ -138,7 +103,7 @@ static Status parse_tensors(SafetensorsFile *file, const Json *header, uint64_t 
         const Str key = json_key(entry);
         if (str_is(key, "__metadata__"))
             continue;
-        char *name = memcpy(arena_alloc(&file->names, key.size + 1, 1), key.data, key.size);
+        const char *name = tensor_file_keep_name(file, key);
         StoredTensor *tensor = &file->tensors[file->count++];
         *tensor = (StoredTensor){.name = name, .file = file};
         const Status status = parse_tensor(entry, data_start, tensor, error);
@@ -157,8 +122,7 @@ static int compare_places(const void *left, const void *right) {
 }
 
 // The tensors must cover the data exactly, so that no byte has two meanings or none.
-static Status check_tiling(SafetensorsFile *file, uint64_t data_start, uint64_t file_size,
-                           Error *error) {
+static Status check_tiling(TensorFile *file, uint64_t data_start, Error *error) {
     qsort(file->tensors, file->count, sizeof *file->tensors, compare_places);
     uint64_t end = data_start;
     for (size_t i = 0; i < file->count; i++) {
@@ -170,17 +134,14 @@ static Status check_tiling(SafetensorsFile *file, uint64_t data_start, uint64_t 
             return FAIL(error, STATUS_INVALID, "there is a gap before tensor %.160s", tensor->name);
         end += tensor->bytes;
     }
-    if (end > file_size)
-        return FAIL(error, STATUS_INVALID,
-                    "the file is truncated, with %" PRIu64 " of its %" PRIu64 " bytes", file_size,
-                    end);
-    if (end < file_size)
+    TRY(tensor_file_check_end(file, end, error));
+    if (end < file->size)
         return FAIL(error, STATUS_INVALID, "%" PRIu64 " stray bytes follow the last tensor",
-                    file_size - end);
+                    file->size - end);
     return STATUS_OK;
 }
 
-static Status parse_header(SafetensorsFile *file, Str text, uint64_t file_size, Error *error) {
+static Status parse_header(TensorFile *file, Str text, Error *error) {
     const uint64_t data_start = LENGTH_BYTES + text.size;
     Json *header;
     Status status = json_parse(text, &header, error);
@@ -188,53 +149,33 @@ static Status parse_header(SafetensorsFile *file, Str text, uint64_t file_size, 
         status = parse_tensors(file, header, data_start, error);
     json_free(&header);
     if (status == STATUS_OK)
-        status = check_tiling(file, data_start, file_size, error);
-    if (status != STATUS_OK)
-        error_set(error, "%s: %s; %s", file->path, error->message,
-                  status == STATUS_UNSUPPORTED ? "use another checkpoint of the model"
-                                               : "delete the file and download it again");
-    return status;
+        status = check_tiling(file, data_start, error);
+    return tensor_file_explain(file, status, error);
 }
 
-static Status read_header_size(const SafetensorsFile *file, uint64_t file_size, size_t *size,
-                               Error *error) {
-    char head[64] = {0}; // enough to recognise a Git LFS pointer
-    const size_t head_size = MIN(file_size, sizeof head);
-    TRY(read_at(file, 0, head_size, head, error));
-    TRY(file_refuse_lfs_pointer(file->path, (Str){head, head_size}, error));
-
-    uint64_t length;
-    memcpy(&length, head, LENGTH_BYTES);
+static Status read_header_size(const TensorFile *file, size_t *size, Error *error) {
+    uint64_t length = 0;
+    TRY(tensor_file_read(file, 0, MIN(file->size, LENGTH_BYTES), &length, error));
     *size = le64toh(length);
     if (*size > MAX_HEADER_BYTES)
         return FAIL(error, STATUS_INVALID,
                     "%s is not a safetensors file; delete it and download it again", file->path);
-    if (LENGTH_BYTES + *size > file_size)
+    if (LENGTH_BYTES + *size > file->size)
         return FAIL(error, STATUS_INVALID,
                     "%s is truncated inside its header; delete the file and download it again",
                     file->path);
     return STATUS_OK;
 }
 
-Status safetensors_file_open(SafetensorsFile *file, const char *path, Error *error) {
-    *file = (SafetensorsFile){.path = mem_format("%s", path)};
-    uint64_t file_size;
+Status safetensors_file_open(TensorFile *file, const char *path, Error *error) {
     size_t header_size;
-    TRY(file_open(path, &file->descriptor, &file_size, error));
-    TRY(read_header_size(file, file_size, &header_size, error));
+    TRY(tensor_file_open(file, path, error));
+    TRY(read_header_size(file, &header_size, error));
 
     char *text = mem_alloc(header_size, 1);
-    Status status = read_at(file, LENGTH_BYTES, header_size, text, error);
+    Status status = tensor_file_read(file, LENGTH_BYTES, header_size, text, error);
     if (status == STATUS_OK)
-        status = parse_header(file, (Str){text, header_size}, file_size, error);
+        status = parse_header(file, (Str){text, header_size}, error);
     free(text);
     return status;
-}
-
-void safetensors_file_close(SafetensorsFile *file) {
-    if (file->descriptor >= 0)
-        close(file->descriptor);
-    arena_free(&file->names);
-    free(file->tensors);
-    free(file->path);
 }

@@ -7,10 +7,6 @@
 #include "engine/base/file.h"
 #include "engine/base/memory.h"
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static Status list_shards(SafetensorsIndex *index, const char *path, Error *error) {
     index->weight_map = json_get(index->root, "weight_map");
     if (json_type(index->weight_map) != JSON_OBJECT || !json_first(index->weight_map))
@@ -29,7 +25,7 @@ static Status list_shards(SafetensorsIndex *index, const char *path, Error *erro
         names[count++] = name.data;
     }
 
-    qsort(names, count, sizeof *names, compare_names);
+    qsort(names, count, sizeof *names, compare_c_strings);
     for (size_t i = 0; i < count; i++)
         if (i == 0 || strcmp(names[i], names[index->shard_count - 1]) != 0)
             names[index->shard_count++] = names[i];
@@ -57,7 +53,7 @@ void safetensors_index_free(SafetensorsIndex *index) {
 size_t safetensors_index_shard_of(const SafetensorsIndex *index, const Json *entry) {
     const char *name = json_string(entry).data;
     const char **found =
-        bsearch(&name, index->shards, index->shard_count, sizeof name, compare_names);
+        bsearch(&name, index->shards, index->shard_count, sizeof name, compare_c_strings);
     assert(found);
     return (size_t)(found - index->shards);
 }

@@ -1,11 +1,15 @@
 // Gathers a checkpoint's files, and finds tensors by name.
 #include "engine/load/tensors.h"
 
+#include <assert.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "engine/base/file.h"
+#include "engine/load/gguf/parts.h"
+#include "engine/load/model_files.h"
 #include "engine/load/safetensors_file.h"
 #include "engine/load/safetensors_index.h"
 
@@ -16,14 +20,17 @@ typedef struct {
 } NameTable;
 
 typedef struct {
-    SafetensorsFile file;
+    TensorFile file;
     NameTable names;
 } Shard;
 
 struct Tensors {
     Shard *shards;
     size_t shard_count;
-    NameTable names; // of all shards
+    NameTable names;          // of all shards
+    const StoredTensor **all; // those in `names`, in the order of the files
+    size_t count;
+    bool is_gguf;
 };
 
 static NameTable table_create(size_t tensor_count) {
@@ -39,13 +46,71 @@ static const StoredTensor **table_slot(const NameTable *table, const char *name)
     return &table->slots[at];
 }
 
-// False if the name is taken.
+// False if another tensor has the name.
 static bool table_add(NameTable *table, const StoredTensor *tensor) {
     const StoredTensor **slot = table_slot(table, tensor->name);
-    if (*slot)
-        return false;
-    *slot = tensor;
-    return true;
+    if (!*slot)
+        *slot = tensor;
+    return *slot == tensor;
+}
+
+static Status appears_twice(const StoredTensor *tensor, Error *error) {
+    return FAIL(error, STATUS_INVALID,
+                "%s: tensor %.160s appears twice; delete the file and download it again",
+                tensor->file->path, tensor->name);
+}
+
+static Tensors *tensors_create(size_t shard_count) {
+    Tensors *tensors = mem_alloc(1, sizeof *tensors);
+    tensors->shards = mem_alloc(shard_count, sizeof(Shard));
+    return tensors;
+}
+
+// Call once the shards are open.
+static void make_room_for_names(Tensors *tensors) {
+    size_t total = 0;
+    for (size_t i = 0; i < tensors->shard_count; i++)
+        total += tensors->shards[i].file.count;
+    tensors->names = table_create(total);
+    tensors->all = mem_alloc(total, sizeof(const StoredTensor *));
+}
+
+// Gives each name that is still free to its first tensor. Returns one that lost its name, or NULL.
+static const StoredTensor *list_tensors(Tensors *tensors) {
+    const StoredTensor *hidden = NULL;
+    for (size_t i = 0; i < tensors->shard_count; i++) {
+        for (size_t j = 0; j < tensors->shards[i].file.count; j++) {
+            const StoredTensor *tensor = &tensors->shards[i].file.tensors[j];
+            if (table_add(&tensors->names, tensor))
+                tensors->all[tensors->count++] = tensor;
+            else
+                hidden = tensor;
+        }
+    }
+    return hidden;
+}
+
+static Status open_gguf(Tensors *tensors, const char *path, int part_count, Error *error) {
+    int64_t promised = -1;
+    for (int number = 0; number < part_count; number++) {
+        GgufKeys keys;
+        TensorFile *file = &tensors->shards[tensors->shard_count++].file;
+        const Status status = gguf_part_open(file, path, number, &keys, error);
+        if (status == STATUS_OK && number == 0 && part_count > 1)
+            promised = gguf_integer(gguf_get(&keys, "split.tensors.count"), -1);
+        gguf_keys_free(&keys);
+        TRY(status);
+    }
+    make_room_for_names(tensors);
+    const StoredTensor *hidden = list_tensors(tensors);
+    if (hidden)
+        return appears_twice(hidden, error);
+    if (promised >= 0 && (size_t)promised != tensors->count)
+        return FAIL(error, STATUS_INVALID,
+                    "%s: the parts hold %zu tensors, and should hold %" PRId64
+                    "; download them again, from one revision",
+                    path, tensors->count, promised);
+    return STATUS_OK;
 }
 
 static Status add_shard(Tensors *tensors, const char *path, Error *error) {
@@ -54,19 +119,13 @@ static Status add_shard(Tensors *tensors, const char *path, Error *error) {
     shard->names = table_create(shard->file.count);
     for (size_t i = 0; i < shard->file.count; i++)
         if (!table_add(&shard->names, &shard->file.tensors[i]))
-            return FAIL(error, STATUS_INVALID,
-                        "%s: tensor %.160s appears twice; delete the file and download it again",
-                        path, shard->file.tensors[i].name);
+            return appears_twice(&shard->file.tensors[i], error);
     return STATUS_OK;
 }
 
 // Where two shards hold one name, the index decides. A tensor that it omits is still found.
 static Status merge_names(Tensors *tensors, const SafetensorsIndex *index, Error *error) {
-    size_t total = 0;
-    for (size_t i = 0; i < tensors->shard_count; i++)
-        total += tensors->shards[i].file.count;
-    tensors->names = table_create(total);
-
+    make_room_for_names(tensors);
     JSON_FOR_EACH (entry, index->weight_map) {
         const Shard *shard = &tensors->shards[safetensors_index_shard_of(index, entry)];
         const StoredTensor *tensor = *table_slot(&shard->names, json_key(entry).data);
@@ -77,17 +136,14 @@ static Status merge_names(Tensors *tensors, const SafetensorsIndex *index, Error
                         shard->file.path, json_key(entry).data);
         *table_slot(&tensors->names, tensor->name) = tensor;
     }
-    for (size_t i = 0; i < tensors->shard_count; i++)
-        for (size_t j = 0; j < tensors->shards[i].file.count; j++)
-            table_add(&tensors->names, &tensors->shards[i].file.tensors[j]);
+    list_tensors(tensors);
     return STATUS_OK;
 }
 
 // `directory` is the path up to and including its last slash, or empty.
 static Status open_shards(const char *directory, const SafetensorsIndex *index, Tensors **tensors,
                           Error *error) {
-    *tensors = mem_alloc(1, sizeof **tensors);
-    (*tensors)->shards = mem_alloc(index->shard_count, sizeof(Shard));
+    *tensors = tensors_create(index->shard_count);
     Status status = STATUS_OK;
     for (size_t i = 0; i < index->shard_count && status == STATUS_OK; i++) {
         char *path = mem_format("%s%s", directory, index->shards[i]);
@@ -105,7 +161,7 @@ Status tensors_open_file(const char *path, Tensors **tensors, Error *error) {
     return open_shards("", &(SafetensorsIndex){.shards = &path, .shard_count = 1}, tensors, error);
 }
 
-Status tensors_open(const char *folder, Tensors **tensors, Error *error) {
+static Status open_folder(const char *folder, Tensors **tensors, Error *error) {
     *tensors = NULL;
     char *directory = mem_format("%s/", folder);
     char *single = mem_format("%s" SAFETENSORS_SINGLE_NAME, directory);
@@ -126,16 +182,29 @@ Status tensors_open(const char *folder, Tensors **tensors, Error *error) {
     return status;
 }
 
+Status tensors_open(const char *model, Tensors **tensors, Error *error) {
+    if (!model_is_gguf(model))
+        return open_folder(model, tensors, error);
+    const int part_count = gguf_name_parse(model).count;
+    *tensors = tensors_create(part_count);
+    (*tensors)->is_gguf = true;
+    const Status status = open_gguf(*tensors, model, part_count, error);
+    if (status != STATUS_OK)
+        tensors_close(tensors);
+    return status;
+}
+
 void tensors_close(Tensors **tensors) {
     Tensors *self = *tensors;
     if (!self)
         return;
     for (size_t i = 0; i < self->shard_count; i++) {
-        safetensors_file_close(&self->shards[i].file);
+        tensor_file_close(&self->shards[i].file);
         free(self->shards[i].names.slots);
     }
     free(self->shards);
     free(self->names.slots);
+    free(self->all);
     free(self);
     *tensors = NULL;
 }
@@ -145,20 +214,14 @@ const StoredTensor *tensors_find(const Tensors *tensors, const char *name) {
 }
 
 size_t tensors_count(const Tensors *tensors) {
-    size_t count = 0;
-    for (size_t i = 0; i < tensors->shard_count; i++)
-        count += tensors->shards[i].file.count;
-    return count;
+    return tensors->count;
 }
 
 const StoredTensor *tensors_at(const Tensors *tensors, size_t index) {
-    const Shard *shard = tensors->shards;
-    for (; index >= shard->file.count; shard++)
-        index -= shard->file.count;
-    return &shard->file.tensors[index];
+    assert(index < tensors->count);
+    return tensors->all[index];
 }
 
 bool tensors_are_gguf(const Tensors *tensors) {
-    (void)tensors;
-    return false;
+    return tensors->is_gguf;
 }

@@ -1,4 +1,5 @@
-// The tensors of a checkpoint folder: one model.safetensors, or the shards that an index lists.
+// The tensors of a model: one model.safetensors, the shards that an index lists, or the parts of a
+// GGUF file.
 // Data is read with pread, not mapped, so a file that shrinks is an error and not a SIGBUS.
 #pragma once
 
@@ -17,18 +18,18 @@ enum {
 // Lives as long as its Tensors.
 typedef struct {
     const char *name;
-    const char *dtype; // as the format spells it: "BF16", "F32", ...
+    const char *dtype; // as the format spells it: "BF16", "F8_E4M3", "Q4_K", ...
     int rank;
-    size_t shape[TENSOR_MAX_RANK];
+    size_t shape[TENSOR_MAX_RANK]; // slowest first, in either format
     size_t bytes;
-    const struct SafetensorsFile *file;
+    const struct TensorFile *file;
     uint64_t file_offset;
 } StoredTensor;
 
-// Opens every shard and checks every header.
-Status tensors_open(const char *folder, Tensors **tensors, Error *error);
+// Opens every file and checks every header. `model` is a folder or a GGUF file.
+Status tensors_open(const char *model, Tensors **tensors, Error *error);
 
-// The same for a single file.
+// The same for a single safetensors file.
 Status tensors_open_file(const char *path, Tensors **tensors, Error *error);
 
 void tensors_close(Tensors **tensors);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/file.h"
+#include "engine/load/model_files.h"
 #include "engine/text/jinja/jinja.h"
 
 enum {
@@ -64,37 +65,35 @@ static Status choose_from_json(const Json *file, Sources *sources, Error *error)
     return STATUS_OK;
 }
 
-// Makes `file` the source that errors name, and says whether it is there.
-static bool try_file(Sources *sources, const char *folder, const char *file) {
+// Makes `file` the source that errors name, and returns it.
+static const char *turn_to(Sources *sources, const char *model, const char *file) {
     free(sources->name);
-    sources->name = mem_format("%s/%s", folder, file);
-    return file_exists(sources->name);
+    sources->name = model_file_path(model, file);
+    return file;
 }
 
-static Status read_checkpoint(const char *folder, Sources *sources, Error *error) {
-    if (try_file(sources, folder, "chat_template.jinja")) {
-        TRY(file_read(sources->name, MAX_TEMPLATE_BYTES, &sources->file, error));
+static Status read_checkpoint(const char *model, Sources *sources, Error *error) {
+    const Status status = model_read_file(model, turn_to(sources, model, "chat_template.jinja"),
+                                          MAX_TEMPLATE_BYTES, &sources->file, error);
+    if (status != STATUS_NOT_FOUND) {
         sources->usual = buffer_str(&sources->file);
+        return status;
+    }
+    TRY(model_read_optional_json(model, turn_to(sources, model, "chat_template.json"),
+                                 &sources->template_json, error));
+    TRY(choose_from_json(sources->template_json, sources, error));
+    if (sources->usual.data)
         return STATUS_OK;
-    }
-    if (try_file(sources, folder, "chat_template.json")) {
-        TRY(json_parse_file(sources->name, &sources->template_json, error));
-        TRY(choose_from_json(sources->template_json, sources, error));
-    }
-    if (!sources->usual.data && try_file(sources, folder, "tokenizer_config.json"))
-        return choose_from_json(sources->tokenizer_config, sources, error);
-    return STATUS_OK;
+    turn_to(sources, model, "tokenizer_config.json");
+    return choose_from_json(sources->tokenizer_config, sources, error);
 }
 
-static Status read_sources(const char *folder, const char *override, Sources *sources,
+static Status read_sources(const char *model, const char *override, Sources *sources,
                            Error *error) {
-    char *path = mem_format("%s/tokenizer_config.json", folder);
-    const Status status =
-        file_exists(path) ? json_parse_file(path, &sources->tokenizer_config, error) : STATUS_OK;
-    free(path);
-    TRY(status);
+    TRY(model_read_optional_json(model, "tokenizer_config.json", &sources->tokenizer_config,
+                                 error));
     return override ? read_override(override, sources, error)
-                    : read_checkpoint(folder, sources, error);
+                    : read_checkpoint(model, sources, error);
 }
 
 // Takes the members whose names end in "_token". Each is a spelling, or an object that holds one.
@@ -129,10 +128,10 @@ static void compile(Run *run, void *context) {
     run->arena = (Arena){0};
 }
 
-Status chat_template_open(const char *folder, const char *override, ChatTemplate **template,
+Status chat_template_open(const char *model, const char *override, ChatTemplate **template,
                           Error *error) {
     Sources sources = {0};
-    Status status = read_sources(folder, override, &sources, error);
+    Status status = read_sources(model, override, &sources, error);
     if (status == STATUS_OK && sources.usual.data) {
         sources.template = mem_alloc(1, sizeof *sources.template);
         Run run = {0};

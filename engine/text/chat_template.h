@@ -5,10 +5,10 @@
 
 typedef struct ChatTemplate ChatTemplate;
 
-// Takes `override` (a file, or the template itself) if it is not NULL; else chat_template.jinja,
-// chat_template.json or tokenizer_config.json in `folder`. If the checkpoint has none, succeeds
+// Takes `override` (a file, or the template itself) if it is not NULL; else the model's
+// chat_template.jinja, chat_template.json or tokenizer_config.json. If it has none, succeeds
 // with NULL. A Jinja construct that is not implemented is refused by name and line.
-Status chat_template_open(const char *folder, const char *override, ChatTemplate **template,
+Status chat_template_open(const char *model, const char *override, ChatTemplate **template,
                           Error *error);
 void chat_template_close(ChatTemplate **template);
 

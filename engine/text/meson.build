@@ -4,7 +4,7 @@ text = declare_dependency(
   link_with: static_library('text',
     'tokenizer.c', 'tokenizer/added.c', 'tokenizer/bpe.c', 'tokenizer/from_json.c',
     'tokenizer/nfc.c', 'tokenizer/split.c', 'tokenizer/vocabulary.c',
-    dependencies: [base, dependency('libpcre2-8'), utf8proc, xxhash]))
+    dependencies: [model_files, dependency('libpcre2-8'), utf8proc, xxhash]))
 
 
 # Chat template
@@ -15,7 +15,7 @@ chat_template = declare_dependency(
     'jinja/evaluate.c', 'jinja/filters.c', 'jinja/format.c', 'jinja/lexer.c', 'jinja/methods.c',
     'jinja/operators.c', 'jinja/parse_expression.c', 'jinja/parse_statement.c', 'jinja/print.c',
     'jinja/run.c', 'jinja/sequence_filters.c', 'jinja/tests.c', 'jinja/text.c', 'jinja/value.c',
-    dependencies: [base, utf8proc, xxhash]))
+    dependencies: [model_files, utf8proc, xxhash]))
 
 # Replies
 reply_text = declare_dependency(

@@ -6,10 +6,10 @@
 
 typedef struct Tokenizer Tokenizer;
 
-// Reads tokenizer.json in `folder`, and the added tokens of tokenizer_config.json if that exists.
-// STATUS_NOT_FOUND if there is no tokenizer.json. A component that is not implemented is refused
-// by name.
-Status tokenizer_open(const char *folder, Tokenizer **tokenizer, Error *error);
+// Reads the model's tokenizer.json, and the added tokens of tokenizer_config.json if that exists.
+// STATUS_NOT_FOUND if there is no tokenizer.json, or no vocabulary in a GGUF file. A component that
+// is not implemented is refused by name.
+Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error);
 void tokenizer_close(Tokenizer **tokenizer);
 
 typedef struct {

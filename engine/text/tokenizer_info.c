@@ -1,13 +1,10 @@
 #include "engine/text/tokenizer_info.h"
 
-#include <stdlib.h>
+#include "engine/load/model_files.h"
 
-#include "engine/base/memory.h"
-
-void tokenizer_info_write(const char *folder, const ChatTemplate *template, Buffer *out) {
-    char *path = mem_format("%s/tokenizer_config.json", folder);
-    Json *config = NULL;
-    json_parse_file(path, &config, &(Error){{0}});
+void tokenizer_info_write(const char *model, const ChatTemplate *template, Buffer *out) {
+    Json *config;
+    model_read_json(model, "tokenizer_config.json", &config, &(Error){{0}});
     buffer_append_byte(out, '{');
     JSON_FOR_EACH (member, json_type(config) == JSON_OBJECT ? config : NULL) {
         if (str_is(json_key(member), "chat_template"))
@@ -25,5 +22,4 @@ void tokenizer_info_write(const char *folder, const ChatTemplate *template, Buff
         buffer_append(out, STR("null"));
     buffer_append_byte(out, '}');
     json_free(&config);
-    free(path);
 }

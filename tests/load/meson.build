@@ -1,6 +1,6 @@
 # Files: the Hub and safetensors
 test('safetensors',
-  executable('test_safetensors', 'test_safetensors.c', dependencies: [unit, safetensors]),
+  executable('test_safetensors', 'test_safetensors.c', dependencies: [unit, model_files]),
   kwargs: unit_options)
 executable('hub_resolve', 'hub_resolve.c', dependencies: hub)
 

@@ -72,7 +72,6 @@ TEST(what_cannot_be_run_is_refused_by_name) {
     } cases[] = {
         {"{\"architectures\": [\"GPT2LMHeadModel\"]}", STATUS_UNSUPPORTED, "GPT2LMHeadModel"},
         {"{\"rope_scaling\": {\"rope_type\": \"llama3\"}}", STATUS_UNSUPPORTED, "\"llama3\""},
-        {"{\"quantization_config\": {\"quant_method\": \"fp8\"}}", STATUS_UNSUPPORTED, "(fp8)"},
         {"{\"attention_bias\": true}", STATUS_UNSUPPORTED, "attention_bias"},
         {"{\"hidden_act\": \"gelu\"}", STATUS_UNSUPPORTED, "hidden_act"},
         {"{\"hidden_size\": 100}", STATUS_INVALID,

@@ -1,7 +1,6 @@
 // Reads tokenizer.json and tokenizer_config.json into a TokenizerSpec. "truncation" and "padding"
 // are passed over: transformers sets both anew for every call.
-#include "engine/base/file.h"
-#include "engine/base/json.h"
+#include "engine/load/model_files.h"
 #include "engine/text/tokenizer/spec.h"
 
 enum {
@@ -279,14 +278,13 @@ static Status read_and_build(Reader *reader, Tokenizer **tokenizer, Error *error
     return tokenizer_build(&reader->spec, tokenizer, error);
 }
 
-Status tokenizer_open(const char *folder, Tokenizer **tokenizer, Error *error) {
+Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error) {
     *tokenizer = NULL;
-    char *path = mem_format("%s/tokenizer.json", folder);
-    char *config_path = mem_format("%s/tokenizer_config.json", folder);
+    char *path = model_file_path(model, "tokenizer.json");
     Reader reader = {0};
-    Status status = json_parse_file(path, &reader.file, error);
-    if (status == STATUS_OK && file_exists(config_path))
-        status = json_parse_file(config_path, &reader.config, error);
+    Status status = model_read_json(model, "tokenizer.json", &reader.file, error);
+    if (status == STATUS_OK)
+        status = model_read_optional_json(model, "tokenizer_config.json", &reader.config, error);
     if (status == STATUS_OK) {
         status = read_and_build(&reader, tokenizer, error);
         if (status != STATUS_OK)
@@ -298,6 +296,5 @@ Status tokenizer_open(const char *folder, Tokenizer **tokenizer, Error *error) {
     json_free(&reader.file);
     json_free(&reader.config);
     free(path);
-    free(config_path);
     return status;
 }

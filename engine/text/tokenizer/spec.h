@@ -1,4 +1,4 @@
-// What a tokenizer is made of, whichever file format it came from.
+// What a tokenizer is made of.
 #pragma once
 
 #include "engine/text/tokenizer.h"

@@ -1,0 +1,28 @@
+// Picks one GGUF model from the files of a folder or of a Hub repository, by their names.
+#pragma once
+
+#include "engine/base/memory.h"
+#include "engine/base/str.h"
+
+// Relative paths. A zeroed GgufFiles is empty and ready.
+typedef struct {
+    char **paths;
+    size_t count, capacity;
+} GgufFiles;
+
+// Keeps a copy of `path` if it names a part of a model: no projector and no importance matrix.
+void gguf_files_add(GgufFiles *files, const char *path);
+
+// Adds the files of `folder` and of the two levels below it.
+void gguf_files_scan(GgufFiles *files, const char *folder);
+
+void gguf_files_free(GgufFiles *files);
+
+// `quantization`, such as Q4_K_M, may be NULL if there is only one model. Gives the path of its
+// first part, which the caller frees. An error lists the choices, as ways to go on from `place`.
+Status gguf_files_choose(GgufFiles *files, const char *quantization, const char *place, char **path,
+                         Error *error);
+
+#define GGUF_IS_PROJECTOR "is a vision projector (mmproj); give the language model's file"
+
+bool gguf_is_projector(const char *path);

@@ -1,0 +1,22 @@
+// Translates a GGUF model's keys into the JSON files that transformers would have saved. The
+// readers of those files then check the values.
+#pragma once
+
+#include "engine/load/gguf/keys.h"
+#include "engine/load/tensor_file.h"
+
+// The first part of a model.
+typedef struct {
+    TensorFile file;
+    GgufKeys keys;
+} GgufModel;
+
+// Appends one file to `out`. STATUS_NOT_FOUND if the model has nothing to put in it. The caller
+// adds the path to a message.
+typedef Status GgufTranslator(const GgufModel *model, Buffer *out, Error *error);
+
+GgufTranslator gguf_translate_config, gguf_translate_generation_config;
+GgufTranslator gguf_translate_tokenizer, gguf_translate_tokenizer_config;
+
+// Appends a JSON list of the ids that end a reply.
+void gguf_write_end_ids(const GgufKeys *keys, Buffer *out);

@@ -1,0 +1,307 @@
+// config.json and generation_config.json. Each member is written with a comma after it, so the one
+// that closes an object is written by hand.
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/base/json.h"
+#include "engine/base/sizes.h"
+#include "engine/load/gguf/choose.h"
+#include "engine/load/gguf/parts.h"
+#include "engine/load/gguf/translate.h"
+
+#define OTHER_FILE "; use a file that llama.cpp's converter wrote"
+
+// A key, after its prefix, and the member that it becomes. Lists end with a NULL key.
+typedef struct {
+    const char *key, *member;
+    bool is_optional;
+} Mapping;
+
+static const Mapping common_keys[] = {
+    {"context_length", "max_position_embeddings", false},
+    {"embedding_length", "hidden_size", false},
+    {"attention.head_count", "num_attention_heads", false},
+    {"attention.head_count_kv", "num_key_value_heads", true},
+    {"attention.layer_norm_rms_epsilon", "rms_norm_eps", false},
+    {"rope.freq_base", "rope_theta", true},
+    {"nextn_predict_layers", "mtp_num_hidden_layers", true},
+    {0},
+};
+
+static const Mapping dense_keys[] = {{"feed_forward_length", "intermediate_size", false}, {0}};
+
+static const Mapping expert_keys[] = {
+    {"expert_count", "num_experts", false},
+    {"expert_used_count", "num_experts_per_tok", false},
+    {"expert_feed_forward_length", "moe_intermediate_size", false},
+    {"expert_shared_feed_forward_length", "shared_expert_intermediate_size", false},
+    {0},
+};
+
+// The delta layers borrow the names of Mamba's keys.
+static const Mapping delta_keys[] = {
+    {"full_attention_interval", "full_attention_interval", true},
+    {"ssm.conv_kernel", "linear_conv_kernel_dim", false},
+    {"ssm.state_size", "linear_key_head_dim", false},
+    {"ssm.group_count", "linear_num_key_heads", false},
+    {"ssm.time_step_rank", "linear_num_value_heads", false},
+    {0},
+};
+
+static const Mapping yarn_keys[] = {
+    {"rope.scaling.factor", "factor", true},
+    {"rope.scaling.original_context_length", "original_max_position_embeddings", true},
+    {"rope.scaling.yarn_attn_factor", "attention_factor", true},
+    {"rope.scaling.yarn_beta_fast", "beta_fast", true},
+    {"rope.scaling.yarn_beta_slow", "beta_slow", true},
+    {"rope.scaling.yarn_truncate", "truncate", true},
+    {0},
+};
+
+static const Mapping sampling_keys[] = {
+    {"temp", "temperature", true},
+    {"top_k", "top_k", true},
+    {"top_p", "top_p", true},
+    {"min_p", "min_p", true},
+    {"penalty_repeat", "repetition_penalty", true},
+    {0},
+};
+
+typedef struct {
+    const char *name, *model_type;
+    const Mapping *ffn_keys;
+    bool is_hybrid;
+} Architecture;
+
+static const Architecture architectures[] = {
+    {"qwen35moe", "qwen3_5_moe", expert_keys, true},
+    {"qwen35", "qwen3_5", dense_keys, true},
+    {"llama", "llama", dense_keys, false},
+};
+
+typedef struct {
+    const GgufModel *model;
+    const char *prefix; // of the keys
+    Buffer *out;
+} Writer;
+
+static GgufValue get(const Writer *writer, const char *key) {
+    char name[96];
+    snprintf(name, sizeof name, "%s.%s", writer->prefix, key);
+    return gguf_get(&writer->model->keys, name);
+}
+
+static Status lacks(const Writer *writer, const char *key, Error *error) {
+    return FAIL(error, STATUS_INVALID, "the key %s.%s is missing or malformed" OTHER_FILE,
+                writer->prefix, key);
+}
+
+// `fallback` is for a missing key, or negative if there must be one.
+static Status get_count(const Writer *writer, const char *key, int64_t fallback, int64_t *count,
+                        Error *error) {
+    const GgufValue value = get(writer, key);
+    *count = value.data ? gguf_integer(value, -1) : fallback;
+    return *count >= 0 ? STATUS_OK : lacks(writer, key, error);
+}
+
+static void write_count(const Writer *writer, const char *member, int64_t count) {
+    buffer_printf(writer->out, "\"%s\":%" PRId64 ",", member, count);
+}
+
+static Status write_mapped(const Writer *writer, const Mapping *mappings, Error *error) {
+    for (const Mapping *mapping = mappings; mapping->key; mapping++) {
+        const GgufValue value = get(writer, mapping->key);
+        if (!value.data && mapping->is_optional)
+            continue;
+        if (!value.data || value.is_array)
+            return lacks(writer, mapping->key, error);
+        buffer_printf(writer->out, "\"%s\":", mapping->member);
+        gguf_write_json(writer->out, value);
+        buffer_append_byte(writer->out, ',');
+    }
+    return STATUS_OK;
+}
+
+static bool file_has(const TensorFile *file, const char *tensor) {
+    for (size_t i = 0; i < file->count; i++)
+        if (strcmp(file->tensors[i].name, tensor) == 0)
+            return true;
+    return false;
+}
+
+// Later parts may not have been downloaded yet. Then the answer is `guess`.
+static bool has_tensor(const GgufModel *model, const char *tensor, bool guess) {
+    const int part_count = gguf_name_parse(model->file.path).count;
+    bool found = file_has(&model->file, tensor), known = true;
+    for (int number = 1; number < part_count && known && !found; number++) {
+        GgufModel part;
+        known = gguf_part_open(&part.file, model->file.path, number, &part.keys, &(Error){{0}}) ==
+                STATUS_OK;
+        found = known && file_has(&part.file, tensor);
+        gguf_keys_free(&part.keys);
+        tensor_file_close(&part.file);
+    }
+    return known ? found : guess;
+}
+
+static Status find_architecture(const GgufKeys *keys, const Architecture **found, Error *error) {
+    const Str name = gguf_string(gguf_get(keys, "general.architecture"));
+    for (*found = architectures; *found < architectures + COUNT_OF(architectures); (*found)++)
+        if (str_is(name, (*found)->name))
+            return STATUS_OK;
+    if (name.size == 0)
+        return FAIL(error, STATUS_INVALID, "it names no architecture" OTHER_FILE);
+    if (str_is(name, "clip"))
+        return FAIL(error, STATUS_UNSUPPORTED, "it " GGUF_IS_PROJECTOR);
+    return FAIL(error, STATUS_UNSUPPORTED,
+                "the architecture %.*s is not supported; use a model of qwen35moe, qwen35 or llama",
+                (int)MIN(name.size, 80), name.data);
+}
+
+static Status refuse_dialects(const Writer *writer, const Architecture *architecture,
+                              Error *error) {
+    const Str type = gguf_string(gguf_get(&writer->model->keys, "general.type"));
+    if (type.size > 0 && !str_is(type, "model"))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "its general.type is %.*s; give the file of a whole model",
+                    (int)MIN(type.size, 40), type.data);
+    // Nothing says in which order these files keep the value heads.
+    if (architecture->is_hybrid && (get(writer, "attention.head_count_kv").is_array ||
+                                    get(writer, "rope.dimension_sections").count == 3 ||
+                                    has_tensor(writer->model, "blk.0.ssm_dt", false)))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "it is in Ollama's dialect of GGUF, which is not supported" OTHER_FILE);
+    if (architecture->ffn_keys != expert_keys && gguf_integer(get(writer, "expert_count"), 0) > 0)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s with experts is not implemented; use a model without them", writer->prefix);
+    return STATUS_OK;
+}
+
+// block_count includes the MTP layers, which come last.
+static Status write_sizes(const Writer *writer, Error *error) {
+    int64_t vocabulary = (int64_t)gguf_get(&writer->model->keys, "tokenizer.ggml.tokens").count;
+    int64_t blocks, mtp_layers;
+    if (vocabulary == 0)
+        TRY(get_count(writer, "vocab_size", -1, &vocabulary, error));
+    TRY(get_count(writer, "block_count", -1, &blocks, error));
+    TRY(get_count(writer, "nextn_predict_layers", 0, &mtp_layers, error));
+    write_count(writer, "vocab_size", vocabulary);
+    write_count(writer, "num_hidden_layers", blocks - mtp_layers);
+    return STATUS_OK;
+}
+
+static Status write_heads(const Writer *writer, bool may_turn_part, Error *error) {
+    int64_t width, heads, key_size, value_size, turning;
+    TRY(get_count(writer, "embedding_length", -1, &width, error));
+    TRY(get_count(writer, "attention.head_count", -1, &heads, error));
+    TRY(get_count(writer, "attention.key_length", width / MAX(heads, 1), &key_size, error));
+    TRY(get_count(writer, "attention.value_length", key_size, &value_size, error));
+    TRY(get_count(writer, "rope.dimension_count", key_size, &turning, error));
+    if (value_size != key_size || turning > key_size || (turning < key_size && !may_turn_part))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "heads with a key_length of %" PRId64 ", a value_length of %" PRId64
+                    " and a rope.dimension_count of %" PRId64 " are not implemented" OTHER_FILE,
+                    key_size, value_size, turning);
+    write_count(writer, "head_dim", key_size);
+    // The reader multiplies and rounds down, so the share must not fall short.
+    const double share = nextafter((double)turning / (double)MAX(key_size, 1), 1);
+    buffer_printf(writer->out, "\"partial_rotary_factor\":%.17g,", share);
+    return STATUS_OK;
+}
+
+static Status write_delta(const Writer *writer, Error *error) {
+    int64_t width, heads;
+    TRY(write_mapped(writer, delta_keys, error));
+    TRY(get_count(writer, "ssm.inner_size", -1, &width, error));
+    TRY(get_count(writer, "ssm.time_step_rank", -1, &heads, error));
+    if (heads == 0 || width % heads != 0)
+        return FAIL(error, STATUS_INVALID,
+                    "ssm.inner_size is not a multiple of ssm.time_step_rank" OTHER_FILE);
+    write_count(writer, "linear_value_head_dim", width / heads);
+
+    GgufValue layers = get(writer, "attention.recurrent_layers");
+    if (!layers.data)
+        return STATUS_OK;
+    buffer_append(writer->out, STR("\"layer_types\":["));
+    for (int i = 0; i < 1024 && layers.count > 0; i++) { // more than any model may have
+        const GgufValue flag = gguf_take(&layers);
+        const bool is_recurrent = gguf_flag(flag, gguf_integer(flag, 0) != 0);
+        buffer_printf(writer->out, "%s\"%s_attention\"", i > 0 ? "," : "",
+                      is_recurrent ? "linear" : "full");
+    }
+    buffer_append(writer->out, STR("],"));
+    return STATUS_OK;
+}
+
+static Status write_rope_scaling(const Writer *writer, Error *error) {
+    static const struct {
+        const char *key;
+        double neutral;
+    } refused[] = {
+        {"rope.scaling.attn_factor", 1},
+        {"rope.scaling.yarn_ext_factor", 1},
+        {"rope.scaling.yarn_log_multiplier", 0},
+        {"rope.scale_linear", 1},
+    };
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        if (gguf_number(get(writer, refused[i].key), refused[i].neutral) != refused[i].neutral)
+            return FAIL(error, STATUS_UNSUPPORTED, "%s is not implemented; use a model without it",
+                        refused[i].key);
+
+    const double factor = gguf_number(get(writer, "rope.scaling.factor"), 0);
+    Str type = gguf_string(get(writer, "rope.scaling.type"));
+    if (type.size == 0 || str_is(type, "linear")) // llama.cpp's default
+        type = factor == 0 || factor == 1 ? STR("default") : STR("linear");
+    if (str_is(type, "none"))
+        type = STR("default");
+    if (has_tensor(writer->model, "rope_freqs.weight", false)) // all that shows this type
+        type = STR("llama3");
+
+    buffer_append(writer->out, STR("\"rope_parameters\":{"));
+    if (str_is(type, "yarn"))
+        TRY(write_mapped(writer, yarn_keys, error));
+    buffer_append(writer->out, STR("\"rope_type\":"));
+    json_write_string(writer->out, type);
+    buffer_append(writer->out, STR("},"));
+    return STATUS_OK;
+}
+
+// The geometry is in text_config, as Qwen publishes it, so that the same --hf-overrides apply.
+Status gguf_translate_config(const GgufModel *model, Buffer *out, Error *error) {
+    const Architecture *architecture;
+    TRY(find_architecture(&model->keys, &architecture, error));
+    const Writer writer = {model, architecture->name, out};
+    TRY(refuse_dialects(&writer, architecture, error));
+
+    buffer_printf(out, "{\"model_type\":\"%s\",\"tie_word_embeddings\":%s,\"text_config\":{",
+                  architecture->model_type,
+                  has_tensor(model, "output.weight", true) ? "false" : "true");
+    TRY(write_sizes(&writer, error));
+    TRY(write_mapped(&writer, common_keys, error));
+    TRY(write_mapped(&writer, architecture->ffn_keys, error));
+    TRY(write_heads(&writer, architecture->is_hybrid, error));
+    TRY(write_rope_scaling(&writer, error));
+    if (architecture->is_hybrid)
+        TRY(write_delta(&writer, error));
+    if (has_tensor(model, "blk.0.attn_q.bias", false))
+        buffer_append(out, STR("\"attention_bias\":true,"));
+    if (has_tensor(model, "blk.0.ffn_up.bias", false))
+        buffer_append(out, STR("\"mlp_bias\":true,"));
+    buffer_append(out, STR("\"eos_token_id\":"));
+    gguf_write_end_ids(&model->keys, out);
+    buffer_append(out, STR("}}"));
+    return STATUS_OK;
+}
+
+Status gguf_translate_generation_config(const GgufModel *model, Buffer *out, Error *error) {
+    const Writer writer = {model, "general.sampling", out};
+    buffer_append_byte(out, '{');
+    const size_t empty_size = out->size;
+    TRY(write_mapped(&writer, sampling_keys, error));
+    if (out->size == empty_size)
+        return FAIL(error, STATUS_NOT_FOUND, "it has no general.sampling keys");
+    buffer_append(out, STR("\"do_sample\":true}"));
+    return STATUS_OK;
+}

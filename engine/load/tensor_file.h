@@ -1,0 +1,34 @@
+// One open file of tensors, in either container.
+#pragma once
+
+#include "engine/base/memory.h"
+#include "engine/base/str.h"
+#include "engine/load/tensors.h"
+
+typedef struct TensorFile {
+    char *path;
+    int descriptor;
+    uint64_t size;
+    StoredTensor *tensors; // in the order of their data; each points back to this struct
+    size_t count;
+    Arena names;
+} TensorFile;
+
+// Refuses a Git LFS pointer. The container's reader then lists the tensors. Close `file` even on
+// failure.
+Status tensor_file_open(TensorFile *file, const char *path, Error *error);
+void tensor_file_close(TensorFile *file);
+
+Status tensor_file_read(const TensorFile *file, uint64_t offset, size_t size, void *out,
+                        Error *error);
+
+// For the containers' readers, whose checks give only a cause.
+
+// A copy of `name` that lives as long as the file.
+const char *tensor_file_keep_name(TensorFile *file, Str name);
+
+// Fails if the tensors' data, which stops at `end`, is not all there.
+Status tensor_file_check_end(const TensorFile *file, uint64_t end, Error *error);
+
+// Adds the path and the remedy to the cause of a header's failure. Returns `status`.
+Status tensor_file_explain(const TensorFile *file, Status status, Error *error);
