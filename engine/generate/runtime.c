@@ -144,7 +144,7 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
                     "touch; that serves as well while every node has memory free");
         plan->bound = false;
     }
-    TRY(placement_map(placement, runtime->capacity.page_count, runtime->capacity.max_num_seqs,
+    TRY(placement_map(placement, runtime->capacity.mapped_pages, runtime->capacity.mapped_slots,
                       error));
 
     if (weight_bytes(placement) >> 30 > 0)
