@@ -1,5 +1,6 @@
 """The tiny fixtures are what their generator writes, and a wrong engine cannot match them."""
 
+import json
 import math
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
 from oracle import tiny
 from oracle.mistakes import MISTAKES
+from oracle.quantized import write as quantized
+from oracle.quantized.recipes import RECIPES
 from oracle.tiny_configs import CONFIGS
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -40,16 +43,27 @@ def error_in_steps(name, edit=None):
     return worst_error(expected["logprobs"], log_softmax(torch.cat(logits).numpy()))
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_generator_reproduces_the_fixture(name, tmp_path):
-    fresh, committed = tmp_path / name, FIXTURES / name
-    tiny.write_fixture(fresh)
+def assert_same_fixture(fresh, committed):
     assert {p.name for p in fresh.iterdir()} == {p.name for p in committed.iterdir()}
-    for path in [fresh / "config.json", *fresh.glob("model.*")]:
+    for path in [*fresh.glob("config.json"), *fresh.glob("model.*")]:
         assert path.read_bytes() == (committed / path.name).read_bytes(), path.name
     old, new = (load_file(folder / "expected.safetensors") for folder in (committed, fresh))
     assert old["tokens"].tolist() == new["tokens"].tolist()
     assert worst_error(old["logprobs"], new["logprobs"]) < TOLERANCE / 5
+    old, new = (json.loads((folder / "expected.json").read_text()) for folder in (committed, fresh))
+    assert new == pytest.approx(old, rel=0.5)  # rounding noise differs between CPUs
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_generator_reproduces_the_fixture(name, tmp_path):
+    tiny.write_fixture(tmp_path / name)
+    assert_same_fixture(tmp_path / name, FIXTURES / name)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_generator_reproduces_the_quantized_fixture(name, tmp_path):
+    quantized.write_fixture(tmp_path / name)
+    assert_same_fixture(tmp_path / name, FIXTURES / "quantized" / name)
 
 
 @pytest.mark.parametrize("name", MISTAKES)

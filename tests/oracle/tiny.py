@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accuracy.metrics import mean_kl
+from accuracy.metrics import Rows, mean_kl
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
@@ -80,8 +80,8 @@ def add_extremes(weights: dict[str, Tensor], config: PreTrainedConfig) -> None:
             weights[name.replace("A_log", "dt_bias")].copy_(biases)
 
 
-def write_checkpoint(folder: Path, config: Json) -> None:
-    write_json(folder / "config.json", config)
+def random_weights(folder: Path) -> dict[str, Tensor]:
+    """The text model's parameters, for the folder's config.json."""
     text = AutoConfig.from_pretrained(folder).get_text_config()
     with torch.device("meta"):
         skeleton = AutoModelForCausalLM.from_config(text)
@@ -91,6 +91,12 @@ def write_checkpoint(folder: Path, config: Json) -> None:
         for name, parameter in sorted(skeleton.named_parameters())
     }
     add_extremes(weights, text)
+    return weights
+
+
+def write_checkpoint(folder: Path, config: Json) -> None:
+    write_json(folder / "config.json", config)
+    weights = random_weights(folder)
     tensors = published_tensors(weights, unfused=("model.layers.1.", "model.layers.2."))
     if "text_config" in config:
         nested = {n.replace("model.", "model.language_model."): t for n, t in tensors.items()}
@@ -100,21 +106,30 @@ def write_checkpoint(folder: Path, config: Json) -> None:
 
 
 @torch.no_grad()
-def router_margin(model: PreTrainedModel, tokens: list[int]) -> float:
-    """The smallest gap between the logits of the last expert taken and the first one left."""
+def router_margins(model: PreTrainedModel, tokens: list[int]) -> Tensor:
+    """Each token's least gap between the logits of the last expert taken and the first left."""
     if not hasattr(model.config, "num_experts"):
-        return math.inf
+        return torch.full([len(tokens)], math.inf)
     logits = model(torch.tensor([tokens]), output_router_logits=True).router_logits
-    best = torch.cat(logits).topk(model.config.num_experts_per_tok + 1).values
-    return (best[:, -2] - best[:, -1]).min().item()
+    best = torch.stack(logits).topk(model.config.num_experts_per_tok + 1).values
+    return (best[..., -2] - best[..., -1]).amin(0)
 
 
 def choose_tokens(model: PreTrainedModel) -> list[int]:
     rng = np.random.default_rng(1)
     while True:
         tokens = rng.integers(model.config.vocab_size, size=LENGTH).tolist()
-        if router_margin(model, tokens) > LEAST_ROUTER_MARGIN:
+        if router_margins(model, tokens).min() > LEAST_ROUTER_MARGIN:
             return tokens
+
+
+def save_expected(folder: Path, tokens: list[int], exact: Rows, figures: Json) -> None:
+    tensors = {
+        "tokens": torch.tensor(tokens, dtype=torch.int32),
+        "logprobs": torch.from_numpy(exact).float(),
+    }
+    save_file(tensors, folder / "expected.safetensors")
+    write_json(folder / "expected.json", figures)
 
 
 def write_expected(folder: Path) -> None:
@@ -122,12 +137,7 @@ def write_expected(folder: Path) -> None:
     tokens = choose_tokens(model)
     exact = reference.logprobs(model, tokens)
     rounded = reference.logprobs(reference.load(folder, torch.bfloat16), tokens)
-    tensors = {
-        "tokens": torch.tensor(tokens, dtype=torch.int32),
-        "logprobs": torch.from_numpy(exact).float(),
-    }
-    save_file(tensors, folder / "expected.safetensors")
-    write_json(folder / "expected.json", {"bfloat16_kl": mean_kl(exact, rounded)})
+    save_expected(folder, tokens, exact, {"bfloat16_kl": mean_kl(exact, rounded)})
 
 
 def write_fixture(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Tiny quantized checkpoints, and what transformers makes of their decoded weights."""

@@ -1,0 +1,214 @@
+"""What each quantized checkpoint holds. Layer 0 is gated delta, and layer 1 attention."""
+
+from dataclasses import dataclass
+
+import torch
+
+from oracle.layout import Json
+from oracle.quantized import compressed
+from oracle.quantized.codec import Codec, floats
+from oracle.quantized.compressed import BlockFp8, Compressed
+from oracle.quantized.toolkits import Awq, Gptq, modelopt_fp8, modelopt_nvfp4, quark_mxfp4
+from oracle.tiny_configs import MOE, hybrid
+
+BASE: Json = {
+    **MOE["text_config"],
+    **hybrid(layers=2, interval=2),
+    "vocab_size": 67,
+    "hidden_size": 128,
+    "head_dim": 32,
+    "linear_num_value_heads": 6,
+    "linear_value_head_dim": 32,
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 64,
+    "rope_parameters": MOE["text_config"]["rope_parameters"] | {"mrope_section": [2, 1, 1]},
+}
+
+GROUPS_OF_128 = BASE | {
+    "hidden_size": 256,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 128,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "num_experts": 3,
+    "moe_intermediate_size": 128,
+    "shared_expert_intermediate_size": 128,
+}
+
+# Matrices span several blocks of 128 x 128, and end inside them.
+RAGGED_BLOCKS = BASE | {
+    "hidden_size": 160,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 96,
+    "num_experts": 3,
+    "moe_intermediate_size": 192,
+}
+
+GROUPS_OF_256 = BASE | {
+    "hidden_size": 512,
+    "num_attention_heads": 8,
+    "linear_num_value_heads": 8,
+    "num_experts": 3,
+    "moe_intermediate_size": 256,
+    "shared_expert_intermediate_size": 32,
+}
+
+# Patterns that are searched for in a module's name.
+MIXERS = r"_attn\.(in_proj_qkv|in_proj_z|\w+_proj)$"
+FEED_FORWARD = r"mlp\..*_proj$"
+LARGE = f"({MIXERS}|{FEED_FORWARD})"
+FIRST, SECOND = rf"layers\.0\..*{LARGE}", rf"layers\.1\..*{LARGE}"
+
+
+@dataclass
+class Safetensors:
+    text: Json
+    codecs: dict[str, Codec]  # the first pattern that matches wins; with none, a module is BF16
+    quantization_config: Json
+
+
+@dataclass
+class Gguf:
+    text: Json
+    types: dict[str, str]
+
+
+def compressed_tensors(text: Json, codecs: dict[str, Compressed]) -> Safetensors:
+    return Safetensors(text, dict(codecs), compressed.config(codecs))
+
+
+def packed(preset: str, group: int | None) -> Compressed:
+    strategy = "group" if group else "channel"
+    return Compressed("pack-quantized", preset, {"strategy": strategy, "group_size": group})
+
+
+def gptq(group: int, **members: object) -> Json:
+    return {"quant_method": "gptq", "bits": 4, "group_size": group, "desc_act": False} | members
+
+
+def in_layers(**roles: str) -> dict[str, str]:
+    """Each role has the types of layers 0 and 1, with a dash where the layer lacks it."""
+    return {
+        f"blk.{layer}.{role}": kind
+        for role, kinds in roles.items()
+        for layer, kind in enumerate(kinds.split())
+        if kind != "-"
+    }
+
+
+FP4_GROUPS = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
+
+RECIPES: dict[str, Safetensors | Gguf] = {
+    "fp8-block": Safetensors(
+        RAGGED_BLOCKS,
+        {FIRST: BlockFp8(torch.bfloat16), SECOND: BlockFp8(torch.float32)},
+        {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+    ),
+    "ct-w4a16": compressed_tensors(GROUPS_OF_128, {LARGE: packed("W4A16", 128)}),
+    "ct-w4a16-zeros": compressed_tensors(
+        BASE, {FIRST: packed("W4A16_ASYM", 32), SECOND: packed("W4A16_ASYM", 64)}
+    ),
+    "ct-w8a16": compressed_tensors(
+        BASE, {FIRST: packed("W8A16", 32), SECOND: packed("W8A16", None)}
+    ),
+    "ct-w8a8": compressed_tensors(
+        BASE, {f"{LARGE}|in_proj_[ab]$": Compressed("int-quantized", "W8A8")}
+    ),
+    "ct-fp8": compressed_tensors(
+        BASE,
+        {
+            FIRST: Compressed("float-quantized", "FP8_DYNAMIC"),  # a scale a row
+            SECOND: Compressed("float-quantized", "FP8"),  # a scale a matrix
+        },
+    ),
+    "ct-nvfp4": compressed_tensors(BASE, {LARGE: Compressed("nvfp4-pack-quantized", "NVFP4")}),
+    "ct-mxfp4": compressed_tensors(BASE, {LARGE: Compressed("mxfp4-pack-quantized", "MXFP4A16")}),
+    # Neither is named in the config. Qwen's files are like layer 0, and most others like layer 1.
+    "gptq-symmetric": Safetensors(
+        GROUPS_OF_128,
+        {FIRST: Gptq("gptq_v2", 128, symmetric=True), SECOND: Gptq("gptq", 128, symmetric=True)},
+        gptq(128, sym=True),
+    ),
+    "gptq-v1": Safetensors(BASE, {LARGE: Gptq("gptq", 32)}, gptq(32, sym=False)),
+    "gptq-v2": Safetensors(
+        BASE,
+        {"self_attn.*_proj": Gptq("gptq_v2", 64, bits=8), LARGE: Gptq("gptq_v2", 64)},
+        gptq(64, sym=False, checkpoint_format="gptq_v2", dynamic={"+:.*self_attn": {"bits": 8}}),
+    ),
+    "awq": Safetensors(
+        BASE,
+        {r"layers\.0\.mlp\.experts": floats(torch.float16), LARGE: Awq(32)},
+        {
+            "quant_method": "awq",
+            "bits": 4,
+            "group_size": 32,
+            "zero_point": True,
+            "version": "gemm",
+            "modules_to_not_convert": ["layers.0.mlp.experts", "in_proj_a", "in_proj_b"],
+        },
+    ),
+    "modelopt-nvfp4": Safetensors(
+        BASE,
+        {MIXERS: modelopt_fp8, f"{FEED_FORWARD}|lm_head": modelopt_nvfp4},
+        {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"},
+    ),
+    "quark-mxfp4": Safetensors(
+        BASE,
+        {rf"{MIXERS}|mlp\.experts": quark_mxfp4},
+        {
+            "quant_method": "quark",
+            "global_quant_config": {
+                "weight": FP4_GROUPS | {"is_dynamic": False},
+                "input_tensors": FP4_GROUPS | {"is_dynamic": True},
+            },
+            "export": {"weight_format": "real_quantized", "pack_method": "reorder"},
+            "exclude": ["lm_head", "*shared_expert*", "*mlp.gate", "*in_proj_a", "*in_proj_b"],
+        },
+    ),
+    "gguf-blocks": Gguf(
+        BASE,
+        {"token_embd": "Q4_1", "output": "Q8_0"}
+        | in_layers(
+            attn_qkv="Q5_0 -",
+            attn_gate="Q4_0 -",
+            ssm_alpha="Q8_0 -",
+            ssm_beta="F16 -",
+            ssm_out="Q4_1 -",
+            attn_q="- IQ4_NL",
+            attn_k="- BF16",
+            attn_v="- F16",
+            attn_output="- Q5_1",
+            ffn_gate_exps="Q4_0 MXFP4",
+            ffn_up_exps="Q4_0 Q5_1",
+            ffn_down_exps="Q8_0 MXFP4",
+            ffn_gate_shexp="Q8_0 F32",
+            ffn_up_shexp="Q8_0 Q4_1",
+            ffn_down_shexp="IQ4_NL Q5_0",
+        ),
+    ),
+    "gguf-k-quants": Gguf(
+        GROUPS_OF_256,
+        {"token_embd": "Q4_K", "output": "Q6_K"}
+        | in_layers(
+            attn_qkv="Q5_K -",
+            attn_gate="IQ4_XS -",
+            ssm_alpha="Q4_K -",
+            ssm_beta="Q4_K -",
+            ssm_out="Q6_K -",
+            attn_q="- Q4_K",
+            attn_k="- Q4_K",
+            attn_v="- Q6_K",
+            attn_output="- IQ4_XS",
+            ffn_gate_exps="Q4_K IQ4_XS",
+            ffn_up_exps="Q4_K Q4_K",
+            ffn_down_exps="Q5_K Q4_K",
+            ffn_gate_shexp="Q6_K Q5_K",
+            ffn_up_shexp="Q6_K Q5_K",
+            ffn_down_shexp="Q8_0 Q8_0",
+        ),
+    ),
+}

@@ -1,0 +1,122 @@
+"""Writes the tiny quantized checkpoints, and what transformers makes of their decoded weights.
+
+In tests/: python -m oracle.quantized.write fixtures/quantized [NAME]...
+"""
+
+import argparse
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from accuracy.metrics import mean_kl
+from safetensors.torch import save_file
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from oracle import reference, tiny
+from oracle.layout import published_tensors, write_json
+from oracle.quantized import ggml, rounding
+from oracle.quantized.codec import Encoded
+from oracle.quantized.recipes import RECIPES, Gguf, Safetensors
+from oracle.quantized.rounding import Kind
+from oracle.tiny_configs import MOE
+
+# Crosses a KV page and three delta chunks.
+LENGTH = 101
+
+# Not even int8 activations may decide which experts a run takes. One such token would outweigh
+# the rest of a mean KL.
+LEAST_ROUTER_MARGIN = 0.3
+
+
+def make_uneven(weights: dict[str, Tensor]) -> None:
+    """Makes neighbouring scales differ, and one row's so small that narrow types go subnormal."""
+    rng = np.random.default_rng(3)
+    for name, weight in weights.items():
+        if name.endswith("_proj.weight"):
+            tiles = weight.view(len(weight) // 16, 16, -1, 32)
+            tiles *= torch.from_numpy(rng.uniform(0.4, 1.5, (len(tiles), 1, tiles.shape[2], 1)))
+            weight[5] *= 2**-15
+
+
+def write_safetensors(
+    folder: Path, recipe: Safetensors, weights: dict[str, Tensor]
+) -> dict[str, Encoded]:
+    rng, encoded = np.random.default_rng(2), {}
+    tensors: dict[str, Tensor] = {}
+    for name, weight in weights.items():
+        module, _, suffix = name.rpartition(".")
+        codec = next(
+            (c for pattern, c in recipe.codecs.items() if re.search(pattern, module)), None
+        )
+        as_it_is = Encoded({suffix: weight}, weight.float(), Kind.FLOAT)
+        encoded[name] = codec(weight, rng) if codec else as_it_is
+        nested = module.replace("model.", "model.language_model.")
+        tensors |= {f"{nested}.{s}": x.contiguous() for s, x in encoded[name].tensors.items()}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    config = {"text_config": recipe.text, "quantization_config": recipe.quantization_config}
+    write_json(folder / "config.json", MOE | config)
+    return encoded
+
+
+def choose_tokens(model: PreTrainedModel) -> list[int]:
+    """Draws the first token with a close routing decision again, until there is none."""
+    rng = np.random.default_rng(1)
+    tokens = rng.integers(model.config.vocab_size, size=LENGTH).tolist()
+    while len(close := (tiny.router_margins(model, tokens) < LEAST_ROUTER_MARGIN).nonzero()):
+        tokens[close[0]] = int(rng.integers(model.config.vocab_size))
+    return tokens
+
+
+def write_expected(folder: Path, decoded: Path, kinds: dict[str, Kind]) -> None:
+    model = reference.load(decoded)
+    model.set_experts_implementation("eager")
+    tokens = choose_tokens(model)
+    exact = reference.logprobs(model, tokens)
+
+    def simulated_kl(arithmetic: rounding.Arithmetic, kv: rounding.Rounder) -> float:
+        with rounding.Rounding(model, kinds, arithmetic, kv):
+            return mean_kl(exact, reference.logprobs(model, tokens))
+
+    default = max(simulated_kl(a, rounding.bfloat16) for a in (rounding.INT8, rounding.BFLOAT16))
+    narrow = reference.logprobs(reference.load(decoded, torch.bfloat16), tokens)
+    figures = {
+        "bfloat16_kl": mean_kl(exact, narrow),
+        "default_kl_bound": 2 * default,
+        "int8_kv_kl": simulated_kl(rounding.FLOAT32, rounding.int8_kv),
+    }
+    tiny.save_expected(folder, tokens, exact, figures)
+
+
+def write_fixture(folder: Path) -> None:
+    """The folder's name selects the recipe."""
+    recipe = RECIPES[folder.name]
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        decoded = Path(scratch)
+        write_json(decoded / "config.json", recipe.text)
+        weights = published_tensors(tiny.random_weights(decoded), unfused=("model.",))
+        make_uneven(weights)
+        if isinstance(recipe, Gguf):
+            encoded = ggml.write(folder / "model.gguf", recipe.text, weights, recipe.types)
+        else:
+            encoded = write_safetensors(folder, recipe, weights)
+        assert all(each.decoded.dtype == torch.float32 for each in encoded.values())
+        tensors = {name: each.decoded.contiguous() for name, each in encoded.items()}
+        save_file(tensors, decoded / "model.safetensors", {"format": "pt"})
+        write_expected(folder, decoded, {name: each.kind for name, each in encoded.items()})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="gets one folder for each checkpoint")
+    parser.add_argument("names", nargs="*", default=list(RECIPES))
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        write_fixture(arguments.out / name)
+
+
+if __name__ == "__main__":
+    main()
