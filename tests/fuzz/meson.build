@@ -1,11 +1,17 @@
 # A target NAME is fuzz_NAME.c, its seed inputs in seeds/NAME/, and perhaps a libFuzzer dictionary,
 # NAME.dict. In an ordinary build it is a test: replay.c feeds it the seeds, and this many seeded
 # mutations of them.
+file_checks = declare_dependency(
+  link_with: static_library('file_checks', 'files.c', dependencies: [chat_template, load, text]))
 fuzz_targets = {
   'request': {'needs': server, 'mutations': 5000},
   'json': {'needs': base, 'mutations': 5000},
   'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 4000},
   'template': {'needs': chat_format, 'mutations': 3000},
+  'safetensors': {'needs': file_checks, 'mutations': 3000},
+  'gguf': {'needs': file_checks, 'mutations': 3000},
+  'config': {'needs': file_checks, 'mutations': 3000},
+  'tokenizer': {'needs': file_checks, 'mutations': 2000},
 }
 
 libfuzzer = get_option('libfuzzer')

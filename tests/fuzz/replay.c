@@ -21,8 +21,13 @@ static Str random_slice(Random *random, Str text) {
     return str_slice(text, begin, MIN(begin + size, text.size));
 }
 
-// Replaces a slice, which may be empty, with a random byte or with a slice of `donor`.
+// Replaces a slice, which may be empty, with a random byte or with a slice of `donor`. Or nudges
+// one byte, which leaves the offsets in a binary file as they were.
 static void mutate(Random *random, Buffer *input, Str donor) {
+    if (input->size > 0 && random_below(random, 3) == 0) {
+        input->data[random_below(random, (int)input->size)] ^= (char)(1 << random_below(random, 8));
+        return;
+    }
     const Str old = buffer_str(input), cut = random_slice(random, old);
     const size_t begin = cut.data - old.data;
     Buffer changed = {0};

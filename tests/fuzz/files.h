@@ -1,0 +1,19 @@
+// For targets that read files: an input is cut into pieces, and each is saved in a scratch folder.
+#pragma once
+
+#include "engine/base/str.h"
+
+// The same folder for the whole run.
+const char *scratch_folder(void);
+
+// Takes the text before the next `separator`, or all that is left.
+Str take_piece(Str *input, Str separator);
+
+// Empty contents stand for a missing file.
+void scratch_write(const char *name, Str contents);
+
+// Each opens a model's files. It must give a proper message, or else something that is safe to use.
+void check_tensors(const char *model);
+void check_config(const char *model, const char *overrides);
+void check_tokenizer(const char *model, Str text);
+void check_template(const char *model);
