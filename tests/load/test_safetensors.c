@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "engine/base/memory.h"
@@ -248,7 +249,10 @@ TEST(finds_each_of_125000_tensors) {
     buffer_free(&index);
 
     Tensors *tensors;
+    const clock_t start = clock();
     assert_ok(tensors_open(".", &tensors, &error));
+    print_message("opened in %.2f s of CPU time\n", (double)(clock() - start) / CLOCKS_PER_SEC);
+    assert_int_equal(tensors_count(tensors), SHARDS * PER_SHARD);
     for (int i = 0; i < SHARDS * PER_SHARD; i++) {
         char *name = mem_format(NAME, i / PER_SHARD, i % PER_SHARD);
         const StoredTensor *tensor = tensors_find(tensors, name);
