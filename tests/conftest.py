@@ -27,10 +27,25 @@ def miniature() -> Path:
 
 
 @pytest.fixture(scope="session")
+def miniature_gguf() -> Path:
+    """What llama.cpp's converter makes of the miniature."""
+    return TOP / "tests/fixtures/miniature-Q8_0.gguf"
+
+
+@pytest.fixture(scope="session")
 def smollm2() -> Path:
     """The snapshot of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
     files = ["*.json", "*.safetensors"]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def smollm2_gguf(smollm2: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """SmolLM2's config, tokenizer and template as GGUF keys, with no tensors."""
+    import gguf_files  # only tests of GGUF need the package
+
+    path = tmp_path_factory.mktemp("gguf") / "smollm2.gguf"
+    return gguf_files.write_metadata(path, smollm2, "llama", "smollm")
 
 
 @pytest.fixture(scope="session")

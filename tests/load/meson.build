@@ -1,8 +1,9 @@
-# Files: the Hub and safetensors
+# Files: safetensors, GGUF and the Hub
 test('safetensors',
   executable('test_safetensors', 'test_safetensors.c', dependencies: [unit, model_files]),
   kwargs: unit_options)
 executable('hub_resolve', 'hub_resolve.c', dependencies: hub)
+executable('describe_model', 'describe_model.c', dependencies: load)
 
 test('config', executable('test_config', 'test_config.c', dependencies: [unit, load]),
   kwargs: unit_options)

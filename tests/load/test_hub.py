@@ -503,6 +503,106 @@ def test_a_listing_that_never_ends(client, hub):
     assert "too many files" in client.fail(IO)
 
 
+# GGUF models, which are chosen by their names alone
+
+SPLIT = [f"BF16/Model-BF16-0000{number}-of-00002.gguf" for number in (1, 2)]
+MODELS = ["Model-Q4_K_M.gguf", "Model-UD-Q4_K_M.gguf", "Model-UD-Q6_K_XL.gguf", "model.q4_k.gguf"]
+NO_MODELS = ["mmproj-BF16.gguf", "imatrix.gguf", "config.json"]
+GGUF_FILES = {name: name.encode() for name in MODELS + SPLIT + NO_MODELS}
+CHOICES = "with one of BF16, Q4_K_M, UD-Q4_K_M, UD-Q6_K_XL, q4_k"
+
+
+def plant(folder, files):
+    for name, data in files.items():
+        write(folder / name, data.decode())
+
+
+@pytest.mark.parametrize(
+    ("choice", "files"),
+    [
+        (":Q4_K_M", ["Model-Q4_K_M.gguf"]),
+        (":ud-q4_k_m", ["Model-UD-Q4_K_M.gguf"]),
+        (":Q6_K_XL", ["Model-UD-Q6_K_XL.gguf"]),
+        (":Q4_K", ["model.q4_k.gguf"]),
+        (":BF16", SPLIT),
+        ("/Model-Q4_K_M.gguf", ["Model-Q4_K_M.gguf"]),
+        (f"/{SPLIT[1]}", SPLIT),
+    ],
+)
+def test_chooses_one_gguf_model(client, hub, choice, files):
+    hub.files = GGUF_FILES
+    snapshot = client.repo / "snapshots" / hub.commit
+    assert client.resolve(REPO + choice, weights=False) == snapshot / files[0]
+    assert hub.downloads() == files[:1]
+    assert client.resolve(REPO + choice) == snapshot / files[0]
+    assert hub.downloads() == files
+    assert contents(snapshot) == {name: GGUF_FILES[name] for name in files}
+
+    hub.requests.clear()
+    assert client.resolve(REPO + choice, HF_HUB_OFFLINE="1") == snapshot / files[0]
+    plant(client.home / REPO, GGUF_FILES)
+    assert client.resolve(REPO + choice) == Path(REPO, files[0])
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("where", ["hub", "folder"])
+@pytest.mark.parametrize(
+    ("choice", "status", "words"),
+    [
+        ("", INVALID, f"there are 5 GGUF models to choose from; give {REPO}:QUANTIZATION"),
+        (":Q6_K", NOT_FOUND, "no GGUF model is named for Q6_K"),
+    ],
+)
+def test_lists_the_gguf_models_to_choose_from(client, hub, where, choice, status, words):
+    hub.files = GGUF_FILES
+    if where == "folder":
+        plant(client.home / REPO, GGUF_FILES)
+    message = client.fail(status, REPO + choice)
+    assert words in message
+    assert message.endswith(CHOICES)
+    assert hub.downloads() == []
+
+
+def test_two_gguf_models_of_one_quantization(client, hub):
+    hub.files = dict.fromkeys(["a-Q8_0.gguf", "b-Q8_0.gguf", "b-F16.gguf"], b"GGUF")
+    message = client.fail(INVALID, f"{REPO}:Q8_0")
+    assert message.endswith(f"give {REPO}/FILE, with one of a-Q8_0.gguf, b-Q8_0.gguf")
+
+
+def test_a_lone_gguf_model_needs_no_choice(client, hub):
+    hub.files = {name: GGUF_FILES[name] for name in SPLIT + NO_MODELS}
+    assert client.resolve() == client.repo / "snapshots" / hub.commit / SPLIT[0]
+
+
+def test_safetensors_come_before_gguf_unless_one_is_named(client, hub):
+    assert "there is no GGUF model" in client.fail(NOT_FOUND, f"{REPO}:Q4_K_M")
+    hub.files["Model-Q4_K_M.gguf"] = b"GGUF"
+    assert contents(client.resolve()) == SMALL | WEIGHTS
+    assert client.resolve(f"{REPO}:Q4_K_M").read_bytes() == b"GGUF"
+    assert client.resolve(HF_HUB_OFFLINE="1").is_dir()
+
+
+def test_gguf_files_that_are_missing_or_no_model(client, hub):
+    hub.files = {name: data for name, data in GGUF_FILES.items() if name != SPLIT[1]}
+    assert f"{SPLIT[1]}: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}:BF16")
+    assert "other.gguf: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}/other.gguf")
+    assert "vision projector" in client.fail(UNSUPPORTED, f"{REPO}/mmproj-BF16.gguf")
+    assert hub.downloads() == []
+    assert "there is no file typo.gguf" in client.fail(REFUSED, "typo.gguf")
+
+    client.resolve(f"{REPO}:BF16", weights=False)
+    assert f"lacks {SPLIT[1]}" in client.fail(NOT_FOUND, f"{REPO}:BF16", HF_HUB_OFFLINE="1")
+    assert "lacks Q4_K_M" in client.fail(NOT_FOUND, f"{REPO}:Q4_K_M", HF_HUB_OFFLINE="1")
+
+    write(client.home / SPLIT[1], "GGUF")
+    assert f"{SPLIT[0]} is missing" in client.fail(NOT_FOUND, SPLIT[1])
+
+
+def test_a_gguf_file_of_any_name_is_known_by_its_start(client):
+    write(client.home / "sha256-0123", "GGUF")
+    assert client.resolve("sha256-0123") == Path("sha256-0123")
+
+
 # Sharing the cache with huggingface_hub
 
 

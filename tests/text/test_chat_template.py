@@ -7,6 +7,7 @@ import subprocess
 from datetime import datetime
 from typing import ClassVar
 
+import gguf_files
 import jinja2.ext
 import jinja2.nodes
 import jinja2.sandbox
@@ -158,20 +159,33 @@ OPTIONS = [
 ]
 
 
-def check_chats(render, source, folder, chats, override):
+def check_chats(render, source, folder, chats, override, gguf=None):
+    """`gguf` is the same model in that format."""
     for messages, options in itertools.product(chats, OPTIONS):
         ours = render(source if override else None, folder, messages, **options)
         assert ours == expected(source, folder, messages, **options)
+        assert not gguf or render(None, gguf, messages, **options) == ours
 
 
-def test_the_miniatures_template(render, miniature):
+def test_the_miniatures_template(render, miniature, miniature_gguf):
     source = (miniature / "chat_template.jinja").read_text()
-    check_chats(render, source, miniature, TEXT_CHATS + RICH_CHATS, override=False)
+    check_chats(render, source, miniature, TEXT_CHATS + RICH_CHATS, False, miniature_gguf)
 
 
-def test_smollm2s_template(render, smollm2):
+def test_smollm2s_template(render, smollm2, smollm2_gguf):
     source = json.loads((smollm2 / "tokenizer_config.json").read_text())["chat_template"]
-    check_chats(render, source, smollm2, TEXT_CHATS, override=False)
+    check_chats(render, source, smollm2, TEXT_CHATS, False, smollm2_gguf)
+
+
+def test_the_named_tokens_of_a_gguf_file(render, smollm2, smollm2_gguf):
+    source = "{{ [bos_token, eos_token, unk_token, pad_token, mask_token is defined] }}"
+    assert render(source, smollm2_gguf) == expected(source, smollm2)
+
+
+def test_a_gguf_file_with_a_template_for_tools(render, tmp_path):
+    keys = {"tokenizer.chat_template": "usual", "tokenizer.chat_template.tool_use": "with tools"}
+    path = gguf_files.write(tmp_path / "model.gguf", "llama", keys)
+    assert (render(None, path), render(None, path, tools=TOOLS)) == ("usual", "with tools")
 
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "qwen3_5_nothink", "qwen3_6", "qwen3_8"])

@@ -4,6 +4,7 @@ import json
 import subprocess
 import unicodedata
 
+import gguf_files
 import pytest
 from tokenizer_corpus import WRITTEN, random_texts
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
@@ -32,7 +33,8 @@ def tokenize(build_dir, tmp_path):
         request = tmp_path / "request.json"
         request.write_text(json.dumps({"texts": texts, "add_special_tokens": add_special_tokens}))
         command = [build_dir / "tests/text/tokenize", folder, request]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=300)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
         rows = [line.split(" ") for line in done.stdout.splitlines()]
         return [
             (list(map(int, ids)), bytes.fromhex(data).decode(errors="replace"))
@@ -74,7 +76,7 @@ def split_on(*patterns):
     return Sequence([*splits, ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
-def revealing(pre_tokenizer, texts):
+def revealing(pre_tokenizer, texts, ignore_merges=True):
     """An NFC tokenizer whose ids show every cut, which a small trained vocabulary would hide.
 
     Each right piece is one token. Any two bytes merge, so a missed cut shows as well.
@@ -86,7 +88,7 @@ def revealing(pre_tokenizer, texts):
     for text in map(normalizer.normalize_str, texts):
         spellings.update(piece for piece, _ in pre_tokenizer.pre_tokenize_str(text))
     vocab = {spelling: index for index, spelling in enumerate(sorted(spellings))}
-    oracle = Tokenizer(models.BPE(vocab, merges, ignore_merges=True))
+    oracle = Tokenizer(models.BPE(vocab, merges, ignore_merges=ignore_merges))
     oracle.normalizer = normalizer
     oracle.pre_tokenizer = pre_tokenizer
     oracle.decoder = decoders.ByteLevel()
@@ -97,10 +99,17 @@ def revealing(pre_tokenizer, texts):
 def test_checkpoint(model, request, compare, corpus):
     folder = request.getfixturevalue(model)
     compare(load(folder), corpus, folder)
+    compare(load(folder), corpus, request.getfixturevalue(f"{model}_gguf"))
 
 
 def test_qwen(qwen_data, compare, corpus):
     compare(load(qwen_data / "tokenizer"), corpus, qwen_data / "tokenizer")
+
+
+def test_qwen_as_gguf(qwen_data, compare, corpus, tmp_path):
+    oracle = load(qwen_data / "tokenizer")
+    keys = gguf_files.vocabulary_keys(oracle.to_str(), "qwen35", 248320)
+    compare(oracle, corpus, gguf_files.write(tmp_path / "qwen.gguf", "qwen35moe", keys))
 
 
 def test_qwen_vectors(qwen_data, tokenize):
@@ -161,3 +170,64 @@ def test_overlapping_and_normalized_added_tokens(nfc, miniature, compare, corpus
 @pytest.mark.parametrize("unit", [" ", "\n ", "the", "a\u0301\u0316", "\u0301\u0316"])
 def test_a_megabyte_in_one_piece(unit, miniature, compare):
     compare(load(miniature), [unit * (2**20 // len(unit.encode())) + "x"], miniature)
+
+
+# GGUF files, which name their pre-tokenizer and do not describe it
+
+GGUF_PRE_TOKENIZERS = {
+    "qwen35": PRE_TOKENIZERS["qwen"],
+    "qwen2": split_on(LLAMA3_PATTERN.replace("{1,3}", "")),
+    "llama-bpe": PRE_TOKENIZERS["llama3"],
+    "smollm": PRE_TOKENIZERS["smollm2"],
+    "gpt-2": ByteLevel(add_prefix_space=False),
+}
+
+
+@pytest.fixture
+def miniature_with(miniature_gguf, tmp_path):
+    """Writes the miniature's keys, with changes to those under tokenizer.ggml."""
+    keys, _ = gguf_files.read(miniature_gguf)
+
+    def write(changes):
+        changed = keys | {f"tokenizer.ggml.{key}": value for key, value in changes.items()}
+        return gguf_files.write(tmp_path / "model.gguf", "qwen35moe", changed)
+
+    return write
+
+
+@pytest.mark.parametrize("pre", GGUF_PRE_TOKENIZERS)
+def test_the_cuts_that_a_gguf_file_names(pre, compare, corpus, tmp_path):
+    oracle = revealing(GGUF_PRE_TOKENIZERS[pre], corpus, ignore_merges=pre == "llama-bpe")
+    if not pre.startswith("qwen"):
+        oracle.normalizer = normalizers.Sequence([])
+    keys = gguf_files.vocabulary_keys(oracle.to_str(), pre)
+    compare(oracle, corpus, gguf_files.write(tmp_path / "model.gguf", "llama", keys))
+
+
+def test_a_gguf_file_that_adds_tokens_at_both_ends(miniature, miniature_with, compare):
+    oracle = load(miniature)
+    ids = {name: oracle.token_to_id(name) for name in ["<|im_start|>", "<|im_end|>"]}
+    oracle.post_processor = processors.TemplateProcessing(
+        single="<|im_start|> $A <|im_end|>", special_tokens=list(ids.items())
+    )
+    changes = {"bos_token_id": ids["<|im_start|>"], "add_bos_token": True, "add_eos_token": True}
+    compare(oracle, WRITTEN, miniature_with(changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model": "no_vocab"}, "it has no vocabulary;"),
+        ({"model": "llama"}, 'tokenizer.ggml.model "llama" is not implemented;'),
+        ({"pre": "tekken"}, 'tokenizer.ggml.pre "tekken" is not implemented;'),
+        ({"pre": None}, "it lacks tokenizer.ggml.pre"),
+        ({"add_space_prefix": True}, "tokenizer.ggml.add_space_prefix is not implemented;"),
+        ({"tokens": [1, 2]}, "tokenizer.ggml.tokens is missing or malformed;"),
+        ({"token_type": [1, 1]}, "tokenizer.ggml.token_type is missing or malformed;"),
+        ({"merges": None}, "tokenizer.ggml.merges is missing or malformed;"),
+        ({"merges": ["no such"]}, "merge"),
+    ],
+)
+def test_a_gguf_vocabulary_that_is_refused(miniature_with, tokenize, changes, words):
+    with pytest.raises(AssertionError, match=f"model.gguf: .*{words}"):
+        tokenize(miniature_with(changes), ["text"])
