@@ -164,15 +164,20 @@ void generation_add_eos(GenerationConfig *generation, Token id) {
 }
 
 // eos_token_id is an id or a list of them. One that the model cannot produce does no harm.
-static void add_eos_ids(const Json *object, GenerationConfig *generation) {
+static Status add_eos_ids(const Json *object, GenerationConfig *generation, Error *error) {
     const Json *ids = json_get(object, "eos_token_id");
     const bool is_list = json_type(ids) == JSON_ARRAY;
     for (const Json *item = is_list ? json_first(ids) : ids; item;
          item = is_list ? json_next(item) : NULL) {
-        int64_t id;
-        if (json_to_int64(item, &id) && id >= 0 && id < MAX_VOCABULARY)
+        int64_t id = -1;
+        if (!json_to_int64(item, &id) && json_type(item) != JSON_NULL)
+            return FAIL(error, STATUS_INVALID,
+                        "eos_token_id holds something other than a token id; write it like 2, or "
+                        "[2, 7]");
+        if (id >= 0 && id < MAX_VOCABULARY)
             generation_add_eos(generation, (Token)id);
     }
+    return STATUS_OK;
 }
 
 static void make_neutral(GenerationConfig *generation) {
@@ -208,8 +213,9 @@ static Status read_generation(const char *model, Family family, GenerationConfig
     Json *root = NULL;
     Status status = model_read_optional_json(model, GENERATION_NAME, &root, error);
     if (status == STATUS_OK) {
-        add_eos_ids(root, generation);
-        status = read_sampling(root, generation, error);
+        status = add_eos_ids(root, generation, error);
+        if (status == STATUS_OK)
+            status = read_sampling(root, generation, error);
         if (status != STATUS_OK)
             error_prefix(error, "%s", path);
     }
@@ -270,6 +276,13 @@ static Status apply_overrides(Json *root, const char *overrides, Error *error) {
     return status;
 }
 
+static Status read_root(const Json *root, ModelConfig *config, GenerationConfig *generation,
+                        Error *error) {
+    TRY(read_geometry(root, config, error));
+    TRY(add_eos_ids(root, generation, error));
+    return add_eos_ids(json_get(root, "text_config"), generation, error);
+}
+
 Status config_read(const char *model, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error) {
     *generation = (GenerationConfig){0};
@@ -278,16 +291,16 @@ Status config_read(const char *model, const char *overrides, ModelConfig *config
     Status status = model_read_json(model, "config.json", &root, error);
     if (status == STATUS_OK && overrides && json_type(root) == JSON_OBJECT)
         status = apply_overrides(root, overrides, error);
+    GenerationConfig ends = {0}; // config.json's, which come after generation_config.json's
     if (status == STATUS_OK) {
-        status = read_geometry(root, config, error);
+        status = read_root(root, config, &ends, error);
         if (status != STATUS_OK)
             error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
     }
-    if (status == STATUS_OK) {
+    if (status == STATUS_OK)
         status = read_generation(model, config->family, generation, error);
-        add_eos_ids(root, generation);
-        add_eos_ids(json_get(root, "text_config"), generation);
-    }
+    for (int i = 0; i < ends.eos_count; i++)
+        generation_add_eos(generation, ends.eos[i]);
     json_free(&root);
     free(path);
     return status;

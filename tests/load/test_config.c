@@ -61,6 +61,9 @@ TEST(sampling_comes_from_the_checkpoint_or_the_family) {
     folder_write(folder, "generation_config.json", "{\"top_p\": 7}");
     assert_fails(config_read(folder, NULL, &config, &generation, &error), STATUS_INVALID,
                  "generation_config.json: top_p is 7");
+    folder_write(folder, "generation_config.json", "{\"eos_token_id\": [3, 4.0]}");
+    assert_fails(config_read(folder, NULL, &config, &generation, &error), STATUS_INVALID,
+                 "generation_config.json: eos_token_id holds");
     folder_remove(folder);
 }
 
@@ -78,6 +81,7 @@ TEST(what_cannot_be_run_is_refused_by_name) {
          "hidden_size is 100; it must be a multiple of 16"},
         {"{\"vocab_size\": \"9\"}", STATUS_INVALID, "vocab_size is \"9\""},
         {"{\"vocab_size\": 1e30}", STATUS_INVALID, "vocab_size"},
+        {"{\"eos_token_id\": \"<|im_end|>\"}", STATUS_INVALID, "eos_token_id holds"},
         {"{\"num_experts\": null}", STATUS_INVALID, "num_experts is missing"},
         {"{\"num_experts_per_tok\": 9}", STATUS_INVALID, "from 1 to 8"},
         {"{\"num_key_value_heads\": 0}", STATUS_INVALID, "num_key_value_heads is 0"},
