@@ -139,8 +139,8 @@ static Status need_tokenizer(const Engine *engine, Error *error) {
     if (engine->tokenizer)
         return STATUS_OK;
     return FAIL(error, STATUS_INVALID,
-                "this model has no tokenizer; send token ids, or put a tokenizer.json beside its "
-                "config.json");
+                "this model has no tokenizer; send token ids, or use a copy of it with a "
+                "tokenizer.json or a GGUF vocabulary");
 }
 
 Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, TokenList *tokens,
