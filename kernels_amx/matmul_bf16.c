@@ -20,6 +20,7 @@ enum {
 enum {
     BLOCK_ROWS = 2 * TILE_HEIGHT,
     MAX_VECTOR_ROWS = 4, // up to here, AVX-512 keeps up with memory too
+    MAX_VNNI_ROWS = 24,  // by a count of instructions, expanding a panel costs about as many
 };
 
 INLINE void multiply_block(const MatmulArgs *args, int row, bool two_halves, int panel,
@@ -73,6 +74,10 @@ static void matmul_bf16_bf16_amx(const MatmulArgs *args) {
     }
 }
 
+static void matmul_bf16_codes(const MatmulArgs *args) {
+    multiply_expanded_avx512(args, FLOAT_BF16, matmul_bf16_bf16_amx);
+}
+
 static void begin_thread(void) {
     flush_denormals();
     tiles_configure();
@@ -83,4 +88,7 @@ void kernels_init_amx(Kernels *kernels) {
     kernels->matmul_bf16.multiply = matmul_bf16_bf16_amx;
     kernels->matmul_bf16.block_bytes = 1100 << 10;
     kernels->matmul_bf16.free_rows = 64;
+    kernels->codes_bf16 = kernels->matmul_bf16;
+    kernels->codes_bf16.multiply = matmul_bf16_codes;
+    kernels->most_int8_rows = MAX_VNNI_ROWS;
 }

@@ -1,6 +1,10 @@
 #include "kernels_avx512/matmul_bf16.h"
 #include "kernels_simd/simd.h"
 
+static void matmul_bf16_codes(const MatmulArgs *args) {
+    multiply_expanded_avx512(args, FLOAT_BF16, matmul_bf16_bf16_avx512);
+}
+
 void kernels_init_avx512(Kernels *kernels) {
     simd_init(kernels);
     kernels->matmul_bf16 = (MatmulKernel){
@@ -10,4 +14,7 @@ void kernels_init_avx512(Kernels *kernels) {
         .block_bytes = 540 << 10,
         .free_rows = 6,
     };
+    kernels->codes_bf16 = kernels->matmul_bf16;
+    kernels->codes_bf16.multiply = matmul_bf16_codes;
+    kernels->most_fp8_rows = TILE_ROWS;
 }

@@ -23,8 +23,7 @@ static inline void finish_tile(const MatmulArgs *args, const RowSums *sums, int 
                                int panel, int panels) {
     const Epilogue epilogue = args->epilogue;
     const size_t stride = args->out_stride;
-    float *out = args->out + row * stride +
-                 (size_t)panel * (epilogue == EPILOGUE_SWIGLU ? HALF_PANEL : PANEL_ROWS);
+    float *out = args->out + row * stride + panel_out_column(epilogue, panel);
 
     for (int r = 0; r < rows; r++, out += stride) {
         if (epilogue == EPILOGUE_SWIGLU) {

@@ -2,7 +2,6 @@
 #include "kernels_simd/epilogue.h"
 
 enum {
-    PANEL_VECTORS = PANEL_ROWS / LANES,
     PREFETCH_BYTES = 512,
 };
 
@@ -96,7 +95,7 @@ static void matmul_f32_f16(const MatmulArgs *args) {
     multiply(args, FLOAT_F16);
 }
 
-static void matmul_f32_f32(const MatmulArgs *args) {
+void TIERED(matmul_f32_f32)(const MatmulArgs *args) {
     multiply(args, FLOAT_F32);
 }
 
@@ -108,7 +107,7 @@ static void pack_row_f32(void *packed, const float *row, int columns) {
 void TIERED(matmul_init)(Kernels *kernels) {
     kernels->matmul_exact[FLOAT_BF16].multiply = matmul_f32_bf16;
     kernels->matmul_exact[FLOAT_F16].multiply = matmul_f32_f16;
-    kernels->matmul_exact[FLOAT_F32].multiply = matmul_f32_f32;
+    kernels->matmul_exact[FLOAT_F32].multiply = TIERED(matmul_f32_f32);
     for (int type = 0; type < FLOAT_TYPE_COUNT; type++) {
         kernels->matmul_exact[type].pack_row = pack_row_f32;
         kernels->matmul_exact[type].block_bytes = 400 << 10;

@@ -8,6 +8,10 @@
 #include "kernels_avx2/vector.h"
 #endif
 
+enum {
+    PANEL_VECTORS = PANEL_ROWS / LANES
+};
+
 // For functions whose loop bounds and types must be constants, so that arrays become registers.
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -36,8 +40,12 @@
 
 // How many of the `left` rows the next tile takes. A short last tile would wait on the latency of
 // its few sums, so the last two share evenly.
+static inline int next_rows(int left, int most) {
+    return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
+}
+
 static inline int next_tile_rows(int left) {
-    return left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
+    return next_rows(left, TILE_ROWS);
 }
 
 INLINE Vector vector_load_typed(FloatType type, const void *array, size_t index) {
@@ -96,8 +104,16 @@ typedef struct {
 
 void TIERED(small_product)(const SmallProduct *product);
 
+void TIERED(matmul_f32_f32)(const MatmulArgs *args);
+
+// Expands panels of codes to `type`, F32 or BF16, a few at a time, and has `multiply` take those.
+void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
+                               void (*multiply)(const MatmulArgs *));
+
 void TIERED(rows_init)(Kernels *kernels);
 void TIERED(matmul_init)(Kernels *kernels);
+void TIERED(matmul_fp8_init)(Kernels *kernels);
+void TIERED(matmul_int8_init)(Kernels *kernels);
 void TIERED(attention_init)(Kernels *kernels);
 void TIERED(delta_init)(Kernels *kernels);
 
@@ -105,6 +121,8 @@ void TIERED(delta_init)(Kernels *kernels);
 static inline void simd_init(Kernels *kernels) {
     TIERED(rows_init)(kernels);
     TIERED(matmul_init)(kernels);
+    TIERED(matmul_fp8_init)(kernels);
+    TIERED(matmul_int8_init)(kernels);
     TIERED(attention_init)(kernels);
     TIERED(delta_init)(kernels);
 }

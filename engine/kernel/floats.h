@@ -13,6 +13,10 @@ typedef enum {
     FLOAT_TYPE_COUNT,
 } FloatType;
 
+// What the bits of an F32 keep in BF16, and half of that type's last place.
+#define BF16_MASK 0xFFFF0000U
+#define BF16_HALF_STEP 0x8000U
+
 static inline size_t float_size(FloatType type) {
     return type == FLOAT_F32 ? 4 : 2;
 }
@@ -48,6 +52,11 @@ static inline float float_from_f16(uint16_t bits) {
             ? (float)fraction * 0x1p-24F
             : float_from_bits((exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13);
     return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+// The format's NaN reads as 480, as in the vector kernels.
+static inline float float_from_e4m3(uint8_t bits) {
+    return 256 * float_from_f16((uint16_t)((bits & 0x80) << 8 | (bits & 0x7F) << 7));
 }
 
 static inline float float_load(FloatType type, const void *array, size_t index) {

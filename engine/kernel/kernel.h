@@ -7,8 +7,8 @@
 
 #include <stdbool.h>
 
+#include "engine/kernel/input_block.h"
 #include "engine/kernel/kv_page.h"
-#include "engine/kernel/panel.h"
 
 enum {
     VECTOR_STEP = 16,
@@ -33,16 +33,36 @@ typedef struct {
     size_t out_stride, input_stride;
     int rows, panels, depth;
     Epilogue epilogue;
+
+    // Only for weights in codes.
+    const Layout *layout;
+    void *expanded; // expanded_bytes(depth) for the kernel to use
 } MatmulArgs;
+
+static inline size_t expanded_bytes(int depth) {
+    return panel_bytes(FLOAT_F32, depth);
+}
+
+// Where the outputs of a panel start in a row.
+static inline size_t panel_out_column(Epilogue epilogue, int panel) {
+    return (size_t)panel * (epilogue == EPILOGUE_SWIGLU ? HALF_PANEL : PANEL_ROWS);
+}
 
 typedef struct {
     // Converts a row to `input_type`, and pads it with zeros to panel_depth(columns).
     void (*pack_row)(void *packed, const float *row, int columns);
     void (*multiply)(const MatmulArgs *args);
     FloatType input_type;
+    bool takes_blocks;  // or instead, the input is InputBlocks
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
 } MatmulKernel;
+
+// `elements` is a multiple of DEPTH_STEP.
+static inline size_t input_bytes(const MatmulKernel *kernel, size_t elements) {
+    return kernel->takes_blocks ? elements / DEPTH_STEP * sizeof(InputBlock)
+                                : elements * float_size(kernel->input_type);
+}
 
 // Folds one page of one KV head into the running softmax of some queries. Before the first page,
 // `sums` and `totals` are 0 and `maxima` are NO_SCORE. After the last, the result is sums / totals.
@@ -86,6 +106,11 @@ typedef struct {
 
     MatmulKernel matmul_exact[FLOAT_TYPE_COUNT]; // by type of weights; the input stays FP32
     MatmulKernel matmul_bf16; // the fastest for BF16 weights; it may round its input to BF16
+
+    MatmulKernel codes_exact;          // for any codes; the input stays FP32
+    MatmulKernel codes_int8;           // for integer codes
+    MatmulKernel codes_bf16;           // for any codes; it rounds them, once decoded, to BF16
+    int most_int8_rows, most_fp8_rows; // beyond which codes_bf16 is the faster
 
     void (*attend)(const AttendArgs *args);
     void (*delta_recurrent)(const DeltaArgs *args);

@@ -1,4 +1,5 @@
 kernel = declare_dependency(
   dependencies: base,
   link_with: static_library('kernel',
-    'kv_page.c', 'panel.c', 'reference.c', 'reference_matmul.c', 'reference_mixers.c', dependencies: base))
+    'kv_page.c', 'layout.c', 'reference.c', 'reference_codes.c',
+    'reference_matmul.c', 'reference_mixers.c', dependencies: base))

@@ -1,4 +1,4 @@
-// How weights lie in memory. A matrix [rows][columns] is cut into panels of 16 rows, and each
+// How float weights lie in memory. A matrix [rows][columns] is cut into panels of 16 rows, and each
 // panel is stored in the order that kernels read it:
 //
 //     BF16      [depth / 2][16][2]   one AMX tile row, or one AVX-512 dot product, per 64 bytes
@@ -29,8 +29,3 @@ static inline size_t panel_index(FloatType type, size_t row, size_t column) {
         return (column / 2 * PANEL_ROWS + row) * 2 + column % 2;
     return column * PANEL_ROWS + row;
 }
-
-// `rows` is [PANEL_ROWS][panel_depth(columns)], already padded.
-void panel_pack(FloatType type, void *panel, const void *rows, int columns);
-
-void panel_read_row(FloatType type, const void *panel, int row, int columns, float *out);

@@ -70,5 +70,6 @@ void kernels_init_reference(Kernels *kernels) {
         .exp_sum = exp_sum,
     };
     matmul_init_reference(kernels);
+    codes_init_reference(kernels);
     mixers_init_reference(kernels);
 }

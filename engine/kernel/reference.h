@@ -4,4 +4,8 @@
 #include "engine/kernel/kernel.h"
 
 void matmul_init_reference(Kernels *kernels);
+void codes_init_reference(Kernels *kernels);
 void mixers_init_reference(Kernels *kernels);
+
+// Applies the epilogue to one row's sums for one panel.
+void finish_row_reference(const MatmulArgs *args, int row, int panel, const float sums[PANEL_ROWS]);

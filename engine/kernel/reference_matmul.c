@@ -20,19 +20,23 @@ INLINE void dot_panel(const MatmulArgs *args, FloatType input_type, FloatType we
     }
 }
 
+void finish_row_reference(const MatmulArgs *args, int row, int panel,
+                          const float sums[PANEL_ROWS]) {
+    float *out = args->out + row * args->out_stride + panel_out_column(args->epilogue, panel);
+    for (size_t n = 0; n < panel_out_column(args->epilogue, 1); n++) {
+        if (args->epilogue == EPILOGUE_SWIGLU)
+            out[n] = sums[n] * sigmoid(sums[n]) * sums[HALF_PANEL + n];
+        else
+            out[n] = args->epilogue == EPILOGUE_ADD ? out[n] + sums[n] : sums[n];
+    }
+}
+
 INLINE void multiply(const MatmulArgs *args, FloatType input_type, FloatType weight_type) {
-    const size_t width = args->epilogue == EPILOGUE_SWIGLU ? HALF_PANEL : PANEL_ROWS;
     for (int panel = 0; panel < args->panels; panel++) {
         for (int row = 0; row < args->rows; row++) {
             float sums[PANEL_ROWS];
             dot_panel(args, input_type, weight_type, row, panel, sums);
-            float *out = args->out + row * args->out_stride + panel * width;
-            for (size_t n = 0; n < width; n++) {
-                if (args->epilogue == EPILOGUE_SWIGLU)
-                    out[n] = sums[n] * sigmoid(sums[n]) * sums[HALF_PANEL + n];
-                else
-                    out[n] = args->epilogue == EPILOGUE_ADD ? out[n] + sums[n] : sums[n];
-            }
+            finish_row_reference(args, row, panel, sums);
         }
     }
 }

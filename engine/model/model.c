@@ -70,8 +70,8 @@ Shard *matrix_shard(const Matrix *matrix, int team) {
 }
 
 void shard_read_row(const Matrix *matrix, const Shard *shard, int row, float *out) {
-    const char *panel = shard->data + row / PANEL_ROWS * panel_bytes(matrix->type, matrix->columns);
-    panel_read_row(matrix->type, panel, row % PANEL_ROWS, matrix->columns, out);
+    const char *panel = shard->data + row / PANEL_ROWS * matrix->panel_bytes;
+    panel_read_row(&matrix->layout, panel, row % PANEL_ROWS, matrix->columns, out);
 }
 
 int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MATRICES]) {

@@ -15,8 +15,11 @@ typedef struct {
 
 typedef struct {
     int rows, columns; // outputs, inputs
-    FloatType type;
-    const MatmulKernel *kernel;
+    Layout layout;
+    size_t panel_bytes;
+    const MatmulKernel *kernel;       // for up to `most_rows` rows of input
+    const MatmulKernel *batch_kernel; // and for more
+    int most_rows;
     Shard *shards; // in order; a team has at most one
     int shard_count;
 } Matrix;
@@ -121,7 +124,7 @@ int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MA
 void shard_read_row(const Matrix *matrix, const Shard *shard, int row, float *out);
 
 static inline size_t shard_bytes(const Matrix *matrix, const Shard *shard) {
-    return range_size(shard->panels) * panel_bytes(matrix->type, matrix->columns);
+    return range_size(shard->panels) * matrix->panel_bytes;
 }
 
 void model_free(Model **model);

@@ -17,7 +17,7 @@ static Cut cut_product(const Step *step, const Product *product) {
     const Matrix *matrix = product->matrix;
     Cut cut = {
         .shard = matrix_shard(matrix, step->worker->team),
-        .kernel = matrix->kernel,
+        .kernel = product->rows <= matrix->most_rows ? matrix->kernel : matrix->batch_kernel,
         .row_step = INPUT_ROW_STEP,
         // Kernels work on pairs of panels. With few rows, a fine division matters more.
         .unit_panels = product->rows > FEW_ROWS ? 2 : 1,
@@ -29,7 +29,7 @@ static Cut cut_product(const Step *step, const Product *product) {
         cut.row_step = ONEDNN_ROWS;
         cut.unit_panels = ONEDNN_PANELS;
     }
-    const size_t row_bytes = packed_stride(matrix->columns) * float_size(cut.kernel->input_type);
+    const size_t row_bytes = input_bytes(cut.kernel, packed_stride(matrix->columns));
     const size_t block_bytes = MIN(cut.kernel->block_bytes, packed_capacity(step->config));
     const int steps = (int)MIN(block_bytes / row_bytes, MAX_BLOCK_ROWS) / cut.row_step;
     cut.blocks = CEIL_DIV(product->rows, MAX(steps, 1) * cut.row_step);
@@ -65,21 +65,22 @@ static void multiply_block(const Step *step, const Product *product, const Cut *
             input = step->own->normed;
         }
         cut->kernel->pack_row(packed, input, matrix->columns);
-        packed += stride * float_size(cut->kernel->input_type);
+        packed += input_bytes(cut->kernel, stride);
     }
 
-    const int first_row = (cut->shard->panels.begin + panels.begin) * PANEL_ROWS;
     MatmulArgs args = {
         .out = product->out + rows.begin * product->out_stride +
-               (product->epilogue == EPILOGUE_SWIGLU ? first_row / 2 : first_row),
+               panel_out_column(product->epilogue, cut->shard->panels.begin + panels.begin),
         .input = step->own->packed,
-        .weights = cut->shard->data + panels.begin * panel_bytes(matrix->type, matrix->columns),
+        .weights = cut->shard->data + panels.begin * matrix->panel_bytes,
         .out_stride = product->out_stride,
         .input_stride = stride,
         .rows = range_size(rows),
         .panels = range_size(panels),
         .depth = panel_depth(matrix->columns),
         .epilogue = product->epilogue,
+        .layout = &matrix->layout,
+        .expanded = step->own->expanded,
     };
     if (cut->onednn) {
         args.weights = cut->shard->onednn_blocks +

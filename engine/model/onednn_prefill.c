@@ -12,7 +12,7 @@ static void list_matrices(const Part *part, MatrixList *list) {
     for (int layer = 0; layer < part->config.layer_count; layer++) {
         const Matrix *dense[MAX_DENSE_MATRICES];
         for (int i = layer_dense_matrices(&part->layers[layer], dense); i-- > 0;)
-            if (dense[i]->type == FLOAT_BF16)
+            if (layout_is_float(&dense[i]->layout, FLOAT_BF16))
                 list->items[list->count++] = dense[i];
     }
 }

@@ -24,10 +24,13 @@ static int mixed_width(const ModelConfig *config) {
                config->delta.value_heads * config->delta.value_size);
 }
 
-size_t packed_capacity(const ModelConfig *config) {
+static int widest_input(const ModelConfig *config) {
     const int ffn_width = MAX(config->ffn.dense_width, config->ffn.expert_width);
-    const int widest = MAX(MAX(config->hidden_size, mixed_width(config)), ffn_width);
-    return 2 * ONEDNN_ROWS * packed_stride(widest) * sizeof(float);
+    return MAX(MAX(config->hidden_size, mixed_width(config)), ffn_width);
+}
+
+size_t packed_capacity(const ModelConfig *config) {
+    return 2 * ONEDNN_ROWS * packed_stride(widest_input(config)) * sizeof(float);
 }
 
 #define TAKE(pointer, count) ((pointer) = region_take(region, count, sizeof *(pointer)))
@@ -44,6 +47,7 @@ static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
         TAKE(own->residual, PRIVATE_ROWS * config->hidden_size);
         TAKE(own->normed, config->hidden_size);
         TAKE(own->packed, packed_capacity(config));
+        TAKE(own->expanded, expanded_bytes(widest_input(config)));
         TAKE(own->products, config->ffn.experts + 1);
         TAKE(own->segments, rows);
         TAKE(own->routes, FEW_ROWS * active);

@@ -45,6 +45,7 @@ typedef struct {
     float *residual;   // [PRIVATE_ROWS][hidden_size]
     float *normed;     // [hidden_size]
     char *packed;      // one block of a matmul's input
+    char *expanded;    // and of its weights, if they are codes
     Product *products; // [experts + 1]
     Segment *segments; // [rows]: of a micro-batch
 

@@ -1,0 +1,86 @@
+// The integer side of kernels_simd/: a Vector's worth of bytes, as LANES quads.
+#pragma once
+
+#include "kernels_avx2/vector.h"
+
+typedef __m256i Bytes;
+
+enum {
+    DOT_ROWS = 4, // in a tile of codes
+    HAS_BF16_MATMUL = false,
+};
+
+static inline Bytes bytes_load(const void *from) {
+    return _mm256_loadu_si256(from);
+}
+
+static inline void bytes_store(void *to, Bytes x) {
+    _mm256_storeu_si256(to, x);
+}
+
+static inline Bytes bytes_of(int byte) {
+    return _mm256_set1_epi8((char)byte);
+}
+
+static inline Bytes bytes_of_quad(int32_t quad) {
+    return _mm256_set1_epi32(quad);
+}
+
+// Shifts each quad, to the right if `bits` is negative.
+static inline Bytes bytes_shift(Bytes x, int bits) {
+    return bits > 0 ? _mm256_slli_epi32(x, bits) : bits < 0 ? _mm256_srli_epi32(x, -bits) : x;
+}
+
+static inline Bytes bytes_table(const uint8_t sixteen[16]) {
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)sixteen));
+}
+
+static inline Bytes bytes_look_up(Bytes table, Bytes indices) {
+    return _mm256_shuffle_epi8(table, indices);
+}
+
+// LANES bytes, each in a quad of its own.
+static inline Bytes bytes_widen(const void *from) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+}
+
+static inline Vector vector_from_quads(Bytes x) {
+    return _mm256_cvtepi32_ps(x);
+}
+
+// E4M3 divided by 256, which is what its bits mean in an F16. Denormals come out right.
+static inline Vector vector_load_fp8(const void *from) {
+    const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64(from)), 7);
+    return _mm256_cvtph_ps(shifted & _mm_set1_epi16(~0x4000));
+}
+
+// How many quads of levels up to `top` can be summed in 16 bits. At 0 even one could saturate, so
+// the dot product takes level - 128, and moves its sign to the input.
+static inline int dot_run(int top) {
+    return top < 16 ? 8 : top < 32 ? 4 : top < 64 ? 2 : 0;
+}
+
+// What the dot product subtracts from each level.
+static inline int dot_bias(int run) {
+    return run == 0 ? 128 : 0;
+}
+
+// A zeroed Dot is empty.
+typedef struct {
+    Bytes narrow, sum;
+} Dot;
+
+// Adds quad `index` of `count`: unsigned levels times signed input.
+static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int index, int count) {
+    const Bytes centred = levels ^ bytes_of(128);
+    const Bytes pairs =
+        run == 0 ? _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(input, centred))
+                 : _mm256_maddubs_epi16(levels, input);
+    dot->narrow = run == 0 || index % run == 0 ? pairs : _mm256_add_epi16(dot->narrow, pairs);
+    if (run == 0 || (index + 1) % run == 0 || index + 1 == count) {
+        dot->sum = _mm256_add_epi32(dot->sum, _mm256_madd_epi16(dot->narrow, _mm256_set1_epi16(1)));
+        __asm__("" : "+x"(dot->sum));
+    } else {
+        __asm__("" : "+x"(dot->narrow)); // or GCC regroups the sums, and spills their terms
+    }
+}

@@ -1,0 +1,72 @@
+// The integer side of kernels_simd/, on VNNI. kernels_avx2/bytes.h describes the functions.
+#pragma once
+
+#include "kernels_avx512/vector.h"
+
+typedef __m512i Bytes;
+
+enum {
+    DOT_ROWS = 8,
+    HAS_BF16_MATMUL = true,
+};
+
+static inline Bytes bytes_load(const void *from) {
+    return _mm512_loadu_si512(from);
+}
+
+static inline void bytes_store(void *to, Bytes x) {
+    _mm512_storeu_si512(to, x);
+}
+
+static inline Bytes bytes_of(int byte) {
+    return _mm512_set1_epi8((char)byte);
+}
+
+static inline Bytes bytes_of_quad(int32_t quad) {
+    return _mm512_set1_epi32(quad);
+}
+
+static inline Bytes bytes_shift(Bytes x, int bits) {
+    return bits > 0 ? _mm512_slli_epi32(x, bits) : bits < 0 ? _mm512_srli_epi32(x, -bits) : x;
+}
+
+static inline Bytes bytes_table(const uint8_t sixteen[16]) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)sixteen));
+}
+
+static inline Bytes bytes_look_up(Bytes table, Bytes indices) {
+    return _mm512_shuffle_epi8(table, indices);
+}
+
+static inline Bytes bytes_widen(const void *from) {
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+static inline Vector vector_from_quads(Bytes x) {
+    return _mm512_cvtepi32_ps(x);
+}
+
+static inline Vector vector_load_fp8(const void *from) {
+    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(from)), 7);
+    return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(~0x4000));
+}
+
+// VNNI sums in 32 bits, so all levels are alike.
+static inline int dot_run(int top) {
+    (void)top;
+    return BLOCK_QUADS;
+}
+
+static inline int dot_bias(int run) {
+    (void)run;
+    return 0;
+}
+
+typedef struct {
+    Bytes sum;
+} Dot;
+
+static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int index, int count) {
+    (void)run, (void)index, (void)count;
+    dot->sum = _mm512_dpbusd_epi32(dot->sum, levels, input);
+}

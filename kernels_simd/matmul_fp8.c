@@ -1,0 +1,73 @@
+// Matmul of FP32 input by codes. A few rows take FP8 as it is, and all else is expanded first.
+#include "kernels_simd/epilogue.h"
+#include "kernels_simd/panel_reader.h"
+
+enum {
+    CHAINS = 4, // of sums that do not wait for one another
+};
+
+// Adds half a block to the sums.
+INLINE void multiply_half(const char *codes, const Affines *group, const float *input,
+                          size_t stride, int rows, Vector sums[DOT_ROWS][PANEL_VECTORS]) {
+    const int ways = MAX(1, CHAINS / rows);
+    Vector parts[DOT_ROWS][PANEL_VECTORS] = {0}; // [way][row], flattened
+    UNROLL
+    for (int k = 0; k < HALF_BLOCK; k++) {
+        UNROLL
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            const Vector w = vector_load_fp8(codes + k * PANEL_ROWS + v * LANES);
+            UNROLL
+            for (int r = 0; r < rows; r++) {
+                Vector *part = &parts[k % ways * rows + r][v];
+                *part = vector_fma(vector_of(input[r * stride + k]), w, *part);
+            }
+        }
+    }
+    UNROLL
+    for (int i = 0; i < ways * rows; i++)
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            sums[i % rows][v] = vector_fma(parts[i][v], group->scale[v], sums[i % rows][v]);
+}
+
+INLINE void multiply_panel(const MatmulArgs *args, const char *panel, int rows, RowSums *out) {
+    const int halves = layout_halves(args->layout);
+    Vector sums[DOT_ROWS][PANEL_VECTORS] = {0};
+    PanelReader reader;
+    for (reader_start(&reader, args, panel, 0); TIERED(read_chunk)(&reader);) {
+        const Chunk *chunk = &reader.chunk;
+        const float *input = (const float *)args->input + chunk->column;
+        for (int b = 0; b < chunk->blocks; b++) {
+            prefetch_after(chunk->codes[b], CODES_FP8);
+#pragma GCC unroll 1
+            for (int half = 0; half < 2; half++, input += HALF_BLOCK)
+                multiply_half(chunk->codes[b] + half * HALF_BLOCK * PANEL_ROWS,
+                              &chunk->groups[b][half & (halves - 1)], input, args->input_stride,
+                              rows, sums);
+        }
+    }
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            vector_store(&out[r].panel[0][v * LANES], sums[r][v] * (float)FP8_FACTOR);
+}
+
+static void matmul_f32_codes(const MatmulArgs *args) {
+    if (args->layout->codes != CODES_FP8 || args->rows > DOT_ROWS) {
+        TIERED(multiply_expanded)(args, FLOAT_F32, TIERED(matmul_f32_f32));
+        return;
+    }
+    const size_t bytes = layout_panel_bytes(args->layout, args->depth);
+    for (int panel = 0; panel < args->panels; panel++) {
+        const char *weights = (const char *)args->weights + panel * bytes;
+        RowSums sums[DOT_ROWS];
+        WITH_CONSTANT_ROWS(rows, args->rows,
+                           if (rows <= DOT_ROWS) multiply_panel(args, weights, rows, sums))
+        finish_tile(args, sums, 0, args->rows, panel, 1);
+    }
+}
+
+void TIERED(matmul_fp8_init)(Kernels *kernels) {
+    kernels->codes_exact = kernels->matmul_exact[FLOAT_F32];
+    kernels->codes_exact.multiply = matmul_f32_codes;
+    kernels->most_fp8_rows = INT32_MAX;
+}
