@@ -19,7 +19,8 @@ enum {
 static const char usage[] =
     "usage: bench-model MODEL [--load-format dummy] [--hf-overrides JSON] [--isa TIER]\n"
     "                   [--dtype TYPE] [--prefill-gemm GEMM] [--threads N] [--input-len N]\n"
-    "                   [--placement STRATEGY] [--topology TOPOLOGY]\n";
+    "                   [--placement STRATEGY] [--topology TOPOLOGY] [--quantization TYPE]\n"
+    "                   [--dense-quantization TYPE] [--kv-cache-dtype TYPE]\n";
 
 typedef struct {
     const Replica *replica;
@@ -116,13 +117,24 @@ static bool parse_flags(int argc, char **argv, EngineOptions *options, int *inpu
                              &threads,
                              &input,
                              &options->placement,
-                             &options->topology};
+                             &options->topology,
+                             &options->quantization,
+                             &options->dense_quantization,
+                             &options->kv_cache_dtype};
     static const struct option flags[] = {
-        {"load-format", required_argument, NULL, 0},  {"hf-overrides", required_argument, NULL, 0},
-        {"isa", required_argument, NULL, 0},          {"dtype", required_argument, NULL, 0},
-        {"prefill-gemm", required_argument, NULL, 0}, {"threads", required_argument, NULL, 0},
-        {"input-len", required_argument, NULL, 0},    {"placement", required_argument, NULL, 0},
-        {"topology", required_argument, NULL, 0},     {0},
+        {"load-format", required_argument, NULL, 0},
+        {"hf-overrides", required_argument, NULL, 0},
+        {"isa", required_argument, NULL, 0},
+        {"dtype", required_argument, NULL, 0},
+        {"prefill-gemm", required_argument, NULL, 0},
+        {"threads", required_argument, NULL, 0},
+        {"input-len", required_argument, NULL, 0},
+        {"placement", required_argument, NULL, 0},
+        {"topology", required_argument, NULL, 0},
+        {"quantization", required_argument, NULL, 0},
+        {"dense-quantization", required_argument, NULL, 0},
+        {"kv-cache-dtype", required_argument, NULL, 0},
+        {0},
     };
     for (int index, found; (found = getopt_long(argc, argv, "", flags, &index)) != -1;) {
         if (found != 0)

@@ -2,9 +2,16 @@
 #pragma once
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "engine/backend/tier.h"
 #include "tests/unit.h"
+
+// The emulator runs one thread, and slowly.
+static inline bool is_emulated(void) {
+    const char *threads = getenv("TESSERA_TEST_THREADS");
+    return threads && strcmp(threads, "1") == 0;
+}
 
 // With no arguments, every tier that this machine has. Otherwise those named, and one that cannot
 // run is a failure. `run` returns its number of failures.

@@ -24,20 +24,21 @@ struct OnednnProduct {
 
 // Version 2 describes memory and operations by value, and version 3 by handle.
 #if DNNL_VERSION_MAJOR >= 3
-typedef dnnl_memory_desc_t Layout;
+typedef dnnl_memory_desc_t MemoryLayout;
 #define LAYOUT(layout) (layout)
 #define layout_by_tag dnnl_memory_desc_create_with_tag
 #define layout_destroy dnnl_memory_desc_destroy
 #define describe_matmul(out, engine, input, weights, sums, attributes)                             \
     dnnl_matmul_primitive_desc_create(out, engine, input, weights, NULL, sums, attributes)
 #else
-typedef dnnl_memory_desc_t Layout;
+typedef dnnl_memory_desc_t MemoryLayout;
 #define LAYOUT(layout) (&(layout))
 #define layout_by_tag dnnl_memory_desc_init_by_tag
 #define layout_destroy(layout) (void)(layout)
 
 static dnnl_status_t describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
-                                     const Layout *input, const Layout *weights, const Layout *sums,
+                                     const MemoryLayout *input, const MemoryLayout *weights,
+                                     const MemoryLayout *sums,
                                      const_dnnl_primitive_attr_t attributes) {
     dnnl_matmul_desc_t matmul;
     dnnl_status_t status = dnnl_matmul_desc_init(&matmul, input, weights, NULL, sums);
@@ -50,7 +51,7 @@ static dnnl_status_t create_primitives(OnednnProduct *p) {
     const dnnl_dims_t input_shape = {ONEDNN_ROWS, p->depth};
     const dnnl_dims_t weight_shape = {p->depth, ONEDNN_COLUMNS};
     const dnnl_dims_t sum_shape = {ONEDNN_ROWS, ONEDNN_COLUMNS};
-    Layout input = {0}, any = {0}, plain = {0}, sums = {0};
+    MemoryLayout input = {0}, any = {0}, plain = {0}, sums = {0};
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_primitive_desc_t matmul = NULL, reorder = NULL;
 

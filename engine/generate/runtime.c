@@ -6,6 +6,8 @@
 #include "engine/base/log.h"
 #include "engine/generate/options.h"
 #include "engine/load/hub.h"
+#include "engine/load/model_files.h"
+#include "engine/load/summary.h"
 #include "engine/load/weights.h"
 #include "engine/model/onednn_prefill.h"
 #include "engine/place/report.h"
@@ -43,6 +45,15 @@ static Status fetch(Runtime *runtime, const EngineOptions *options, bool with_we
                                 options->override_generation_config, error);
 }
 
+static Status check_format(const char *model, const char *load_format, Error *error) {
+    if (option_is(load_format, model_is_gguf(model) ? "safetensors" : "gguf"))
+        return FAIL(error, STATUS_INVALID,
+                    "--load-format %s does not fit %s; leave it out, and for GGUF name the .gguf "
+                    "file or MODEL:Q4_K_M",
+                    load_format, model);
+    return scheme_read(model, &(Scheme){0}, error);
+}
+
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
     Precision precision;
     TRY(engine_options_check(options, &precision, error));
@@ -62,9 +73,8 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     TRY(choose_kernels(runtime, options->isa, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(fetch(runtime, options, false, error));
-    runtime->may_lack_tokenizer =
-        runtime->dummy || str_ends_with(str_from(runtime->folder), STR(".gguf"));
-    return STATUS_OK;
+    runtime->may_lack_tokenizer = runtime->dummy || model_is_gguf(runtime->folder);
+    return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options->load_format, error);
 }
 
 // `total` is what --gpu-memory-utilization takes its share of.
@@ -105,8 +115,15 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
                 total = SIZE_MAX;
         topology->host_memory = total;
     }
-    TRY(place(runtime, options, total, error));
+    // A plan downloads no weights, but their headers give their formats if they are here.
     Error refusal;
+    Scheme scheme;
+    if (!runtime->dummy &&
+        checkpoint_open(runtime->folder, &runtime->input.checkpoint, &refusal) != STATUS_OK &&
+        (model_is_gguf(runtime->folder) ||
+         (scheme_read(runtime->folder, &scheme, &refusal) == STATUS_OK && scheme.is_present)))
+        log_warning("the plan is for BF16 weights, since the checkpoint's own cannot be read yet");
+    TRY(place(runtime, options, total, error));
     const bool starts = size_caches(runtime, *options, total, &refusal) == STATUS_OK;
     const CacheOutcome caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,
                                  starts ? NULL : refusal.message};
@@ -120,20 +137,31 @@ static size_t weight_bytes(const Placement *placement) {
     return bytes;
 }
 
-static Status identify(Runtime *runtime, Error *error) {
-    uint64_t weights[2] = {0};
-    if (runtime->input.tensors)
-        TRY(weights_hash(runtime->input.tensors, &runtime->placement->plan, weights, error));
+// Files on disk are keyed by this, so it must not change from one release to the next. The weights'
+// hash covers the parts of the config that their shapes show.
+static void identify(Runtime *runtime, uint64_t weights_hash) {
+    const ModelConfig *config = &runtime->config;
+    const AttentionConfig *attention = &config->attention;
     const Precision *precision = &runtime->input.precision;
     const uint64_t facts[] = {
-        weights[0],       weights[1],     XXH3_64bits(&runtime->config, sizeof runtime->config),
-        precision->exact, precision->ffn, precision->dense,
-        precision->kv,    runtime->tier,  runtime->input.with_onednn,
+        weights_hash,
+        config->family,
+        config->ffn.active_experts,
+        config->delta.key_heads,
+        attention->head_size,
+        float_to_bits(config->norm_epsilon),
+        float_to_bits(attention->rope_scale),
+        XXH3_64bits(attention->rope_frequencies, attention->rope_pairs * sizeof(float)),
+        precision->exact,
+        precision->ffn,
+        precision->dense,
+        precision->kv,
+        runtime->tier,
+        runtime->input.with_onednn,
     };
     const XXH128_hash_t hash = XXH3_128bits(facts, sizeof facts);
     runtime->identity[0] = hash.low64;
     runtime->identity[1] = hash.high64;
-    return STATUS_OK;
 }
 
 static Status load_weights(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -150,14 +178,16 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     if (weight_bytes(placement) >> 30 > 0)
         log_info("loading %.1f GiB of weights", gibibytes(weight_bytes(placement)));
     const Topology *topology = &runtime->settings.topology;
+    uint64_t hash = 0;
     const Loading loading = {
         .is_numa = topology->is_real && topology->is_numa,
         .on_progress = options->on_progress,
         .progress_context = options->progress_context,
+        .hash = options->prefix_cache_dir ? &hash : NULL,
     };
     TRY(weights_load(&placement->sources, plan, &loading, error));
     if (options->prefix_cache_dir)
-        TRY(identify(runtime, error));
+        identify(runtime, hash);
     for (int r = 0; r < plan->replica_count && runtime->input.with_onednn; r++)
         TRY(onednn_prefill_enable(&placement->replicas[r], error));
 
@@ -209,29 +239,27 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
     const Plan *plan = &runtime->placement->plan;
     TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
     TRY(load_weights(runtime, options, error));
-    sources_free(
-        &runtime->placement->sources); // they point into the tensors, which are closed next
     placement_describe(runtime->placement, tier_name(runtime->tier), &runtime->description);
     announce(runtime, options, clock_seconds() - start);
+    summary_log(&runtime->placement->sources, runtime->placement->replicas->model);
+    sources_free(&runtime->placement->sources); // they point into the checkpoint
     return STATUS_OK;
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
-    Tensors *tensors = NULL;
     if (!runtime->dummy) {
         TRY(fetch(runtime, options, true, error));
-        TRY(tensors_open(runtime->folder, &tensors, error));
+        TRY(checkpoint_open(runtime->folder, &runtime->input.checkpoint, error));
     }
-    runtime->input.tensors = tensors;
     const Status status = place_and_load(runtime, options, error);
     pool_leave(); // threads that the caller starts would inherit its pinning
-    runtime->input.tensors = NULL;
-    tensors_close(&tensors);
+    checkpoint_close(&runtime->input.checkpoint);
     return status;
 }
 
 void runtime_close(Runtime *runtime) {
     placement_free(&runtime->placement);
+    checkpoint_close(&runtime->input.checkpoint);
     topology_free(&runtime->settings.topology);
     buffer_free(&runtime->description);
     free(runtime->folder);

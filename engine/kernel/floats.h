@@ -17,6 +17,10 @@ typedef enum {
 #define BF16_MASK 0xFFFF0000U
 #define BF16_HALF_STEP 0x8000U
 
+static inline const char *float_name(FloatType type) {
+    return type == FLOAT_BF16 ? "BF16" : type == FLOAT_F16 ? "F16" : "F32";
+}
+
 static inline size_t float_size(FloatType type) {
     return type == FLOAT_F32 ? 4 : 2;
 }

@@ -162,7 +162,7 @@ static void put_floats(FloatType type, char *panel, int row, int columns, const 
         put_items(panel, row, from, type == FLOAT_BF16 ? columns / 2 : columns, 4);
 }
 
-void panel_put_row(const Layout *layout, void *panel, int row, int columns, Row from) {
+void panel_put_row(const Layout *layout, void *panel, int row, int columns, LooseRow from) {
     if (layout->codes == CODES_NONE) {
         put_floats(layout->type, panel, row, columns, from.codes);
         return;

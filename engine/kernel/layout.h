@@ -56,7 +56,7 @@ typedef enum {
 
 typedef struct {
     Codes codes;
-    FloatType type; // if there are no codes
+    FloatType type; // of the floats, or of those that the codes are made from while loading
     ScaleType scale;
     OffsetKind offset;
     int group; // columns: 16, or a multiple of 32
@@ -117,9 +117,9 @@ static inline float layout_level(const Layout *layout, uint8_t code) {
 typedef struct {
     uint8_t *codes;    // [columns], or floats of the layout's type
     GroupBits *groups; // one for each that starts in those columns
-} Row;
+} LooseRow;
 
 // The panel starts out zeroed, which is the padding.
-void panel_put_row(const Layout *layout, void *panel, int row, int columns, Row from);
+void panel_put_row(const Layout *layout, void *panel, int row, int columns, LooseRow from);
 
 void panel_read_row(const Layout *layout, const void *panel, int row, int columns, float *out);

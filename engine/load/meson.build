@@ -18,6 +18,8 @@ hub = declare_dependency(
 # From those files to a model
 load = declare_dependency(
   dependencies: [model, model_files],
-  link_with: static_library('load', 'config.c', 'fields.c', 'rope.c', 'sources.c', 'tensor_table.c',
-    'weights.c',
+  link_with: static_library('load', 'checkpoint.c', 'config.c', 'fields.c', 'gguf_names.c',
+    'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'weights.c',
+    'format/expect.c', 'format/module.c', 'format/planes.c', 'format/quantize.c', 'format/repack.c',
+    'format/scheme.c', 'format/single.c', 'format/stored.c',
     dependencies: [model, model_files, xxhash]))

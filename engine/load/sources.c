@@ -1,23 +1,42 @@
 #include "engine/load/sources.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "engine/base/random.h"
 
 void sources_free(Sources *sources) {
     free(sources->matrices);
     free(sources->vectors);
+    arena_free(&sources->arena);
     *sources = (Sources){0};
 }
 
-void staging_free(Staging *staging) {
-    for (size_t i = 0; i < COUNT_OF(staging->buffers); i++)
-        free(staging->buffers[i]);
+static void free_rows(Staging *staging) {
+    free(staging->decoded.codes);
+    free(staging->decoded.groups);
+    free(staging->repacked.codes);
+    free(staging->repacked.groups);
 }
 
-static char *staging_buffer(Staging *staging, int index, size_t bytes) {
-    return staging->buffers[index] =
-               mem_grow(staging->buffers[index], &staging->capacities[index], bytes + 1, 1);
+void staging_free(Staging *staging) {
+    reader_free(&staging->reader);
+    free_rows(staging);
+}
+
+static LooseRow allocate_row(int columns) {
+    const size_t depth = panel_depth(columns);
+    return (LooseRow){mem_alloc(depth, sizeof(float)),
+                      mem_alloc(depth / HALF_BLOCK, sizeof(GroupBits))};
+}
+
+static void make_room(Staging *staging, int columns) {
+    if (columns <= staging->columns)
+        return;
+    free_rows(staging);
+    staging->decoded = allocate_row(columns);
+    staging->repacked = allocate_row(columns);
+    staging->columns = columns;
 }
 
 // How many rows of `piece` come before `row` of the matrix.
@@ -37,12 +56,18 @@ Range source_piece_rows(const MatrixSource *source, int piece, Range panels) {
                    rows_before(source, piece, panels.end * PANEL_ROWS)};
 }
 
-static int piece_of_row(const MatrixSource *source, int row) {
-    int piece = 0;
-    while (piece < MAX_PIECES - 1 &&
-           rows_before(source, piece, row + 1) == rows_before(source, piece, row))
-        piece++;
-    return piece;
+// The inverse of rows_before.
+static int matrix_row(const MatrixSource *source, int piece, int row) {
+    if (source->interleaved)
+        return row / HALF_PANEL * PANEL_ROWS + piece * HALF_PANEL + row % HALF_PANEL;
+    for (int earlier = 0; earlier < piece; earlier++)
+        row += source->pieces[earlier].rows;
+    return row;
+}
+
+Columns source_columns(const MatrixSource *source, int piece) {
+    return (Columns){{source->first_column, source->first_column + source->matrix->columns},
+                     source->pieces[piece].weights->column_order};
 }
 
 void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3]) {
@@ -52,63 +77,50 @@ void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3])
         runs[i] = range_share(all[i], 1, group->slice, group->slices);
 }
 
-// A random sign and fraction, at a size that keeps a row's length near 1. They depend on the
-// tensor and the row alone, so every placement gets the same model.
-static void fill_random(uint16_t *row, int columns, uint64_t seed) {
-    const uint64_t each = 0x0001000100010001;
-    const uint64_t exponent = bf16_from_float(1 / sqrtf((float)columns)) & 0x7F80;
-    Random random = {random_bits(&(Random){seed})};
-    for (int i = 0; i < columns; i += 4) {
-        const uint64_t four = (random_bits(&random) & 0x807F * each) | exponent * each;
-        memcpy(row + i, &four, sizeof four);
-    }
-}
-
-static Status read_rows(const StoredRows *piece, Range rows, int columns, char *out, Error *error) {
-    const size_t row_bytes = columns * float_size(piece->type),
-                 first = piece->first_row + rows.begin;
-    if (piece->tensor)
-        return tensor_read(piece->tensor, first * row_bytes, range_size(rows) * row_bytes, out,
-                           error);
-    for (size_t i = 0; i < (size_t)range_size(rows); i++)
-        fill_random((uint16_t *)out + i * columns, columns, piece->id + first + i);
+// `row` is as stored, and is in the reader's window.
+static Status read_row(const MatrixSource *source, int piece, size_t row, Staging *staging,
+                       LooseRow *out, Error *error) {
+    const StoredMatrix *stored = staging->reader.matrix;
+    const Columns columns = source_columns(source, piece);
+    const RawRow raw =
+        reader_row(&staging->reader, row,
+                   shuffle_applies(columns.order) ? (Range){0, stored->columns} : columns.range);
+    if (stored->check)
+        TRY(stored->check(stored, &raw, error));
+    if (staging->hashes && source->hashed)
+        staging->hash += raw_row_hash(stored, &raw);
+    *out = row_repack(&stored->layout, stored->decode(stored, &raw, staging->decoded), columns,
+                      &source->matrix->layout, staging->repacked);
     return STATUS_OK;
 }
 
-// `to` is `from`'s type, or F32.
-static void copy_row(void *out, FloatType to, const void *in, FloatType from, int columns) {
-    if (to == from)
-        memcpy(out, in, columns * float_size(to));
-    else
-        for (int i = 0; i < columns; i++)
-            float_store(to, out, i, float_load(from, in, i));
+static Status read_piece(const MatrixSource *source, int piece, Range panels, char *out,
+                         Staging *staging, Error *error) {
+    const Matrix *matrix = source->matrix;
+    const Weights *weights = source->pieces[piece].weights;
+    const Range rows = source_piece_rows(source, piece, panels);
+    make_room(staging, weights->matrix.columns);
+    for (int row = rows.begin; row < rows.end;) {
+        const size_t index = source->pieces[piece].first_row + row;
+        const size_t first = shuffle_index(weights->row_order, index);
+        const int count = shuffle_run(weights->row_order, index, rows.end - row);
+        TRY(reader_load(&staging->reader, &weights->matrix, first, count, error));
+        for (int i = 0; i < count; i++, row++) {
+            LooseRow loose;
+            TRY(read_row(source, piece, first + i, staging, &loose, error));
+            const int to = matrix_row(source, piece, row);
+            panel_put_row(&matrix->layout,
+                          out + (to / PANEL_ROWS - panels.begin) * matrix->panel_bytes,
+                          to % PANEL_ROWS, matrix->columns, loose);
+        }
+    }
+    return STATUS_OK;
 }
 
 Status source_read_panels(const MatrixSource *source, Range panels, char *out, Staging *staging,
                           Error *error) {
-    const char *next[MAX_PIECES] = {0};
-    for (int piece = 0; piece < MAX_PIECES; piece++) {
-        const Range rows = source_piece_rows(source, piece, panels);
-        char *buffer = staging_buffer(staging, piece,
-                                      sizeof(float) * range_size(rows) * source->stored_columns);
-        TRY(read_rows(&source->pieces[piece], rows, source->stored_columns, buffer, error));
-        next[piece] = buffer;
-    }
-
-    const Matrix *matrix = source->matrix;
-    const size_t bytes = panel_bytes(matrix->type, matrix->columns);
-    char *padded = staging_buffer(staging, MAX_PIECES, bytes);
-    for (int panel = panels.begin; panel < panels.end; panel++, out += bytes) {
-        memset(padded, 0, bytes);
-        for (int i = 0; i < MIN(PANEL_ROWS, matrix->rows - panel * PANEL_ROWS); i++) {
-            const int piece = piece_of_row(source, panel * PANEL_ROWS + i);
-            const FloatType type = source->pieces[piece].type;
-            copy_row(padded + i * bytes / PANEL_ROWS, matrix->type,
-                     next[piece] + source->first_column * float_size(type), type, matrix->columns);
-            next[piece] += source->stored_columns * float_size(type);
-        }
-        panel_pack(matrix->type, out, padded, matrix->columns);
-    }
+    for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++)
+        TRY(read_piece(source, piece, panels, out, staging, error));
     return STATUS_OK;
 }
 
@@ -139,32 +151,45 @@ static void arrange_conv(const VectorSource *source, const float *stored) {
     free(one_tap);
 }
 
-static Status read_floats(const StoredRows *stored, size_t count, float *out, Error *error) {
-    if (!stored->tensor) {
+// All of the stored ones, in transformers' order.
+static Status read_floats(const VectorSource *source, float *out, Error *error) {
+    const StoredMatrix *stored = &source->weights->matrix;
+    const StoredTensor *tensor = stored->planes[PLANE_CODES].tensor;
+    if (!tensor) {
         Random random = {stored->id};
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < source->stored_count; i++)
             out[i] = (float)random_unit(&random) - 0.5F;
         return STATUS_OK;
     }
-    void *raw = mem_alloc(stored->tensor->bytes, 1);
-    const Status status = tensor_read(stored->tensor, 0, stored->tensor->bytes, raw, error);
-    for (size_t i = 0; i < count; i++)
-        out[i] = float_load(stored->type, raw, i);
+    const size_t across = source->kind == VECTOR_CONV ? stored->columns : 1;
+    void *raw = mem_alloc(tensor->bytes, 1);
+    const Status status = tensor_read(tensor, 0, tensor->bytes, raw, error);
+    for (size_t i = 0; i < source->stored_count; i++) {
+        const size_t row = shuffle_index(source->weights->row_order, i / across);
+        out[i] = float_load(stored->layout.type, raw, row * across + i % across);
+    }
     free(raw);
     return status;
 }
 
-Status source_read_vector(const VectorSource *source, Error *error) {
+static float convert(const VectorSource *source, float value) {
+    if (source->weights->is_converted)
+        return source->kind == VECTOR_EXP ? -value : value;
+    return source->kind == VECTOR_EXP        ? expf(value)
+           : source->kind == VECTOR_PLUS_ONE ? value + 1
+                                             : value;
+}
+
+Status source_read_vector(const VectorSource *source, Staging *staging, Error *error) {
     float *stored = mem_alloc(source->stored_count, sizeof *stored);
-    const Status status = read_floats(&source->stored, source->stored_count, stored, error);
+    const Status status = read_floats(source, stored, error);
+    if (staging->hashes && source->hashed)
+        staging->hash += XXH3_64bits_withSeed(stored, source->stored_count * sizeof *stored,
+                                              source->weights->matrix.id);
     if (source->kind == VECTOR_CONV)
         arrange_conv(source, stored);
-    for (int i = 0; i < source->count; i++) {
-        const float value = stored[source->first + i];
-        (*source->values)[i] = source->kind == VECTOR_EXP        ? expf(value)
-                               : source->kind == VECTOR_PLUS_ONE ? value + 1
-                                                                 : value;
-    }
+    for (int i = 0; i < source->count; i++)
+        (*source->values)[i] = convert(source, stored[source->first + i]);
     free(stored);
     return status;
 }

@@ -1,14 +1,12 @@
 // Where each of a model's matrices and vectors comes from, and which teams are to hold it.
 #pragma once
 
-#include "engine/load/tensors.h"
+#include "engine/load/checkpoint.h"
 #include "engine/model/model.h"
 
-// Consecutive rows of a stored tensor, all of whose dimensions but the last count as rows.
+// Consecutive rows, in transformers' order.
 typedef struct {
-    const StoredTensor *tensor; // NULL for random weights
-    uint64_t id;                // a hash of its name, which seeds random weights
-    FloatType type;
+    const Weights *weights;
     size_t first_row;
     int rows;
 } StoredRows;
@@ -17,13 +15,24 @@ enum {
     MAX_PIECES = 3
 };
 
+typedef enum {
+    ROLE_DENSE, // a mixer's projection, or the head
+    ROLE_FFN,   // a dense model's, or the shared expert
+    ROLE_EXPERT,
+    ROLE_EMBEDDING,
+    ROLE_TIED_HEAD,
+    ROLE_GATE,   // in_proj_a and in_proj_b: too small to be worth quantizing
+    ROLE_ROUTER, // a rounded input would send tokens to other experts
+} Role;
+
 typedef struct {
     Matrix *matrix;
-    StoredRows pieces[MAX_PIECES];    // its rows, one piece after another
-    bool interleaved;                 // or instead two pieces that take turns by half a panel
-    int first_column, stored_columns; // it takes matrix->columns of each stored row
-    bool exact;                       // its input must not be rounded
-    bool copied;                      // every slice has it whole
+    Role role;
+    StoredRows pieces[MAX_PIECES]; // its rows, one piece after another
+    bool interleaved;              // or instead two pieces that take turns by half a panel
+    int first_column;              // it takes matrix->columns of each stored row
+    bool copied;                   // every slice has it whole
+    bool hashed;                   // of all the sources that read a row, one is
 
     Model *model;
     Range teams; // that divide its rows
@@ -40,10 +49,11 @@ typedef enum {
 // One team's copy.
 typedef struct {
     float **values;
-    StoredRows stored;
+    const Weights *weights; // floats
     size_t stored_count;
     int first, count;
     VectorKind kind;
+    bool hashed;
 
     Model *model;
     const Part *part;
@@ -55,6 +65,7 @@ typedef struct {
     MatrixSource *matrices;
     VectorSource *vectors;
     size_t matrix_count, matrix_capacity, vector_count, vector_capacity;
+    Arena arena; // owns the Weights
 } Sources;
 
 void sources_free(Sources *sources);
@@ -62,20 +73,27 @@ void sources_free(Sources *sources);
 // The rows of a piece, counted from its first, that some panels of the matrix hold.
 Range source_piece_rows(const MatrixSource *source, int piece, Range panels);
 
+// The columns that the matrix takes of a piece.
+Columns source_columns(const MatrixSource *source, int piece);
+
 // A slice's part of each of the three runs of in_proj_qkv's rows.
 void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3]);
 
 // One thread's buffers for reading. A zeroed Staging is empty and ready.
 typedef struct {
-    char *buffers[MAX_PIECES + 1];
-    size_t capacities[MAX_PIECES + 1];
+    RowReader reader;
+    LooseRow decoded, repacked;
+    int columns; // that those have room for
+
+    bool hashes;
+    uint64_t hash; // the sum of those of all that it has read from `hashed` sources
 } Staging;
 
 void staging_free(Staging *staging);
 
-// Reads and packs some panels of a matrix.
+// Reads and packs some panels of a matrix. `out` starts out zeroed.
 Status source_read_panels(const MatrixSource *source, Range panels, char *out, Staging *staging,
                           Error *error);
 
 size_t source_vector_size(const VectorSource *source);
-Status source_read_vector(const VectorSource *source, Error *error);
+Status source_read_vector(const VectorSource *source, Staging *staging, Error *error);

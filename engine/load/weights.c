@@ -2,7 +2,6 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "numa/pool.h"
 
@@ -24,14 +23,29 @@ static void lay_out(const Sources *sources) {
     }
 }
 
+static void choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
+    const Layout *layout = &matrix->layout;
+    matrix->most_rows = INT32_MAX;
+    if (layout->codes == CODES_NONE) {
+        matrix->kernel = layout->type == FLOAT_BF16 && !exact
+                             ? &kernels->matmul_bf16
+                             : &kernels->matmul_exact[layout->type];
+    } else if (exact) {
+        matrix->kernel = &kernels->codes_exact;
+    } else {
+        const bool is_fp8 = layout->codes == CODES_FP8;
+        matrix->kernel = is_fp8 ? &kernels->codes_exact : &kernels->codes_int8;
+        matrix->most_rows = is_fp8 ? kernels->most_fp8_rows : kernels->most_int8_rows;
+        matrix->batch_kernel = &kernels->codes_bf16;
+    }
+}
+
 void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];
         Model *model = source->model;
         Matrix *matrix = source->matrix;
-        matrix->kernel = matrix->type != FLOAT_BF16 || exact || source->exact
-                             ? &kernels->matmul_exact[matrix->type]
-                             : &kernels->matmul_bf16;
+        choose_kernels(matrix, kernels, exact || source->role == ROLE_ROUTER);
 
         Range panels[MAX_TEAMS];
         plan_deal(model->plan, source->teams, matrix_panels(matrix), panels);
@@ -60,6 +74,8 @@ Status weights_map(const Sources *sources, Model *const *models, int model_count
 typedef struct {
     const Sources *sources;
     int round;
+    bool hashes;
+    _Atomic uint64_t hash;
     atomic_size_t claimed[MAX_TEAMS];
 } Round;
 
@@ -86,7 +102,7 @@ static Status load_own(const Worker *worker, Round *round, Staging *staging, Err
             source->round == round->round ? matrix_shard(source->matrix, worker->team) : NULL;
         if (!shard)
             continue;
-        const size_t bytes = panel_bytes(source->matrix->type, source->matrix->columns);
+        const size_t bytes = source->matrix->panel_bytes;
         const int step = (int)CEIL_DIV(RUN_BYTES, bytes);
         for (int panel = shard->panels.begin; panel < shard->panels.end; panel += step)
             if (takes_next(&turns))
@@ -97,14 +113,16 @@ static Status load_own(const Worker *worker, Round *round, Staging *staging, Err
     for (size_t i = 0; i < sources->vector_count; i++) {
         const VectorSource *source = &sources->vectors[i];
         if (source->round == round->round && source->team == worker->team && takes_next(&turns))
-            TRY(source_read_vector(source, error));
+            TRY(source_read_vector(source, staging, error));
     }
     return STATUS_OK;
 }
 
 static Status load_on_thread(const Worker *worker, void *context, Error *error) {
-    Staging staging = {0};
-    const Status status = load_own(worker, context, &staging, error);
+    Round *round = context;
+    Staging staging = {.hashes = round->hashes};
+    const Status status = load_own(worker, round, &staging, error);
+    round->hash += staging.hash;
     staging_free(&staging);
     return status;
 }
@@ -116,8 +134,8 @@ static void evict(const Sources *sources, Range rounds) {
             continue;
         // Many pieces share a tensor, and one of them starts it.
         for (const StoredRows *piece = source->pieces; piece < source->pieces + MAX_PIECES; piece++)
-            if (piece->tensor && piece->first_row == 0)
-                tensor_evict(piece->tensor);
+            if (piece->weights && piece->first_row == 0)
+                stored_evict(&piece->weights->matrix);
     }
 }
 
@@ -133,8 +151,10 @@ Status weights_load(const Sources *sources, const Plan *plan, const Loading *loa
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
     Status status = STATUS_OK;
     for (int round = 0; round < rounds && status == STATUS_OK; round++) {
-        status =
-            pool_try(pool, load_on_thread, &(Round){.sources = sources, .round = round}, error);
+        Round work = {.sources = sources, .round = round, .hashes = loading->hash != NULL};
+        status = pool_try(pool, load_on_thread, &work, error);
+        if (loading->hash)
+            *loading->hash += work.hash;
         if (loading->is_numa)
             evict(sources, (Range){round, round + 1});
         if (loading->on_progress)
@@ -142,43 +162,5 @@ Status weights_load(const Sources *sources, const Plan *plan, const Loading *loa
     }
     pool_leave();
     pool_destroy(&pool);
-    return status;
-}
-
-typedef struct {
-    const Tensors *tensors;
-    _Atomic uint64_t sums[2];
-} Digest;
-
-// Runs are hashed one by one and summed, so their order does not matter.
-static Status hash_on_thread(const Worker *worker, void *context, Error *error) {
-    Digest *digest = context;
-    char *buffer = mem_alloc(RUN_BYTES, 1);
-    Status status = STATUS_OK;
-    for (size_t i = 0, run = 0; i < tensors_count(digest->tensors); i++) {
-        const StoredTensor *tensor = tensors_at(digest->tensors, i);
-        for (size_t at = 0; at < tensor->bytes && status == STATUS_OK; at += RUN_BYTES) {
-            if (run++ % worker->count != (size_t)worker->index)
-                continue;
-            const size_t size = MIN(RUN_BYTES, tensor->bytes - at);
-            status = tensor_read(tensor, at, size, buffer, error);
-            const XXH128_hash_t hash = XXH3_128bits_withSeed(
-                buffer, size, XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), at));
-            digest->sums[0] += hash.low64;
-            digest->sums[1] += hash.high64;
-        }
-    }
-    free(buffer);
-    return status;
-}
-
-Status weights_hash(const Tensors *tensors, const Plan *plan, uint64_t hash[2], Error *error) {
-    Digest digest = {.tensors = tensors};
-    Pool *pool = pool_create(plan, (Range){0, plan->group_count});
-    const Status status = pool_try(pool, hash_on_thread, &digest, error);
-    pool_leave();
-    pool_destroy(&pool);
-    hash[0] = digest.sums[0];
-    hash[1] = digest.sums[1];
     return status;
 }

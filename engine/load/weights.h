@@ -16,10 +16,8 @@ typedef struct {
     bool is_numa;
     void (*on_progress)(void *context, double share); // may be NULL
     void *progress_context;
+    uint64_t *hash; // if not NULL, that of the stored weights is added; placement has no effect
 } Loading;
 
 // Every team of the plan reads and packs its own shards, all at the same time.
 Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading, Error *error);
-
-// Hashes every tensor's name and bytes, on all the plan's threads.
-Status weights_hash(const Tensors *tensors, const Plan *plan, uint64_t hash[2], Error *error);

@@ -71,7 +71,8 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
         Model *model = model_create(input->config, plan, r);
         replica_describe(&placement->replicas[r], model, input->kernels, input->precision.kv,
                          input->max_rows);
-        TRY(tensor_table_read(model, input->tensors, &placement->sources, error));
+        TRY(tensor_table_read(model, &input->checkpoint, &input->precision, &placement->sources,
+                              error));
     }
     weights_place(&placement->sources, input->kernels, input->precision.exact);
 

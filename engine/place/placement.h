@@ -11,7 +11,7 @@
 typedef struct {
     const PlacementSettings *settings;
     const ModelConfig *config;
-    const Tensors *tensors; // NULL for random weights; needed only until they are loaded
+    Checkpoint checkpoint; // zeroed for random weights; open only until they are loaded
     const Kernels *kernels;
     Precision precision;
     bool with_onednn;

@@ -40,7 +40,9 @@ def run(top, command, **variables):
 
 
 @pytest.mark.parametrize("tier", ["avx512", "amx"])
-@pytest.mark.parametrize("program", ["kernel/test_kernels", "model/test_model"])
+@pytest.mark.parametrize(
+    "program", ["kernel/test_kernels", "model/test_model", "model/test_formats"]
+)
 def test_tier_matches_the_reference(request, build_dir, program, tier):
     """Given a tier's name, these programs fail if they cannot run that tier."""
     top, command = request.config.rootpath, [build_dir / "tests" / program, tier]

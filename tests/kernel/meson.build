@@ -1,6 +1,9 @@
 test('floats', executable('test_floats', 'test_floats.c', dependencies: [unit, kernel]),
   kwargs: unit_options)
+test('layouts',
+  executable('test_layouts', 'random_panels.c', 'test_layouts.c', dependencies: [unit, kernel]),
+  kwargs: unit_options)
 test('kernels',
-  executable('test_kernels', 'harness.c', 'test_matmul.c', 'test_mixers.c', 'test_rows.c',
-    dependencies: [unit, backend]),
+  executable('test_kernels', 'harness.c', 'random_panels.c', 'test_matmul.c', 'test_mixers.c',
+    'test_rows.c', dependencies: [unit, backend]),
   kwargs: unit_options)

@@ -1,5 +1,5 @@
-// Conversions, against bit patterns that IEEE 754 defines.
-#include "engine/kernel/panel.h"
+// Conversions, against bit patterns that IEEE 754 and OCP define.
+#include "engine/kernel/floats.h"
 #include "tests/unit.h"
 
 TEST(bf16_rounds_to_nearest_even) {
@@ -21,32 +21,18 @@ TEST(f16_widens_exactly) {
     assert_true(isnan(float_from_f16(0x7E00)));
 }
 
-TEST(a_packed_panel_gives_its_rows_back) {
-    enum {
-        COLUMNS = 48,
-        DEPTH = 64
-    };
-    for (FloatType type = 0; type < FLOAT_TYPE_COUNT; type++) {
-        uint16_t rows[PANEL_ROWS * DEPTH * 2];
-        for (size_t i = 0; i < COUNT_OF(rows); i++)
-            rows[i] = (uint16_t)(0x3000 + i); // all different, and finite in every type
-        float aligned[PANEL_ROWS * DEPTH], panel[PANEL_ROWS * DEPTH], row[COLUMNS];
-        const void *source = type == FLOAT_F32 ? memcpy(aligned, rows, sizeof rows) : rows;
-
-        panel_pack(type, panel, source, COLUMNS);
-        for (int r = 0; r < PANEL_ROWS; r++) {
-            panel_read_row(type, panel, r, COLUMNS, row);
-            for (int c = 0; c < COLUMNS; c++)
-                assert_true(row[c] == float_load(type, source, r * DEPTH + c));
-        }
-    }
+TEST(e4m3_widens_exactly) {
+    assert_true(float_from_e4m3(0x38) == 1);
+    assert_true(float_from_e4m3(0xFE) == -448);
+    assert_true(float_from_e4m3(0x08) == 0x1p-6F);
+    assert_true(float_from_e4m3(0x01) == 0x1p-9F);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bf16_rounds_to_nearest_even),
         cmocka_unit_test(f16_widens_exactly),
-        cmocka_unit_test(a_packed_panel_gives_its_rows_back),
+        cmocka_unit_test(e4m3_widens_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

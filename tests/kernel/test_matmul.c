@@ -2,21 +2,24 @@
 
 #include "engine/base/memory.h"
 #include "tests/kernel/harness.h"
+#include "tests/kernel/random_panels.h"
 
 typedef struct {
     int rows, panels, columns;
     Epilogue epilogue;
+    const Layout *layout;
 } Shape;
 
 // Packs `input` [rows][columns], and multiplies it into `out`.
 static void run(const MatmulKernel *kernel, Shape shape, const float *input, const void *weights,
                 float *out, size_t out_stride) {
     const int depth = panel_depth(shape.columns);
-    const size_t stride = depth + 32, row_bytes = stride * float_size(kernel->input_type);
+    const size_t stride = depth + 32, row_bytes = input_bytes(kernel, stride);
     const size_t bytes = ROUND_UP(shape.rows, INPUT_ROW_STEP) * row_bytes;
     char *packed = memset(mem_alloc(bytes, 1), 0xFF, bytes); // NaN wherever pack_row does not write
     for (int row = 0; row < shape.rows; row++)
         kernel->pack_row(packed + row * row_bytes, input + row * shape.columns, shape.columns);
+    void *expanded = mem_alloc(expanded_bytes(depth), 1);
     kernel->multiply(&(MatmulArgs){
         .out = out,
         .input = packed,
@@ -27,22 +30,30 @@ static void run(const MatmulKernel *kernel, Shape shape, const float *input, con
         .panels = shape.panels,
         .depth = depth,
         .epilogue = shape.epilogue,
+        .layout = shape.layout,
+        .expanded = expanded,
     });
+    free(expanded);
     free(packed);
 }
 
-static void compare(const MatmulKernel *tested, const MatmulKernel *reference, FloatType type,
-                    Shape shape) {
+static void compare(const MatmulKernel *tested, const MatmulKernel *reference, Shape shape) {
     // A spare row and spare columns, which must come back untouched.
     const size_t stride = shape.panels * PANEL_ROWS + 5, count = (shape.rows + 1) * stride;
     float *input = random_floats(shape.rows * shape.columns, 4 / sqrtf((float)shape.columns));
-    void *weights = random_typed(type, shape.panels * PANEL_ROWS * panel_depth(shape.columns));
+    const Layout *layout = shape.layout;
+    void *weights =
+        layout->codes == CODES_NONE
+            ? random_typed(layout->type, shape.panels * PANEL_ROWS * panel_depth(shape.columns))
+            : random_panels(layout, shape.panels, shape.columns, &harness.random, NULL);
     float *expected = random_floats(count, 1), *actual = mem_copy(expected, count, sizeof *actual);
 
     run(reference, shape, input, weights, expected, stride);
     run(tested, shape, input, weights, actual, stride);
-    assert_close(actual, expected, count, 2e-5F, "type %d, %d rows, %d panels, %d columns, mode %d",
-                 type, shape.rows, shape.panels, shape.columns, shape.epilogue);
+    assert_close(actual, expected, count, 2e-5F,
+                 "type %d, codes %d, scale %d, group %d: %d rows, %d panels, %d columns, mode %d",
+                 layout->type, layout->codes, layout->scale, layout->group, shape.rows,
+                 shape.panels, shape.columns, shape.epilogue);
     free(input);
     free(weights);
     free(expected);
@@ -50,6 +61,7 @@ static void compare(const MatmulKernel *tested, const MatmulKernel *reference, F
 }
 
 static void sweep(const MatmulKernel *tested, const MatmulKernel *reference, FloatType type) {
+    const Layout *floats = &(Layout){.type = type};
     static const int rows[] = {1,  2,  3,  4,  5,  6,  7,  8,  9,  12,
                                13, 15, 16, 17, 31, 32, 33, 48, 49, 65};
     static const int columns[] = {16, 32, 48, 96};
@@ -57,13 +69,13 @@ static void sweep(const MatmulKernel *tested, const MatmulKernel *reference, Flo
         // Few rows take their panels as up to four streams.
         for (int panels = 1; panels <= (rows[r] <= 4 ? 9 : 3); panels++) {
             const int width = columns[(r + panels) % COUNT_OF(columns)];
-            compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_STORE});
-            compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_ADD});
-            compare(tested, reference, type, (Shape){rows[r], panels, width, EPILOGUE_SWIGLU});
+            compare(tested, reference, (Shape){rows[r], panels, width, EPILOGUE_STORE, floats});
+            compare(tested, reference, (Shape){rows[r], panels, width, EPILOGUE_ADD, floats});
+            compare(tested, reference, (Shape){rows[r], panels, width, EPILOGUE_SWIGLU, floats});
         }
     }
-    compare(tested, reference, type, (Shape){1, 3, 2048, EPILOGUE_STORE});
-    compare(tested, reference, type, (Shape){18, 2, 2048, EPILOGUE_SWIGLU});
+    compare(tested, reference, (Shape){1, 3, 2048, EPILOGUE_STORE, floats});
+    compare(tested, reference, (Shape){18, 2, 2048, EPILOGUE_SWIGLU, floats});
 }
 
 TEST(exact_matmuls_match) {
@@ -79,10 +91,65 @@ TEST(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does) {
           FLOAT_BF16);
 }
 
+// Widths are below, at and above a block, a span and a chunk.
+static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *reference, bool with_fp8) {
+    static const int rows[] = {1, 1, 1, 2, 3, 4, 5, 7, 8, 9, 17, 33, 65};
+    static const int columns[] = {16, 32, 48, 128, 256, 272, 544};
+    for (size_t i = 0; i < COUNT_OF(sample_layouts); i++) {
+        const Layout *layout = &sample_layouts[i];
+        for (size_t r = 0; r < COUNT_OF(rows) && (with_fp8 || layout->codes != CODES_FP8); r++) {
+            const int width = columns[(i + 3 * r) % (rows[r] < 16 ? COUNT_OF(columns) : 4)];
+            compare(tested, reference,
+                    (Shape){rows[r], 1 + (i + r) % 3, width, (Epilogue)(r % 3), layout});
+        }
+        if (with_fp8 || layout->codes != CODES_FP8)
+            compare(tested, reference, (Shape){1 + i % 2, 5, 1056, EPILOGUE_STORE, layout});
+    }
+}
+
+TEST(matmuls_of_codes_match) {
+    sweep_codes(&harness.tested.codes_exact, &harness.reference.codes_exact, true);
+    sweep_codes(&harness.tested.codes_int8, &harness.reference.codes_int8, false);
+    if (harness.tested.codes_bf16.multiply != harness.reference.codes_bf16.multiply)
+        sweep_codes(&harness.tested.codes_bf16, &harness.reference.codes_bf16, true);
+}
+
+// Sums of 16 bits would saturate here, if a kernel kept too many products in one.
+TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
+    for (size_t i = 0; i < 4 * COUNT_OF(sample_layouts); i++) {
+        Layout layout = sample_layouts[i / 4];
+        if (layout.codes == CODES_FP8)
+            continue;
+        layout.scale = SCALE_F32;
+        layout.offset = OFFSET_NONE;
+        layout.span = 0;
+        uint8_t codes[DEPTH_STEP], extreme = 0;
+        const int wanted = i % 2 ? layout.top : 0;
+        while (layout_level(&layout, extreme) != (float)wanted)
+            extreme++;
+        memset(codes, extreme, sizeof codes);
+        GroupBits ones[2] = {{.scale = float_to_bits(1)}, {.scale = float_to_bits(1)}};
+        void *panel = mem_alloc(layout_panel_bytes(&layout, DEPTH_STEP), 1);
+        panel_put_row(&layout, panel, 0, DEPTH_STEP, (LooseRow){codes, ones});
+
+        float input[2 * DEPTH_STEP], out[2 * PANEL_ROWS];
+        for (int k = 0; k < 2 * DEPTH_STEP; k++)
+            input[k] = k < DEPTH_STEP ? 127 : -127;
+        const int rows = 1 + i / 2 % 2;
+        run(&harness.tested.codes_int8, (Shape){rows, 1, DEPTH_STEP, EPILOGUE_STORE, &layout},
+            input, panel, out, PANEL_ROWS);
+        assert_true(out[0] == (float)(127 * DEPTH_STEP * (wanted - layout.zero)));
+        assert_true(rows == 1 || out[PANEL_ROWS] == -out[0]);
+        free(panel);
+    }
+}
+
 int run_matmul_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exact_matmuls_match),
         cmocka_unit_test(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does),
+        cmocka_unit_test(matmuls_of_codes_match),
+        cmocka_unit_test(the_largest_levels_times_the_largest_inputs_do_not_saturate),
     };
     return cmocka_run_group_tests_name("matmul", tests, NULL, NULL);
 }

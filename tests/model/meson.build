@@ -3,4 +3,6 @@ subject = declare_dependency(
   link_with: static_library('subject', 'feed.c', 'subject.c', dependencies: [unit, generate]))
 
 test('model', executable('test_model', 'test_model.c', dependencies: subject), kwargs: unit_options)
+test('formats', executable('test_formats', 'test_formats.c', dependencies: subject),
+  kwargs: unit_options)
 executable('dump-logits', 'dump_logits.c', dependencies: subject)

@@ -3,6 +3,25 @@
 #include "tests/numa/machine.h"
 
 const char *const fixtures[FIXTURE_COUNT] = {"tiny-moe", "tiny-dense", "tiny-llama"};
+const char *const quantized_fixtures[] = {
+    "quantized/awq",
+    "quantized/ct-fp8",
+    "quantized/ct-mxfp4",
+    "quantized/ct-nvfp4",
+    "quantized/ct-w4a16",
+    "quantized/ct-w4a16-zeros",
+    "quantized/ct-w8a16",
+    "quantized/ct-w8a8",
+    "quantized/fp8-block",
+    "quantized/gguf-blocks",
+    "quantized/gguf-k-quants",
+    "quantized/gptq-symmetric",
+    "quantized/gptq-v1",
+    "quantized/gptq-v2",
+    "quantized/modelopt-nvfp4",
+    "quantized/quark-mxfp4",
+    NULL,
+};
 
 static void *read_tensor(const Tensors *file, const char *name, int *rows) {
     const StoredTensor *tensor = tensors_find(file, name);
@@ -25,7 +44,13 @@ static void read_expected(Subject *subject) {
     path = mem_format("%s/expected.json", subject->folder);
     Json *figures;
     assert_ok(json_parse_file(path, &figures, &error));
-    assert_true(json_to_double(json_get(figures, "bfloat16_kl"), &subject->bfloat16_kl));
+    double kl = 0;
+    assert_true(json_to_double(json_get(figures, "bfloat16_kl"), &kl));
+    subject->kl_bound = 2 * kl;
+    // Only the quantized fixtures have these.
+    json_to_double(json_get(figures, "default_kl_bound"), &subject->kl_bound);
+    if (json_to_double(json_get(figures, "int8_kv_kl"), &kl))
+        subject->int8_kv_kl_bound = 2 * kl;
     json_free(&figures);
     free(path);
 }
@@ -86,14 +111,19 @@ double assert_logprobs(Subject *subject, Feed feed, const float *expected) {
     return worst;
 }
 
-double assert_kl_bound(Subject *subject, Feed feed, const float *exact) {
+double subject_kl(Subject *subject, Feed feed, const float *exact) {
     float *rounded = subject_run(subject, feed);
     double kl = 0;
     for (int i = 0; i < subject->count * subject->runtime.config.vocab_size; i++)
         kl += expf(exact[i]) * ((double)exact[i] - rounded[i]) / subject->count;
     free(rounded);
-    if (!(kl <= 2 * subject->bfloat16_kl))
-        fail_msg("%s: the KL is %g, and transformers' %g", subject->folder, kl,
-                 subject->bfloat16_kl);
+    return kl;
+}
+
+double assert_kl_bound(Subject *subject, Feed feed, const float *exact) {
+    const double kl = subject_kl(subject, feed, exact);
+    if (!(kl <= subject->kl_bound))
+        fail_msg("%s in chunks of %d: the KL is %g, above %g", subject->folder, feed.chunks[0], kl,
+                 subject->kl_bound);
     return kl;
 }

@@ -9,14 +9,16 @@ enum {
 };
 
 extern const char *const fixtures[FIXTURE_COUNT]; // the MoE is first
+extern const char *const quantized_fixtures[];    // ends with NULL
 
 typedef struct {
     Runtime runtime;
     char *folder;
     Token *tokens;
     int count;
-    float *logprobs;    // [count][vocab_size]
-    double bfloat16_kl; // of transformers' own BF16 run from those
+    float *logprobs; // [count][vocab_size]
+    // On the mean KL from those: twice that of the same rounding in transformers.
+    double kl_bound, int8_kv_kl_bound;
 } Subject;
 
 // `machine` is as machine_of takes it, or NULL for this one.
@@ -34,5 +36,8 @@ float *subject_run(Subject *subject, Feed feed);
 // Every logprob of every copy must be within 1e-3 of `expected`. Returns the worst difference.
 double assert_logprobs(Subject *subject, Feed feed, const float *expected);
 
-// The mean KL of a run from `exact` must be at most twice transformers' in BF16. Returns it.
+// The mean KL of a run from `exact`.
+double subject_kl(Subject *subject, Feed feed, const float *exact);
+
+// It must be within `kl_bound`. Returns it.
 double assert_kl_bound(Subject *subject, Feed feed, const float *exact);

@@ -64,7 +64,7 @@ static void assert_close_to_float32(int fixture, const float *exact, const char 
     open_on_tier(&subject, fixture, NULL, gemm);
     const double kl = assert_kl_bound(&subject, in_chunks(chunk), exact);
     print_message("%s, %s, chunks of %d: KL %.1e; transformers in BF16 has %.1e\n",
-                  fixtures[fixture], gemm, chunk, kl, subject.bfloat16_kl);
+                  fixtures[fixture], gemm, chunk, kl, subject.kl_bound / 2);
     subject_close(&subject);
 }
 
@@ -96,7 +96,6 @@ static int run_tier(Tier tested) {
 
 int main(int argc, char **argv) {
     log_set_level(LOG_WARNING);
-    const char *threads = getenv("TESSERA_TEST_THREADS");
-    emulated = threads && strcmp(threads, "1") == 0;
+    emulated = is_emulated();
     return for_each_tier(argc, argv, run_tier);
 }

@@ -1,4 +1,4 @@
-foreach name : ['execution', 'page_cache',  'properties', 'strategies']
+foreach name : ['execution', 'page_cache', 'properties', 'quantized', 'strategies']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: subject),
     kwargs: unit_options)
 endforeach

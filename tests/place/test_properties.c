@@ -59,10 +59,10 @@ static void cover_matrix(const MatrixSource *source, Cover *cover) {
         for (int i = 0; i < MAX_PIECES; i++) {
             const StoredRows *piece = &source->pieces[i];
             const Range rows = source_piece_rows(source, i, shard->panels);
+            const uint64_t id = piece->weights ? piece->weights->matrix.id : 0;
             cover->fingerprint +=
-                (edge(piece->id, piece->first_row + rows.end) -
-                 edge(piece->id, piece->first_row + rows.begin)) *
-                (edge(~piece->id, first + matrix->columns) - edge(~piece->id, first));
+                (edge(id, piece->first_row + rows.end) - edge(id, piece->first_row + rows.begin)) *
+                (edge(~id, first + matrix->columns) - edge(~id, first));
             cover->elements += (double)range_size(rows) * matrix->columns;
         }
     }

@@ -1,0 +1,127 @@
+#include "engine/load/checkpoint.h"
+
+#include <stdio.h>
+#include <xxhash.h>
+
+#include "engine/base/str.h"
+#include "engine/load/format/module.h"
+#include "engine/load/format/quantize.h"
+#include "engine/load/format/single.h"
+#include "engine/load/gguf_names.h"
+
+// Makers put "model." and "language_model." in front of a name, some of them more than once.
+static size_t root_length(const char *name) {
+    const Str pieces[] = {STR("model."), STR("language_model.")};
+    size_t length = 0;
+    for (size_t i = 0; i < COUNT_OF(pieces);) {
+        const bool matches = strncmp(name + length, pieces[i].data, pieces[i].size) == 0;
+        length += matches ? pieces[i].size : 0;
+        i = matches ? 0 : i + 1;
+    }
+    return length;
+}
+
+static bool is_known_suffix(const char *suffix) {
+    static const char *const others[] = {
+        "A_log", "dt_bias", "gate_up_proj", "down_proj",
+        // These are passed over: scales of activations and KV, which are found at run time,
+        "input_scale", "input_global_scale", "input_zero_point", "output_scale", "q_scale",
+        "k_scale", "v_scale", "kv_scale", "prob_scale", "k_zero_point", "v_zero_point",
+        // what the config gives, and the biases that some writers add though it asks for none.
+        "weight_shape", "inv_freq", "bias"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (strcmp(suffix, others[i]) == 0)
+            return true;
+    return module_has_suffix(suffix);
+}
+
+static bool is_understood(const Checkpoint *checkpoint, const char *name) {
+    if (tensors_are_gguf(checkpoint->tensors)) {
+        const Str text = str_from(name);
+        return str_ends_with(text, STR(".weight")) || str_ends_with(text, STR(".ssm_a")) ||
+               str_ends_with(text, STR(".ssm_dt.bias"));
+    }
+    const Str rest = str_from(name + root_length(name));
+    const bool is_text = str_starts_with(rest, STR("layers.")) ||
+                         str_starts_with(rest, STR("lm_head.")) ||
+                         str_starts_with(rest, STR("embed_tokens."));
+    return !is_text || is_known_suffix(strrchr(name, '.') + 1);
+}
+
+static Status survey(Checkpoint *checkpoint, Error *error) {
+    strcpy(checkpoint->root, "model.");
+    for (size_t i = 0; i < tensors_count(checkpoint->tensors); i++) {
+        const char *name = tensors_at(checkpoint->tensors, i)->name;
+        if (!is_understood(checkpoint, name))
+            return FAIL(
+                error, STATUS_UNSUPPORTED,
+                "the tensor %.200s belongs to no format that is supported; use a checkpoint "
+                "that was made without it",
+                name);
+        const size_t length = root_length(name);
+        if (strcmp(name + length, "layers.0.input_layernorm.weight") == 0)
+            snprintf(checkpoint->root, sizeof checkpoint->root, "%.*s", (int)length, name);
+    }
+    return STATUS_OK;
+}
+
+Status checkpoint_open(const char *model, Checkpoint *checkpoint, Error *error) {
+    *checkpoint = (Checkpoint){0};
+    TRY(scheme_read(model, &checkpoint->scheme, error));
+    TRY(tensors_open(model, &checkpoint->tensors, error));
+    const Status status = survey(checkpoint, error);
+    if (status != STATUS_OK)
+        checkpoint_close(checkpoint);
+    return status;
+}
+
+void checkpoint_close(Checkpoint *checkpoint) {
+    tensors_close(&checkpoint->tensors);
+    *checkpoint = (Checkpoint){0};
+}
+
+static bool is_gguf(const Checkpoint *checkpoint) {
+    return checkpoint->tensors && tensors_are_gguf(checkpoint->tensors);
+}
+
+typedef struct {
+    char text[224];
+} FullName;
+
+static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *config,
+                          WeightName name) {
+    const char *text = is_gguf(checkpoint) ? gguf_tensor_name(config, name.text) : NULL;
+    const char *root = text || strcmp(name.text, "lm_head") == 0 ? "" : checkpoint->root;
+    FullName full;
+    if (name.layer == NO_LAYER)
+        snprintf(full.text, sizeof full.text, "%s%s", root, text ? text : name.text);
+    else
+        snprintf(full.text, sizeof full.text, "%s%s.%d.%s", root, text ? "blk" : "layers",
+                 name.layer, text ? text : name.text);
+    return full;
+}
+
+bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name) {
+    const FullName full = full_name(checkpoint, config, name);
+    return checkpoint->tensors && (tensors_find(checkpoint->tensors, full.text) ||
+                                   module_exists(checkpoint->tensors, full.text));
+}
+
+Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
+                       bool is_module, Shape shape, Weights *weights, Error *error) {
+    const FullName full = full_name(checkpoint, config, name);
+    const int columns = (int)shape.sizes[shape.rank - 1];
+    *weights = (Weights){.matrix.id = XXH3_64bits(full.text, strlen(full.text))};
+    if (!checkpoint->tensors) {
+        stored_random(&weights->matrix, columns);
+        return STATUS_OK;
+    }
+    if (is_gguf(checkpoint))
+        gguf_describe(config, name.text, weights);
+    else if (is_module)
+        return stored_from_module(checkpoint->tensors, &checkpoint->scheme, full.text,
+                                  (int)shape.sizes[0], columns, &weights->matrix, error);
+    const StoredTensor *tensor = tensors_find(checkpoint->tensors, full.text);
+    return tensor ? stored_from_tensor(tensor, shape, &weights->matrix, error)
+                  : refuse_missing(full.text, "", error);
+}

@@ -1,0 +1,41 @@
+// A checkpoint's weights, by the names that transformers gives them, whatever its files call them.
+#pragma once
+
+#include "engine/load/format/expect.h"
+#include "engine/load/format/repack.h"
+#include "engine/load/format/scheme.h"
+#include "engine/load/format/stored.h"
+#include "engine/model/config.h"
+
+// A zeroed Checkpoint has random weights.
+typedef struct {
+    Tensors *tensors;
+    Scheme scheme;
+    char root[96]; // what the text model's names start with
+} Checkpoint;
+
+// Refuses a tensor that may change the weights in a way that is not implemented.
+Status checkpoint_open(const char *model, Checkpoint *checkpoint, Error *error);
+void checkpoint_close(Checkpoint *checkpoint);
+
+enum {
+    NO_LAYER = -1
+};
+
+typedef struct {
+    int layer;
+    const char *text; // what follows "layers.N.", or the root
+} WeightName;
+
+typedef struct {
+    StoredMatrix matrix; // all of the shape's sizes but the last count as rows
+    Shuffle row_order, column_order;
+    bool is_converted; // a norm has its 1 added, and A_log has become -exp(A_log)
+} Weights;
+
+// `name` may be a module's or a tensor's.
+bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name);
+
+// Checks the weights of a linear module, in any format, or else of one tensor. It reads no data.
+Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
+                       bool is_module, Shape shape, Weights *weights, Error *error);

@@ -1,0 +1,25 @@
+// Checks of a tensor's presence, type and shape, whose errors name it.
+#pragma once
+
+#include "engine/kernel/floats.h"
+#include "engine/load/tensors.h"
+
+typedef struct {
+    int rank;
+    size_t sizes[3];
+} Shape;
+
+bool dtype_is(const StoredTensor *tensor, const char *dtype);
+
+// False unless it is BF16, F16 or F32.
+bool dtype_is_float(const StoredTensor *tensor, FloatType *type);
+
+// Dimensions of 1 do not count, since makers differ on them.
+bool shape_is(const StoredTensor *tensor, Shape shape);
+
+Status expect_shape(const StoredTensor *tensor, Shape shape, Error *error);
+Status expect_float(const StoredTensor *tensor, FloatType *type, Error *error);
+
+// These always fail. `wanted` lists the types that would do.
+Status refuse_missing(const char *module, const char *suffix, Error *error);
+Status refuse_dtype(const StoredTensor *tensor, const char *wanted, Error *error);

@@ -1,0 +1,155 @@
+#include "engine/load/format/quantize.h"
+
+#include "engine/base/random.h"
+
+enum {
+    GROUP = DEPTH_STEP,
+    INT4_ZERO = 34,
+    INT4_TOP = 63,
+};
+
+// Closer together near zero, where most weights are. They were fitted to groups drawn from
+// Student's t with 10 degrees of freedom, within the 64 values that AVX2 multiplies at full speed.
+static const uint8_t int4_levels[16] = {0,  7,  12, 17, 21, 25, 28, 31,
+                                        34, 37, 40, 44, 48, 52, 57, 63};
+
+// The code of the level that is nearest to the values from i / 2 up to (i + 1) / 2.
+static uint8_t nearest_codes[2 * INT4_TOP + 1];
+
+__attribute__((constructor)) static void fill_nearest_codes(void) {
+    for (size_t i = 0, code = 0; i < COUNT_OF(nearest_codes); i++) {
+        code += code < 15 && i >= (size_t)int4_levels[code] + int4_levels[code + 1];
+        nearest_codes[i] = (uint8_t)code;
+    }
+}
+
+Layout quantized_layout(Quantization quantization) {
+    if (quantization == QUANTIZE_INT8)
+        return (Layout){CODES_8, .scale = SCALE_BF16, .group = GROUP, .zero = 128, .top = 255};
+    return (Layout){CODES_4,           .scale = SCALE_BF16, .group = GROUP,
+                    .zero = INT4_ZERO, .top = INT4_TOP,     .levels = int4_levels};
+}
+
+// A NaN becomes `least`.
+static float clamp(float x, float least, float most) {
+    x = x > least ? x : least;
+    return x < most ? x : most;
+}
+
+static float inverse(float x) {
+    return fabsf(x) > 0x1p-100F ? 1 / x : 0;
+}
+
+// Each returns the scale. If a weight is not finite, nor is that.
+
+static uint16_t quantize_int8(const float *restrict x, uint8_t *restrict codes) {
+    const uint16_t scale = bf16_from_float(largest_magnitude(x, GROUP) / 127);
+    const float factor = inverse(float_from_bf16(scale));
+    for (int i = 0; i < GROUP; i++)
+        codes[i] = (uint8_t)(int)clamp(x[i] * factor + 128.5F, 0, 255);
+    return scale;
+}
+
+static void round_int4(const float *restrict x, float factor, uint8_t *restrict codes) {
+    int halves[GROUP];
+    for (int i = 0; i < GROUP; i++)
+        halves[i] = (int)clamp(x[i] * 2 * factor + 2 * INT4_ZERO, 0, 2 * INT4_TOP);
+    for (int i = 0; i < GROUP; i++)
+        codes[i] = nearest_codes[halves[i]];
+}
+
+// Tries the largest weight near either end of the levels, and fits a scale by least squares.
+static uint16_t quantize_int4(const float *restrict x, uint8_t *restrict codes) {
+    static const float ends[] = {-35, -32.6F, 29.9F};
+    const float largest = largest_magnitude(x, GROUP);
+    bool is_positive = false;
+    for (int i = 0; i < GROUP; i++)
+        is_positive |= x[i] == largest;
+
+    float best_gain = 0, best_scale = largest;
+    for (size_t attempt = 0; attempt < COUNT_OF(ends); attempt++) {
+        round_int4(x, ends[attempt] * inverse(is_positive ? largest : -largest), codes);
+        float products[4] = {0}; // apart, so that the sums do not wait for one another
+        int squares = 0;
+        for (int i = 0; i < GROUP; i += 4) {
+            for (int lane = 0; lane < 4; lane++) {
+                const int level = int4_levels[codes[i + lane]] - INT4_ZERO;
+                products[lane] += x[i + lane] * (float)level;
+                squares += level * level;
+            }
+        }
+        const float product = products[0] + products[1] + products[2] + products[3];
+        const float scale = product / (float)MAX(squares, 1);
+        if (scale * product > best_gain) {
+            best_gain = scale * product;
+            best_scale = scale;
+        }
+    }
+    const uint16_t scale = bf16_from_float(best_scale);
+    round_int4(x, inverse(float_from_bf16(scale)), codes);
+    return scale;
+}
+
+// Inlined, so that `type` is a constant. A row's last group may be half as long.
+static inline void load_group(FloatType type, const uint8_t *row, int first, int columns,
+                              float x[GROUP]) {
+    for (int half = 0; half < GROUP && first + half < columns; half += HALF_BLOCK)
+        for (int i = 0; i < HALF_BLOCK; i++)
+            x[half + i] = float_load(type, row, (size_t)first + half + i);
+}
+
+// Groups count from the start of the stored row, so every placement gets the same weights.
+static LooseRow decode_quantized(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
+    for (int g = raw->columns.begin / GROUP; g < CEIL_DIV(raw->columns.end, GROUP); g++) {
+        float x[GROUP] = {0};
+        if (matrix->layout.type == FLOAT_BF16)
+            load_group(FLOAT_BF16, raw->lines[PLANE_CODES], g * GROUP, matrix->columns, x);
+        else
+            load_group(matrix->layout.type, raw->lines[PLANE_CODES], g * GROUP, matrix->columns, x);
+        uint8_t *codes = space.codes + g * GROUP;
+        space.groups[g] =
+            (GroupBits){.scale = matrix->layout.codes == CODES_8 ? quantize_int8(x, codes)
+                                                                 : quantize_int4(x, codes)};
+    }
+    return space;
+}
+
+static LooseRow decode_random(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
+    const Codes codes = matrix->layout.codes;
+    const float size = 1 / sqrtf((float)matrix->columns);
+    const uint64_t each = 0x0001000100010001;
+    // Floats get a random sign and fraction.
+    const uint64_t random_mask = each * (codes == CODES_NONE ? 0x807F
+                                         : codes == CODES_4  ? 0x0F0F
+                                                             : 0xFFFF);
+    const uint64_t exponent = codes == CODES_NONE ? each * (bf16_from_float(size) & 0x7F80) : 0;
+    Random random = {random_bits(&(Random){matrix->id + raw->index})};
+    for (int i = 0; i < matrix->columns * (codes == CODES_NONE ? 2 : 1); i += 8) {
+        const uint64_t bytes = (random_bits(&random) & random_mask) | exponent;
+        memcpy(space.codes + i, &bytes, sizeof bytes);
+    }
+    // Random signs keep the mean at zero: a bias would send every token to the same experts.
+    const uint32_t scale = bf16_from_float(size / (codes == CODES_4 ? 17 : 74));
+    const uint64_t signs = codes == CODES_NONE ? 0 : random_bits(&random);
+    for (int g = 0; g < CEIL_DIV(matrix->columns, GROUP); g++)
+        space.groups[g] = (GroupBits){.scale = scale | (uint32_t)(signs >> g % 64 & 1) << 15};
+    return space;
+}
+
+void stored_quantize(StoredMatrix *matrix, Quantization quantization) {
+    if (quantization == QUANTIZE_NONE || matrix->layout.codes != CODES_NONE)
+        return;
+    const FloatType stored = matrix->layout.type;
+    matrix->format = quantization == QUANTIZE_INT8 ? "int8" : "int4";
+    matrix->layout = quantized_layout(quantization);
+    matrix->layout.type = stored;
+    if (matrix->decode != decode_random)
+        matrix->decode = decode_quantized;
+}
+
+void stored_random(StoredMatrix *matrix, int columns) {
+    matrix->format = float_name(FLOAT_BF16);
+    matrix->columns = columns;
+    matrix->layout = float_layout(FLOAT_BF16);
+    matrix->decode = decode_random;
+}

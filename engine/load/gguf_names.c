@@ -1,0 +1,87 @@
+#include "engine/load/gguf_names.h"
+
+// Value head r of key head g moves from g * ratio + r to r * key_heads + g. Llama's rotary pairs,
+// which are half a head apart, become neighbours.
+typedef enum {
+    SAME_ORDER,
+    HEAD_ROWS,  // one row for each value head
+    VALUE_ROWS, // value_size rows for each
+    QKV_ROWS,   // the same, after those of q and k
+    VALUE_COLUMNS,
+    ROTARY_ROWS,
+} Order;
+
+typedef struct {
+    const char *name, *stored;
+    Order order;
+} Entry;
+
+static const Entry entries[] = {
+    {"mlp.experts.gate_up_proj", "ffn_gate_up_exps.weight", SAME_ORDER},
+    {"mlp.experts.gate_proj", "ffn_gate_exps.weight", SAME_ORDER},
+    {"mlp.experts.up_proj", "ffn_up_exps.weight", SAME_ORDER},
+    {"mlp.experts.down_proj", "ffn_down_exps.weight", SAME_ORDER},
+    {"mlp.gate", "ffn_gate_inp.weight", SAME_ORDER},
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp.weight", SAME_ORDER},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp.weight", SAME_ORDER},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp.weight", SAME_ORDER},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp.weight", SAME_ORDER},
+    {"mlp.gate_proj", "ffn_gate.weight", SAME_ORDER},
+    {"mlp.up_proj", "ffn_up.weight", SAME_ORDER},
+    {"mlp.down_proj", "ffn_down.weight", SAME_ORDER},
+
+    {"self_attn.q_proj", "attn_q.weight", ROTARY_ROWS},
+    {"self_attn.k_proj", "attn_k.weight", ROTARY_ROWS},
+    {"self_attn.v_proj", "attn_v.weight", SAME_ORDER},
+    {"self_attn.o_proj", "attn_output.weight", SAME_ORDER},
+    {"self_attn.q_norm.weight", "attn_q_norm.weight", SAME_ORDER},
+    {"self_attn.k_norm.weight", "attn_k_norm.weight", SAME_ORDER},
+
+    {"linear_attn.in_proj_qkv", "attn_qkv.weight", QKV_ROWS},
+    {"linear_attn.in_proj_z", "attn_gate.weight", VALUE_ROWS},
+    {"linear_attn.in_proj_a", "ssm_alpha.weight", HEAD_ROWS},
+    {"linear_attn.in_proj_b", "ssm_beta.weight", HEAD_ROWS},
+    {"linear_attn.out_proj", "ssm_out.weight", VALUE_COLUMNS},
+    {"linear_attn.conv1d.weight", "ssm_conv1d.weight", QKV_ROWS},
+    {"linear_attn.A_log", "ssm_a", HEAD_ROWS},
+    {"linear_attn.dt_bias", "ssm_dt.bias", HEAD_ROWS},
+    {"linear_attn.norm.weight", "ssm_norm.weight", SAME_ORDER},
+
+    {"input_layernorm.weight", "attn_norm.weight", SAME_ORDER},
+    {"post_attention_layernorm.weight", "post_attention_norm.weight", SAME_ORDER},
+    {"norm.weight", "output_norm.weight", SAME_ORDER},
+    {"embed_tokens", "token_embd.weight", SAME_ORDER},
+    {"lm_head", "output.weight", SAME_ORDER},
+    {NULL, NULL, SAME_ORDER},
+};
+
+static const Entry *find_entry(const char *name) {
+    const Entry *entry = entries;
+    while (entry->name && strcmp(entry->name, name) != 0)
+        entry++;
+    return entry;
+}
+
+const char *gguf_tensor_name(const ModelConfig *config, const char *name) {
+    if (config->family == FAMILY_LLAMA && strcmp(name, "post_attention_layernorm.weight") == 0)
+        return "ffn_norm.weight";
+    return find_entry(name)->stored;
+}
+
+void gguf_describe(const ModelConfig *config, const char *name, Weights *weights) {
+    const DeltaConfig *delta = &config->delta;
+    const Order order = find_entry(name)->order;
+    const Shuffle heads = {
+        .first = order == QKV_ROWS ? 2 * delta->key_heads * delta->key_size : 0,
+        .unit = order == HEAD_ROWS ? 1 : delta->value_size,
+        .major = delta->key_heads,
+        .minor = delta->value_heads / MAX(delta->key_heads, 1),
+    };
+    if (order == VALUE_COLUMNS)
+        weights->column_order = heads;
+    else if (order == ROTARY_ROWS && config->family == FAMILY_LLAMA)
+        weights->row_order = (Shuffle){0, 1, 2, config->attention.head_size / 2};
+    else if (order != ROTARY_ROWS && order != SAME_ORDER)
+        weights->row_order = heads;
+    weights->is_converted = true;
+}
