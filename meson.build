@@ -41,7 +41,8 @@ subdir('engine/text')
 engine_needs = [chat_format, generate]
 engine = declare_dependency(
   dependencies: base,
-  link_with: static_library('engine', 'engine/engine.c', dependencies: engine_needs))
+  link_with: static_library('engine', 'engine/engine.c', 'engine/inspect.c',
+    dependencies: engine_needs))
 
 subdir('server')
 executable('tessera', 'server/main.c', dependencies: server, install: true)

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "bench/bandwidth.h"
 #include "bench/median.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/random.h"
 #include "engine/generate/runtime.h"
+#include "numa/bandwidth.h"
 
 enum {
     ROUNDS = 7,

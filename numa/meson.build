@@ -2,6 +2,6 @@ numa_needs = [base, dependency('hwloc', version: '>=2.3'), dependency('numa'), d
 numa = declare_dependency(
   dependencies: base,
   link_with: static_library('placement',
-    'aside.c', 'barrier.c', 'exchange.c', 'memory.c', 'plan.c', 'pool.c', 'pool_openmp.c',
-    'quota.c', 'topology.c',
+    'aside.c', 'bandwidth.c', 'barrier.c', 'exchange.c', 'memory.c', 'plan.c', 'pool.c',
+    'pool_openmp.c', 'probe.c', 'quota.c', 'topology.c',
     dependencies: numa_needs))

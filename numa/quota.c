@@ -108,6 +108,10 @@ size_t quota_memory_bytes(const char *root) {
                         tightest(root, "memory", memory_left)));
 }
 
+size_t quota_memory_limit(const char *root) {
+    return to_size(tightest(root, "memory", memory_limit));
+}
+
 size_t quota_node_bytes(const char *root, int node) {
     static const char *const kinds[] = {"MemFree", "Active(file)", "Inactive(file)",
                                         "SReclaimable"};

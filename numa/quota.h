@@ -10,6 +10,9 @@ size_t quota_memory_bytes(const char *root);
 // The machine's RAM, or the limit on memory if that is less. 0 if Linux does not say.
 size_t quota_total_memory_bytes(const char *root);
 
+// The control groups' limit on memory. SIZE_MAX if there is none.
+size_t quota_memory_limit(const char *root);
+
 // Bytes that can be taken on one NUMA node, with no regard to control groups.
 size_t quota_node_bytes(const char *root, int node);
 

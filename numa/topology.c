@@ -107,6 +107,34 @@ static Status read_list(NumberList list, const char *what, hwloc_const_bitmap_t 
                 list.text, what, choices);
 }
 
+// A node that spans packages, as in many virtual machines, counts with its first.
+static int socket_of(const Survey *survey, hwloc_obj_t node) {
+    hwloc_obj_t package = hwloc_get_next_obj_covering_cpuset_by_type(survey->machine, node->cpuset,
+                                                                     HWLOC_OBJ_PACKAGE, NULL);
+    return package ? (int)package->logical_index : 0;
+}
+
+// Reads a list of nodes, or "socket:" and a list of sockets, into `survey->scratch`.
+static Status read_nodes(Survey *survey, NumberList list, Error *error) {
+    const Str prefix = STR("socket:");
+    if (!str_starts_with(str_from(list.text), prefix))
+        return read_list(list, "NUMA nodes", survey->nodes, survey->scratch, error);
+
+    hwloc_bitmap_t usable = hwloc_bitmap_alloc(), listed = hwloc_bitmap_alloc();
+    FOR_EACH_OBJECT (node, survey->machine, HWLOC_OBJ_NUMANODE)
+        if (hwloc_bitmap_isset(survey->nodes, node->os_index))
+            hwloc_bitmap_set(usable, socket_of(survey, node));
+    list.text += prefix.size;
+    const Status status = read_list(list, "sockets", usable, listed, error);
+    hwloc_bitmap_copy(survey->scratch, survey->nodes);
+    FOR_EACH_OBJECT (node, survey->machine, HWLOC_OBJ_NUMANODE)
+        if (!hwloc_bitmap_isset(listed, socket_of(survey, node)))
+            hwloc_bitmap_clr(survey->scratch, node->os_index);
+    hwloc_bitmap_free(usable);
+    hwloc_bitmap_free(listed);
+    return status;
+}
+
 static bool is_dram(hwloc_obj_t node) {
     return !node->subtype || strcmp(node->subtype, "DRAM") == 0;
 }
@@ -185,7 +213,7 @@ static Status restrict_survey(Survey *survey, const TopologyRequest *request, Er
         hwloc_bitmap_copy(survey->cpus, survey->scratch);
     }
     if (request->nodes.text) {
-        TRY(read_list(request->nodes, "NUMA nodes", survey->nodes, survey->scratch, error));
+        TRY(read_nodes(survey, request->nodes, error));
         FOR_EACH_OBJECT (cpu, survey->machine, HWLOC_OBJ_PU) {
             hwloc_obj_t home = home_node(survey, cpu);
             if (!home || !hwloc_bitmap_isset(survey->scratch, home->os_index))
@@ -207,14 +235,11 @@ static Status restrict_survey(Survey *survey, const TopologyRequest *request, Er
 static Node describe_node(const Survey *survey, hwloc_obj_t object) {
     Node node = {
         .id = (int)object->os_index,
+        .socket = socket_of(survey, object),
         .cpus = mem_alloc(hwloc_bitmap_weight(survey->cpus), sizeof *node.cpus),
         .memory =
             object->attr->numanode.local_memory ? object->attr->numanode.local_memory : SIZE_MAX,
     };
-    // A node that spans packages, as in many virtual machines, counts with its first.
-    hwloc_obj_t package = hwloc_get_next_obj_covering_cpuset_by_type(
-        survey->machine, object->cpuset, HWLOC_OBJ_PACKAGE, NULL);
-    node.socket = package ? (int)package->logical_index : 0;
 
     struct hwloc_location own_cpus = {HWLOC_LOCATION_TYPE_CPUSET, {.cpuset = object->cpuset}};
     hwloc_uint64_t mebibytes = 0;

@@ -46,7 +46,7 @@ typedef struct {
 // Either string may be NULL.
 typedef struct {
     const char *description; // an hwloc XML file or synthetic description, for another machine
-    NumberList nodes;        // use only these nodes, and the cores on them
+    NumberList nodes;        // use only these nodes and their cores; "socket:0" is a socket's
     NumberList cpus;         // use only these CPUs, and count each as a core
     int reserved_cores;      // leave out the last so many of each socket
     const char *root;        // stands for "/" in the paths of /proc and /sys

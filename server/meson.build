@@ -7,10 +7,12 @@ server_library = static_library('server',
   'api/fields.c', 'api/generation.c', 'api/info.c', 'api/metrics.c', 'api/openai_request.c',
   'api/openai_response.c', 'api/prompt.c', 'api/prompt_scores.c', 'api/service.c', 'api/tokenize.c',
   'api/tools.c',
-  'cli/chat.c', 'cli/config_file.c', 'cli/console.c', 'cli/flags.c', 'cli/generate.c',
-  'cli/interrupt.c', 'cli/options.c', 'cli/plan.c', 'cli/serve.c', 'cli/vllm_flags.c',
+  'cli/chat.c', 'cli/commands.c', 'cli/config_file.c', 'cli/console.c', 'cli/doctor.c',
+  'cli/findings.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c', 'cli/options.c',
+  'cli/plan.c', 'cli/serve.c', 'cli/vllm_flags.c',
   'http/exchange.c', 'http/listener.c', 'http/peer.c',
   c_args: version_flag,
-  dependencies: [engine, civetweb, dependency('libcrypto'), dependency('yaml-0.1')])
+  dependencies: [engine, civetweb, dependency('libcrypto'),
+    dependency('yaml-0.1')])
 server = declare_dependency(
   link_with: server_library, compile_args: version_flag, dependencies: engine)

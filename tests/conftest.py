@@ -2,7 +2,9 @@
 
 import os
 import platform
+import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -57,6 +59,17 @@ def qwen_data() -> Path:
     if not Path(name).is_dir():
         pytest.fail(f"TESSERA_QWEN_DATA is {name}, which is not a folder", pytrace=False)
     return Path(name).resolve()
+
+
+@pytest.fixture(scope="session")
+def tool() -> Callable[[str], str]:
+    """Finds a program that ./run installs. TESSERA_TOOLS=required fails where this would skip."""
+
+    def find(name: str) -> str:
+        stop = pytest.fail if os.environ.get("TESSERA_TOOLS") == "required" else pytest.skip
+        return shutil.which(name) or stop(f"needs {name}, which is not installed")
+
+    return find
 
 
 @pytest.fixture(scope="session")

@@ -54,20 +54,45 @@ enum {
     FEATURE_TILE_DATA = 18,
 };
 
-static Tier cpu_tier(void) {
-    const Registers features = cpuid(7, 0);
-    if (!has_all(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
-        !has_all(features.ebx, bit_AVX2) || !has_all(saved_state(), STATE_YMM))
-        return TIER_REFERENCE;
-    if (!has_all(features.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) ||
-        !has_all(features.ecx, bit_AVX512VNNI) || !has_all(cpuid(7, 1).eax, bit_AVX512BF16) ||
-        !has_all(saved_state(), STATE_ZMM))
-        return TIER_AVX2;
-    return has_all(features.edx, CPUID_AMX) ? TIER_AMX : TIER_AVX512;
+typedef struct {
+    Tier tier; // the first that needs it
+    const char *name;
+    bool present;
+} Feature;
+
+// The first feature that is missing, in the order of the tiers. Its tier is TIER_COUNT if none is.
+static Feature missing_feature(void) {
+    const Registers basic = cpuid(1, 0), extended = cpuid(7, 0);
+    const uint32_t state = has_all(basic.ecx, bit_OSXSAVE) ? saved_state() : 0;
+    const Feature features[] = {
+        {TIER_AVX2, "AVX2", has_all(basic.ecx, bit_AVX) && has_all(extended.ebx, bit_AVX2)},
+        {TIER_AVX2, "FMA and F16C", has_all(basic.ecx, bit_FMA | bit_F16C)},
+        {TIER_AVX2, "Linux's support for AVX", has_all(state, STATE_YMM)},
+        {TIER_AVX512, "AVX-512",
+         has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)},
+        {TIER_AVX512, "AVX-512 VNNI", has_all(extended.ecx, bit_AVX512VNNI)},
+        {TIER_AVX512, "AVX-512 BF16", has_all(cpuid(7, 1).eax, bit_AVX512BF16)},
+        {TIER_AVX512, "Linux's support for AVX-512", has_all(state, STATE_ZMM)},
+        {TIER_AMX, "AMX", has_all(extended.edx, CPUID_AMX)},
+        {TIER_COUNT, NULL, false},
+    };
+    const Feature *feature = features;
+    while (feature->present)
+        feature++;
+    return *feature;
+}
+
+void tier_explain(Buffer *out) {
+    const Feature missing = missing_feature();
+    if (missing.name)
+        buffer_printf(out, "%s needs %s, which this machine lacks", names[missing.tier],
+                      missing.name);
+    else
+        buffer_append(out, STR("the CPU has all that any tier needs"));
 }
 
 TierChoice tier_choose(Tier cap) {
-    const Tier best = cpu_tier(), tier = MIN(cap, best);
+    const Tier best = missing_feature().tier - 1, tier = MIN(cap, best);
     if (tier == TIER_AMX &&
         (!has_all(saved_state(), STATE_TILES) ||
          syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, FEATURE_TILE_DATA) != 0))
@@ -86,6 +111,10 @@ void tier_kernels(Tier tier, Kernels *kernels) {
 }
 
 #else
+
+void tier_explain(Buffer *out) {
+    buffer_append(out, STR("the other tiers need an x86-64 CPU"));
+}
 
 TierChoice tier_choose(Tier cap) {
     (void)cap;

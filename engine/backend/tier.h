@@ -1,7 +1,7 @@
 // Which instruction sets this machine can run, and their kernels.
 #pragma once
 
-#include "engine/base/status.h"
+#include "engine/base/str.h"
 #include "engine/kernel/kernel.h"
 
 // Each tier needs all that the ones before it need.
@@ -25,6 +25,10 @@ typedef struct {
 
 // The highest tier, up to `cap`, that can run here. Asks Linux for AMX if it comes to that.
 TierChoice tier_choose(Tier cap);
+
+// Appends why the CPU can run no higher tier than it does, by naming the first feature that it
+// lacks. It says nothing of Linux's permission for AMX.
+void tier_explain(Buffer *out);
 
 // `tier` is no higher than one that tier_choose gave.
 void tier_kernels(Tier tier, Kernels *kernels);

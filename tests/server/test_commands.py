@@ -16,14 +16,14 @@ GREEDY = ["--dtype", "float32", "--temperature", "0"]
 NO_THINKING = ["--chat-template-kwargs", '{"enable_thinking": false}']
 
 
-@pytest.mark.parametrize("command", ["serve", "generate", "chat"])
+@pytest.mark.parametrize("command", ["serve", "generate", "chat", "plan", "doctor"])
 def test_help_lists_flags_that_the_manual_has(tessera, command):
     assert command in run(tessera, "--help").stdout
     result = run(tessera, command, "--help")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(f"usage: tessera {command}")
     flags = re.findall(r"  (--[\w-]+)", result.stdout)
-    assert "--model" in flags
+    assert "--version" in flags
     manual = "".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
     assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", manual)] == []
 
@@ -48,6 +48,8 @@ def test_help_lists_flags_that_the_manual_has(tessera, command):
         ("generate m --chat=yes", 2, "--chat takes no value"),
         ("serve a b", 2, "unexpected argument 'b'"),
         ("serve a --model b", 2, "give only one"),
+        ("doctor m", 1, "takes no model"),
+        ("doctor --numa-nodes socket:99", 1, "no list of usable sockets"),
         ("chat", 1, "no model"),
         ("generate m", 1, "--prompt"),
         ("generate m --prompt x --system-prompt y", 1, "add --chat"),

@@ -1,4 +1,4 @@
-#include "bench/bandwidth.h"
+#include "numa/bandwidth.h"
 
 #include <stdatomic.h>
 

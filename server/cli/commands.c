@@ -1,0 +1,40 @@
+#include "server/cli/commands.h"
+
+#include <stdio.h>
+
+const Command commands[] = {
+    {"serve",
+     "[MODEL] [FLAGS]",
+     "Serve the OpenAI API. The default MODEL is " DEFAULT_MODEL ".",
+     {&serve_flags, &access_flags, &model_flags, &placement_flags, &general_flags, &ignored_flags,
+      &refused_flags},
+     run_serve},
+    {"generate",
+     "MODEL --prompt TEXT [FLAGS]",
+     "Continue a text, or answer one message.",
+     {&generate_flags, &reply_flags, &model_flags, &placement_flags, &general_flags},
+     run_generate},
+    {"chat",
+     "MODEL [FLAGS]",
+     "Talk to a model in the terminal.",
+     {&reply_flags, &model_flags, &placement_flags, &general_flags},
+     run_chat},
+    {"plan",
+     "MODEL [FLAGS]",
+     "Show how a model would be placed on the NUMA nodes. It needs only config.json.",
+     {&plan_flags, &model_flags, &placement_flags, &general_flags},
+     run_plan},
+    {"doctor",
+     "[FLAGS]",
+     "Examine this machine, measure its memory bandwidth, and say what to change.",
+     {&doctor_flags, &plan_flags, &general_flags},
+     run_doctor},
+    {0},
+};
+
+Status command_print(Buffer *report, Error *error) {
+    const bool written = fputs(buffer_str(report).data, stdout) != EOF && fflush(stdout) == 0;
+    buffer_free(report);
+    return written ? STATUS_OK
+                   : FAIL(error, STATUS_IO, "cannot write the report; check where the output goes");
+}
