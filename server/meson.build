@@ -2,6 +2,11 @@
 civetweb = cc.find_library('civetweb', has_headers: 'civetweb.h')
 version_flag = '-DTESSERA_VERSION="@0@"'.format(meson.project_version())
 
+web_files = custom_target('web', output: 'web_files.c', capture: true,
+  command: [find_program('web/embed'), '@INPUT@'],
+  input: ['web/index.html', 'web/api.js', 'web/app.js', 'web/chat.js', 'web/dom.js', 'web/icon.svg',
+    'web/live.js', 'web/markdown.js', 'web/style.css'])
+
 server_library = static_library('server',
   'api/access.c', 'api/call.c', 'api/chat_completions.c', 'api/chat_message.c', 'api/completions.c',
   'api/fields.c', 'api/generation.c', 'api/info.c', 'api/metrics.c', 'api/openai_request.c',
@@ -11,6 +16,7 @@ server_library = static_library('server',
   'cli/findings.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c', 'cli/options.c',
   'cli/plan.c', 'cli/serve.c', 'cli/vllm_flags.c',
   'http/exchange.c', 'http/listener.c', 'http/peer.c',
+  'web/web.c', web_files,
   c_args: version_flag,
   dependencies: [engine, civetweb, dependency('libcrypto'),
     dependency('yaml-0.1')])

@@ -52,6 +52,11 @@ Status route_models(Call *call) {
     return STATUS_OK;
 }
 
+Status route_placement(Call *call) {
+    http_respond(call->http, 200, "application/json", engine_info(call->engine)->placement);
+    return STATUS_OK;
+}
+
 Status route_version(Call *call) {
     http_respond(call->http, 200, "application/json", STR("{\"version\":\"" TESSERA_VERSION "\"}"));
     return STATUS_OK;

@@ -8,6 +8,7 @@
 #include "engine/base/sizes.h"
 #include "server/api/openai.h"
 #include "server/api/routes.h"
+#include "server/web/web.h"
 
 enum {
     MAX_BODY_BYTES = 32 << 20,
@@ -19,6 +20,7 @@ enum {
 };
 
 typedef enum {
+    ROUTE_PAGE,    // needs no key and no model, and is not logged
     ROUTE_PROBE,   // needs no key, and is not logged
     ROUTE_MONITOR, // the same, and answers while the server drains
     ROUTE_PRIVATE, // reveals the model
@@ -46,6 +48,7 @@ static const Route routes[] = {
     {"POST", "/detokenize", ROUTE_PRIVATE, route_detokenize},
     {"GET", "/tokenizer_info", ROUTE_PRIVATE, route_tokenizer_info},
     {"GET", "/v1/models", ROUTE_PRIVATE, route_models},
+    {"GET", "/placement", ROUTE_PRIVATE, route_placement},
     {"GET", "/health", ROUTE_PROBE, route_health},
     {"GET", "/ping", ROUTE_PROBE, route_health},
     {"POST", "/ping", ROUTE_PROBE, route_health},
@@ -54,14 +57,30 @@ static const Route routes[] = {
     {"GET", "/load", ROUTE_MONITOR, route_load},
 };
 
-// The route with the request's path and method; or else one with its path; or else NULL.
-static const Route *find_route(const Call *call) {
+// The request's path, less the --root-path that it may start with.
+static const char *inner_path(const Call *call) {
     const char *path = http_path(call->http), *root = call->service->options.root_path;
     size_t skipped = root ? strlen(root) : 0;
     skipped -= skipped > 0 && root[skipped - 1] == '/';
-    const char *inner = skipped > 0 && strncmp(path, root, skipped) == 0 ? path + skipped : path;
+    return skipped > 0 && strncmp(path, root, skipped) == 0 ? path + skipped : path;
+}
 
-    const Route *found = NULL;
+static const WebFile *find_web_file(const Call *call) {
+    const WebFile *file = web_find(http_path(call->http));
+    return file ? file : web_find(inner_path(call));
+}
+
+static Status route_web_file(Call *call) {
+    web_send(call->http, find_web_file(call));
+    return STATUS_OK;
+}
+
+static const Route web_file_route = {"GET", "the web page", ROUTE_PAGE, route_web_file};
+
+// The route with the request's path and method; or else one with its path; or else NULL.
+static const Route *find_route(const Call *call) {
+    const char *path = http_path(call->http), *inner = inner_path(call);
+    const Route *found = find_web_file(call) ? &web_file_route : NULL;
     for (const Route *route = routes; route < routes + COUNT_OF(routes); route++)
         if ((strcmp(route->path, path) == 0 || strcmp(route->path, inner) == 0) &&
             (!found || strcmp(route->method, http_method(call->http)) == 0))
@@ -160,6 +179,8 @@ static Status dispatch(Call *call, const Route *route) {
         return CALL_FAIL(call, 405, NULL, "%s does not take this method; use %s", route->path,
                          route->method);
     }
+    if (route->kind == ROUTE_PAGE)
+        return route->handle(call);
     const bool is_private = route->kind >= ROUTE_PRIVATE;
     if (is_private && !access_is_granted(access, call->http)) {
         http_add_header(call->http, "WWW-Authenticate", "Bearer");

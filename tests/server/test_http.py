@@ -25,7 +25,7 @@ def one_slot(tessera, miniature):
 
 
 @pytest.mark.parametrize(
-    "path", ["/", "/healthy", "/HEALTH", "/health/x", "/v1/embeddings", "/%0A"]
+    "path", ["/web/", "/healthy", "/HEALTH", "/health/x", "/v1/embeddings", "/%0A"]
 )
 def test_paths_match_exactly(server, path):
     assert server.request("GET", path).error(404)["type"] == "NotFoundError"

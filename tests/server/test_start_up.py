@@ -78,6 +78,20 @@ def test_a_port_in_use_is_noticed_before_the_model(tessera, tmp_path):
     assert "--port" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("variable", "flags", "host"),
+    [
+        ("", [], "127.0.0.1"),
+        ("127.0.0.2", [], "127.0.0.2"),
+        ("127.0.0.2", ["--host", "127.0.0.3"], "127.0.0.3"),
+    ],
+)
+def test_the_default_host(tessera, miniature, variable, flags, host):
+    env = os.environ | {"TESSERA_HOST": variable}
+    with Server(tessera, "serve", miniature, *flags, env=env) as server:
+        assert (server.host, server.request("GET", "/health").status) == (host, 200)
+
+
 @pytest.mark.parametrize("names", [[DEFAULT, FALLBACK], [FALLBACK]])
 def test_the_default_model_and_its_fallback(tessera, hub, names):
     hub.names = names
@@ -120,6 +134,7 @@ def test_while_loading_health_says_503_and_a_signal_ends_it(tessera, hub):
                 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
                 with pytest.raises(urllib.error.HTTPError, match="503"):
                     direct.open(f"http://127.0.0.1:{port}/health", timeout=PATIENCE)
+                assert b"<title>" in direct.open(f"http://127.0.0.1:{port}/").read()
             finally:
                 process.terminate()
                 status = process.wait(PATIENCE)

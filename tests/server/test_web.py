@@ -1,0 +1,330 @@
+"""The web page, in headless Chromium. Screenshots are left in the build folder's screenshots/."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from selenium import webdriver
+from selenium.webdriver import Keys
+from selenium.webdriver.support.ui import Select, WebDriverWait
+from serving import PATIENCE, Server, text_of
+
+WEB = Path(__file__).parents[2] / "server/web"
+
+# Answers the page's next chats with the given events, a few bytes at a time, and notes the request.
+SCRIPT_REPLIES = """
+const [events, hangs] = arguments, bytes = new TextEncoder().encode(events);
+const real = window.realFetch ??= window.fetch.bind(window);
+window.fetch = async (path, options) => {
+  if (!path.includes("chat")) return real(path, options);
+  window.sent = JSON.parse(options.body);
+  return new Response(new ReadableStream({ start(stream) {
+    for (let at = 0; at < bytes.length; at += 3) stream.enqueue(bytes.slice(at, at + 3));
+    options.signal.onabort = () => stream.error(options.signal.reason);
+    if (!hangs) stream.close();
+  } }));
+};
+"""
+
+# Keeps the real model from ending the page's next replies.
+IGNORE_EOS = """
+const real = window.fetch.bind(window);
+const endless = (body) => JSON.stringify({ ...JSON.parse(body), ignore_eos: true });
+window.fetch = (path, { body, ...rest }) => real(path, { ...rest, body: body && endless(body) });
+"""
+
+# The page's rendering of some Markdown, with each element as <TAG HREF>CHILDREN</>.
+COMPARE = """
+const [markdown, done] = arguments;
+import("./web/markdown.js").then(({ renderMarkdown }) => {
+  const shape = (node) => node.nodeType === Node.TEXT_NODE ? node.data
+    : `<${node.localName} ${node.getAttribute("href") ?? ""}>${shapes(node.childNodes)}</>`;
+  const shapes = (nodes) => [...nodes].map(shape).join("");
+  done(shapes(renderMarkdown(markdown)));
+});
+"""
+
+MARKDOWN = [
+    "# One\n\n## Two *b*\n\ntext\non two lines\n\n---\n\nend",
+    "**bold**, *slanted*, __bold__, _slanted_, ~~gone~~, ***both***, **a *b* c**, *a **b** c*",
+    "2 * 3 * 4, snake_case_name, \\*plain\\*, `a *b* <c>`, `` a ` b ``, a lone ` and ** too",
+    "```python\nif a < b:\n\n    print('**')\n```\nafter",
+    "````\n```\ninner\n```\n````\n\n~~~\nopen to the end",
+    "- a\n- b\n  - c\n  - d\n- e\n\ntext\n1. one\n2. two\n\n   ```sh\n   ls\n   ```\n3. three",
+    "> quoted **text**\n> - item\n\nafter",
+    "| a | b |\n|---|--:|\n| `x` | 1 \\| 2 |\n| **y** | 3 |\n\nafter",
+    '[a *link*](https://example.com/a_(b)) and [mail](mailto:a@example.com "title")',
+]
+
+HOSTILE = """<script>window.hit = 1</script><img src=x onerror="window.hit = 1">&lt;b&gt; 🦊
+
+[a](javascript:window.hit=1) [b](data:text/html,x) [c](/reset_prefix_cache) ![d](https://x.invalid/i)
+
+```"><img src=x>
+</code></pre><iframe src=x>
+```"""
+
+
+@pytest.fixture(scope="module")
+def browser(tool):
+    options = webdriver.ChromeOptions()
+    options.binary_location = tool("chromium")
+    flags = ["headless", "no-sandbox", "no-proxy-server", "disable-dev-shm-usage"]
+    flags += ["window-size=1280,940", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    for flag in flags:
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(tool("chromedriver"))) as driver:
+        yield driver
+
+
+class Page:
+    def __init__(self, browser, screenshots):
+        self.browser, self.screenshots = browser, screenshots
+
+    def open(self, url, status="Ready"):
+        self.browser.get(url)
+        self.wait_for("#status", status)
+
+    def all(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def __getitem__(self, selector):
+        """The last element that matches."""
+        return self.all(selector)[-1]
+
+    def wait(self, condition):
+        return WebDriverWait(self.browser, PATIENCE, 0.02).until(lambda _: condition())
+
+    def wait_for(self, selector, pattern):
+        self.wait(lambda: self.all(selector) and re.search(pattern, self[selector].text))
+
+    def say(self, text, wait=True):
+        self["#prompt"].send_keys(text, Keys.ENTER)
+        if wait:
+            self.wait(self["#send"].is_displayed)
+
+    def set(self, thinking="default", **fields):
+        self["#show-settings"].click()
+        Select(self["#thinking"]).select_by_visible_text(thinking)
+        for name, value in fields.items():
+            self[f"#{name.replace('_', '-')}"].send_keys(str(value))
+        self["#show-settings"].click()
+
+    def script(self, *deltas, end="data: [DONE]\n\n"):
+        """With no end, the stream stays open."""
+        events = ": working\n\n"
+        for count, delta in enumerate(deltas, 1):
+            chunk = {"choices": [{"delta": delta}], "usage": {"completion_tokens": count}}
+            events += f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n"
+        self.browser.execute_script(SCRIPT_REPLIES, events + (end or ""), end is None)
+
+    def shoot(self, name):
+        self.browser.save_screenshot(self.screenshots / f"{name}.png")
+
+
+@pytest.fixture
+def page(browser, build_dir):
+    (build_dir / "screenshots").mkdir(exist_ok=True)
+    yield Page(browser, build_dir / "screenshots")
+    browser.get("about:blank")
+    # Exceptions and breaches of the content policy. Refused requests are the tests' own doing.
+    assert [line for line in browser.get_log("browser") if line["source"] != "network"] == []
+
+
+@pytest.fixture(scope="module")
+def guarded(tessera, miniature):
+    flags = ["--dtype=float32", "--reasoning-parser=qwen3", "--root-path=/llm", "--api-key=sesame"]
+    flags += ["--topology", "pack:2 numa:3 core:1 pu:1", "--placement=slice", "--max-num-seqs=1"]
+    with Server(tessera, "serve", miniature, *flags, "--served-model-name=<i>mini</i>") as server:
+        yield server
+
+
+def unlock(page, server):
+    page.open(f"{server.url}/llm/", "key|Ready")
+    if page["#key"].is_displayed():
+        page["#key"].send_keys("sesame", Keys.ENTER)
+        page.wait_for("#status", "Ready")
+
+
+def test_the_files_are_served_as_they_are_and_name_no_other_host(server):
+    files = [path for path in WEB.iterdir() if path.suffix in [".html", ".css", ".js", ".svg"]]
+    for path in files:
+        response = server.request("GET", "/" if path.suffix == ".html" else f"/web/{path.name}")
+        assert response.body == path.read_bytes()
+        assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+        assert not re.search(rb"https?://(?!www.w3.org/2000/svg)", response.body)
+    server.request("GET", "/web/web.c").error(404)
+    server.request("POST", "/", {}).error(405)
+
+
+def test_the_key_is_asked_for_and_the_placement_is_shown(page, guarded):
+    page.open(f"{guarded.url}/llm/", "Needs a key")
+    assert "mini" not in page.browser.page_source
+    assert not page["#key-error"].is_displayed()
+    page["#key"].send_keys("wrong", Keys.ENTER)
+    page.wait_for("#key-error", "refused")
+    page.shoot("key")
+    page["#key"].send_keys("sesame", Keys.ENTER)
+    page.wait_for("#status", "Ready")
+    page.open(f"{guarded.url}/llm/")  # the tab keeps it
+    assert page.browser.execute_script("return localStorage.length + document.cookie") == "0"
+
+    assert page["#model"].text == "<i>mini</i>"
+    assert page["#base-url"].text == f"{guarded.url}/llm/v1"
+    assert "Strategy\nslice" in page["#facts"].text
+    sockets = [
+        re.findall(r"Node (\d)\n1 thread\n[\d.]+ MiB", each.text) for each in page.all(".socket")
+    ]
+    assert sockets == [["0", "1", "2"], ["3", "4", "5"]]
+    page.shoot("welcome")
+
+
+@pytest.mark.parametrize("parsed", [True, False], ids=["by-the-server", "by-the-page"])
+def test_reasoning_is_folded(page, server, guarded, cases, parsed):
+    case = next(each for each in cases if each["enable_thinking"] and not each.get("tools"))
+    reasoning, answer = (part.strip() for part in text_of(case).split("</think>"))
+    if parsed:
+        unlock(page, guarded)
+    else:
+        page.open(server.url)
+    page.set(temperature=0, thinking="on")
+    (message,) = case["messages"]
+    page.say(message["content"])
+    assert page[".answer"].text == answer
+    assert page[".reasoning"].text == "Reasoning"
+    page["summary"].click()
+    assert page[".reasoning div"].text == reasoning
+    assert re.search(rf"\b{len(case['reply_ids'])} tokens", page["footer"].text)
+
+
+def test_a_reply_streams_until_it_is_stopped_and_the_live_view_follows(page, tessera, miniature):
+    flags = ["--isa=reference", "--threads=1", "--max-num-seqs=1"]
+    with Server(tessera, "serve", miniature, *flags) as server:
+        page.open(server.url)
+        page.browser.execute_script(IGNORE_EOS)
+        page.say("Hello", wait=False)
+        page.wait_for("footer", r"^[\d.,]+ tok/s · [\d,]+ tokens")
+        waiting = server.send("POST", "/v1/completions", {"prompt": [5] * 300, "max_tokens": 1})
+        page.wait_for("#waiting", "^1$")
+        assert page["#running"].text == "1"
+        page.wait_for("#generation-rate", "[1-9]")
+        page["#stop"].click()
+        page.wait_for("footer span", "stopped$")
+        assert waiting.getresponse().status == 200
+        server.wait_for(load=0, **{"request_success_total:abort": 1})
+        page.wait_for("#running", "^0$")
+    page.wait_for("#status", "Unreachable")
+    assert not page["#send"].is_enabled()
+
+
+def test_a_reply_is_copied_as_it_was_written(page, server):
+    page.open(server.url)
+    page.browser.set_permissions("clipboard-read", "granted")
+    page.script({"reasoning": "Hm."}, {"content": "\n\n**Bold** `code`"})
+    page.say("Hello")
+    page[".copy"].click()
+    page.wait_for(".copy", "Copied")
+    assert page.browser.execute_script("return navigator.clipboard.readText()") == "**Bold** `code`"
+
+
+def test_model_text_stays_text(page, server):
+    page.open(server.url)
+    page.script({"reasoning": HOSTILE}, *({"content": character} for character in HOSTILE))
+    page.say("<b>mine</b>")
+    assert page[".user"].text == "<b>mine</b>"
+    assert page[".answer p:first-child"].text == HOSTILE.splitlines()[0]
+    assert page[".answer pre"].text == "</code></pre><iframe src=x>"
+    tags = {each.tag_name for each in page.all("#messages article *")}
+    assert tags == {
+        "details",
+        "summary",
+        "div",
+        "p",
+        "a",
+        "pre",
+        "code",
+        "footer",
+        "span",
+        "button",
+    }
+    assert {each.get_attribute("href") for each in page.all("a")} == {"https://x.invalid/i"}
+    assert page.browser.execute_script("return window.hit") is None
+
+
+def shape_of(tokens):
+    """markdown-it's reading, in the form that COMPARE gives."""
+    text = ""
+    for token in tokens:
+        if token.tag in ["thead", "tbody"]:
+            continue
+        if token.nesting:
+            text += f"<{token.tag} {token.attrs.get('href', '')}>" if token.nesting > 0 else "</>"
+        else:
+            text += {
+                "inline": shape_of(token.children or []),
+                "softbreak": "\n",
+                "hr": "<hr ></>",
+                "code_inline": f"<code >{token.content}</>",
+                "fence": f"<pre ><code >{token.content.removesuffix(chr(10))}</></>",
+            }.get(token.type, token.content)
+    return text.replace("<s >", "<del >")
+
+
+def test_markdown_is_read_as_markdown_it_reads_it(page, server):
+    page.open(server.url)
+    oracle = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    for text in MARKDOWN:
+        assert page.browser.execute_async_script(COMPARE, text) == shape_of(oracle.parse(text))
+    for marks in ["> ", "- ", "**a ", "[", "`a`` "]:  # none overflows the stack, or hangs
+        assert "end" in page.browser.execute_async_script(COMPARE, marks * 9000 + "end")
+
+
+def test_the_history_and_the_settings_are_sent(page, server):
+    page.open(server.url)
+    page.script({"reasoning_content": "Hm."}, {"content": "Half"}, end=None)
+    page.say("One", wait=False)
+    page.wait_for(".answer", "Half")
+    page["#stop"].click()
+    page.set(system="Be brief.", max_tokens=7, thinking="off")
+    page.script({"content": "Whole"})
+    page.say("Two")
+    sent = page.browser.execute_script("return window.sent")
+    assert [each["content"] for each in sent["messages"]] == ["Be brief.", "One", "Half", "Two"]
+    assert (sent["max_tokens"], sent["enable_thinking"], sent["temperature"]) == (7, False, None)
+    page["#new-chat"].click()
+    page.say("Three")
+    assert len(page.browser.execute_script("return window.sent.messages")) == 2
+
+
+def test_failures_are_shown_and_lose_nothing(page, server):
+    page.open(server.url)
+    page.set(max_tokens=100_000)
+    page.say("Hello")
+    assert "maximum context length" in page["#messages .error"].text
+    assert page["#prompt"].get_property("value") == "Hello"
+    for end, words in ("", "closed before"), ('data: {"error": {"message": "<b>"}}\n\n', "<b>"):
+        page.script({"content": "Half"}, end=end)
+        page.say("Again")
+        assert page[".answer"].text == "Half"
+        assert words in page["#messages .error"].text
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 390)])
+def test_nothing_overflows_the_window(page, server, scheme, width):
+    emulate = page.browser.execute_cdp_cmd
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    emulate("Emulation.setDeviceMetricsOverride", screen)
+    emulate(
+        "Emulation.setEmulatedMedia",
+        {"features": [{"name": "prefers-color-scheme", "value": scheme}]},
+    )
+    page.open(server.url)
+    page.script({"content": "\n\n".join(["w" * 300, f"```\n{'w' * 300}\n```", *MARKDOWN[5:]])})
+    page.say("w" * 60)
+    page.shoot(f"{scheme}-{width}")
+    overflows = "return [...arguments].map((each) => each.scrollWidth - each.clientWidth)"
+    assert page.browser.execute_script(overflows, page["html"], page["#scroller"]) == [0, 0]
+    emulate("Emulation.clearDeviceMetricsOverride", {})
