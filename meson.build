@@ -46,6 +46,13 @@ engine = declare_dependency(
 
 subdir('server')
 executable('tessera', 'server/main.c', dependencies: server, install: true)
+subdir('server/deploy')
+install_data('README.md', 'LICENSE', install_dir: doc_dir)
+install_subdir('docs', install_dir: doc_dir)
+install_subdir('topologies', install_dir: get_option('datadir') / 'tessera',
+  exclude_files: 'generate.py')
 
-subdir('bench')
-subdir('tests')
+if get_option('tests')
+  subdir('bench')
+  subdir('tests')
+endif

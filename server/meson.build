@@ -14,11 +14,11 @@ server_library = static_library('server',
   'api/tools.c',
   'cli/chat.c', 'cli/commands.c', 'cli/config_file.c', 'cli/console.c', 'cli/doctor.c',
   'cli/findings.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c', 'cli/options.c',
-  'cli/plan.c', 'cli/serve.c', 'cli/vllm_flags.c',
+  'cli/plan.c', 'cli/serve.c', 'cli/supervisor.c', 'cli/vllm_flags.c',
   'http/exchange.c', 'http/listener.c', 'http/peer.c',
   'web/web.c', web_files,
   c_args: version_flag,
-  dependencies: [engine, civetweb, dependency('libcrypto'),
+  dependencies: [engine, civetweb, dependency('libcrypto'), dependency('libsystemd'),
     dependency('yaml-0.1')])
 server = declare_dependency(
   link_with: server_library, compile_args: version_flag, dependencies: engine)

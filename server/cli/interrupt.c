@@ -1,9 +1,12 @@
 #include "server/cli/interrupt.h"
 
+#include <math.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
+
+#include "engine/base/clock.h"
 
 static atomic_int pending;
 static sem_t noted;
@@ -43,4 +46,12 @@ void interrupt_clear(void) {
 void interrupt_wait(void) {
     while (!pending)
         sem_wait(&noted);
+}
+
+int interrupt_wait_for(double seconds) {
+    const double end = clock_seconds() + seconds;
+    const struct timespec deadline = {(time_t)end, (long)(1e9 * fmod(end, 1))};
+    if (!pending)
+        sem_clockwait(&noted, CLOCK_MONOTONIC, &deadline);
+    return pending;
 }

@@ -13,3 +13,6 @@ void interrupt_defer(int signal);
 int interrupt_pending(void);
 void interrupt_clear(void);
 void interrupt_wait(void);
+
+// As interrupt_pending, after waiting up to `seconds` for a signal.
+int interrupt_wait_for(double seconds);

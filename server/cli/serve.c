@@ -7,22 +7,29 @@
 #include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
+#include "server/cli/supervisor.h"
 
 #define FALLBACK_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+static Status open_engine(EngineOptions *options, Engine **engine, Error *error) {
+    supervisor_fetching(options->model);
+    options->on_progress = supervisor_loading;
+    return engine_open(options, engine, error);
+}
 
 // Leaves in `options->model` the model that it opened. One that the user named is never replaced.
 static Status open_model(EngineOptions *options, Engine **engine, Error *error) {
     if (options->model)
-        return engine_open(options, engine, error);
+        return open_engine(options, engine, error);
     options->model = DEFAULT_MODEL;
-    const Status status = engine_open(options, engine, error);
+    const Status status = open_engine(options, engine, error);
     if (status != STATUS_REFUSED)
         return status;
     log_warning("%s", error->message);
     log_warning("the Hub refused the default model, " DEFAULT_MODEL "; serving " FALLBACK_MODEL
                 " instead");
     options->model = FALLBACK_MODEL;
-    return engine_open(options, engine, error);
+    return open_engine(options, engine, error);
 }
 
 static Status serve(const Options *options, Service *service, Error *error) {
@@ -57,9 +64,10 @@ static Status serve(const Options *options, Service *service, Error *error) {
     service_start(service, model);
     log_info("serving %s at %s", model.names[0], http_url(http));
 
-    interrupt_wait();
+    supervisor_serve(engine, model.names[0], http_url(http));
     const double drain_seconds = interrupt_pending() == SIGTERM ? options->shutdown_timeout : 0;
     log_info("shutting down; requests in progress have %g seconds to end", drain_seconds);
+    supervisor_stopping(drain_seconds);
     service_stop(service, drain_seconds);
     http_close(&http);
     engine_close(&engine);

@@ -1,0 +1,58 @@
+#include "server/cli/supervisor.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <systemd/sd-daemon.h>
+
+#include "engine/base/memory.h"
+#include "engine/base/utf8.h"
+#include "server/cli/interrupt.h"
+
+enum {
+    STATUS_SECONDS = 2,
+    EXIT_SECONDS = 60, // after the drain, for the step in flight and for giving memory back
+};
+
+// Takes `status`. The protocol has an assignment on each line, so a name must not start another.
+static void send_status(const char *assignments, char *status) {
+    utf8_make_printable(status);
+    sd_notifyf(false, "%sSTATUS=%s", assignments, status);
+    free(status);
+}
+
+void supervisor_fetching(const char *model) {
+    send_status("", mem_format("Fetching %s", model));
+}
+
+void supervisor_loading(void *context, double share) {
+    (void)context;
+    send_status("", mem_format("Loading the weights: %d%%", (int)(100 * share)));
+}
+
+void supervisor_serve(Engine *engine, const char *model, const char *url) {
+    if (!getenv("NOTIFY_SOCKET")) {
+        interrupt_wait();
+        return;
+    }
+    uint64_t microseconds;
+    const bool watched = sd_watchdog_enabled(false, &microseconds) > 0;
+    const double period =
+        watched ? fmin(STATUS_SECONDS, 1e-6 * (double)microseconds / 4) : STATUS_SECONDS;
+
+    sd_notify(false, "READY=1");
+    uint64_t step_tokens = 0;
+    do {
+        // An engine that has work and ends no step is stuck, however well /health answers.
+        const EngineStats stats = engine_stats(engine);
+        const bool alive = stats.running + stats.waiting == 0 || stats.step_tokens != step_tokens;
+        step_tokens = stats.step_tokens;
+        send_status(watched && alive ? "WATCHDOG=1\n" : "",
+                    mem_format("Serving %s at %s: %d running, %d waiting", model, url,
+                               stats.running, stats.waiting));
+    } while (!interrupt_wait_for(period));
+}
+
+void supervisor_stopping(double seconds) {
+    sd_notifyf(false, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%.0f\nSTATUS=Draining for up to %g seconds",
+               1e6 * (seconds + EXIT_SECONDS), seconds);
+}
