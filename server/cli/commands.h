@@ -5,7 +5,7 @@
 
 #define DEFAULT_MODEL "Qwen/Qwen3.5-0.8B"
 #define PROGRAM_SUMMARY                                                                            \
-    "Runs a language model on the CPU. MODEL is a folder, or a Hugging Face Hub id."
+    "Runs a language model on the CPU. MODEL is a folder, a GGUF file or a Hugging Face Hub id."
 
 typedef struct {
     const char *name, *synopsis, *summary;
