@@ -1,8 +1,9 @@
 """Runs a sequence through the engine, with tests/model/dump-logits."""
 
+import json
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,26 @@ from accuracy.metrics import Rows, log_softmax
 TIERS = ["reference", "avx2", "avx512", "amx"]
 SMOLLM2_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIER_MISSING = 77
+
+
+class RefusedError(AssertionError):
+    """The engine reported an error and exited, without crashing."""
+
+
+def all_weights(kind: str) -> dict[str, str]:
+    """The flags that quantize every matrix."""
+    return {"quantization": kind, "dense-quantization": kind}
+
+
+def as_arguments(flags: Mapping[str, object]) -> list[str]:
+    return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+
+
+def bytes_per_token(build_dir: Path, model: Path | str, **flags: object) -> int:
+    """The bytes of packed weights that decoding a token reads, as `tessera plan` counts them."""
+    command = [str(build_dir / "tessera"), "plan", str(model), "--json", *as_arguments(flags)]
+    plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return sum(node["bytes_per_token"] for node in plan["nodes"])
 
 
 def logprobs(build_dir: Path, model: Path | str, tokens: Sequence[int], **flags: object) -> Rows:
@@ -26,10 +47,11 @@ def logprobs(build_dir: Path, model: Path | str, tokens: Sequence[int], **flags:
         command = [
             str(part) for part in (build_dir / "tests/model/dump-logits", model, source, out)
         ]
-        for name, value in flags.items():
-            command += [f"--{name}", str(value)]
+        command += as_arguments(flags)
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == TIER_MISSING:
             pytest.skip(f"this CPU lacks {flags['isa']}")
+        if result.returncode == 1 and "Sanitizer" not in result.stderr:
+            raise RefusedError(result.stderr)
         assert result.returncode == 0, result.stderr
         return log_softmax(np.fromfile(out, "<f4").reshape(len(tokens), -1))

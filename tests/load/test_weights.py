@@ -4,11 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from accuracy import engine
 from accuracy.metrics import TOLERANCE, worst_error
-from safetensors import deserialize
+from edited import read_tensors
 from safetensors.numpy import load_file, save_file
 
 TINY_MOE = Path(__file__).parents[1] / "fixtures/tiny-moe"
@@ -19,15 +18,7 @@ ROUTER = "model.language_model.layers.0.mlp.gate.weight"
 @pytest.fixture
 def tensors():
     """The tiny MoE's, widened to F32."""
-    widened = {}
-    for shard in TINY_MOE.glob("model*.safetensors"):
-        for name, stored in deserialize(shard.read_bytes()):
-            if stored["dtype"] == "BF16":
-                values = (np.frombuffer(stored["data"], "<u2").astype("<u4") << 16).view("<f4")
-            else:
-                values = np.frombuffer(stored["data"], "<f4")
-            widened[name] = values.reshape(stored["shape"])
-    return widened
+    return {name: stored.values() for name, stored in read_tensors(TINY_MOE).items()}
 
 
 def run(build_dir, folder, tensors):

@@ -1,0 +1,76 @@
+"""GGUF weights, in files that the `gguf` package makes from the tiny checkpoints."""
+
+import json
+import re
+from pathlib import Path
+
+import gguf
+import gguf_files
+import numpy as np
+import pytest
+from accuracy import engine
+from accuracy.metrics import TOLERANCE, worst_error
+from edited import read_tensors
+from gguf import GGMLQuantizationType as Type
+from gguf_files import random_tensor
+from safetensors.numpy import load_file
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+K_QUANTS = FIXTURES / "quantized/gguf-k-quants"
+UP = "blk.1.ffn_up_exps.weight"  # [3, 256, 512]
+
+
+def assert_matches(build_dir, path, fixture):
+    expected = load_file(fixture / "expected.safetensors")
+    rows = engine.logprobs(build_dir, path, expected["tokens"], dtype="float32")
+    assert worst_error(expected["logprobs"], rows) <= TOLERANCE
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.gguf"
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        (UP, None),
+        (UP, random_tensor(Type.Q4_K, 3, 512, 256)),
+        (UP, random_tensor(Type.Q4_K, 2, 256, 512)),
+        (UP, random_tensor(Type.Q4_K, 768, 512)),
+        (UP, random_tensor(Type.Q3_K, 3, 256, 512)),
+        (UP, random_tensor(Type.IQ2_XXS, 3, 256, 512)),
+        (UP, random_tensor(Type.I8, 3, 256, 512)),
+        ("blk.0.ssm_a", None),
+        ("blk.0.ssm_dt.bias", random_tensor(Type.F32, 2)),
+        ("blk.1.ffn_up_exps.scale", random_tensor(Type.F32, 3)),
+    ],
+)
+def test_a_tensor_is_refused_by_name(build_dir, path, name, tensor):
+    keys, tensors = gguf_files.read(K_QUANTS / "model.gguf")
+    tensors = {n: x for n, x in (tensors | {name: tensor}).items() if x}
+    with pytest.raises(engine.RefusedError, match=re.escape(name) + ".*; "):
+        engine.logprobs(build_dir, gguf_files.write(path, "qwen35moe", keys, tensors), [1])
+
+
+def test_split_files_with_one_layers_gate_and_up_fused(build_dir, path):
+    keys, tensors = gguf_files.read(K_QUANTS / "model.gguf")
+    (kind, gate), (_, up) = (tensors.pop(f"blk.0.ffn_{n}_exps.weight") for n in ("gate", "up"))
+    tensors["blk.0.ffn_gate_up_exps.weight"] = kind, np.concatenate([gate, up], 1)
+    first = gguf_files.write(path, "qwen35moe", keys, tensors, split_max_tensors=10)
+    assert_matches(build_dir, first, K_QUANTS)
+
+
+def test_llamas_queries_and_keys_are_paired_for_rope(build_dir, path):
+    """The converter interleaves the two halves of each head."""
+    source = FIXTURES / "tiny-llama"
+    config, tensors = json.loads((source / "config.json").read_text()), {}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, stored in read_tensors(source).items():
+        values = stored.values()
+        if "q_proj" in name or "k_proj" in name:
+            halves = values.reshape(-1, 2, config["head_dim"] // 2, values.shape[1])
+            values = halves.swapaxes(1, 2).reshape(values.shape)
+        tensors[names.get_name(name, try_suffixes=[".weight"])] = Type.F32, values
+    gguf_files.write(path, "llama", gguf_files.geometry_keys(config), tensors)
+    assert_matches(build_dir, path, source)
