@@ -7,3 +7,5 @@ executable('describe_model', 'describe_model.c', dependencies: load)
 
 test('config', executable('test_config', 'test_config.c', dependencies: [unit, load]),
   kwargs: unit_options)
+test('quantize', executable('test_quantize', 'test_quantize.c', dependencies: [unit, load]),
+  kwargs: unit_options)
