@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "engine/base/utf8.h"
+#include "engine/load/checkpoint.h"
 #include "engine/load/config.h"
 #include "engine/load/rope.h"
 #include "engine/load/tensors.h"
@@ -81,6 +82,10 @@ void check_tensors(const char *model) {
         free(data);
     }
     tensors_close(&tensors);
+
+    Checkpoint checkpoint;
+    accepted(checkpoint_open(model, &checkpoint, &error), &error);
+    checkpoint_close(&checkpoint);
 }
 
 static bool is_width(int width) {
@@ -124,6 +129,16 @@ void check_config(const char *model, const char *overrides) {
     const Sampling *sampling = &generation.sampling;
     REQUIRE(sampling->temperature >= 0 && sampling->top_p > 0 && sampling->top_k >= 0);
     REQUIRE(generation.eos_count <= MAX_EOS_TOKENS && generation.max_new_tokens > 0);
+}
+
+void check_scheme(const char *model) {
+    Scheme scheme;
+    Error error = {{0}};
+    if (!accepted(scheme_read(model, &scheme, &error), &error))
+        return;
+    REQUIRE(scheme.size_count <= MAX_SCHEME_SIZES);
+    for (int i = 0; i < scheme.size_count; i++)
+        REQUIRE(scheme.sizes[i] > 0);
 }
 
 // Text becomes only tokens that exist.

@@ -9,6 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Buffer overrides = {0};
     buffer_append(&overrides, input);
     check_config(scratch_folder(), input.size > 0 ? overrides.data : NULL);
+    check_scheme(scratch_folder());
     buffer_free(&overrides);
     return 0;
 }
