@@ -42,10 +42,14 @@ static bool is_understood(const Checkpoint *checkpoint, const char *name) {
                str_ends_with(text, STR(".ssm_dt.bias"));
     }
     const Str rest = str_from(name + root_length(name));
-    const bool is_text = str_starts_with(rest, STR("layers.")) ||
-                         str_starts_with(rest, STR("lm_head.")) ||
-                         str_starts_with(rest, STR("embed_tokens."));
-    return !is_text || is_known_suffix(strrchr(name, '.') + 1);
+    const bool is_layer = str_starts_with(rest, STR("layers."));
+    if (!is_layer && !str_starts_with(rest, STR("lm_head.")) &&
+        !str_starts_with(rest, STR("embed_tokens.")))
+        return true;
+    // A module inside a linear one is an adapter or a transform.
+    const char *linear = is_layer ? strstr(name, "_proj") : rest.data, *suffix = strrchr(name, '.');
+    const char *inside = linear ? strchr(linear, '.') : NULL;
+    return (!inside || inside == suffix) && is_known_suffix(suffix + 1);
 }
 
 static Status survey(Checkpoint *checkpoint, Error *error) {

@@ -73,7 +73,7 @@ def test_missing_codes(checkpoint, assert_refused):
 def wrong_shapes(shape):
     """No factor is 2, because that would turn 4-bit codes into valid 8-bit ones."""
     if len(shape) < 2:
-        return [[3]]
+        return [[2], [3]]
     rows, columns = shape
     shapes = [[rows + 1, columns], [3 * rows, columns], [rows // 3, columns]]
     return [*shapes, [rows, columns + 1], [rows, 3 * columns], [rows, columns // 3]]
@@ -118,6 +118,7 @@ def test_a_wrong_type(checkpoint, assert_refused):
         ("modelopt-nvfp4", "svdquant_lora_a"),
         ("ct-nvfp4", "weight.absmax"),  # bitsandbytes
         ("ct-w4a16", "bitmask"),  # sparse storage
+        ("ct-w4a16", "lora_A.weight"),  # an adapter that was not merged
         # Those of other formats.
         ("ct-w4a16", "weight_global_scale"),
         ("ct-nvfp4", "weight_scale_2"),

@@ -128,7 +128,7 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
 
     const size_t down = tensor->rank > 0 ? tensor->shape[transposed && tensor->rank > 1] : 1;
     const bool is_scalar = tensor->rank < 2 && down == 1;
-    const bool by_block = layout->codes == CODES_FP8 && down != module->rows;
+    const bool by_block = layout->codes == CODES_FP8 && tensor->rank > 1 && down != module->rows;
     layout->group = is_scalar ? WHOLE_ROW
                               : part_size(module->scheme, module->columns,
                                           tensor->rank > 1 ? tensor->shape[!transposed] : 1);
