@@ -42,7 +42,7 @@ static double feed(Driver *driver, int count) {
         for (int i = 0; i < rows; i++)
             driver->tokens[i] =
                 random_below(&driver->random, driver->replica->model->config.vocab_size);
-        const Segment segment = {{0, rows}, driver->position, driver->pages, 0};
+        const Segment segment = {{0, rows}, driver->position, driver->pages, .slot = 0};
         const int last = rows - 1;
         replica_forward(driver->replica, &(Batch){driver->tokens, rows, &segment, 1, &last,
                                                   rows == left, ignore_logits, NULL, NULL});

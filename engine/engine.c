@@ -1,14 +1,20 @@
 // Joins text to tokens: the tokenizer and template on one side, the generator on the other.
 #include "engine/engine.h"
 
+#include "engine/base/log.h"
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
-
+#include "engine/generate/options.h"
+#include "engine/model/transfer.h"
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/tokenizer_info.h"
 #include "numa/aside.h"
+
+enum {
+    DEFAULT_SEAM = 32 // measured: see docs/prefix-cache.md
+};
 
 struct Engine {
     EngineInfo info;
@@ -16,6 +22,7 @@ struct Engine {
     ChatFormat chat;
     Buffer tokenizer_info;
     Runtime runtime;
+    Disk *disk;                       // or NULL
     Generator *generators[MAX_TEAMS]; // one for each replica
     int generator_count;
     pthread_mutex_t routing; // so that requests that come together see one another
@@ -50,13 +57,33 @@ static Status open_text(Engine *engine, const EngineOptions *options, Error *err
     return chat_format_open(&engine->chat, runtime->folder, options, engine->tokenizer, error);
 }
 
+// Whether anything can be cached.
+static bool set_up_prefix_cache(Engine *engine, const EngineOptions *options) {
+    const Runtime *runtime = &engine->runtime;
+    const Capacity *capacity = &runtime->capacity;
+    const Replica *replica = runtime->placement->replicas;
+    if (engine->disk)
+        disk_set_model(engine->disk, runtime->identity, transfer_token_bytes(replica),
+                       transfer_state_bytes(replica));
+    const bool fits = capacity->prefix_bytes >= capacity->slot_bytes + capacity->page_bytes;
+    if (!fits && !options->no_prefix_caching)
+        log_warning("the prefix cache's %.1f MiB hold no prompt, so each is computed anew; raise "
+                    "--prefix-cache-memory-bytes",
+                    (double)capacity->prefix_bytes * 0x1p-20);
+    return fits;
+}
+
 static Status start(Engine *engine, const EngineOptions *options, Error *error) {
     Runtime *runtime = &engine->runtime;
     TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
     TRY(open_text(engine, options, error));
     tokenizer_info_write(runtime->folder, engine->chat.template, &engine->tokenizer_info);
+    if (options->prefix_cache_dir)
+        TRY(disk_open(options->prefix_cache_dir, options->prefix_cache_disk_bytes, &engine->disk,
+                      error));
     TRY(runtime_load(runtime, options, error));
+    const bool caches_prefixes = set_up_prefix_cache(engine, options);
 
     const Tokenizer *tokenizer = engine->tokenizer;
     if (tokenizer) {
@@ -74,14 +101,18 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
+        .caches_prefixes = caches_prefixes,
+        .approximates = option_is(options->prefix_reuse, "approximate"),
         .sampling = runtime->generation.sampling,
         .placement = buffer_str(&runtime->description),
     };
     const GeneratorOptions stepping = {
         .token_count = engine->info.token_count,
         .longest_chunk = options->long_prefill_token_threshold,
-        .by_priority =
-            options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0,
+        .by_priority = option_is(options->scheduling_policy, "priority"),
+        .turn_start = tokenizer ? tokenizer_find_added(tokenizer, STR("<|im_start|>")) : -1,
+        .seam = options->prefix_reuse_seam > 0 ? options->prefix_reuse_seam : DEFAULT_SEAM,
+        .disk = engine->disk,
     };
     for (int r = 0; r < runtime->placement->plan.replica_count; r++, engine->generator_count++)
         TRY(generator_start(runtime, r, stepping, &engine->generators[r], error));
@@ -103,6 +134,7 @@ void engine_close(Engine **engine) {
     for (int r = 0; r < (*engine)->generator_count; r++)
         generator_stop(&(*engine)->generators[r]);
     pthread_mutex_destroy(&(*engine)->routing);
+    disk_close(&(*engine)->disk);
     runtime_close(&(*engine)->runtime);
     chat_format_close(&(*engine)->chat);
     tokenizer_close(&(*engine)->tokenizer);
@@ -132,6 +164,12 @@ EngineStats engine_stats(Engine *engine) {
     EngineStats stats = {0};
     for (int r = 0; r < engine->generator_count; r++)
         generator_add_stats(engine->generators[r], &stats);
+    if (engine->disk) {
+        const DiskStats disk = disk_stats(engine->disk);
+        stats.prefix.disk_bytes = disk.bytes;
+        stats.prefix.disk_capacity = disk.capacity;
+        stats.prefix.disk_failures = disk.failed_reads + disk.failed_writes;
+    }
     return stats;
 }
 
@@ -203,13 +241,13 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
     return status;
 }
 
-// Gives the job to the replica that has the least to do.
+// Gives the job to the replica that would have the least to do: as a rule, the one with its prefix.
 static Generator *route(Engine *engine, Job *job) {
     pthread_mutex_lock(&engine->routing);
     Generator *best = engine->generators[0];
     double least = INFINITY;
     for (int r = 0; r < engine->generator_count && engine->generator_count > 1; r++) {
-        const double load = generator_load(engine->generators[r]);
+        const double load = generator_load(engine->generators[r], job);
         if (load < least) {
             least = load;
             best = engine->generators[r];
@@ -246,6 +284,8 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
     };
     for (size_t i = 0; i < request->stop_token_count; i++)
         token_list_push(&s->stop_token_ids, request->stop_token_ids[i]);
+    if (engine->disk)
+        job->sequence.stored = disk_find(engine->disk, sequence_prefix(&job->sequence));
     s->generator = route(engine, job);
     return STATUS_OK;
 }
@@ -286,6 +326,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         .kind = report->kind,
         .token = report->pick.token,
         .time = report->time,
+        .reuse = report->reuse,
         .text = STR(""),
         .logprob = report->pick.logprob,
         .top = report->pick.top,
@@ -304,6 +345,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         stream->end = (Event){
             .kind = EVENT_END,
             .time = event->time,
+            .reuse = event->reuse,
             .text = STR(""),
             .finish = event->finish,
             .stop_string = event->stop_string,

@@ -52,6 +52,9 @@ typedef struct {
     bool no_prefix_caching;
     size_t prefix_cache_memory_bytes;
     const char *prefix_cache_dir;
+    size_t prefix_cache_disk_bytes;
+    const char *prefix_reuse; // exact or approximate
+    int prefix_reuse_seam;
 
     // Called now and then by engine_open, on its own thread, with the share of the weights that is
     // loaded.
@@ -76,8 +79,10 @@ typedef struct {
     double numa_local_ratio; // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;      // dummy weights and GGUF files may lack one: then there is no text
     bool splits_reasoning;   // a reasoning parser was asked for, and the model thinks
-    Sampling sampling;       // the model's defaults
-    Str placement;           // a JSON object: the strategy, the kernels, and what each node holds
+    bool caches_prefixes;
+    bool approximates; // what a request's may_approximate is unless its client chooses
+    Sampling sampling; // the model's defaults
+    Str placement;     // a JSON object: the strategy, the kernels, and what each node holds
 } EngineInfo;
 
 // Downloads if need be, loads, and starts the step thread. STATUS_REFUSED means that the Hub would
@@ -152,6 +157,9 @@ typedef struct {
     size_t bad_word_count;
     int64_t priority; // lower goes first, under the scheduling policy "priority"
 
+    Str cache_salt;       // requests share the prefix cache only with those that have the same
+    bool may_approximate; // reuse what follows an edit too
+
     const Str *stop;
     size_t stop_count;
     const Token *stop_token_ids;
@@ -181,11 +189,17 @@ typedef enum {
     FINISH_ERROR, // the model's output was not finite
 } Finish;
 
+// Tokens of a prompt that came from the prefix cache, and so were not computed.
+typedef struct {
+    int exact, approximate;
+} Reuse;
+
 // Its pointers are valid until the next call on the stream.
 typedef struct {
     EventKind kind;
     Token token;
     double time; // clock_seconds() when it was made, however late it is read
+    Reuse reuse;
 
     // EVENT_TOKEN: the text that this token releases, in whole characters. What may yet turn out to
     // be a stop string is held back, and the last token releases all that is left.
@@ -226,6 +240,17 @@ enum {
     STEP_SIZE_CLASSES = 16
 };
 
+typedef struct {
+    uint64_t prompt_tokens;                    // that were looked up
+    uint64_t exact_tokens, approximate_tokens; // see Reuse
+    uint64_t disk_tokens;                      // read from the disk tier
+    size_t bytes, capacity;                    // in memory, beyond what running requests use
+    int snapshots;
+    size_t disk_bytes, disk_capacity;
+    int unsaved; // snapshots on their way to the disk
+    uint64_t disk_failures;
+} PrefixStats;
+
 // Every member is a sum over the replicas. Counts of events run from the start.
 typedef struct {
     int running, waiting; // requests
@@ -235,6 +260,7 @@ typedef struct {
     uint64_t steps[STEP_SIZE_CLASSES]; // [i]: those of more than 2^(i-1) tokens, and up to 2^i
     uint64_t step_tokens;
     double serial_seconds; // spent between steps, but not waiting for work
+    PrefixStats prefix;
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "engine/base/sizes.h"
 
@@ -73,6 +74,12 @@ void region_unmap(Region *region) {
     if (region->base)
         munmap(region->base - guard, region->size + 2 * guard);
     *region = (Region){0};
+}
+
+void memory_discard(char *start, size_t size) {
+    const size_t page = sysconf(_SC_PAGESIZE), lead = -(uintptr_t)start % page;
+    if (size >= lead + page)
+        madvise(start + lead, (size - lead) / page * page, MADV_DONTNEED);
 }
 
 // numa_maps has a line "ADDRESS POLICY ... N0=PAGES N1=PAGES ..." for each mapping. Unlike

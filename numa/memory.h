@@ -33,6 +33,10 @@ void *region_take(Region *region, size_t count, size_t size);
 Status region_map(Region *region, Home home, const char *purpose, Error *error);
 void region_unmap(Region *region);
 
+// Gives back the system's pages that lie wholly in these bytes of a region. They then read as
+// zeros.
+void memory_discard(char *start, size_t size);
+
 // False where Linux denies mbind, as under Docker's default profile.
 bool memory_can_bind(int node);
 

@@ -77,21 +77,36 @@ void cache_unmap(Cache *cache) {
     cache->pages = NULL;
 }
 
-HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head) {
+static char *page_start(const Cache *cache, int page) {
     assert(page >= 0 && page < cache->page_count);
     const struct PagePlace place = cache->pages[page];
+    return cache->homes[place.team].kv.base + place.index * cache->page_bytes;
+}
+
+char *cache_slot(const Cache *cache, int team, int slot) {
+    assert(slot >= 0 && slot < cache->slot_count);
+    return cache->homes[team].states.base + slot * cache_slot_bytes(cache, team);
+}
+
+void cache_discard_page(const Cache *cache, int page) {
+    memory_discard(page_start(cache, page), cache->page_bytes);
+}
+
+void cache_discard_slot(const Cache *cache, int slot) {
+    for (int team = cache->teams.begin; team < cache->teams.end; team++)
+        memory_discard(cache_slot(cache, team, slot), cache_slot_bytes(cache, team));
+}
+
+HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head) {
     const int head = layer * cache->config->attention.kv_heads + kv_head;
-    char *keys = cache->homes[place.team].kv.base + place.index * cache->page_bytes +
-                 2 * keys_bytes(cache) * head;
+    char *keys = page_start(cache, page) + 2 * keys_bytes(cache) * head;
     return (HeadPage){keys, keys + keys_bytes(cache)};
 }
 
 StripState cache_state(const Cache *cache, int team, int slot, int layer, int strip) {
     const CacheHome *home = &cache->homes[team];
-    assert(slot >= 0 && slot < cache->slot_count);
     assert(strip >= home->strips.begin && strip < home->strips.end);
     const int index = layer * range_size(home->strips) + strip - home->strips.begin;
-    float *state = (float *)(home->states.base + slot * cache_slot_bytes(cache, team) +
-                             index * cache->strip_bytes);
+    float *state = (float *)(cache_slot(cache, team, slot) + index * cache->strip_bytes);
     return (StripState){state, state + state_floats(&cache->config->delta)};
 }

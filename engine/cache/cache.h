@@ -36,6 +36,11 @@ void cache_unmap(Cache *cache);
 
 // A team's part of one slot.
 size_t cache_slot_bytes(const Cache *cache, int team);
+char *cache_slot(const Cache *cache, int team, int slot);
+
+// Each returns an item's memory to the system.
+void cache_discard_page(const Cache *cache, int page);
+void cache_discard_slot(const Cache *cache, int slot);
 
 static inline int cache_page_team(const Cache *cache, int page) {
     return cache->pages[page].team;

@@ -3,12 +3,15 @@
 #include <signal.h>
 
 #include "engine/base/clock.h"
+#include "engine/generate/archive.h"
+#include "engine/model/transfer.h"
 
 struct Generator {
     Runtime *runtime;
     const Replica *replica;
     bool by_priority;
     pthread_t thread;
+    Archive archive;
 
     pthread_mutex_t lock; // over what follows, and the part of each job that says so
     pthread_cond_t work;
@@ -32,6 +35,7 @@ struct Generator {
 
 static void post(Job *job, Report report) {
     report.time = clock_seconds();
+    report.reuse = (Reuse){job->sequence.reused_exactly, job->sequence.reused_approximately};
     job->reports =
         mem_grow(job->reports, &job->report_capacity, job->report_count + 1, sizeof report);
     job->reports[job->report_count++] = report;
@@ -64,11 +68,13 @@ static Batch plan_step(Generator *generator) {
         .survey_logits = survey_logits,
     };
     for (int i = 0; i < batch.segment_count; i++) {
-        const Sequence *sequence = generator->plan[i].sequence;
-        Job *job = (Job *)generator->plan[i].sequence;
-        const Range rows = {batch.row_count, batch.row_count + generator->plan[i].tokens};
+        const Assignment *work = &generator->plan[i];
+        const Sequence *sequence = work->sequence;
+        Job *job = (Job *)work->sequence;
+        const Range rows = {batch.row_count, batch.row_count + work->tokens};
         generator->segments[i] =
-            (Segment){rows, sequence->computed, sequence->pages, sequence->slot};
+            (Segment){rows,           sequence->computed, sequence->pages,
+                      sequence->slot, work->snapshots,    work->snapshot_count};
         job->in_flight = true;
         if (job->start_time == 0)
             job_start(job);
@@ -97,7 +103,7 @@ static void finish_step(Generator *generator, const Batch *batch) {
     }
     for (int i = 0; i < batch->segment_count; i++) {
         Job *job = (Job *)generator->plan[i].sequence;
-        job->sequence.computed += generator->plan[i].tokens;
+        scheduler_advance(&generator->scheduler, &generator->plan[i]);
         job->in_flight = false;
         if (!job->finished && job_has_nothing_to_do(job))
             post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
@@ -114,6 +120,7 @@ static void *run_steps(void *context) {
     double serial_since = clock_seconds();
     while (!generator->stopping) {
         const Batch batch = plan_step(generator);
+        archive_notify(&generator->archive);
         if (batch.row_count == 0) {
             pthread_cond_wait(&generator->work, &generator->lock);
             serial_since = clock_seconds();
@@ -121,6 +128,7 @@ static void *run_steps(void *context) {
         }
         generator->serial_seconds += clock_seconds() - serial_since;
         pthread_mutex_unlock(&generator->lock);
+        transfer_copy(generator->replica, &generator->scheduler.copying);
         replica_forward(generator->replica, &batch);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
@@ -131,7 +139,17 @@ static void *run_steps(void *context) {
     return NULL;
 }
 
+// A job whose reader left while it was loading.
+static void drop_if_released(Scheduler *scheduler, Sequence *sequence) {
+    Job *job = (Job *)sequence;
+    if (job->released) {
+        scheduler_remove(scheduler, sequence);
+        job_free(job);
+    }
+}
+
 static void free_generator(Generator *generator) {
+    archive_stop(&generator->archive);
     for (int i = 0; i < HEAD_ROWS; i++)
         sampler_free(&generator->samplers[i]);
     scheduler_free(&generator->scheduler);
@@ -146,13 +164,15 @@ static void free_generator(Generator *generator) {
     free(generator);
 }
 
-// The thread, and the pool that it starts, take no signals: those are for the front end.
-static int start_thread(Generator *generator) {
+// The threads, and the pool that they start, take no signals: those are for the front end.
+static int start_threads(Generator *generator) {
     sigset_t all, before;
     sigfillset(&all);
     sigdelset(&all, SIGSEGV); // so that a fault is still reported
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int failure = pthread_create(&generator->thread, NULL, run_steps, generator);
+    int failure = archive_start(&generator->archive);
+    if (!failure)
+        failure = pthread_create(&generator->thread, NULL, run_steps, generator);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return failure;
 }
@@ -174,14 +194,30 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .scored = mem_alloc(rows, sizeof *g->scored),
 
     };
-    scheduler_init(&g->scheduler, runtime->capacity.page_count, slots, rows);
-    if (options.longest_chunk > 0)
-        g->scheduler.longest_chunk = options.longest_chunk;
+    const Capacity *capacity = &runtime->capacity;
+    const SchedulerOptions scheduling = {
+        .page_count = capacity->page_count,
+        .slot_count = slots,
+        .mapped_pages = capacity->mapped_pages,
+        .mapped_slots = capacity->mapped_slots,
+        .page_bytes = capacity->page_bytes,
+        .slot_bytes = capacity->slot_bytes,
+        .budget = {capacity->prefix_bytes, capacity->pool_bytes, transfer_discard_page,
+                   transfer_discard_slot, g->replica},
+        .token_budget = rows,
+        .longest_chunk = options.longest_chunk,
+        .turn_start = options.turn_start,
+        .seam = options.seam,
+        .has_disk = options.disk != NULL,
+    };
+    scheduler_init(&g->scheduler, scheduling);
+    g->archive = (Archive){options.disk, g->replica, &g->scheduler,
+                           &g->lock,     &g->work,   .on_loaded = drop_if_released};
     for (int i = 0; i < HEAD_ROWS; i++)
         g->samplers[i] =
             sampler_create(&runtime->kernels, runtime->config.vocab_size, options.token_count);
 
-    const int failure = start_thread(g);
+    const int failure = start_threads(g);
     if (failure) {
         free_generator(g);
         return FAIL(error, STATUS_IO, "cannot start a thread (%s); raise the limit on processes",
@@ -242,9 +278,11 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
 void generator_release(Generator *generator, Job *job) {
     pthread_mutex_lock(&generator->lock);
     job->released = true;
-    const bool is_ours = !job->in_flight; // or else the step frees it when it ends
-    if (is_ours && !job->finished)
+    const bool is_ours = !job->in_flight && !job->sequence.loading; // or else it is freed later
+    if (is_ours && !job->finished) {
         scheduler_remove(&generator->scheduler, &job->sequence);
+        pthread_cond_signal(&generator->work);
+    }
     pthread_mutex_unlock(&generator->lock);
     if (is_ours)
         job_free(job);
@@ -257,22 +295,41 @@ double generator_start_time(Generator *generator, const Job *job) {
     return time;
 }
 
+static const double prompt_tokens_a_decode = 32; // that take the same time, roughly
+
 static double queue_load(const struct SequenceQueue *queue) {
-    const double prompt_tokens_a_decode = 32; // that take the same time, roughly
     double load = 0;
     const Sequence *sequence;
-    TAILQ_FOREACH (sequence, queue, link)
-        load += 1 + (sequence->length - sequence->computed) / prompt_tokens_a_decode;
+    TAILQ_FOREACH (sequence, queue, link) {
+        const int done = sequence->running ? sequence->computed : sequence->shared;
+        load += 1 + (sequence->length - done) / prompt_tokens_a_decode;
+    }
     return load;
 }
 
-double generator_load(Generator *generator) {
+// The job's own prompt counts twice: to compute it again also takes memory, and delays later jobs.
+double generator_load(Generator *generator, const Job *job) {
+    Scheduler *scheduler = &generator->scheduler;
     pthread_mutex_lock(&generator->lock);
-    const double jobs =
-        queue_load(&generator->scheduler.running) + queue_load(&generator->scheduler.waiting);
+    const double others = queue_load(&scheduler->running) + queue_load(&scheduler->waiting);
+    const int uncached = job->prompt_count - scheduler_foresee(scheduler, &job->sequence);
     pthread_mutex_unlock(&generator->lock);
     const Model *model = generator->replica->model;
-    return (1 + jobs) / plan_threads(model->plan, model->teams);
+    return (others + 1 + 2 * uncached / prompt_tokens_a_decode) /
+           plan_threads(model->plan, model->teams);
+}
+
+static void add_prefix_stats(const Generator *generator, PrefixStats *sum) {
+    const Scheduler *scheduler = &generator->scheduler;
+    const PrefixTree *tree = &scheduler->tree;
+    sum->prompt_tokens += scheduler->prompt_tokens;
+    sum->exact_tokens += scheduler->exact_tokens;
+    sum->approximate_tokens += scheduler->approximate_tokens;
+    sum->disk_tokens += scheduler->disk_tokens;
+    sum->bytes += budget_spent(tree);
+    sum->capacity += scheduler->options.budget.idle_bytes;
+    sum->snapshots += stock_idle_count(&tree->slots);
+    sum->unsaved += tree->unsaved_count + generator->archive.is_saving;
 }
 
 void generator_add_stats(Generator *generator, EngineStats *sum) {
@@ -283,11 +340,12 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
     sum->waiting += scheduler->waiting_count;
     sum->preemptions += scheduler->preemptions;
     sum->kv_pages += pages;
-    sum->kv_pages_used += pages - scheduler->pages.count;
+    sum->kv_pages_used += scheduler->tree.pages.used;
     sum->kv_tokens += pages * PAGE_TOKENS;
     for (int i = 0; i < STEP_SIZE_CLASSES; i++)
         sum->steps[i] += generator->steps[i];
     sum->step_tokens += generator->step_tokens;
     sum->serial_seconds += generator->serial_seconds;
+    add_prefix_stats(generator, &sum->prefix);
     pthread_mutex_unlock(&generator->lock);
 }

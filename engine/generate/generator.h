@@ -1,6 +1,7 @@
 // The step thread: plan, run the batch, report, and again. It sleeps while there is no job.
 #pragma once
 
+#include "engine/cache/disk.h"
 #include "engine/generate/job.h"
 #include "engine/generate/runtime.h"
 
@@ -10,6 +11,9 @@ typedef struct {
     int token_count;   // ids from here on are never sampled
     int longest_chunk; // of one prompt in a step; 0 leaves that to the step's budget
     bool by_priority;  // or else jobs are served as they come
+    Token turn_start;  // see SchedulerOptions
+    int seam;
+    Disk *disk; // borrowed; it may be NULL
 } GeneratorOptions;
 
 // Borrows the runtime, and runs one of its replicas.
@@ -30,7 +34,7 @@ void generator_release(Generator *generator, Job *job);
 
 double generator_start_time(Generator *generator, const Job *job);
 
-// The work that the replica would have with one more job, for each of its threads.
-double generator_load(Generator *generator);
+// The work that the replica would have with this job too, for each of its threads.
+double generator_load(Generator *generator, const Job *job);
 
 void generator_add_stats(Generator *generator, EngineStats *sum);

@@ -105,6 +105,11 @@ static uint64_t fresh_seed(void) {
     return seed;
 }
 
+// A token that is still to be scored needs the logits after the one before it.
+static int reusable_tokens(const Job *job) {
+    return job->next_scored < job->prompt_count ? job->next_scored - 1 : job->max_length;
+}
+
 Job *job_create(const Request *request, const EngineInfo *info,
                 const GenerationConfig *generation) {
     const int prompt_count = (int)request->prompt_count;
@@ -125,9 +130,16 @@ Job *job_create(const Request *request, const EngineInfo *info,
         .top_logprobs = request->top_logprobs,
         .next_scored = request->prompt_logprobs ? 1 : prompt_count,
     };
-    job->sequence.priority = request->priority;
-    job->sequence.pages = mem_alloc(CEIL_DIV(job->max_length, PAGE_TOKENS), sizeof(int));
-    job->sequence.length = prompt_count;
+    job->sequence = (Sequence){
+        .tokens = &job->tokens,
+        .length = prompt_count,
+        .prompt_count = prompt_count,
+        .reusable = reusable_tokens(job),
+        .salt = request->cache_salt.size > 0 ? digest_of(&request->cache_salt, 1) : (Digest){{0}},
+        .may_approximate = request->may_approximate && !request->prompt_logprobs,
+        .pages = mem_alloc(CEIL_DIV(job->max_length, PAGE_TOKENS), sizeof(int)),
+        .priority = request->priority,
+    };
     for (int i = 0; i < prompt_count; i++)
         token_list_push(&job->tokens, request->prompt[i]);
     for (size_t i = 0; i < request->allowed_token_count; i++)
@@ -244,6 +256,7 @@ Report job_advance(Job *job, int position, const Pick *pick) {
         return (Report){.kind = EVENT_END, .finish = FINISH_ERROR};
     if (position + 1 < job->prompt_count) {
         job->next_scored++;
+        job->sequence.reusable = reusable_tokens(job);
         return (Report){.kind = EVENT_PROMPT_TOKEN, .pick = *pick};
     }
     token_list_push(&job->tokens, pick->token);

@@ -14,6 +14,7 @@ typedef struct {
     Finish finish;
     Pick pick;
     double time;
+    Reuse reuse;
 } Report;
 
 typedef struct {

@@ -2,5 +2,6 @@ generate_needs = [hub, place, schedule, xxhash]
 generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',
-    'capacity.c', 'generator.c', 'job.c', 'options.c', 'rules.c', 'runtime.c', 'sampler.c', 'steering.c',
+    'archive.c', 'capacity.c', 'generator.c', 'job.c', 'options.c', 'rules.c', 'runtime.c',
+    'sampler.c', 'steering.c',
     dependencies: generate_needs))

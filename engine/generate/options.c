@@ -80,6 +80,21 @@ static Status read_precision(const EngineOptions *options, Precision *precision,
     return STATUS_OK;
 }
 
+static Status check_prefix_cache(const EngineOptions *options, Error *error) {
+    TRY(check_choice("--prefix-reuse", options->prefix_reuse, CHOICES("exact", "approximate"),
+                     error));
+    if (options->no_prefix_caching &&
+        (options->prefix_cache_dir || option_is(options->prefix_reuse, "approximate")))
+        return FAIL(error, STATUS_INVALID,
+                    "%s needs the prefix cache; leave out --no-enable-prefix-caching",
+                    options->prefix_cache_dir ? "--prefix-cache-dir"
+                                              : "--prefix-reuse approximate");
+    if (options->prefix_cache_disk_bytes > 0 && !options->prefix_cache_dir)
+        return FAIL(error, STATUS_INVALID,
+                    "--prefix-cache-disk-bytes has no folder to limit; add --prefix-cache-dir");
+    return check_count("--prefix-reuse-seam", options->prefix_reuse_seam, INT32_MAX, error);
+}
+
 Status engine_options_check(const EngineOptions *options, Precision *precision, Error *error) {
     TRY(check_choice("--load-format", options->load_format,
                      CHOICES("auto", "safetensors", "gguf", "dummy"), error));
@@ -87,6 +102,7 @@ Status engine_options_check(const EngineOptions *options, Precision *precision, 
     TRY(check_choice("--prefill-gemm", options->prefill_gemm, CHOICES("tessera", "onednn"), error));
     TRY(check_choice("--scheduling-policy", options->scheduling_policy, CHOICES("fcfs", "priority"),
                      error));
+    TRY(check_prefix_cache(options, error));
     TRY(check_count("--threads", options->threads, MAX_THREADS, error));
     TRY(check_count("--tensor-parallel-size", options->tensor_parallel_size, INT32_MAX, error));
     TRY(check_count("--data-parallel-size", options->data_parallel_size, MAX_TEAMS, error));

@@ -40,3 +40,35 @@ void kv_load(KvType type, KvHalf half, const void *page, int head_size, int toke
                                  : float_load(float_type(type), page, at);
     }
 }
+
+// Strides count elements. With a size that is known, each copy is one move.
+static void copy_elements(char *to, size_t to_stride, const char *from, size_t from_stride,
+                          size_t count, size_t size) {
+    for (size_t i = 0; i < count; i++, to += to_stride * size, from += from_stride * size) {
+        if (size == 4)
+            memcpy(to, from, 4);
+        else if (size == 2)
+            memcpy(to, from, 2);
+        else
+            *to = *from;
+    }
+}
+
+void kv_read_raw(KvType type, KvHalf half, const void *page, int head_size, int token, void *row) {
+    const size_t size = kv_element_size(type), stride = place(half, head_size, 0, 1);
+    copy_elements(row, 1, (const char *)page + place(half, head_size, token, 0) * size, stride,
+                  head_size, size);
+    if (type == KV_INT8)
+        copy_elements((char *)row + head_size, 1, (char *)(kv_scales(page, head_size, 0) + token),
+                      PAGE_TOKENS, CEIL_DIV(head_size, KV_GROUP), sizeof(uint16_t));
+}
+
+void kv_write_raw(KvType type, KvHalf half, void *page, int head_size, int token, const void *row) {
+    const size_t size = kv_element_size(type), stride = place(half, head_size, 0, 1);
+    copy_elements((char *)page + place(half, head_size, token, 0) * size, stride, row, 1, head_size,
+                  size);
+    if (type == KV_INT8)
+        copy_elements((char *)(kv_scales(page, head_size, 0) + token), PAGE_TOKENS,
+                      (const char *)row + head_size, 1, CEIL_DIV(head_size, KV_GROUP),
+                      sizeof(uint16_t));
+}

@@ -44,3 +44,11 @@ static inline uint16_t *kv_scales(const void *page, int head_size, int element) 
 // One token's key or value, [head_size]. `page` points at that half.
 void kv_store(KvType type, KvHalf half, void *page, int head_size, int token, const float *from);
 void kv_load(KvType type, KvHalf half, const void *page, int head_size, int token, float *out);
+
+// The same as it is stored, with no rounding: its elements in order, and in int8 then its scales.
+static inline size_t kv_raw_bytes(KvType type, int head_size) {
+    return kv_half_bytes(type, head_size) / PAGE_TOKENS;
+}
+
+void kv_read_raw(KvType type, KvHalf half, const void *page, int head_size, int token, void *row);
+void kv_write_raw(KvType type, KvHalf half, void *page, int head_size, int token, const void *row);

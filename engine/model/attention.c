@@ -10,18 +10,22 @@ void rope_angles(const AttentionConfig *attention, int position, float *rotation
     }
 }
 
-static void norm_and_rotate(const Step *step, float *restrict head, const float *norm, int row) {
-    const AttentionConfig *attention = &step->config->attention;
-    if (norm)
-        step->kernels->rms_norm(head, head, norm, step->config->norm_epsilon, attention->head_size);
-
-    const size_t pairs = attention->rope_pairs;
-    const float *cosines = step->shared->rotation + 2 * pairs * row, *sines = cosines + pairs;
+void rope_rotate(float *restrict head, const float *rotation, size_t pairs) {
+    const float *cosines = rotation, *sines = rotation + pairs;
     for (size_t j = 0; j < pairs; j++) {
         const float first = head[j], second = head[pairs + j];
         head[j] = first * cosines[j] - second * sines[j];
         head[pairs + j] = second * cosines[j] + first * sines[j];
     }
+}
+
+static void norm_and_rotate(const Step *step, float *head, const float *norm, int row) {
+    const AttentionConfig *attention = &step->config->attention;
+    if (norm)
+        step->kernels->rms_norm(head, head, norm, step->config->norm_epsilon, attention->head_size);
+
+    const size_t pairs = attention->rope_pairs;
+    rope_rotate(head, step->shared->rotation + 2 * pairs * row, pairs);
 }
 
 // Finishes, in place, one row's queries for one KV head, and stores that head's key and value.

@@ -3,6 +3,7 @@
 
 #include "engine/base/sizes.h"
 #include "engine/base/tokens.h"
+#include "engine/cache/copies.h"
 
 // Consecutive tokens of one sequence. A batch has at most one segment of a sequence.
 typedef struct {
@@ -10,6 +11,9 @@ typedef struct {
     int position;     // of the first; at 0 the recurrent state starts afresh
     const int *pages; // the sequence's pages, up to the segment's last token
     int slot;         // of its recurrent state
+
+    const Snapshot *snapshots; // in order; those at its tokens, or at either end, are taken
+    int snapshot_count;
 } Segment;
 
 // Both take the logits [vocab_size] that follow scored_rows[index], and several threads call them

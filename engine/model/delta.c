@@ -62,6 +62,12 @@ static void mix_chunk(const Step *step, const DeltaWeights *weights, int strip, 
     (tokens < MIN_CHUNKED_TOKENS ? kernels->delta_recurrent : kernels->delta_chunked)(&args);
 }
 
+static void mix_rows(const Step *step, const DeltaWeights *weights, int strip, StripState memory,
+                     Range rows) {
+    for (int row = rows.begin; row < rows.end; row += DELTA_CHUNK)
+        mix_chunk(step, weights, strip, memory, (Range){row, MIN(row + DELTA_CHUNK, rows.end)});
+}
+
 static void norm_and_gate(const Step *step, const DeltaWeights *weights, int head, Range rows) {
     const DeltaConfig *delta = &step->config->delta;
     const DeltaColumns at = delta_columns(delta);
@@ -82,9 +88,21 @@ static void mix_strip(const Step *step, const Layer *layer, int segment_index, i
         cache_state(step->cache, step->worker->team, segment->slot, layer->cache_index, strip);
     if (segment->position == 0)
         memset(memory.state, 0, step->cache->strip_bytes);
-    for (int row = segment->rows.begin; row < segment->rows.end; row += DELTA_CHUNK)
-        mix_chunk(step, &layer->delta, strip, memory,
-                  (Range){row, MIN(row + DELTA_CHUNK, segment->rows.end)});
+
+    // Snapshots are taken in passing, so they cut only this loop short, and not the batch.
+    Range rows = segment->rows;
+    for (int i = 0; i < segment->snapshot_count; i++) {
+        const Snapshot *snapshot = &segment->snapshots[i];
+        const int row = segment->rows.begin + snapshot->position - segment->position;
+        if (row < rows.begin || row > rows.end)
+            continue;
+        mix_rows(step, &layer->delta, strip, memory, (Range){rows.begin, row});
+        rows.begin = row;
+        const StripState copy =
+            cache_state(step->cache, step->worker->team, snapshot->slot, layer->cache_index, strip);
+        memcpy(copy.state, memory.state, step->cache->strip_bytes);
+    }
+    mix_rows(step, &layer->delta, strip, memory, rows);
 
     // The norm needs the whole head, so it falls to whoever finishes the head's last strip.
     const int head = strip / delta->strips_per_head;

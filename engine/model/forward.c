@@ -62,11 +62,12 @@ static Batch cut_batch(const Batch *whole, Range rows, Segment *segments) {
     Batch batch = {whole->tokens + rows.begin, range_size(rows), segments, .segment_count = 0};
     for (const Segment *s = whole->segments; s < whole->segments + whole->segment_count; s++) {
         const int begin = MAX(s->rows.begin, rows.begin), end = MIN(s->rows.end, rows.end);
-        if (begin < end)
-            segments[batch.segment_count++] = (Segment){{begin - rows.begin, end - rows.begin},
-                                                        s->position + begin - s->rows.begin,
-                                                        s->pages,
-                                                        s->slot};
+        if (begin >= end)
+            continue;
+        Segment *piece = &segments[batch.segment_count++];
+        *piece = *s;
+        piece->rows = (Range){begin - rows.begin, end - rows.begin};
+        piece->position += begin - s->rows.begin;
     }
     return batch;
 }

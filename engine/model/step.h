@@ -68,6 +68,7 @@ void block_finish(const Step *step, Block block, const Matrix *matrix, const flo
 
 // Fills a row of the workspace's `rotation`.
 void rope_angles(const AttentionConfig *attention, int position, float *rotation);
+void rope_rotate(float *restrict head, const float *rotation, size_t pairs);
 
 // Each adds its block's output to the residual stream, and ends with a barrier.
 void delta_block(const Step *step, const Layer *layer);

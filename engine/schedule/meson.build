@@ -1,3 +1,4 @@
 schedule = declare_dependency(
-  dependencies: base,
-  link_with: static_library('schedule', 'scheduler.c', dependencies: base))
+  dependencies: prefix_cache,
+  link_with: static_library('schedule', 'reuse.c', 'scheduler.c', 'snapshots.c',
+    dependencies: prefix_cache))

@@ -1,58 +1,61 @@
-// Decides which tokens each step computes. It sees counts and page numbers, and no weights.
+// Decides which tokens each step computes. It sees tokens and page numbers, and no weights.
 //
 // There is no prefill or decode phase: a sequence has `length` tokens, of which `computed` are in
 // the cache, and a step closes that gap under one budget of tokens. Sequences that lack one token
 // go first, so replies keep flowing while a long prompt is read. Otherwise the order is by
-// priority and then by age. When pages run out, the last in that order gives up its own, and is
-// computed again later.
+// priority and then by age. When pages run out, the last in that order gives up its own, and
+// resumes later from what the prefix cache has kept.
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/queue.h>
-
-// The caller owns it, and sets `length`, `pages` and `priority`.
-typedef struct Sequence {
-    int length;
-    int computed;
-    int *pages; // with room for the sequence at its longest
-    int page_count;
-    int slot;
-    int64_t priority; // lower goes first
-    uint64_t arrival;
-    bool running; // it holds a slot and pages
-    TAILQ_ENTRY(Sequence) link;
-} Sequence;
-
-// The next `tokens` of a sequence, from `computed` on.
-typedef struct {
-    Sequence *sequence;
-    int tokens;
-} Assignment;
-
-// The most recently freed comes first, so memory that was never needed is never touched.
-typedef struct {
-    int *items;
-    int count;
-} FreeList;
+#include "engine/cache/budget.h"
+#include "engine/schedule/sequence.h"
 
 typedef struct {
-    TAILQ_HEAD(SequenceQueue, Sequence) running, waiting; // each in order
-    int running_count, waiting_count;
-    FreeList pages, slots;
+    int page_count, slot_count;     // for running sequences
+    int mapped_pages, mapped_slots; // for them and the prefix cache
+    size_t page_bytes, slot_bytes;
+    Budget budget; // with no idle_bytes, nothing is cached
+
     int token_budget;
-    int longest_chunk; // of one sequence in a step; it starts as the budget, and may be lowered
+    int longest_chunk; // of one sequence in a step; 0 leaves that to the budget
+    Token turn_start;  // the token that opens a message, or -1
+    int seam;          // see runs_find
+    bool has_disk;
+} SchedulerOptions;
+
+typedef struct {
+    SchedulerOptions options;
+    TAILQ_HEAD(SequenceQueue, Sequence) running, waiting; // each in order
+    int running_count, waiting_count, loading_count;
+    PrefixTree tree;
+
+    // Of the last plan.
+    Copying copying;     // it holds what it reads
+    Snapshot *snapshots; // [token_budget]
+    int snapshot_count;
+
     uint64_t arrivals, preemptions;
+    uint64_t prompt_tokens, exact_tokens, approximate_tokens, disk_tokens;
 } Scheduler;
 
 // The scheduler must not move afterwards.
-void scheduler_init(Scheduler *scheduler, int page_count, int slot_count, int token_budget);
+void scheduler_init(Scheduler *scheduler, SchedulerOptions options);
 void scheduler_free(Scheduler *scheduler);
+
+// How many of the sequence's tokens are cached, or will be by the time that it runs.
+int scheduler_foresee(Scheduler *scheduler, const Sequence *sequence);
 
 // The sequence, at its longest, must fit in the pages alone.
 void scheduler_add(Scheduler *scheduler, Sequence *sequence);
+
+// The cache keeps what it has computed. Not for a sequence that is in a step, or is loading.
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 
-// Fills `plan`, which has room for one assignment a slot, and returns how many there are: at least
-// one, if there is any sequence. The caller then advances `computed`, and `length` when it samples.
+// Fills `plan`, which has room for one assignment a slot, and returns how many there are. That is
+// 0 only if there is no sequence, or if all wait for the disk tier. The caller makes the
+// scheduler's `copying`, runs the step, and then calls scheduler_advance for each assignment.
 int scheduler_plan(Scheduler *scheduler, Assignment *plan);
+void scheduler_advance(Scheduler *scheduler, const Assignment *assignment);
+
+// Ends a sequence's loading. After a failure it waits again, and the caller lowers `stored`.
+void scheduler_loaded(Scheduler *scheduler, Sequence *sequence, bool succeeded);

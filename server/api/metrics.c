@@ -109,16 +109,18 @@ void metrics_record_cancel(Metrics *metrics) {
 typedef struct {
     Buffer *out;
     const char *labels; // that every sample has
+    const char *family; // that each name begins with
 } Page;
 
 static void describe(Page page, const char *name, const char *type, const char *help) {
-    buffer_printf(page.out, "# HELP vllm:%s %s\n# TYPE vllm:%s %s\n", name, help, name, type);
+    buffer_printf(page.out, "# HELP %s%s %s\n# TYPE %s%s %s\n", page.family, name, help,
+                  page.family, name, type);
 }
 
 static void write_single(Page page, const char *name, const char *type, const char *help,
                          double value) {
     describe(page, name, type, help);
-    buffer_printf(page.out, "vllm:%s{%s} ", name, page.labels);
+    buffer_printf(page.out, "%s%s{%s} ", page.family, name, page.labels);
     json_write_double(page.out, value);
     buffer_append_byte(page.out, '\n');
 }
@@ -142,7 +144,7 @@ static void write_histogram(Page page, HistogramKind kind, const Histogram *hist
     buffer_append_byte(page.out, '\n');
 }
 
-static void write_engine(Page page, const EngineStats *stats) {
+static void write_engine(Page page, const EngineStats *stats, const EngineInfo *info) {
     const double usage = (double)stats->kv_pages_used / (double)stats->kv_pages;
     write_single(page, "num_requests_running", "gauge", "Requests at work.", stats->running);
     write_single(page, "num_requests_waiting", "gauge", "Requests in the queue.", stats->waiting);
@@ -151,14 +153,17 @@ static void write_engine(Page page, const EngineStats *stats) {
     write_single(page, "num_preemptions_total", "counter", "Requests sent back to the queue.",
                  (double)stats->preemptions);
     write_single(page, "prefix_cache_queries_total", "counter",
-                 "Tokens looked up in a prefix cache. There is none.", 0);
-    write_single(page, "prefix_cache_hits_total", "counter", "Tokens found there.", 0);
+                 "Tokens of prompts looked up in the prefix cache.",
+                 (double)stats->prefix.prompt_tokens);
+    write_single(page, "prefix_cache_hits_total", "counter", "Tokens found there exactly.",
+                 (double)stats->prefix.exact_tokens);
 
     describe(page, "cache_config_info", "gauge", "The shape of the KV cache, in its labels.");
     buffer_printf(page.out,
                   "vllm:cache_config_info{%s,block_size=\"%zu\",num_gpu_blocks=\"%zu\","
-                  "enable_prefix_caching=\"False\"} 1.0\n",
-                  page.labels, stats->kv_tokens / stats->kv_pages, stats->kv_pages);
+                  "enable_prefix_caching=\"%s\"} 1.0\n",
+                  page.labels, stats->kv_tokens / stats->kv_pages, stats->kv_pages,
+                  info->caches_prefixes ? "True" : "False");
 
     Bounds sizes = {0};
     Histogram steps = {.sum = (double)stats->step_tokens};
@@ -170,14 +175,27 @@ static void write_engine(Page page, const EngineStats *stats) {
                     &steps);
 }
 
-static void write_placement(Page page, const EngineInfo *info) {
-    buffer_printf(
-        page.out,
-        "# HELP tessera_numa_local_ratio The share of weight pages on their planned node.\n"
-        "# TYPE tessera_numa_local_ratio gauge\ntessera_numa_local_ratio{%s} ",
-        page.labels);
-    json_write_double(page.out, info->numa_local_ratio);
-    buffer_append_byte(page.out, '\n');
+// What vLLM has no name for.
+static void write_own(Page page, const EngineInfo *info, const PrefixStats *prefix) {
+    page.family = "tessera_";
+    write_single(page, "numa_local_ratio", "gauge",
+                 "The share of weight pages on their planned node.", info->numa_local_ratio);
+    page.family = "tessera_prefix_cache_";
+    write_single(page, "approximate_hits_total", "counter", "Tokens reused after an edit.",
+                 (double)prefix->approximate_tokens);
+    write_single(page, "bytes", "gauge", "Memory in use, beyond that of running requests.",
+                 (double)prefix->bytes);
+    write_single(page, "capacity_bytes", "gauge", "The most that may be.",
+                 (double)prefix->capacity);
+    write_single(page, "snapshots", "gauge", "Recurrent states in memory.", prefix->snapshots);
+    write_single(page, "disk_hits_total", "counter", "Tokens read from the disk.",
+                 (double)prefix->disk_tokens);
+    write_single(page, "disk_bytes", "gauge", "The size of the files.", (double)prefix->disk_bytes);
+    write_single(page, "disk_capacity_bytes", "gauge", "The most that it may be.",
+                 (double)prefix->disk_capacity);
+    write_single(page, "disk_backlog", "gauge", "Snapshots yet to be written.", prefix->unsaved);
+    write_single(page, "disk_failures_total", "counter", "Files that could not be read or written.",
+                 (double)prefix->disk_failures);
 }
 
 static void write_requests(Page page, const Metrics *metrics) {
@@ -214,9 +232,9 @@ void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, cons
     buffer_append_byte(&labels, '"');
     utf8_make_printable(labels.data);
 
-    const Page page = {out, labels.data};
-    write_engine(page, stats);
-    write_placement(page, info);
+    const Page page = {out, labels.data, "vllm:"};
+    write_engine(page, stats, info);
+    write_own(page, info, &stats->prefix);
     pthread_mutex_lock(&metrics->lock);
     write_requests(page, metrics);
     pthread_mutex_unlock(&metrics->lock);

@@ -53,6 +53,7 @@ typedef struct {
     Buffer prompt_scores; // the items of prompt_logprobs after the first, each behind a comma
     size_t text_offset;   // characters in the tokens already written
     size_t generated;
+    Reuse reuse;
     bool opened; // a chunk has been sent
     Finish finish;
     Buffer stop_reason; // as JSON

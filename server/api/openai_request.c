@@ -8,7 +8,7 @@ enum {
     MAX_N = 128,
     MAX_STOP_STRINGS = 64,
     MAX_BAD_WORDS = 256,
-    MAX_STRING_BYTES = 1024,  // of either
+    MAX_STRING_BYTES = 1024,  // of either, and of a salt
     MAX_LISTED_TOKENS = 1024, // in stop_token_ids, and in logit_bias
 };
 
@@ -110,6 +110,19 @@ static void read_bans(Call *call, Request *request) {
     request->bad_words = read_strings(call, "bad_words", MAX_BAD_WORDS, &request->bad_word_count);
 }
 
+static void read_reuse(Call *call, Request *request) {
+    const Json *salt = field_of_type(call, call->body, "cache_salt", JSON_STRING);
+    request->cache_salt = json_string(salt);
+    if (salt && (request->cache_salt.size == 0 || request->cache_salt.size > MAX_STRING_BYTES))
+        call_set_failure(call, 400, "cache_salt", "cache_salt must be a string of 1 to %d bytes",
+                         MAX_STRING_BYTES);
+    const Json *mode = json_get(call->body, "prefix_reuse");
+    request->may_approximate =
+        mode ? str_is(json_string(mode), "approximate") : engine_info(call->engine)->approximates;
+    if (mode && !request->may_approximate && !str_is(json_string(mode), "exact"))
+        call_set_failure(call, 400, "prefix_reuse", "prefix_reuse must be exact or approximate");
+}
+
 static void read_truncation(Call *call, Order *order) {
     const char *name = "truncate_prompt_tokens";
     order->prompt_limit = (int)field_integer(call, call->body, name, -1, INT_MAX, 0);
@@ -172,5 +185,6 @@ Status openai_read_order(Call *call, Order *order) {
     read_logit_bias(call, request);
     read_bans(call, request);
     read_stops(call, request);
+    read_reuse(call, request);
     return call_status(call);
 }

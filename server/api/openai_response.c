@@ -31,13 +31,15 @@ static void write_envelope(Buffer *out, const Answer *answer) {
     buffer_append(out, STR(",\"choices\":["));
 }
 
-static void write_usage(Buffer *out, size_t prompt_tokens, size_t completion_tokens,
-                        size_t reasoning_tokens) {
+static void write_usage(Buffer *out, const Order *order, size_t prompt_tokens, Reuse reuse,
+                        size_t completion_tokens, size_t reasoning_tokens) {
     buffer_printf(out,
                   ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
-                  "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":0},"
-                  "\"completion_tokens_details\":{\"reasoning_tokens\":%zu}}",
-                  prompt_tokens, completion_tokens, prompt_tokens + completion_tokens,
+                  "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":%d",
+                  prompt_tokens, completion_tokens, prompt_tokens + completion_tokens, reuse.exact);
+    if (order->request.may_approximate)
+        buffer_printf(out, ",\"approximate_tokens\":%d", reuse.approximate);
+    buffer_printf(out, "},\"completion_tokens_details\":{\"reasoning_tokens\":%zu}}",
                   reasoning_tokens);
 }
 
@@ -47,6 +49,22 @@ static size_t count_prompt_tokens(const Order *order) {
     for (size_t i = 0; i < order->prompt_count; i++)
         count += order->prompts[i].tokens.count;
     return count;
+}
+
+// Of a prompt's choices, the one that reused the least has done the work for the others.
+static Reuse count_reuse(const Answer *answer) {
+    Reuse sum = {0};
+    for (size_t first = 0; first < answer->choice_count; first += answer->order->n) {
+        Reuse least = answer->choices[first].reuse;
+        for (size_t i = first + 1; i < first + answer->order->n; i++) {
+            const Reuse other = answer->choices[i].reuse;
+            if (other.exact + other.approximate < least.exact + least.approximate)
+                least = other;
+        }
+        sum.exact += least.exact;
+        sum.approximate += least.approximate;
+    }
+    return sum;
 }
 
 // Both write members, each behind a comma.
@@ -91,7 +109,7 @@ static void send_chunk(const Answer *answer, const Choice *choice, size_t genera
     if (answer->dialect->one_prompt && !choice->opened)
         describe_prompt(&chunk, answer->order, choice);
     if (answer->order->continuous_usage)
-        write_usage(&chunk, choice->prompt->tokens.count, generated,
+        write_usage(&chunk, answer->order, choice->prompt->tokens.count, choice->reuse, generated,
                     MIN(generated, choice->message.reasoning_tokens));
     buffer_append_byte(&chunk, '}');
     http_send_event(answer->call->http, buffer_str(&chunk));
@@ -142,7 +160,8 @@ static void send_rest(const Answer *answer) {
     buffer_append_byte(&json, ']');
     if (answer->dialect->one_prompt && !order->stream)
         describe_prompt(&json, order, &answer->choices[0]);
-    write_usage(&json, count_prompt_tokens(order), generated, reasoning);
+    write_usage(&json, order, count_prompt_tokens(order), count_reuse(answer), generated,
+                reasoning);
     buffer_append_byte(&json, '}');
 
     if (!order->stream) {
@@ -182,6 +201,7 @@ static void add_event(const Answer *answer, Choice *choice, const Event *event) 
     }
 
     choice->finish = event->finish;
+    choice->reuse = event->reuse;
     if (event->kind == EVENT_TOKEN) {
         choice->generated++;
         if (order->request.logprobs)

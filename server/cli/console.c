@@ -102,6 +102,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
         .sampling = choose_sampling(options->sampling, engine_info(console->engine)->sampling),
         .has_seed = options->seed >= 0,
         .seed = (uint64_t)options->seed,
+        .may_approximate = engine_info(console->engine)->approximates,
         .stop = stops,
         .stop_count = options->stop.count,
         .ignore_eos = options->ignore_eos,

@@ -132,6 +132,21 @@ static const Flag model[] = {
     FLAG("--prefill-gemm", "LIBRARY", FLAG_TEXT, engine.prefill_gemm, "tessera or onednn"),
 };
 
+static const Flag prefix[] = {
+    FLAG("--enable-prefix-caching", "", FLAG_SWITCH, enable_prefix_caching,
+         "on by default; --no-enable-prefix-caching turns it off"),
+    FLAG("--prefix-cache-memory-bytes", "N", FLAG_BYTES, engine.prefix_cache_memory_bytes,
+         "for each replica (default: half of what is left)", 1, INT64_C(1) << 50),
+    FLAG("--prefix-cache-dir", "FOLDER", FLAG_TEXT, engine.prefix_cache_dir,
+         "also keep it there, across restarts"),
+    FLAG("--prefix-cache-disk-bytes", "N", FLAG_BYTES, engine.prefix_cache_disk_bytes,
+         "the most in that folder (default 32G, or half of the space)", 1, INT64_C(1) << 50),
+    FLAG("--prefix-reuse", "MODE", FLAG_TEXT, engine.prefix_reuse,
+         "exact (default), or approximate to reuse text after an edit"),
+    FLAG("--prefix-reuse-seam", "N", FLAG_INT, engine.prefix_reuse_seam,
+         "how many of its first tokens are computed anew (default 32)", 1, INT_MAX),
+};
+
 static const Flag placement[] = {
     FLAG("--placement", "STRATEGY", FLAG_TEXT, engine.placement,
          "auto, slice, expert, layer or replica"),
@@ -164,6 +179,7 @@ const FlagGroup access_flags = {"Access", access, COUNT_OF(access)};
 const FlagGroup generate_flags = {"Prompt", generate, COUNT_OF(generate)};
 const FlagGroup reply_flags = {"Reply (sampling defaults are the model's)", reply, COUNT_OF(reply)};
 const FlagGroup model_flags = {"Model", model, COUNT_OF(model)};
+const FlagGroup prefix_flags = {"Prefix cache", prefix, COUNT_OF(prefix)};
 const FlagGroup placement_flags = {"Placement", placement, COUNT_OF(placement)};
 const FlagGroup plan_flags = {"Report", plan, COUNT_OF(plan)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
@@ -230,6 +246,7 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
                      Error *error) {
     const char *host = getenv("TESSERA_HOST"); // the container sets it
     *options = (Options){
+        .enable_prefix_caching = true,
         .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
         .service = {.queue_timeout = 600},
         .shutdown_timeout = 25, // Kubernetes kills after 30
@@ -253,6 +270,7 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
                     parser.operand);
     if (parser.operand)
         options->engine.model = parser.operand;
+    options->engine.no_prefix_caching = !options->enable_prefix_caching;
     translate_values(&options->engine);
     meet_environment(options);
     if (options->service.max_requests == 0)

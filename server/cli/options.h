@@ -10,6 +10,7 @@ typedef struct {
     const char *config;
     Arena arena; // holds the strings that are not argv's
     EngineOptions engine;
+    bool enable_prefix_caching;
     const char *download_dir, *hf_token;
 
     // serve
@@ -42,7 +43,8 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
-extern const FlagGroup access_flags, placement_flags, plan_flags, ignored_flags, refused_flags;
+extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
+    refused_flags;
 
 // `arguments` follow the command's name, and end with NULL. Call options_free even if this fails.
 Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,

@@ -11,7 +11,7 @@
 static const char for_gpus[] = "it is for GPUs";
 static const char one_process[] = "Tessera is one process, which divides the model by itself";
 static const char scheduler[] = "the scheduler has no such setting";
-static const char no_prefix_cache[] = "there is no prefix cache";
+static const char prefix_cache[] = "the prefix cache has no such setting";
 static const char text_only[] = "only text is served";
 static const char plain_log[] = "the log has one line for each request, and never its text";
 static const char always[] = "that is always on";
@@ -64,9 +64,8 @@ static const Flag ignored[] = {
     IGNORED("--stream-interval", "N", scheduler),
     IGNORED("--disable-hybrid-kv-cache-manager", "", scheduler),
 
-    IGNORED("--enable-prefix-caching", "", no_prefix_cache),
-    IGNORED("--prefix-caching-hash-algo", "NAME", no_prefix_cache),
-    IGNORED("--mamba-cache-mode", "MODE", no_prefix_cache),
+    IGNORED("--prefix-caching-hash-algo", "NAME", prefix_cache),
+    IGNORED("--mamba-cache-mode", "MODE", prefix_cache),
 
     IGNORED("--language-model-only", "", text_only),
     IGNORED("--limit-mm-per-prompt", "JSON", text_only),

@@ -39,7 +39,7 @@ float *feed_run(Runtime *runtime, const Feed *feed) {
             segments[batch.segment_count++] = (Segment){{batch.row_count, batch.row_count + size},
                                                         done[copy],
                                                         pages + copy * page_count,
-                                                        copy};
+                                                        .slot = copy};
             for (int i = 0; i < size; i++, done[copy]++, batch.row_count++) {
                 tokens[batch.row_count] = feed->tokens[done[copy]];
                 if (done[copy] < feed->first_scored)

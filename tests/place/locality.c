@@ -78,8 +78,9 @@ static void report(Runtime *runtime) {
     for (int r = 0; r < plan->replica_count; r++) {
         const Replica *replica = &runtime->placement->replicas[r];
         for (int page = 0; page < PAGES; page++) // one token on each: the emulator is slow
-            replica_forward(replica, &(Batch){(Token[]){1}, 1, &(Segment){{0, 1}, 0, &page, 0},
-                                              .segment_count = 1});
+            replica_forward(replica,
+                            &(Batch){(Token[]){1}, 1, &(Segment){{0, 1}, 0, &page, .slot = 0},
+                                     .segment_count = 1});
         pool_run(replica->pool, check_thread, &roll);
         pool_leave();
         for (int p = 0; p < model_part_count(replica->model); p++) {

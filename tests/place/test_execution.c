@@ -61,7 +61,7 @@ static const Replica *decode(Runtime *runtime, int layers, Strategy strategy, in
     int *page_list = mem_alloc(pages + 1, sizeof *page_list);
     for (int i = 0; i <= pages; i++)
         page_list[i] = 6 * i;
-    const Segment segment = {{0, 1}, pages * PAGE_TOKENS, page_list, 0};
+    const Segment segment = {{0, 1}, pages * PAGE_TOKENS, page_list, .slot = 0};
     memset(bytes_read, 0, sizeof bytes_read);
     pool_run(placement->replicas->pool, introduce, NULL);
     replica_forward(placement->replicas, &(Batch){(Token[]){5}, 1, &segment, 1, (int[]){0}, 1,

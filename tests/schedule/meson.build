@@ -1,2 +1,4 @@
-test('scheduler', executable('test_scheduler', 'test_scheduler.c', dependencies: [unit, schedule]),
-  kwargs: unit_options)
+foreach name : ['reuse', 'scheduler']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, schedule]),
+    kwargs: unit_options)
+endforeach

@@ -14,9 +14,18 @@ typedef struct {
     bool live;
 } Subject;
 
+static const TokenList text = {.ids = (Token[MAX_PAGES * PAGE_TOKENS]){0}};
+
+// With no prefix cache.
+static void init(Scheduler *scheduler, int pages, int slots, int token_budget) {
+    scheduler_init(scheduler,
+                   (SchedulerOptions){pages, slots, pages, slots, .page_bytes = 1,
+                                      .budget.pool_bytes = pages, .token_budget = token_budget});
+}
+
 static void add(Scheduler *scheduler, Subject *subject, int length, int final_length) {
     *subject = (Subject){.final_length = final_length, .live = true};
-    subject->sequence = (Sequence){.length = length, .pages = subject->pages};
+    subject->sequence = (Sequence){.tokens = &text, .length = length, .pages = subject->pages};
     scheduler_add(scheduler, &subject->sequence);
 }
 
@@ -29,7 +38,7 @@ static void finish(Scheduler *scheduler, Subject *subject) {
 static void carry_out(Scheduler *scheduler, const Assignment *plan, int count) {
     for (int i = 0; i < count; i++) {
         Sequence *sequence = plan[i].sequence;
-        sequence->computed += plan[i].tokens;
+        scheduler_advance(scheduler, &plan[i]);
         if (sequence->computed == sequence->length &&
             ++sequence->length == ((Subject *)sequence)->final_length)
             finish(scheduler, (Subject *)sequence);
@@ -38,7 +47,7 @@ static void carry_out(Scheduler *scheduler, const Assignment *plan, int count) {
 
 TEST(a_reply_keeps_flowing_while_a_long_prompt_is_read) {
     Scheduler scheduler;
-    scheduler_init(&scheduler, MAX_PAGES, 2, 100);
+    init(&scheduler, MAX_PAGES, 2, 100);
     Subject talker, reader;
     Assignment plan[2];
     add(&scheduler, &talker, 10, 50);
@@ -59,7 +68,7 @@ TEST(a_reply_keeps_flowing_while_a_long_prompt_is_read) {
 
 TEST(the_youngest_gives_way_and_is_computed_again) {
     Scheduler scheduler;
-    scheduler_init(&scheduler, 2, 2, 1000);
+    init(&scheduler, 2, 2, 1000);
     Subject old, young;
     Assignment plan[2];
     add(&scheduler, &old, PAGE_TOKENS, PAGE_TOKENS + 2);
@@ -80,13 +89,14 @@ TEST(the_youngest_gives_way_and_is_computed_again) {
 
 TEST(priority_decides_who_starts_and_who_gives_way) {
     Scheduler scheduler;
-    scheduler_init(&scheduler, 2, 2, 1000);
+    init(&scheduler, 2, 2, 1000);
     Subject old, waiting, urgent = {.final_length = PAGE_TOKENS + 2, .live = true};
     Assignment plan[2];
     add(&scheduler, &old, 10, 20);
     carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
     add(&scheduler, &waiting, 10, 20);
-    urgent.sequence = (Sequence){.length = PAGE_TOKENS, .pages = urgent.pages, .priority = -1};
+    urgent.sequence =
+        (Sequence){.tokens = &text, .length = PAGE_TOKENS, .pages = urgent.pages, .priority = -1};
     scheduler_add(&scheduler, &urgent.sequence);
     carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
     assert_true(old.sequence.running && urgent.sequence.running);
@@ -115,7 +125,7 @@ static void assert_nothing_is_shared_or_lost(const Scheduler *scheduler, const S
             pages |= 1U << subject->pages[i];
         }
     }
-    assert_int_equal(__builtin_popcount(pages) + scheduler->pages.count, MAX_PAGES);
+    assert_int_equal(__builtin_popcount(pages) + scheduler->tree.pages.free_count, MAX_PAGES);
     assert_int_equal(__builtin_popcount(slots), scheduler->running_count);
 }
 
@@ -128,7 +138,7 @@ TEST(random_loads_with_cancellations_all_finish) {
         Random random = {seed};
         const int budget = 1 + random_below(&random, seed % 2 ? 8 : 300);
         Scheduler scheduler;
-        scheduler_init(&scheduler, MAX_PAGES, SLOTS, budget);
+        init(&scheduler, MAX_PAGES, SLOTS, budget);
         Subject subjects[COUNT];
         for (int i = 0; i < COUNT; i++) {
             const int length = 1 + random_below(&random, 400);
@@ -150,7 +160,7 @@ TEST(random_loads_with_cancellations_all_finish) {
         }
         for (int i = 0; i < COUNT; i++)
             assert_false(subjects[i].live);
-        assert_int_equal(scheduler.slots.count, SLOTS);
+        assert_int_equal(scheduler.tree.slots.free_count, SLOTS);
         scheduler_free(&scheduler);
     }
 }
