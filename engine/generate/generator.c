@@ -308,10 +308,14 @@ static double queue_load(const struct SequenceQueue *queue) {
 }
 
 // The job's own prompt counts twice: to compute it again also takes memory, and delays later jobs.
+// So do the others, if it would have to wait for a slot.
 double generator_load(Generator *generator, const Job *job) {
     Scheduler *scheduler = &generator->scheduler;
     pthread_mutex_lock(&generator->lock);
-    const double others = queue_load(&scheduler->running) + queue_load(&scheduler->waiting);
+    const bool is_full =
+        scheduler->running_count + scheduler->waiting_count >= scheduler->options.slot_count;
+    const double others =
+        (is_full ? 2 : 1) * (queue_load(&scheduler->running) + queue_load(&scheduler->waiting));
     const int uncached = job->prompt_count - scheduler_foresee(scheduler, &job->sequence);
     pthread_mutex_unlock(&generator->lock);
     const Model *model = generator->replica->model;

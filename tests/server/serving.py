@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import shutil
 import socket
 import subprocess
 import threading
@@ -14,6 +15,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 import openai
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 PATIENCE = 120  # seconds; only a hang takes this long
 
@@ -124,9 +126,11 @@ class Server:
         return response.chunks() if fields.get("stream") else response.json()
 
     def metrics(self) -> dict[str, float]:
-        """By name without "vllm:", and with the value of any further label: "name:label"."""
+        """By name without its family, and with the value of any further label: "name:label"."""
         text = self.request("GET", "/metrics").body.decode()
-        sample = r'^vllm:(\w+)\{engine="0",model_name=".*?"(?:,\w+="([^"]*)")?\} (\S+)$'
+        sample = (
+            r'^(?:vllm:|tessera_)(\w+)\{engine="0",model_name=".*?"(?:,\w+="([^"]*)")?\} (\S+)$'
+        )
         return {
             f"{name}:{label}" if label else name: float(value)
             for name, label, value in re.findall(sample, text, re.MULTILINE)
@@ -156,6 +160,19 @@ class Server:
         fields.setdefault("temperature", 0)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return self.client.completions.create(model=self.model, prompt=prompt, **fields)
+
+
+def servable(fixture: Path, folder: Path) -> Path:
+    """A copy of a test model. The tiny ones have no tokenizer, and any that fits will do."""
+    model = Path(shutil.copytree(fixture, folder / fixture.name, copy_function=shutil.copyfile))
+    if not (model / "tokenizer.json").exists():
+        config = json.loads((model / "config.json").read_text())
+        size = config.get("text_config", config)["vocab_size"]
+        tokenizer = Tokenizer(models.BPE({f"t{id}": id for id in range(size)}, []))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(False)
+        tokenizer.decoder = decoders.ByteLevel()
+        tokenizer.save(str(model / "tokenizer.json"))
+    return model
 
 
 def run(

@@ -2,13 +2,11 @@
 
 import itertools
 import json
-import shutil
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from serving import HELLO, Server, run, text_of
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from serving import HELLO, Server, run, servable, text_of
 
 
 def spell(tokenizer, ids):
@@ -92,14 +90,7 @@ def test_tokens_that_read_alike_do_not_hide_the_best(server):
 
 
 def test_logprobs_equal_those_of_transformers(tessera, miniature, tmp_path):
-    folder = shutil.copytree(miniature.parent / "tiny-moe", tmp_path / "model")
-    # The fixture has no tokenizer, and any of the right size will do.
-    tokenizer = Tokenizer(models.BPE({f"t{id}": id for id in range(251)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        pre_tokenizers.ByteLevel(False),
-        decoders.ByteLevel(),
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
+    folder = servable(miniature.parent / "tiny-moe", tmp_path)
     expected = load_file(folder / "expected.safetensors")
     tokens, logprobs = expected["tokens"], expected["logprobs"][:-1]
     with Server(tessera, "serve", folder, "--dtype=float32") as server:

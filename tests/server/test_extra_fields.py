@@ -185,5 +185,7 @@ def test_render_invocations_and_ping(server, hello):
     chat = server.post("/invocations", messages=HELLO, temperature=0)
     plain = server.post("/invocations", prompt=hello["prompt_ids"], temperature=0)
     assert chat["choices"][0]["message"]["content"] == plain["choices"][0]["text"] == text_of(hello)
-    assert chat["usage"]["prompt_tokens_details"] == {"cached_tokens": 0}
+    assert plain["usage"]["prompt_tokens_details"] == {
+        "cached_tokens": len(hello["prompt_ids"]) - 1
+    }
     assert server.request("POST", "/ping").status == 200

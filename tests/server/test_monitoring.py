@@ -17,6 +17,10 @@ TYPES = {
     "request_decode_time_seconds request_inference_time_seconds request_prompt_tokens "
     "request_generation_tokens time_per_output_token_seconds request_time_per_output_token_seconds",
 }
+PREFIX_CACHE_TYPES = {
+    "gauge": "bytes capacity_bytes snapshots disk_bytes disk_capacity_bytes disk_backlog",
+    "counter": "approximate_hits disk_hits disk_failures",
+}
 
 
 def test_prometheus_reads_vllms_names(server):
@@ -25,6 +29,8 @@ def test_prometheus_reads_vllms_names(server):
     families = list(text_string_to_metric_families(text))
     expected = {f"vllm:{name}": kind for kind, names in TYPES.items() for name in names.split()}
     expected["tessera_numa_local_ratio"] = "gauge"
+    for kind, names in PREFIX_CACHE_TYPES.items():
+        expected |= {f"tessera_prefix_cache_{name}": kind for name in names.split()}
     assert {family.name: family.type for family in families} == expected
     for family in families:
         for sample in family.samples:
@@ -56,8 +62,10 @@ def test_metrics_count_what_was_served(tessera, miniature, hello):
         "inter_token_latency_seconds_count": reply + 3 - 2,
         "request_generation_tokens_bucket:2.0": 0,
         "request_generation_tokens_bucket:5.0": 1,
-        "iteration_tokens_total_sum": 2 * prompt + reply + 3 - 2,
-        "iteration_tokens_total_bucket:1.0": reply + 3 - 2,
+        "prefix_cache_queries_total": 2 * prompt,
+        "prefix_cache_hits_total": prompt - 1,
+        "iteration_tokens_total_sum": prompt + 1 + reply + 3 - 2,
+        "iteration_tokens_total_bucket:1.0": 1 + reply + 3 - 2,
         "iteration_tokens_total_bucket:16.0": reply + 3,
     }
     assert {name: found[name] for name in expected} == expected

@@ -27,7 +27,7 @@ def notes(server):
         (
             f"serve {MODEL} --gpu-memory-utilization 0.8 --enable-prefix-caching "
             "--reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser qwen3_coder",
-            ["--enable-prefix-caching"],
+            [],
             "split",
         ),
         (
@@ -55,7 +55,7 @@ def test_published_command_lines(tessera, hub, hello, line, ignored, thinking):
 def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
     line = """--cudagraph-capture-sizes 1 2 4 --max_cudagraph_capture_size=64 --enforce-eager
         --device cpu --distributed-executor-backend mp --block-size 128 --enable-chunked-prefill
-        --mamba-cache-mode align --disable-log-requests --no-enable-prefix-caching -O3
+        --mamba-cache-mode align --disable-log-requests --no-async-scheduling -O3
         --limit-mm-per-prompt.image 0 -cc {} --speculative-config {} --mamba-ssm-cache-dtype auto"""
     heeded = ["--no-enable-lora", "--dtype", "half", "--max-model-len", "-1", "-tp", 1, "-dp", 1]
     with Server(tessera, "--model-path", miniature, *line.split(), *heeded) as server:
@@ -96,7 +96,7 @@ def test_a_config_file_yields_to_the_command_line(tessera, miniature, tmp_path):
         "api_key: [old]",
         "max-model-len: 100  # tokens",
         "max-num-seqs: ~",
-        "enable-prefix-caching: false",
+        "async-scheduling: false",
         "enable-force-include-usage: true",
         "default-chat-template-kwargs:",
         "  enable_thinking: False",
@@ -111,7 +111,7 @@ def test_a_config_file_yields_to_the_command_line(tessera, miniature, tmp_path):
         text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
         assert text == "Hello! I am a miniature."
         assert last.usage == chunks[-1].usage
-    assert notes(server) == ["--no-enable-prefix-caching"]
+    assert notes(server) == ["--no-async-scheduling"]
 
 
 @pytest.mark.parametrize(
