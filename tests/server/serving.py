@@ -64,8 +64,10 @@ def read_response(connection: socket.socket) -> Response:
 class Server:
     """`tessera ARGUMENTS` on a free port. On leaving a `with`, it must end cleanly."""
 
-    def __init__(self, program: Path, *arguments: object, env: dict[str, str] | None = None):
-        command = [str(word) for word in (program, *arguments, "--port", 0)]
+    def __init__(
+        self, program: Path, *arguments: object, env: dict[str, str] | None = None, port: int = 0
+    ):
+        command = [str(word) for word in (program, *arguments, "--port", port)]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
         assert self.process.stderr
         self.log: list[str] = []
