@@ -3,20 +3,23 @@
 import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 from serving import run
 
-# Each prints a report. The guest is thrown away afterwards.
-WELL_THEN_BADLY_SET = """
+# Scripts for a guest, which is thrown away afterwards. Little memory makes the measurement short.
+UNDER_LIMITS = """
+cd /sys/fs/cgroup && mount -t cgroup2 none . && cd "$PWD"
+echo +cpu +memory >cgroup.subtree_control && mkdir small && cd small
+echo 150000 100000 >cpu.max && echo 100M >memory.max && echo $$ >cgroup.procs
+"$0" doctor --json"""
+WELL_THEN_BADLY_SET = f"""
 echo 0 >/proc/sys/kernel/numa_balancing
 "$0" doctor --json
 echo 1 >/proc/sys/kernel/numa_balancing
 echo never >/sys/kernel/mm/transparent_hugepage/enabled
-cd /sys/fs/cgroup && mount -t cgroup2 none . && cd "$PWD"
-echo +cpu +memory >cgroup.subtree_control && mkdir small && cd small
-echo 150000 100000 >cpu.max && echo 256M >memory.max && echo $$ >cgroup.procs
-"$0" doctor --json --numa-nodes socket:1
+{UNDER_LIMITS} --numa-nodes socket:1
 """
 
 
@@ -42,11 +45,15 @@ def test_the_text_says_what_to_change(tool, tessera):
     assert max(map(len, result.stdout.splitlines())) <= 100
 
 
-def test_a_numa_machine_that_is_set_well_and_then_badly(guest, tessera):
-    command = ["-a", tessera, "/bin/sh", "-c", WELL_THEN_BADLY_SET, tessera]
-    result = run(guest, "numa=1,1/2,0", *command)
+def reports(guest, machine, script, tessera):
+    command = [guest, machine, "-a", tessera, "/bin/sh", "-c", script, tessera]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    well, badly = map(json.loads, result.stdout.splitlines())
+    return map(json.loads, result.stdout.splitlines())
+
+
+def test_a_numa_machine_that_is_set_well_and_then_badly(guest, tessera):
+    well, badly = reports(guest, "numa=1,1/2,0", WELL_THEN_BADLY_SET, tessera)
 
     shape = [(node["id"], node["cores"], node["bytes_per_second"] > 0) for node in well["nodes"]]
     assert sorted(shape) == [(0, 1, True), (1, 1, True), (2, 2, True), (3, 0, False)]
@@ -59,4 +66,11 @@ def test_a_numa_machine_that_is_set_well_and_then_badly(guest, tessera):
     assert advised(badly) == {"huge pages", "NUMA balancing", "CPUs", "CPU quota", "memory"}
     states = {subject: finding["state"] for subject, finding in badly["findings"].items()}
     assert (states["huge pages"], states["CPU quota"]) == ("never", "1 of 2 cores")
-    assert states["memory"].endswith("limit of 0.2 GiB")
+    assert states["memory"].endswith("limit of 0.1 GiB")
+
+
+def test_a_xeon_whose_linux_refuses_amx(guest, tessera):
+    (report,) = reports(guest, "xeon-no-amx", UNDER_LIMITS, tessera)
+    assert report["kernels"] == "avx512"
+    assert "Linux refuses" in report["findings"]["AMX"]["state"]
+    assert "Linux 5.16" in report["findings"]["AMX"]["advice"]
