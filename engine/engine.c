@@ -101,6 +101,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
+        .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
         .caches_prefixes = caches_prefixes,
         .approximates = option_is(options->prefix_reuse, "approximate"),
         .sampling = runtime->generation.sampling,
@@ -113,6 +114,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .turn_start = tokenizer ? tokenizer_find_added(tokenizer, STR("<|im_start|>")) : -1,
         .seam = options->prefix_reuse_seam > 0 ? options->prefix_reuse_seam : DEFAULT_SEAM,
         .disk = engine->disk,
+        .speculation = runtime->speculation,
     };
     for (int r = 0; r < runtime->placement->plan.replica_count; r++, engine->generator_count++)
         TRY(generator_start(runtime, r, stepping, &engine->generators[r], error));

@@ -13,7 +13,8 @@ typedef struct Engine Engine;
 typedef struct Stream Stream;
 
 enum {
-    MAX_TOP_LOGPROBS = 20
+    MAX_TOP_LOGPROBS = 20,
+    MAX_DRAFTS = 8, // of one request in a step
 };
 
 // Zero or NULL asks for the default. The strings are the values of the flags of the same names;
@@ -36,6 +37,7 @@ typedef struct {
     const char *reasoning_parser;             // qwen3
     const char *tool_call_parser;             // qwen3_coder or qwen3_xml
     const char *default_chat_template_kwargs; // a JSON object
+    const char *speculative_config;           // a JSON object
     const char *placement;                    // auto, slice, expert, layer or replica
     const char *topology;                     // an hwloc XML file or synthetic description
     const char *numa_nodes;                   // a list like 0-2,5
@@ -79,6 +81,7 @@ typedef struct {
     double numa_local_ratio; // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;      // dummy weights and GGUF files may lack one: then there is no text
     bool splits_reasoning;   // a reasoning parser was asked for, and the model thinks
+    int most_drafts;         // 0 without speculation
     bool caches_prefixes;
     bool approximates; // what a request's may_approximate is unless its client chooses
     Sampling sampling; // the model's defaults
@@ -251,6 +254,12 @@ typedef struct {
     uint64_t disk_failures;
 } PrefixStats;
 
+typedef struct {
+    uint64_t drafts;               // times that a request's step had any
+    uint64_t tokens;               // that were checked
+    uint64_t accepted[MAX_DRAFTS]; // by their place among a step's
+} DraftStats;
+
 // Every member is a sum over the replicas. Counts of events run from the start.
 typedef struct {
     int running, waiting; // requests
@@ -261,6 +270,7 @@ typedef struct {
     uint64_t step_tokens;
     double serial_seconds; // spent between steps, but not waiting for work
     PrefixStats prefix;
+    DraftStats drafts;
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);

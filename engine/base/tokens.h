@@ -14,8 +14,13 @@ typedef struct {
     size_t count, capacity;
 } TokenList;
 
+// Makes room for `more` ids after the last.
+static inline void token_list_reserve(TokenList *list, size_t more) {
+    list->ids = mem_grow(list->ids, &list->capacity, list->count + more, sizeof *list->ids);
+}
+
 static inline void token_list_push(TokenList *list, Token id) {
-    list->ids = mem_grow(list->ids, &list->capacity, list->count + 1, sizeof *list->ids);
+    token_list_reserve(list, 1);
     list->ids[list->count++] = id;
 }
 

@@ -9,19 +9,13 @@ static size_t keys_bytes(const Cache *cache) {
     return kv_half_bytes(cache->kv_type, cache->config->attention.head_size);
 }
 
-static size_t state_floats(const DeltaConfig *delta) {
-    return (size_t)delta->key_size * delta_strip_width(delta);
-}
-
 void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, Range teams,
                     KvType kv_type) {
     const DeltaConfig *delta = &config->delta;
     *cache = (Cache){.config = config, .plan = plan, .teams = teams, .kv_type = kv_type};
     cache->page_bytes = 2 * keys_bytes(cache) * config->attention.kv_heads *
                         config->layers_of_kind[LAYER_ATTENTION];
-    cache->strip_bytes =
-        (state_floats(delta) + (delta->conv_taps - 1) * delta_strip_channels(delta)) *
-        sizeof(float);
+    cache->strip_bytes = delta_strip_floats(delta) * sizeof(float);
 
     const int many = 1 << 20;
     Range strips[MAX_TEAMS], pages[MAX_TEAMS];
@@ -108,5 +102,5 @@ StripState cache_state(const Cache *cache, int team, int slot, int layer, int st
     assert(strip >= home->strips.begin && strip < home->strips.end);
     const int index = layer * range_size(home->strips) + strip - home->strips.begin;
     float *state = (float *)(cache_slot(cache, team, slot) + index * cache->strip_bytes);
-    return (StripState){state, state + state_floats(&cache->config->delta)};
+    return (StripState){state, state + delta_state_floats(&cache->config->delta)};
 }

@@ -4,6 +4,7 @@
 
 #include "engine/base/clock.h"
 #include "engine/generate/archive.h"
+#include "engine/generate/drafter.h"
 #include "engine/model/transfer.h"
 
 struct Generator {
@@ -12,6 +13,7 @@ struct Generator {
     bool by_priority;
     pthread_t thread;
     Archive archive;
+    Drafter drafter;
 
     pthread_mutex_t lock; // over what follows, and the part of each job that says so
     pthread_cond_t work;
@@ -21,15 +23,18 @@ struct Generator {
     double serial_seconds;
 
     // The step in flight. Only the step thread and its pool touch these.
-    Assignment *plan;  // [slots]
+    Assignment *plan; // [slots]
+    int plan_count;
     Segment *segments; // [slots]
+    Job **jobs;        // [slots]: of the segments
     Token *tokens;     // [rows]
     int *scored_rows;  // [rows]
     struct Scored {
         Job *job;
         int position;
         Pick pick;
-    } * scored; // [rows]
+        bool counts; // it follows no wrong draft
+    } * scored;      // [rows]
     Sampler samplers[HEAD_ROWS];
 };
 
@@ -57,27 +62,44 @@ static void read_logits(void *context, int index, const float *logits) {
                                    &generator->samplers[index % HEAD_ROWS], logits);
 }
 
-static Batch plan_step(Generator *generator) {
+static void plan_step(Generator *generator) {
+    generator->plan_count = scheduler_plan(&generator->scheduler, generator->plan);
+    for (int i = 0; i < generator->plan_count; i++) {
+        Job *job = (Job *)generator->plan[i].sequence;
+        job->in_flight = true;
+        if (job->start_time == 0)
+            job_start(job);
+    }
+    drafter_plan(&generator->drafter, &generator->scheduler, generator->plan,
+                 generator->plan_count);
+}
+
+static Batch make_batch(Generator *generator) {
     Batch batch = {
         .tokens = generator->tokens,
         .segments = generator->segments,
-        .segment_count = scheduler_plan(&generator->scheduler, generator->plan),
         .scored_rows = generator->scored_rows,
         .read_logits = read_logits,
         .context = generator,
         .survey_logits = survey_logits,
     };
-    for (int i = 0; i < batch.segment_count; i++) {
+    for (int i = 0, logged = 0; i < generator->plan_count; i++) {
         const Assignment *work = &generator->plan[i];
         const Sequence *sequence = work->sequence;
-        Job *job = (Job *)work->sequence;
-        const Range rows = {batch.row_count, batch.row_count + work->tokens};
-        generator->segments[i] =
-            (Segment){rows,           sequence->computed, sequence->pages,
-                      sequence->slot, work->snapshots,    work->snapshot_count};
-        job->in_flight = true;
-        if (job->start_time == 0)
-            job_start(job);
+        Job *job = generator->jobs[batch.segment_count] = (Job *)work->sequence;
+        const int drafts = job->drafts.checked;
+        const Range rows = {batch.row_count, batch.row_count + work->tokens + drafts};
+        generator->segments[batch.segment_count++] = (Segment){
+            .rows = rows,
+            .position = sequence->computed,
+            .pages = sequence->pages,
+            .slot = sequence->slot,
+            .snapshots = work->snapshots,
+            .snapshot_count = work->snapshot_count,
+            .drafts = drafts,
+            .first_logged = logged,
+        };
+        logged += drafts;
 
         for (int row = rows.begin, position = sequence->computed; row < rows.end;
              row++, position++) {
@@ -93,16 +115,35 @@ static Batch plan_step(Generator *generator) {
     return batch;
 }
 
+// Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
+static Batch run_step(Generator *generator) {
+    transfer_copy(generator->replica, &generator->scheduler.copying);
+    drafter_propose(&generator->drafter);
+    const Batch batch = make_batch(generator);
+    replica_forward(generator->replica, &batch);
+    for (struct Scored *scored = generator->scored; scored < generator->scored + batch.scored_count;
+         scored++)
+        scored->counts = job_note_pick(scored->job, scored->position, &scored->pick);
+    drafter_commit(&generator->drafter, &batch, generator->jobs);
+    return batch;
+}
+
 static void finish_step(Generator *generator, const Batch *batch) {
     generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
     generator->step_tokens += batch->row_count;
+    drafter_finish(&generator->drafter, batch);
     for (int i = 0; i < batch->scored_count; i++) {
         const struct Scored *scored = &generator->scored[i];
+        if (!scored->counts)
+            continue;
+        // A reply may end among accepted drafts. The cache keeps those with their state.
+        const Report report = job_advance(scored->job, scored->position, &scored->pick);
         if (!scored->job->finished)
-            post(scored->job, job_advance(scored->job, scored->position, &scored->pick));
+            post(scored->job, report);
     }
-    for (int i = 0; i < batch->segment_count; i++) {
+    for (int i = 0; i < generator->plan_count; i++) {
         Job *job = (Job *)generator->plan[i].sequence;
+        generator->plan[i].accepted = job_accepted(job);
         scheduler_advance(&generator->scheduler, &generator->plan[i]);
         job->in_flight = false;
         if (!job->finished && job_has_nothing_to_do(job))
@@ -119,17 +160,16 @@ static void *run_steps(void *context) {
     pthread_mutex_lock(&generator->lock);
     double serial_since = clock_seconds();
     while (!generator->stopping) {
-        const Batch batch = plan_step(generator);
+        plan_step(generator);
         archive_notify(&generator->archive);
-        if (batch.row_count == 0) {
+        if (generator->plan_count == 0) {
             pthread_cond_wait(&generator->work, &generator->lock);
             serial_since = clock_seconds();
             continue;
         }
         generator->serial_seconds += clock_seconds() - serial_since;
         pthread_mutex_unlock(&generator->lock);
-        transfer_copy(generator->replica, &generator->scheduler.copying);
-        replica_forward(generator->replica, &batch);
+        const Batch batch = run_step(generator);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
         finish_step(generator, &batch);
@@ -152,11 +192,13 @@ static void free_generator(Generator *generator) {
     archive_stop(&generator->archive);
     for (int i = 0; i < HEAD_ROWS; i++)
         sampler_free(&generator->samplers[i]);
+    drafter_free(&generator->drafter);
     scheduler_free(&generator->scheduler);
     pthread_mutex_destroy(&generator->lock);
     pthread_cond_destroy(&generator->work);
     free(generator->plan);
     free(generator->segments);
+    free((void *)generator->jobs);
     free(generator->tokens);
     free(generator->scored_rows);
     free(generator->scored);
@@ -189,6 +231,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .work = PTHREAD_COND_INITIALIZER,
         .plan = mem_alloc(slots, sizeof *g->plan),
         .segments = mem_alloc(slots, sizeof *g->segments),
+        .jobs = mem_alloc(slots, sizeof(Job *)),
         .tokens = mem_alloc(rows, sizeof *g->tokens),
         .scored_rows = mem_alloc(rows, sizeof *g->scored_rows),
         .scored = mem_alloc(rows, sizeof *g->scored),
@@ -211,6 +254,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .has_disk = options.disk != NULL,
     };
     scheduler_init(&g->scheduler, scheduling);
+    drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
     g->archive = (Archive){options.disk, g->replica, &g->scheduler,
                            &g->lock,     &g->work,   .on_loaded = drop_if_released};
     for (int i = 0; i < HEAD_ROWS; i++)
@@ -351,5 +395,10 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
     sum->step_tokens += generator->step_tokens;
     sum->serial_seconds += generator->serial_seconds;
     add_prefix_stats(generator, &sum->prefix);
+    const DraftStats *drafts = &generator->drafter.stats;
+    sum->drafts.drafts += drafts->drafts;
+    sum->drafts.tokens += drafts->tokens;
+    for (int i = 0; i < MAX_DRAFTS; i++)
+        sum->drafts.accepted[i] += drafts->accepted[i];
     pthread_mutex_unlock(&generator->lock);
 }

@@ -14,6 +14,7 @@ typedef struct {
     Token turn_start;  // see SchedulerOptions
     int seam;
     Disk *disk; // borrowed; it may be NULL
+    Speculation speculation;
 } GeneratorOptions;
 
 // Borrows the runtime, and runs one of its replicas.

@@ -162,6 +162,8 @@ void job_free(Job *job) {
         token_list_free(&job->bad_phrases[i]);
     free(job->bad_phrases);
     free(job->echoes);
+    free(job->drafts.hidden);
+    free(job->drafts.marks);
     history_free(&job->history);
     steering_free(&job->steering);
     free(job->sequence.pages);
@@ -187,7 +189,7 @@ bool job_needs_logits(const Job *job, int position) {
     const int next = position + 1;
     if (next < job->prompt_count)
         return next >= job->next_scored;
-    return next == job->sequence.length && next < job->max_length;
+    return next >= job->sequence.length && next < job->max_length;
 }
 
 static SampleRules rules_for(const Job *job, int next) {
@@ -205,6 +207,7 @@ static SampleRules rules_for(const Job *job, int next) {
         .phrase_count = job->bad_phrase_count,
         .reply = job->tokens.ids + job->prompt_count,
         .reply_count = next - job->prompt_count,
+        .draft_count = next - job->sequence.length,
         .keep_logits = job->logprobs,
         .draw = random_unit(&(Random){job->seed + next}),
     };
@@ -230,11 +233,25 @@ Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const
 
     const SampleRules rules = rules_for(job, next);
     const Token sampled = sampler_choose(sampler, logits, &rules);
+    Steering steering = job->steering;
+    for (int draft = job->sequence.length; draft < next; draft++)
+        steering_advance(&steering, job->tokens.ids[draft]);
     const Token token =
-        steering_choose(&job->steering, sampled, token_list_has(&job->stop_tokens, sampled));
+        steering_choose(&steering, sampled, token_list_has(&job->stop_tokens, sampled));
     if (token < 0 || !job->logprobs)
         return (Pick){.token = token};
     return sampler_score(sampler, logits, token, job->top_logprobs);
+}
+
+bool job_note_pick(Job *job, int position, const Pick *pick) {
+    Drafts *drafts = &job->drafts;
+    const int index = position + 1 - job->sequence.length; // of the draft that it is a pick for
+    if (index > drafts->right)
+        return false;
+    drafts->last_pick = pick->token;
+    drafts->right +=
+        index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1];
+    return true;
 }
 
 // To be called once for each token of the reply.

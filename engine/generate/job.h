@@ -6,6 +6,7 @@
 #include "engine/generate/sampler.h"
 #include "engine/generate/steering.h"
 #include "engine/load/config.h"
+#include "engine/schedule/governor.h"
 #include "engine/schedule/scheduler.h"
 
 // What the step thread tells a job's reader.
@@ -16,6 +17,22 @@ typedef struct {
     double time;
     Reuse reuse;
 } Report;
+
+// A job's guesses at its next tokens. They lie in the spare room of its `tokens`.
+typedef struct {
+    // In the current step.
+    int depth;       // that there are rows and pages for
+    int made;        // may be 1 at a depth of 0, as a trial
+    int checked;     // that go through the model
+    int right;       // in a row from the first, by the picks so far
+    Token last_pick; // of the last row that follows only right drafts
+
+    Record record;
+    float *hidden; // for the MTP head: [hidden_size], of the token before `hidden_end`
+    int hidden_end;
+    uint64_t *marks; // of its first `marked` tokens; see Drafting
+    int marked;
+} Drafts;
 
 typedef struct {
     Sequence sequence; // first, so that the scheduler's pointer is the job's too
@@ -35,6 +52,7 @@ typedef struct {
     int *echoes; // [max_pattern_size + 1]: how many tokens in a row have equalled the one i before
     Steering steering;
     History history; // stays empty without penalties
+    Drafts drafts;
 
     bool logprobs;
     int top_logprobs;
@@ -75,6 +93,13 @@ void job_survey_logits(const Job *job, int position, const Sampler *sampler, flo
 
 // Scores the prompt's next token, or samples one. Threads may call it at once on one job.
 Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits);
+
+// Call it on each of a step's picks, in order. False if the row follows a wrong draft, and is void.
+bool job_note_pick(Job *job, int position, const Pick *pick);
+
+static inline int job_accepted(const Job *job) {
+    return MIN(job->drafts.right, job->drafts.checked);
+}
 
 // Takes in what job_read_logits gave. The job is over if the report has a finish.
 Report job_advance(Job *job, int position, const Pick *pick);

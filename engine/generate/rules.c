@@ -55,9 +55,42 @@ static void keep_only_allowed(float *scores, const SampleRules *rules, Range ids
             scores[rules->allowed[i]] = kept[i].value;
 }
 
+static int count_in(const Token *tokens, size_t count, Token id) {
+    int found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += tokens[i] == id;
+    return found;
+}
+
+static float penalize(float score, const Sampling *sampling, int generated) {
+    const float factors[] = {sampling->repetition_penalty, 1 / sampling->repetition_penalty};
+    score *= factors[score > 0];
+    return generated > 0 ? score - (sampling->presence_penalty +
+                                    sampling->frequency_penalty * (float)generated)
+                         : score;
+}
+
+static void penalize_all(float *scores, const SampleRules *rules, Range ids) {
+    const History *history = rules->history;
+    const size_t count = rules->draft_count;
+    const Token *drafts = count > 0 ? rules->reply + rules->reply_count - count : NULL;
+    for (size_t i = 0; i < history->distinct.count; i++) {
+        const Token id = history->distinct.ids[i];
+        if (holds(ids, id))
+            scores[id] = penalize(scores[id], &rules->sampling,
+                                  history->marks[id] - 1 + count_in(drafts, count, id));
+    }
+    for (size_t i = 0; i < count; i++) {
+        const Token id = drafts[i];
+        const bool is_new = (!history->marks || !history->marks[id]) && !count_in(drafts, i, id);
+        if (holds(ids, id) && is_new)
+            scores[id] = penalize(scores[id], &rules->sampling, count_in(drafts, count, id));
+    }
+}
+
 bool rules_need_copy(const SampleRules *rules) {
     const size_t edits = rules->bias_count + rules->history->distinct.count + rules->banned_count +
-                         rules->phrase_count + rules->allowed_count;
+                         rules->phrase_count + rules->allowed_count + rules->draft_count;
     return edits > 0 && rules->keep_logits;
 }
 
@@ -66,18 +99,8 @@ void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore 
         if (holds(ids, rules->bias[i].id))
             scores[rules->bias[i].id] += rules->bias[i].value;
 
-    const History *history = rules->history;
-    const Sampling sampling = rules->sampling;
-    const float factors[] = {sampling.repetition_penalty, 1 / sampling.repetition_penalty};
-    for (size_t i = 0; i < history->distinct.count; i++) {
-        const Token id = history->distinct.ids[i];
-        if (!holds(ids, id))
-            continue;
-        const int generated = history->marks[id] - 1;
-        scores[id] *= factors[scores[id] > 0];
-        if (generated > 0)
-            scores[id] -= sampling.presence_penalty + sampling.frequency_penalty * (float)generated;
-    }
+    if (sampling_has_penalties(&rules->sampling))
+        penalize_all(scores, rules, ids);
 
     ban(scores, rules, ids);
     if (rules->allowed_count > 0)

@@ -26,6 +26,7 @@ typedef struct {
     size_t phrase_count;
     const Token *reply;
     size_t reply_count;
+    size_t draft_count; // the reply's last tokens, which are not in the history yet
     bool keep_logits;
     double draw; // uniform, from 0 up to 1
 } SampleRules;

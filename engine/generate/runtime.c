@@ -70,6 +70,7 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         .wanted_slots = options->max_num_seqs > 0 ? options->max_num_seqs : WANTED_SLOTS,
         .kv_bytes_a_replica = options->kv_cache_memory_bytes,
     };
+    TRY(speculation_read(options->speculative_config, &runtime->speculation, error));
     TRY(choose_kernels(runtime, options->isa, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(fetch(runtime, options, false, error));
@@ -77,8 +78,29 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options->load_format, error);
 }
 
+// Random weights, and a plan that has seen none, have a head if the family does.
+static void prepare_for_drafts(Runtime *runtime) {
+    Speculation *speculation = &runtime->speculation;
+    ModelConfig *config = &runtime->config;
+    const Checkpoint *checkpoint = &runtime->input.checkpoint;
+    const bool has_head = checkpoint->tensors
+                              ? checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"})
+                              : config->family == FAMILY_QWEN3_5;
+    if (speculation->method == DRAFT_MTP && !has_head) {
+        log_warning("--speculative-config is ignored: the checkpoint has no MTP head (the tensor "
+                    "mtp.fc.weight, or nextn.eh_proj.weight in GGUF); use one that has it, or the "
+                    "method ngram");
+        *speculation = (Speculation){0};
+    }
+    config->checks_drafts = speculation->method != DRAFT_NONE;
+    config->has_mtp = speculation->method == DRAFT_MTP;
+    config->layers_of_kind[LAYER_ATTENTION] += config->has_mtp;
+    config->draft_vocabulary = speculation->draft_vocabulary;
+}
+
 // `total` is what --gpu-memory-utilization takes its share of.
 static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
+    prepare_for_drafts(runtime);
     const double share = options->gpu_memory_utilization * (double)total;
     const size_t available = runtime->settings.topology.host_memory;
     runtime->input.memory_limit =
@@ -225,6 +247,11 @@ static void announce(const Runtime *runtime, const EngineOptions *options, doubl
              plan_threads(plan, (Range){0, plan->team_count}), capacity->max_model_len);
     if (plan->team_count > 1 || runtime->settings.topology.is_numa)
         announce_placement(runtime);
+    const Speculation *speculation = &runtime->speculation;
+    if (speculation->method != DRAFT_NONE)
+        log_info("speculative decoding: %s, %s%d drafts a step",
+                 speculation->method == DRAFT_MTP ? "mtp" : "ngram",
+                 speculation->is_fixed ? "" : "up to ", speculation->depth);
     if (options->max_model_len == 0 && capacity->max_model_len < runtime->config.max_positions)
         log_warning("the KV cache has memory for %d of the model's %d positions",
                     capacity->max_model_len, runtime->config.max_positions);

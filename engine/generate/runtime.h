@@ -3,6 +3,7 @@
 
 #include "engine/backend/tier.h"
 #include "engine/generate/capacity.h"
+#include "engine/generate/speculation.h"
 #include "engine/load/config.h"
 
 // A zeroed Runtime is empty. It must not move once it is prepared.
@@ -12,6 +13,7 @@ typedef struct {
     GenerationConfig generation;
     bool dummy; // --load-format dummy
     bool may_lack_tokenizer;
+    Speculation speculation; // its method is DRAFT_NONE if the checkpoint cannot do it
     Tier tier;
     Kernels kernels;
     PlacementSettings settings;

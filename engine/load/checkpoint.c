@@ -65,6 +65,8 @@ static Status survey(Checkpoint *checkpoint, Error *error) {
         const size_t length = root_length(name);
         if (strcmp(name + length, "layers.0.input_layernorm.weight") == 0)
             snprintf(checkpoint->root, sizeof checkpoint->root, "%.*s", (int)length, name);
+        if (strcmp(name + length, "mtp.norm.weight") == 0)
+            snprintf(checkpoint->mtp_root, sizeof checkpoint->mtp_root, "%.*s", (int)length, name);
     }
     return STATUS_OK;
 }
@@ -94,14 +96,21 @@ typedef struct {
 
 static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *config,
                           WeightName name) {
-    const char *text = is_gguf(checkpoint) ? gguf_tensor_name(config, name.text) : NULL;
-    const char *root = text || strcmp(name.text, "lm_head") == 0 ? "" : checkpoint->root;
+    const char *stored = is_gguf(checkpoint) ? gguf_tensor_name(config, name) : NULL;
+    const char *root = strcmp(name.text, "lm_head") == 0 ? "" : checkpoint->root;
     FullName full;
-    if (name.layer == NO_LAYER)
-        snprintf(full.text, sizeof full.text, "%s%s", root, text ? text : name.text);
+    if (stored && name.layer == NO_LAYER)
+        snprintf(full.text, sizeof full.text, "%s", stored);
+    else if (stored)
+        snprintf(full.text, sizeof full.text, "blk.%d.%s",
+                 name.layer == MTP_HEAD ? config->layer_count : name.layer, stored);
+    else if (name.layer == NO_LAYER)
+        snprintf(full.text, sizeof full.text, "%s%s", root, name.text);
+    else if (name.layer == MTP_HEAD || name.layer == config->layer_count)
+        snprintf(full.text, sizeof full.text, "%smtp.%s%s", checkpoint->mtp_root,
+                 name.layer == MTP_HEAD ? "" : "layers.0.", name.text);
     else
-        snprintf(full.text, sizeof full.text, "%s%s.%d.%s", root, text ? "blk" : "layers",
-                 name.layer, text ? text : name.text);
+        snprintf(full.text, sizeof full.text, "%slayers.%d.%s", root, name.layer, name.text);
     return full;
 }
 

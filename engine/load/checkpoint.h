@@ -11,7 +11,7 @@
 typedef struct {
     Tensors *tensors;
     Scheme scheme;
-    char root[96]; // what the text model's names start with
+    char root[96], mtp_root[96]; // what comes before "layers.", and before "mtp."
 } Checkpoint;
 
 // Refuses a tensor that may change the weights in a way that is not implemented.
@@ -19,12 +19,13 @@ Status checkpoint_open(const char *model, Checkpoint *checkpoint, Error *error);
 void checkpoint_close(Checkpoint *checkpoint);
 
 enum {
-    NO_LAYER = -1
+    NO_LAYER = -1,
+    MTP_HEAD = -2, // its own weights; those of its layer count as the layer after the last
 };
 
 typedef struct {
     int layer;
-    const char *text; // what follows "layers.N.", or the root
+    const char *text; // what follows "layers.N.", "mtp." or the root
 } WeightName;
 
 typedef struct {

@@ -52,6 +52,10 @@ static const Entry entries[] = {
     {"norm.weight", "output_norm.weight", SAME_ORDER},
     {"embed_tokens", "token_embd.weight", SAME_ORDER},
     {"lm_head", "output.weight", SAME_ORDER},
+
+    {"fc", "nextn.eh_proj.weight", SAME_ORDER},
+    {"pre_fc_norm_embedding.weight", "nextn.enorm.weight", SAME_ORDER},
+    {"pre_fc_norm_hidden.weight", "nextn.hnorm.weight", SAME_ORDER},
     {NULL, NULL, SAME_ORDER},
 };
 
@@ -62,10 +66,12 @@ static const Entry *find_entry(const char *name) {
     return entry;
 }
 
-const char *gguf_tensor_name(const ModelConfig *config, const char *name) {
-    if (config->family == FAMILY_LLAMA && strcmp(name, "post_attention_layernorm.weight") == 0)
+const char *gguf_tensor_name(const ModelConfig *config, WeightName name) {
+    if (config->family == FAMILY_LLAMA && strcmp(name.text, "post_attention_layernorm.weight") == 0)
         return "ffn_norm.weight";
-    return find_entry(name)->stored;
+    if (name.layer == MTP_HEAD && strcmp(name.text, "norm.weight") == 0)
+        return "nextn.shared_head_norm.weight";
+    return find_entry(name.text)->stored;
 }
 
 void gguf_describe(const ModelConfig *config, const char *name, Weights *weights) {

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/base/random.h"
+#include "engine/load/format/quantize.h"
 
 void sources_free(Sources *sources) {
     free(sources->matrices);
@@ -89,8 +90,17 @@ static Status read_row(const MatrixSource *source, int piece, size_t row, Stagin
         TRY(stored->check(stored, &raw, error));
     if (staging->hashes && source->hashed)
         staging->hash += raw_row_hash(stored, &raw);
-    *out = row_repack(&stored->layout, stored->decode(stored, &raw, staging->decoded), columns,
-                      &source->matrix->layout, staging->repacked);
+    const LooseRow decoded = stored->decode(stored, &raw, staging->decoded);
+    const Layout *to = &source->matrix->layout;
+    if (source->role != ROLE_DRAFT_HEAD) {
+        *out = row_repack(&stored->layout, decoded, columns, to, staging->repacked);
+        return STATUS_OK;
+    }
+    const Layout floats = float_layout(FLOAT_F32);
+    const LooseRow row_of_floats =
+        row_repack(&stored->layout, decoded, columns, &floats, staging->repacked);
+    *out = staging->decoded;
+    row_quantize(FLOAT_F32, row_of_floats.codes, stored->columns, columns.range, to->codes, *out);
     return STATUS_OK;
 }
 

@@ -21,8 +21,9 @@ typedef enum {
     ROLE_EXPERT,
     ROLE_EMBEDDING,
     ROLE_TIED_HEAD,
-    ROLE_GATE,   // in_proj_a and in_proj_b: too small to be worth quantizing
-    ROLE_ROUTER, // a rounded input would send tokens to other experts
+    ROLE_GATE,       // in_proj_a and in_proj_b: too small to be worth quantizing
+    ROLE_DRAFT_HEAD, // a copy of the head, that is quantized again whatever its format
+    ROLE_ROUTER,     // a rounded input would send tokens to other experts
 } Role;
 
 typedef struct {
@@ -32,7 +33,8 @@ typedef struct {
     bool interleaved;              // or instead two pieces that take turns by half a panel
     int first_column;              // it takes matrix->columns of each stored row
     bool copied;                   // every slice has it whole
-    bool hashed;                   // of all the sources that read a row, one is
+    bool only_drafts;
+    bool hashed; // of all the sources that read a row, one is
 
     Model *model;
     Range teams; // that divide its rows
@@ -82,8 +84,8 @@ void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3])
 // One thread's buffers for reading. A zeroed Staging is empty and ready.
 typedef struct {
     RowReader reader;
-    LooseRow decoded, repacked;
-    int columns; // that those have room for
+    LooseRow decoded, repacked; // a row that is quantized again goes back into the first
+    int columns;                // that those have room for
 
     bool hashes;
     uint64_t hash; // the sum of those of all that it has read from `hashed` sources

@@ -80,8 +80,9 @@ static void add_vector(Table *table, Copies *copies, const char *name, Shape sha
     const StoredTensor *tensor = weights->matrix.planes[PLANE_CODES].tensor;
     if (tensor)
         table->status = expect_float(tensor, &(FloatType){0}, table->error);
-    // Each stage of a pipeline has the final norm.
-    const bool is_repeated = table->layer == NO_LAYER && table->part != table->model->parts;
+    // Each stage of a pipeline has the norms that come before the head.
+    const bool is_repeated =
+        table->layer < 0 && strcmp(name, "norm.weight") == 0 && table->part != table->model->parts;
     VectorSource source = {
         .weights = weights,
         .hashed = is_first_reader(table) && !is_repeated,
@@ -124,9 +125,13 @@ static void add_matrix(Table *table, MatrixSource source, Range columns) {
         matrix->layout = i == 0 ? own : layout_join(matrix->layout, own);
         matrix->rows += source.pieces[i].rows;
     }
+    if (source.role == ROLE_DRAFT_HEAD)
+        matrix->layout = quantized_layout(QUANTIZE_INT4);
     matrix->panel_bytes = layout_panel_bytes(&matrix->layout, matrix->columns);
     source.hashed = source.copied ? is_first_reader(table)
                                   : table->model->groups.begin == 0 && columns.begin == 0;
+    source.hashed &= source.role != ROLE_DRAFT_HEAD;
+    source.only_drafts = table->layer == MTP_HEAD || table->layer == table->config->layer_count;
     source.model = table->model;
     source.round = table->round;
     if (range_size(source.teams) == 0)
@@ -309,25 +314,57 @@ static void read_ffn(Table *table, Layer *layer) {
     }
 }
 
-static void read_part(Table *table, Part *part) {
+static void read_layer(Table *table, Layer *layer, int index) {
     const int hidden = table->config->hidden_size;
+    table->layer = index;
+    norm(table, &layer->mixer_norm, "input_layernorm.weight", hidden);
+    norm(table, &layer->ffn_norm, "post_attention_layernorm.weight", hidden);
+    if (layer->kind == LAYER_DELTA)
+        read_delta(table, &layer->delta);
+    else
+        read_attention(table, &layer->attention);
+    read_ffn(table, layer);
+}
+
+static void read_mtp(Table *table, Part *part) {
+    const int hidden = table->config->hidden_size;
+    table->layer = MTP_HEAD;
+    norm(table, &part->draft_norm, "norm.weight", hidden);
+    if (!part->mtp)
+        return;
+    norm(table, &part->mtp->embedding_norm, "pre_fc_norm_embedding.weight", hidden);
+    norm(table, &part->mtp->hidden_norm, "pre_fc_norm_hidden.weight", hidden);
+    MatrixSource fc = {&part->mtp->fc, ROLE_DENSE, .copied = part->group->slices > 1};
+    fc.pieces[0] = stored_matrix(table, ROLE_DENSE, "fc", hidden, 2 * hidden);
+    add_matrix(table, fc, (Range){0, 2 * hidden});
+    read_layer(table, &part->mtp->layer, table->config->layer_count);
+}
+
+static void read_part(Table *table, Part *part) {
     table->part = part;
     table->round = 0;
     table->layer = NO_LAYER;
-    norm(table, &part->final_norm, "norm.weight", hidden);
-
+    norm(table, &part->final_norm, "norm.weight", table->config->hidden_size);
+    if (table->config->has_mtp)
+        read_mtp(table, part);
     for (int i = 0; i < part->config.layer_count && table->status == STATUS_OK; i++) {
         table->round = 1 + i;
-        table->layer = part->group->layers.begin + i;
-        Layer *layer = &part->layers[i];
-        norm(table, &layer->mixer_norm, "input_layernorm.weight", hidden);
-        norm(table, &layer->ffn_norm, "post_attention_layernorm.weight", hidden);
-        if (layer->kind == LAYER_DELTA)
-            read_delta(table, &layer->delta);
-        else
-            read_attention(table, &layer->attention);
-        read_ffn(table, layer);
+        read_layer(table, &part->layers[i], part->group->layers.begin + i);
     }
+}
+
+// Two matrices, so that every team has a share of the common tokens.
+static void read_draft_heads(Table *table, const char *head) {
+    const ModelConfig *config = table->config;
+    const StoredRows all =
+        stored_matrix(table, ROLE_DRAFT_HEAD, head, config->vocab_size, config->hidden_size);
+    const int common = MIN(config->draft_vocabulary, config->vocab_size);
+    table->layer = MTP_HEAD;
+    add_reader(table, (MatrixSource){&table->model->common_head, ROLE_DRAFT_HEAD,
+                                     .pieces = {some_rows(all, 0, (Range){0, common})}});
+    if (common < config->vocab_size)
+        add_reader(table, (MatrixSource){&table->model->rare_head, ROLE_DRAFT_HEAD,
+                                         .pieces = {some_rows(all, 0, (Range){common, all.rows})}});
 }
 
 Status tensor_table_read(Model *model, const Checkpoint *checkpoint, const Precision *precision,
@@ -339,6 +376,8 @@ Status tensor_table_read(Model *model, const Checkpoint *checkpoint, const Preci
         projection_in(&table, &model->head, ROLE_DENSE, "lm_head", config->vocab_size);
     projection_in(&table, &model->embedding, config->tied_head ? ROLE_TIED_HEAD : ROLE_EMBEDDING,
                   "embed_tokens", config->vocab_size);
+    if (config->has_mtp && config->draft_vocabulary > 0)
+        read_draft_heads(&table, config->tied_head ? "embed_tokens" : "lm_head");
 
     for (int p = 0; p < model_part_count(model); p++)
         read_part(&table, &model->parts[p]);

@@ -29,17 +29,19 @@ static void norm_and_rotate(const Step *step, float *head, const float *norm, in
 }
 
 // Finishes, in place, one row's queries for one KV head, and stores that head's key and value.
-static void prepare_group(const Step *step, const Layer *layer, const Segment *segment, int row,
-                          int kv_head) {
+static void prepare_group(const Step *step, const Layer *layer, AttentionUse use,
+                          const Segment *segment, int row, int kv_head) {
     const AttentionConfig *attention = &step->config->attention;
     const AttentionColumns at = attention_columns(attention);
     const size_t size = attention->head_size;
     const int group = attention->query_heads / attention->kv_heads;
     float *projected = step->shared->projected + row * at.stride;
 
-    for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
+    for (int head = kv_head * group; head < (kv_head + 1) * group && use & ATTENTION_READS; head++)
         norm_and_rotate(step, projected + at.q + head * query_span(attention),
                         own_copy(step, layer->attention.q_norm), row);
+    if (!(use & ATTENTION_STORES))
+        return;
 
     float *key = projected + at.k + kv_head * size;
     const float *value = projected + at.v + kv_head * size;
@@ -55,7 +57,7 @@ static void prepare_group(const Step *step, const Layer *layer, const Segment *s
 
 // Calls prepare_group for the items in `own`, of those whose page lives on this thread's team.
 // Returns how many of those there are.
-static int prepare_some(const Step *step, const Layer *layer, Range own) {
+static int prepare_some(const Step *step, const Layer *layer, AttentionUse use, Range own) {
     const Batch *batch = step->batch;
     int item = 0;
     for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++) {
@@ -65,19 +67,20 @@ static int prepare_some(const Step *step, const Layer *layer, Range own) {
                 continue;
             for (int head = 0; head < step->config->attention.kv_heads; head++, item++)
                 if (item >= own.begin && item < own.end)
-                    prepare_group(step, layer, s, row, head);
+                    prepare_group(step, layer, use, s, row, head);
         }
     }
     return item;
 }
 
 // A page's own team writes it, so that first touch is enough to place it.
-static void prepare_batch(const Step *step, const Layer *layer) {
-    const Range all = {0, prepare_some(step, layer, (Range){0})};
-    prepare_some(step, layer, range_share(all, 1, step->worker->rank, step->worker->team_size));
+static void prepare_batch(const Step *step, const Layer *layer, AttentionUse use) {
+    const Range all = {0, prepare_some(step, layer, use, (Range){0})};
+    prepare_some(step, layer, use,
+                 range_share(all, 1, step->worker->rank, step->worker->team_size));
 }
 
-void attention_block(const Step *step, const Layer *layer) {
+void attention_block(const Step *step, const Layer *layer, AttentionUse use) {
     const AttentionWeights *weights = &layer->attention;
     const AttentionColumns at = attention_columns(&step->config->attention);
     const float *x = step->residual, *norm = own_copy(step, layer->mixer_norm);
@@ -88,11 +91,14 @@ void attention_block(const Step *step, const Layer *layer) {
         product_of(step, &weights->k, x, norm, out + at.k, at.stride, EPILOGUE_STORE),
         product_of(step, &weights->v, x, norm, out + at.v, at.stride, EPILOGUE_STORE),
     };
-    multiply(step, projections, COUNT_OF(projections));
+    const Range needed = {use & ATTENTION_READS ? 0 : 1, use & ATTENTION_STORES ? 3 : 1};
+    multiply(step, projections + needed.begin, range_size(needed));
     step_barrier(step);
 
-    prepare_batch(step, layer);
+    prepare_batch(step, layer, use);
     step_barrier(step);
+    if (!(use & ATTENTION_READS))
+        return;
 
     attend_batch(step, layer);
     step_barrier(step);

@@ -14,6 +14,10 @@ typedef struct {
 
     const Snapshot *snapshots; // in order; those at its tokens, or at either end, are taken
     int snapshot_count;
+
+    // Its last rows may be drafts. The recurrent state stops before them, and their updates go to
+    // the rows of a log from `first_logged` on, for replica_commit.
+    int drafts, first_logged;
 } Segment;
 
 // Both take the logits [vocab_size] that follow scored_rows[index], and several threads call them
@@ -23,7 +27,8 @@ typedef void LogitsSurveyor(void *context, int index, float *logits, int part, i
 typedef void LogitsReader(void *context, int index, const float *logits);
 
 enum {
-    HEAD_ROWS = 32 // that go through the head at once
+    HEAD_ROWS = 32,       // that go through the head at once
+    MAX_DRAFT_ROWS = 128, // in a batch
 };
 
 typedef struct {

@@ -59,6 +59,11 @@ typedef struct {
     AttentionConfig attention;
     DeltaConfig delta; // zeroed if no layer is of that kind
     FfnConfig ffn;
+
+    // Set by --speculative-config.
+    bool checks_drafts;
+    bool has_mtp;         // its layer counts in layers_of_kind, and not in layer_count
+    int draft_vocabulary; // the ids below this can always be drafted; 0 drafts with the full head
 } ModelConfig;
 
 // The rows of q_proj for one head.
@@ -83,6 +88,15 @@ static inline int delta_strip_width(const DeltaConfig *delta) {
 // a little work, and makes strips independent of one another.
 static inline int delta_strip_channels(const DeltaConfig *delta) {
     return 2 * delta->key_size + delta_strip_width(delta);
+}
+
+// A strip's state, and then the last inputs of its convolution.
+static inline size_t delta_state_floats(const DeltaConfig *delta) {
+    return (size_t)delta->key_size * delta_strip_width(delta);
+}
+
+static inline size_t delta_strip_floats(const DeltaConfig *delta) {
+    return delta_state_floats(delta) + (delta->conv_taps - 1) * delta_strip_channels(delta);
 }
 
 // Copies one strip's channels out of a row that is laid out as in_proj_qkv's output.

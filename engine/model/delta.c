@@ -12,61 +12,142 @@ static float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
-// Takes up to DELTA_CHUNK rows through one strip, from `projected` to `mixed`.
-static void mix_chunk(const Step *step, const DeltaWeights *weights, int strip, StripState memory,
-                      Range rows) {
-    const Kernels *kernels = step->kernels;
+// Up to DELTA_CHUNK tokens on their way into one strip.
+typedef struct {
+    int strip, tokens;
+    float *inputs; // [tokens][delta_strip_channels], in the thread's `conv_in`
+    float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
+} Chunk;
+
+static void chunk_start(Chunk *chunk, const Step *step, int strip, int tokens) {
+    const DeltaConfig *delta = &step->config->delta;
+    chunk->strip = strip;
+    chunk->tokens = tokens;
+    chunk->inputs = step->own->conv_in + (delta->conv_taps - 1) * delta_strip_channels(delta);
+}
+
+static void gather_chunk(Chunk *chunk, const Step *step, const DeltaWeights *weights, int strip,
+                         Range rows) {
     const DeltaConfig *delta = &step->config->delta;
     const DeltaColumns at = delta_columns(delta);
-    const int tokens = range_size(rows), keys = delta->key_size, width = delta_strip_width(delta);
+    const int head = strip / delta->strips_per_head;
+    const float rate = own_copy(step, weights->decay_rate)[head];
+    const float bias = own_copy(step, weights->dt_bias)[head];
+    chunk_start(chunk, step, strip, range_size(rows));
+    for (int t = 0; t < chunk->tokens; t++) {
+        const float *row = step->shared->projected + (rows.begin + t) * at.stride;
+        delta_gather_strip(delta, strip, chunk->inputs + t * delta_strip_channels(delta),
+                           row + at.qkv);
+        chunk->decay[t] = expf(-rate * softplus(row[at.a + head] + bias));
+        chunk->beta[t] = sigmoid(row[at.b + head]);
+    }
+}
+
+static void run_chunk(const Step *step, const DeltaWeights *weights, const Chunk *chunk,
+                      StripState memory, float *out, size_t out_stride) {
+    const Kernels *kernels = step->kernels;
+    const DeltaConfig *delta = &step->config->delta;
+    const int tokens = chunk->tokens, keys = delta->key_size;
     const size_t channels = delta_strip_channels(delta), window = (delta->conv_taps - 1) * channels;
-    const float *projected = step->shared->projected + rows.begin * at.stride;
 
     // The convolution, over the remembered inputs and the new ones.
     float *history = step->own->conv_in, *qkv = step->own->conv_out;
     memcpy(history, memory.window, window * sizeof *history);
-    for (int t = 0; t < tokens; t++)
-        delta_gather_strip(delta, strip, history + window + t * channels,
-                           projected + t * at.stride + at.qkv);
     memcpy(memory.window, history + tokens * channels, window * sizeof *history);
-    const float *taps = own_copy(step, weights->conv) + strip * delta->conv_taps * channels;
+    const float *taps = own_copy(step, weights->conv) + chunk->strip * delta->conv_taps * channels;
     kernels->conv_silu(&(ConvArgs){qkv, history, taps, tokens, (int)channels, delta->conv_taps});
-
-    const int head = strip / delta->strips_per_head;
-    const float rate = own_copy(step, weights->decay_rate)[head];
-    const float bias = own_copy(step, weights->dt_bias)[head];
-    float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
     for (int t = 0; t < tokens; t++) {
-        const float *row = projected + t * at.stride;
         kernels->l2_norm(qkv + t * channels, 1 / sqrtf((float)keys), l2_epsilon, keys);
         kernels->l2_norm(qkv + t * channels + keys, 1, l2_epsilon, keys);
-        decay[t] = expf(-rate * softplus(row[at.a + head] + bias));
-        beta[t] = sigmoid(row[at.b + head]);
     }
 
-    const size_t out_stride = (size_t)delta->value_heads * delta->value_size;
-    const DeltaArgs args = {
+    DeltaArgs args = {
         .state = memory.state,
         .q = qkv,
         .k = qkv + keys,
         .v = qkv + 2 * keys,
-        .decay = decay,
-        .beta = beta,
-        .out = step->shared->mixed + rows.begin * out_stride + strip * width,
+        .decay = chunk->decay,
+        .beta = chunk->beta,
         .stride = channels,
         .out_stride = out_stride,
         .tokens = tokens,
         .key_size = keys,
-        .value_size = width,
+        .value_size = delta_strip_width(delta),
     };
+    args.out = out;
     (tokens < MIN_CHUNKED_TOKENS ? kernels->delta_recurrent : kernels->delta_chunked)(&args);
 }
 
+// From `projected` to `mixed`. It leaves the last chunk in `chunk`.
 static void mix_rows(const Step *step, const DeltaWeights *weights, int strip, StripState memory,
-                     Range rows) {
-    for (int row = rows.begin; row < rows.end; row += DELTA_CHUNK)
-        mix_chunk(step, weights, strip, memory, (Range){row, MIN(row + DELTA_CHUNK, rows.end)});
+                     Range rows, Chunk *chunk) {
+    const DeltaConfig *delta = &step->config->delta;
+    const size_t stride = (size_t)delta->value_heads * delta->value_size;
+    for (int row = rows.begin; row < rows.end; row += DELTA_CHUNK) {
+        gather_chunk(chunk, step, weights, strip, (Range){row, MIN(row + DELTA_CHUNK, rows.end)});
+        run_chunk(step, weights, chunk, memory,
+                  step->shared->mixed + row * stride + strip * delta_strip_width(delta), stride);
+    }
 }
+
+// Drafts. A state cannot be rewound, so they go through a copy of each strip, which stays in the
+// core's cache. The log holds what they would do to the strip itself, in a fortieth of its size.
+
+static float *log_entry(const Step *step, const Layer *layer, int row, int strip) {
+    const DeltaConfig *delta = &step->config->delta;
+    const size_t layers = step->config->layers_of_kind[LAYER_DELTA];
+    return step->shared->draft_log +
+           ((row * layers + layer->cache_index) * delta_strips(delta) + strip) *
+               draft_log_floats(delta);
+}
+
+static void try_drafts(const Step *step, const Layer *layer, const Segment *segment, int strip,
+                       StripState memory) {
+    const DeltaConfig *delta = &step->config->delta;
+    const size_t channels = delta_strip_channels(delta);
+    float *copy = memcpy(step->own->trial_state, memory.state, step->cache->strip_bytes);
+    Chunk chunk = {0};
+    mix_rows(step, &layer->delta, strip, (StripState){copy, copy + delta_state_floats(delta)},
+             (Range){segment->rows.end - segment->drafts, segment->rows.end}, &chunk);
+    for (int t = 0; t < chunk.tokens; t++) {
+        float *entry = log_entry(step, layer, segment->first_logged + t, strip);
+        memcpy(entry, chunk.inputs + t * channels, channels * sizeof *entry);
+        entry[channels] = chunk.decay[t];
+        entry[channels + 1] = chunk.beta[t];
+    }
+}
+
+static void replay_strip(const Step *step, const Layer *layer, const Segment *segment, int count,
+                         int strip) {
+    const size_t channels = delta_strip_channels(&step->config->delta);
+    Chunk chunk;
+    chunk_start(&chunk, step, strip, count);
+    for (int t = 0; t < count; t++) {
+        const float *entry = log_entry(step, layer, segment->first_logged + t, strip);
+        memcpy(chunk.inputs + t * channels, entry, channels * sizeof *entry);
+        chunk.decay[t] = entry[channels];
+        chunk.beta[t] = entry[channels + 1];
+    }
+    const StripState memory =
+        cache_state(step->cache, step->worker->team, segment->slot, layer->cache_index, strip);
+    run_chunk(step, &layer->delta, &chunk, memory, step->own->trial_state, // an output to discard
+              delta_strip_width(&step->config->delta));
+}
+
+void delta_replay(const Step *step, const Segment *segment, int count) {
+    const Range strips = step->cache->homes[step->worker->team].strips;
+    const int64_t total = range_size(strips) * step->config->layers_of_kind[LAYER_DELTA];
+    Share share = share_of(total, step->worker->rank, step->worker->team_size);
+    for (int i = 0; i < step->config->layer_count && count > 0; i++) {
+        const Layer *layer = &step->shared->part->layers[i];
+        const Range own =
+            share_next(&share, layer->kind == LAYER_DELTA ? range_size(strips) : 0, 1);
+        for (int strip = own.begin; strip < own.end; strip++)
+            replay_strip(step, layer, segment, count, strips.begin + strip);
+    }
+}
+
+// The block
 
 static void norm_and_gate(const Step *step, const DeltaWeights *weights, int head, Range rows) {
     const DeltaConfig *delta = &step->config->delta;
@@ -90,19 +171,22 @@ static void mix_strip(const Step *step, const Layer *layer, int segment_index, i
         memset(memory.state, 0, step->cache->strip_bytes);
 
     // Snapshots are taken in passing, so they cut only this loop short, and not the batch.
-    Range rows = segment->rows;
+    Range rows = {segment->rows.begin, segment->rows.end - segment->drafts};
+    Chunk chunk;
     for (int i = 0; i < segment->snapshot_count; i++) {
         const Snapshot *snapshot = &segment->snapshots[i];
         const int row = segment->rows.begin + snapshot->position - segment->position;
         if (row < rows.begin || row > rows.end)
             continue;
-        mix_rows(step, &layer->delta, strip, memory, (Range){rows.begin, row});
+        mix_rows(step, &layer->delta, strip, memory, (Range){rows.begin, row}, &chunk);
         rows.begin = row;
         const StripState copy =
             cache_state(step->cache, step->worker->team, snapshot->slot, layer->cache_index, strip);
         memcpy(copy.state, memory.state, step->cache->strip_bytes);
     }
-    mix_rows(step, &layer->delta, strip, memory, rows);
+    mix_rows(step, &layer->delta, strip, memory, rows, &chunk);
+    if (segment->drafts > 0)
+        try_drafts(step, layer, segment, strip, memory);
 
     // The norm needs the whole head, so it falls to whoever finishes the head's last strip.
     const int head = strip / delta->strips_per_head;

@@ -6,7 +6,7 @@ static Product dense_gate_up(const Step *step, const Layer *layer) {
                       step->shared->dense_inner, step->config->ffn.dense_width, EPILOGUE_SWIGLU);
 }
 
-void dense_block(const Step *step, const Layer *layer) {
+static void dense_block(const Step *step, const Layer *layer) {
     const Product gate_up = dense_gate_up(step, layer);
     multiply(step, &gate_up, 1);
     step_barrier(step);
@@ -127,7 +127,7 @@ static void combine(const Step *step, const Layer *layer, const Route *routes, R
     }
 }
 
-void moe_block(const Step *step, const Layer *layer) {
+static void moe_block(const Step *step, const Layer *layer) {
     const Workspace *shared = step->shared;
     const int rows = step->batch->row_count, hidden = step->config->hidden_size;
     Product *products = step->own->products;
@@ -158,4 +158,11 @@ void moe_block(const Step *step, const Layer *layer) {
         combine(step, layer, routes, step_share(step, rows), (Range){0, hidden});
     }
     block_commit(step, BLOCK_FFN);
+}
+
+void ffn_block(const Step *step, const Layer *layer) {
+    if (layer->experts)
+        moe_block(step, layer);
+    else
+        dense_block(step, layer);
 }

@@ -3,8 +3,8 @@
 
 #include "engine/model/step.h"
 
-// The team that holds a token's embedding writes it to each part that has the first layer.
-static void embed(const Step *step) {
+// It falls to the team that holds a token's embedding.
+void embed_batch(const Step *step) {
     const Model *model = step->replica->model;
     const Matrix *table = &model->embedding;
     const Shard *shard = matrix_shard(table, step->worker->team);
@@ -22,7 +22,7 @@ static void embed(const Step *step) {
     }
 }
 
-static void set_rotations(const Step *step) {
+void set_rotations(const Step *step) {
     const size_t size = 2 * step->config->attention.rope_pairs;
     const Range rows = step_share(step, step->batch->row_count);
     const Segment *segment = step->batch->segments;
@@ -35,26 +35,15 @@ static void set_rotations(const Step *step) {
 }
 
 static void run_layers(const Step *step) {
-    set_rotations(step); // they are first read after a barrier
+    set_rotations(step);
     for (int i = 0; i < step->config->layer_count; i++) {
         const Layer *layer = &step->shared->part->layers[i];
         if (layer->kind == LAYER_DELTA)
             delta_block(step, layer);
         else
-            attention_block(step, layer);
-
-        if (layer->experts)
-            moe_block(step, layer);
-        else
-            dense_block(step, layer);
+            attention_block(step, layer, ATTENTION_DOES_BOTH);
+        ffn_block(step, layer);
     }
-}
-
-static void run_slice(Step *step) {
-    const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
-    if (step->shared->part->group->slices > 1 && step->batch->row_count <= PRIVATE_ROWS)
-        step->residual = memcpy(step->own->residual, step->residual, count * sizeof(float));
-    run_layers(step);
 }
 
 // Some rows of a batch, as a batch. `segments` has room for theirs.
@@ -67,9 +56,19 @@ static Batch cut_batch(const Batch *whole, Range rows, Segment *segments) {
         Segment *piece = &segments[batch.segment_count++];
         *piece = *s;
         piece->rows = (Range){begin - rows.begin, end - rows.begin};
+        piece->drafts = end == s->rows.end ? s->drafts : 0;
         piece->position += begin - s->rows.begin;
     }
     return batch;
+}
+
+// Where a micro-batch starts: an even cut, but for never parting drafts from their token.
+static int piece_start(const Batch *batch, int piece, int pieces) {
+    const int row = batch->row_count * piece / pieces;
+    for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++)
+        if (s->rows.end - s->drafts <= row && row < s->rows.end)
+            return s->rows.end;
+    return row;
 }
 
 static void take_over(const Step *step, const float *residual) {
@@ -82,14 +81,15 @@ static void take_over(const Step *step, const float *residual) {
 
 // At each tick, a stage takes the micro-batch that the stage before it has just finished. They go
 // in order, so a long prompt may span several.
-static void run_pipeline(Step *step) {
+static void run_pipeline(const Step *step) {
     const Replica *replica = step->replica;
     const int stage = step->worker->group, stages = model_part_count(replica->model);
     const int pieces = replica_micro_batches(replica, step->batch->row_count);
 
     for (int piece = -stage; piece < pieces + stages - 1 - stage; piece++) {
         if (piece >= 0 && piece < pieces) {
-            const Range rows = range_share((Range){0, step->batch->row_count}, 1, piece, pieces);
+            const Range rows = {piece_start(step->batch, piece, pieces),
+                                piece_start(step->batch, piece + 1, pieces)};
             const size_t offset = (size_t)rows.begin * step->config->hidden_size;
             const Batch batch = cut_batch(step->batch, rows, step->own->segments);
             Step micro = *step;
@@ -101,7 +101,6 @@ static void run_pipeline(Step *step) {
         }
         worker_wait(step->worker, SCOPE_ALL);
     }
-    step->residual = replica->workspaces[stages - 1].residual;
 }
 
 // A row of logits is a megabyte, so they are made and read a few at a time.
@@ -113,7 +112,7 @@ static void score(const Step *step) {
         .input = step->residual,
         .norm = own_copy(step, step->shared->part->final_norm),
         .out = step->replica->workspaces[0].logits,
-        .out_stride = ROUND_UP(step->config->vocab_size, PANEL_ROWS),
+        .out_stride = logits_stride(step->config),
     };
     for (int first = 0; first < batch->scored_count; first += HEAD_ROWS) {
         if (first > 0)
@@ -135,6 +134,22 @@ static void score(const Step *step) {
     }
 }
 
+Step step_begin(const Worker *worker, const Replica *replica, const Batch *batch) {
+    const Workspace *workspace = &replica->workspaces[worker->group];
+    replica->kernels->begin_thread();
+    return (Step){
+        .replica = replica,
+        .config = &workspace->part->config,
+        .kernels = replica->kernels,
+        .cache = &replica->caches[worker->group],
+        .batch = batch,
+        .shared = workspace,
+        .own = &workspace->scratch[worker->group_rank],
+        .worker = worker,
+        .residual = workspace->residual,
+    };
+}
+
 typedef struct {
     const Replica *replica;
     const Batch *batch;
@@ -142,27 +157,16 @@ typedef struct {
 
 static void run_thread(const Worker *worker, void *context) {
     const Pass *pass = context;
-    const Replica *replica = pass->replica;
-    const Workspace *workspace = &replica->workspaces[worker->group];
-    Step step = {
-        .replica = replica,
-        .config = &workspace->part->config,
-        .kernels = replica->kernels,
-        .cache = &replica->caches[worker->group],
-        .batch = pass->batch,
-        .shared = workspace,
-        .own = &workspace->scratch[worker->group_rank],
-        .worker = worker,
-        .residual = workspace->residual,
-    };
-    step.kernels->begin_thread();
-
-    embed(&step);
+    Step step = step_begin(worker, pass->replica, pass->batch);
+    embed_batch(&step);
     worker_wait(worker, SCOPE_ALL);
-    if (model_is_pipeline(replica->model))
+    if (model_is_pipeline(pass->replica->model)) {
         run_pipeline(&step);
-    else
-        run_slice(&step);
+    } else {
+        begin_residual(&step);
+        run_layers(&step);
+    }
+    step.residual = final_residual(&step);
     score(&step);
 }
 

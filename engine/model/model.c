@@ -58,6 +58,11 @@ Model *model_create(const ModelConfig *config, const Plan *plan, int replica) {
             part->layers[i].kind = part->config.layer_kinds[i];
             part->layers[i].cache_index = seen[part->layers[i].kind]++;
         }
+        if (config->has_mtp && part->group->layers.end == config->layer_count) {
+            part->mtp = arena_alloc(&model->arena, 1, sizeof *part->mtp);
+            part->mtp->layer.kind = LAYER_ATTENTION;
+            part->mtp->layer.cache_index = part->config.layers_of_kind[LAYER_ATTENTION]++;
+        }
     }
     return model;
 }

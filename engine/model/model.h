@@ -63,6 +63,13 @@ typedef struct {
     Expert *experts; // NULL in a dense model; those that live in another part have no shards
 } Layer;
 
+// The multi-token prediction head. drafts.c has its formulas.
+typedef struct {
+    Copies embedding_norm, hidden_norm; // [hidden_size]
+    Matrix fc;                          // every slice has it whole
+    Layer layer;
+} MtpWeights;
+
 // What one group of the plan holds. It is a smaller model: its config counts only its own layers,
 // heads and inner widths.
 typedef struct {
@@ -70,6 +77,8 @@ typedef struct {
     ModelConfig config;
     Layer *layers;
     Copies final_norm;
+    MtpWeights *mtp;   // only if the model has one, and the part has the last layer
+    Copies draft_norm; // ends the MTP head, as final_norm ends the model
 } Part;
 
 typedef struct {
@@ -78,9 +87,10 @@ typedef struct {
     Range groups, teams;
     Part *parts; // [groups]
 
-    // Both are spread over all the teams.
+    // These are spread over all the teams.
     Matrix embedding; // only its rows are read, unless the head is tied to it
     Matrix head;
+    Matrix common_head, rare_head; // for drafts: the head in 4 bits, cut at draft_vocabulary
 
     Arena arena;               // owns the structures
     Region regions[MAX_TEAMS]; // own the numbers, by team

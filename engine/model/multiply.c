@@ -46,15 +46,12 @@ static int64_t unit_cost(const Product *product, const Cut *cut, Range rows) {
            MAX(range_size(rows), cut->kernel->free_rows);
 }
 
-// `panels` count from the shard's first.
-static void multiply_block(const Step *step, const Product *product, const Cut *cut, Range rows,
-                           Range panels) {
-    if (range_size(panels) <= 0)
-        return;
-    const Matrix *matrix = product->matrix;
-    const size_t stride =
-        cut->onednn ? (size_t)panel_depth(matrix->columns) : packed_stride(matrix->columns);
+static size_t input_stride(const Matrix *matrix, const Cut *cut) {
+    return cut->onednn ? (size_t)panel_depth(matrix->columns) : packed_stride(matrix->columns);
+}
 
+static void pack_block(const Step *step, const Product *product, const Cut *cut, Range rows) {
+    const Matrix *matrix = product->matrix;
     char *packed = step->own->packed;
     for (int row = rows.begin; row < rows.end; row++) {
         const size_t from = product->gather ? product->gather[row] : row;
@@ -65,16 +62,21 @@ static void multiply_block(const Step *step, const Product *product, const Cut *
             input = step->own->normed;
         }
         cut->kernel->pack_row(packed, input, matrix->columns);
-        packed += input_bytes(cut->kernel, stride);
+        packed += input_bytes(cut->kernel, input_stride(matrix, cut));
     }
+}
 
+// `panels` count from the shard's first.
+static void run_kernel(const Step *step, const Product *product, const Cut *cut, Range rows,
+                       Range panels) {
+    const Matrix *matrix = product->matrix;
     MatmulArgs args = {
         .out = product->out + rows.begin * product->out_stride +
                panel_out_column(product->epilogue, cut->shard->panels.begin + panels.begin),
         .input = step->own->packed,
         .weights = cut->shard->data + panels.begin * matrix->panel_bytes,
         .out_stride = product->out_stride,
-        .input_stride = stride,
+        .input_stride = input_stride(matrix, cut),
         .rows = range_size(rows),
         .panels = range_size(panels),
         .depth = panel_depth(matrix->columns),
@@ -89,6 +91,14 @@ static void multiply_block(const Step *step, const Product *product, const Cut *
     } else {
         cut->kernel->multiply(&args);
     }
+}
+
+static void multiply_block(const Step *step, const Product *product, const Cut *cut, Range rows,
+                           Range panels) {
+    if (range_size(panels) <= 0)
+        return;
+    pack_block(step, product, cut, rows);
+    run_kernel(step, product, cut, rows, panels);
 }
 
 void multiply(const Step *step, const Product *products, int count) {
@@ -132,4 +142,17 @@ void multiply_own_columns(const Step *step, const Product *products, int count) 
         multiply_block(step, product, &cut, (Range){0, product->rows},
                        (Range){panels.begin - first, panels.end - first});
     }
+}
+
+void multiply_pack(const Step *step, const Product *product) {
+    const Cut cut = cut_product(step, product);
+    pack_block(step, product, &cut, (Range){0, product->rows});
+}
+
+void multiply_packed(const Step *step, const Product *product, Range panels) {
+    const Cut cut = cut_product(step, product);
+    assert(cut.shard && !cut.onednn);
+    const int first = cut.shard->panels.begin;
+    run_kernel(step, product, &cut, (Range){0, product->rows},
+               (Range){panels.begin - first, panels.end - first});
 }

@@ -5,6 +5,24 @@ static bool is_slice(const Step *step) {
     return step->shared->part->group->slices > 1;
 }
 
+static bool has_own_copy(const Step *step) {
+    return is_slice(step) && step->batch->row_count <= PRIVATE_ROWS;
+}
+
+void begin_residual(Step *step) {
+    const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
+    step->residual = step->shared->residual;
+    if (has_own_copy(step))
+        step->residual = memcpy(step->own->residual, step->residual, count * sizeof(float));
+}
+
+float *final_residual(const Step *step) {
+    const Model *model = step->replica->model;
+    if (model_is_pipeline(model))
+        return step->replica->workspaces[model_part_count(model) - 1].residual;
+    return has_own_copy(step) ? step->own->residual : step->shared->residual;
+}
+
 Output block_output(const Step *step, Block block) {
     if (!is_slice(step))
         return (Output){step->residual, EPILOGUE_ADD};

@@ -17,6 +17,9 @@ typedef struct {
     float *residual; // [rows][hidden_size]: the group's, or the thread's own copy
 } Step;
 
+// Sets up the thread's registers too.
+Step step_begin(const Worker *worker, const Replica *replica, const Batch *batch);
+
 static inline void step_barrier(const Step *step) {
     worker_wait(step->worker, SCOPE_GROUP);
 }
@@ -45,6 +48,24 @@ void multiply(const Step *step, const Product *products, int count);
 void multiply_own_columns(const Step *step, const Product *products, int count);
 Range own_columns(const Step *step, const Matrix *matrix);
 
+// For a thread that picks its own panels of its team's shard: packs at most HEAD_ROWS rows once,
+// and multiplies them by some panels of the matrix.
+void multiply_pack(const Step *step, const Product *product);
+void multiply_packed(const Step *step, const Product *product, Range panels);
+
+// Writes the embeddings of the batch's tokens to the residual stream of each part that has the
+// first layer. The caller waits for all threads.
+void embed_batch(const Step *step);
+
+// Fills the workspace's `rotation`. It is first read after a barrier.
+void set_rotations(const Step *step);
+
+// Goes on from the group's residual stream, maybe in the thread's own copy.
+void begin_residual(Step *step);
+
+// Where the last layer's output is, for a batch of this size.
+float *final_residual(const Step *step);
+
 // The two blocks of a layer.
 typedef enum {
     BLOCK_MIXER,
@@ -70,11 +91,20 @@ void block_finish(const Step *step, Block block, const Matrix *matrix, const flo
 void rope_angles(const AttentionConfig *attention, int position, float *rotation);
 void rope_rotate(float *restrict head, const float *rotation, size_t pairs);
 
+// What the rows of a batch do with the KV cache. Those that only store have no output.
+typedef enum {
+    ATTENTION_STORES = 1,
+    ATTENTION_READS = 2,
+    ATTENTION_DOES_BOTH = ATTENTION_STORES | ATTENTION_READS,
+} AttentionUse;
+
 // Each adds its block's output to the residual stream, and ends with a barrier.
 void delta_block(const Step *step, const Layer *layer);
-void attention_block(const Step *step, const Layer *layer);
-void dense_block(const Step *step, const Layer *layer);
-void moe_block(const Step *step, const Layer *layer);
+void attention_block(const Step *step, const Layer *layer, AttentionUse use);
+void ffn_block(const Step *step, const Layer *layer);
+
+// Takes the segment's recurrent state through its first `count` drafts, from the log.
+void delta_replay(const Step *step, const Segment *segment, int count);
 
 // Attends with the queries in `projected` to the cache, and leaves the gated result in `mixed`.
 void attend_batch(const Step *step, const Layer *layer);

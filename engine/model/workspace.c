@@ -26,7 +26,7 @@ static int mixed_width(const ModelConfig *config) {
 
 static int widest_input(const ModelConfig *config) {
     const int ffn_width = MAX(config->ffn.dense_width, config->ffn.expert_width);
-    return MAX(MAX(config->hidden_size, mixed_width(config)), ffn_width);
+    return MAX(MAX((1 + config->has_mtp) * config->hidden_size, mixed_width(config)), ffn_width);
 }
 
 size_t packed_capacity(const ModelConfig *config) {
@@ -56,6 +56,8 @@ static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
         TAKE(own->sorted_index, rows * active);
         TAKE(own->conv_in, (MAX_CONV_TAPS + DELTA_CHUNK) * channels);
         TAKE(own->conv_out, DELTA_CHUNK * channels);
+        TAKE(own->trial_state, config->checks_drafts * delta_strip_floats(&config->delta));
+        TAKE(own->best, HEAD_ROWS);
         TAKE(own->queries, MAX_QUERIES * config->attention.head_size);
         TAKE(own->softmax, task_floats);
     }
@@ -88,8 +90,13 @@ static void lay_out(Workspace *w) {
         TAKE(w->expert_inner, routes * ffn->expert_width);
         TAKE(w->expert_out, routes * config->hidden_size);
     }
+    if (w->part->mtp)
+        TAKE(w->joined, rows * 2 * config->hidden_size);
+    if (config->checks_drafts)
+        TAKE(w->draft_log, draft_log_floats(&config->delta) * delta_strips(&config->delta) *
+                               config->layers_of_kind[LAYER_DELTA] * MAX_DRAFT_ROWS);
     if (w->has_logits)
-        TAKE(w->logits, (size_t)HEAD_ROWS * ROUND_UP(config->vocab_size, PANEL_ROWS));
+        TAKE(w->logits, HEAD_ROWS * logits_stride(config));
 
     for (int team = group->teams.begin; team < group->teams.end; team++)
         lay_out_team(w, team,

@@ -34,6 +34,11 @@ typedef struct {
     float weight;
 } Route;
 
+typedef struct {
+    Token token;
+    float logit;
+} Guess;
+
 // Which threads have a part of an attention task, and how many of its pages they have done.
 typedef struct {
     _Alignas(CACHE_LINE) atomic_int pages_done;
@@ -54,8 +59,10 @@ typedef struct {
     int *sorted_rows;  // [rows * active_experts]: the row of each sorted route
     int *sorted_index; // [rows][active_experts]: where each route was sorted to
 
-    float *conv_in;  // [conv_taps - 1 + DELTA_CHUNK][delta_strip_channels]
-    float *conv_out; // [DELTA_CHUNK][delta_strip_channels]
+    float *conv_in;     // [conv_taps - 1 + DELTA_CHUNK][delta_strip_channels]
+    float *conv_out;    // [DELTA_CHUNK][delta_strip_channels]
+    float *trial_state; // a copy of a strip, that drafts go through
+    Guess *best;        // [HEAD_ROWS]: among the tokens of its share of the draft head
 
     float *queries; // [MAX_QUERIES][head_size]
     float *softmax; // [MAX_QUERIES][softmax_floats]: for a task that it does alone
@@ -69,6 +76,15 @@ typedef struct {
 // The memory of one query's running softmax: its sums, its maximum and its total.
 static inline size_t softmax_floats(const AttentionConfig *attention) {
     return attention->head_size + VECTOR_STEP;
+}
+
+// What one token does to one strip: its channels before the convolution, its decay and its beta.
+static inline size_t draft_log_floats(const DeltaConfig *delta) {
+    return delta_strip_channels(delta) + VECTOR_STEP;
+}
+
+static inline size_t logits_stride(const ModelConfig *config) {
+    return ROUND_UP(config->vocab_size, PANEL_ROWS);
 }
 
 typedef struct {
@@ -92,6 +108,9 @@ typedef struct {
     float *dense_out;     // [rows][hidden_size], for the shared expert
     float *expert_inner;  // [rows * active_experts][expert_width], sorted by expert
     float *expert_out;    // [rows * active_experts][hidden_size], likewise
+
+    float *joined;    // [rows][embedding, hidden state][hidden_size]: the MTP head's input
+    float *draft_log; // [MAX_DRAFT_ROWS][delta layers][strips][draft_log_floats]
 
     float *logits; // [HEAD_ROWS][vocab_size, in whole panels], in the first part only
 

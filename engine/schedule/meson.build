@@ -1,4 +1,4 @@
 schedule = declare_dependency(
   dependencies: prefix_cache,
-  link_with: static_library('schedule', 'reuse.c', 'scheduler.c', 'snapshots.c',
+  link_with: static_library('schedule', 'governor.c', 'reuse.c', 'scheduler.c', 'snapshots.c',
     dependencies: prefix_cache))

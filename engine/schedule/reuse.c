@@ -49,13 +49,13 @@ static int hold_snapshot(PrefixTree *tree, const PrefixNode *node) {
     return node->slot;
 }
 
-static int pages_lacking(const Sequence *sequence) {
-    return CEIL_DIV(sequence->length, PAGE_TOKENS) - sequence->page_count;
+static int pages_lacking(const Sequence *sequence, int length) {
+    return MAX(0, CEIL_DIV(length, PAGE_TOKENS) - sequence->page_count);
 }
 
-bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int slots) {
+bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int length, int slots) {
     Stock *pages = &scheduler->tree.pages;
-    const int lacking = pages_lacking(sequence);
+    const int lacking = pages_lacking(sequence, length);
     if (lacking == 0)
         return true;
     if (pages->used + lacking > scheduler->options.page_count ||
@@ -77,7 +77,7 @@ static void leave_pages(Scheduler *scheduler, Sequence *sequence) {
 static bool has_room(const Scheduler *scheduler, const Sequence *sequence, const int *pages,
                      int count) {
     const Stock *stock = &scheduler->tree.pages;
-    int needed = pages_lacking(sequence);
+    int needed = pages_lacking(sequence, sequence->length);
     for (int i = 0; i < count; i++)
         needed -= stock->holders[pages[i]].users > 0;
     return stock->used + needed <= scheduler->options.page_count;
@@ -102,7 +102,7 @@ static bool start_at(Scheduler *scheduler, Sequence *sequence, Place place, cons
     tree->clock++;
     if (!sequence->loading)
         tree_count_hit(tree, place);
-    const bool fits = reuse_take_pages(scheduler, sequence, 1);
+    const bool fits = reuse_take_pages(scheduler, sequence, sequence->length, 1);
     if (fits) {
         sequence->slot = stock_next(&tree->slots);
         stock_use(&tree->slots, sequence->slot);

@@ -3,8 +3,8 @@
 
 #include "engine/schedule/scheduler.h"
 
-// Gives the sequence pages for its whole length, and leaves `slots` free; or gives it none.
-bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int slots);
+// Gives the sequence pages for `length` tokens, and leaves `slots` free; or gives it none.
+bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int length, int slots);
 
 // Starts a waiting sequence as far along as the cache allows. False if there is no room for it.
 bool reuse_admit(Scheduler *scheduler, Sequence *sequence);

@@ -165,7 +165,7 @@ static void preempt_last(Scheduler *scheduler) {
 static void grow_running(Scheduler *scheduler) {
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link) {
-        while (!reuse_take_pages(scheduler, sequence, 0)) {
+        while (!reuse_take_pages(scheduler, sequence, sequence->length, 0)) {
             preempt_last(scheduler);
             if (!sequence->running)
                 return;
@@ -232,9 +232,14 @@ int scheduler_plan(Scheduler *scheduler, Assignment *plan) {
     return count;
 }
 
+int scheduler_make_room(Scheduler *scheduler, Sequence *sequence, int drafts) {
+    reuse_take_pages(scheduler, sequence, sequence->length + drafts, 0);
+    return MIN(drafts, sequence->page_count * PAGE_TOKENS - sequence->length);
+}
+
 void scheduler_advance(Scheduler *scheduler, const Assignment *assignment) {
     Sequence *sequence = assignment->sequence;
-    sequence->computed += assignment->tokens;
+    sequence->computed += assignment->tokens + assignment->accepted;
     snapshots_publish(scheduler, assignment);
     release_followers(scheduler, sequence, sequence->computed);
 }

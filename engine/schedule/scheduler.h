@@ -57,5 +57,9 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 int scheduler_plan(Scheduler *scheduler, Assignment *plan);
 void scheduler_advance(Scheduler *scheduler, const Assignment *assignment);
 
+// Finds pages for up to `drafts` tokens after a planned sequence's last, if that preempts none.
+// Returns how many there is room for.
+int scheduler_make_room(Scheduler *scheduler, Sequence *sequence, int drafts);
+
 // Ends a sequence's loading. After a failure it waits again, and the caller lowers `stored`.
 void scheduler_loaded(Scheduler *scheduler, Sequence *sequence, bool succeeded);

@@ -59,4 +59,5 @@ typedef struct {
     int tokens;
     const Snapshot *snapshots; // to take on the way, in order
     int snapshot_count;
+    int accepted; // drafts that were computed after them, and are kept; the caller sets this
 } Assignment;

@@ -198,6 +198,24 @@ static void write_own(Page page, const EngineInfo *info, const PrefixStats *pref
                  (double)prefix->disk_failures);
 }
 
+// As in vLLM, these are there only with speculation.
+static void write_drafts(Page page, const DraftStats *stats, int depth) {
+    static const char by_position[] = "spec_decode_num_accepted_tokens_per_pos_total";
+    uint64_t accepted = 0;
+    describe(page, by_position, "counter", "Accepted drafts, by their place among a step's.");
+    for (int i = 0; i < depth; i++) {
+        buffer_printf(page.out, "vllm:%s{%s,position=\"%d\"} %" PRIu64 ".0\n", by_position,
+                      page.labels, i, stats->accepted[i]);
+        accepted += stats->accepted[i];
+    }
+    write_single(page, "spec_decode_num_drafts_total", "counter",
+                 "Steps of a request that had drafts.", (double)stats->drafts);
+    write_single(page, "spec_decode_num_draft_tokens_total", "counter", "Drafts that were checked.",
+                 (double)stats->tokens);
+    write_single(page, "spec_decode_num_accepted_tokens_total", "counter",
+                 "Drafts that were accepted.", (double)accepted);
+}
+
 static void write_requests(Page page, const Metrics *metrics) {
     static const char *const reasons[] = {
         [FINISH_NONE] = "abort",    [FINISH_STOP] = "stop",   [FINISH_REPETITION] = "repetition",
@@ -234,6 +252,8 @@ void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, cons
 
     const Page page = {out, labels.data, "vllm:"};
     write_engine(page, stats, info);
+    if (info->most_drafts > 0)
+        write_drafts(page, &stats->drafts, info->most_drafts);
     write_own(page, info, &stats->prefix);
     pthread_mutex_lock(&metrics->lock);
     write_requests(page, metrics);

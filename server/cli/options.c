@@ -122,6 +122,8 @@ static const Flag model[] = {
          "the most tokens in a prompt and its reply", 1, INT_MAX, .may_be_auto = true),
     FLAG("--max-num-seqs", "N", FLAG_INT, engine.max_num_seqs, "the most requests run at once", 1,
          INT_MAX),
+    FLAG("--speculative-config", "JSON", FLAG_JSON, engine.speculative_config,
+         "like {\"method\": \"mtp\", \"num_speculative_tokens\": 3}; or ngram", .alias = "-sc"),
     FLAG("--max-num-batched-tokens", "N", FLAG_INT, engine.max_num_batched_tokens,
          "the most tokens in one step", 1, INT_MAX),
     FLAG("--kv-cache-memory-bytes", "N", FLAG_BYTES, engine.kv_cache_memory_bytes,

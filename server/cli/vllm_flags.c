@@ -98,7 +98,6 @@ static const Flag ignored[] = {
     IGNORED("--trust-remote-code", "", "a checkpoint's code is never run"),
     IGNORED("--mamba-cache-dtype", "TYPE", "the recurrent state stays FP32"),
     IGNORED("--mamba-ssm-cache-dtype", "TYPE", "the recurrent state stays FP32"),
-    IGNORED("--speculative-config", "JSON", "there is no speculative decoding", .alias = "-sc"),
     IGNORED("--seed", "N", "only a request's own seed makes it repeatable"),
     IGNORED("--max-logprobs", "N", "the limit is 20"),
     IGNORED("--max-num-queued-tokens", "N", "the queue is bounded in requests and in time"),

@@ -1,4 +1,4 @@
-foreach name, needs : {'capacity': generate, 'engine': engine, 'sampler': generate}
+foreach name, needs : {'capacity': generate, 'engine': engine, 'ngram': base, 'sampler': generate}
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, needs]),
     kwargs: unit_options)
 endforeach

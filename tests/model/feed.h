@@ -4,7 +4,8 @@
 #include "engine/generate/runtime.h"
 
 enum {
-    MAX_COPIES = 4
+    MAX_COPIES = 4,
+    FEED_DEPTH = 3,
 };
 
 typedef struct {
@@ -14,6 +15,13 @@ typedef struct {
     int replica;
     int copies;             // of the sequence, which share each batch
     int chunks[MAX_COPIES]; // each copy's tokens a step; a negative one gives random sizes up to it
+
+    // Each step goes on with up to this many drafts: some right ones, and then some wrong ones.
+    int drafts;
+    // For a model with an MTP head. Once all the tokens are in, and `next` is known to follow them,
+    // copy i drafts FEED_DEPTH - i tokens into guesses[i]. Any token of the text may be drafted.
+    Token next;
+    Guess (*guesses)[FEED_DEPTH];
 } Feed;
 
 // Returns [copies][count - first_scored][vocab_size] logits. The runtime needs a slot for each

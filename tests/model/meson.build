@@ -5,4 +5,6 @@ subject = declare_dependency(
 test('model', executable('test_model', 'test_model.c', dependencies: subject), kwargs: unit_options)
 test('formats', executable('test_formats', 'test_formats.c', dependencies: subject),
   kwargs: unit_options)
+test('drafts', executable('test_drafts', 'test_drafts.c', dependencies: subject),
+  kwargs: unit_options)
 executable('dump-logits', 'dump_logits.c', dependencies: subject)

@@ -1,4 +1,4 @@
-foreach name : ['reuse', 'scheduler']
+foreach name : ['governor', 'reuse', 'scheduler']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, schedule]),
     kwargs: unit_options)
 endforeach

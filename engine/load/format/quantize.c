@@ -99,18 +99,23 @@ static inline void load_group(FloatType type, const uint8_t *row, int first, int
 }
 
 // Groups count from the start of the stored row, so every placement gets the same weights.
-static LooseRow decode_quantized(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
-    for (int g = raw->columns.begin / GROUP; g < CEIL_DIV(raw->columns.end, GROUP); g++) {
+void row_quantize(FloatType type, const uint8_t *floats, int columns, Range wanted, Codes codes,
+                  LooseRow out) {
+    for (int g = wanted.begin / GROUP; g < CEIL_DIV(wanted.end, GROUP); g++) {
         float x[GROUP] = {0};
-        if (matrix->layout.type == FLOAT_BF16)
-            load_group(FLOAT_BF16, raw->lines[PLANE_CODES], g * GROUP, matrix->columns, x);
+        if (type == FLOAT_BF16)
+            load_group(FLOAT_BF16, floats, g * GROUP, columns, x);
         else
-            load_group(matrix->layout.type, raw->lines[PLANE_CODES], g * GROUP, matrix->columns, x);
-        uint8_t *codes = space.codes + g * GROUP;
-        space.groups[g] =
-            (GroupBits){.scale = matrix->layout.codes == CODES_8 ? quantize_int8(x, codes)
-                                                                 : quantize_int4(x, codes)};
+            load_group(type, floats, g * GROUP, columns, x);
+        out.groups[g] =
+            (GroupBits){.scale = codes == CODES_8 ? quantize_int8(x, out.codes + g * GROUP)
+                                                  : quantize_int4(x, out.codes + g * GROUP)};
     }
+}
+
+static LooseRow decode_quantized(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
+    row_quantize(matrix->layout.type, raw->lines[PLANE_CODES], matrix->columns, raw->columns,
+                 matrix->layout.codes, space);
     return space;
 }
 

@@ -7,6 +7,11 @@
 
 Layout quantized_layout(Quantization quantization);
 
+// Quantizes the groups that hold `wanted` of a row's `columns`, to the codes of one of those
+// layouts.
+void row_quantize(FloatType type, const uint8_t *floats, int columns, Range wanted, Codes codes,
+                  LooseRow out);
+
 // Makes a matrix of floats decode to that layout. Any other stays as it is.
 void stored_quantize(StoredMatrix *matrix, Quantization quantization);
 

@@ -1,0 +1,23 @@
+// --speculative-config.
+#pragma once
+
+#include <stdbool.h>
+
+#include "engine/base/status.h"
+
+typedef enum {
+    DRAFT_NONE,
+    DRAFT_MTP,
+    DRAFT_NGRAM,
+} DraftMethod;
+
+typedef struct {
+    DraftMethod method;
+    int depth;                         // at most
+    bool is_fixed;                     // that many whether they pay or not
+    int shortest_match, longest_match; // for DRAFT_NGRAM, in tokens
+    int draft_vocabulary;              // for DRAFT_MTP; see ModelConfig
+} Speculation;
+
+// `json` may be NULL. What only vLLM has gets a warning, so that its command lines still start.
+Status speculation_read(const char *json, Speculation *speculation, Error *error);
