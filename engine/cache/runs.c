@@ -11,9 +11,9 @@ enum {
     MIN_RUN = 128,
     MAX_DRIFT = 32, // each shift rounds the keys again
 
-    // The end of a prompt is its question. A run that leaves that to be computed is worth more.
+    // The last tokens of a prompt are its question, which is better computed than skipped.
     WANTED_TAIL = 32,
-    TAIL_WORTH = 256,
+    TAIL_TOKEN_WORTH = 8,
 
     // Text that repeats itself would match everywhere.
     MAX_FINDS = 4096,
@@ -96,7 +96,8 @@ static bool take_best(CachedRun *finds, int count, int prompt_count, int seam, C
     int most = INT32_MIN;
     for (const CachedRun *find = finds; find < finds + count; find++) {
         const int saved = range_size(find->span) - seam;
-        const int gain = saved - (prompt_count - find->span.end < WANTED_TAIL ? TAIL_WORTH : 0);
+        const int gain =
+            saved - TAIL_TOKEN_WORTH * MAX(0, find->span.end + WANTED_TAIL - prompt_count);
         if (saved >= MIN_RUN && gain > most) {
             most = gain;
             *best = *find;

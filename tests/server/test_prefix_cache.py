@@ -202,7 +202,7 @@ def test_a_flood_stays_within_the_budget_and_spares_a_hot_prompt(tessera, miniat
         before = resident(server)
         for number in range(60):  # first mostly snapshots, then mostly pages: 50 MiB in all
             complete(server, random_ids(20 if number < 30 else 500, 100 + number))
-        assert 0.8 * budget < server.metrics()["prefix_cache_bytes"] <= 1.1 * budget
+        assert 0.8 * budget < server.metrics()["prefix_cache_bytes"] <= budget
         assert resident(server) - before < 1.1 * budget
         assert complete(server, random_ids(500, 130)).computed == 500
         assert ask(server, "Who are you?") < 30
@@ -220,6 +220,7 @@ def edited(random, texts):
     ("model", "flags", "rounds"),
     [
         ("miniature", [*EXACTLY, "--prefix-cache-memory-bytes", "8M"], 8),
+        ("tiny-moe", [*EXACTLY, "--prefix-cache-dir=", "--prefix-cache-memory-bytes", "3M"], 12),
         ("tiny-llama", [*EXACTLY, "--prefix-cache-memory-bytes", "4M"], 8),
         *[
             (
@@ -230,12 +231,13 @@ def edited(random, texts):
             for name in ["slice", "expert", "layer", "replica"]
         ],
     ],
-    ids=["miniature", "llama", "slice", "expert", "layer", "replica"],
+    ids=["miniature", "disk", "llama", "slice", "expert", "layer", "replica"],
 )
 def test_random_edits_cancellations_and_evictions_change_no_logprob(
     tessera, miniature, tmp_path, model, flags, rounds
 ):
     random, folder = Random(model + flags[-3]), servable(miniature.parent / model, tmp_path)
+    flags = [f"{flag}{tmp_path}" if flag.endswith("=") else flag for flag in flags]
     limits = ["--max-model-len", 2048, "--max-num-seqs", 3, "--max-num-batched-tokens", 200]
     fields = {"temperature": 0, "ignore_eos": True, "logprobs": 0, "return_token_ids": True}
     texts, worst, spared = [random_ids(1100, 0)], 0.0, 0
@@ -264,6 +266,7 @@ def test_random_edits_cancellations_and_evictions_change_no_logprob(
         found = server.metrics()
     print(f"worst {worst:.1e}, spared {spared}", found["request_success_total:abort"])
     assert worst < 1e-3
+    assert (found["prefix_cache_disk_hits_total"] > 0) == (found["prefix_cache_disk_bytes"] > 0)
     assert spared > 300 * rounds
     assert found["prefix_cache_bytes"] > 0.4 * found["prefix_cache_capacity_bytes"]  # it is full
 
