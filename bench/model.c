@@ -1,12 +1,11 @@
 // Times prefill and decode of one sequence, and compares decode with the read bandwidth that the
 // same threads reach on the same memory. The two alternate, so that noise falls on both.
-#include <getopt.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "bench/flags.h"
 #include "bench/median.h"
 #include "engine/base/clock.h"
-#include "engine/base/log.h"
 #include "engine/base/random.h"
 #include "engine/generate/runtime.h"
 #include "numa/bandwidth.h"
@@ -15,12 +14,6 @@ enum {
     ROUNDS = 7,
     TOKENS_A_ROUND = 12,
 };
-
-static const char usage[] =
-    "usage: bench-model MODEL [--load-format dummy] [--hf-overrides JSON] [--isa TIER]\n"
-    "                   [--dtype TYPE] [--prefill-gemm GEMM] [--threads N] [--input-len N]\n"
-    "                   [--placement STRATEGY] [--topology TOPOLOGY] [--quantization TYPE]\n"
-    "                   [--dense-quantization TYPE] [--kv-cache-dtype TYPE]\n";
 
 typedef struct {
     const Replica *replica;
@@ -107,60 +100,15 @@ static void report_memory(const Runtime *runtime) {
            peak, peak / weights, weights);
 }
 
-static bool parse_flags(int argc, char **argv, EngineOptions *options, int *input_len) {
-    const char *threads = "0", *input = "512";
-    const char **values[] = {&options->load_format,
-                             &options->hf_overrides,
-                             &options->isa,
-                             &options->dtype,
-                             &options->prefill_gemm,
-                             &threads,
-                             &input,
-                             &options->placement,
-                             &options->topology,
-                             &options->quantization,
-                             &options->dense_quantization,
-                             &options->kv_cache_dtype};
-    static const struct option flags[] = {
-        {"load-format", required_argument, NULL, 0},
-        {"hf-overrides", required_argument, NULL, 0},
-        {"isa", required_argument, NULL, 0},
-        {"dtype", required_argument, NULL, 0},
-        {"prefill-gemm", required_argument, NULL, 0},
-        {"threads", required_argument, NULL, 0},
-        {"input-len", required_argument, NULL, 0},
-        {"placement", required_argument, NULL, 0},
-        {"topology", required_argument, NULL, 0},
-        {"quantization", required_argument, NULL, 0},
-        {"dense-quantization", required_argument, NULL, 0},
-        {"kv-cache-dtype", required_argument, NULL, 0},
-        {0},
-    };
-    for (int index, found; (found = getopt_long(argc, argv, "", flags, &index)) != -1;) {
-        if (found != 0)
-            return false;
-        *values[index] = optarg;
-    }
-    options->model = argv[optind];
-    options->threads = (int)strtol(threads, NULL, 10);
-    *input_len = (int)strtol(input, NULL, 10);
-    return optind == argc - 1 && *input_len > 0 && *input_len < 1 << 24;
-}
-
 int main(int argc, char **argv) {
     EngineOptions options = {.max_num_seqs = 1};
-    int input_len;
-    if (!parse_flags(argc, argv, &options, &input_len)) {
-        fputs(usage, stderr);
+    int input_len = 512;
+    if (!bench_parse_flags(argc, argv, "input-len", &input_len, &options))
         return EXIT_FAILURE;
-    }
     options.max_model_len = input_len + ROUNDS * TOKENS_A_ROUND;
 
     Runtime runtime = {0};
-    Error error;
-    if (runtime_prepare(&runtime, &options, &error) != STATUS_OK ||
-        runtime_load(&runtime, &options, &error) != STATUS_OK) {
-        log_error("%s", error.message);
+    if (!bench_load(&runtime, &options)) {
         runtime_close(&runtime);
         return EXIT_FAILURE;
     }
