@@ -8,6 +8,9 @@ Rows = NDArray[np.floating]
 # How far any log-probability may be from transformers' with --dtype float32.
 TOLERANCE = 1e-3
 
+# On SmolLM2: the most mean KL with int8 weights, and the most that int8 KV may add.
+INT8_KL, INT8_KV_KL = 0.006, 0.002
+
 
 def log_softmax(logits: Rows) -> Rows:
     rows = logits - logits.max(-1, keepdims=True)
@@ -25,6 +28,11 @@ def mean_kl(expected: Rows, actual: Rows) -> float:
     """KL(expected ‖ actual) in nats, averaged over the rows."""
     assert expected.shape == actual.shape
     return float((np.exp(expected) * (expected - actual)).sum(-1, dtype=np.float64).mean())
+
+
+def top_agreement(expected: Rows, actual: Rows) -> float:
+    """The share of rows whose likeliest token is the same."""
+    return float((expected.argmax(-1) == actual.argmax(-1)).mean())
 
 
 def coarsen(logprobs: Rows, kept: NDArray[np.integer]) -> Rows:

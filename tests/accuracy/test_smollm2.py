@@ -7,9 +7,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from accuracy import engine
-from accuracy.metrics import TOLERANCE, coarsen, mean_kl, worst_error
+from accuracy.metrics import INT8_KL, INT8_KV_KL, TOLERANCE, coarsen, mean_kl, worst_error
 
 FIXTURE = Path(__file__).parent.parent / "fixtures/smollm2"
+YARDSTICKS = json.loads((FIXTURE / "expected.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -17,13 +18,35 @@ def expected():
     return load_file(FIXTURE / "expected.safetensors")
 
 
-def test_default_dtype_is_as_close_as_transformers_bfloat16(build_dir, expected):
+def kl_with(build_dir, expected, flags):
+    rows = engine.logprobs(build_dir, engine.SMOLLM2_ID, expected["tokens"], **flags)
+    kl = mean_kl(expected["logprobs"], coarsen(rows, expected["top_ids"]))
+    print(f"{flags}: mean KL {kl:.2e}")
+    return kl
+
+
+@pytest.fixture(scope="module")
+def default_kl(build_dir, expected):
     assert len(expected["tokens"]) >= 2000
-    rows = engine.logprobs(build_dir, engine.SMOLLM2_ID, expected["tokens"])
-    ours = mean_kl(expected["logprobs"], coarsen(rows, expected["top_ids"]))
-    theirs = json.loads((FIXTURE / "expected.json").read_text())["bfloat16_kl"]
-    print(f"mean KL {ours:.2e}; transformers in BF16 {theirs:.2e}")
-    assert ours <= theirs
+    return kl_with(build_dir, expected, {})
+
+
+def test_default_dtype_is_as_close_as_transformers_bfloat16(default_kl):
+    assert default_kl <= YARDSTICKS["bfloat16_kl"]
+
+
+def test_int8_weights(build_dir, expected, default_kl):
+    assert default_kl < kl_with(build_dir, expected, engine.all_weights("int8")) <= INT8_KL
+
+
+def test_int4_weights_are_as_close_as_q4_0_and_no_larger(build_dir, expected):
+    flags = engine.all_weights("int4")
+    assert engine.bytes_per_token(build_dir, engine.SMOLLM2_ID, **flags) <= YARDSTICKS["q4_0_bytes"]
+    assert kl_with(build_dir, expected, flags) <= YARDSTICKS["q4_0_kl"]
+
+
+def test_int8_kv(build_dir, expected, default_kl):
+    assert 0 < kl_with(build_dir, expected, {"kv-cache-dtype": "int8"}) - default_kl <= INT8_KV_KL
 
 
 def test_float32_matches(build_dir, expected):

@@ -9,9 +9,13 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 
 
 def load(source: Path | str, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
-    """The text model of a folder or Hub id. Refuses to fill a missing tensor at random."""
+    """The text model of a folder, Hub id or GGUF file. Fills no missing tensor at random."""
+    file = Path(source).name if Path(source).suffix == ".gguf" else None
     model, report = AutoModelForCausalLM.from_pretrained(
-        source, dtype=dtype, output_loading_info=True
+        Path(source).parent if file else source,
+        gguf_file=file,
+        dtype=dtype,
+        output_loading_info=True,
     )
     assert not report["missing_keys"], report
     return model

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from accuracy import engine
-from accuracy.metrics import TOLERANCE, coarsen, mean_kl, worst_error
+from accuracy.metrics import INT8_KL, INT8_KV_KL, TOLERANCE, coarsen, mean_kl, worst_error
 from safetensors.numpy import load_file
 
 from oracle import smollm2
@@ -40,3 +40,20 @@ def test_float32_matches(build_dir, runs):
     error = worst_error(runs.float32, rows)
     print(f"worst error {error:.1e}")
     assert error < TOLERANCE
+
+
+def kl_with(build_dir, runs, flags):
+    kl = mean_kl(runs.float32, engine.logprobs(build_dir, engine.SMOLLM2_ID, runs.tokens, **flags))
+    print(f"{flags}: mean KL {kl:.2e}")
+    return kl
+
+
+@pytest.mark.parametrize("chunk", [2048, 2], ids=["prefill", "few rows"])
+def test_quantized_weights(build_dir, runs, chunk):
+    for kind, bound in ("int8", INT8_KL), ("int4", mean_kl(runs.float32, runs.q4_0)):
+        assert kl_with(build_dir, runs, engine.all_weights(kind) | {"chunk": chunk}) <= bound
+
+
+def test_int8_kv(build_dir, runs):
+    added = kl_with(build_dir, runs, {"kv-cache-dtype": "int8"}) - kl_with(build_dir, runs, {})
+    assert 0 < added <= INT8_KV_KL

@@ -1,0 +1,62 @@
+"""Prints what each way of quantizing SmolLM2 loses and saves, as docs/accuracy.md has it.
+
+In tests/: python -m oracle.quantization_table ../build fixtures/smollm2 [FILE.gguf]...
+"""
+
+import argparse
+from pathlib import Path
+
+from accuracy import engine
+from accuracy.engine import SMOLLM2_ID
+from accuracy.metrics import Rows, mean_kl, top_agreement, worst_error
+
+from oracle import reference, smollm2
+
+KV = {"kv-cache-dtype": "int8"}
+OPTIONS = [
+    {},
+    KV,
+    {"quantization": "int8"},
+    {"dense-quantization": "int8"},
+    engine.all_weights("int8"),
+    engine.all_weights("int8") | KV,
+    {"quantization": "int4"},
+    {"dense-quantization": "int4"},
+    {"quantization": "int4", "dense-quantization": "int8"},
+    {"quantization": "int8", "dense-quantization": "int4"},
+    engine.all_weights("int4"),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("fixture", type=Path)
+    parser.add_argument("files", type=Path, nargs="*", help="GGUF files of the same model")
+    arguments = parser.parse_args()
+    build, tokens = arguments.build, smollm2.read_tokens(arguments.fixture)
+    model = reference.load(SMOLLM2_ID)
+    exact = reference.logprobs(model, tokens)
+    weight_count = sum(weight.numel() for weight in model.parameters() if weight.ndim == 2)
+
+    def print_row(name: str, rows: Rows, size: int, *more: str) -> None:
+        quality = f"{mean_kl(exact, rows):.3g}", f"{top_agreement(exact, rows):.1%}"
+        cost = f"{size / 1e6:.1f}", f"{8 * size / weight_count:.2f}"
+        print("", name, *quality, *cost, *more, "", sep=" | ", flush=True)
+
+    print("Flags | KL | Top-1 | MB a token | Bits a weight")
+    for flags in OPTIONS:
+        rows = engine.logprobs(build, SMOLLM2_ID, tokens, **flags)
+        size = engine.bytes_per_token(build, SMOLLM2_ID, **flags)
+        print_row(" ".join(engine.as_arguments(flags)) or "none", rows, size)
+
+    print("File | KL | Top-1 | MB a token | Bits a weight | KL in transformers | Float32 error")
+    for file in arguments.files:
+        theirs = reference.logprobs(reference.load(file), tokens)
+        error = worst_error(theirs, engine.logprobs(build, file, tokens, dtype="float32"))
+        rows, size = engine.logprobs(build, file, tokens), engine.bytes_per_token(build, file)
+        print_row(file.stem, rows, size, f"{mean_kl(exact, theirs):.3g}", f"{error:.1e}")
+
+
+if __name__ == "__main__":
+    main()
