@@ -25,6 +25,15 @@ static bool is_synthetic(const char *description) {
            !str_ends_with(str_from(description), STR(".xml"));
 }
 
+// Without its libxml2 plug-in, hwloc does not take a carriage return for white space.
+static void drop_returns(Buffer *text) {
+    size_t kept = 0;
+    for (size_t at = 0; at < text->size; at++)
+        if (text->data[at] != '\r')
+            text->data[kept++] = text->data[at];
+    buffer_truncate(text, kept);
+}
+
 static Status describe(hwloc_topology_t machine, const char *description, Error *error) {
     hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     if (!description)
@@ -51,6 +60,7 @@ static Status describe(hwloc_topology_t machine, const char *description, Error 
 
     Buffer xml = {0};
     Status status = file_read(description, 64 << 20, &xml, error);
+    drop_returns(&xml);
     const Str text = utf8_skip_bom(buffer_str(&xml));
     if (status == STATUS_OK &&
         (hwloc_topology_set_xmlbuffer(machine, text.data, (int)text.size + 1) != 0 ||
