@@ -143,29 +143,31 @@ def allowed_calls(analyze, unit):
     return allowed
 
 
-def test_every_call_of_a_serving_run_is_in_the_filter(
-    tool, build_dir, tessera, hub, manager, tmp_path
-):
-    """The run downloads, pins, compiles oneDNN's kernels, streams, loses a client and drains."""
+def test_every_call_of_a_serving_run_is_in_the_filter(tool, build_dir, tessera, hub, tmp_path):
+    """It downloads, quantizes, compiles oneDNN's kernels, streams, loses a client and drains. It
+    writes its prefix cache to disk, and a second run reads that."""
     trace = tmp_path / "trace"
     strace = [tool("strace"), "--follow-forks", "--summary-only", "--summary-columns=name"]
-    flags = ["--host=localhost", "--prefill-gemm=onednn", "--api-key=unused"]
-    env = hub.env | {
-        "NOTIFY_SOCKET": manager.env["NOTIFY_SOCKET"],
-        "ASAN_OPTIONS": "detect_leaks=0",
-    }
-    with Server(*strace, "-o", trace, tessera, "serve", REPO, *flags, env=env) as server:
-        assert list(server.chat(stream=True))
-        server.complete([5] * 300, max_tokens=2)
-        with server.complete(ENDLESS["prompt"], stream=True, max_tokens=10_000) as stream:
-            next(stream)
-        server.wait_for(load=0)
-        assert server.request("GET", "/").status == 200
-        pid = server.process.pid
-        os.kill(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
-        server.process.wait(PATIENCE)
+    flags = ["--host=localhost", "--prefill-gemm=onednn", "--api-key=unused", "--quantization=int8"]
+    flags += ["--prefix-cache-dir", tmp_path / "prefixes", "--max-num-queued-reqs=4"]
+    # A manager's socket that nobody read would fill up. To a missing one, the calls are the same.
+    env = hub.env | {"NOTIFY_SOCKET": str(tmp_path / "notify"), "ASAN_OPTIONS": "detect_leaks=0"}
+    made = set()
+    for is_second in False, True:
+        with Server(*strace, "-o", trace, tessera, "serve", REPO, *flags, env=env) as server:
+            usage = server.complete([5] * 300, max_tokens=2).usage
+            assert (usage.prompt_tokens_details.cached_tokens > 0) == is_second
+            assert list(server.chat(stream=True))
+            with server.complete(ENDLESS["prompt"], stream=True, max_tokens=10_000) as stream:
+                next(stream)
+            server.wait_for(load=0)
+            assert server.request("GET", "/").status == 200
+            pid = server.process.pid
+            os.kill(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
+            server.process.wait(PATIENCE)
+        made |= set(re.findall(r"^\w+$", trace.read_text(), re.MULTILINE)) - {"syscall", "total"}
 
-    made = set(re.findall(r"^\w+$", trace.read_text(), re.MULTILINE)) - {"syscall", "total"}
+    print(f"{len(made)} system calls:", *sorted(made))
     assert made >= {"sched_setaffinity", "madvise", "connect", "sendmsg"}
     # Only a machine with several nodes, or with AMX, makes these.
     needed = made | {"mbind", "get_mempolicy", "set_mempolicy", "arch_prctl"}

@@ -216,6 +216,12 @@ def test_a_reply_streams_until_it_is_stopped_and_the_live_view_follows(page, tes
         assert waiting.getresponse().status == 200
         server.wait_for(load=0, **{"request_success_total:abort": 1})
         page.wait_for("#running", "^0$")
+
+        server.complete([5] * 300, max_tokens=1)
+        metrics = server.metrics()
+        share = metrics["prefix_cache_hits_total"] / metrics["prefix_cache_queries_total"]
+        assert share > 0
+        page.wait_for("#hits", f"^{share:.1%}$")
     page.wait_for("#status", "Unreachable")
     assert not page["#send"].is_enabled()
 
