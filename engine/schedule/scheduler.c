@@ -233,6 +233,10 @@ int scheduler_plan(Scheduler *scheduler, Assignment *plan) {
 }
 
 int scheduler_make_room(Scheduler *scheduler, Sequence *sequence, int drafts) {
+    // No snapshot can be taken among drafts, so they stop where the next is due.
+    const int until_due = sequence->last_snapshot + SNAPSHOT_INTERVAL - sequence->length;
+    if (until_due > 0)
+        drafts = MIN(drafts, until_due);
     reuse_take_pages(scheduler, sequence, sequence->length + drafts, 0);
     return MIN(drafts, sequence->page_count * PAGE_TOKENS - sequence->length);
 }

@@ -118,6 +118,9 @@ static uint64_t recall(Machine *machine, const Sequence *sequence) {
         return state;
     if (is_exact)
         assert_int_equal(machine->states[sequence->slot], state);
+    else if (sequence->drift == 1 && sequence->grafts_done > 0) // it goes on from the donor's
+        assert_int_equal(machine->states[sequence->slot],
+                         entry_at(machine, sequence, sequence->computed - 1)->hash);
     return machine->states[sequence->slot];
 }
 
@@ -272,6 +275,18 @@ TEST(a_cancelled_prompt_keeps_its_progress) {
     destroy(machine);
 }
 
+TEST(drafts_do_not_pass_the_place_of_a_snapshot) {
+    Machine *machine = create(SLOT_BYTES, 200, 50 * SLOT_BYTES, 2048);
+    Subject subject;
+    add(machine, &subject, TEXT(1, 5), 2000, 0, false);
+    while (subject.sequence.length < 1022)
+        step(machine);
+    assert_int_equal(scheduler_make_room(&machine->scheduler, &subject.sequence, 5), 2);
+    finish(machine, &subject);
+    token_list_free(&subject.tokens);
+    destroy(machine);
+}
+
 TEST(runs_are_grafted_behind_each_edit_and_never_serve_an_exact_request) {
     for (size_t slot_bytes = 0; slot_bytes <= SLOT_BYTES; slot_bytes += SLOT_BYTES) {
         Machine *machine = create(slot_bytes, 200, 70 * SLOT_BYTES, 2048);
@@ -343,6 +358,7 @@ int main(void) {
         cmocka_unit_test(short_of_memory_snapshots_thin_out_and_the_end_stays),
         cmocka_unit_test(sequences_that_come_together_compute_their_prefix_once),
         cmocka_unit_test(a_cancelled_prompt_keeps_its_progress),
+        cmocka_unit_test(drafts_do_not_pass_the_place_of_a_snapshot),
         cmocka_unit_test(runs_are_grafted_behind_each_edit_and_never_serve_an_exact_request),
         cmocka_unit_test(a_short_passage_does_not_replace_the_state_of_a_long_text),
         cmocka_unit_test(random_edits_cancellations_and_evictions_never_mix_texts_up),

@@ -221,6 +221,7 @@ def edited(random, texts):
     [
         ("miniature", [*EXACTLY, "--prefix-cache-memory-bytes", "8M"], 8),
         ("tiny-moe", [*EXACTLY, "--prefix-cache-dir=", "--prefix-cache-memory-bytes", "3M"], 12),
+        ("miniature", [*EXACTLY, "-sc", '{"method": "mtp"}', "--prefix-cache-memory-bytes=8M"], 3),
         ("tiny-llama", [*EXACTLY, "--prefix-cache-memory-bytes", "4M"], 8),
         *[
             (
@@ -231,7 +232,7 @@ def edited(random, texts):
             for name in ["slice", "expert", "layer", "replica"]
         ],
     ],
-    ids=["miniature", "disk", "llama", "slice", "expert", "layer", "replica"],
+    ids=["miniature", "disk", "drafts", "llama", "slice", "expert", "layer", "replica"],
 )
 def test_random_edits_cancellations_and_evictions_change_no_logprob(
     tessera, miniature, tmp_path, model, flags, rounds

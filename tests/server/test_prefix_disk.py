@@ -147,12 +147,14 @@ def test_other_weights_options_and_salts_miss(serve, copy):
         ["--kv-cache-dtype", "int8"],
         ["--quantization", "int8"],
         ["--dense-quantization", "int8"],
+        ["--speculative-config.method", "mtp"],
         ["--hf-overrides.text_config.rope_parameters.rope_theta", 5000],
         ["--hf-overrides.text_config.num_experts_per_tok", 3],
     ]
     for flags in others:
         with serve(*EXACTLY, *flags) as server:
-            assert complete(server, PROMPT).computed == 600, flags
+            assert complete(server, PROMPT, max_tokens=1).computed == 600, flags
+            assert server.metrics()["prefix_cache_disk_failures_total"] == 0
     with serve(model=copy) as server:  # the same weights, in another place
         assert complete(server, PROMPT, cache_salt="a").computed == 600
         assert complete(server, PROMPT).computed == 1
