@@ -59,13 +59,16 @@ void drafter_plan(Drafter *drafter, Scheduler *scheduler, const Assignment *plan
         return;
 
     governor_choose(&drafter->governor, drafter->records, drafter->job_count, drafter->depths);
-    rows = MIN(rows, MAX_DRAFT_ROWS);
+    drafter->spare_rows = MIN(rows, MAX_DRAFT_ROWS);
+    // The head's drafts take time, so it makes few more than there are rows for.
+    const int most = drafter->options.method == DRAFT_MTP
+                         ? CEIL_DIV(drafter->spare_rows, drafter->job_count)
+                         : drafter->spare_rows;
     for (int i = 0; i < drafter->job_count; i++) {
         Job *job = drafter->jobs[i];
         const int left = job->max_length - job->sequence.length - 1;
         job->drafts.depth = scheduler_make_room(scheduler, &job->sequence,
-                                                MIN(drafter->depths[i], MIN(left, rows)));
-        rows -= job->drafts.depth;
+                                                MIN(drafter->depths[i], MIN(left, most)));
         token_list_reserve(&job->tokens, MAX_DRAFTS);
     }
 }
@@ -114,23 +117,34 @@ static void draft_with_head(Drafter *drafter) {
         run_head(drafter, requests, count);
 }
 
+// Every job's first draft comes before any job's second. Nothing follows a stop token, so its row
+// would be wasted.
+static void deal_rows(Drafter *drafter) {
+    for (int level = 0; level < drafter->options.depth; level++) {
+        for (int i = 0; i < drafter->job_count && drafter->spare_rows > 0; i++) {
+            Job *job = drafter->jobs[i];
+            Drafts *drafts = &job->drafts;
+            if (drafts->checked < level || level >= MIN(drafts->made, drafts->depth) ||
+                token_list_has(&job->stop_tokens, job->tokens.ids[job->sequence.length + level]))
+                continue;
+            drafts->checked++;
+            drafter->spare_rows--;
+        }
+    }
+}
+
 void drafter_propose(Drafter *drafter) {
     const Speculation *options = &drafter->options;
     drafter->start_time = clock_seconds();
     if (options->method == DRAFT_MTP)
         draft_with_head(drafter);
-    for (int i = 0; i < drafter->job_count; i++) {
-        Job *job = drafter->jobs[i];
-        Drafts *drafts = &job->drafts;
-        const int length = job->sequence.length;
-        if (options->method == DRAFT_NGRAM) // a trial costs next to nothing
-            drafts->made = ngram_draft(job->tokens.ids, length, options->shortest_match,
-                                       options->longest_match, MAX(drafts->depth, 1));
-        // Nothing follows a stop token, so its row would be wasted.
-        while (drafts->checked < MIN(drafts->made, drafts->depth) &&
-               !token_list_has(&job->stop_tokens, job->tokens.ids[length + drafts->checked]))
-            drafts->checked++;
+    for (int i = 0; i < drafter->job_count && options->method == DRAFT_NGRAM; i++) {
+        Job *job = drafter->jobs[i]; // a trial costs next to nothing, so each makes one
+        job->drafts.made =
+            ngram_draft(job->tokens.ids, job->sequence.length, options->shortest_match,
+                        options->longest_match, MAX(job->drafts.depth, 1));
     }
+    deal_rows(drafter);
 }
 
 // Writes the token that follows each of the segment's rows, and returns where its hidden state

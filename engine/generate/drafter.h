@@ -18,7 +18,7 @@ typedef struct {
 
     // The step in flight.
     Job **jobs; // [slots]: those that could take drafts
-    int job_count;
+    int job_count, spare_rows;
     Record *records;   // [slots]
     int *depths;       // [slots]
     Outcome *outcomes; // [slots]

@@ -249,8 +249,8 @@ bool job_note_pick(Job *job, int position, const Pick *pick) {
     if (index > drafts->right)
         return false;
     drafts->last_pick = pick->token;
-    drafts->right +=
-        index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1];
+    if (index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1])
+        drafts->right++;
     return true;
 }
 

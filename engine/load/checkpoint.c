@@ -27,7 +27,7 @@ static bool is_known_suffix(const char *suffix) {
         // These are passed over: scales of activations and KV, which are found at run time,
         "input_scale", "input_global_scale", "input_zero_point", "output_scale", "q_scale",
         "k_scale", "v_scale", "kv_scale", "prob_scale", "k_zero_point", "v_zero_point",
-        // what the config gives, and the biases that some writers add though it asks for none.
+        // what the config gives, and the biases of zeros that some writers add.
         "weight_shape", "inv_freq", "bias"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (strcmp(suffix, others[i]) == 0)
@@ -52,21 +52,53 @@ static bool is_understood(const Checkpoint *checkpoint, const char *name) {
     return (!inside || inside == suffix) && is_known_suffix(suffix + 1);
 }
 
+static Status check_bias(const StoredTensor *tensor, Error *error) {
+    char bytes[4096];
+    for (size_t at = 0, size; at < tensor->bytes; at += size) {
+        size = MIN(sizeof bytes, tensor->bytes - at);
+        TRY(tensor_read(tensor, at, size, bytes, error));
+        if (bytes[0] != 0 || memcmp(bytes, bytes + 1, size - 1) != 0)
+            return FAIL(error, STATUS_UNSUPPORTED,
+                        "the tensor %.200s is a bias, which is not implemented; use a checkpoint "
+                        "that was made without it",
+                        tensor->name);
+    }
+    return STATUS_OK;
+}
+
+// `rest` is the name after its root.
+static Status check_tensor(const Checkpoint *checkpoint, const StoredTensor *tensor, Str rest,
+                           Error *error) {
+    if (!is_understood(checkpoint, tensor->name))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "the tensor %.200s belongs to no format that is supported; use a checkpoint "
+                    "that was made without it",
+                    tensor->name);
+    // MLX has also added 1 to the norms, which nothing else would show.
+    if (str_ends_with(rest, STR(".conv1d.weight")) && tensor->rank == 3 && tensor->shape[1] > 1 &&
+        tensor->shape[2] == 1)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "the tensor %.200s is laid out as MLX does it; use the checkpoint that this "
+                    "one was converted from",
+                    tensor->name);
+    const bool is_text =
+        str_starts_with(rest, STR("layers.")) || str_starts_with(rest, STR("lm_head."));
+    return is_text && str_ends_with(rest, STR(".bias")) ? check_bias(tensor, error) : STATUS_OK;
+}
+
 static Status survey(Checkpoint *checkpoint, Error *error) {
     strcpy(checkpoint->root, "model.");
     for (size_t i = 0; i < tensors_count(checkpoint->tensors); i++) {
-        const char *name = tensors_at(checkpoint->tensors, i)->name;
-        if (!is_understood(checkpoint, name))
-            return FAIL(
-                error, STATUS_UNSUPPORTED,
-                "the tensor %.200s belongs to no format that is supported; use a checkpoint "
-                "that was made without it",
-                name);
-        const size_t length = root_length(name);
-        if (strcmp(name + length, "layers.0.input_layernorm.weight") == 0)
-            snprintf(checkpoint->root, sizeof checkpoint->root, "%.*s", (int)length, name);
-        if (strcmp(name + length, "mtp.norm.weight") == 0)
-            snprintf(checkpoint->mtp_root, sizeof checkpoint->mtp_root, "%.*s", (int)length, name);
+        const StoredTensor *tensor = tensors_at(checkpoint->tensors, i);
+        const size_t length = root_length(tensor->name);
+        const Str rest = str_from(tensor->name + length);
+        TRY(check_tensor(checkpoint, tensor, rest, error));
+        char *root = str_is(rest, "layers.0.input_layernorm.weight") ? checkpoint->root
+                     : str_starts_with(rest, STR("lm_head."))        ? checkpoint->head_root
+                     : str_is(rest, "mtp.norm.weight")               ? checkpoint->mtp_root
+                                                                     : NULL;
+        if (root)
+            snprintf(root, sizeof checkpoint->root, "%.*s", (int)length, tensor->name);
     }
     return STATUS_OK;
 }
@@ -97,7 +129,7 @@ typedef struct {
 static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *config,
                           WeightName name) {
     const char *stored = is_gguf(checkpoint) ? gguf_tensor_name(config, name) : NULL;
-    const char *root = strcmp(name.text, "lm_head") == 0 ? "" : checkpoint->root;
+    const char *root = strcmp(name.text, "lm_head") == 0 ? checkpoint->head_root : checkpoint->root;
     FullName full;
     if (stored && name.layer == NO_LAYER)
         snprintf(full.text, sizeof full.text, "%s", stored);

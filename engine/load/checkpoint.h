@@ -11,7 +11,8 @@
 typedef struct {
     Tensors *tensors;
     Scheme scheme;
-    char root[96], mtp_root[96]; // what comes before "layers.", and before "mtp."
+    char root[96], head_root[96],
+        mtp_root[96]; // what comes before "layers.", "lm_head." and "mtp."
 } Checkpoint;
 
 // Refuses a tensor that may change the weights in a way that is not implemented.

@@ -133,6 +133,33 @@ def test_a_companion_that_the_format_lacks(checkpoint, assert_refused, suffix):
     assert_refused(f"{UP}.{suffix}")
 
 
+@pytest.mark.parametrize("name", ["gptq-symmetric"])
+def test_a_bias_unless_it_is_zero(checkpoint, assert_refused, assert_matches):
+    bias = np.zeros(checkpoint.tensors[f"{UP}.scales"].shape[1])
+    checkpoint.tensors[f"{UP}.bias"] = Stored.of("F16", bias)
+    assert_matches()
+    bias[-1] = 1
+    checkpoint.tensors[f"{UP}.bias"] = Stored.of("F16", bias)
+    assert_refused(f"{UP}.bias")
+
+
+@pytest.mark.parametrize("name", ["ct-nvfp4"])
+def test_a_global_scale_of_zero(checkpoint, assert_refused):
+    checkpoint.tensors[f"{UP}.weight_global_scale"] = Stored.of("F16", [0])
+    assert_refused(f"{UP}.weight_global_scale makes the weights infinite")
+
+
+@pytest.mark.parametrize("name", ["ct-w8a8"])
+def test_a_head_under_a_root_loads_but_an_mlx_export_does_not(
+    checkpoint, assert_refused, assert_matches
+):
+    checkpoint.tensors["language_model.lm_head.weight"] = checkpoint.tensors.pop("lm_head.weight")
+    assert_matches()
+    ((name, conv),) = checkpoint.matching("conv1d").items()
+    checkpoint.tensors[name] = Stored(conv.dtype, [conv.shape[0], conv.shape[2], 1], conv.data)
+    assert_refused(f"{name} is laid out as MLX")
+
+
 @pytest.mark.parametrize("name", ["ct-w8a8", "ct-fp8", "fp8-block"])
 def test_a_fake_quantized_export(checkpoint, assert_refused):
     """Its weights are floats, but it has kept their scales."""

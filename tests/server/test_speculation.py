@@ -2,13 +2,17 @@
 
 import json
 import math
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 from caching import CHAT, EXACTLY, TEXT, TWO_SOCKETS
-from serving import HELLO, Server, failure_line, run, text_of
+from load.edited import Stored, read_tensors, write_tensors
+from serving import ENDLESS, HELLO, Server, failure_line, run, text_of
 
 STORY = [{"role": "user", "content": "Tell a story about a fox."}]
 PARSERS = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice"]
@@ -120,6 +124,66 @@ def test_weights_that_are_quantized_while_loading(tessera, miniature, cases):
         own = [case | {"reply_ids": reply_ids(server, case["prompt_ids"])} for case in cases[:6]]
     with Server(tessera, "serve", miniature, *flags, *drafting("mtp")) as server:
         assert_replies(server, own)
+
+
+def nearest(values, levels):
+    return np.abs(values[..., None] - levels).argmin(-1).astype("u1")
+
+
+def as_published(tensors):
+    """FP8 in the MTP layer, as Qwen has it, and an NVFP4 head, as NVIDIA has."""
+    e4m3 = np.array([(c % 8 + 8 * (c > 7)) * 2.0 ** (max(c // 8, 1) - 10) for c in range(127)])
+    e2m1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    for name, tensor in tensors.items():
+        if not re.fullmatch(r"mtp\..*_proj\.weight|lm_head\.weight", name):
+            yield name, tensor.dtype, tensor.shape, tensor.data
+            continue
+        x = tensor.values().ravel()
+        (rows, columns), most = tensor.shape, np.abs(x).max()
+        if name.startswith("mtp"):
+            codes = nearest(np.abs(x) * 448 / most, e4m3) | (x < 0).astype("u1") << 7
+            yield name, "F8_E4M3", [rows, columns], codes.tobytes()
+            yield f"{name}_scale", "F32", [], np.float32(most / 448).tobytes()
+            continue
+        groups = x.reshape(-1, 16) * 6 * 448 / most
+        scales = nearest(np.abs(groups).max(1) / 6, e4m3)
+        codes = nearest(np.abs(groups) / e4m3[scales, None], e2m1) | (groups < 0).astype("u1") << 3
+        yield name, "U8", [rows, columns // 2], (codes[:, ::2] | codes[:, 1::2] << 4).tobytes()
+        yield f"{name}_scale", "F8_E4M3", [rows, columns // 16], scales.tobytes()
+        yield f"{name}_scale_2", "F32", [], np.float32(most / 6 / 448).tobytes()
+
+
+def test_a_quantized_head_drafts_nearly_as_well(tessera, copy, cases):
+    tensors = {name: Stored(*rest) for name, *rest in as_published(read_tensors(copy))}
+    for path in copy.glob("model.safetensors*"):
+        path.unlink()
+    write_tensors(copy / "model.safetensors", tensors)
+
+    clear = [case for case in cases if case["least_margin"] > 4]
+    gains = [gain for case in clear for gain in case["accepted_lengths"]]
+    with Server(tessera, "serve", copy, *drafting("mtp"), "--threads", 1) as server:
+        counts = assert_replies(server, clear)
+    assert "NVFP4" in "".join(server.log)
+    assert 1 + counts.accepted / counts.drafts > 0.95 * sum(gains) / len(gains)
+
+
+def test_ngrams_copy_from_the_prompt_in_few_steps(tessera, smollm2):
+    prompt = (Path(__file__).parents[2] / "bench/copy-task.txt").read_text()
+    with Server(tessera, "serve", smollm2, *drafting("ngram", 8)) as server:
+        text = server.complete(prompt, max_tokens=64).choices[0].text
+        steps = server.metrics()["iteration_tokens_total_count"]
+    assert text in prompt
+    assert steps < 64 / 4
+
+
+def test_prompt_logprobs_and_a_reader_that_leaves(plain, mtp, hello):
+    connection = mtp.send("POST", TEXT, ENDLESS | {"stream": True})
+    connection.getresponse().readline()
+    body = {"prompt": hello["prompt_ids"], "echo": True, "logprobs": 0, "temperature": 0}
+    ours, theirs = (server.post(TEXT, **body)["choices"][0]["logprobs"] for server in (mtp, plain))
+    assert ours["token_logprobs"][1:] == pytest.approx(theirs["token_logprobs"][1:], abs=1e-3)
+    connection.close()
+    mtp.wait_for(num_requests_running=0, kv_cache_usage_perc=0)
 
 
 def test_the_disk_tier_keeps_the_heads_kv(tessera, miniature, cases, tmp_path):

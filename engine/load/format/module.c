@@ -126,15 +126,17 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
     TRY(expect_float(tensor, &type, module->error));
     layout->scale = (ScaleType)type;
 
-    const size_t down = tensor->rank > 0 ? tensor->shape[transposed && tensor->rank > 1] : 1;
-    const bool is_scalar = tensor->rank < 2 && down == 1;
-    const bool by_block = layout->codes == CODES_FP8 && tensor->rank > 1 && down != module->rows;
-    layout->group = is_scalar ? WHOLE_ROW
-                              : part_size(module->scheme, module->columns,
-                                          tensor->rank > 1 ? tensor->shape[!transposed] : 1);
-    const int rows_a_line = is_scalar  ? WHOLE_ROW
-                            : by_block ? part_size(module->scheme, module->rows, down)
-                                       : 1;
+    layout->group = WHOLE_ROW;
+    int rows_a_line = 1;
+    if (tensor->rank < 2 && shape_is(tensor, (Shape){0})) {
+        rows_a_line = WHOLE_ROW;
+    } else {
+        const size_t down = tensor->rank > 1 ? tensor->shape[transposed] : module->rows;
+        const size_t across = tensor->rank > 1 ? tensor->shape[!transposed] : 1;
+        layout->group = part_size(module->scheme, module->columns, across);
+        if (layout->codes == CODES_FP8 && down != module->rows)
+            rows_a_line = part_size(module->scheme, module->rows, down);
+    }
     TRY(take_plane(module, suffix, PLANE_SCALES,
                    (Lines){NULL, float_size(type), group_count(module), rows_a_line, transposed}));
     if (layout->group % HALF_BLOCK == 0)
@@ -214,8 +216,12 @@ static Status read_fp4(Module *module, Suffix codes) {
     if (!is_nvfp4)
         return STATUS_OK;
     module->matrix->divides_by_global = codes == WEIGHT_PACKED;
-    return take_plane(module, codes == WEIGHT_PACKED ? WEIGHT_GLOBAL_SCALE : WEIGHT_SCALE_2,
-                      PLANE_GLOBAL_SCALE, (Lines){"F32", 4, 1, WHOLE_ROW, false});
+    const Suffix global = codes == WEIGHT_PACKED ? WEIGHT_GLOBAL_SCALE : WEIGHT_SCALE_2;
+    FloatType *type = &module->matrix->global_type;
+    if (module->unused[global])
+        TRY(expect_float(module->unused[global], type, module->error));
+    return take_plane(module, global, PLANE_GLOBAL_SCALE,
+                      (Lines){NULL, float_size(*type), 1, WHOLE_ROW, false});
 }
 
 // Both store every tensor transposed. GPTQ packs a word along a row, and AWQ along a column.

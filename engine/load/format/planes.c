@@ -48,18 +48,17 @@ static uint32_t zero_point(const StoredMatrix *matrix, const RawRow *raw, int gr
     return code_of_row(matrix, load_bits(raw->lines[PLANE_ZEROS], 4, group) + added, raw->index);
 }
 
-static uint32_t outer_scale(const StoredMatrix *matrix, const RawRow *raw) {
+static float global_scale(const StoredMatrix *matrix, const RawRow *raw) {
     const uint8_t *line = raw->lines[PLANE_GLOBAL_SCALE];
-    const float stored = line ? float_from_bits(load_bits(line, 4, 0)) : 1;
-    const float scale = matrix->divides_by_global ? 1 / stored : stored;
-    return matrix->layout.levels ? e2m1_outer_scale(scale) : float_to_bits(scale);
+    const float stored = line ? float_load(matrix->global_type, line, 0) : 1;
+    return matrix->divides_by_global ? 1 / stored : stored;
 }
 
 LooseRow planes_decode(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
     const Layout *layout = &matrix->layout;
     const uint8_t *scales = raw->lines[PLANE_SCALES];
     const size_t size = scale_size(layout->scale);
-    const uint32_t outer = outer_scale(matrix, raw);
+    const uint32_t outer = e2m1_outer_scale(global_scale(matrix, raw)); // only FP4 has one
     const int end = CEIL_DIV(raw->columns.end, layout->group);
     for (int g = raw->columns.begin / layout->group; g < end; g++)
         space.groups[g] = (GroupBits){
@@ -100,6 +99,10 @@ static Status check_unused_zeros(const StoredMatrix *matrix, const RawRow *raw, 
 }
 
 Status planes_check(const StoredMatrix *matrix, const RawRow *raw, Error *error) {
+    if (!isfinite(global_scale(matrix, raw)))
+        return FAIL(error, STATUS_INVALID,
+                    "the tensor %s makes the weights infinite; download it again",
+                    matrix->planes[PLANE_GLOBAL_SCALE].tensor->name);
     if (raw->index == 0 && raw->lines[PLANE_GROUP_INDEX])
         TRY(check_group_index(matrix, raw, error));
     if (raw->lines[PLANE_ZEROS] && matrix->layout.offset == OFFSET_NONE)

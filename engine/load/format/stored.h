@@ -44,6 +44,7 @@ typedef struct StoredMatrix {
     Layout layout;
     Plane planes[PLANE_COUNT];
     Packing packing;
+    FloatType global_type;
     bool divides_by_global;
     const void *details; // for `decode`
 
