@@ -158,7 +158,7 @@ static const Flag placement[] = {
          "how many copies of the model run", 1, 1024, .alias = "-dp"),
     FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads, in all", 1, 1024),
     FLAG("--numa-nodes", "LIST", FLAG_TEXT, engine.numa_nodes,
-         "use only these nodes, such as 0-2,5"),
+         "use only these nodes, such as 0-2,5 or socket:1"),
     FLAG("--topology", "TOPOLOGY", FLAG_TEXT, engine.topology,
          "plan for an hwloc XML file or synthetic description"),
     FLAG("--no-huge-pages", "", FLAG_SWITCH, engine.no_huge_pages,
