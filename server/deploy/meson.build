@@ -25,7 +25,7 @@ units = {
   },
   'tessera@.service': {
     'description': 'Tessera inference server on socket %i',
-    'conflicts': '\nConflicts=tessera.service',
+    'conflicts': ' tessera.service\nConflicts=tessera.service',
     'instance_environment': '\nEnvironmentFile=-/etc/tessera/socket-%i.env',
     'instance_flags': ' --numa-nodes socket:%i --port 810%i $TESSERA_SOCKET_FLAGS',
   },
