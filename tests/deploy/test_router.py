@@ -138,6 +138,7 @@ def test_a_conversation_returns_to_the_replica_that_has_its_prefix(fleet):
         messages += [{"role": "assistant", "content": "Hi"}, {"role": "user", "content": "Hello!"}]
         reply = fleet.chat(messages, max_tokens=4)
         assert fleet.home_of(reply) == home
+        assert reply.usage.prompt_tokens_details.cached_tokens > reply.usage.prompt_tokens / 2
 
 
 def test_a_killed_replica_loses_only_its_requests_in_flight_and_comes_back(fleet):
