@@ -21,7 +21,8 @@ subdir('engine/base')
 
 subdir('engine/kernel')
 tier_libraries = []
-if host_machine.cpu_family() == 'x86_64'
+# Under clang's sanitizers the unrolled kernels take minutes to compile, so fuzzers do without.
+if host_machine.cpu_family() == 'x86_64' and not get_option('libfuzzer')
   subdir('kernels_simd')
   subdir('kernels_avx2')
   subdir('kernels_avx512')

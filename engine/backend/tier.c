@@ -17,7 +17,7 @@ Status tier_parse(const char *name, Tier *tier, Error *error) {
                 "--isa %.40s is unknown; use auto, reference, avx2, avx512 or amx", name);
 }
 
-#ifdef __x86_64__
+#ifdef HAS_VECTOR_TIERS
 
 #include <cpuid.h>
 #include <sys/syscall.h>
