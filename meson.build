@@ -32,6 +32,7 @@ subdir('engine/backend')
 
 subdir('numa')
 subdir('engine/cache')
+subdir('engine/media')
 subdir('engine/model')
 subdir('engine/load')
 subdir('engine/place')

@@ -1,0 +1,46 @@
+// The part of engine.h that describes the images of a prompt.
+#pragma once
+
+#include "engine/base/json.h"
+
+// Zero or NULL asks for the default. These are the values of the flags of the same names.
+typedef struct {
+    bool language_model_only;
+    const char *limit_mm_per_prompt;   // a JSON object
+    const char *mm_processor_kwargs;   // a JSON object
+    const char *media_io_kwargs;       // a JSON object
+    const char *mm_processor_cache_gb; // a number
+    const char *const *allowed_media_domains;
+    size_t allowed_media_domain_count;
+} ImageOptions;
+
+enum {
+    MAX_IMAGE_FILE_BYTES = 32 << 20
+};
+
+// A JPEG, PNG or WebP file.
+typedef struct {
+    Str text; // its bytes, or a data:, http: or https: URL
+    bool is_url;
+
+    // These may lower the engine's limit on pixels, and cannot raise it.
+    const Json *processor_kwargs; // as --mm-processor-kwargs, or NULL
+    bool low_detail;
+} ImageSource;
+
+// Those of one prompt, in order, decoded and resized. A zeroed ImageList is empty and ready.
+typedef struct {
+    struct Image **items;
+    size_t count, capacity;
+    size_t tokens;
+} ImageList;
+
+// Before the engine is closed. Requests that were submitted keep what they need.
+void image_list_free(ImageList *images);
+
+typedef struct {
+    uint64_t queries, hits; // images that a prompt needed, and those that needed no new encoding
+    uint64_t encoded;
+    double seconds; // spent encoding
+    size_t bytes;   // of embeddings in memory
+} ImageStats;

@@ -1,0 +1,17 @@
+// From the bytes of a JPEG, PNG or WebP file to upright 8-bit RGB, as Pillow gives it. The format
+// is told from the content. Colour profiles and gamma are ignored, and so are all frames but the
+// first.
+#pragma once
+
+#include "engine/base/str.h"
+#include "engine/media/pixels.h"
+
+typedef struct {
+    size_t most_pixels; // a larger image is refused from its header
+    // Alpha is dropped, unless the image is to be blended over this colour.
+    bool has_background;
+    uint8_t background[RGB];
+} DecodeOptions;
+
+// A file that is cut short, or whose damage can be detected, is refused.
+Status image_decode(Str file, const DecodeOptions *options, Pixels *pixels, Error *error);

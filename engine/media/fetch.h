@@ -1,0 +1,17 @@
+// Gets the bytes that a client's URL stands for, without letting the client reach what only this
+// machine can.
+#pragma once
+
+#include "engine/base/str.h"
+
+typedef struct {
+    size_t most_bytes;
+    double seconds; // for the whole transfer, with its redirects
+
+    // With none, any host at a public address may be asked. Otherwise only these, at any address.
+    const char *const *hosts;
+    size_t host_count;
+} FetchRules;
+
+// `url` is a data: URL in base64, or an http or https one. Free `body` even on failure.
+Status fetch_url(Str url, const FetchRules *rules, Buffer *body, Error *error);

@@ -1,0 +1,182 @@
+#include "engine/media/intake.h"
+
+#include "engine/base/sizes.h"
+
+enum {
+    DEFAULT_MOST_IMAGES = 100,
+    DEFAULT_MAX_PIXELS = 1024 * 1024, // the large tower then costs as much as its tokens' prefill
+    LOW_DETAIL_PIXELS = 512 * 512,
+    DEFAULT_FETCH_SECONDS = 10,
+    MOST_DECODERS = 4,
+};
+
+#define MAX_HELD_BYTES ((size_t)2 << 30)
+
+// Each reads a flag's object.
+typedef Status SettingsReader(Intake *intake, const Json *object, Error *error);
+
+static Status read_limit(Intake *intake, const Json *object, Error *error) {
+    const Json *image = json_get(object, "image");
+    const Json *count = json_type(image) == JSON_OBJECT ? json_get(image, "count") : image;
+    int64_t most = intake->most_images;
+    if (count && (!json_to_int64(count, &most) || most < 0))
+        return FAIL(error, STATUS_INVALID, "image must be a count; write it like '{\"image\": 4}'");
+    intake->most_images = (int)MIN(most, INT32_MAX);
+    return STATUS_OK;
+}
+
+static Status read_background(Intake *intake, const Json *object, Error *error) {
+    const Json *colour = json_get(json_get(object, "image"), "rgba_background_color");
+    const Json *item = json_first(colour);
+    intake->decoding.has_background = colour != NULL;
+    for (int c = 0; colour && c < RGB; c++, item = json_next(item)) {
+        int64_t value;
+        if (json_count(colour) != RGB || !json_to_int64(item, &value) || value < 0 || value > 255)
+            return FAIL(error, STATUS_INVALID,
+                        "image.rgba_background_color is no colour; write it like [255, 255, 255]");
+        intake->decoding.background[c] = (uint8_t)value;
+    }
+    return STATUS_OK;
+}
+
+static Status check_sizes(Intake *intake, const Json *object, Error *error) {
+    return size_rule_read(object, &intake->size, error);
+}
+
+// `kept` takes the object, unless it is NULL.
+static Status read_flag(Intake *intake, const char *flag, const char *text, SettingsReader *read,
+                        Json **kept, Error *error) {
+    if (!text)
+        return STATUS_OK;
+    Json *object = NULL;
+    Status status = json_parse(str_from(text), &object, error);
+    if (status == STATUS_OK && json_type(object) != JSON_OBJECT)
+        status = FAIL(error, STATUS_INVALID, "it is not a JSON object; give one");
+    if (status == STATUS_OK)
+        status = read(intake, object, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", flag);
+    if (kept)
+        *kept = object;
+    else
+        json_free(&object);
+    return status;
+}
+
+static Status read_fetch_rules(Intake *intake, const ImageOptions *options, Error *error) {
+    const size_t count = options->allowed_media_domain_count;
+    const char **hosts = arena_alloc(&intake->arena, count, sizeof *hosts);
+    for (size_t i = 0; i < count; i++) {
+        const char *host = options->allowed_media_domains[i];
+        if (strpbrk(host, "/*,") || (strchr(host, ':') && strchr(host, ':') == strrchr(host, ':')))
+            return FAIL(error, STATUS_INVALID,
+                        "--allowed-media-domains '%.200s' is not a host; give each one's exact "
+                        "name, with no scheme or port",
+                        host);
+        hosts[i] = memcpy(arena_alloc(&intake->arena, strlen(host) + 1, 1), host, strlen(host));
+    }
+    const char *timeout = getenv("VLLM_IMAGE_FETCH_TIMEOUT");
+    const double seconds = timeout && *timeout ? strtod(timeout, NULL) : DEFAULT_FETCH_SECONDS;
+    if (!(seconds > 0 && seconds <= 3600))
+        return FAIL(error, STATUS_INVALID,
+                    "VLLM_IMAGE_FETCH_TIMEOUT is out of range; give seconds, up to 3600");
+    intake->fetching = (FetchRules){MAX_IMAGE_FILE_BYTES, seconds, hosts, count};
+    return STATUS_OK;
+}
+
+Status intake_open(Intake *intake, const ImageOptions *options, Error *error) {
+    *intake = (Intake){.most_images = DEFAULT_MOST_IMAGES, .decoding.most_pixels = MAX_PIXELS};
+    sem_init(&intake->decoders, false, MOST_DECODERS);
+    TRY(read_flag(intake, "--limit-mm-per-prompt", options->limit_mm_per_prompt, read_limit, NULL,
+                  error));
+    TRY(read_flag(intake, "--media-io-kwargs", options->media_io_kwargs, read_background, NULL,
+                  error));
+    TRY(read_flag(intake, "--mm-processor-kwargs", options->mm_processor_kwargs, check_sizes,
+                  &intake->processor_kwargs, error));
+    return read_fetch_rules(intake, options, error);
+}
+
+void intake_close(Intake *intake) {
+    sem_destroy(&intake->decoders);
+    json_free(&intake->processor_kwargs);
+    arena_free(&intake->arena);
+}
+
+static SizeRule no_larger(SizeRule rule, int most) {
+    return (SizeRule){rule.step, MIN(rule.min_pixels, most), MIN(rule.max_pixels, most)};
+}
+
+void intake_set_size(Intake *intake, SizeRule model) {
+    Error unused; // intake_open has checked them
+    intake->size = no_larger(model, DEFAULT_MAX_PIXELS);
+    size_rule_read(intake->processor_kwargs, &intake->size, &unused);
+}
+
+static Status prepare_pixels(Intake *intake, Str file, SizeRule rule, Pixels *pixels,
+                             Error *error) {
+    while (sem_wait(&intake->decoders) != 0)
+        continue; // a signal came
+    Extent extent;
+    Status status = image_decode(file, &intake->decoding, pixels, error);
+    if (status == STATUS_OK)
+        status = resize_choose(pixels->extent, rule, &extent, error);
+    if (status == STATUS_OK)
+        resize(pixels, extent);
+    sem_post(&intake->decoders);
+    return status;
+}
+
+static Status read_pixels(Intake *intake, const ImageSource *source, Pixels *pixels, Error *error) {
+    SizeRule rule = intake->size;
+    if (size_rule_read(source->processor_kwargs, &rule, error) != STATUS_OK) {
+        error_prefix(error, "mm_processor_kwargs");
+        return STATUS_INVALID;
+    }
+    rule = no_larger(rule, intake->size.max_pixels);
+    rule = source->low_detail ? no_larger(rule, LOW_DETAIL_PIXELS) : rule;
+
+    Buffer body = {0};
+    Status status =
+        source->is_url ? fetch_url(source->text, &intake->fetching, &body, error) : STATUS_OK;
+    const Str file = source->is_url ? buffer_str(&body) : source->text;
+    if (status == STATUS_OK)
+        status = prepare_pixels(intake, file, rule, pixels, error);
+    buffer_free(&body);
+    return status;
+}
+
+// Takes the pixels.
+static Image *create_image(Intake *intake, Pixels pixels) {
+    const Extent extent = pixels.extent;
+    const Str parts[] = {{(const char *)&intake->tower_hash, sizeof intake->tower_hash},
+                         {(const char *)&extent, sizeof extent},
+                         {(const char *)pixels.data, extent_area(extent) * RGB}};
+    Image *image = mem_alloc(1, sizeof *image);
+    image->pixels = pixels;
+    image->grid = (Extent){extent.width / intake->size.step, extent.height / intake->size.step};
+    image->digest = digest_of(parts, COUNT_OF(parts));
+    image->held_bytes = &intake->held_bytes;
+    intake->held_bytes += extent_area(extent) * RGB;
+    return image_hold(image);
+}
+
+Status intake_add(Intake *intake, const ImageSource *source, ImageList *images, Error *error) {
+    if (images->count >= (size_t)intake->most_images)
+        return FAIL(error, STATUS_INVALID,
+                    "At most %d image(s) may be provided in one prompt; send fewer, or raise "
+                    "--limit-mm-per-prompt",
+                    intake->most_images);
+    if (intake->held_bytes > MAX_HELD_BYTES)
+        return FAIL(error, STATUS_BUSY, "the images of requests fill their memory; try again");
+    Pixels pixels = {0};
+    const Status status = read_pixels(intake, source, &pixels, error);
+    if (status != STATUS_OK) {
+        free(pixels.data);
+        return status;
+    }
+    Image *image = create_image(intake, pixels);
+    images->items = mem_grow(images->items, &images->capacity, images->count + 1, sizeof image);
+    images->items[images->count++] = image;
+    images->tokens += image_tokens(image);
+    return STATUS_OK;
+}

@@ -1,0 +1,34 @@
+// The way from what a client sends to an Image, with the limits that the options set on it. It runs
+// on the client's thread.
+#pragma once
+
+#include <semaphore.h>
+
+#include "engine/media/decode.h"
+#include "engine/media/fetch.h"
+#include "engine/media/image.h"
+#include "engine/media/resize.h"
+
+// It must not move once it is open.
+typedef struct {
+    int most_images; // in one prompt
+    FetchRules fetching;
+    DecodeOptions decoding;
+    Json *processor_kwargs;
+    SizeRule size;
+    uint64_t tower_hash; // set by the owner: of the weights and settings that images will meet
+
+    Arena arena;
+    sem_t decoders; // a large image takes hundreds of megabytes until it is resized
+    atomic_size_t held_bytes;
+} Intake;
+
+// Checks the options, which needs no model. Call intake_close even on failure.
+Status intake_open(Intake *intake, const ImageOptions *options, Error *error);
+void intake_close(Intake *intake);
+
+// Takes a model's own rule, lowers its limit to one that suits a CPU, and applies the options.
+void intake_set_size(Intake *intake, SizeRule model);
+
+// Appends to `images`. STATUS_BUSY means that other requests' images take too much memory.
+Status intake_add(Intake *intake, const ImageSource *source, ImageList *images, Error *error);

@@ -1,0 +1,29 @@
+// Brings an image to a size that the tower takes, as the model's own processor does.
+#pragma once
+
+#include "engine/base/json.h"
+#include "engine/media/pixels.h"
+
+enum {
+    MAX_PIXELS = 1 << 26 // of any image, before or after it is resized
+};
+
+typedef struct {
+    int step; // both sides become multiples of this
+    int min_pixels, max_pixels;
+} SizeRule;
+
+// Takes the limits that an object has, as an image processor's settings spell them: min_pixels and
+// max_pixels, or size.shortest_edge and size.longest_edge, which count pixels too. If it has one
+// alone, the other gives way to it.
+Status size_rule_read(const Json *settings, SizeRule *rule, Error *error);
+
+// The nearest such size, with about the same shape. It refuses a sliver.
+Status resize_choose(Extent extent, SizeRule rule, Extent *chosen, Error *error);
+
+// Rounding may pass max_pixels, but resize_choose gives no more squares of `step` than this.
+int resize_most_squares(SizeRule rule);
+
+// With Pillow's antialiased bicubic filter, in its fixed point. The width goes first, as in
+// transformers.
+void resize(Pixels *pixels, Extent extent);
