@@ -38,7 +38,7 @@ static double feed(Driver *driver, int count) {
         const Segment segment = {{0, rows}, driver->position, driver->pages, .slot = 0};
         const int last = rows - 1;
         replica_forward(driver->replica, &(Batch){driver->tokens, rows, &segment, 1, &last,
-                                                  rows == left, ignore_logits, NULL, NULL});
+                                                  rows == left, .read_logits = ignore_logits});
     }
     return clock_seconds() - start;
 }

@@ -60,7 +60,8 @@ static double time_step(Bench *bench, int position, int rows, int drafts, bool f
 static double time_draft(Bench *bench) {
     Token tokens[1 + DEPTH];
     draw_tokens(bench, tokens, 1);
-    const DraftRequest request = {bench->pages, CONTEXT - 1, bench->hidden, DEPTH, tokens, NULL};
+    const DraftRequest request = {bench->pages, CONTEXT - 1, .hidden = bench->hidden,
+                                  .depth = DEPTH, .tokens = tokens};
     const double start = clock_seconds();
     replica_draft(bench->runtime.placement->replicas, &(Drafting){&request, 1, bench->marks});
     return (clock_seconds() - start) / DEPTH;
@@ -110,7 +111,7 @@ static double time_replies(Bench *bench, int count, Speculation speculation, Eng
     for (int i = 0; i < count; i++) {
         Token prompt;
         draw_tokens(bench, &prompt, 1);
-        const Request request = {&prompt, 1, REPLY_TOKENS, .ignore_eos = true,
+        const Request request = {&prompt, 1, .max_tokens = REPLY_TOKENS, .ignore_eos = true,
                                  .sampling = {1, 20, 1, .repetition_penalty = 1}};
         jobs[i] = job_create(&request, &info, &runtime->generation);
     }

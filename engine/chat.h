@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/json.h"
+#include "engine/images.h"
 
 typedef enum {
     THINKING_DEFAULT,
@@ -13,6 +14,9 @@ typedef struct {
     // An array of {role, content, reasoning_content, tool_calls}, in the form that templates take.
     // System messages may stand anywhere, and there need be no user message.
     const Json *messages;
+    // The content of a user's or a tool's message may be a list of {type: "text", text} and of
+    // {type: "image"}, which stands for the next of these. NULL if there is none.
+    const ImageList *images;
     const Json *tools; // an array of {type, function: {name, description, parameters}}, or NULL
 
     // The template's further variables. Each of these wins over those before it, and all of them

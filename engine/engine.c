@@ -103,6 +103,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .splits_reasoning = engine->chat.splits_reasoning,
         .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
         .caches_prefixes = caches_prefixes,
+        .takes_images = runtime->sight.towers[0] != NULL,
         .approximates = option_is(options->prefix_reuse, "approximate"),
         .sampling = runtime->generation.sampling,
         .placement = buffer_str(&runtime->description),
@@ -193,7 +194,25 @@ Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, 
 Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
                             Error *error) {
     TRY(need_tokenizer(engine, error));
-    return chat_format_tokenize(&engine->chat, chat, tokens, error);
+    TRY(chat_format_tokenize(&engine->chat, chat, tokens, error));
+    if (!chat->images || chat->images->count == 0)
+        return STATUS_OK;
+    return prompt_images_expand(chat->images, engine->runtime.sight.setup.image_token, tokens,
+                                error);
+}
+
+Status engine_add_image(Engine *engine, const ImageSource *source, ImageList *images,
+                        Error *error) {
+    Sight *sight = &engine->runtime.sight;
+    if (!engine->info.takes_images)
+        return FAIL(error, STATUS_UNSUPPORTED, "%s", sight->blindness.message);
+    TRY(intake_add(&sight->intake, source, images, error));
+    if (images->tokens > (size_t)engine->info.max_model_len)
+        return FAIL(error, STATUS_INVALID,
+                    "This model's maximum context length is %d tokens. However, the images up to "
+                    "this one take %zu; send fewer or smaller ones",
+                    engine->info.max_model_len, images->tokens);
+    return STATUS_OK;
 }
 
 Str engine_token_bytes(const Engine *engine, Token id) {
@@ -265,6 +284,9 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
     ReplyParser *parser = NULL;
     Status status = STATUS_OK;
+    if (request->images && request->images->count > 0)
+        status =
+            job_add_images(job, request->images, engine->runtime.sight.setup.image_token, error);
     for (size_t i = 0; i < request->bad_word_count && status == STATUS_OK; i++)
         status = forbid_word(engine, job, request->bad_words[i], error);
     if (status == STATUS_OK && request->chat)

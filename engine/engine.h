@@ -7,6 +7,7 @@
 #include "engine/base/str.h"
 #include "engine/base/tokens.h"
 #include "engine/chat.h"
+#include "engine/images.h"
 #include "engine/inspect.h"
 
 typedef struct Engine Engine;
@@ -58,6 +59,8 @@ typedef struct {
     const char *prefix_reuse; // exact or approximate
     int prefix_reuse_seam;
 
+    ImageOptions images;
+
     // Called now and then by engine_open, on its own thread, with the share of the weights that is
     // loaded.
     void (*on_progress)(void *context, double share);
@@ -83,6 +86,7 @@ typedef struct {
     bool splits_reasoning;   // a reasoning parser was asked for, and the model thinks
     int most_drafts;         // 0 without speculation
     bool caches_prefixes;
+    bool takes_images;
     bool approximates; // what a request's may_approximate is unless its client chooses
     Sampling sampling; // the model's defaults
     Str placement;     // a JSON object: the strategy, the kernels, and what each node holds
@@ -114,6 +118,10 @@ Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, 
 // such as <think>, except in the assistant's own messages. Needs 1 MiB of stack.
 Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
                             Error *error);
+
+// Fetches, decodes and resizes an image, which may take seconds, and appends it to a prompt's.
+// STATUS_BUSY is worth another try.
+Status engine_add_image(Engine *engine, const ImageSource *source, ImageList *images, Error *error);
 
 // Gives valid UTF-8, with U+FFFD for broken characters. Fails on an id outside the vocabulary.
 Status engine_detokenize(const Engine *engine, const Token *ids, size_t count,
@@ -147,7 +155,8 @@ typedef struct {
 typedef struct {
     const Token *prompt;
     size_t prompt_count;
-    int max_tokens; // 0 only reads the prompt
+    const ImageList *images; // those of the Chat that gave the prompt, or NULL
+    int max_tokens;          // 0 only reads the prompt
     int min_tokens;
     Sampling sampling;
     bool has_seed;
@@ -271,6 +280,7 @@ typedef struct {
     double serial_seconds; // spent between steps, but not waiting for work
     PrefixStats prefix;
     DraftStats drafts;
+    ImageStats images;
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);

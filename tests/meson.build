@@ -9,6 +9,7 @@ subdir('model')
 subdir('place')
 subdir('schedule')
 subdir('generate')
+subdir('media')
 
 subdir('text')
 

@@ -95,7 +95,8 @@ static Status report(dnnl_status_t status, Error *error) {
     if (status == dnnl_success)
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED,
-                "oneDNN cannot run this model's matmul here (%s); use --prefill-gemm tessera",
+                "oneDNN cannot run this model's matmul here (%s); use --prefill-gemm tessera "
+                "and --language-model-only",
                 dnnl_status2str(status));
 }
 
@@ -134,19 +135,14 @@ static void *data_of(const_dnnl_memory_t memory) {
     return data;
 }
 
-Status onednn_copy_block(OnednnProduct *product, void *block, const void *panels, int panel_count,
-                         Error *error) {
-    const size_t depth = product->depth;
-    void *plain = data_of(product->plain_block); // [depth][ONEDNN_COLUMNS]
-    memset(plain, 0, depth * ONEDNN_COLUMNS * float_size(product->type));
-    for (size_t panel = 0; panel < (size_t)panel_count; panel++) {
-        const uint16_t *from = (const uint16_t *)panels + panel * depth * PANEL_ROWS;
-        for (size_t k = 0; k < depth; k++)
-            for (size_t n = 0; n < PANEL_ROWS; n++)
-                float_store(product->type, plain, k * ONEDNN_COLUMNS + panel * PANEL_ROWS + n,
-                            float_from_bf16(from[panel_index(FLOAT_BF16, n, k)]));
-    }
+// [depth][ONEDNN_COLUMNS]
+static void *clear_plain_block(const OnednnProduct *product) {
+    void *plain = data_of(product->plain_block);
+    memset(plain, 0, (size_t)product->depth * ONEDNN_COLUMNS * float_size(product->type));
+    return plain;
+}
 
+static Status reorder_plain_block(OnednnProduct *product, void *block, Error *error) {
     const dnnl_exec_arg_t operands[] = {{DNNL_ARG_FROM, product->plain_block},
                                         {DNNL_ARG_TO, product->block}};
     dnnl_status_t status = dnnl_memory_set_data_handle(product->block, block);
@@ -155,7 +151,31 @@ Status onednn_copy_block(OnednnProduct *product, void *block, const void *panels
     return report(status, error);
 }
 
-static void multiply_block(OnednnProduct *p, const void *input, const void *block) {
+Status onednn_copy_block(OnednnProduct *product, void *block, const void *panels, int panel_count,
+                         Error *error) {
+    const size_t depth = product->depth;
+    void *plain = clear_plain_block(product);
+    for (size_t panel = 0; panel < (size_t)panel_count; panel++) {
+        const uint16_t *from = (const uint16_t *)panels + panel * depth * PANEL_ROWS;
+        for (size_t k = 0; k < depth; k++)
+            for (size_t n = 0; n < PANEL_ROWS; n++)
+                float_store(product->type, plain, k * ONEDNN_COLUMNS + panel * PANEL_ROWS + n,
+                            float_from_bf16(from[panel_index(FLOAT_BF16, n, k)]));
+    }
+    return reorder_plain_block(product, block, error);
+}
+
+Status onednn_copy_rows(OnednnProduct *product, void *block, const float *rows, int count,
+                        int columns, Error *error) {
+    void *plain = clear_plain_block(product);
+    for (size_t first = 0; first < (size_t)count; first += HALF_PANEL) // few streams stay in L1
+        for (size_t k = 0; k < (size_t)columns; k++)
+            for (size_t n = first; n < MIN(first + HALF_PANEL, (size_t)count); n++)
+                float_store(product->type, plain, k * ONEDNN_COLUMNS + n, rows[n * columns + k]);
+    return reorder_plain_block(product, block, error);
+}
+
+float *onednn_multiply_block(OnednnProduct *p, const void *input, const void *block) {
     const dnnl_exec_arg_t operands[] = {{DNNL_ARG_SRC, p->input},
                                         {DNNL_ARG_WEIGHTS, p->block},
                                         {DNNL_ARG_DST, p->sums},
@@ -165,6 +185,7 @@ static void multiply_block(OnednnProduct *p, const void *input, const void *bloc
     STEP(dnnl_primitive_execute(p->matmul, p->stream, COUNT_OF(operands), operands));
     STEP(dnnl_stream_wait(p->stream));
     assert(status == dnnl_success);
+    return data_of(p->sums);
 }
 
 static void finish_row(const Kernels *kernels, Epilogue epilogue, float *out, const float *sums,
@@ -194,7 +215,7 @@ void onednn_multiply(OnednnProduct *product, const MatmulArgs *args) {
         const int column = panel * PANEL_ROWS / (args->epilogue == EPILOGUE_SWIGLU ? 2 : 1);
         for (int row = 0; row < args->rows; row++) {
             if (row % ONEDNN_ROWS == 0)
-                multiply_block(product, (const char *)args->input + row * row_bytes, block);
+                onednn_multiply_block(product, (const char *)args->input + row * row_bytes, block);
             finish_row(product->kernels, args->epilogue,
                        args->out + row * args->out_stride + column,
                        sums + (size_t)(row % ONEDNN_ROWS) * ONEDNN_COLUMNS, columns);

@@ -19,7 +19,7 @@ static inline bool digest_equal(Digest a, Digest b) {
 }
 
 typedef struct {
-    const Token *ids;
+    const Token *ids; // negative ones stand for the pixels of an image
     int count;
     Digest salt; // of the request's cache_salt, or zeros; different salts share nothing
 } Prefix;

@@ -72,6 +72,15 @@ static CachedRun follow_back(PrefixNode *donor, const Token *prompt, Range withi
     return (CachedRun){{begin, within.end}, donor};
 }
 
+// After an image, a token's keys have not turned by its index, and so cannot be shifted by it.
+static bool follows_image(const PrefixNode *node) {
+    for (; node->parent; node = node->parent)
+        for (int i = 0; i < range_size(node->span); i++)
+            if (node->tokens[i] < 0)
+                return true;
+    return false;
+}
+
 static int find_all(PrefixTree *tree, Prefix prompt, int from, CachedRun finds[MAX_FINDS]) {
     size_t ending_count = 0;
     Ending *endings = list_endings(tree, prompt.salt, &ending_count);
@@ -140,7 +149,8 @@ int runs_find(PrefixTree *tree, Prefix prompt, int from, int seam, CachedRun run
     int kept = 0;
     for (int i = 0, reused = 0; i < count; i++) {
         CachedRun run = runs[i];
-        if (run.span.begin - shared_head(run.donor, prompt) - reused > range_size(run.span))
+        if (run.span.begin - shared_head(run.donor, prompt) - reused > range_size(run.span) ||
+            follows_image(run.donor))
             continue;
         reused += range_size(run.span);
         run.span.begin += seam;

@@ -23,6 +23,7 @@ void drafter_init(Drafter *drafter, Speculation options, const Replica *replica,
         .depths = mem_alloc(slots, sizeof *drafter->depths),
         .outcomes = mem_alloc(slots, sizeof *drafter->outcomes),
         .following = mem_alloc(replica->workspaces->max_rows, sizeof *drafter->following),
+        .following_embeddings = mem_alloc(replica->workspaces->max_rows, sizeof(float *)),
         .marks = mem_alloc(draft_mark_words(replica->model->config.vocab_size), sizeof(uint64_t)),
     };
 }
@@ -33,6 +34,7 @@ void drafter_free(Drafter *drafter) {
     free(drafter->depths);
     free(drafter->outcomes);
     free(drafter->following);
+    free((void *)drafter->following_embeddings);
     free(drafter->marks);
 }
 
@@ -104,9 +106,14 @@ static void draft_with_head(Drafter *drafter) {
             const int computed = job->sequence.computed;
             job->drafts.made = depth;
             mark_tokens(drafter, job);
-            requests[count++] =
-                (DraftRequest){job->sequence.pages,        computed - 1, job->drafts.hidden, depth,
-                               job->tokens.ids + computed, NULL};
+            requests[count++] = (DraftRequest){
+                .pages = job->sequence.pages,
+                .position = computed - 1,
+                .rope_lag = computed - prompt_images_position(&job->images, computed).axes[0],
+                .hidden = job->drafts.hidden,
+                .depth = depth,
+                .tokens = job->tokens.ids + computed,
+            };
             if (count == HEAD_ROWS) {
                 run_head(drafter, requests, count);
                 count = 0;
@@ -158,6 +165,7 @@ static float *follow(Drafter *drafter, const Segment *segment, Job *job) {
         drafter->following[row] = next < job->sequence.length + job_accepted(job)
                                       ? job->tokens.ids[next]
                                       : MAX(drafts->last_pick, 0);
+        drafter->following_embeddings[row] = prompt_images_embedding(&job->images, next);
     }
     if (!drafts->hidden)
         drafts->hidden = mem_alloc(config_of(drafter)->hidden_size, sizeof *drafts->hidden);
@@ -171,6 +179,7 @@ void drafter_commit(Drafter *drafter, const Batch *batch, Job *const *jobs) {
             job_accepted(jobs[i]), has_head ? follow(drafter, &batch->segments[i], jobs[i]) : NULL};
     Batch following = *batch;
     following.tokens = drafter->following;
+    following.embeddings = drafter->following_embeddings;
     replica_commit(drafter->replica, batch, drafter->outcomes, has_head ? &following : NULL);
 }
 

@@ -19,11 +19,12 @@ typedef struct {
     // The step in flight.
     Job **jobs; // [slots]: those that could take drafts
     int job_count, spare_rows;
-    Record *records;   // [slots]
-    int *depths;       // [slots]
-    Outcome *outcomes; // [slots]
-    Token *following;  // [rows]
-    uint64_t *marks;   // see Drafting
+    Record *records;                    // [slots]
+    int *depths;                        // [slots]
+    Outcome *outcomes;                  // [slots]
+    Token *following;                   // [rows]
+    const float **following_embeddings; // [rows]
+    uint64_t *marks;                    // see Drafting
     double start_time;
 } Drafter;
 

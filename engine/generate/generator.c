@@ -18,17 +18,20 @@ struct Generator {
     pthread_mutex_t lock; // over what follows, and the part of each job that says so
     pthread_cond_t work;
     Scheduler scheduler;
+    Encoder encoder;
     bool stopping;
     uint64_t steps[STEP_SIZE_CLASSES], step_tokens;
     double serial_seconds;
 
     // The step in flight. Only the step thread and its pool touch these.
-    Assignment *plan; // [slots]
-    int plan_count;
-    Segment *segments; // [slots]
-    Job **jobs;        // [slots]: of the segments
-    Token *tokens;     // [rows]
-    int *scored_rows;  // [rows]
+    Assignment *plan;         // [slots]
+    int plan_count;           // those that wait for an image have no tokens, and no segment
+    Segment *segments;        // [slots]
+    Job **jobs;               // [slots]: of the segments
+    Token *tokens;            // [rows]
+    RopePosition *positions;  // [rows]
+    const float **embeddings; // [rows]
+    int *scored_rows;         // [rows]
     struct Scored {
         Job *job;
         int position;
@@ -36,6 +39,7 @@ struct Generator {
         bool counts; // it follows no wrong draft
     } * scored;      // [rows]
     Sampler samplers[HEAD_ROWS];
+    double forward_seconds; // of the step before
 };
 
 static void post(Job *job, Report report) {
@@ -62,6 +66,10 @@ static void read_logits(void *context, int index, const float *logits) {
                                    &generator->samplers[index % HEAD_ROWS], logits);
 }
 
+static bool has_its_images(void *context, Sequence *sequence, Range tokens) {
+    return prompt_images_prepare(&((Job *)sequence)->images, context, sequence->salt, tokens);
+}
+
 static void plan_step(Generator *generator) {
     generator->plan_count = scheduler_plan(&generator->scheduler, generator->plan);
     for (int i = 0; i < generator->plan_count; i++) {
@@ -82,9 +90,13 @@ static Batch make_batch(Generator *generator) {
         .read_logits = read_logits,
         .context = generator,
         .survey_logits = survey_logits,
+        .positions = generator->positions,
+        .embeddings = generator->embeddings,
     };
     for (int i = 0, logged = 0; i < generator->plan_count; i++) {
         const Assignment *work = &generator->plan[i];
+        if (work->tokens == 0)
+            continue;
         const Sequence *sequence = work->sequence;
         Job *job = generator->jobs[batch.segment_count] = (Job *)work->sequence;
         const int drafts = job->drafts.checked;
@@ -104,6 +116,8 @@ static Batch make_batch(Generator *generator) {
         for (int row = rows.begin, position = sequence->computed; row < rows.end;
              row++, position++) {
             generator->tokens[row] = job->tokens.ids[position];
+            generator->positions[row] = prompt_images_position(&job->images, position);
+            generator->embeddings[row] = prompt_images_embedding(&job->images, position);
             if (!job_needs_logits(job, position))
                 continue;
             generator->scored[batch.scored_count].job = job;
@@ -118,9 +132,14 @@ static Batch make_batch(Generator *generator) {
 // Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
 static Batch run_step(Generator *generator) {
     transfer_copy(generator->replica, &generator->scheduler.copying);
+    encoder_work(&generator->encoder, generator->forward_seconds);
     drafter_propose(&generator->drafter);
     const Batch batch = make_batch(generator);
+    if (batch.row_count == 0)
+        return batch;
+    const double start = clock_seconds();
     replica_forward(generator->replica, &batch);
+    generator->forward_seconds = clock_seconds() - start;
     for (struct Scored *scored = generator->scored; scored < generator->scored + batch.scored_count;
          scored++)
         scored->counts = job_note_pick(scored->job, scored->position, &scored->pick);
@@ -129,7 +148,8 @@ static Batch run_step(Generator *generator) {
 }
 
 static void finish_step(Generator *generator, const Batch *batch) {
-    generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
+    if (batch->row_count > 0)
+        generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
     generator->step_tokens += batch->row_count;
     drafter_finish(&generator->drafter, batch);
     for (int i = 0; i < batch->scored_count; i++) {
@@ -153,6 +173,7 @@ static void finish_step(Generator *generator, const Batch *batch) {
         if (job->released)
             job_free(job);
     }
+    encoder_settle(&generator->encoder);
 }
 
 static void *run_steps(void *context) {
@@ -162,7 +183,7 @@ static void *run_steps(void *context) {
     while (!generator->stopping) {
         plan_step(generator);
         archive_notify(&generator->archive);
-        if (generator->plan_count == 0) {
+        if (generator->plan_count == 0 && !generator->encoder.current) {
             pthread_cond_wait(&generator->work, &generator->lock);
             serial_since = clock_seconds();
             continue;
@@ -194,12 +215,15 @@ static void free_generator(Generator *generator) {
         sampler_free(&generator->samplers[i]);
     drafter_free(&generator->drafter);
     scheduler_free(&generator->scheduler);
+    encoder_free(&generator->encoder);
     pthread_mutex_destroy(&generator->lock);
     pthread_cond_destroy(&generator->work);
     free(generator->plan);
     free(generator->segments);
     free((void *)generator->jobs);
     free(generator->tokens);
+    free(generator->positions);
+    free((void *)generator->embeddings);
     free(generator->scored_rows);
     free(generator->scored);
 
@@ -233,6 +257,8 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .segments = mem_alloc(slots, sizeof *g->segments),
         .jobs = mem_alloc(slots, sizeof(Job *)),
         .tokens = mem_alloc(rows, sizeof *g->tokens),
+        .positions = mem_alloc(rows, sizeof *g->positions),
+        .embeddings = mem_alloc(rows, sizeof *g->embeddings),
         .scored_rows = mem_alloc(rows, sizeof *g->scored_rows),
         .scored = mem_alloc(rows, sizeof *g->scored),
 
@@ -252,7 +278,10 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .turn_start = options.turn_start,
         .seam = options.seam,
         .has_disk = options.disk != NULL,
+        .is_ready = has_its_images,
+        .context = &g->encoder,
     };
+    encoder_init(&g->encoder, runtime->sight.towers[replica], runtime->sight.cache_bytes);
     scheduler_init(&g->scheduler, scheduling);
     drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
     g->archive = (Archive){options.disk, g->replica, &g->scheduler,
@@ -327,6 +356,8 @@ void generator_release(Generator *generator, Job *job) {
         scheduler_remove(&generator->scheduler, &job->sequence);
         pthread_cond_signal(&generator->work);
     }
+    if (is_ours)
+        prompt_images_let_go(&job->images);
     pthread_mutex_unlock(&generator->lock);
     if (is_ours)
         job_free(job);
@@ -380,6 +411,14 @@ static void add_prefix_stats(const Generator *generator, PrefixStats *sum) {
     sum->unsaved += tree->unsaved_count + generator->archive.is_saving;
 }
 
+static void add_image_stats(const ImageStats *own, ImageStats *sum) {
+    sum->queries += own->queries;
+    sum->hits += own->hits;
+    sum->encoded += own->encoded;
+    sum->seconds += own->seconds;
+    sum->bytes += own->bytes;
+}
+
 void generator_add_stats(Generator *generator, EngineStats *sum) {
     const size_t pages = generator->runtime->capacity.page_count;
     pthread_mutex_lock(&generator->lock);
@@ -400,5 +439,6 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
     sum->drafts.tokens += drafts->tokens;
     for (int i = 0; i < MAX_DRAFTS; i++)
         sum->drafts.accepted[i] += drafts->accepted[i];
+    add_image_stats(&generator->encoder.stats, &sum->images);
     pthread_mutex_unlock(&generator->lock);
 }

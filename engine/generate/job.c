@@ -110,6 +110,11 @@ static int reusable_tokens(const Job *job) {
     return job->next_scored < job->prompt_count ? job->next_scored - 1 : job->max_length;
 }
 
+static void push_token(Job *job, Token id) {
+    token_list_push(&job->tokens, id);
+    token_list_push(&job->keys, id);
+}
+
 Job *job_create(const Request *request, const EngineInfo *info,
                 const GenerationConfig *generation) {
     const int prompt_count = (int)request->prompt_count;
@@ -131,7 +136,7 @@ Job *job_create(const Request *request, const EngineInfo *info,
         .next_scored = request->prompt_logprobs ? 1 : prompt_count,
     };
     job->sequence = (Sequence){
-        .tokens = &job->tokens,
+        .tokens = &job->keys,
         .length = prompt_count,
         .prompt_count = prompt_count,
         .reusable = reusable_tokens(job),
@@ -141,7 +146,7 @@ Job *job_create(const Request *request, const EngineInfo *info,
         .priority = request->priority,
     };
     for (int i = 0; i < prompt_count; i++)
-        token_list_push(&job->tokens, request->prompt[i]);
+        push_token(job, request->prompt[i]);
     for (size_t i = 0; i < request->allowed_token_count; i++)
         token_list_push(&job->allowed_tokens, request->allowed_token_ids[i]);
     for (size_t i = 0; i < request->stop_token_count; i++)
@@ -156,6 +161,8 @@ Job *job_create(const Request *request, const EngineInfo *info,
 void job_free(Job *job) {
     pthread_cond_destroy(&job->reported);
     token_list_free(&job->tokens);
+    token_list_free(&job->keys);
+    prompt_images_free(&job->images);
     token_list_free(&job->stop_tokens);
     token_list_free(&job->allowed_tokens);
     for (size_t i = 0; i < job->bad_phrase_count; i++)
@@ -170,6 +177,12 @@ void job_free(Job *job) {
     free(job->bias);
     free(job->reports);
     free(job);
+}
+
+// An approximation would bring in the state that another image has left.
+Status job_add_images(Job *job, const ImageList *images, Token image_token, Error *error) {
+    job->sequence.may_approximate = false;
+    return prompt_images_place(&job->images, images, image_token, &job->keys, error);
 }
 
 void job_forbid(Job *job, TokenList phrase) {
@@ -276,7 +289,7 @@ Report job_advance(Job *job, int position, const Pick *pick) {
         job->sequence.reusable = reusable_tokens(job);
         return (Report){.kind = EVENT_PROMPT_TOKEN, .pick = *pick};
     }
-    token_list_push(&job->tokens, pick->token);
+    push_token(job, pick->token);
     job->sequence.length++;
     if (sampling_has_penalties(&job->sampling))
         history_add(&job->history, job->vocab_size, pick->token, true);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "engine/generate/prompt_images.h"
 #include "engine/generate/sampler.h"
 #include "engine/generate/steering.h"
 #include "engine/load/config.h"
@@ -37,6 +38,8 @@ typedef struct {
 typedef struct {
     Sequence sequence; // first, so that the scheduler's pointer is the job's too
     TokenList tokens;  // the prompt, then the reply
+    TokenList keys;    // the same, as the scheduler and the prefix cache see them
+    PromptImages images;
     int prompt_count;
     int min_length, max_length; // of both together
     int vocab_size;
@@ -77,6 +80,9 @@ Status job_check_token(const char *name, Token id, const EngineInfo *info, Error
 // `request` has passed job_check.
 Job *job_create(const Request *request, const EngineInfo *info, const GenerationConfig *generation);
 void job_free(Job *job);
+
+// Before it is submitted. `image_token` is the one that the prompt has for their embeddings.
+Status job_add_images(Job *job, const ImageList *images, Token image_token, Error *error);
 
 // Keeps the reply from holding these tokens in a row. Takes the list.
 void job_forbid(Job *job, TokenList phrase);

@@ -71,6 +71,7 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         .kv_bytes_a_replica = options->kv_cache_memory_bytes,
     };
     TRY(speculation_read(options->speculative_config, &runtime->speculation, error));
+    TRY(sight_open(&runtime->sight, &options->images, error));
     TRY(choose_kernels(runtime, options->isa, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(fetch(runtime, options, false, error));
@@ -107,6 +108,10 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
         share > 0 && share < (double)available ? (size_t)share : available;
     runtime->input.wanted_tokens =
         options->max_model_len > 0 ? options->max_model_len : runtime->config.max_positions;
+    const bool tower_is_bf16 = runtime->tier >= TIER_AVX512 && !runtime->input.precision.exact;
+    runtime->input.tower_bytes =
+        sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
+                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32);
     return placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement,
                             error);
 }
@@ -270,7 +275,7 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
     announce(runtime, options, clock_seconds() - start);
     summary_log(&runtime->placement->sources, runtime->placement->replicas->model);
     sources_free(&runtime->placement->sources); // they point into the checkpoint
-    return STATUS_OK;
+    return sight_load(&runtime->sight, &runtime->input, runtime->placement, error);
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -285,6 +290,7 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
 }
 
 void runtime_close(Runtime *runtime) {
+    sight_close(&runtime->sight);
     placement_free(&runtime->placement);
     checkpoint_close(&runtime->input.checkpoint);
     topology_free(&runtime->settings.topology);

@@ -3,6 +3,7 @@
 
 #include "engine/backend/tier.h"
 #include "engine/generate/capacity.h"
+#include "engine/generate/sight.h"
 #include "engine/generate/speculation.h"
 #include "engine/load/config.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     PlacementInput input; // points at the members above
 
     Placement *placement;
+    Sight sight;
     Capacity capacity;  // of each replica
     double local_ratio; // see EngineInfo
     Buffer description; // EngineInfo's `placement`

@@ -283,14 +283,18 @@ static Status read_root(const Json *root, ModelConfig *config, GenerationConfig 
     return add_eos_ids(json_get(root, "text_config"), generation, error);
 }
 
+Status config_read_json(const char *model, const char *overrides, Json **root, Error *error) {
+    TRY(model_read_json(model, "config.json", root, error));
+    const bool applies = overrides && json_type(*root) == JSON_OBJECT;
+    return applies ? apply_overrides(*root, overrides, error) : STATUS_OK;
+}
+
 Status config_read(const char *model, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error) {
     *generation = (GenerationConfig){0};
     char *path = model_file_path(model, "config.json");
     Json *root = NULL;
-    Status status = model_read_json(model, "config.json", &root, error);
-    if (status == STATUS_OK && overrides && json_type(root) == JSON_OBJECT)
-        status = apply_overrides(root, overrides, error);
+    Status status = config_read_json(model, overrides, &root, error);
     GenerationConfig ends = {0}; // config.json's, which come after generation_config.json's
     if (status == STATUS_OK) {
         status = read_root(root, config, &ends, error);

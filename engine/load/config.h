@@ -20,6 +20,9 @@ typedef struct {
 Status config_read(const char *model, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error);
 
+// What config_read reads. Free `root` even on failure.
+Status config_read_json(const char *model, const char *overrides, Json **root, Error *error);
+
 // Applies --generation-config and --override-generation-config, either of which may be NULL. The
 // model's end-of-text tokens stay.
 Status generation_customize(GenerationConfig *generation, const char *source, const char *overrides,

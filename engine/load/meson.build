@@ -19,7 +19,8 @@ hub = declare_dependency(
 load = declare_dependency(
   dependencies: [model, model_files],
   link_with: static_library('load', 'checkpoint.c', 'config.c', 'fields.c', 'gguf_names.c',
-    'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'weights.c',
+    'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'vision_setup.c', 'vision_weights.c',
+    'weights.c',
     'format/expect.c', 'format/module.c', 'format/planes.c', 'format/quantize.c', 'format/repack.c',
     'format/scheme.c', 'format/single.c', 'format/stored.c',
-    dependencies: [model, model_files, xxhash]))
+    dependencies: [media, model, model_files, xxhash]))

@@ -37,6 +37,16 @@ static void apply_yarn(Fields *rope, double theta, ModelConfig *config) {
         (int)fmin(fmax(config->max_positions, original * factor), MAX_POSITIONS);
 }
 
+static void read_sections(Fields *rope, AttentionConfig *attention) {
+    const Json *sections = field(rope, "mrope_section"), *item = json_first(sections);
+    for (int axis = 0; axis < 3; axis++, item = json_next(item)) {
+        int64_t pairs = axis < 2 ? 11 : 10;
+        if (sections && !(json_to_int64(item, &pairs) && pairs >= 0 && pairs <= MAX_HEAD_SIZE))
+            fields_fail(rope, STATUS_INVALID, "mrope_section must be three counts of pairs");
+        attention->rope_sections[axis] = (int)pairs;
+    }
+}
+
 void rope_read(Fields *text_config, ModelConfig *config) {
     if (text_config->status != STATUS_OK)
         return;
@@ -61,6 +71,8 @@ void rope_read(Fields *text_config, ModelConfig *config) {
     attention->rope_scale = 1;
     for (int j = 0; j < attention->rope_pairs; j++)
         attention->rope_frequencies[j] = 1 / powf((float)theta, (float)(2 * j) / (float)turning);
+
+    read_sections(&rope, attention);
 
     const bool old_spelling = json_get(scaling, "type") || !field(&rope, "rope_type");
     const char *type = field_text(&rope, old_spelling ? "type" : "rope_type", "default");

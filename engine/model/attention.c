@@ -1,10 +1,12 @@
 // The attention mixer: projections, norms, RoPE and the write to the cache. attend.c does the rest.
 #include "engine/model/step.h"
 
-void rope_angles(const AttentionConfig *attention, int position, float *rotation) {
+// The pairs take turns among the axes. Once an axis has had its section, time takes its turns.
+void rope_angles(const AttentionConfig *attention, RopePosition position, float *rotation) {
     for (int j = 0; j < attention->rope_pairs; j++) {
+        const int axis = j / 3 < attention->rope_sections[j % 3] ? j % 3 : 0;
         // Rounded to FP32, as in training. Far into a long context the difference shows.
-        const float angle = (float)position * attention->rope_frequencies[j];
+        const float angle = (float)position.axes[axis] * attention->rope_frequencies[j];
         rotation[j] = cosf(angle) * attention->rope_scale;
         rotation[attention->rope_pairs + j] = sinf(angle) * attention->rope_scale;
     }

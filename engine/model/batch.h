@@ -5,6 +5,16 @@
 #include "engine/base/tokens.h"
 #include "engine/cache/copies.h"
 
+// A token's place for RoPE: time, row and column. They differ only inside an image, after which
+// they lag behind the token's index.
+typedef struct {
+    int axes[3];
+} RopePosition;
+
+static inline RopePosition text_position(int position) {
+    return (RopePosition){{position, position, position}};
+}
+
 // Consecutive tokens of one sequence. A batch has at most one segment of a sequence.
 typedef struct {
     Range rows;
@@ -42,4 +52,8 @@ typedef struct {
     LogitsReader *read_logits;
     void *context;
     LogitsSurveyor *survey_logits; // may be NULL
+
+    // Both are [row_count], and may be NULL in a batch of text alone.
+    const RopePosition *positions;
+    const float *const *embeddings; // [hidden_size] in place of the token's own, or NULL
 } Batch;

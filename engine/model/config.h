@@ -31,7 +31,8 @@ typedef struct {
 
     int rope_pairs;                            // element j turns with element j + rope_pairs
     float rope_frequencies[MAX_HEAD_SIZE / 2]; // radians a position
-    float rope_scale;                          // YaRN's factor on the elements that turn
+    int rope_sections[3]; // M-RoPE: how many pairs go by time, by row and by column
+    float rope_scale;     // YaRN's factor on the elements that turn
 } AttentionConfig;
 
 typedef struct {

@@ -211,7 +211,11 @@ static void draft_on_thread(const Worker *worker, void *context) {
     const DraftRequest *requests = pass->drafting->requests;
     Token tokens[HEAD_ROWS];
     Segment segments[HEAD_ROWS];
-    Batch batch = {.tokens = tokens, .row_count = pass->drafting->count, .segments = segments};
+    RopePosition positions[HEAD_ROWS];
+    Batch batch = {.tokens = tokens,
+                   .row_count = pass->drafting->count,
+                   .segments = segments,
+                   .positions = positions};
     Step step = step_begin(worker, pass->replica, &batch);
     for (int row = 0; row < batch.row_count; row++)
         tokens[row] = requests[row].tokens[0];
@@ -220,10 +224,12 @@ static void draft_on_thread(const Worker *worker, void *context) {
         while (requests[batch.row_count - 1].depth == turn)
             batch.row_count--;
         batch.segment_count = batch.row_count;
-        for (int row = 0; row < batch.row_count; row++)
+        for (int row = 0; row < batch.row_count; row++) {
             segments[row] = (Segment){.rows = {row, row + 1},
                                       .position = requests[row].position + turn,
                                       .pages = requests[row].pages};
+            positions[row] = text_position(segments[row].position - requests[row].rope_lag);
+        }
         run_head_layer(&step, pass->drafting, turn);
 
         Guess chosen[HEAD_ROWS];

@@ -7,6 +7,7 @@
 typedef struct {
     const int *pages;    // up to the last draft
     int position;        // of the last token that it has computed
+    int rope_lag;        // how far behind that its images have left RoPE
     const float *hidden; // [hidden_size]: what replica_commit gave for that token
     int depth;
     Token *tokens; // [1 + depth]: the token that follows it, and then room for the drafts

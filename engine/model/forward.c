@@ -16,7 +16,10 @@ void embed_batch(const Step *step) {
             found++ % step->worker->team_size != step->worker->rank)
             continue;
         float *x = step->replica->workspaces[0].residual + row * hidden;
-        shard_read_row(table, shard, index, x);
+        if (step->batch->embeddings && step->batch->embeddings[row])
+            memcpy(x, step->batch->embeddings[row], hidden * sizeof *x);
+        else
+            shard_read_row(table, shard, index, x);
         for (int slice = 1; slice < model->parts->group->slices; slice++)
             memcpy(step->replica->workspaces[slice].residual + row * hidden, x, hidden * sizeof *x);
     }
@@ -29,7 +32,9 @@ void set_rotations(const Step *step) {
     for (int row = rows.begin; row < rows.end; row++) {
         while (row >= segment->rows.end)
             segment++;
-        rope_angles(&step->config->attention, segment->position + row - segment->rows.begin,
+        const int index = segment->position + row - segment->rows.begin;
+        rope_angles(&step->config->attention,
+                    step->batch->positions ? step->batch->positions[row] : text_position(index),
                     step->shared->rotation + row * size);
     }
 }
@@ -49,6 +54,7 @@ static void run_layers(const Step *step) {
 // Some rows of a batch, as a batch. `segments` has room for theirs.
 static Batch cut_batch(const Batch *whole, Range rows, Segment *segments) {
     Batch batch = {whole->tokens + rows.begin, range_size(rows), segments, .segment_count = 0};
+    batch.positions = whole->positions ? whole->positions + rows.begin : NULL;
     for (const Segment *s = whole->segments; s < whole->segments + whole->segment_count; s++) {
         const int begin = MAX(s->rows.begin, rows.begin), end = MIN(s->rows.end, rows.end);
         if (begin >= end)

@@ -88,7 +88,7 @@ void block_commit(const Step *step, Block block);
 void block_finish(const Step *step, Block block, const Matrix *matrix, const float *input);
 
 // Fills a row of the workspace's `rotation`.
-void rope_angles(const AttentionConfig *attention, int position, float *rotation);
+void rope_angles(const AttentionConfig *attention, RopePosition position, float *rotation);
 void rope_rotate(float *restrict head, const float *rotation, size_t pairs);
 
 // What the rows of a batch do with the KV cache. Those that only store have no output.

@@ -82,6 +82,10 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
             footprint_measure(&placement->replicas[r], input->with_onednn, placement->loads);
         if (cost.seconds > placement->cost.seconds)
             placement->cost = cost;
+        const Range teams = plan_teams(plan, plan->replicas[r]);
+        for (int team = teams.begin; team < teams.end; team++)
+            placement->loads[team].workspace +=
+                input->tower_bytes / plan_threads(plan, teams) * plan->teams[team].threads;
     }
     measure_room(input, placement);
     return STATUS_OK;

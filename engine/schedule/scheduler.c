@@ -202,6 +202,10 @@ static Assignment assign(Scheduler *scheduler, Sequence *sequence, int *budget) 
         .tokens = MIN(end - sequence->computed, MIN(*budget, scheduler->options.longest_chunk)),
     };
     assert(assignment.tokens > 0);
+    const SchedulerOptions *options = &scheduler->options;
+    const Range tokens = {sequence->computed, sequence->computed + assignment.tokens};
+    if (options->is_ready && !options->is_ready(options->context, sequence, tokens))
+        return (Assignment){.sequence = sequence};
     *budget -= assignment.tokens;
     snapshots_plan(scheduler, &assignment);
     return assignment;

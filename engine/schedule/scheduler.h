@@ -21,6 +21,11 @@ typedef struct {
     Token turn_start;  // the token that opens a message, or -1
     int seam;          // see runs_find
     bool has_disk;
+
+    // Whether a step could compute these tokens now. If not, the sequence is assigned none. May be
+    // NULL.
+    bool (*is_ready)(void *context, Sequence *sequence, Range tokens);
+    void *context;
 } SchedulerOptions;
 
 typedef struct {

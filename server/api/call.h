@@ -20,8 +20,9 @@ typedef struct {
     HttpExchange *http;
     Json *body; // an object; NULL in a GET
     size_t body_bytes;
-    Arena arena;     // freed with the call
-    Failure failure; // the first one, so that a run of fields can be read and then checked once
+    ImageList images; // of its messages
+    Arena arena;      // freed with the call
+    Failure failure;  // the first one, so that a run of fields can be read and then checked once
 
     char id[MAX_ID_BYTES + 1]; // printable ASCII, with no space, quote or backslash
     Progress progress;         // of all its requests together, for the log

@@ -96,6 +96,7 @@ Status route_chat_completions(Call *call) {
     Prompt prompt = {0};
     TRY(prompt_from_messages(call, &prompt.tokens));
     prompt.tokens = openai_truncate(call, &order, prompt.tokens);
+    request->images = &call->images;
     order.prompts = &prompt;
     order.prompt_count = 1;
     return openai_answer(call, &order, &dialect);

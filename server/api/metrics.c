@@ -157,6 +157,10 @@ static void write_engine(Page page, const EngineStats *stats, const EngineInfo *
                  (double)stats->prefix.prompt_tokens);
     write_single(page, "prefix_cache_hits_total", "counter", "Tokens found there exactly.",
                  (double)stats->prefix.exact_tokens);
+    write_single(page, "mm_cache_queries_total", "counter", "Images looked up in their cache.",
+                 (double)stats->images.queries);
+    write_single(page, "mm_cache_hits_total", "counter", "Images that needed no new encoding.",
+                 (double)stats->images.hits);
 
     describe(page, "cache_config_info", "gauge", "The shape of the KV cache, in its labels.");
     buffer_printf(page.out,
@@ -176,6 +180,14 @@ static void write_engine(Page page, const EngineStats *stats, const EngineInfo *
 }
 
 // What vLLM has no name for.
+static void write_images(Page page, const ImageStats *images) {
+    page.family = "tessera_image_";
+    write_single(page, "encodings_total", "counter", "Images that went through the vision tower.",
+                 (double)images->encoded);
+    write_single(page, "encoding_seconds_total", "counter", "Time spent in it.", images->seconds);
+    write_single(page, "cache_bytes", "gauge", "Embeddings in memory.", (double)images->bytes);
+}
+
 static void write_own(Page page, const EngineInfo *info, const PrefixStats *prefix) {
     page.family = "tessera_";
     write_single(page, "numa_local_ratio", "gauge",
@@ -255,6 +267,7 @@ void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, cons
     if (info->most_drafts > 0)
         write_drafts(page, &stats->drafts, info->most_drafts);
     write_own(page, info, &stats->prefix);
+    write_images(page, &stats->images);
     pthread_mutex_lock(&metrics->lock);
     write_requests(page, metrics);
     pthread_mutex_unlock(&metrics->lock);

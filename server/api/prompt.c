@@ -1,5 +1,5 @@
 // Clients and templates spell messages differently. Each message is checked and written out again
-// in the form that every template takes: content as one string, and arguments as an object.
+// in the form that every template takes: content as content.h says, and arguments as an object.
 #include "server/api/prompt.h"
 
 #include <pthread.h>
@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
+#include "server/api/content.h"
 #include "server/api/tools.h"
 
 // Tokenizing takes up to 40 bytes for each byte of text, so the largest bodies take turns.
@@ -48,40 +49,6 @@ static Status write_role(Buffer *out, const Json *message, Error *error) {
         }
     }
     return FAIL(error, STATUS_INVALID, "role must be system, developer, user, assistant or tool");
-}
-
-// Parts are joined with nothing between them, as the Qwen3.5 templates join them.
-static Status join_parts(Buffer *text, const Json *parts, Error *error) {
-    size_t index = 0;
-    JSON_FOR_EACH (part, parts) {
-        const Str type = json_string(json_get(part, "type"));
-        const bool is_refusal = str_is(type, "refusal");
-        if (type.size > 0 && !is_refusal && !str_is(type, "text") && !str_is(type, "input_text") &&
-            !str_is(type, "output_text"))
-            return FAIL(
-                error, STATUS_UNSUPPORTED,
-                "content[%zu] has the type \"%.40s\", which is not supported; send only text",
-                index, type.data);
-        const Json *piece =
-            json_type(part) == JSON_STRING ? part : json_get(part, is_refusal ? "refusal" : "text");
-        if (json_type(piece) != JSON_STRING)
-            return FAIL(error, STATUS_INVALID, "content[%zu].text must be a string", index);
-        buffer_append(text, json_string(piece));
-        index++;
-    }
-    return STATUS_OK;
-}
-
-static Status write_content(Buffer *out, const Json *content, Error *error) {
-    const JsonType type = json_type(content);
-    if (type != JSON_NULL && type != JSON_STRING && type != JSON_ARRAY)
-        return FAIL(error, STATUS_INVALID, "content must be a string or a list of parts");
-    Buffer joined = {0};
-    const Status status = join_parts(&joined, content, error);
-    buffer_append(out, STR(",\"content\":"));
-    json_write_string(out, type == JSON_ARRAY ? buffer_str(&joined) : json_string(content));
-    buffer_free(&joined);
-    return status;
 }
 
 // Copies the string `name`, if the message has it, under the name `new_name`.
@@ -140,13 +107,14 @@ static Status write_tool_calls(Buffer *out, const Json *calls, size_t *broken, E
     return STATUS_OK;
 }
 
-static Status write_message(Buffer *out, const Json *message, size_t *broken, Error *error) {
+static Status write_message(Call *call, Buffer *out, const Json *message, size_t *broken,
+                            Error *error) {
     const Json *newer = json_get(message, "reasoning");
     const bool is_blank = json_type(newer) == JSON_STRING && json_string(newer).size == 0;
     const char *reasoning = newer && !is_blank ? "reasoning" : "reasoning_content";
     buffer_append_byte(out, '{');
     TRY(write_role(out, message, error));
-    TRY(write_content(out, json_get(message, "content"), error));
+    TRY(content_write(call, message, out, error));
     TRY(copy_string(out, message, reasoning, "reasoning_content", error));
     TRY(copy_string(out, message, "name", "name", error));
     TRY(copy_string(out, message, "tool_call_id", "tool_call_id", error));
@@ -163,8 +131,10 @@ static Status write_messages(Call *call, Buffer *out) {
     JSON_FOR_EACH (message, messages) {
         buffer_append_byte(out, index == 0 ? '[' : ',');
         Error error;
-        if (write_message(out, message, &broken, &error) != STATUS_OK)
-            return REJECT(call, "messages", "messages[%zu].%s", index, error.message);
+        const Status status = write_message(call, out, message, &broken, &error);
+        if (status != STATUS_OK)
+            return CALL_FAIL(call, status == STATUS_BUSY ? 503 : 400, "messages",
+                             "messages[%zu].%s", index, error.message);
         index++;
     }
     buffer_append_byte(out, ']');
@@ -197,6 +167,7 @@ static Status read_settings(Call *call, Chat *chat) {
     field_refuse_true(call, "add_special_tokens");
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
     read_thinking(call, chat);
+    field_of_type(call, body, "mm_processor_kwargs", JSON_OBJECT);
     chat->template_kwargs = field_of_type(call, body, "chat_template_kwargs", JSON_OBJECT);
     chat->continue_final_message = field_bool(call, body, "continue_final_message", false);
     chat->add_generation_prompt =
@@ -228,6 +199,7 @@ Status prompt_from_messages(Call *call, Tokens *tokens) {
         status = respell(call, "tools", tools_write, &tools);
     if (status == STATUS_OK) {
         chat.messages = messages;
+        chat.images = &call->images;
         chat.tools = tools;
         TokenList list = {0};
         Error error;

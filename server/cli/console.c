@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/file.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/cli/interrupt.h"
@@ -40,6 +41,7 @@ Status console_open(Console *console, const Options *options, Error *error) {
 }
 
 void console_close(Console *console) {
+    image_list_free(&console->images);
     engine_close(&console->engine);
     json_free(&console->template_kwargs);
     buffer_free(&console->messages);
@@ -47,6 +49,7 @@ void console_close(Console *console) {
 
 void console_clear(Console *console) {
     buffer_truncate(&console->messages, 0);
+    image_list_free(&console->images);
     if (console->options->system_prompt)
         console_add_message(console, "system", str_from(console->options->system_prompt));
 }
@@ -58,11 +61,38 @@ void console_add_message(Console *console, const char *role, Str content) {
     buffer_append_byte(out, '}');
 }
 
+static Status add_image(Console *console, const char *name, Error *error) {
+    ImageSource source = {.text = str_from(name)};
+    source.is_url = strstr(name, "://") || str_starts_with(source.text, STR("data:"));
+    Buffer file = {0};
+    Status status = source.is_url ? STATUS_OK : file_read(name, MAX_IMAGE_FILE_BYTES, &file, error);
+    source.text = source.is_url ? source.text : buffer_str(&file);
+    if (status == STATUS_OK &&
+        (status = engine_add_image(console->engine, &source, &console->images, error)))
+        error_prefix(error, "%.200s", name);
+    buffer_free(&file);
+    return status;
+}
+
+Status console_add_images(Console *console, const Words *names, Str text, Error *error) {
+    for (size_t i = 0; i < names->count; i++)
+        TRY(add_image(console, names->items[i], error));
+    Buffer *out = &console->messages;
+    buffer_printf(out, "%s{\"role\":\"user\",\"content\":[", out->size > 0 ? "," : "");
+    for (size_t i = 0; i < names->count; i++)
+        buffer_append(out, STR("{\"type\":\"image\"},"));
+    buffer_append(out, STR("{\"type\":\"text\",\"text\":"));
+    json_write_string(out, text);
+    buffer_append(out, STR("}]}"));
+    return STATUS_OK;
+}
+
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error) {
     char *text = mem_format("[%s]", buffer_str(&console->messages).data);
     Json *messages;
     Status status = json_parse(str_from(text), &messages, error);
     const Chat chat = {.messages = messages,
+                       .images = &console->images,
                        .template_kwargs = console->template_kwargs,
                        .add_generation_prompt = true};
     if (status == STATUS_OK)
@@ -98,6 +128,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
     const Request request = {
         .prompt = prompt->ids,
         .prompt_count = prompt->count,
+        .images = &console->images,
         .max_tokens = options->max_tokens > 0 ? options->max_tokens : max_tokens,
         .sampling = choose_sampling(options->sampling, engine_info(console->engine)->sampling),
         .has_seed = options->seed >= 0,

@@ -8,6 +8,7 @@ typedef struct {
     Engine *engine;
     Json *template_kwargs;
     Buffer messages;       // JSON objects, with commas between them
+    ImageList images;      // that they show
     bool splits_reasoning; // it goes to standard error, and is no part of the Reply
     bool filtered;         // control characters in replies are replaced
 } Console;
@@ -19,6 +20,9 @@ void console_close(Console *console);
 // Forgets all but the system prompt.
 void console_clear(Console *console);
 void console_add_message(Console *console, const char *role, Str content);
+
+// A user's message that shows some files or URLs, and then says `text`.
+Status console_add_images(Console *console, const Words *names, Str text, Error *error);
 
 // Appends the tokens that ask for the next message.
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error);

@@ -25,7 +25,10 @@ static Status generate(Console *console, TokenList *prompt, Reply *reply, Error 
     const Options *options = console->options;
     int max_tokens = MAX_TOKENS_FILL_CONTEXT;
     if (options->chat) {
-        console_add_message(console, "user", str_from(options->prompt));
+        if (options->images.count > 0)
+            TRY(console_add_images(console, &options->images, str_from(options->prompt), error));
+        else
+            console_add_message(console, "user", str_from(options->prompt));
         TRY(console_tokenize(console, prompt, error));
     } else {
         TRY(engine_tokenize(console->engine, str_from(options->prompt), true, prompt, error));

@@ -70,6 +70,8 @@ static const Flag access[] = {
 static const Flag generate[] = {
     FLAG("--prompt", "TEXT", FLAG_TEXT, prompt, "the text to continue"),
     FLAG("--chat", "", FLAG_SWITCH, chat, "answer the prompt as a user's message instead"),
+    FLAG("--image", "FILE...", FLAG_WORDS, images,
+         "show these files or URLs first; implies --chat"),
 };
 
 static const Flag reply[] = {
@@ -149,6 +151,21 @@ static const Flag prefix[] = {
          "how many of its first tokens are computed anew (default 32)", 1, INT_MAX),
 };
 
+static const Flag images[] = {
+    FLAG("--language-model-only", "", FLAG_SWITCH, engine.images.language_model_only,
+         "leave out the vision tower, and refuse images"),
+    FLAG("--limit-mm-per-prompt", "JSON", FLAG_JSON, engine.images.limit_mm_per_prompt,
+         "the most images in a prompt (default {\"image\": 100})"),
+    FLAG("--mm-processor-kwargs", "JSON", FLAG_JSON, engine.images.mm_processor_kwargs,
+         "min_pixels, and max_pixels (default 1048576)"),
+    FLAG("--mm-processor-cache-gb", "GIB", FLAG_TEXT, engine.images.mm_processor_cache_gb,
+         "for each replica's encoded images (default 0.5)"),
+    FLAG("--media-io-kwargs", "JSON", FLAG_JSON, engine.images.media_io_kwargs,
+         "image.rgba_background_color shows through transparency"),
+    FLAG("--allowed-media-domains", "HOST...", FLAG_WORDS, allowed_media_domains,
+         "fetch only from these, private ones too (default: any public host)"),
+};
+
 static const Flag placement[] = {
     FLAG("--placement", "STRATEGY", FLAG_TEXT, engine.placement,
          "auto, slice, expert, layer or replica"),
@@ -182,6 +199,7 @@ const FlagGroup generate_flags = {"Prompt", generate, COUNT_OF(generate)};
 const FlagGroup reply_flags = {"Reply (sampling defaults are the model's)", reply, COUNT_OF(reply)};
 const FlagGroup model_flags = {"Model", model, COUNT_OF(model)};
 const FlagGroup prefix_flags = {"Prefix cache", prefix, COUNT_OF(prefix)};
+const FlagGroup image_flags = {"Images", images, COUNT_OF(images)};
 const FlagGroup placement_flags = {"Placement", placement, COUNT_OF(placement)};
 const FlagGroup plan_flags = {"Report", plan, COUNT_OF(plan)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
@@ -273,6 +291,9 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
     if (parser.operand)
         options->engine.model = parser.operand;
     options->engine.no_prefix_caching = !options->enable_prefix_caching;
+    options->engine.images.allowed_media_domains = options->allowed_media_domains.items;
+    options->engine.images.allowed_media_domain_count = options->allowed_media_domains.count;
+    options->chat |= options->images.count > 0;
     translate_values(&options->engine);
     meet_environment(options);
     if (options->service.max_requests == 0)
@@ -284,5 +305,7 @@ void options_free(Options *options) {
     free(options->served_model_names.items);
     free(options->api_keys.items);
     free(options->stop.items);
+    free(options->images.items);
+    free(options->allowed_media_domains.items);
     arena_free(&options->arena);
 }

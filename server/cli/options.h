@@ -12,6 +12,7 @@ typedef struct {
     EngineOptions engine;
     bool enable_prefix_caching;
     const char *download_dir, *hf_token;
+    Words allowed_media_domains;
 
     // serve
     HttpOptions http;
@@ -24,6 +25,7 @@ typedef struct {
     // generate
     const char *prompt;
     bool chat;
+    Words images;
 
     // plan
     bool json;
@@ -43,6 +45,7 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
+extern const FlagGroup image_flags;
 extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
     refused_flags;
 

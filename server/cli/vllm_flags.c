@@ -12,7 +12,7 @@ static const char for_gpus[] = "it is for GPUs";
 static const char one_process[] = "Tessera is one process, which divides the model by itself";
 static const char scheduler[] = "the scheduler has no such setting";
 static const char prefix_cache[] = "the prefix cache has no such setting";
-static const char text_only[] = "only text is served";
+static const char encoder[] = "the image encoder has no such setting";
 static const char plain_log[] = "the log has one line for each request, and never its text";
 static const char always[] = "that is always on";
 static const char as_usual[] = "that is how it works anyway";
@@ -67,16 +67,11 @@ static const Flag ignored[] = {
     IGNORED("--prefix-caching-hash-algo", "NAME", prefix_cache),
     IGNORED("--mamba-cache-mode", "MODE", prefix_cache),
 
-    IGNORED("--language-model-only", "", text_only),
-    IGNORED("--limit-mm-per-prompt", "JSON", text_only),
-    IGNORED("--mm-processor-kwargs", "JSON", text_only),
-    IGNORED("--mm-processor-cache-gb", "N", text_only),
-    IGNORED("--mm-processor-cache-type", "TYPE", text_only),
-    IGNORED("--mm-encoder-tp-mode", "MODE", text_only),
-    IGNORED("--media-io-kwargs", "JSON", text_only),
-    IGNORED("--skip-mm-profiling", "", text_only),
-    IGNORED("--allowed-local-media-path", "PATH", text_only),
-    IGNORED("--allowed-media-domains", "NAME...", text_only),
+    IGNORED("--mm-processor-cache-type", "TYPE", encoder),
+    IGNORED("--mm-encoder-tp-mode", "MODE", encoder),
+    IGNORED("--skip-mm-profiling", "", encoder),
+    IGNORED("--allowed-local-media-path", "PATH",
+            "no request may read a file; send it in a data: URL"),
 
     IGNORED("--disable-log-requests", "", plain_log),
     IGNORED("--enable-log-requests", "", plain_log),

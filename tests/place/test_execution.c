@@ -65,7 +65,7 @@ static const Replica *decode(Runtime *runtime, int layers, Strategy strategy, in
     memset(bytes_read, 0, sizeof bytes_read);
     pool_run(placement->replicas->pool, introduce, NULL);
     replica_forward(placement->replicas, &(Batch){(Token[]){5}, 1, &segment, 1, (int[]){0}, 1,
-                                                  ignore_logits, NULL, NULL});
+                                                  .read_logits = ignore_logits});
     pool_leave();
     free(page_list);
     return placement->replicas;

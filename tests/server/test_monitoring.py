@@ -17,6 +17,13 @@ TYPES = {
     "request_decode_time_seconds request_inference_time_seconds request_prompt_tokens "
     "request_generation_tokens time_per_output_token_seconds request_time_per_output_token_seconds",
 }
+IMAGE_TYPES = {
+    "vllm:mm_cache_queries": "counter",
+    "vllm:mm_cache_hits": "counter",
+    "tessera_image_encodings": "counter",
+    "tessera_image_encoding_seconds": "counter",
+    "tessera_image_cache_bytes": "gauge",
+}
 PREFIX_CACHE_TYPES = {
     "gauge": "bytes capacity_bytes snapshots disk_bytes disk_capacity_bytes disk_backlog",
     "counter": "approximate_hits disk_hits disk_failures",
@@ -29,6 +36,7 @@ def test_prometheus_reads_vllms_names(server):
     families = list(text_string_to_metric_families(text))
     expected = {f"vllm:{name}": kind for kind, names in TYPES.items() for name in names.split()}
     expected["tessera_numa_local_ratio"] = "gauge"
+    expected |= IMAGE_TYPES
     for kind, names in PREFIX_CACHE_TYPES.items():
         expected |= {f"tessera_prefix_cache_{name}": kind for name in names.split()}
     assert {family.name: family.type for family in families} == expected

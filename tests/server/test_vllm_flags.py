@@ -56,7 +56,7 @@ def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
     line = """--cudagraph-capture-sizes 1 2 4 --max_cudagraph_capture_size=64 --enforce-eager
         --device cpu --distributed-executor-backend mp --block-size 128 --enable-chunked-prefill
         --mamba-cache-mode align --disable-log-requests --no-async-scheduling -O3
-        --limit-mm-per-prompt.image 0 -cc {} --mamba-ssm-cache-dtype auto"""
+        --skip-mm-profiling -cc {} --mamba-ssm-cache-dtype auto"""
     heeded = ["--no-enable-lora", "--dtype", "half", "--max-model-len", "-1", "-tp", 1, "-dp", 1]
     with Server(tessera, "--model-path", miniature, *line.split(), *heeded) as server:
         assert server.chat(max_tokens=1).model == str(miniature)

@@ -1,0 +1,89 @@
+#include "engine/generate/sight.h"
+
+#include <xxhash.h>
+
+#include "engine/base/log.h"
+#include "engine/load/model_files.h"
+#include "engine/load/vision_weights.h"
+
+#define DEFAULT_CACHE_GIB 0.5
+
+Status sight_open(Sight *sight, const ImageOptions *options, Error *error) {
+    TRY(intake_open(&sight->intake, options, error));
+    const char *text = options->mm_processor_cache_gb;
+    char *end = NULL;
+    const double gib = text ? strtod(text, &end) : DEFAULT_CACHE_GIB;
+    if ((text && (end == text || *end)) || !(gib >= 0 && gib <= 1 << 20))
+        return FAIL(error, STATUS_INVALID,
+                    "--mm-processor-cache-gb '%.40s' is no size; give GiB, such as 0.5", text);
+    sight->cache_bytes = (size_t)(gib * 0x1p30);
+    return STATUS_OK;
+}
+
+void sight_close(Sight *sight) {
+    for (size_t r = 0; r < COUNT_OF(sight->towers); r++)
+        tower_free(&sight->towers[r]);
+    intake_close(&sight->intake);
+}
+
+static Tower *create_tower(const Sight *sight, const PlacementInput *input) {
+    return tower_create(&sight->setup.tower, input->kernels, sight->type,
+                        resize_most_squares(sight->intake.size));
+}
+
+// STATUS_NOT_FOUND where nobody would expect images to work.
+static Status find_tower(Sight *sight, const char *model, const EngineOptions *options,
+                         const PlacementInput *input, Error *error) {
+    if (options->images.language_model_only)
+        return FAIL(error, STATUS_NOT_FOUND, "it was left out by --language-model-only");
+    if (sight->intake.most_images == 0)
+        return FAIL(error, STATUS_NOT_FOUND, "it was left out by --limit-mm-per-prompt");
+    if (model_is_gguf(model))
+        return FAIL(error, STATUS_NOT_FOUND, "a GGUF file holds none, and mmproj is not read");
+    TRY(vision_setup_read(model, options->hf_overrides, input->config, &sight->setup, error));
+    intake_set_size(&sight->intake, sight->setup.size);
+    sight->towers[0] = create_tower(sight, input);
+    return vision_weights_check(&input->checkpoint, sight->towers[0], error);
+}
+
+size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
+                  const PlacementInput *input, FloatType type) {
+    sight->type = type;
+    Error cause;
+    const Status status = find_tower(sight, model, options, input, &cause);
+    if (status == STATUS_OK)
+        return tower_bytes(sight->towers[0]);
+    tower_free(&sight->towers[0]);
+    if (status != STATUS_NOT_FOUND)
+        log_warning("images will be refused, since the vision tower cannot be used: %s",
+                    cause.message);
+    error_set(&sight->blindness,
+              "this model takes no images, as it has no vision tower (%s); send only text",
+              cause.message);
+    return 0;
+}
+
+// Prefixes with images are kept on disk under this, so it must not change between releases.
+static uint64_t identify(const VisionConfig *tower, const AttentionConfig *text, uint64_t weights) {
+    const int counts[] = {tower->heads, text->rope_sections[1], text->rope_sections[2]};
+    uint64_t hash = XXH3_64bits_withSeed(counts, sizeof counts, weights);
+    hash = XXH3_64bits_withSeed(tower->mean, sizeof tower->mean, hash);
+    return XXH3_64bits_withSeed(tower->deviation, sizeof tower->deviation, hash);
+}
+
+Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Error *error) {
+    if (!sight->towers[0])
+        return STATUS_OK;
+    uint64_t weights = 0;
+    for (int r = 0; r < placement->plan.replica_count; r++) {
+        if (r > 0)
+            sight->towers[r] = create_tower(sight, input);
+        TRY(tower_map(sight->towers[r], placement->replicas[r].pool, error));
+        TRY(vision_weights_load(&input->checkpoint, sight->towers[r], &weights, error));
+    }
+    sight->intake.tower_hash = identify(&sight->setup.tower, &input->config->attention, weights);
+    log_info("vision tower: %.2f GiB in %s; images are scaled to at most %d pixels",
+             gibibytes(tower_bytes(sight->towers[0])), float_name(sight->type),
+             sight->intake.size.max_pixels);
+    return STATUS_OK;
+}

@@ -1,0 +1,31 @@
+// A runtime's means to take images: the way in, and a vision tower for each replica. A model that
+// lacks them still serves text.
+#pragma once
+
+#include "engine/load/vision_setup.h"
+#include "engine/media/intake.h"
+#include "engine/model/vision.h"
+#include "engine/place/placement.h"
+
+// A zeroed Sight may be closed. It must not move once it is open.
+typedef struct {
+    Intake intake;
+    size_t cache_bytes; // for each replica's embeddings that no request is using
+    VisionSetup setup;
+    FloatType type;
+    Tower *towers[MAX_TEAMS]; // by replica; NULL if the model takes no images
+    Error blindness;          // and then why, for the client
+} Sight;
+
+// Checks the options, which needs no model.
+Status sight_open(Sight *sight, const ImageOptions *options, Error *error);
+
+// Before the placement's replicas are freed.
+void sight_close(Sight *sight);
+
+// Looks for a tower in the model's files, and returns the bytes that each replica needs for it.
+// `type` is as for tower_create.
+size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
+                  const PlacementInput *input, FloatType type);
+
+Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Error *error);

@@ -1,0 +1,17 @@
+// What config.json and the processor's config say about images.
+#pragma once
+
+#include "engine/base/tokens.h"
+#include "engine/media/resize.h"
+#include "engine/model/config.h"
+#include "engine/model/vision_config.h"
+
+typedef struct {
+    VisionConfig tower;
+    SizeRule size;
+    Token image_token; // a prompt has one in the place of each of an image's embeddings
+} VisionSetup;
+
+// `overrides` is as for config_read. STATUS_NOT_FOUND if the config describes no tower.
+Status vision_setup_read(const char *model, const char *overrides, const ModelConfig *text,
+                         VisionSetup *setup, Error *error);

@@ -1,0 +1,127 @@
+#include "server/api/content.h"
+
+#include "engine/base/sizes.h"
+
+typedef enum {
+    PART_TEXT,
+    PART_IMAGE,
+    PART_VIDEO,
+    PART_AUDIO,
+    PART_UNKNOWN,
+} PartKind;
+
+// As in vLLM, a part without a type is told by its member.
+static PartKind kind_of(const Json *part) {
+    static const struct {
+        const char *type;
+        PartKind kind;
+    } kinds[] = {
+        {"image_url", PART_IMAGE},   {"input_image", PART_IMAGE}, {"video_url", PART_VIDEO},
+        {"video", PART_VIDEO},       {"input_video", PART_VIDEO}, {"audio_url", PART_AUDIO},
+        {"input_audio", PART_AUDIO}, {"audio", PART_AUDIO},       {"text", PART_TEXT},
+        {"input_text", PART_TEXT},   {"output_text", PART_TEXT},  {"refusal", PART_TEXT},
+    };
+    const Str type = json_string(json_get(part, "type"));
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (type.size > 0 ? str_is(type, kinds[i].type) : json_get(part, kinds[i].type) != NULL)
+            return kinds[i].kind;
+    return type.size > 0 ? PART_UNKNOWN : PART_TEXT;
+}
+
+static Status add_image(Call *call, const Json *message, const Json *part, Error *error) {
+    const Str role = json_string(json_get(message, "role"));
+    if (!str_is(role, "user") && !str_is(role, "tool"))
+        return FAIL(error, STATUS_INVALID,
+                    "only a user's message or a tool's result may hold an image; move it to one");
+    // OpenAI's Responses API has the members of image_url in the part itself.
+    const Json *image = json_get(part, "image_url");
+    const bool is_nested = json_type(image) == JSON_OBJECT;
+    const Json *url = is_nested ? json_get(image, "url") : image;
+    if (json_type(url) != JSON_STRING)
+        return FAIL(error, STATUS_INVALID, "image_url.url must be a string");
+    const ImageSource source = {
+        .text = json_string(url),
+        .is_url = true,
+        .processor_kwargs = json_get(call->body, "mm_processor_kwargs"),
+        .low_detail = str_is(json_string(json_get(is_nested ? image : part, "detail")), "low"),
+    };
+    return engine_add_image(call->engine, &source, &call->images, error);
+}
+
+static Status add_text(Buffer *text, const Json *part, size_t index, Error *error) {
+    const bool is_refusal = str_is(json_string(json_get(part, "type")), "refusal");
+    const Json *piece =
+        json_type(part) == JSON_STRING ? part : json_get(part, is_refusal ? "refusal" : "text");
+    if (json_type(piece) != JSON_STRING)
+        return FAIL(error, STATUS_INVALID, "content[%zu].text must be a string", index);
+    buffer_append(text, json_string(piece));
+    return STATUS_OK;
+}
+
+static Status refuse_part(const Json *part, size_t index, Error *error) {
+    const PartKind kind = kind_of(part);
+    if (kind == PART_UNKNOWN)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "content[%zu] has the type \"%.40s\", which is not supported; send only text "
+                    "and image_url parts",
+                    index, json_string(json_get(part, "type")).data);
+    return FAIL(error, STATUS_UNSUPPORTED, "content[%zu] is %s", index,
+                kind == PART_VIDEO ? "a video, which is not supported; send frames as images"
+                                   : "audio, which is not supported; send a transcript");
+}
+
+// Moves the text, if there is any, into a list of parts that has a comma after each.
+static void end_text(Buffer *parts, Buffer *text) {
+    if (text->size == 0)
+        return;
+    buffer_append(parts, STR("{\"type\":\"text\",\"text\":"));
+    json_write_string(parts, buffer_str(text));
+    buffer_append(parts, STR("},"));
+    buffer_truncate(text, 0);
+}
+
+// Texts are joined with nothing between them, as the Qwen3.5 templates join them. `parts` gets
+// all up to the last image, and `text` the rest.
+static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer *text,
+                         Error *error) {
+    size_t index = 0;
+    JSON_FOR_EACH (part, json_get(message, "content")) {
+        const PartKind kind = kind_of(part);
+        if (kind == PART_TEXT) {
+            TRY(add_text(text, part, index++, error));
+            continue;
+        }
+        if (kind != PART_IMAGE)
+            return refuse_part(part, index, error);
+        const Status status = add_image(call, message, part, error);
+        if (status != STATUS_OK) {
+            error_prefix(error, "content[%zu]", index);
+            return status;
+        }
+        end_text(parts, text);
+        buffer_append(parts, STR("{\"type\":\"image\"},"));
+        index++;
+    }
+    return STATUS_OK;
+}
+
+Status content_write(Call *call, const Json *message, Buffer *out, Error *error) {
+    const Json *content = json_get(message, "content");
+    const JsonType type = json_type(content);
+    if (type != JSON_NULL && type != JSON_STRING && type != JSON_ARRAY)
+        return FAIL(error, STATUS_INVALID, "content must be a string or a list of parts");
+    Buffer parts = {0}, text = {0};
+    const Status status = read_parts(call, message, &parts, &text, error);
+    buffer_append(out, STR(",\"content\":"));
+    if (parts.size > 0) {
+        end_text(&parts, &text);
+        buffer_append_byte(out, '[');
+        buffer_append(out, str_slice(buffer_str(&parts), 0, parts.size - 1));
+        buffer_append_byte(out, ']');
+    } else {
+        json_write_string(out, type == JSON_ARRAY ? buffer_str(&text) : json_string(content));
+    }
+    buffer_free(&parts);
+    buffer_free(&text);
+    return status;
+}
