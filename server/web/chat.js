@@ -1,6 +1,7 @@
 // The conversation: sends a message, and shows the reply as it streams.
 import { streamChat } from "./api.js";
 import { byId, element, formatRate, plural, updateChildren } from "./dom.js";
+import { giveBack, hasImages, startImages, takeImages } from "./images.js";
 import { renderMarkdown } from "./markdown.js";
 
 const THINK_END = "</think>";
@@ -146,22 +147,35 @@ function errorNote(error) {
   return element("p", { className: "error", role: "alert" }, [`No whole reply: ${cause}.`]);
 }
 
+function contentOf(images, text) {
+  const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return parts.length > 0 ? [...parts, { type: "text", text }] : text;
+}
+
 async function send() {
   const prompt = byId("prompt");
-  const question = { role: "user", content: prompt.value };
+  const text = prompt.value;
   const conversation = history; // "New chat" may replace it meanwhile
-  const reply = new Reply();
-  byId("messages").append(element("article", { className: "user" }, [prompt.value]), reply.node);
-  byId("scroller").scrollTop = byId("scroller").scrollHeight;
   prompt.value = "";
   inFlight = new AbortController();
   updateButtons();
 
+  const images = await takeImages();
+  const question = { role: "user", content: contentOf(images, text) };
+  const shown = element("article", { className: "user" }, [...images.map((i) => i.picture), text]);
+  const reply = new Reply();
+  byId("messages").append(shown, reply.node);
+  byId("scroller").scrollTop = byId("scroller").scrollHeight;
+
   await receive(reply, [...conversation, question], inFlight.signal);
   // A turn with no reply at all is left out, and its message is given back to be sent again.
   const answer = { role: "assistant", content: reply.content.trim() };
-  if (reply.first) conversation.push(question, answer);
-  else if (conversation === history) prompt.value ||= question.content;
+  if (reply.first) {
+    conversation.push(question, answer);
+  } else if (conversation === history) {
+    prompt.value ||= text;
+    giveBack(images);
+  }
   inFlight = null;
   updateButtons();
 }
@@ -172,10 +186,11 @@ function showSettings(shown) {
 }
 
 export function startChat() {
+  startImages();
   const composer = byId("composer");
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
-    if (isReady && !inFlight && byId("prompt").value.trim()) send();
+    if (isReady && !inFlight && (byId("prompt").value.trim() || hasImages())) send();
   });
   composer.addEventListener("invalid", () => showSettings(true), { capture: true });
   byId("prompt").addEventListener("keydown", (event) => {

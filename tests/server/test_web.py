@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from media.pictures import WRITERS, halves, save
 from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
@@ -44,6 +45,15 @@ import("./web/markdown.js").then(({ renderMarkdown }) => {
   const shapes = (nodes) => [...nodes].map(shape).join("");
   done(shapes(renderMarkdown(markdown)));
 });
+"""
+
+# Hands the page a file, as the clipboard or a drag would.
+HAND_OVER = """
+const [kind, bytes] = arguments, data = new DataTransfer();
+data.items.add(new File([new Uint8Array(bytes)], "handed.png", { type: "image/png" }));
+document.getElementById("prompt").dispatchEvent(kind === "paste"
+  ? new ClipboardEvent(kind, { clipboardData: data, bubbles: true })
+  : new DragEvent(kind, { dataTransfer: data, bubbles: true }));
 """
 
 MARKDOWN = [
@@ -334,3 +344,33 @@ def test_nothing_overflows_the_window(page, server, scheme, width):
     overflows = "return [...arguments].map((each) => each.scrollWidth - each.clientWidth)"
     assert page.browser.execute_script(overflows, page["html"], page["#scroller"]) == [0, 0]
     emulate("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_images_are_chosen_pasted_and_dropped(page, server, tmp_path):
+    page.open(server.url)
+    (tmp_path / "photo.jpg").write_bytes(WRITERS["jpeg-exif-6"](halves("red", "blue")))
+    (tmp_path / "<b>.gif").write_bytes(save(halves("black", "green"), "GIF"))
+    (tmp_path / "notes.png").write_text("No picture")
+    page["#files"].send_keys("\n".join(map(str, sorted(tmp_path.iterdir()))))
+    page.wait(lambda: len(page.all("#attached canvas")) == 2)
+    page.wait_for("#attach-error", "notes.png is not an image")
+    page.shoot("attached")
+    page['[aria-label="Remove <b>.gif"]'].click()
+    page.say("What do you see?")
+    assert page[".answer"].text == "Left red, right blue."
+    assert (len(page.all(".user canvas")), page.all("#attached canvas")) == (1, [])
+    page.shoot("image")
+
+    for kind, left in [("paste", "yellow"), ("drop", "green")]:
+        page["#new-chat"].click()
+        page.browser.execute_script(HAND_OVER, kind, list(save(halves(left, "white"))))
+        page.say("What do you see?")
+        assert page[".answer"].text == f"Left {left}, right white."
+
+
+def test_a_refused_image_is_given_back(page, server):
+    page.open(server.url)
+    page.browser.execute_script(HAND_OVER, "paste", list(save(halves("red", "red", (900, 4)))))
+    page.say("What do you see?")
+    assert "over 200 times" in page["article .error"].text
+    assert len(page.all("#attached canvas")) == 1
