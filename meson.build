@@ -30,6 +30,7 @@ if host_machine.cpu_family() == 'x86_64' and not get_option('libfuzzer')
 endif
 subdir('engine/backend')
 
+subdir('engine/offload')
 subdir('numa')
 subdir('engine/cache')
 subdir('engine/media')
@@ -48,6 +49,10 @@ engine = declare_dependency(
 
 subdir('server')
 executable('tessera', 'server/main.c', dependencies: server, install: true)
+if nvcc.found() # beside the program, which looks for it there
+  shared_module('tessera-cuda', cuda_source, dependencies: [cuda_headers, cuda_libraries],
+    install: true, install_dir: module_dir)
+endif
 subdir('server/deploy')
 install_data('README.md', 'LICENSE', install_dir: doc_dir)
 install_subdir('docs', install_dir: doc_dir)

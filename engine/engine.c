@@ -159,6 +159,15 @@ const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
 }
 
+const char *engine_failure(const Engine *engine) {
+    return device_failure(engine->runtime.device);
+}
+
+const char *engine_explain_error(const Engine *engine) {
+    const char *failure = engine_failure(engine);
+    return failure ? failure : "the model's output was not finite; check that its files are intact";
+}
+
 void engine_step_aside(const Engine *engine) {
     step_aside(&engine->runtime.placement->plan);
 }

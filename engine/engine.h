@@ -39,6 +39,7 @@ typedef struct {
     const char *tool_call_parser;             // qwen3_coder or qwen3_xml
     const char *default_chat_template_kwargs; // a JSON object
     const char *speculative_config;           // a JSON object
+    const char *offload; // a list of head, dense and vision
     const char *placement;                    // auto, slice, expert, layer or replica
     const char *topology;                     // an hwloc XML file or synthetic description
     const char *numa_nodes;                   // a list like 0-2,5
@@ -103,6 +104,12 @@ Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Erro
 void engine_close(Engine **engine);
 
 const EngineInfo *engine_info(const Engine *engine);
+
+// NULL while the engine can work. After a failure of its GPU, every request ends with FINISH_ERROR.
+const char *engine_failure(const Engine *engine);
+
+// Why a reply has ended with FINISH_ERROR.
+const char *engine_explain_error(const Engine *engine);
 
 // Moves the calling thread off the CPUs that compute, if there are others.
 void engine_step_aside(const Engine *engine);
@@ -198,7 +205,7 @@ typedef enum {
     FINISH_STOP,
     FINISH_LENGTH,
     FINISH_REPETITION,
-    FINISH_ERROR, // the model's output was not finite
+    FINISH_ERROR, // see engine_explain_error
 } Finish;
 
 // Tokens of a prompt that came from the prefix cache, and so were not computed.

@@ -147,6 +147,24 @@ static Batch run_step(Generator *generator) {
     return batch;
 }
 
+static void release_job(Generator *generator, Job *job) {
+    job->in_flight = false;
+    if (job->finished || job->released)
+        scheduler_remove(&generator->scheduler, &job->sequence);
+    if (job->released)
+        job_free(job);
+}
+
+// Once the device has failed, nothing that a step computes may reach a client or the cache.
+static void fail_step(Generator *generator) {
+    for (int i = 0; i < generator->plan_count; i++) {
+        Job *job = (Job *)generator->plan[i].sequence;
+        scheduler_abandon(&generator->scheduler, &generator->plan[i]);
+        post(job, (Report){.kind = EVENT_END, .finish = FINISH_ERROR});
+        release_job(generator, job);
+    }
+}
+
 static void finish_step(Generator *generator, const Batch *batch) {
     if (batch->row_count > 0)
         generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
@@ -165,15 +183,10 @@ static void finish_step(Generator *generator, const Batch *batch) {
         Job *job = (Job *)generator->plan[i].sequence;
         generator->plan[i].accepted = job_accepted(job);
         scheduler_advance(&generator->scheduler, &generator->plan[i]);
-        job->in_flight = false;
         if (!job->finished && job_has_nothing_to_do(job))
             post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
-        if (job->finished || job->released)
-            scheduler_remove(&generator->scheduler, &job->sequence);
-        if (job->released)
-            job_free(job);
+        release_job(generator, job);
     }
-    encoder_settle(&generator->encoder);
 }
 
 static void *run_steps(void *context) {
@@ -190,10 +203,15 @@ static void *run_steps(void *context) {
         }
         generator->serial_seconds += clock_seconds() - serial_since;
         pthread_mutex_unlock(&generator->lock);
-        const Batch batch = run_step(generator);
+        const Device *device = generator->runtime->device;
+        const Batch batch = device_failure(device) ? (Batch){0} : run_step(generator);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
-        finish_step(generator, &batch);
+        if (device_failure(device))
+            fail_step(generator);
+        else
+            finish_step(generator, &batch);
+        encoder_settle(&generator->encoder);
     }
     pthread_mutex_unlock(&generator->lock);
     pool_leave();

@@ -1,6 +1,7 @@
 #include "engine/generate/options.h"
 
 #include "engine/base/log.h"
+#include "engine/offload/device.h"
 #include "numa/plan.h"
 
 enum {
@@ -66,6 +67,8 @@ static Status read_precision(const EngineOptions *options, Precision *precision,
                           &precision->ffn, error));
     TRY(read_quantization("--dense-quantization", options->dense_quantization, &precision->dense,
                           error));
+
+    TRY(offload_parse(options->offload, &precision->offload, error));
 
     const char *kv = options->kv_cache_dtype ? options->kv_cache_dtype : "auto";
     TRY(check_choice("--kv-cache-dtype", kv,

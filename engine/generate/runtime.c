@@ -10,6 +10,7 @@
 #include "engine/load/summary.h"
 #include "engine/load/weights.h"
 #include "engine/model/onednn_prefill.h"
+#include "engine/place/offload.h"
 #include "engine/place/report.h"
 #include "numa/quota.h"
 
@@ -72,6 +73,10 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     };
     TRY(speculation_read(options->speculative_config, &runtime->speculation, error));
     TRY(sight_open(&runtime->sight, &options->images, error));
+    if (precision.offload & OFFLOAD_HEAD && runtime->speculation.method == DRAFT_MTP &&
+        runtime->speculation.draft_vocabulary == 0)
+        return FAIL(error, STATUS_INVALID,
+                    "drafts cannot use the full head when it is on the GPU; leave draft_head out");
     TRY(choose_kernels(runtime, options->isa, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(fetch(runtime, options, false, error));
@@ -112,6 +117,10 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
     runtime->input.tower_bytes =
         sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
                    tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32);
+    const Tower *tower = runtime->sight.towers[0];
+    runtime->input.tower_device_bytes = tower ? tower->device_bytes : 0;
+    if (!tower && runtime->input.precision.offload & OFFLOAD_VISION)
+        log_warning("--offload vision has no effect, since no vision tower is loaded");
     return placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement,
                             error);
 }
@@ -186,7 +195,7 @@ static void identify(Runtime *runtime, uint64_t weights_hash) {
         runtime->tier,
         runtime->input.with_onednn,
     };
-    const XXH128_hash_t hash = XXH3_128bits(facts, sizeof facts);
+    const XXH128_hash_t hash = XXH3_128bits_withSeed(facts, sizeof facts, precision->offload);
     runtime->identity[0] = hash.low64;
     runtime->identity[1] = hash.high64;
 }
@@ -262,6 +271,16 @@ static void announce(const Runtime *runtime, const EngineOptions *options, doubl
                     capacity->max_model_len, runtime->config.max_positions);
 }
 
+static Status map_device(Runtime *runtime, Error *error) {
+    const size_t bytes = placement_device_bytes(&runtime->input, runtime->placement);
+    TRY(device_check_room(runtime->device, bytes, error));
+    log_info("offloading %.2f GiB to the %s", gibibytes(bytes), device_facts(runtime->device)->name);
+    OffloadOutlook outlook;
+    TRY(placement_weigh_offload(&runtime->input, runtime->placement, &outlook, error));
+    offload_warn(outlook);
+    return placement_map_device(runtime->placement, runtime->device, error);
+}
+
 static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     const double start = clock_seconds();
     // Everything is sized, and checked against the memory there is, before anything large is taken.
@@ -270,15 +289,19 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
     TRY(size_caches(runtime, *options, total, error));
     const Plan *plan = &runtime->placement->plan;
     TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
+    if (runtime->device)
+        TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));
     placement_describe(runtime->placement, tier_name(runtime->tier), &runtime->description);
     announce(runtime, options, clock_seconds() - start);
     summary_log(&runtime->placement->sources, runtime->placement->replicas->model);
     sources_free(&runtime->placement->sources); // they point into the checkpoint
-    return sight_load(&runtime->sight, &runtime->input, runtime->placement, error);
+    return sight_load(&runtime->sight, &runtime->input, runtime->placement, runtime->device, error);
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    if (runtime->input.precision.offload)
+        TRY(device_open(&runtime->device, error));
     if (!runtime->dummy) {
         TRY(fetch(runtime, options, true, error));
         TRY(checkpoint_open(runtime->folder, &runtime->input.checkpoint, error));
@@ -292,6 +315,7 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
 void runtime_close(Runtime *runtime) {
     sight_close(&runtime->sight);
     placement_free(&runtime->placement);
+    device_close(&runtime->device);
     checkpoint_close(&runtime->input.checkpoint);
     topology_free(&runtime->settings.topology);
     buffer_free(&runtime->description);

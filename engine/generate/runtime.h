@@ -20,6 +20,7 @@ typedef struct {
     PlacementSettings settings;
     PlacementInput input; // points at the members above
 
+    Device *device; // NULL without --offload
     Placement *placement;
     Sight sight;
     Capacity capacity;  // of each replica

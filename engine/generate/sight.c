@@ -27,8 +27,10 @@ void sight_close(Sight *sight) {
 }
 
 static Tower *create_tower(const Sight *sight, const PlacementInput *input) {
+    const Precision *precision = &input->precision;
     return tower_create(&sight->setup.tower, input->kernels, sight->type,
-                        resize_most_squares(sight->intake.size));
+                        resize_most_squares(sight->intake.size),
+                        precision->offload & OFFLOAD_VISION ? lane_describe(precision->exact) : (Lane){0});
 }
 
 // STATUS_NOT_FOUND where nobody would expect images to work.
@@ -71,14 +73,14 @@ static uint64_t identify(const VisionConfig *tower, const AttentionConfig *text,
     return XXH3_64bits_withSeed(tower->deviation, sizeof tower->deviation, hash);
 }
 
-Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Error *error) {
+Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device, Error *error) {
     if (!sight->towers[0])
         return STATUS_OK;
     uint64_t weights = 0;
     for (int r = 0; r < placement->plan.replica_count; r++) {
         if (r > 0)
             sight->towers[r] = create_tower(sight, input);
-        TRY(tower_map(sight->towers[r], placement->replicas[r].pool, error));
+        TRY(tower_map(sight->towers[r], placement->replicas[r].pool, device, error));
         TRY(vision_weights_load(&input->checkpoint, sight->towers[r], &weights, error));
     }
     sight->intake.tower_hash = identify(&sight->setup.tower, &input->config->attention, weights);

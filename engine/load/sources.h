@@ -16,7 +16,8 @@ enum {
 };
 
 typedef enum {
-    ROLE_DENSE, // a mixer's projection, or the head
+    ROLE_DENSE, // a mixer's projection
+    ROLE_HEAD,
     ROLE_FFN,   // a dense model's, or the shared expert
     ROLE_EXPERT,
     ROLE_EMBEDDING,

@@ -54,7 +54,7 @@ static void log_kind(const Kind *kind, double read_a_token) {
         buffer_printf(&line, "%s %s ", i > 0 ? "," : "", kind->formats[i].name);
         write_size(&line, kind->formats[i].bytes);
     }
-    if (kind->saved_a_token[0] >= 0.01 * read_a_token) {
+    if (kind->saved_a_token[0] > 0.01 * read_a_token) {
         buffer_printf(&line, "; %s int8 would save ", kind->flag);
         write_size(&line, kind->saved[0]);
         buffer_printf(&line, " and %.0f%% of the bytes read for a token, and int4 ",
@@ -62,7 +62,8 @@ static void log_kind(const Kind *kind, double read_a_token) {
         write_size(&line, kind->saved[1]);
         buffer_printf(&line, " and %.0f%%", 100 * kind->saved_a_token[1] / read_a_token);
     }
-    log_info("%s", line.data);
+    if (kind->formats->name)
+        log_info("%s", line.data);
     buffer_free(&line);
 }
 
@@ -74,14 +75,14 @@ void summary_log(const Sources *sources, const Model *model) {
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];
         const Role role = source->role;
-        if (source->model != model || role == ROLE_EMBEDDING || source->only_drafts)
+        if (source->model != model || role == ROLE_EMBEDDING || source->only_drafts || source->matrix->lane)
             continue;
         const double reads =
             role == ROLE_EXPERT ? (double)config->active_experts / config->experts : 1;
         read_a_token += reads * matrix_panels(source->matrix) * (double)source->matrix->panel_bytes;
         if (role == ROLE_FFN || role == ROLE_EXPERT)
             count_source(&ffn, source, reads);
-        if (role == ROLE_DENSE || role == ROLE_TIED_HEAD)
+        if (role == ROLE_DENSE || role == ROLE_HEAD || role == ROLE_TIED_HEAD)
             count_source(&dense, source, reads);
     }
     log_kind(&ffn, read_a_token);

@@ -29,7 +29,7 @@ static Quantization quantization_of(Role role, const Precision *precision) {
         return precision->ffn;
     if (role == ROLE_TIED_HEAD && precision->dense != QUANTIZE_NONE)
         return QUANTIZE_INT8;
-    return role == ROLE_DENSE ? precision->dense : QUANTIZE_NONE;
+    return role == ROLE_DENSE || role == ROLE_HEAD ? precision->dense : QUANTIZE_NONE;
 }
 
 static Weights *find(Table *table, const char *name, bool is_module, Shape shape) {
@@ -114,6 +114,17 @@ static void norm(Table *table, Copies *copies, const char *name, int count) {
 
 // Matrices
 
+// NULL for a matrix that stays on the host, as the MTP head's do.
+static const Lane *lane_for(const Table *table, const MatrixSource *source) {
+    const Role role = source->role;
+    if (role == ROLE_HEAD && table->precision->offload & OFFLOAD_HEAD)
+        return &table->model->parts->lane;
+    const bool is_dense = role == ROLE_DENSE || role == ROLE_GATE || role == ROLE_FFN;
+    return is_dense && !source->only_drafts && table->precision->offload & OFFLOAD_DENSE
+               ? &table->part->lane
+               : NULL;
+}
+
 // Takes `columns` of the source's rows.
 static void add_matrix(Table *table, MatrixSource source, Range columns) {
     Matrix *matrix = source.matrix;
@@ -132,6 +143,8 @@ static void add_matrix(Table *table, MatrixSource source, Range columns) {
                                   : table->model->groups.begin == 0 && columns.begin == 0;
     source.hashed &= source.role != ROLE_DRAFT_HEAD;
     source.only_drafts = table->layer == MTP_HEAD || table->layer == table->config->layer_count;
+    matrix->lane = lane_for(table, &source);
+    matrix->device.outputs = matrix->lane ? matrix_panels(matrix) * PANEL_ROWS : 0;
     source.model = table->model;
     source.round = table->round;
     if (range_size(source.teams) == 0)
@@ -372,12 +385,14 @@ Status tensor_table_read(Model *model, const Checkpoint *checkpoint, const Preci
     const ModelConfig *config = &model->config;
     Table table = {model,         config, checkpoint, precision, sources, .layer = NO_LAYER,
                    .error = error};
-    if (!config->tied_head)
-        projection_in(&table, &model->head, ROLE_DENSE, "lm_head", config->vocab_size);
-    projection_in(&table, &model->embedding, config->tied_head ? ROLE_TIED_HEAD : ROLE_EMBEDDING,
-                  "embed_tokens", config->vocab_size);
+    // A head on the device is a copy, even if it is tied.
+    const char *head = config->tied_head ? "embed_tokens" : "lm_head";
+    const bool shares = config->tied_head && !(precision->offload & OFFLOAD_HEAD);
+    if (!shares)
+        projection_in(&table, &model->head, ROLE_HEAD, head, config->vocab_size);
+    projection_in(&table, &model->embedding, shares ? ROLE_TIED_HEAD : ROLE_EMBEDDING, "embed_tokens", config->vocab_size);
     if (config->has_mtp && config->draft_vocabulary > 0)
-        read_draft_heads(&table, config->tied_head ? "embed_tokens" : "lm_head");
+        read_draft_heads(&table, head);
 
     for (int p = 0; p < model_part_count(model); p++)
         read_part(&table, &model->parts[p]);

@@ -96,7 +96,10 @@ static Status load_blocks(Walk *walk, const StoredMatrix *matrix, const Linear *
         status = read_rows(walk, matrix, outputs, rows);
         if (linear == &tower->patch)
             add_frames(rows, RGB * range_size(outputs), tower->config.frames, width / RGB);
-        if (status == STATUS_OK)
+        if (status == STATUS_OK && tower_is_offloaded(tower))
+            status = device_upload(tower->lane.device, linear->device, outputs.begin, rows,
+                                   range_size(outputs), width, walk->error);
+        else if (status == STATUS_OK)
             status = onednn_copy_rows(product, linear->blocks + block * onednn_block_bytes(product),
                                       rows, range_size(outputs), width, walk->error);
         free(rows);

@@ -46,6 +46,8 @@ void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
         Model *model = source->model;
         Matrix *matrix = source->matrix;
         choose_kernels(matrix, kernels, exact || source->role == ROLE_ROUTER);
+        if (matrix->lane)
+            continue;
 
         Range panels[MAX_TEAMS];
         plan_deal(model->plan, source->teams, matrix_panels(matrix), panels);
@@ -54,7 +56,7 @@ void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
             if (range_size(panels[team]) > 0)
                 matrix->shards[matrix->shard_count++] =
                     (Shard){.team = team, .panels = panels[team]};
-        if (matrix == &model->embedding && model->config.tied_head)
+        if (source->role == ROLE_TIED_HEAD)
             model->head = model->embedding;
     }
     lay_out(sources);
@@ -93,23 +95,49 @@ static bool takes_next(Turns *turns) {
     return !turns->has_claim;
 }
 
+// The panels go through the host's memory, and are decoded there.
+static Status upload_panels(const MatrixSource *source, Range panels, Staging *staging, Error *error) {
+    const Matrix *matrix = source->matrix;
+    const int rows = range_size(panels) * PANEL_ROWS;
+    const Shard packed = {.data = mem_alloc(range_size(panels), matrix->panel_bytes)};
+    float *decoded = mem_alloc((size_t)rows * matrix->columns, sizeof *decoded);
+    Status status = source_read_panels(source, panels, packed.data, staging, error);
+    for (int row = 0; row < rows; row++)
+        shard_read_row(matrix, &packed, row, decoded + (size_t)row * matrix->columns);
+    if (status == STATUS_OK)
+        status = device_upload(matrix->lane->device, matrix->device, panels.begin * PANEL_ROWS,
+                               decoded, rows, matrix->columns, error);
+    free(packed.data);
+    free(decoded);
+    return status;
+}
+
+// A team loads its shard. For a matrix on the device, the first of its teams does it all.
+static Status load_matrix(const MatrixSource *source, int team, Turns *turns, Staging *staging,
+                          Error *error) {
+    const Matrix *matrix = source->matrix;
+    const Shard *shard = matrix_shard(matrix, team);
+    const bool uploads = matrix->lane && team == source->teams.begin;
+    const Range own = shard ? shard->panels : (Range){0, uploads ? matrix_panels(matrix) : 0};
+    const int step = (int)CEIL_DIV(RUN_BYTES, matrix->panel_bytes);
+    for (int first = own.begin; first < own.end; first += step) {
+        const Range run = {first, MIN(first + step, own.end)};
+        if (!takes_next(turns))
+            continue;
+        TRY(shard ? source_read_panels(source, run,
+                                       shard->data + (first - own.begin) * matrix->panel_bytes,
+                                       staging, error)
+                  : upload_panels(source, run, staging, error));
+    }
+    return STATUS_OK;
+}
+
 static Status load_own(const Worker *worker, Round *round, Staging *staging, Error *error) {
     const Sources *sources = round->sources;
     Turns turns = {.claimed = &round->claimed[worker->team]};
-    for (size_t i = 0; i < sources->matrix_count; i++) {
-        const MatrixSource *source = &sources->matrices[i];
-        const Shard *shard =
-            source->round == round->round ? matrix_shard(source->matrix, worker->team) : NULL;
-        if (!shard)
-            continue;
-        const size_t bytes = source->matrix->panel_bytes;
-        const int step = (int)CEIL_DIV(RUN_BYTES, bytes);
-        for (int panel = shard->panels.begin; panel < shard->panels.end; panel += step)
-            if (takes_next(&turns))
-                TRY(source_read_panels(source, (Range){panel, MIN(panel + step, shard->panels.end)},
-                                       shard->data + (panel - shard->panels.begin) * bytes, staging,
-                                       error));
-    }
+    for (size_t i = 0; i < sources->matrix_count; i++)
+        if (sources->matrices[i].round == round->round)
+            TRY(load_matrix(&sources->matrices[i], worker->team, &turns, staging, error));
     for (size_t i = 0; i < sources->vector_count; i++) {
         const VectorSource *source = &sources->vectors[i];
         if (source->round == round->round && source->team == worker->team && takes_next(&turns))

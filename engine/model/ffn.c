@@ -147,9 +147,9 @@ static void moe_block(const Step *step, const Layer *layer) {
     int count = list_experts(step, layer, DOWN);
     products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
                                    shared->dense_out, hidden, EPILOGUE_STORE);
-    // Unless experts live whole, every down matrix is cut alike, so a thread can keep to its
-    // columns.
-    if (rows <= FEW_ROWS && shared->plan->strategy != STRATEGY_EXPERT) {
+    // Unless experts live whole or the shared one is on the device, every down matrix is cut alike,
+    // so a thread can keep to its columns.
+    if (rows <= FEW_ROWS && shared->plan->strategy != STRATEGY_EXPERT && !layer->dense.down.lane) {
         multiply_own_columns(step, products, count);
         combine(step, layer, routes, (Range){0, rows}, own_columns(step, &layer->dense.down));
     } else {

@@ -3,6 +3,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/model/config.h"
+#include "engine/offload/device.h"
 #include "numa/plan.h"
 
 // Consecutive panels of a matrix, in the memory of the team that multiplies by them.
@@ -22,6 +23,9 @@ typedef struct {
     int most_rows;
     Shard *shards; // in order; a team has at most one
     int shard_count;
+
+    const Lane *lane; // if not NULL, the matrix is on the device, and has no shards
+    DeviceMatrix device;
 } Matrix;
 
 // A small array, of which each team of a part has a copy. No thread ever reads another node's
@@ -77,6 +81,7 @@ typedef struct {
     ModelConfig config;
     Layer *layers;
     Copies final_norm;
+    Lane lane;
     MtpWeights *mtp;   // only if the model has one, and the part has the last layer
     Copies draft_norm; // ends the MTP head, as final_norm ends the model
 } Part;
@@ -118,6 +123,10 @@ static inline Range group_inner(const Group *group, int width) {
 
 static inline int matrix_panels(const Matrix *matrix) {
     return CEIL_DIV(matrix->rows, PANEL_ROWS);
+}
+
+static inline size_t matrix_device_bytes(const Matrix *matrix) {
+    return (size_t)matrix->device.outputs * matrix->columns * sizeof *matrix->device.weights;
 }
 
 // NULL if the team has no part in the matrix.

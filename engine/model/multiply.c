@@ -50,18 +50,21 @@ static size_t input_stride(const Matrix *matrix, const Cut *cut) {
     return cut->onednn ? (size_t)panel_depth(matrix->columns) : packed_stride(matrix->columns);
 }
 
+const float *product_input(const Step *step, const Product *product, int row) {
+    const size_t from = product->gather ? product->gather[row] : row;
+    const float *input = product->input + from * product->matrix->columns;
+    if (!product->norm)
+        return input;
+    step->kernels->rms_norm(step->own->normed, input, product->norm, step->config->norm_epsilon,
+                            product->matrix->columns);
+    return step->own->normed;
+}
+
 static void pack_block(const Step *step, const Product *product, const Cut *cut, Range rows) {
     const Matrix *matrix = product->matrix;
     char *packed = step->own->packed;
     for (int row = rows.begin; row < rows.end; row++) {
-        const size_t from = product->gather ? product->gather[row] : row;
-        const float *input = product->input + from * matrix->columns;
-        if (product->norm) {
-            step->kernels->rms_norm(step->own->normed, input, product->norm,
-                                    step->config->norm_epsilon, matrix->columns);
-            input = step->own->normed;
-        }
-        cut->kernel->pack_row(packed, input, matrix->columns);
+        cut->kernel->pack_row(packed, product_input(step, product, row), matrix->columns);
         packed += input_bytes(cut->kernel, input_stride(matrix, cut));
     }
 }
@@ -102,6 +105,7 @@ static void multiply_block(const Step *step, const Product *product, const Cut *
 }
 
 void multiply(const Step *step, const Product *products, int count) {
+    const Trip trip = offloaded_start(step, products, count);
     int64_t total = 0;
     for (const Product *product = products; product < products + count; product++) {
         const Cut cut = cut_product(step, product);
@@ -120,6 +124,7 @@ void multiply(const Step *step, const Product *products, int count) {
             multiply_block(step, product, &cut, rows, panels);
         }
     }
+    offloaded_finish(step, &trip, products, count);
 }
 
 static Range own_panels(const Step *step, const Shard *shard) {

@@ -15,4 +15,5 @@ typedef struct {
     Quantization ffn;   // routed and dense feed-forward matrices
     Quantization dense; // the mixers' projections, and the head
     KvType kv;
+    unsigned offload; // a set of OffloadPart; those are in BF16 on the device
 } Precision;

@@ -41,10 +41,19 @@ static inline Product product_of(const Step *step, const Matrix *matrix, const f
     return (Product){matrix, input, NULL, norm, out, out_stride, step->batch->row_count, epilogue};
 }
 
-// Each team multiplies by its own shards, and its threads divide that work by cost.
+// One row, after its norm. It lasts until the thread's next call.
+const float *product_input(const Step *step, const Product *product, int row);
+
+// The two halves of `multiply` for those products whose matrices are on the device.
+Trip offloaded_start(const Step *step, const Product *products, int count);
+void offloaded_finish(const Step *step, const Trip *trip, const Product *products, int count);
+
+// Each team multiplies by its own shards, and its threads divide that work by cost. Every thread of
+// a group must make the same call.
 void multiply(const Step *step, const Product *products, int count);
 
-// The same, but a thread computes own_columns() of every product, so it can read those at once.
+// The same, but a thread computes own_columns() of every product, so it can read those at once. Not
+// for a matrix on the device.
 void multiply_own_columns(const Step *step, const Product *products, int count);
 Range own_columns(const Step *step, const Matrix *matrix);
 

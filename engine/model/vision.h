@@ -5,6 +5,7 @@
 #include "engine/backend/onednn.h"
 #include "engine/base/memory.h"
 #include "engine/model/vision_config.h"
+#include "engine/offload/device.h"
 #include "numa/pool.h"
 
 // The widths that the tower's matrices take as input. Each has its own oneDNN product.
@@ -21,6 +22,7 @@ typedef struct {
     Width input;
     int outputs;
     char *blocks; // oneDNN's, each of ONEDNN_COLUMNS outputs
+    DeviceMatrix device; // or instead, if the tower is offloaded
     float *bias;
 } Linear;
 
@@ -54,6 +56,8 @@ typedef struct {
     int widths[WIDTH_COUNT];
     int most_tokens;
     Pool *pool;
+    Lane lane; // zeroed unless its matrices are on the device
+    size_t device_bytes;
 
     Linear patch;       // the sum of its frames' weights
     float *positions;   // [table_side][table_side][hidden_size]
@@ -73,17 +77,21 @@ typedef struct {
 } Tower;
 
 // Sizes a tower for images of up to `most_tokens`, and takes none of its memory. `type` is F32, or
-// BF16 where the kernels and oneDNN have that.
+// BF16 where the kernels and oneDNN have that. `lane` is zeroed, or from lane_describe.
 Tower *tower_create(const VisionConfig *config, const Kernels *kernels, FloatType type,
-                    int most_tokens);
+                    int most_tokens, Lane lane);
 void tower_free(Tower **tower);
 
 static inline size_t tower_bytes(const Tower *tower) {
-    return tower->region.used;
+    return tower->region.used + lane_bytes(&tower->lane);
+}
+
+static inline bool tower_is_offloaded(const Tower *tower) {
+    return tower->lane.terms > 0;
 }
 
 // Makes it ready for its weights. `pool` must outlive it.
-Status tower_map(Tower *tower, Pool *pool, Error *error);
+Status tower_map(Tower *tower, Pool *pool, Device *device, Error *error);
 
 static inline int linear_block_count(const Linear *linear) {
     return CEIL_DIV(linear->outputs, ONEDNN_COLUMNS);

@@ -131,31 +131,33 @@ static void gelu_erf(const Kernels *kernels, float *x, int count) {
         x[i] *= (1 + erff(x[i] * (float)M_SQRT1_2)) / 2;
 }
 
-static void project(const Pass *pass, const Stage *stage, Range rows, int block) {
-    const Tower *tower = pass->tower;
+// One row's sums for up to ONEDNN_COLUMNS outputs, which it overwrites.
+static void finish_sums(const Tower *tower, const Stage *stage, size_t row, Range outputs, float *sums) {
     const Kernels *kernels = tower->kernels;
     const Linear *linear = stage->linear;
-    OnednnProduct *product = pass->own->products[linear->input];
-    const Range outputs = linear_block_outputs(linear, block);
     const int count = range_size(outputs);
-    float *sums = onednn_multiply_block(
-        product, stage->input + rows.begin * packed_bytes(tower, linear->input),
-        linear->blocks + block * onednn_block_bytes(product));
-
-    for (size_t row = rows.begin; row < (size_t)rows.end; row++, sums += ONEDNN_COLUMNS) {
-        kernels->add_scaled(sums, linear->bias + outputs.begin, 1, count);
-        if (stage->activate) {
-            const size_t at = row * panel_depth(linear->outputs) + outputs.begin;
-            stage->activate(kernels, sums, count);
-            tower->matmul->pack_row(tower->inner + at * packed_size(tower), sums, count);
-            continue;
-        }
-        float *out = stage->out + row * linear->outputs + outputs.begin;
-        if (stage->epilogue == EPILOGUE_ADD)
-            kernels->add_scaled(out, sums, 1, count);
-        else
-            memcpy(out, sums, count * sizeof *out);
+    kernels->add_scaled(sums, linear->bias + outputs.begin, 1, count);
+    if (stage->activate) {
+        const size_t at = row * panel_depth(linear->outputs) + outputs.begin;
+        stage->activate(kernels, sums, count);
+        tower->matmul->pack_row(tower->inner + at * packed_size(tower), sums, count);
+        return;
     }
+    float *out = stage->out + row * linear->outputs + outputs.begin;
+    if (stage->epilogue == EPILOGUE_ADD)
+        kernels->add_scaled(out, sums, 1, count);
+    else
+        memcpy(out, sums, count * sizeof *out);
+}
+
+static void project(const Pass *pass, const Stage *stage, Range rows, int block) {
+    const Linear *linear = stage->linear;
+    OnednnProduct *product = pass->own->products[linear->input];
+    float *sums = onednn_multiply_block(
+        product, stage->input + rows.begin * packed_bytes(pass->tower, linear->input),
+        linear->blocks + block * onednn_block_bytes(product));
+    for (int row = rows.begin; row < rows.end; row++, sums += ONEDNN_COLUMNS)
+        finish_sums(pass->tower, stage, row, linear_block_outputs(linear, block), sums);
 }
 
 static void store_keys(const Pass *pass, const Stage *stage, Range rows, int head) {
@@ -271,6 +273,36 @@ static void run_piece(const Worker *worker, void *context) {
     }
 }
 
+// A product on the device. Its units are rows, and all the threads put and take those of one trip.
+static void run_trip(const Worker *worker, void *context) {
+    const Piece *piece = context;
+    const Tower *tower = piece->pass.tower;
+    const Linear *linear = piece->stage.linear;
+    const Trip trip = {{linear->device}, 1, tower->lane.terms, range_size(piece->units),
+                       tower->widths[linear->input]};
+    const Range own = range_share(piece->units, 1, worker->index, worker->count);
+    float *input = tower->scratch[worker->index].row;
+    tower->kernels->begin_thread();
+    for (int row = own.begin; row < own.end; row++) {
+        const char *packed = piece->stage.input + row * packed_bytes(tower, linear->input);
+        for (int k = 0; k < trip.columns; k++)
+            input[k] = float_load(tower->matmul->input_type, packed, k);
+        lane_put(&tower->lane, &trip, row - piece->units.begin, input);
+    }
+    worker_wait(worker, SCOPE_ALL);
+    if (worker->index == 0) {
+        lane_start(&tower->lane, &trip);
+        lane_wait(&tower->lane);
+    }
+    worker_wait(worker, SCOPE_ALL);
+    for (int row = own.begin; row < own.end; row++) {
+        float *sums = lane_outputs(&tower->lane, &trip, row - piece->units.begin);
+        for (int block = 0; block < linear_block_count(linear); block++)
+            finish_sums(tower, &piece->stage, row, linear_block_outputs(linear, block),
+                        sums + block * ONEDNN_COLUMNS);
+    }
+}
+
 bool tower_encode(const Tower *tower, Encoding *encoding, double flops) {
     const Extent extent = encoding->pixels->extent;
     const int side = tower->config.patch_side, threads = tower->pool->thread_count;
@@ -280,10 +312,13 @@ bool tower_encode(const Tower *tower, Encoding *encoding, double flops) {
 
     while (flops > 0 && encoding->stage < stage_count(tower)) {
         const Stage stage = stage_at(&pass, encoding->stage);
-        const int left = CEIL_DIV(stage.rows, BLOCK_PATCHES) * stage.parts - encoding->unit;
-        const double unit_flops = BLOCK_PATCHES * stage.flops;
-        const int count = (int)fmin(left, ceil(flops / unit_flops) * threads);
-        pool_run(tower->pool, run_piece,
+        const bool is_trip = stage.run == project && tower_is_offloaded(tower);
+        const int units = is_trip ? stage.rows : CEIL_DIV(stage.rows, BLOCK_PATCHES) * stage.parts;
+        const int left = units - encoding->unit;
+        const double unit_flops = is_trip ? (double)FLOPS_A_VALUE * stage.linear->outputs
+                                          : BLOCK_PATCHES * stage.flops;
+        const int count = (int)fmin(left, is_trip ? TRIP_ROWS : ceil(flops / unit_flops) * threads);
+        pool_run(tower->pool, is_trip ? run_trip : run_piece,
                  &(Piece){pass, stage, {encoding->unit, encoding->unit + count}});
         flops -= unit_flops * ceil((double)count / threads);
         encoding->unit = count < left ? encoding->unit + count : 0;

@@ -12,6 +12,12 @@ static float *take_floats(Tower *tower, size_t count) {
 // Until oneDNN is asked, its blocks are taken to have no padding.
 static Linear lay_out_linear(Tower *tower, Width input, int outputs) {
     Linear linear = {input, outputs, .bias = take_floats(tower, outputs)};
+    if (tower_is_offloaded(tower)) {
+        linear.device.outputs = outputs;
+        lane_fit(&tower->lane, TRIP_ROWS, tower->widths[input], outputs);
+        tower->device_bytes += (size_t)outputs * tower->widths[input] * sizeof(uint16_t);
+        return linear;
+    }
     const size_t block_bytes = tower->scratch ? onednn_block_bytes(tower->scratch->products[input])
                                               : ONEDNN_COLUMNS * packed_bytes(tower, input);
     linear.blocks = region_take(&tower->region, linear_block_count(&linear), block_bytes);
@@ -55,7 +61,9 @@ static char *take_packed(Tower *tower, size_t width_bytes) {
 static void lay_out(Tower *tower) {
     const VisionConfig *config = &tower->config;
     const size_t patches = (size_t)tower->most_tokens * vision_token_patches(config);
+    tower->device_bytes = 0;
     lay_out_weights(tower);
+    tower->device_bytes += lane_bytes(&tower->lane);
     tower->residual = take_floats(tower, patches * config->hidden_size);
     tower->qkv = take_floats(tower, patches * 3 * config->hidden_size);
     tower->rotations = take_floats(tower, patches * vision_head_size(config));
@@ -76,7 +84,7 @@ static void lay_out(Tower *tower) {
 }
 
 Tower *tower_create(const VisionConfig *config, const Kernels *kernels, FloatType type,
-                    int most_tokens) {
+                    int most_tokens, Lane lane) {
     Tower *tower = mem_alloc(1, sizeof *tower);
     *tower = (Tower){
         .config = *config,
@@ -87,6 +95,7 @@ Tower *tower_create(const VisionConfig *config, const Kernels *kernels, FloatTyp
                    [WIDTH_INNER] = config->inner_width,
                    [WIDTH_MERGED] = config->hidden_size * vision_token_patches(config)},
         .most_tokens = most_tokens,
+        .lane = lane,
     };
     tower->layers = arena_alloc(&tower->arena, config->layer_count, sizeof *tower->layers);
     lay_out(tower);
@@ -102,8 +111,26 @@ static Status create_products(const Worker *worker, void *context, Error *error)
     return STATUS_OK;
 }
 
+static Status allocate(const Tower *tower, Linear *linear, Error *error) {
+    return device_allocate(tower->lane.device, &linear->device, tower->widths[linear->input], error);
+}
+
+static Status map_device(Tower *tower, Device *device, Error *error) {
+    TRY(lane_open(&tower->lane, device, error));
+    for (int i = 0; i < tower->config.layer_count; i++) {
+        TowerLayer *layer = &tower->layers[i];
+        TRY(allocate(tower, &layer->qkv, error));
+        TRY(allocate(tower, &layer->out, error));
+        TRY(allocate(tower, &layer->perceptron.up, error));
+        TRY(allocate(tower, &layer->perceptron.down, error));
+    }
+    TRY(allocate(tower, &tower->merger.up, error));
+    TRY(allocate(tower, &tower->merger.down, error));
+    return allocate(tower, &tower->patch, error);
+}
+
 // Every thread reads all of the weights, and arithmetic sets the pace, so no node is their home.
-Status tower_map(Tower *tower, Pool *pool, Error *error) {
+Status tower_map(Tower *tower, Pool *pool, Device *device, Error *error) {
     tower->pool = pool;
     tower->scratch = arena_alloc(&tower->arena, pool->thread_count, sizeof *tower->scratch);
     TRY(pool_try(pool, create_products, tower, error));
@@ -112,7 +139,7 @@ Status tower_map(Tower *tower, Pool *pool, Error *error) {
     const Home home = {.node = ANY_NODE, .huge_pages = pool->plan->huge_pages};
     TRY(region_map(&tower->region, home, "the vision tower", error));
     lay_out(tower);
-    return STATUS_OK;
+    return tower_is_offloaded(tower) ? map_device(tower, device, error) : STATUS_OK;
 }
 
 void tower_free(Tower **tower) {

@@ -33,6 +33,22 @@ size_t packed_capacity(const ModelConfig *config) {
     return 2 * ONEDNN_ROWS * packed_stride(widest_input(config)) * sizeof(float);
 }
 
+static size_t projected_stride(const ModelConfig *config) {
+    return MAX(delta_columns(&config->delta).stride, attention_columns(&config->attention).stride);
+}
+
+void model_fit_lanes(Model *model, unsigned offload, bool exact, int max_rows) {
+    for (Part *part = model->parts; part < model->parts + model_part_count(model); part++) {
+        const ModelConfig *config = &part->config;
+        const size_t outputs = MAX(config->hidden_size, 2 * config->ffn.dense_width);
+        part->lane = lane_describe(exact);
+        if (offload & OFFLOAD_DENSE)
+            lane_fit(&part->lane, max_rows, widest_input(config), MAX(projected_stride(config), outputs));
+        if (offload & OFFLOAD_HEAD && part == model->parts)
+            lane_fit(&part->lane, HEAD_ROWS, config->hidden_size, logits_stride(config));
+    }
+}
+
 #define TAKE(pointer, count) ((pointer) = region_take(region, count, sizeof *(pointer)))
 
 static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
@@ -77,8 +93,7 @@ static void lay_out(Workspace *w) {
     for (int turn = 0; turn < 2 && group->slices > 1; turn++)
         TAKE(w->partials[turn], rows * config->hidden_size);
     TAKE(w->rotation, rows * 2 * config->attention.rope_pairs);
-    TAKE(w->projected, rows * MAX(delta_columns(&config->delta).stride,
-                                  attention_columns(&config->attention).stride));
+    TAKE(w->projected, rows * projected_stride(config));
     TAKE(w->mixed, rows * mixed_width(config));
     TAKE(w->strips_done, rows * config->delta.value_heads);
     TAKE(w->progress, rows * config->attention.kv_heads);

@@ -7,10 +7,14 @@ typedef struct {
     const Plan *plan;
     TeamLoad *loads;
     double phase[MAX_TEAMS]; // bytes that each team reads before the next barrier
+    double device_phase; // and that the device reads
     double seconds;
+    int trips;
+    int slices; // that share the device
 } Walk;
 
 static void read_matrix(Walk *walk, const Matrix *matrix, double times) {
+    walk->device_phase += times * walk->slices * (double)matrix_device_bytes(matrix);
     for (const Shard *s = matrix->shards; s < matrix->shards + matrix->shard_count; s++) {
         walk->phase[s->team] += times * (double)shard_bytes(matrix, s);
         walk->loads[s->team].shards++;
@@ -20,6 +24,11 @@ static void read_matrix(Walk *walk, const Matrix *matrix, double times) {
 // Returns how long it took.
 static double take_phase(Walk *walk) {
     double slowest = 0;
+    if (walk->device_phase > 0) {
+        slowest = TRIP_SECONDS + walk->device_phase / DEVICE_BANDWIDTH;
+        walk->device_phase = 0;
+        walk->trips++;
+    }
     for (int team = 0; team < walk->plan->team_count; team++) {
         slowest = fmax(slowest, walk->phase[team] / walk->plan->teams[team].bandwidth);
         walk->loads[team].read += walk->phase[team];
@@ -59,7 +68,8 @@ static void walk_ffn(Walk *walk, const Layer *layer, const FfnConfig *ffn) {
     read_matrix(walk, &layer->dense.gate_up, 1);
     end_phase(walk);
     read_matrix(walk, &layer->dense.down, 1);
-    end_phase(walk);
+    if (!layer->dense.down.lane || walk->plan->strategy == STRATEGY_EXPERT) // or else they overlap
+        end_phase(walk);
 
     for (int e = 0; e < ffn->experts; e++) {
         const double chance = (double)ffn->active_experts / ffn->experts;
@@ -119,7 +129,7 @@ static void add_memory(const Replica *replica, int p, bool with_onednn, TeamLoad
             .weights = replica->model->regions[team].used +
                        (with_onednn ? onednn_prefill_bytes(workspace->part, team) : 0),
             .workspace = workspace->team_regions[team].used +
-                         workspace->shared.used / range_size(cache->teams),
+                         (workspace->shared.used + lane_bytes(&workspace->part->lane)) / range_size(cache->teams),
             .page = (double)cache->page_bytes * cache->homes[team].page_share,
             .slot = (double)cache_slot_bytes(cache, team),
         };
@@ -139,6 +149,8 @@ TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad l
         const Part *part = &model->parts[p];
         add_memory(replica, p, with_onednn, loads);
         walk.seconds = 0;
+        walk.slices = part->group->slices;
+        walk.trips = is_pipeline ? walk.trips : 0;
         int barriers = is_pipeline && p > 0; // when a stage takes over
         for (const Layer *layer = part->layers; layer < part->layers + part->config.layer_count;
              layer++) {
@@ -155,10 +167,12 @@ TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad l
         cost.cross_barriers =
             model_part_count(model) > 1 ? barriers_of_all + cost.exchanges : cost.barriers;
 
-    if (!model->config.tied_head)
+    walk.slices = 1;
+    if (model->head.shards != model->embedding.shards)
         read_matrix(&walk, &model->embedding, 0);
     read_matrix(&walk, &model->head, 1);
     cost.seconds += take_phase(&walk);
+    cost.trips = walk.trips;
     if (plan->strategy == STRATEGY_EXPERT && model->config.ffn.experts > 0)
         cost.seconds += model->config.layer_count * whole_expert_seconds(model);
     cost.seconds += (cost.barriers - cost.cross_barriers) * BARRIER_SECONDS +

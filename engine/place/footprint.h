@@ -3,6 +3,10 @@
 
 #include "engine/model/replica.h"
 
+// What the cost model takes a GPU to be, whichever it is.
+#define DEVICE_BANDWIDTH 900e9
+#define TRIP_SECONDS 30e-6
+
 // In bytes.
 typedef struct {
     size_t weights, workspace;
@@ -16,6 +20,7 @@ typedef struct {
     int barriers;       // that it passes
     int cross_barriers; // those of them that span sockets
     int exchanges;      // of partial sums
+    int trips;          // to the device, of each slice
     double seconds;
 } TokenCost;
 

@@ -69,6 +69,7 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
     const Plan *plan = &placement->plan;
     for (int r = 0; r < plan->replica_count; r++) {
         Model *model = model_create(input->config, plan, r);
+        model_fit_lanes(model, input->precision.offload, input->precision.exact, input->max_rows);
         replica_describe(&placement->replicas[r], model, input->kernels, input->precision.kv,
                          input->max_rows);
         TRY(tensor_table_read(model, &input->checkpoint, &input->precision, &placement->sources,

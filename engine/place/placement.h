@@ -17,6 +17,7 @@ typedef struct {
     bool with_onednn;
     int max_rows;
     size_t tower_bytes; // of each replica's vision tower, which its threads touch evenly
+    size_t tower_device_bytes;
 
     size_t memory_limit; // on all nodes together
     // The caches that each replica would like: this many slots, and KV for one context of this many

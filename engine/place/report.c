@@ -1,5 +1,7 @@
 #include "engine/place/report.h"
 
+#include "engine/place/offload.h"
+
 // What is kept of each strategy's placement.
 typedef struct {
     TokenCost cost;
@@ -7,6 +9,12 @@ typedef struct {
     bool fits;
     size_t most_resident; // on any team
 } Summary;
+
+// Zeroed without --offload.
+typedef struct {
+    size_t bytes;
+    OffloadOutlook outlook;
+} DeviceSummary;
 
 // One line of the table of nodes.
 typedef struct {
@@ -62,7 +70,7 @@ static void write_nodes(const Placement *placement, Buffer *out) {
 }
 
 static void write_text(const Placement *placement, CacheOutcome caches, const Summary *summaries,
-                       Buffer *out) {
+                       DeviceSummary device, Buffer *out) {
     const Plan *plan = &placement->plan;
     buffer_printf(out, "Placement: %s\n", strategy_name(plan->strategy));
     if (caches.refusal)
@@ -75,6 +83,13 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
         out, "\nA token passes %d barriers, %d of them across sockets, and %d exchanges.\n\n",
         placement->cost.barriers, placement->cost.cross_barriers, placement->cost.exchanges);
 
+    if (device.bytes > 0)
+        buffer_printf(out,
+                      "The GPU holds %.2f GiB, and a token makes %d round trips to it. One stream's "
+                      "ceiling is %.1f\ntokens a second with it, and %.1f without, for a GPU that "
+                      "reads %.0f GB/s and a trip of %.0f us.\n\n",
+                      gibibytes(device.bytes), placement->cost.trips, device.outlook.with,
+                      device.outlook.without, DEVICE_BANDWIDTH * 1e-9, TRIP_SECONDS * 1e6);
     buffer_printf(out, "Predicted decode ceilings, in tokens a second:\n\n"
                        "strategy  one stream  a stream a replica  barriers  across  exchanges"
                        "  fullest node GiB  fits\n");
@@ -147,7 +162,7 @@ static void write_json_summary(const Summary *summary, Buffer *out) {
 }
 
 static void write_json(const Placement *placement, CacheOutcome caches, const Summary *summaries,
-                       Buffer *out) {
+                       DeviceSummary device, Buffer *out) {
     const Plan *plan = &placement->plan;
     buffer_printf(out, "{\n\"placement\": \"%s\",\n\"refusal\": ", strategy_name(plan->strategy));
     if (caches.refusal)
@@ -156,6 +171,11 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
         buffer_printf(out, "null,\n\"max_model_len\": %d,\n\"max_num_seqs\": %d", caches.context,
                       caches.sequences);
     write_json_nodes(placement, out);
+    if (device.bytes > 0)
+        buffer_printf(out,
+                      ",\n\"offload\": {\"device_bytes\": %zu, \"round_trips\": %d, "
+                      "\"predicted_tokens_per_second\": %.3f, \"without_offload\": %.3f}",
+                      device.bytes, placement->cost.trips, device.outlook.with, device.outlook.without);
     buffer_printf(out, ",\n\"strategies\": {");
     for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
         buffer_printf(out, "%s\n  \"%s\": ", s > 0 ? "," : "", strategy_name(s));
@@ -178,6 +198,11 @@ Status placement_report(const PlacementInput *input, const Placement *placement,
         summaries[s] = summarise(other);
         placement_free(&other);
     }
-    (as_json ? write_json : write_text)(placement, caches, summaries, out);
+    DeviceSummary device = {.bytes = placement_device_bytes(input, placement)};
+    if (device.bytes > 0) {
+        TRY(placement_weigh_offload(input, placement, &device.outlook, error));
+        offload_warn(device.outlook);
+    }
+    (as_json ? write_json : write_text)(placement, caches, summaries, device, out);
     return STATUS_OK;
 }

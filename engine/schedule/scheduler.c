@@ -251,3 +251,10 @@ void scheduler_advance(Scheduler *scheduler, const Assignment *assignment) {
     snapshots_publish(scheduler, assignment);
     release_followers(scheduler, sequence, sequence->computed);
 }
+
+void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment) {
+    for (int i = 0; i < assignment->snapshot_count; i++)
+        if (assignment->snapshots[i].slot != NO_SLOT)
+            stock_drop(&scheduler->tree.slots, assignment->snapshots[i].slot);
+    assignment->sequence->computed = 0;
+}

@@ -81,7 +81,7 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
         generation->oldest++;
     if (event->finish == FINISH_ERROR)
         return CALL_FAIL(call, 500, NULL,
-                         "the model's output was not finite; check that its files are intact");
+                         "%s", engine_explain_error(call->engine));
     return STATUS_OK;
 }
 

@@ -4,6 +4,8 @@
 #include "server/api/routes.h"
 
 Status route_health(Call *call) {
+    if (engine_failure(call->engine))
+        return CALL_FAIL(call, 503, NULL, "%s", engine_failure(call->engine));
     http_respond(call->http, 200, "text/plain", STR(""));
     return STATUS_OK;
 }

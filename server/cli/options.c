@@ -133,6 +133,7 @@ static const Flag model[] = {
     FLAG("--gpu-memory-utilization", "SHARE", FLAG_FLOAT, engine.gpu_memory_utilization,
          "the most RAM to use, from 0 to 1", 0, 1),
     FLAG("--isa", "TIER", FLAG_TEXT, engine.isa, "auto, reference, avx2, avx512 or amx"),
+    FLAG("--offload", "PARTS", FLAG_TEXT, engine.offload, "to a GPU: some of head,dense,vision"),
     FLAG("--prefill-gemm", "LIBRARY", FLAG_TEXT, engine.prefill_gemm, "tessera or onednn"),
 };
 

@@ -46,7 +46,7 @@ void supervisor_serve(Engine *engine, const char *model, const char *url) {
         const EngineStats stats = engine_stats(engine);
         const bool alive = stats.running + stats.waiting == 0 || stats.step_tokens != step_tokens;
         step_tokens = stats.step_tokens;
-        send_status(watched && alive ? "WATCHDOG=1\n" : "",
+        send_status(watched && alive && !engine_failure(engine) ? "WATCHDOG=1\n" : "",
                     mem_format("Serving %s at %s: %d running, %d waiting", model, url,
                                stats.running, stats.waiting));
     } while (!interrupt_wait_for(period));

@@ -1,0 +1,80 @@
+// Products whose matrices are on the device. Those in one call of `multiply` share their input, so
+// they make one round trip, during which the CPU does the others.
+#include <assert.h>
+
+#include "engine/model/step.h"
+
+// Only the first part has the head's lane.
+static bool is_ours(const Step *step, const Product *product) {
+    return product->matrix->lane == &step->shared->part->lane;
+}
+
+Trip offloaded_start(const Step *step, const Product *products, int count) {
+    const Lane *lane = &step->shared->part->lane;
+    const Product *first = NULL;
+    Trip trip = {.terms = lane->terms};
+    for (const Product *product = products; product < products + count; product++) {
+        if (!is_ours(step, product))
+            continue;
+        first = first ? first : product;
+        assert(trip.count < MAX_TRIP_MATRICES && product->input == first->input &&
+               product->gather == first->gather && product->norm == first->norm);
+        trip.matrices[trip.count++] = product->matrix->device;
+    }
+    if (!first)
+        return trip;
+
+    trip.rows = first->rows;
+    trip.columns = first->matrix->columns;
+    const Range rows = step_share(step, trip.rows);
+    for (int row = rows.begin; row < rows.end; row++)
+        lane_put(lane, &trip, row, product_input(step, first, row));
+    step_barrier(step);
+    if (step->worker->group_rank == 0)
+        lane_start(lane, &trip);
+    return trip;
+}
+
+// `sums` is one row's for some panels. SwiGLU works on them in place.
+static void apply_epilogue(const Step *step, const Product *product, int row, Range panels,
+                           float *sums) {
+    const int count = range_size(panels) * PANEL_ROWS;
+    float *out = product->out + row * product->out_stride +
+                 panel_out_column(product->epilogue, panels.begin);
+    if (product->epilogue == EPILOGUE_STORE) {
+        memcpy(out, sums, count * sizeof *out);
+    } else if (product->epilogue == EPILOGUE_ADD) {
+        step->kernels->add_scaled(out, sums, 1, count);
+    } else {
+        for (int i = 0; i < count / 2; i += HALF_PANEL) {
+            memcpy(out + i, sums + 2 * i + HALF_PANEL, HALF_PANEL * sizeof *out);
+            memmove(sums + i, sums + 2 * i, HALF_PANEL * sizeof *out);
+        }
+        step->kernels->gate_silu(out, sums, count / 2);
+    }
+}
+
+void offloaded_finish(const Step *step, const Trip *trip, const Product *products, int count) {
+    const Worker *worker = step->worker;
+    const Lane *lane = &step->shared->part->lane;
+    if (trip->count == 0)
+        return;
+    if (worker->group_rank == 0)
+        lane_wait(lane);
+    step_barrier(step);
+
+    const bool by_rows = trip->rows >= worker->group_size;
+    const Range rows = by_rows ? step_share(step, trip->rows) : (Range){0, trip->rows};
+    size_t offset = 0;
+    for (const Product *product = products; product < products + count; product++) {
+        if (!is_ours(step, product))
+            continue;
+        const Range all = {0, matrix_panels(product->matrix)};
+        const Range panels =
+            by_rows ? all : range_share(all, 2, worker->group_rank, worker->group_size);
+        for (int row = rows.begin; row < rows.end && range_size(panels) > 0; row++)
+            apply_epilogue(step, product, row, panels,
+                           lane_outputs(lane, trip, row) + offset + panels.begin * PANEL_ROWS);
+        offset += product->matrix->device.outputs;
+    }
+}
