@@ -5,6 +5,7 @@ debootstrap, and keeps everything in the build folder's deploy/.
 """
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -81,6 +82,20 @@ def podman(build_dir):
 def image(podman):
     podman.build("localhost/tessera-build", "--target=build", TOP)  # it holds the package
     return podman.build("localhost/tessera", TOP)
+
+
+@pytest.fixture
+def optimization_of(tmp_path):
+    """The -O levels at which the package in a folder was compiled, by its debug symbols."""
+
+    def read(folder):
+        output_of("dpkg-deb", "--extract", *Path(folder).glob("tessera-dbgsym_*deb"), tmp_path)
+        (symbols,) = tmp_path.glob("**/.build-id/*/*.debug")
+        units = output_of("readelf", "--debug-dump=info", "--dwarf-depth=1", symbols)
+        commands = re.findall(r"DW_AT_producer.*", units)
+        return {["-O0", *re.findall(r"-O\w", command)][-1] for command in commands}
+
+    return read
 
 
 @pytest.fixture(scope="session")

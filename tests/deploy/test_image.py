@@ -106,6 +106,11 @@ def test_it_is_small_and_has_onednn_3(description, start):
     assert "libdnnl.so.3" in start("/usr/bin/tessera", entry_point=["ldd"]).finish()[0]
 
 
+def test_it_is_optimized(podman, image, optimization_of):
+    with podman.mounted("localhost/tessera-build") as tree:
+        assert optimization_of(f"{tree}/src/build/package") == {"-O3"}
+
+
 def test_vllms_command_line_and_cache_mount(start, smollm2, capital):
     flags = ["--model", SMOLLM2, "--host", "0.0.0.0", "--port", "8000"]
     container = start(*flags, volumes={"/root/.cache/huggingface": smollm2.parents[3]})

@@ -11,12 +11,13 @@ TOP = Path(__file__).resolve().parents[2]
 
 @pytest.fixture(scope="module")
 def built(sh, tmp_path_factory):
-    """A folder with tessera.deb, and with what `meson install` left in prefix/."""
+    """A folder with tessera.deb, its by-products in package/, and what `meson install` left in prefix/."""
     folder = tmp_path_factory.mktemp("built")
     clone = folder / "clone"
     sh("git", "clone", TOP.as_uri(), clone)
     package = sh("env", "-u", "TESSERA_BUILD", clone / "run", "package").strip()
     shutil.move(package, folder / "tessera.deb")
+    shutil.move(Path(package).parent, folder / "package")
     sh("meson", "setup", "build", "-Dtests=false", f"--prefix={folder}/prefix", cwd=clone)
     sh("meson", "install", "-C", "build", cwd=clone)
     shutil.rmtree(clone)
@@ -36,6 +37,10 @@ def test_lintian_finds_no_error_and_apt_can_install_it(sh, built):
     assert "/etc/tessera/tessera.env" in sh(
         "dpkg-deb", "--info", built / "tessera.deb", "conffiles"
     )
+
+
+def test_the_package_is_optimized(built, optimization_of):
+    assert optimization_of(built / "package") == {"-O3"}
 
 
 @pytest.mark.parametrize("prefix", ["prefix", "unpacked/usr"])
