@@ -39,7 +39,7 @@ typedef struct {
     const char *tool_call_parser;             // qwen3_coder or qwen3_xml
     const char *default_chat_template_kwargs; // a JSON object
     const char *speculative_config;           // a JSON object
-    const char *offload; // a list of head, dense and vision
+    const char *offload;                      // a list of head, dense and vision
     const char *placement;                    // auto, slice, expert, layer or replica
     const char *topology;                     // an hwloc XML file or synthetic description
     const char *numa_nodes;                   // a list like 0-2,5

@@ -5,6 +5,7 @@
 #include "engine/base/clock.h"
 #include "engine/generate/archive.h"
 #include "engine/generate/drafter.h"
+#include "engine/generate/job_batch.h"
 #include "engine/model/transfer.h"
 
 struct Generator {
@@ -24,21 +25,9 @@ struct Generator {
     double serial_seconds;
 
     // The step in flight. Only the step thread and its pool touch these.
-    Assignment *plan;         // [slots]
-    int plan_count;           // those that wait for an image have no tokens, and no segment
-    Segment *segments;        // [slots]
-    Job **jobs;               // [slots]: of the segments
-    Token *tokens;            // [rows]
-    RopePosition *positions;  // [rows]
-    const float **embeddings; // [rows]
-    int *scored_rows;         // [rows]
-    struct Scored {
-        Job *job;
-        int position;
-        Pick pick;
-        bool counts; // it follows no wrong draft
-    } * scored;      // [rows]
-    Sampler samplers[HEAD_ROWS];
+    Assignment *plan; // [slots]
+    int plan_count;
+    JobBatch step;
     double forward_seconds; // of the step before
 };
 
@@ -50,20 +39,6 @@ static void post(Job *job, Report report) {
     job->reports[job->report_count++] = report;
     job->finished = report.finish != FINISH_NONE;
     pthread_cond_signal(&job->reported);
-}
-
-static void survey_logits(void *context, int index, float *logits, int part, int parts) {
-    const Generator *generator = context;
-    const struct Scored *scored = &generator->scored[index];
-    job_survey_logits(scored->job, scored->position, &generator->samplers[index % HEAD_ROWS],
-                      logits, part, parts);
-}
-
-static void read_logits(void *context, int index, const float *logits) {
-    Generator *generator = context;
-    struct Scored *scored = &generator->scored[index];
-    scored->pick = job_read_logits(scored->job, scored->position,
-                                   &generator->samplers[index % HEAD_ROWS], logits);
 }
 
 static bool has_its_images(void *context, Sequence *sequence, Range tokens) {
@@ -82,69 +57,20 @@ static void plan_step(Generator *generator) {
                  generator->plan_count);
 }
 
-static Batch make_batch(Generator *generator) {
-    Batch batch = {
-        .tokens = generator->tokens,
-        .segments = generator->segments,
-        .scored_rows = generator->scored_rows,
-        .read_logits = read_logits,
-        .context = generator,
-        .survey_logits = survey_logits,
-        .positions = generator->positions,
-        .embeddings = generator->embeddings,
-    };
-    for (int i = 0, logged = 0; i < generator->plan_count; i++) {
-        const Assignment *work = &generator->plan[i];
-        if (work->tokens == 0)
-            continue;
-        const Sequence *sequence = work->sequence;
-        Job *job = generator->jobs[batch.segment_count] = (Job *)work->sequence;
-        const int drafts = job->drafts.checked;
-        const Range rows = {batch.row_count, batch.row_count + work->tokens + drafts};
-        generator->segments[batch.segment_count++] = (Segment){
-            .rows = rows,
-            .position = sequence->computed,
-            .pages = sequence->pages,
-            .slot = sequence->slot,
-            .snapshots = work->snapshots,
-            .snapshot_count = work->snapshot_count,
-            .drafts = drafts,
-            .first_logged = logged,
-        };
-        logged += drafts;
-
-        for (int row = rows.begin, position = sequence->computed; row < rows.end;
-             row++, position++) {
-            generator->tokens[row] = job->tokens.ids[position];
-            generator->positions[row] = prompt_images_position(&job->images, position);
-            generator->embeddings[row] = prompt_images_embedding(&job->images, position);
-            if (!job_needs_logits(job, position))
-                continue;
-            generator->scored[batch.scored_count].job = job;
-            generator->scored[batch.scored_count].position = position;
-            generator->scored_rows[batch.scored_count++] = row;
-        }
-        batch.row_count = rows.end;
-    }
-    return batch;
-}
-
 // Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
-static Batch run_step(Generator *generator) {
+static void run_step(Generator *generator) {
+    JobBatch *step = &generator->step;
     transfer_copy(generator->replica, &generator->scheduler.copying);
     encoder_work(&generator->encoder, generator->forward_seconds);
     drafter_propose(&generator->drafter);
-    const Batch batch = make_batch(generator);
-    if (batch.row_count == 0)
-        return batch;
+    job_batch_fill(step, generator->plan, generator->plan_count);
+    if (step->batch.row_count == 0)
+        return;
     const double start = clock_seconds();
-    replica_forward(generator->replica, &batch);
+    replica_forward(generator->replica, &step->batch);
     generator->forward_seconds = clock_seconds() - start;
-    for (struct Scored *scored = generator->scored; scored < generator->scored + batch.scored_count;
-         scored++)
-        scored->counts = job_note_pick(scored->job, scored->position, &scored->pick);
-    drafter_commit(&generator->drafter, &batch, generator->jobs);
-    return batch;
+    job_batch_judge(step);
+    drafter_commit(&generator->drafter, &step->batch, step->jobs);
 }
 
 static void release_job(Generator *generator, Job *job) {
@@ -165,13 +91,14 @@ static void fail_step(Generator *generator) {
     }
 }
 
-static void finish_step(Generator *generator, const Batch *batch) {
+static void finish_step(Generator *generator) {
+    const Batch *batch = &generator->step.batch;
     if (batch->row_count > 0)
         generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
     generator->step_tokens += batch->row_count;
     drafter_finish(&generator->drafter, batch);
     for (int i = 0; i < batch->scored_count; i++) {
-        const struct Scored *scored = &generator->scored[i];
+        const Scored *scored = &generator->step.scored[i];
         if (!scored->counts)
             continue;
         // A reply may end among accepted drafts. The cache keeps those with their state.
@@ -204,13 +131,14 @@ static void *run_steps(void *context) {
         generator->serial_seconds += clock_seconds() - serial_since;
         pthread_mutex_unlock(&generator->lock);
         const Device *device = generator->runtime->device;
-        const Batch batch = device_failure(device) ? (Batch){0} : run_step(generator);
+        if (!device_failure(device))
+            run_step(generator);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
         if (device_failure(device))
             fail_step(generator);
         else
-            finish_step(generator, &batch);
+            finish_step(generator);
         encoder_settle(&generator->encoder);
     }
     pthread_mutex_unlock(&generator->lock);
@@ -229,22 +157,13 @@ static void drop_if_released(Scheduler *scheduler, Sequence *sequence) {
 
 static void free_generator(Generator *generator) {
     archive_stop(&generator->archive);
-    for (int i = 0; i < HEAD_ROWS; i++)
-        sampler_free(&generator->samplers[i]);
+    job_batch_free(&generator->step);
     drafter_free(&generator->drafter);
     scheduler_free(&generator->scheduler);
     encoder_free(&generator->encoder);
     pthread_mutex_destroy(&generator->lock);
     pthread_cond_destroy(&generator->work);
     free(generator->plan);
-    free(generator->segments);
-    free((void *)generator->jobs);
-    free(generator->tokens);
-    free(generator->positions);
-    free((void *)generator->embeddings);
-    free(generator->scored_rows);
-    free(generator->scored);
-
     free(generator);
 }
 
@@ -272,14 +191,6 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
         .plan = mem_alloc(slots, sizeof *g->plan),
-        .segments = mem_alloc(slots, sizeof *g->segments),
-        .jobs = mem_alloc(slots, sizeof(Job *)),
-        .tokens = mem_alloc(rows, sizeof *g->tokens),
-        .positions = mem_alloc(rows, sizeof *g->positions),
-        .embeddings = mem_alloc(rows, sizeof *g->embeddings),
-        .scored_rows = mem_alloc(rows, sizeof *g->scored_rows),
-        .scored = mem_alloc(rows, sizeof *g->scored),
-
     };
     const Capacity *capacity = &runtime->capacity;
     const SchedulerOptions scheduling = {
@@ -304,9 +215,8 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
     drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
     g->archive = (Archive){options.disk, g->replica, &g->scheduler,
                            &g->lock,     &g->work,   .on_loaded = drop_if_released};
-    for (int i = 0; i < HEAD_ROWS; i++)
-        g->samplers[i] =
-            sampler_create(&runtime->kernels, runtime->config.vocab_size, options.token_count);
+    job_batch_init(&g->step, &runtime->kernels, slots, rows, runtime->config.vocab_size,
+                   options.token_count);
 
     const int failure = start_threads(g);
     if (failure) {

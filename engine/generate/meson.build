@@ -2,6 +2,7 @@ generate_needs = [hub, media, place, schedule, xxhash]
 generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',
-    'archive.c', 'capacity.c', 'drafter.c', 'encoder.c', 'generator.c', 'job.c', 'options.c',
-    'prompt_images.c', 'rules.c', 'runtime.c', 'sampler.c', 'sight.c', 'speculation.c', 'steering.c',
+    'announce.c', 'archive.c', 'capacity.c', 'drafter.c', 'encoder.c', 'generator.c', 'job.c',
+    'job_batch.c', 'options.c', 'prompt_images.c', 'rules.c', 'runtime.c', 'sampler.c', 'sight.c',
+    'speculation.c', 'steering.c',
     dependencies: generate_needs))

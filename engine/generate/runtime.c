@@ -4,10 +4,10 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
+#include "engine/generate/announce.h"
 #include "engine/generate/options.h"
 #include "engine/load/hub.h"
 #include "engine/load/model_files.h"
-#include "engine/load/summary.h"
 #include "engine/load/weights.h"
 #include "engine/model/onednn_prefill.h"
 #include "engine/place/offload.h"
@@ -166,13 +166,6 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
     return placement_report(&runtime->input, runtime->placement, caches, as_json, out, error);
 }
 
-static size_t weight_bytes(const Placement *placement) {
-    size_t bytes = 0;
-    for (int team = 0; team < placement->plan.team_count; team++)
-        bytes += placement->loads[team].weights;
-    return bytes;
-}
-
 // Files on disk are keyed by this, so it must not change from one release to the next. The weights'
 // hash covers the parts of the config that their shapes show.
 static void identify(Runtime *runtime, uint64_t weights_hash) {
@@ -211,8 +204,8 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     TRY(placement_map(placement, runtime->capacity.mapped_pages, runtime->capacity.mapped_slots,
                       error));
 
-    if (weight_bytes(placement) >> 30 > 0)
-        log_info("loading %.1f GiB of weights", gibibytes(weight_bytes(placement)));
+    if (placement_weight_bytes(placement) >> 30 > 0)
+        log_info("loading %.1f GiB of weights", gibibytes(placement_weight_bytes(placement)));
     const Topology *topology = &runtime->settings.topology;
     uint64_t hash = 0;
     const Loading loading = {
@@ -233,48 +226,11 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     return STATUS_OK;
 }
 
-static void announce_placement(const Runtime *runtime) {
-    const Plan *plan = &runtime->placement->plan;
-    const Range all = {0, plan->team_count};
-    Buffer line = {0};
-    buffer_printf(&line, "placement: %s, replicas: %d, sockets: %d, threads by node:",
-                  strategy_name(plan->strategy), plan->replica_count, plan_sockets(plan, all));
-    for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++)
-        buffer_printf(&line, " %d:%d", team->node->id, team->threads);
-    if (!runtime->settings.topology.is_real)
-        buffer_printf(&line, "; the topology is not this machine's, so nothing is pinned");
-    else if (!isnan(runtime->local_ratio))
-        buffer_printf(&line, "; %.1f%% of weight pages are on their planned node",
-                      100 * runtime->local_ratio);
-    log_line(runtime->local_ratio < 0.9 ? LOG_WARNING : LOG_INFO, "%s", line.data);
-    buffer_free(&line);
-}
-
-static void announce(const Runtime *runtime, const EngineOptions *options, double seconds) {
-    const Capacity *capacity = &runtime->capacity;
-    const Plan *plan = &runtime->placement->plan;
-    log_info("loaded %.2f GiB of %sweights in %.1f s; kernels: %s%s, dtype: %s, threads: %d, "
-             "context: %d tokens",
-             gibibytes(weight_bytes(runtime->placement)), runtime->dummy ? "random " : "", seconds,
-             tier_name(runtime->tier), runtime->input.with_onednn ? " with oneDNN" : "",
-             runtime->input.precision.exact ? "float32" : "bfloat16",
-             plan_threads(plan, (Range){0, plan->team_count}), capacity->max_model_len);
-    if (plan->team_count > 1 || runtime->settings.topology.is_numa)
-        announce_placement(runtime);
-    const Speculation *speculation = &runtime->speculation;
-    if (speculation->method != DRAFT_NONE)
-        log_info("speculative decoding: %s, %s%d drafts a step",
-                 speculation->method == DRAFT_MTP ? "mtp" : "ngram",
-                 speculation->is_fixed ? "" : "up to ", speculation->depth);
-    if (options->max_model_len == 0 && capacity->max_model_len < runtime->config.max_positions)
-        log_warning("the KV cache has memory for %d of the model's %d positions",
-                    capacity->max_model_len, runtime->config.max_positions);
-}
-
 static Status map_device(Runtime *runtime, Error *error) {
     const size_t bytes = placement_device_bytes(&runtime->input, runtime->placement);
     TRY(device_check_room(runtime->device, bytes, error));
-    log_info("offloading %.2f GiB to the %s", gibibytes(bytes), device_facts(runtime->device)->name);
+    log_info("offloading %.2f GiB to the %s", gibibytes(bytes),
+             device_facts(runtime->device)->name);
     OffloadOutlook outlook;
     TRY(placement_weigh_offload(&runtime->input, runtime->placement, &outlook, error));
     offload_warn(outlook);
@@ -293,8 +249,7 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
         TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));
     placement_describe(runtime->placement, tier_name(runtime->tier), &runtime->description);
-    announce(runtime, options, clock_seconds() - start);
-    summary_log(&runtime->placement->sources, runtime->placement->replicas->model);
+    announce_runtime(runtime, options, clock_seconds() - start);
     sources_free(&runtime->placement->sources); // they point into the checkpoint
     return sight_load(&runtime->sight, &runtime->input, runtime->placement, runtime->device, error);
 }

@@ -28,9 +28,9 @@ void sight_close(Sight *sight) {
 
 static Tower *create_tower(const Sight *sight, const PlacementInput *input) {
     const Precision *precision = &input->precision;
-    return tower_create(&sight->setup.tower, input->kernels, sight->type,
-                        resize_most_squares(sight->intake.size),
-                        precision->offload & OFFLOAD_VISION ? lane_describe(precision->exact) : (Lane){0});
+    return tower_create(
+        &sight->setup.tower, input->kernels, sight->type, resize_most_squares(sight->intake.size),
+        precision->offload & OFFLOAD_VISION ? lane_describe(precision->exact) : (Lane){0});
 }
 
 // STATUS_NOT_FOUND where nobody would expect images to work.
@@ -73,7 +73,8 @@ static uint64_t identify(const VisionConfig *tower, const AttentionConfig *text,
     return XXH3_64bits_withSeed(tower->deviation, sizeof tower->deviation, hash);
 }
 
-Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device, Error *error) {
+Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device,
+                  Error *error) {
     if (!sight->towers[0])
         return STATUS_OK;
     uint64_t weights = 0;

@@ -28,4 +28,5 @@ void sight_close(Sight *sight);
 size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
                   const PlacementInput *input, FloatType type);
 
-Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device, Error *error);
+Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device,
+                  Error *error);

@@ -18,7 +18,7 @@ enum {
 typedef enum {
     ROLE_DENSE, // a mixer's projection
     ROLE_HEAD,
-    ROLE_FFN,   // a dense model's, or the shared expert
+    ROLE_FFN, // a dense model's, or the shared expert
     ROLE_EXPERT,
     ROLE_EMBEDDING,
     ROLE_TIED_HEAD,

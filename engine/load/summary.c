@@ -75,7 +75,8 @@ void summary_log(const Sources *sources, const Model *model) {
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];
         const Role role = source->role;
-        if (source->model != model || role == ROLE_EMBEDDING || source->only_drafts || source->matrix->lane)
+        if (source->model != model || role == ROLE_EMBEDDING || source->only_drafts ||
+            source->matrix->lane)
             continue;
         const double reads =
             role == ROLE_EXPERT ? (double)config->active_experts / config->experts : 1;

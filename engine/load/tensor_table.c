@@ -390,7 +390,8 @@ Status tensor_table_read(Model *model, const Checkpoint *checkpoint, const Preci
     const bool shares = config->tied_head && !(precision->offload & OFFLOAD_HEAD);
     if (!shares)
         projection_in(&table, &model->head, ROLE_HEAD, head, config->vocab_size);
-    projection_in(&table, &model->embedding, shares ? ROLE_TIED_HEAD : ROLE_EMBEDDING, "embed_tokens", config->vocab_size);
+    projection_in(&table, &model->embedding, shares ? ROLE_TIED_HEAD : ROLE_EMBEDDING,
+                  "embed_tokens", config->vocab_size);
     if (config->has_mtp && config->draft_vocabulary > 0)
         read_draft_heads(&table, head);
 

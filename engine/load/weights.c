@@ -96,7 +96,8 @@ static bool takes_next(Turns *turns) {
 }
 
 // The panels go through the host's memory, and are decoded there.
-static Status upload_panels(const MatrixSource *source, Range panels, Staging *staging, Error *error) {
+static Status upload_panels(const MatrixSource *source, Range panels, Staging *staging,
+                            Error *error) {
     const Matrix *matrix = source->matrix;
     const int rows = range_size(panels) * PANEL_ROWS;
     const Shard packed = {.data = mem_alloc(range_size(panels), matrix->panel_bytes)};

@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     Width input;
     int outputs;
-    char *blocks; // oneDNN's, each of ONEDNN_COLUMNS outputs
+    char *blocks;        // oneDNN's, each of ONEDNN_COLUMNS outputs
     DeviceMatrix device; // or instead, if the tower is offloaded
     float *bias;
 } Linear;

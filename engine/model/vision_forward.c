@@ -132,7 +132,8 @@ static void gelu_erf(const Kernels *kernels, float *x, int count) {
 }
 
 // One row's sums for up to ONEDNN_COLUMNS outputs, which it overwrites.
-static void finish_sums(const Tower *tower, const Stage *stage, size_t row, Range outputs, float *sums) {
+static void finish_sums(const Tower *tower, const Stage *stage, size_t row, Range outputs,
+                        float *sums) {
     const Kernels *kernels = tower->kernels;
     const Linear *linear = stage->linear;
     const int count = range_size(outputs);
@@ -278,7 +279,10 @@ static void run_trip(const Worker *worker, void *context) {
     const Piece *piece = context;
     const Tower *tower = piece->pass.tower;
     const Linear *linear = piece->stage.linear;
-    const Trip trip = {{linear->device}, 1, tower->lane.terms, range_size(piece->units),
+    const Trip trip = {{linear->device},
+                       1,
+                       tower->lane.terms,
+                       range_size(piece->units),
                        tower->widths[linear->input]};
     const Range own = range_share(piece->units, 1, worker->index, worker->count);
     float *input = tower->scratch[worker->index].row;
@@ -315,8 +319,8 @@ bool tower_encode(const Tower *tower, Encoding *encoding, double flops) {
         const bool is_trip = stage.run == project && tower_is_offloaded(tower);
         const int units = is_trip ? stage.rows : CEIL_DIV(stage.rows, BLOCK_PATCHES) * stage.parts;
         const int left = units - encoding->unit;
-        const double unit_flops = is_trip ? (double)FLOPS_A_VALUE * stage.linear->outputs
-                                          : BLOCK_PATCHES * stage.flops;
+        const double unit_flops =
+            is_trip ? (double)FLOPS_A_VALUE * stage.linear->outputs : BLOCK_PATCHES * stage.flops;
         const int count = (int)fmin(left, is_trip ? TRIP_ROWS : ceil(flops / unit_flops) * threads);
         pool_run(tower->pool, is_trip ? run_trip : run_piece,
                  &(Piece){pass, stage, {encoding->unit, encoding->unit + count}});

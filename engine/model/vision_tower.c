@@ -112,7 +112,8 @@ static Status create_products(const Worker *worker, void *context, Error *error)
 }
 
 static Status allocate(const Tower *tower, Linear *linear, Error *error) {
-    return device_allocate(tower->lane.device, &linear->device, tower->widths[linear->input], error);
+    return device_allocate(tower->lane.device, &linear->device, tower->widths[linear->input],
+                           error);
 }
 
 static Status map_device(Tower *tower, Device *device, Error *error) {

@@ -43,7 +43,8 @@ void model_fit_lanes(Model *model, unsigned offload, bool exact, int max_rows) {
         const size_t outputs = MAX(config->hidden_size, 2 * config->ffn.dense_width);
         part->lane = lane_describe(exact);
         if (offload & OFFLOAD_DENSE)
-            lane_fit(&part->lane, max_rows, widest_input(config), MAX(projected_stride(config), outputs));
+            lane_fit(&part->lane, max_rows, widest_input(config),
+                     MAX(projected_stride(config), outputs));
         if (offload & OFFLOAD_HEAD && part == model->parts)
             lane_fit(&part->lane, HEAD_ROWS, config->hidden_size, logits_stride(config));
     }

@@ -7,7 +7,7 @@ typedef struct {
     const Plan *plan;
     TeamLoad *loads;
     double phase[MAX_TEAMS]; // bytes that each team reads before the next barrier
-    double device_phase; // and that the device reads
+    double device_phase;     // and that the device reads
     double seconds;
     int trips;
     int slices; // that share the device
@@ -129,7 +129,8 @@ static void add_memory(const Replica *replica, int p, bool with_onednn, TeamLoad
             .weights = replica->model->regions[team].used +
                        (with_onednn ? onednn_prefill_bytes(workspace->part, team) : 0),
             .workspace = workspace->team_regions[team].used +
-                         (workspace->shared.used + lane_bytes(&workspace->part->lane)) / range_size(cache->teams),
+                         (workspace->shared.used + lane_bytes(&workspace->part->lane)) /
+                             range_size(cache->teams),
             .page = (double)cache->page_bytes * cache->homes[team].page_share,
             .slot = (double)cache_slot_bytes(cache, team),
         };

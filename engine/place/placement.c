@@ -186,6 +186,13 @@ Status placement_create(const PlacementInput *input, Strategy strategy, Placemen
     return status;
 }
 
+size_t placement_weight_bytes(const Placement *placement) {
+    size_t bytes = 0;
+    for (int team = 0; team < placement->plan.team_count; team++)
+        bytes += placement->loads[team].weights;
+    return bytes;
+}
+
 Status placement_check_nodes(const Placement *placement, Error *error) {
     const Plan *plan = &placement->plan;
     Buffer figures = {0};

@@ -46,6 +46,8 @@ void placement_free(Placement **placement);
 // The KV for all replicas that the flags or VLLM_CPU_KVCACHE_SPACE ask for, or 0.
 size_t placement_kv_bytes(const PlacementInput *input, const Plan *plan);
 
+size_t placement_weight_bytes(const Placement *placement);
+
 // Gives the figures of each node, if one lacks memory.
 Status placement_check_nodes(const Placement *placement, Error *error);
 

@@ -84,12 +84,13 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
         placement->cost.barriers, placement->cost.cross_barriers, placement->cost.exchanges);
 
     if (device.bytes > 0)
-        buffer_printf(out,
-                      "The GPU holds %.2f GiB, and a token makes %d round trips to it. One stream's "
-                      "ceiling is %.1f\ntokens a second with it, and %.1f without, for a GPU that "
-                      "reads %.0f GB/s and a trip of %.0f us.\n\n",
-                      gibibytes(device.bytes), placement->cost.trips, device.outlook.with,
-                      device.outlook.without, DEVICE_BANDWIDTH * 1e-9, TRIP_SECONDS * 1e6);
+        buffer_printf(
+            out,
+            "The GPU holds %.2f GiB, and a token makes %d round trips to it. One stream's "
+            "ceiling is %.1f\ntokens a second with it, and %.1f without, for a GPU that "
+            "reads %.0f GB/s and a trip of %.0f us.\n\n",
+            gibibytes(device.bytes), placement->cost.trips, device.outlook.with,
+            device.outlook.without, DEVICE_BANDWIDTH * 1e-9, TRIP_SECONDS * 1e6);
     buffer_printf(out, "Predicted decode ceilings, in tokens a second:\n\n"
                        "strategy  one stream  a stream a replica  barriers  across  exchanges"
                        "  fullest node GiB  fits\n");
@@ -175,7 +176,8 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
         buffer_printf(out,
                       ",\n\"offload\": {\"device_bytes\": %zu, \"round_trips\": %d, "
                       "\"predicted_tokens_per_second\": %.3f, \"without_offload\": %.3f}",
-                      device.bytes, placement->cost.trips, device.outlook.with, device.outlook.without);
+                      device.bytes, placement->cost.trips, device.outlook.with,
+                      device.outlook.without);
     buffer_printf(out, ",\n\"strategies\": {");
     for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
         buffer_printf(out, "%s\n  \"%s\": ", s > 0 ? "," : "", strategy_name(s));

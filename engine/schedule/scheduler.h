@@ -62,8 +62,8 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 int scheduler_plan(Scheduler *scheduler, Assignment *plan);
 void scheduler_advance(Scheduler *scheduler, const Assignment *assignment);
 
-// In place of scheduler_advance, after a step that has failed. The caller then removes the sequence,
-// and the cache keeps no more of it.
+// In place of scheduler_advance, after a step that has failed. The caller then removes the
+// sequence, and the cache keeps no more of it.
 void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment);
 
 // Finds pages for up to `drafts` tokens after a planned sequence's last, if that preempts none.

@@ -80,8 +80,7 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
     while (!generation_is_over(generation) && !generation->runs[generation->oldest].stream)
         generation->oldest++;
     if (event->finish == FINISH_ERROR)
-        return CALL_FAIL(call, 500, NULL,
-                         "%s", engine_explain_error(call->engine));
+        return CALL_FAIL(call, 500, NULL, "%s", engine_explain_error(call->engine));
     return STATUS_OK;
 }
 

@@ -204,8 +204,7 @@ static Status print_events(const Console *console, Stream *stream, double start,
     }
     TRY(print_text(console, STR("\n"), error));
     if (reply->finish == FINISH_ERROR)
-        return FAIL(error, STATUS_INVALID,
-                    "%s", engine_explain_error(console->engine));
+        return FAIL(error, STATUS_INVALID, "%s", engine_explain_error(console->engine));
     return STATUS_OK;
 }
 

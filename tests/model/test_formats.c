@@ -36,7 +36,7 @@ TEST(the_default_dtype_loses_at_most_twice_what_its_rounding_does_in_transformer
         Subject subject;
         open_on_tier(&subject, *name, NULL, NULL);
         const int chunks[] = {subject.count, -7, 1};
-        for (size_t i = 0; i < COUNT_OF(chunks) - emulated; i++) {
+        for (int i = 0; i < (emulated ? 2 : 3); i++) {
             const double kl = assert_kl_bound(&subject, in_chunks(chunks[i]), subject.logprobs);
             worst = fmax(worst, kl / subject.kl_bound);
         }

@@ -37,7 +37,8 @@ TEST(each_subset_matches_transformers_and_leaves_the_hosts_memory) {
             assert_int_equal(layer->dense.gate_up.lane != NULL, i != 0);
             assert_true(!layer->experts || (!layer->router.lane && !layer->experts->down.lane));
             const size_t copied = model->config.tied_head ? matrix_device_bytes(&model->head) : 0;
-            assert_true(host_bytes(&subject) + device_bytes(&subject) - copied <= host_bytes(&plain));
+            assert_true(host_bytes(&subject) + device_bytes(&subject) - copied <=
+                        host_bytes(&plain));
             subject_close(&subject);
         }
         subject_close(&plain);

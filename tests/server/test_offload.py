@@ -56,6 +56,23 @@ def test_images_give_the_logprobs_of_the_cpu(tessera, miniature, server, chosen)
             assert ours == pytest.approx(theirs, abs=1e-3)
 
 
+def test_images_in_the_default_dtype_give_the_replies_of_the_cpu(tessera, miniature, chosen):
+    flags = [*ALL, "--topology", "pack:2 numa:1 core:1 pu:1", "--placement", "replica"]
+    with Server(tessera, "serve", miniature, *flags, env=chosen) as offloaded:
+        for left, right in [("red", "blue"), ("green", "red")]:
+            reply = offloaded.chat(asking(halves(left, right))).choices[0].message.content
+            assert reply.endswith(f"Left {left}, right {right}.")
+
+
+def test_a_failure_while_an_image_is_encoded(tessera, miniature, host, tmp_path):
+    env = host | {"HOST_MODULE_FAULT": str(tmp_path)}
+    with Server(tessera, "serve", miniature, *EXACTLY, "--offload", "vision", env=env) as server:
+        assert server.chat(HELLO).choices[0].finish_reason == "stop"
+        response = server.request("POST", CHAT, {"messages": asking(halves("red", "blue"))})
+        assert "it fell off the bus" in response.error(500)["message"]
+        assert server.request("GET", "/health").status == 503
+
+
 @pytest.mark.parametrize(("parts", "trips"), [("head", 1), ("dense", 4 * 4), ("head,dense", 17)])
 def test_projections_that_share_an_input_make_one_trip(tessera, miniature, host, parts, trips):
     """Each of the four layers has its mixer's inputs and output, and its shared expert's two."""

@@ -121,12 +121,12 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
     const StoredTensor *tensor = module->unused[suffix];
     Layout *layout = &module->matrix->layout;
     FloatType type;
+    layout->group = WHOLE_ROW;
     if (!tensor)
         return refuse_missing(module->name, suffixes[suffix], module->error);
     TRY(expect_float(tensor, &type, module->error));
     layout->scale = (ScaleType)type;
 
-    layout->group = WHOLE_ROW;
     int rows_a_line = 1;
     if (tensor->rank < 2 && shape_is(tensor, (Shape){0})) {
         rows_a_line = WHOLE_ROW;

@@ -1,0 +1,38 @@
+// A step's jobs as one Batch, and the picks that come of it. Only the step thread and its pool
+// touch these, so they need no lock.
+#pragma once
+
+#include "engine/generate/job.h"
+#include "engine/model/batch.h"
+
+// A row that goes through the head.
+typedef struct {
+    Job *job;
+    int position;
+    Pick pick;
+    bool counts; // it follows no wrong draft
+} Scored;
+
+typedef struct {
+    Batch batch; // it points at the members below
+
+    Segment *segments;        // [slots]
+    Job **jobs;               // [slots]: of the segments
+    Token *tokens;            // [rows]
+    RopePosition *positions;  // [rows]
+    const float **embeddings; // [rows]
+    int *scored_rows;         // [rows]
+    Scored *scored;           // [rows]
+    Sampler samplers[HEAD_ROWS];
+} JobBatch;
+
+// It must not move afterwards.
+void job_batch_init(JobBatch *step, const Kernels *kernels, int slots, int rows, int vocab_size,
+                    int token_count);
+void job_batch_free(JobBatch *step);
+
+// With each job's drafts. An assignment that waits for an image has no tokens, and gets no segment.
+void job_batch_fill(JobBatch *step, const Assignment *plan, int count);
+
+// After the forward pass: finds which drafts were right, and which picks count.
+void job_batch_judge(JobBatch *step);
