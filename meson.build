@@ -38,8 +38,9 @@ subdir('engine/model')
 subdir('engine/load')
 subdir('engine/place')
 subdir('engine/schedule')
-subdir('engine/generate')
 subdir('engine/text')
+subdir('engine/grammar')
+subdir('engine/generate')
 
 engine_needs = [chat_format, generate]
 engine = declare_dependency(

@@ -40,9 +40,10 @@ typedef struct {
     bool has_thinking_budget;
     int thinking_budget; // after this many tokens of reasoning, the answer must begin
 
-    // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text.
+    // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text. A function
+    // that is "strict" is called only with valid arguments.
     const Json *tools;
-    bool must_call;   // the answer begins with a call
+    bool must_call;   // the answer is calls, with valid arguments
     Str forced_tool;  // of this tool, unless it is empty
     bool single_call; // the reply ends with its first call
 } ChatRules;

@@ -20,6 +20,7 @@ struct Engine {
     EngineInfo info;
     Tokenizer *tokenizer; // only dummy weights and a GGUF file may lack one
     ChatFormat chat;
+    ConstraintPool constraints;
     Buffer tokenizer_info;
     Runtime runtime;
     Disk *disk;                       // or NULL
@@ -125,6 +126,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
 Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
     *engine = mem_alloc(1, sizeof **engine);
     pthread_mutex_init(&(*engine)->routing, NULL);
+    (*engine)->constraints = CONSTRAINT_POOL_INITIALIZER;
     const Status status = start(*engine, options, error);
     if (status != STATUS_OK)
         engine_close(engine);
@@ -139,6 +141,7 @@ void engine_close(Engine **engine) {
     pthread_mutex_destroy(&(*engine)->routing);
     disk_close(&(*engine)->disk);
     runtime_close(&(*engine)->runtime);
+    constraint_pool_free(&(*engine)->constraints);
     chat_format_close(&(*engine)->chat);
     tokenizer_close(&(*engine)->tokenizer);
     buffer_free(&(*engine)->tokenizer_info);
@@ -271,6 +274,20 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
     return status;
 }
 
+static Status constrain(Engine *engine, const Request *request, Job *job, Error *error) {
+    const Demand demand = {request->form, request->chat};
+    if (!demand_binds(demand))
+        return STATUS_OK;
+    TRY(need_tokenizer(engine, error));
+    if (request->allowed_token_count > 0)
+        return FAIL(error, STATUS_INVALID,
+                    "allowed_token_ids cannot be combined with structured output, or with a tool "
+                    "that is demanded or strict; leave out one of the two");
+    job_stop_at_eos(job, &engine->runtime.generation);
+    return constraint_acquire(&engine->constraints, engine->tokenizer, demand, request->cache_salt,
+                              &job->constraint, error);
+}
+
 // Gives the job to the replica that would have the least to do: as a rule, the one with its prefix.
 static Generator *route(Engine *engine, Job *job) {
     pthread_mutex_lock(&engine->routing);
@@ -298,8 +315,11 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
             job_add_images(job, request->images, engine->runtime.sight.setup.image_token, error);
     for (size_t i = 0; i < request->bad_word_count && status == STATUS_OK; i++)
         status = forbid_word(engine, job, request->bad_words[i], error);
+    if (status == STATUS_OK)
+        status = constrain(engine, request, job, error);
     if (status == STATUS_OK && request->chat)
-        status = chat_format_begin_reply(&engine->chat, request, &job->steering, &parser, error);
+        status = chat_format_begin_reply(&engine->chat, request, job->constraint != NULL,
+                                         &job->steering, &parser, error);
     if (status != STATUS_OK) {
         job_free(job);
         return status;
@@ -368,6 +388,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         .finish = report->finish,
         .stop_string = STR(""),
         .stop_token = -1,
+        .is_stuck = report->is_stuck,
     };
     if (event->kind == EVENT_TOKEN)
         add_text(stream, event);

@@ -2,6 +2,7 @@
 // read their events. Any thread may call any function; a Stream has one reader at a time.
 #pragma once
 
+#include "engine/answer.h"
 #include "engine/base/json.h"
 #include "engine/base/status.h"
 #include "engine/base/str.h"
@@ -188,6 +189,7 @@ typedef struct {
     bool include_stop_str_in_output;
     bool skip_special_tokens;
     const ChatRules *chat; // NULL if the reply is plain text
+    AnswerForm form;       // of what follows any reasoning; unless it is free, ignore_eos is off
 
     bool logprobs;        // score each generated token
     bool prompt_logprobs; // score each token of the prompt but the first
@@ -205,7 +207,7 @@ typedef enum {
     FINISH_STOP,
     FINISH_LENGTH,
     FINISH_REPETITION,
-    FINISH_ERROR, // see engine_explain_error
+    FINISH_ERROR, // the model's output was not finite, a GPU has failed, or the reply is stuck
 } Finish;
 
 // Tokens of a prompt that came from the prefix cache, and so were not computed.
@@ -241,6 +243,7 @@ typedef struct {
     Finish finish;
     Str stop_string;  // the one that matched, or empty
     Token stop_token; // the one of stop_token_ids that matched, or -1
+    bool is_stuck;    // no token can keep the answer in its form
 } Event;
 
 // Checks every field, and queues the request. STATUS_INVALID comes with a message for the client.

@@ -8,7 +8,8 @@ web_files = custom_target('web', output: 'web_files.c', capture: true,
     'web/images.js', 'web/live.js', 'web/markdown.js', 'web/style.css'])
 
 server_library = static_library('server',
-  'api/access.c', 'api/call.c', 'api/chat_completions.c', 'api/chat_message.c', 'api/completions.c',
+  'api/access.c', 'api/answer_form.c',
+  'api/call.c', 'api/chat_completions.c', 'api/chat_message.c', 'api/completions.c',
     'api/content.c',
   'api/fields.c', 'api/generation.c', 'api/info.c', 'api/metrics.c', 'api/openai_request.c',
   'api/openai_response.c', 'api/prompt.c', 'api/prompt_scores.c', 'api/service.c', 'api/tokenize.c',

@@ -13,6 +13,7 @@ subdir('generate')
 subdir('media')
 
 subdir('text')
+subdir('grammar')
 
 subdir('load')
 

@@ -115,6 +115,13 @@ static void push_token(Job *job, Token id) {
     token_list_push(&job->keys, id);
 }
 
+void job_stop_at_eos(Job *job, const GenerationConfig *generation) {
+    for (int i = 0; i < generation->eos_count; i++)
+        if (generation->eos[i] < job->vocab_size &&
+            !token_list_has(&job->stop_tokens, generation->eos[i]))
+            token_list_push(&job->stop_tokens, generation->eos[i]);
+}
+
 Job *job_create(const Request *request, const EngineInfo *info,
                 const GenerationConfig *generation) {
     const int prompt_count = (int)request->prompt_count;
@@ -151,9 +158,8 @@ Job *job_create(const Request *request, const EngineInfo *info,
         token_list_push(&job->allowed_tokens, request->allowed_token_ids[i]);
     for (size_t i = 0; i < request->stop_token_count; i++)
         token_list_push(&job->stop_tokens, request->stop_token_ids[i]);
-    for (int i = 0; i < generation->eos_count && !request->ignore_eos; i++)
-        if (generation->eos[i] < info->vocab_size)
-            token_list_push(&job->stop_tokens, generation->eos[i]);
+    if (!request->ignore_eos)
+        job_stop_at_eos(job, generation);
     pthread_cond_init(&job->reported, NULL);
     return job;
 }
@@ -173,6 +179,7 @@ void job_free(Job *job) {
     free(job->drafts.marks);
     history_free(&job->history);
     steering_free(&job->steering);
+    constraint_release(&job->constraint);
     free(job->sequence.pages);
     free(job->bias);
     free(job->reports);
@@ -205,6 +212,26 @@ bool job_needs_logits(const Job *job, int position) {
     return next >= job->sequence.length && next < job->max_length;
 }
 
+// A draft that the grammar rejects leaves an empty mask, in a row that will not count.
+void job_prepare_mask(Job *job, int position) {
+    const int row = position + 1 - job->sequence.length;
+    if (!job->constraint || row < 0)
+        return;
+    Steering steering = job->steering;
+    size_t answered = 0; // of the drafts, the last
+    for (int draft = job->sequence.length; draft <= position; draft++)
+        answered += steering_advance(&steering, job->tokens.ids[draft]);
+    job->masks[row] = NULL;
+    if (!steering_may_answer(&steering))
+        return;
+    uint64_t *mask =
+        constraint_mask(job->constraint, row, job->tokens.ids + position + 1 - answered, answered,
+                        &job->stop_tokens);
+    if (steering.phase == STEER_MAY_THINK)
+        mask_add(mask, steering.think_open);
+    job->masks[row] = mask;
+}
+
 static SampleRules rules_for(const Job *job, int next) {
     // The draw depends on the seed and the position alone, and so not on what shares the batch.
     return (SampleRules){
@@ -214,6 +241,7 @@ static SampleRules rules_for(const Job *job, int next) {
         .bias_count = job->bias_count,
         .allowed = job->allowed_tokens.ids,
         .allowed_count = job->allowed_tokens.count,
+        .mask = job->masks[next - job->sequence.length],
         .banned = job->stop_tokens.ids,
         .banned_count = next < job->min_length ? job->stop_tokens.count : 0,
         .phrases = job->bad_phrases,
@@ -283,7 +311,10 @@ static bool has_begun_to_loop(Job *job) {
 
 Report job_advance(Job *job, int position, const Pick *pick) {
     if (pick->token < 0)
-        return (Report){.kind = EVENT_END, .finish = FINISH_ERROR};
+        return (Report){.kind = EVENT_END,
+                        .finish = FINISH_ERROR,
+                        .is_stuck = job->constraint &&
+                                    constraint_is_stuck(job->constraint, &job->stop_tokens)};
     if (position + 1 < job->prompt_count) {
         job->next_scored++;
         job->sequence.reusable = reusable_tokens(job);
@@ -293,7 +324,8 @@ Report job_advance(Job *job, int position, const Pick *pick) {
     job->sequence.length++;
     if (sampling_has_penalties(&job->sampling))
         history_add(&job->history, job->vocab_size, pick->token, true);
-    steering_advance(&job->steering, pick->token);
+    if (steering_advance(&job->steering, pick->token) && job->constraint)
+        constraint_advance(job->constraint, pick->token);
     Report report = {.kind = EVENT_TOKEN, .pick = *pick};
     if (token_list_has(&job->stop_tokens, pick->token))
         report.finish = FINISH_STOP;

@@ -6,6 +6,7 @@
 #include "engine/generate/prompt_images.h"
 #include "engine/generate/sampler.h"
 #include "engine/generate/steering.h"
+#include "engine/grammar/constraint.h"
 #include "engine/load/config.h"
 #include "engine/schedule/governor.h"
 #include "engine/schedule/scheduler.h"
@@ -17,6 +18,7 @@ typedef struct {
     Pick pick;
     double time;
     Reuse reuse;
+    bool is_stuck;
 } Report;
 
 // A job's guesses at its next tokens. They lie in the spare room of its `tokens`.
@@ -54,7 +56,9 @@ typedef struct {
     RepetitionLimit repetition;
     int *echoes; // [max_pattern_size + 1]: how many tokens in a row have equalled the one i before
     Steering steering;
-    History history; // stays empty without penalties
+    Constraint *constraint;                // on the answer, or NULL
+    const uint64_t *masks[MAX_DRAFTS + 1]; // by the drafts before a row; NULL outside the answer
+    History history;                       // stays empty without penalties
     Drafts drafts;
 
     bool logprobs;
@@ -84,6 +88,9 @@ void job_free(Job *job);
 // Before it is submitted. `image_token` is the one that the prompt has for their embeddings.
 Status job_add_images(Job *job, const ImageList *images, Token image_token, Error *error);
 
+// Whatever the request's ignore_eos.
+void job_stop_at_eos(Job *job, const GenerationConfig *generation);
+
 // Keeps the reply from holding these tokens in a row. Takes the list.
 void job_forbid(Job *job, TokenList phrase);
 
@@ -92,6 +99,9 @@ void job_start(Job *job);
 
 // Whether the logits that follow the token at `position` are needed.
 bool job_needs_logits(const Job *job, int position);
+
+// For each position that needs logits, once the drafts are in place and before any survey.
+void job_prepare_mask(Job *job, int position);
 
 // One part of what job_read_logits needs first, as in sampler_survey. It may overwrite the logits.
 void job_survey_logits(const Job *job, int position, const Sampler *sampler, float *logits,

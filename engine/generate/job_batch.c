@@ -79,6 +79,7 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
             step->embeddings[row] = prompt_images_embedding(&job->images, position);
             if (!job_needs_logits(job, position))
                 continue;
+            job_prepare_mask(job, position);
             step->scored[batch.scored_count].job = job;
             step->scored[batch.scored_count].position = position;
             step->scored_rows[batch.scored_count++] = row;

@@ -55,6 +55,18 @@ static void keep_only_allowed(float *scores, const SampleRules *rules, Range ids
             scores[rules->allowed[i]] = kept[i].value;
 }
 
+static void apply_mask(float *scores, const uint64_t *mask, Range ids) {
+    for (int first = ids.begin; first < ids.end; first += 64) {
+        const int size = MIN(64, ids.end - first);
+        const uint64_t allowed = mask[first / 64];
+        for (int i = 0; i < size && !allowed; i++)
+            scores[first + i] = -INFINITY;
+        for (uint64_t barred = allowed ? ~allowed & UINT64_MAX >> (64 - size) : 0; barred;
+             barred &= barred - 1)
+            scores[first + __builtin_ctzll(barred)] = -INFINITY;
+    }
+}
+
 static int count_in(const Token *tokens, size_t count, Token id) {
     int found = 0;
     for (size_t i = 0; i < count; i++)
@@ -91,7 +103,7 @@ static void penalize_all(float *scores, const SampleRules *rules, Range ids) {
 bool rules_need_copy(const SampleRules *rules) {
     const size_t edits = rules->bias_count + rules->history->distinct.count + rules->banned_count +
                          rules->phrase_count + rules->allowed_count + rules->draft_count;
-    return edits > 0 && rules->keep_logits;
+    return (edits > 0 || rules->mask) && rules->keep_logits;
 }
 
 void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore *scratch) {
@@ -105,4 +117,6 @@ void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore 
     ban(scores, rules, ids);
     if (rules->allowed_count > 0)
         keep_only_allowed(scores, rules, ids, scratch);
+    if (rules->mask)
+        apply_mask(scores, rules->mask, ids);
 }

@@ -1,4 +1,4 @@
-// What a request does to a row of logits before a token is drawn: bias, penalties and bans.
+// What a request does to a row of logits before a token is drawn: bias, penalties, bans and a mask.
 #pragma once
 
 #include "engine/base/sizes.h"
@@ -20,6 +20,7 @@ typedef struct {
     size_t bias_count;
     const Token *allowed; // if there are any, no others are picked
     size_t allowed_count; // at most vocab_size
+    const uint64_t *mask; // or NULL; a bit for each token, and no others are picked
     const Token *banned;  // picked only if nothing else is allowed
     size_t banned_count;
     const TokenList *phrases; // each bans its last token, where the reply ends with its others
@@ -36,6 +37,6 @@ bool sampling_has_penalties(const Sampling *sampling);
 // Whether the rules change logits that must be kept.
 bool rules_need_copy(const SampleRules *rules);
 
-// Changes only the scores of `ids`, so threads may work on one row at once. They share `scratch`,
-// which has room for `allowed_count`.
+// Changes only the scores of `ids`, which begin at a multiple of 64, so threads may work on one row
+// at once. They share `scratch`, which has room for `allowed_count`.
 void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore *scratch);

@@ -1,5 +1,5 @@
 // The tokens that a chat reply is made to write: the end of reasoning that has used up its budget,
-// and the opening of a call that the request demands.
+// or that would leave out an answer which the request demands, and the line breaks after that.
 #pragma once
 
 #include "engine/base/tokens.h"
@@ -16,7 +16,7 @@ typedef struct {
     SteeringPhase phase;
     Token think_open, think_close;
     int budget;        // tokens of reasoning that are left, or -1 for any number
-    bool must_call;    // the opening is owed even if reasoning ends by itself
+    bool must_answer;  // the reply may not end while it reasons
     TokenList opening; // of the answer
     size_t written;
 } Steering;
@@ -24,5 +24,11 @@ typedef struct {
 // The token to write in place of `sampled`, which would end the reply if `is_stop`.
 Token steering_choose(const Steering *steering, Token sampled, bool is_stop);
 
-void steering_advance(Steering *steering, Token written);
+// Whether the next token can be a part of the answer, and not of the reasoning or its markup.
+static inline bool steering_may_answer(const Steering *steering) {
+    return steering->phase == STEER_NO_MORE || steering->phase == STEER_MAY_THINK;
+}
+
+// True if the token is a part of the answer.
+bool steering_advance(Steering *steering, Token written);
 void steering_free(Steering *steering);

@@ -4,7 +4,6 @@
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
-#include "engine/text/reply/tool_call.h"
 
 static bool is_either(const char *name, const char *one, const char *other) {
     return strcmp(name, one) == 0 || strcmp(name, other) == 0;
@@ -145,27 +144,9 @@ static ReplyStart find_start(const ChatFormat *format, const Request *request) {
     return START_EITHER;
 }
 
-// Where the model chooses the tool, the opening stops short of "=", which may share a token with
-// the name.
-static Status encode_opening(const ChatFormat *format, const ChatRules *rules, bool after_thinking,
-                             TokenList *tokens, Error *error) {
-    Str name = rules->forced_tool;
-    if (name.size == 0 && json_count(rules->tools) == 1)
-        name = json_string(json_get(json_get(json_first(rules->tools), "function"), "name"));
-    Buffer text = {0};
-    buffer_append(&text, after_thinking ? STR("\n\n") : STR(""));
-    if (rules->must_call)
-        buffer_append(&text, STR(CALL_OPEN "\n" FUNCTION_OPEN));
-    if (rules->must_call && name.size > 0)
-        buffer_printf(&text, "=%.*s>\n", STR_ARG(name));
-    const Status status =
-        tokenizer_encode(format->tokenizer, buffer_str(&text), (EncodeOptions){0}, tokens, error);
-    buffer_free(&text);
-    return status;
-}
-
-Status chat_format_begin_reply(const ChatFormat *format, const Request *request, Steering *steering,
-                               ReplyParser **parser, Error *error) {
+Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
+                               bool is_constrained, Steering *steering, ReplyParser **parser,
+                               Error *error) {
     const ChatRules *rules = request->chat;
     if (rules->tools && !(format->reads_calls && format->tokenizer))
         return FAIL(error, STATUS_UNSUPPORTED,
@@ -176,20 +157,15 @@ Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
         .think_open = format->think_open,
         .think_close = format->think_close,
         .budget = rules->has_thinking_budget ? rules->thinking_budget : -1,
-        .must_call = rules->must_call,
+        .must_answer = is_constrained,
     };
-    if (start == START_THINKING)
-        steering->phase = STEER_THINKING;
-    else if (rules->must_call)
-        steering->phase = STEER_WRITING;
-    else if (start == START_EITHER)
-        steering->phase = STEER_MAY_THINK;
-
-    const bool after_thinking = steering->phase != STEER_WRITING;
-    if (steering->phase != STEER_NO_MORE)
-        TRY(encode_opening(format, rules, after_thinking, &steering->opening, error));
-    if (!after_thinking && steering->opening.count == 0)
-        steering->phase = STEER_NO_MORE;
+    if (start != START_ANSWER) {
+        steering->phase = start == START_THINKING ? STEER_THINKING : STEER_MAY_THINK;
+        TRY(tokenizer_encode(format->tokenizer, STR("\n\n"), (EncodeOptions){0}, &steering->opening,
+                             error));
+    }
     *parser = reply_parser_create(request, start, format->think_close);
+    if (is_constrained)
+        reply_parser_trust_grammar(*parser);
     return STATUS_OK;
 }

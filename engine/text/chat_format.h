@@ -27,6 +27,8 @@ void chat_format_close(ChatFormat *format);
 Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
                             Error *error);
 
-// For a request that has ChatRules. Free `steering` even on failure.
-Status chat_format_begin_reply(const ChatFormat *format, const Request *request, Steering *steering,
-                               ReplyParser **parser, Error *error);
+// For a request that has ChatRules. Its answer `is_constrained` by a grammar, or not. Free
+// `steering` even on failure.
+Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
+                               bool is_constrained, Steering *steering, ReplyParser **parser,
+                               Error *error);

@@ -10,6 +10,7 @@
 
 struct ReplyParser {
     ChatRules rules;
+    bool has_form, has_grammar;
     Token think_close;
     ReplyText characters, stops;
 
@@ -37,6 +38,7 @@ ReplyParser *reply_parser_create(const Request *request, ReplyStart start, Token
     ReplyParser *parser = mem_alloc(1, sizeof *parser);
     *parser = (ReplyParser){
         .rules = *request->chat,
+        .has_form = request->form.kind != ANSWER_FREE,
         .think_close = think_close,
         .characters = reply_text_create(NULL, 0, false),
         .stops = reply_text_create(request->stop, request->stop_count,
@@ -62,6 +64,10 @@ void reply_parser_free(ReplyParser **parser) {
     buffer_free(&p->content);
     free(p);
     *parser = NULL;
+}
+
+void reply_parser_trust_grammar(ReplyParser *parser) {
+    parser->has_grammar = true;
 }
 
 // Sending
@@ -209,7 +215,10 @@ static bool scan_spelled_think_close(Scanner *scanner) {
 static bool scan_call(const ReplyParser *parser, Scanner *scanner, CallHead *head,
                       const Json **tool) {
     const Str start = scanner->rest;
-    if (!parser->rules.tools || !tool_call_scan_head(scanner, head))
+    const bool is_barred = parser->phase == START_THINKING
+                               ? parser->has_grammar
+                               : parser->has_form && parser->has_content;
+    if (!parser->rules.tools || is_barred || !tool_call_scan_head(scanner, head))
         return false;
     *tool = schema_find_tool(parser->rules.tools, head->name);
     const bool counts = parser->phase == START_THINKING
@@ -226,7 +235,8 @@ static void read_text(ReplyParser *parser, Scanner *scanner) {
     CallHead head;
     const Json *tool = NULL;
     const bool opens = parser->phase == START_EITHER && scan_literal(scanner, STR(THINK_OPEN));
-    const bool closes = parser->phase == START_THINKING && scan_spelled_think_close(scanner);
+    const bool closes = parser->phase == START_THINKING && !parser->has_grammar &&
+                        scan_spelled_think_close(scanner);
     const bool calls = !opens && !closes && scan_call(parser, scanner, &head, &tool);
     if (scanner->starved) {
         scanner->rest = start;

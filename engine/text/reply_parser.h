@@ -20,6 +20,10 @@ typedef enum {
 ReplyParser *reply_parser_create(const Request *request, ReplyStart start, Token think_close);
 void reply_parser_free(ReplyParser **parser);
 
+// For a reply whose answer follows a grammar, so that nothing else is taken for a part of it:
+// reasoning ends only with its token, and has no drafts; and an answer in a form holds no calls.
+void reply_parser_trust_grammar(ReplyParser *parser);
+
 // `bytes` are those of the event's token. Reads the event's `token` and `finish`, and sets its text
 // and pieces. If a stop string or the only call allowed ends the reply, it sets `finish` too.
 void reply_parser_add(ReplyParser *parser, Str bytes, bool may_stop, Event *event);

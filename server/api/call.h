@@ -20,6 +20,7 @@ typedef struct {
     HttpExchange *http;
     Json *body; // an object; NULL in a GET
     size_t body_bytes;
+    Json *schema;     // of the answer, if that came as text
     ImageList images; // of its messages
     Arena arena;      // freed with the call
     Failure failure;  // the first one, so that a run of fields can be read and then checked once

@@ -54,12 +54,14 @@ static const Dialect dialect = {
     .one_prompt = true,
 };
 
-static void read_rules(Call *call, ChatRules *rules, MessageStyle *style) {
+// Content that must have a form cannot hold the reasoning too.
+static void read_rules(Call *call, bool has_form, ChatRules *rules, MessageStyle *style) {
     const Json *body = call->body;
     const int budget = (int)field_integer(call, body, "thinking_token_budget", -1, INT_MAX, -1);
     const bool include_reasoning = field_bool(call, body, "include_reasoning", true);
     *rules = (ChatRules){
-        .split_reasoning = engine_info(call->engine)->splits_reasoning || !include_reasoning,
+        .split_reasoning =
+            engine_info(call->engine)->splits_reasoning || !include_reasoning || has_form,
         .has_thinking_budget = budget >= 0,
         .thinking_budget = budget,
     };
@@ -79,7 +81,11 @@ Status route_chat_completions(Call *call) {
     field_refuse_true(call, "echo");
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
     ChatRules rules;
-    read_rules(call, &rules, &order.style);
+    const bool has_form = order.request.form.kind != ANSWER_FREE;
+    read_rules(call, has_form, &rules, &order.style);
+    if (has_form && field_bool(call, body, "continue_final_message", false))
+        return REJECT(call, "continue_final_message",
+                      "structured output cannot continue a message; leave out one of the two");
     order.request.chat = &rules;
 
     Request *request = &order.request;

@@ -79,6 +79,10 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
     engine_close_stream(&generation->runs[*index].stream);
     while (!generation_is_over(generation) && !generation->runs[generation->oldest].stream)
         generation->oldest++;
+    if (event->is_stuck)
+        return REJECT(call, NULL,
+                      "the answer cannot be kept to its schema or pattern from here on; send a "
+                      "simpler one");
     if (event->finish == FINISH_ERROR)
         return CALL_FAIL(call, 500, NULL, "%s", engine_explain_error(call->engine));
     return STATUS_OK;

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "engine/base/sizes.h"
+#include "server/api/answer_form.h"
 #include "server/api/openai.h"
 
 enum {
@@ -13,18 +14,12 @@ enum {
 };
 
 // vLLM acts on these, so to ignore them would be to give a wrong answer.
-static const char *const unsupported_fields[] = {
-    "guided_choice", "guided_grammar",    "guided_json",
-    "guided_regex",  "logits_processors", "structured_outputs",
-};
+static const char *const unsupported_fields[] = {"guided_grammar", "guided_whitespace_pattern",
+                                                 "logits_processors", "structural_tag"};
 
 static void refuse_unsupported(Call *call, int64_t n) {
     field_refuse_true(call, "use_beam_search");
     fields_refuse(call, unsupported_fields, COUNT_OF(unsupported_fields));
-    const Json *format = field_of_type(call, call->body, "response_format", JSON_OBJECT);
-    if (format && !str_is(json_string(json_get(format, "type")), "text"))
-        call_set_failure(call, 400, "response_format",
-                         "response_format supports only the type \"text\"; leave it out");
     if (field_integer(call, call->body, "best_of", 1, INT_MAX, n) > n)
         call_set_failure(call, 400, "best_of", "best_of is not supported; leave it out");
 }
@@ -182,6 +177,7 @@ Status openai_read_order(Call *call, Order *order) {
     request->include_stop_str_in_output =
         field_bool(call, body, "include_stop_str_in_output", false);
     request->skip_special_tokens = field_bool(call, body, "skip_special_tokens", true);
+    request->form = answer_form_read(call);
     read_logit_bias(call, request);
     read_bans(call, request);
     read_stops(call, request);

@@ -234,6 +234,7 @@ static void handle(void *context, HttpExchange *http) {
     if (!service->options.no_request_log && (!route || route->kind >= ROUTE_PRIVATE))
         log_call(&call, route);
     json_free(&call.body);
+    json_free(&call.schema);
     image_list_free(&call.images);
     arena_free(&call.arena);
     service->calls--;

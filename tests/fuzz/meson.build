@@ -8,6 +8,7 @@ fuzz_targets = {
   'image': {'needs': media, 'mutations': 10000},
   'json': {'needs': base, 'mutations': 5000},
   'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 4000},
+  'schema': {'needs': grammar, 'mutations': 2000},
   'template': {'needs': chat_format, 'mutations': 3000},
   'safetensors': {'needs': file_checks, 'mutations': 3000},
   'gguf': {'needs': file_checks, 'mutations': 3000},

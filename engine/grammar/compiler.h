@@ -1,0 +1,119 @@
+// What the parts of the schema compiler share. The first failure is kept, and work then runs out.
+#pragma once
+
+#include "engine/base/json.h"
+#include "engine/grammar/characters.h"
+
+enum {
+    MAX_FACETS = 24
+};
+
+// The schemas that one value must satisfy, all at once.
+typedef struct {
+    const Json *schemas[MAX_FACETS];
+    int count;
+    bool impossible; // one of them is `false`
+} Facets;
+
+#define FOR_EACH_FACET(schema, facets)                                                             \
+    for (const Json *const *at = (facets)->schemas, *(schema);                                     \
+         at < (facets)->schemas + (facets)->count && ((schema) = *at); at++)
+
+typedef enum {
+    KIND_NULL = 1 << 0,
+    KIND_BOOLEAN = 1 << 1,
+    KIND_INTEGER = 1 << 2,
+    KIND_FRACTION = 1 << 3,
+    KIND_STRING = 1 << 4,
+    KIND_ARRAY = 1 << 5,
+    KIND_OBJECT = 1 << 6,
+    KIND_NUMBER = KIND_INTEGER | KIND_FRACTION,
+    KIND_ANY = (1 << 7) - 1,
+} ValueKind;
+
+// How a value is written. Those inside it are always JSON.
+typedef enum {
+    STYLE_JSON,
+    STYLE_BARE,       // a string, without quotes or escapes
+    STYLE_PARAMETERS, // an object, as the blocks of a call
+} Style;
+
+typedef struct {
+    Terms *terms;
+    const Json *root;
+    const Json *function; // whose call is being compiled, or NULL
+    Term space, comma;
+    Term character; // of a JSON string, in any spelling
+
+    struct CompiledValue *values;
+    size_t value_count, value_capacity;
+    int depth;
+    Status status;
+    Error *error;
+} Compiler;
+
+// keywords.c: reading schemas
+
+// Both give TERM_NONE.
+Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) PRINTF_LIKE(3, 4);
+Term compiler_refuse(Compiler *compiler, const char *keyword, const char *reason);
+
+// False once there is a failure, or no fuel.
+bool compiler_spend(Compiler *compiler, size_t fuel);
+
+// Adds `schema`, which may be NULL, and what its $ref and allOf bring in.
+void facets_add(Compiler *compiler, Facets *facets, const Json *schema);
+
+// NULL if it is absent, or fails for being of another type.
+const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *keyword,
+                            JsonType type);
+
+const Json *find_member(Compiler *compiler, const Json *object, Str key);
+bool lists_name(Compiler *compiler, const Json *list, Str name);
+
+// A set of ValueKind: what the keyword "type" allows.
+unsigned schema_kinds(Compiler *compiler, const Json *schema);
+unsigned facets_kinds(Compiler *compiler, const Facets *facets);
+
+typedef struct {
+    uint32_t least, most;
+} Counts;
+
+Counts facets_counts(Compiler *compiler, const Facets *facets, const char *least, const char *most);
+
+// Whether a value is a schema's const or in its enum, where it has those.
+bool schema_lists_value(Compiler *compiler, const Json *schema, const Json *value);
+
+// Fails unless no value can satisfy two of the branches of `schema`'s oneOf.
+void check_exclusive(Compiler *compiler, const Facets *facets, const Json *schema);
+
+// The key that tells the branches of a union apart, or NULL. It counts as required.
+const Json *schema_discriminator(const Json *schema);
+
+// schema.c: any value
+
+// JSON. It is compiled once for these facets, and so may hold itself.
+Term compile_value(Compiler *compiler, const Facets *facets);
+
+Term compile_styled(Compiler *compiler, const Facets *facets, unsigned kinds, Style style);
+
+// A string with this text.
+Term compile_text(Compiler *compiler, Str text, Style style);
+
+// One kind of value each
+
+Term compile_number(Compiler *compiler, const Facets *facets, bool with_fraction);
+Term compile_string(Compiler *compiler, const Facets *facets, Style style);
+Term compile_object(Compiler *compiler, const Facets *facets, Style style);
+
+// strings.c. Neither is pruned.
+Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style);
+Term quote(Compiler *compiler, Term contents, Style style);
+
+// parameters.c
+
+// The keys that a call can spell.
+Term parameter_keys(Compiler *compiler);
+
+// One block of a call. `name` is the text of `key`, or empty if that has many.
+Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets);

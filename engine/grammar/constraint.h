@@ -1,0 +1,43 @@
+// Keeps one reply within its grammar.
+#pragma once
+
+#include <pthread.h>
+
+#include "engine/grammar/matcher.h"
+
+typedef struct Constraint Constraint;
+
+enum {
+    IDLE_CONSTRAINTS = 8
+};
+
+// Makes an engine's constraints, on any thread. It keeps the last few that were released, with all
+// that they have learnt, since a client sends the same schema again and again.
+typedef struct {
+    pthread_mutex_t lock;
+    Lexicon lexicon;                    // made when first needed
+    Constraint *idle[IDLE_CONSTRAINTS]; // the newest first; some may be NULL
+} ConstraintPool;
+
+#define CONSTRAINT_POOL_INITIALIZER ((ConstraintPool){.lock = PTHREAD_MUTEX_INITIALIZER})
+
+// Every constraint must have been released.
+void constraint_pool_free(ConstraintPool *pool);
+
+// `tokenizer` is the same in every call. Only requests with the same `salt` share what was learnt.
+Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
+                          Constraint **constraint, Error *error);
+void constraint_release(Constraint **constraint);
+
+// Takes in the answer's next token.
+void constraint_advance(Constraint *constraint, Token id);
+
+// The tokens that may come after the answer so far and then `drafts`: a bit for each, `stops`
+// among them if the answer may end there. It is empty if the drafts break the grammar. The mask is
+// valid until the next call for the same `row`, which is at most MAX_DRAFTS.
+uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, size_t draft_count,
+                          const TokenList *stops);
+
+// Whether no token can follow: the vocabulary cannot spell what is due, or the grammar has taken
+// more work or memory than a reply may use. It overwrites the mask of row 0.
+bool constraint_is_stuck(Constraint *constraint, const TokenList *stops);

@@ -1,0 +1,336 @@
+// Reads keywords, follows references, and refuses what cannot be enforced.
+#include <ctype.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/grammar/compiler.h"
+
+enum {
+    MAX_PROOF_DEPTH = 12,
+    LOOKUPS = 16, // about how often a schema's members are searched
+};
+
+Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) {
+    if (compiler->status != STATUS_OK)
+        return TERM_NONE;
+    char message[sizeof compiler->error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    compiler->status = FAIL(compiler->error, status, "%s", message);
+    return TERM_NONE;
+}
+
+Term compiler_refuse(Compiler *compiler, const char *keyword, const char *reason) {
+    return compiler_fail(compiler, STATUS_UNSUPPORTED,
+                         "the keyword \"%s\" cannot be enforced%s%s; change it or leave it out",
+                         keyword, *reason ? " " : "", reason);
+}
+
+bool compiler_spend(Compiler *compiler, size_t fuel) {
+    return terms_spend(compiler->terms, fuel) && compiler->status == STATUS_OK;
+}
+
+const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *keyword,
+                            JsonType type) {
+    const Json *value = json_get(schema, keyword);
+    if (!value || json_type(value) == type)
+        return value;
+    compiler_fail(compiler, STATUS_INVALID, "the keyword \"%s\" has the wrong type; give it %s",
+                  keyword,
+                  type == JSON_ARRAY    ? "a list"
+                  : type == JSON_OBJECT ? "an object"
+                                        : "a string");
+    return NULL;
+}
+
+const Json *find_member(Compiler *compiler, const Json *object, Str key) {
+    const Json *member = json_type(object) == JSON_OBJECT ? json_first(object) : NULL;
+    while (member && compiler_spend(compiler, 1) && !str_equal(json_key(member), key))
+        member = json_next(member);
+    return member;
+}
+
+bool lists_name(Compiler *compiler, const Json *list, Str name) {
+    const Json *item = json_first(list);
+    while (item && compiler_spend(compiler, 1) && !str_equal(json_string(item), name))
+        item = json_next(item);
+    return item != NULL;
+}
+
+// References
+
+static const Json *step_into(Compiler *compiler, const Json *container, Str key) {
+    if (json_type(container) != JSON_ARRAY)
+        return find_member(compiler, container, key);
+    char *end;
+    unsigned long index = strtoul(key.data, &end, 10);
+    const Json *item = key.size > 0 && !*end ? json_first(container) : NULL;
+    while (item && index-- > 0 && compiler_spend(compiler, 1))
+        item = json_next(item);
+    return item;
+}
+
+// Reads a step of a JSON pointer inside a URL, up to the next slash or the end.
+static const char *read_step(const char *at, Buffer *key) {
+    buffer_truncate(key, 0);
+    for (; *at && *at != '/'; at++) {
+        char byte = *at;
+        if (byte == '~' && (at[1] == '0' || at[1] == '1')) {
+            byte = *++at == '1' ? '/' : '~';
+        } else if (byte == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
+            byte = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+            at += 2;
+        }
+        buffer_append_byte(key, byte);
+    }
+    return at;
+}
+
+// NULL if the schema has no $ref.
+static const Json *follow_reference(Compiler *compiler, const Json *schema) {
+    const Json *reference = keyword_of_type(compiler, schema, "$ref", JSON_STRING);
+    const Str pointer = json_string(reference);
+    if (!reference || !compiler_spend(compiler, pointer.size))
+        return NULL;
+    const bool is_local = str_is(pointer, "#") || str_starts_with(pointer, STR("#/"));
+    const Json *target = is_local ? compiler->root : NULL;
+    Buffer key = {0};
+    for (const char *at = pointer.data + 1; target && *at;) {
+        at = read_step(at + 1, &key);
+        target = step_into(compiler, target, buffer_str(&key));
+    }
+    buffer_free(&key);
+    if (!target)
+        compiler_fail(compiler, STATUS_INVALID,
+                      "the \"$ref\" \"%.120s\" leads to no part of the schema; use a pointer like "
+                      "#/$defs/Name",
+                      pointer.data);
+    return target;
+}
+
+// Facets
+
+// As JSON Schema has it, a keyword that it does not define is a comment.
+static void refuse_unenforceable(Compiler *compiler, const Json *schema) {
+    static const char *const keywords[] = {
+        "$dynamicRef",  "$recursiveRef",     "contains",
+        "dependencies", "dependentRequired", "dependentSchemas",
+        "if",           "unevaluatedItems",  "unevaluatedProperties"};
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        if (json_get(schema, keywords[i]))
+            compiler_refuse(compiler, keywords[i], "");
+}
+
+// "not" is enforced only where it forbids everything, which is how Zod writes `never`.
+static bool forbids_all(Compiler *compiler, const Json *schema) {
+    const Json *negated = json_get(schema, "not");
+    if (!negated || json_type(negated) == JSON_BOOL)
+        return json_is_true(negated);
+    if (json_type(negated) != JSON_OBJECT || json_first(negated))
+        compiler_refuse(compiler, "not", "");
+    return true;
+}
+
+void facets_add(Compiler *compiler, Facets *facets, const Json *schema) {
+    if (!schema || !compiler_spend(compiler, LOOKUPS * (1 + json_count(schema))))
+        return;
+    if (json_type(schema) == JSON_BOOL) {
+        facets->impossible |= !json_is_true(schema);
+        return;
+    }
+    if (json_type(schema) != JSON_OBJECT) {
+        compiler_fail(compiler, STATUS_INVALID,
+                      "a schema is neither an object nor a boolean; write it like {\"type\": "
+                      "\"string\"}");
+        return;
+    }
+    FOR_EACH_FACET (known, facets)
+        if (known == schema)
+            return;
+    if (facets->count == MAX_FACETS) {
+        compiler_refuse(compiler, "allOf", "where it and \"$ref\" join so many schemas");
+        return;
+    }
+    facets->schemas[facets->count++] = schema;
+    refuse_unenforceable(compiler, schema);
+    facets->impossible |= forbids_all(compiler, schema);
+    facets_add(compiler, facets, follow_reference(compiler, schema));
+    JSON_FOR_EACH (part, keyword_of_type(compiler, schema, "allOf", JSON_ARRAY))
+        facets_add(compiler, facets, part);
+}
+
+static unsigned kinds_named(Compiler *compiler, const Json *name) {
+    static const char *const names[] = {"null",   "boolean", "integer", "number",
+                                        "string", "array",   "object"};
+    for (size_t i = 0; i < COUNT_OF(names) && compiler_spend(compiler, 1); i++)
+        if (str_is(json_string(name), names[i]))
+            return 1U << i == KIND_FRACTION ? KIND_NUMBER : 1U << i;
+    return compiler_fail(compiler, STATUS_INVALID,
+                         "the \"type\" \"%.40s\" is unknown; use object, array, string, number, "
+                         "integer, boolean or null",
+                         json_string(name).data);
+}
+
+unsigned schema_kinds(Compiler *compiler, const Json *schema) {
+    const Json *type = json_get(schema, "type");
+    unsigned kinds = json_is_true(json_get(schema, "nullable")) ? KIND_NULL : 0; // OpenAPI's
+    if (json_type(type) != JSON_ARRAY)
+        return type ? kinds | kinds_named(compiler, type) : KIND_ANY;
+    JSON_FOR_EACH (name, type)
+        kinds |= kinds_named(compiler, name);
+    return kinds;
+}
+
+unsigned facets_kinds(Compiler *compiler, const Facets *facets) {
+    unsigned kinds = KIND_ANY;
+    FOR_EACH_FACET (schema, facets)
+        kinds &= schema_kinds(compiler, schema);
+    return kinds;
+}
+
+static uint32_t read_count(Compiler *compiler, const Json *schema, const char *keyword,
+                           uint32_t fallback) {
+    const Json *value = json_get(schema, keyword);
+    double count;
+    if (json_to_double(value, &count) && count >= 0 && count == floor(count))
+        return (uint32_t)fmin(count, UNBOUNDED);
+    if (value)
+        compiler_fail(compiler, STATUS_INVALID,
+                      "the keyword \"%s\" is no count; give it a whole number from 0", keyword);
+    return fallback;
+}
+
+Counts facets_counts(Compiler *compiler, const Facets *facets, const char *least,
+                     const char *most) {
+    Counts all = {0, UNBOUNDED};
+    FOR_EACH_FACET (schema, facets) {
+        const Counts own = {read_count(compiler, schema, least, 0),
+                            read_count(compiler, schema, most, UNBOUNDED)};
+        all = (Counts){MAX(all.least, own.least), MIN(all.most, own.most)};
+    }
+    return all;
+}
+
+// Listed values
+
+static bool are_equal(Compiler *compiler, const Json *a, const Json *b) {
+    double x, y;
+    if (!compiler_spend(compiler, 1 + json_string(a).size / 64))
+        return false;
+    if (json_to_double(a, &x) && json_to_double(b, &y))
+        return x == y && (fabs(x) < 0x1p53 || json_type(a) != json_type(b) ||
+                          str_equal(json_number_text(a), json_number_text(b)));
+    if (json_type(a) != json_type(b) || json_count(a) != json_count(b))
+        return false;
+    const Json *next = json_first(b);
+    JSON_FOR_EACH (item, a) {
+        const Json *other =
+            json_type(a) == JSON_OBJECT ? find_member(compiler, b, json_key(item)) : next;
+        if (!other || !are_equal(compiler, item, other))
+            return false;
+        next = json_next(next);
+    }
+    return json_is_true(a) == json_is_true(b) && str_equal(json_string(a), json_string(b));
+}
+
+bool schema_lists_value(Compiler *compiler, const Json *schema, const Json *value) {
+    const Json *constant = json_member(schema, "const");
+    const Json *list = keyword_of_type(compiler, schema, "enum", JSON_ARRAY);
+    if (constant && !are_equal(compiler, constant, value))
+        return false;
+    const Json *item = json_first(list);
+    while (item && compiler_spend(compiler, 0) && !are_equal(compiler, item, value))
+        item = json_next(item);
+    return !list || item;
+}
+
+// oneOf is compiled as anyOf, which is the same only if its branches exclude one another.
+
+const Json *schema_discriminator(const Json *schema) {
+    return json_get(json_get(schema, "discriminator"), "propertyName");
+}
+
+// What is known of the value that two schemas are tried on.
+typedef struct {
+    unsigned kinds;
+    const Json *parent; // the schema with the oneOf, or NULL
+    int depth;
+} Premise;
+
+static bool are_exclusive(Compiler *compiler, const Json *a, const Json *b, Premise premise);
+
+static bool values_differ(Compiler *compiler, const Json *a, const Json *b) {
+    const Json *constant = json_member(a, "const"), *list = json_get(a, "enum");
+    if (constant)
+        return !schema_lists_value(compiler, b, constant);
+    JSON_FOR_EACH (value, list)
+        if (schema_lists_value(compiler, b, value))
+            return false;
+    return list != NULL;
+}
+
+static bool a_key_differs(Compiler *compiler, const Json *a, const Json *b, Premise premise) {
+    const Json *discriminator = schema_discriminator(premise.parent);
+    JSON_FOR_EACH (property, keyword_of_type(compiler, a, "properties", JSON_OBJECT)) {
+        const Str key = json_key(property);
+        const Json *other = find_member(compiler, json_get(b, "properties"), key);
+        const bool is_there = lists_name(compiler, json_get(a, "required"), key) ||
+                              lists_name(compiler, json_get(premise.parent, "required"), key) ||
+                              (discriminator && str_equal(json_string(discriminator), key));
+        const Json *extras = json_get(b, "additionalProperties");
+        const bool is_barred = !other && json_type(extras) == JSON_BOOL && !json_is_true(extras) &&
+                               !json_get(b, "patternProperties");
+        if (is_there && (is_barred || are_exclusive(compiler, property, other,
+                                                    (Premise){KIND_ANY, NULL, premise.depth})))
+            return true;
+    }
+    return false;
+}
+
+static bool all_exclude(Compiler *compiler, const Json *branches, const Json *b, Premise premise) {
+    JSON_FOR_EACH (branch, branches)
+        if (!are_exclusive(compiler, branch, b, premise))
+            return false;
+    return branches != NULL;
+}
+
+// Tries what `a` is made of against the whole of `b`.
+static bool parts_exclude(Compiler *compiler, const Json *a, const Json *b, Premise premise) {
+    JSON_FOR_EACH (part, json_get(a, "allOf"))
+        if (are_exclusive(compiler, part, b, premise))
+            return true;
+    return are_exclusive(compiler, follow_reference(compiler, a), b, premise) ||
+           all_exclude(compiler, json_get(a, "anyOf"), b, premise) ||
+           all_exclude(compiler, json_get(a, "oneOf"), b, premise);
+}
+
+// False if that cannot be shown.
+static bool are_exclusive(Compiler *compiler, const Json *a, const Json *b, Premise premise) {
+    if (!a || !b || premise.depth++ == MAX_PROOF_DEPTH ||
+        !compiler_spend(compiler, 4 * (1 + json_count(a) + json_count(b))))
+        return false;
+    premise.kinds &= schema_kinds(compiler, a) & schema_kinds(compiler, b);
+    if (premise.kinds == 0 || values_differ(compiler, a, b) || values_differ(compiler, b, a))
+        return true;
+    if (premise.kinds == KIND_OBJECT &&
+        (a_key_differs(compiler, a, b, premise) || a_key_differs(compiler, b, a, premise)))
+        return true;
+    return parts_exclude(compiler, a, b, premise) || parts_exclude(compiler, b, a, premise);
+}
+
+void check_exclusive(Compiler *compiler, const Facets *facets, const Json *schema) {
+    const Premise premise = {facets_kinds(compiler, facets), schema, 0};
+    JSON_FOR_EACH (a, json_get(schema, "oneOf")) {
+        for (const Json *b = json_next(a); b; b = json_next(b)) {
+            if (are_exclusive(compiler, a, b, premise))
+                continue;
+            if (!compiler->terms->exhausted)
+                compiler_refuse(compiler, "oneOf", "where branches may overlap, as anyOf's may");
+            return;
+        }
+    }
+}

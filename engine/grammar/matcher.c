@@ -1,0 +1,149 @@
+#include "engine/grammar/matcher.h"
+
+#include <string.h>
+
+#include "engine/grammar/pattern.h"
+
+enum {
+    FUEL_PER_MASK = 1 << 19, // what is not used adds up, to GRAMMAR_FUEL
+    MAX_PAIRS = 96,
+    WORTH_KEEPING = 2000, // nodes tried
+};
+
+Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error) {
+    *matcher = (Matcher){.lexicon = lexicon, .terms = terms_create(GRAMMAR_FUEL)};
+    Terms *terms = &matcher->terms;
+    matcher->plain_character = pattern_term(terms, SPELL_RAW, PLAIN_CHARACTER);
+    matcher->plain_text = term_repeat(terms, matcher->plain_character, 0, UNBOUNDED);
+    TRY(grammar_compile(terms, demand, &matcher->start, error));
+    terms->fuel = GRAMMAR_FUEL;
+    return STATUS_OK;
+}
+
+void matcher_free(Matcher *matcher) {
+    terms_free(&matcher->terms);
+    for (size_t i = 0; i < KEPT_MASKS; i++)
+        free(matcher->kept_masks[i]);
+}
+
+Term matcher_advance(Matcher *matcher, Term state, Token id) {
+    const Tokenizer *tokenizer = matcher->lexicon->tokenizer;
+    const Str bytes = tokenizer_bytes(tokenizer, id);
+    if (bytes.size == 0 || tokenizer_is_special(tokenizer, id))
+        return TERM_NONE;
+    return term_after(&matcher->terms, state, bytes);
+}
+
+// Whether each of `texts` begins a match of `state`, or with `whole` is one. It follows the two
+// side by side, and gives up if they do not soon repeat themselves.
+static bool covers(Terms *terms, Term state, Term texts, bool whole) {
+    struct {
+        Term state, texts;
+    } pairs[MAX_PAIRS] = {{state, texts}};
+    for (int at = 0, count = 1; at < count; at++) {
+        if (whole && term_is_nullable(terms, pairs[at].texts) &&
+            !term_is_nullable(terms, pairs[at].state))
+            return false;
+        for (int byte = 0; byte < 256; byte++) {
+            if ((texts = term_derive(terms, pairs[at].texts, byte)) == TERM_NONE)
+                continue;
+            if ((state = term_derive(terms, pairs[at].state, byte)) == TERM_NONE)
+                return false;
+            int known = count;
+            while (known > 0 &&
+                   (pairs[known - 1].state != state || pairs[known - 1].texts != texts))
+                known--;
+            if (known > 0)
+                continue;
+            if (count == MAX_PAIRS)
+                return false;
+            pairs[count].state = state;
+            pairs[count++].texts = texts;
+        }
+    }
+    return true;
+}
+
+static bool may_begin_plainly(Matcher *matcher, Term term) {
+    Terms *terms = &matcher->terms;
+    for (int byte = 0; byte < 256; byte++)
+        if (term_derive(terms, term, byte) != TERM_NONE &&
+            term_derive(terms, matcher->plain_character, byte) != TERM_NONE)
+            return true;
+    return false;
+}
+
+// The room in a string of bounded length.
+typedef struct {
+    uint32_t characters; // any plain ones, and then no more; 0 if the state is in no such string
+    Term twin;           // has the same mask, and is the same all along a long string
+} Room;
+
+static Room find_room(Matcher *matcher, Term state) {
+    Terms *terms = &matcher->terms;
+    const TermNode node = terms->nodes[state];
+    Room room = {0};
+    if (node.kind == NODE_REPEAT && node.c != UNBOUNDED &&
+        covers(terms, node.a, matcher->plain_character, true)) {
+        const uint32_t far = LONGEST_TOKEN + 1;
+        room = (Room){node.c, term_repeat(terms, node.a, MIN(node.b, far), MIN(node.c, far))};
+    } else if (node.kind == NODE_THEN || node.kind == NODE_PRUNED) {
+        room = find_room(matcher, node.a);
+        if (node.kind == NODE_PRUNED)
+            room.twin = term_prune(terms, room.twin);
+        else if (room.characters > 0 && !may_begin_plainly(matcher, node.b))
+            room.twin = term_then(terms, room.twin, node.b);
+        else
+            room.characters = 0;
+    } else if (node.kind == NODE_AND) {
+        room = find_room(matcher, node.a);
+        const Term other = room.characters > 0 ? node.b : node.a;
+        room = room.characters > 0 ? room : find_room(matcher, node.b);
+        if (room.characters > 0 && covers(terms, other, matcher->plain_text, true))
+            room.twin = term_and(terms, room.twin, other);
+        else
+            room.characters = 0;
+    }
+    return room;
+}
+
+static const uint64_t *find_kept(const Matcher *matcher, Term state) {
+    for (size_t i = 0; i < KEPT_MASKS; i++)
+        if (matcher->kept_states[i] == state)
+            return matcher->kept_masks[i];
+    return NULL;
+}
+
+// Gives the number of nodes tried.
+static size_t compute_mask(Matcher *matcher, Term state, uint32_t room, uint64_t *mask) {
+    const Lexicon *lexicon = matcher->lexicon;
+    Terms *terms = &matcher->terms;
+    if (room == 0 && covers(terms, state, matcher->plain_text, false))
+        room = UNBOUNDED;
+    memcpy(mask, lexicon->plain_masks + MIN(room, lexicon->longest_plain) * lexicon->mask_words,
+           lexicon->mask_words * sizeof *mask);
+    return trie_add_allowed(&lexicon->other, terms, state, mask) +
+           (room == 0 ? trie_add_allowed(&lexicon->plain, terms, state, mask) : 0);
+}
+
+void matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask) {
+    Terms *terms = &matcher->terms;
+    const size_t words = matcher->lexicon->mask_words;
+    terms->fuel = MIN(terms->fuel + FUEL_PER_MASK, GRAMMAR_FUEL);
+    const uint64_t *kept = find_kept(matcher, state);
+    const Room room = kept ? (Room){0} : find_room(matcher, state);
+    if (room.characters > 0) {
+        state = room.twin;
+        kept = find_kept(matcher, state);
+    }
+    if (kept) {
+        memcpy(mask, kept, words * sizeof *mask);
+    } else if (compute_mask(matcher, state, room.characters, mask) >= WORTH_KEEPING) {
+        const size_t slot = matcher->masks_kept++ % KEPT_MASKS;
+        free(matcher->kept_masks[slot]);
+        matcher->kept_states[slot] = state;
+        matcher->kept_masks[slot] = mem_copy(mask, words, sizeof *mask);
+    }
+    if (terms->exhausted)
+        memset(mask, 0, words * sizeof *mask);
+}

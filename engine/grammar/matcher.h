@@ -1,0 +1,30 @@
+// One grammar over one vocabulary: which tokens may come next. It remembers the masks that were
+// hard to find. For one thread at a time.
+#pragma once
+
+#include "engine/grammar/grammar.h"
+#include "engine/grammar/lexicon.h"
+
+enum {
+    KEPT_MASKS = 256
+};
+
+typedef struct {
+    const Lexicon *lexicon;
+    Terms terms;
+    Term start;
+    Term plain_character, plain_text;
+    Term kept_states[KEPT_MASKS];
+    uint64_t *kept_masks[KEPT_MASKS];
+    size_t masks_kept; // so far; the oldest makes way
+} Matcher;
+
+// Borrows `lexicon`. Free the matcher even on failure.
+Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error);
+void matcher_free(Matcher *matcher);
+
+// TERM_NONE if the token is not allowed.
+Term matcher_advance(Matcher *matcher, Term state, Token id);
+
+// Fills `mask`, of the lexicon's size. It is empty if the terms are exhausted.
+void matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask);

@@ -1,0 +1,60 @@
+// A call's parameters, written so that engine/text/reply reads back the value that was meant.
+#include "engine/grammar/compiler.h"
+#include "engine/grammar/pattern.h"
+#include "engine/text/reply/schema.h"
+
+Term parameter_keys(Compiler *compiler) {
+    return pattern_term(compiler->terms, SPELL_RAW, "[^\\0- <>]([^\\0-\\x1f<>]{0,62}[^\\0- <>])?");
+}
+
+static unsigned kinds_of(unsigned types) {
+    return (types & TYPE_NULL ? KIND_NULL : 0) | (types & TYPE_BOOLEAN ? KIND_BOOLEAN : 0) |
+           (types & TYPE_NUMBER ? KIND_NUMBER : 0) | (types & TYPE_STRING ? KIND_STRING : 0) |
+           (types & TYPE_ARRAY ? KIND_ARRAY : 0) | (types & TYPE_OBJECT ? KIND_OBJECT : 0);
+}
+
+// The texts that could be read as a value of one of these kinds, and so not as a string. A null is
+// not among them: where one is read, it is valid.
+static Term lookalikes(Terms *terms, unsigned kinds) {
+    static const struct {
+        unsigned kinds;
+        const char *pattern;
+    } rivals[] = {
+        {KIND_BOOLEAN, "[tT][rR][uU][eE]|[fF][aA][lL][sS][eE]"},
+        {KIND_NUMBER, "-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?"},
+        {KIND_ARRAY, "\\[[^]*\\]"},
+        {KIND_OBJECT, "\\{[^]*\\}"},
+    };
+    Term all = TERM_NONE;
+    for (size_t i = 0; i < COUNT_OF(rivals); i++)
+        if (kinds & rivals[i].kinds)
+            all = term_or(terms, all, pattern_term(terms, SPELL_RAW, rivals[i].pattern));
+    return all;
+}
+
+// The templates replay these as Python spells them, and so the model writes them that way.
+static Term add_python_words(Terms *terms, Term json) {
+    static const char *const words[][2] = {{"true", "True"}, {"false", "False"}, {"null", "None"}};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (term_matches(terms, json, str_from(words[i][0])))
+            json = term_or(terms, json, term_text(terms, str_from(words[i][1])));
+    return json;
+}
+
+Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets) {
+    Terms *terms = compiler->terms;
+    if (!compiler_spend(compiler, json_count(json_get(compiler->root, "properties"))))
+        return TERM_NONE;
+    const unsigned kinds = kinds_of(schema_find_parameter(compiler->function, name).types);
+    const Term tags = pattern_term(terms, SPELL_RAW, "</parameter>|<parameter=|</function>");
+    const Term untagged = term_not(terms, SEQUENCE(terms, TERM_ALL, tags, TERM_ALL));
+
+    const Term json =
+        add_python_words(terms, compile_styled(compiler, facets, kinds & ~KIND_STRING, STYLE_JSON));
+    const Term text = compile_styled(compiler, facets, kinds & KIND_STRING, STYLE_BARE);
+    const Term safe = term_and(terms, untagged, term_not(terms, lookalikes(terms, kinds)));
+    const Term value = term_or(terms, term_and(terms, json, untagged),
+                               term_prune(terms, term_and(terms, text, safe)));
+    return SEQUENCE(terms, term_text(terms, STR("<parameter=")), key, term_text(terms, STR(">\n")),
+                    value, term_text(terms, STR("\n</parameter>\n")));
+}

@@ -1,0 +1,280 @@
+// A value's schemas are gathered as facets. Each anyOf and oneOf among them is multiplied out, and
+// what is left is compiled for each kind of value that all the facets allow.
+#include "engine/grammar/schema.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "engine/grammar/compiler.h"
+#include "engine/grammar/pattern.h"
+
+enum {
+    MAX_DEPTH = 200,
+    MAX_VALUES = 10000,
+};
+
+// Room for any usual layout, and none for a model that would write white space without end.
+#define SPACE " ?|\\r?\\n[ \\t]{0,40}"
+
+#define HEX "[0-9a-fA-F]"
+#define OTHER_ESCAPES                                                                              \
+    "\\\\(/|u([0-9a-cefA-CEF]" HEX "{3}|[dD][0-7]" HEX "{2}|[dD][89abAB]" HEX                      \
+    "{2}\\\\u[dD][c-fC-F]" HEX "{2}))"
+
+struct CompiledValue {
+    Facets facets;
+    Term rule;
+};
+
+static Term literal(const Compiler *compiler, const char *text) {
+    return term_text(compiler->terms, str_from(text));
+}
+
+Term compile_text(Compiler *compiler, Str text, Style style) {
+    Buffer json = {0};
+    json_write_string(&json, text);
+    const Term term = term_text(compiler->terms, style == STYLE_JSON ? buffer_str(&json) : text);
+    buffer_free(&json);
+    return term;
+}
+
+// Arrays
+
+// Before draft 2020, a tuple is a list under "items".
+static const Json *tuple_of(Compiler *compiler, const Json *schema) {
+    const Json *items = json_get(schema, "items");
+    return json_type(items) == JSON_ARRAY
+               ? items
+               : keyword_of_type(compiler, schema, "prefixItems", JSON_ARRAY);
+}
+
+static Term compile_item(Compiler *compiler, const Facets *array, size_t index) {
+    Facets facets = {0};
+    FOR_EACH_FACET (schema, array) {
+        const Json *item = json_first(tuple_of(compiler, schema)),
+                   *rest = json_get(schema, "items");
+        for (size_t i = 0; item && i < index && compiler_spend(compiler, 1); i++)
+            item = json_next(item);
+        if (json_type(rest) == JSON_ARRAY)
+            rest = json_get(schema, "additionalItems");
+        facets_add(compiler, &facets, item ? item : rest);
+    }
+    return compile_value(compiler, &facets);
+}
+
+static Term compile_array(Compiler *compiler, const Facets *facets) {
+    Terms *terms = compiler->terms;
+    const Counts size = facets_counts(compiler, facets, "minItems", "maxItems");
+    size_t own = 1; // items that are compiled one by one
+    FOR_EACH_FACET (schema, facets) {
+        const size_t count = json_count(tuple_of(compiler, schema));
+        own = MAX(own, count);
+        if (json_is_true(json_get(schema, "uniqueItems")) && size.most > 1)
+            return compiler_refuse(compiler, "uniqueItems", "");
+    }
+    if (size.least > size.most)
+        return TERM_NONE;
+    own = MIN(own, size.most);
+    Term rest = TERM_EMPTY;
+    if (size.most > own)
+        rest = term_repeat(
+            terms, term_then(terms, compiler->comma, compile_item(compiler, facets, own)),
+            MAX(size.least, own) - own, size.most == UNBOUNDED ? UNBOUNDED : size.most - own);
+    for (size_t i = own; i-- > 0;) {
+        const Term item = compile_item(compiler, facets, i);
+        rest = i > 0 ? SEQUENCE(terms, compiler->comma, item, rest)
+                     : SEQUENCE(terms, item, rest, compiler->space);
+        rest = i < size.least ? rest : term_optional(terms, rest);
+    }
+    return SEQUENCE(terms, literal(compiler, "["), compiler->space, rest, literal(compiler, "]"));
+}
+
+// Listed values
+
+static Term compile_constant(Compiler *compiler, const Json *value) {
+    Terms *terms = compiler->terms;
+    if (!json_first(value)) {
+        Buffer json = {0};
+        json_write(&json, value);
+        const Term term = term_text(terms, buffer_str(&json));
+        buffer_free(&json);
+        return term;
+    }
+    const bool is_object = json_type(value) == JSON_OBJECT;
+    const size_t height = terms->height;
+    JSON_FOR_EACH (item, value) {
+        const Term key = is_object
+                             ? SEQUENCE(terms, compile_text(compiler, json_key(item), STYLE_JSON),
+                                        literal(compiler, ":"), compiler->space)
+                             : TERM_EMPTY;
+        terms_push(terms, SEQUENCE(terms, key, compile_constant(compiler, item),
+                                   json_next(item) ? compiler->comma : compiler->space));
+    }
+    Term rest = literal(compiler, is_object ? "}" : "]");
+    while (terms->height > height)
+        rest = term_then(terms, terms->stack[--terms->height], rest);
+    return SEQUENCE(terms, literal(compiler, is_object ? "{" : "["), compiler->space, rest);
+}
+
+// `value` is one that `source` lists. `allowed` is what the facets' other keywords leave.
+static Term compile_listed(Compiler *compiler, const Facets *facets, const Json *source,
+                           const Json *value, Term allowed, Style style) {
+    Terms *terms = compiler->terms;
+    FOR_EACH_FACET (schema, facets)
+        if ((schema != source || json_member(schema, "const")) &&
+            !schema_lists_value(compiler, schema, value))
+            return TERM_NONE;
+    if (style == STYLE_BARE)
+        return json_type(value) == JSON_STRING && term_matches(terms, allowed, json_string(value))
+                   ? term_text(terms, json_string(value))
+                   : TERM_NONE;
+    Buffer json = {0};
+    json_write(&json, value);
+    const bool fits =
+        compiler_spend(compiler, json.size) && term_matches(terms, allowed, buffer_str(&json));
+    buffer_free(&json);
+    return fits ? compile_constant(compiler, value) : TERM_NONE;
+}
+
+static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, Style style) {
+    FOR_EACH_FACET (schema, facets) {
+        const Json *constant = json_member(schema, "const");
+        const Json *list = keyword_of_type(compiler, schema, "enum", JSON_ARRAY);
+        if (!constant && !list)
+            continue;
+        if (style == STYLE_PARAMETERS)
+            return compiler_refuse(compiler, constant ? "const" : "enum", "on a whole call");
+        if (constant)
+            return compile_listed(compiler, facets, schema, constant, allowed, style);
+        const size_t height = compiler->terms->height;
+        JSON_FOR_EACH (value, list)
+            if (compiler_spend(compiler, facets->count))
+                terms_push(compiler->terms,
+                           compile_listed(compiler, facets, schema, value, allowed, style));
+        return terms_pop_choices(compiler->terms, height);
+    }
+    return allowed;
+}
+
+// Any value
+
+// A schema that has keys or items but no type is taken to want an object or an array.
+static unsigned intended_kinds(Compiler *compiler, const Facets *facets) {
+    const unsigned kinds = facets_kinds(compiler, facets);
+    unsigned implied = 0;
+    FOR_EACH_FACET (schema, facets)
+        implied |= (json_get(schema, "properties") ? KIND_OBJECT : 0) |
+                   (json_get(schema, "items") ? KIND_ARRAY : 0);
+    return kinds == KIND_ANY && implied ? implied : kinds;
+}
+
+static Term compile_kinds(Compiler *compiler, const Facets *facets, unsigned kinds, Style style) {
+    Terms *terms = compiler->terms;
+    kinds &= intended_kinds(compiler, facets);
+    const size_t height = terms->height;
+    if (kinds & KIND_NULL)
+        terms_push(terms, literal(compiler, "null"));
+    if (kinds & KIND_BOOLEAN)
+        terms_push(terms, term_or(terms, literal(compiler, "true"), literal(compiler, "false")));
+    if (kinds & KIND_NUMBER)
+        terms_push(terms, compile_number(compiler, facets, kinds & KIND_FRACTION));
+    if (kinds & KIND_STRING)
+        terms_push(terms, compile_string(compiler, facets, style));
+    if (kinds & KIND_ARRAY)
+        terms_push(terms, compile_array(compiler, facets));
+    if (kinds & KIND_OBJECT)
+        terms_push(terms, compile_object(compiler, facets, style));
+    return keep_listed(compiler, facets, terms_pop_choices(terms, height), style);
+}
+
+static Term descend(Compiler *compiler, const Facets *facets, int next, unsigned kinds,
+                    Style style);
+
+// Each facet has two unions, its anyOf and its oneOf. For those before `next`, a branch is among
+// the facets already.
+static Term compile_unions(Compiler *compiler, const Facets *facets, int next, unsigned kinds,
+                           Style style) {
+    if (facets->impossible || !compiler_spend(compiler, 16 * (size_t)facets->count))
+        return TERM_NONE;
+    for (; next < 2 * facets->count; next++) {
+        const Json *schema = facets->schemas[next / 2];
+        const Json *branches =
+            keyword_of_type(compiler, schema, next % 2 ? "oneOf" : "anyOf", JSON_ARRAY);
+        if (!branches)
+            continue;
+        if (next % 2)
+            check_exclusive(compiler, facets, schema);
+        const size_t height = compiler->terms->height;
+        JSON_FOR_EACH (branch, branches) {
+            Facets chosen = *facets;
+            facets_add(compiler, &chosen, branch);
+            terms_push(compiler->terms, descend(compiler, &chosen, next + 1, kinds, style));
+        }
+        return terms_pop_choices(compiler->terms, height);
+    }
+    return compile_kinds(compiler, facets, kinds, style);
+}
+
+static Term descend(Compiler *compiler, const Facets *facets, int next, unsigned kinds,
+                    Style style) {
+    if (compiler->depth == MAX_DEPTH)
+        return compiler_fail(compiler, STATUS_UNSUPPORTED,
+                             "the schema nests more than %d levels deep; flatten it", MAX_DEPTH);
+    compiler->depth++;
+    const Term term = compile_unions(compiler, facets, next, kinds, style);
+    compiler->depth--;
+    return term;
+}
+
+Term compile_styled(Compiler *compiler, const Facets *facets, unsigned kinds, Style style) {
+    return descend(compiler, facets, 0, kinds, style);
+}
+
+Term compile_value(Compiler *compiler, const Facets *facets) {
+    if (facets->impossible || !compiler_spend(compiler, compiler->value_count / 8))
+        return TERM_NONE;
+    for (size_t i = 0; i < compiler->value_count; i++) {
+        const Facets *known = &compiler->values[i].facets;
+        if (known->schemas[0] == facets->schemas[0] &&
+            memcmp(known->schemas, facets->schemas, sizeof facets->schemas) == 0)
+            return compiler->values[i].rule;
+    }
+    if (compiler->value_count == MAX_VALUES)
+        return compiler_fail(compiler, STATUS_UNSUPPORTED,
+                             "the schema has more than %d parts; send a smaller one", MAX_VALUES);
+    const Term rule = term_rule(compiler->terms);
+    compiler->values = mem_grow(compiler->values, &compiler->value_capacity,
+                                compiler->value_count + 1, sizeof *compiler->values);
+    compiler->values[compiler->value_count++] = (struct CompiledValue){*facets, rule};
+    term_define(compiler->terms, rule, compile_styled(compiler, facets, KIND_ANY, STYLE_JSON));
+    return rule;
+}
+
+static Status compile_root(Compiler compiler, unsigned kinds, Style style, Term *term) {
+    Terms *terms = compiler.terms;
+    compiler.space = pattern_term(terms, SPELL_RAW, SPACE);
+    compiler.comma = term_then(terms, literal(&compiler, ","), compiler.space);
+    compiler.character = term_or(terms, term_any_character(terms, SPELL_JSON),
+                                 pattern_term(terms, SPELL_RAW, OTHER_ESCAPES));
+    Facets facets = {0};
+    facets_add(&compiler, &facets, compiler.root);
+    *term = compile_styled(&compiler, &facets, kinds, style);
+    free(compiler.values);
+    return compiler.status;
+}
+
+Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error) {
+    const Compiler compiler = {.terms = terms, .root = schema, .error = error};
+    return compile_root(compiler, schema ? KIND_ANY : KIND_OBJECT, STYLE_JSON, term);
+}
+
+Status schema_compile_arguments(Terms *terms, const Json *function, Term *term, Error *error) {
+    const Json *schema = json_get(function, "parameters");
+    *term = TERM_EMPTY;
+    if (function && !json_first(schema))
+        return STATUS_OK;
+    const Compiler compiler = {
+        .terms = terms, .root = schema, .function = function, .error = error};
+    return compile_root(compiler, KIND_OBJECT, STYLE_PARAMETERS, term);
+}

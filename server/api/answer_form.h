@@ -1,0 +1,7 @@
+// A request's "response_format", vLLM's "structured_outputs", and its older "guided_" fields.
+#pragma once
+
+#include "server/api/fields.h"
+
+// A bad field fails the call. The form lives as long as the call.
+AnswerForm answer_form_read(Call *call);

@@ -1,0 +1,197 @@
+"""Constrained replies, from random weights and from the miniature."""
+
+import json
+import re
+from typing import Literal
+
+import pytest
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel, Field
+from schemas import SCHEMAS, array, closed, integer, string
+from serving import HELLO, Server
+
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+ONE_LAYER = {"num_hidden_layers": 1, "layer_types": ["full_attention"]}
+
+
+def json_schema(schema):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+def tool(name, parameters, **members):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **members}}
+
+
+def validate(schema, text):
+    checker = Draft202012Validator.FORMAT_CHECKER
+    Draft202012Validator(schema, format_checker=checker).validate(json.loads(text))
+
+
+@pytest.fixture(scope="module")
+def noise(tessera, miniature):
+    """The miniature's vocabulary on random weights."""
+    flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(ONE_LAYER), "--threads", 1]
+    with Server(tessera, "serve", miniature, *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def babble(noise, tokenizer):
+    """Four sampled choices, with a bias toward the tokens that close something."""
+    closing = dict.fromkeys(['"', "]", "}", "@", "<|im_end|>"], 5)
+
+    def ask(bias=closing, **fields):
+        ids = {tokenizer.encode(text).ids[0]: value for text, value in bias.items()}
+        fields = {"n": 4, "seed": 1, "max_tokens": 600, "logit_bias": ids, **NO_THINKING, **fields}
+        sampling = {"temperature": 1, "top_k": 0, "top_p": 1}
+        return noise.post("/v1/chat/completions", messages=HELLO, **sampling, **fields)["choices"]
+
+    return ask
+
+
+def test_random_weights_write_valid_json(babble):
+    finished = []
+    for schema, _ in SCHEMAS:
+        for choice in babble(response_format=json_schema(schema)):
+            finished.append(choice["finish_reason"] == "stop")
+            if finished[-1]:
+                validate(schema, choice["message"]["content"])
+    print(f"{sum(finished)} of {len(finished)} finished")
+    assert sum(finished) >= 0.9 * len(finished)
+
+
+def test_random_weights_make_valid_calls(babble):
+    parameters = {
+        "edit": closed(path=string(minLength=1, maxLength=8), lines=array(integer(minimum=1))),
+        "edit_all": closed(mode={"enum": ["a", "2", None]}, on={"type": ["boolean", "null"]}),
+        "find": closed(what={"anyOf": [string(maxLength=2), integer(minimum=100)]}),
+        "order": SCHEMAS[2][0],
+        "wait": {"type": "object", "properties": {}, "additionalProperties": False},
+    }
+    tools = [tool(*each) for each in parameters.items()]
+    bias = {"]": 4, "<|im_end|>": 5}
+    choices = babble(bias, tools=tools, tool_choice="required", n=24)
+    assert {choice["finish_reason"] for choice in choices} == {"tool_calls"}
+    for named in tools:
+        for choice in babble(bias, tools=tools, tool_choice=named):
+            (call,) = choice["message"]["tool_calls"]
+            assert call["function"]["name"] == named["function"]["name"]
+            choices.append(choice)
+    for choice in choices:
+        assert choice["message"]["content"] is None
+        for call in choice["message"]["tool_calls"]:
+            validate(parameters[call["function"]["name"]], call["function"]["arguments"])
+
+
+def test_a_strict_tool_gets_valid_arguments_if_it_is_called(babble):
+    schema = closed(n=integer(minimum=1, maximum=3))
+    bias = {"<tool_call>": 6, "<|im_end|>": 6}
+    messages = [
+        each["message"] for each in babble(bias, tools=[tool("f", schema, strict=True)], n=16)
+    ]
+    assert {"tool_calls" in message for message in messages} == {False, True}
+    for call in (call for message in messages for call in message.get("tool_calls", [])):
+        validate(schema, call["function"]["arguments"])
+
+
+def test_with_tools_and_a_format_the_answer_is_a_call_or_has_the_format(babble):
+    fields = {
+        "tools": [tool("f", {}, strict=True)],
+        "response_format": json_schema({"const": 1}),
+        "n": 16,
+    }
+    replies = {(each["finish_reason"], each["message"]["content"]) for each in babble(**fields)}
+    assert replies == {("stop", "1"), ("tool_calls", None)}
+
+
+@pytest.mark.parametrize(
+    ("fields", "pattern"),
+    [
+        ({"response_format": {"type": "json_object"}}, r"(?s)\{.*\}"),
+        ({"structured_outputs": {"json_object": True}}, r"(?s)\{.*\}"),
+        ({"structured_outputs": {"json": '{"type": "boolean"}'}}, "true|false"),
+        ({"structured_outputs": {"choice": ["né", "né non"]}}, "né|né non"),
+        ({"structured_outputs": {"regex": r"\d{3}-[a-c]"}}, r"\d{3}-[a-c]"),
+        ({"guided_json": {"type": "null"}, "ignore_eos": True, "min_tokens": 50}, "null"),
+        ({"guided_choice": ["a", "b"], "bad_words": ["a"], "logprobs": True}, "b"),
+        ({"guided_regex": "x{2,4}"}, "x{2,4}"),
+    ],
+)
+def test_each_way_to_ask(babble, fields, pattern):
+    for choice in babble(**fields):
+        assert choice["finish_reason"] == "stop"
+        assert re.fullmatch(pattern, choice["message"]["content"])
+
+
+def test_completions_are_constrained(noise):
+    reply = noise.complete("Once", extra_body={"structured_outputs": {"choice": [" upon"]}})
+    assert (reply.choices[0].text, reply.choices[0].finish_reason) == (" upon", "stop")
+
+
+class Sum(BaseModel):
+    n: int = Field(ge=0, le=99)
+    sure: Literal["yes", "no"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "reasoning"),
+    [({}, "9 plus 1 makes 10."), ({"thinking_token_budget": 1}, "9"), (NO_THINKING, None)],
+)
+def test_the_constraint_starts_after_the_reasoning(server, cases, extra, reasoning):
+    fields = {"model": server.model, "temperature": 0, "extra_body": extra}
+    reply = server.client.chat.completions.parse(
+        messages=cases[1]["messages"], response_format=Sum, **fields
+    )
+    message = reply.choices[0].message
+    assert isinstance(message.parsed, Sum)
+    assert getattr(message, "reasoning", None) == reasoning
+
+
+def test_a_reply_cannot_end_while_it_reasons(babble):
+    thinking = {"chat_template_kwargs": {}, "structured_outputs": {"choice": ["done"]}}
+    assert {choice["message"]["content"] for choice in babble(**thinking)} == {"done"}
+
+
+@pytest.mark.parametrize("method", ["mtp", "ngram"])
+def test_speculation_changes_no_constrained_reply(tessera, miniature, server, cases, method):
+    weather = next(case for case in cases if "Perth" in case["reply"])
+    demands = [
+        {"messages": weather["messages"], "tools": weather["tools"], "tool_choice": "required"},
+        {"messages": cases[3]["messages"], "guided_regex": r"(\d, ){6}done", **NO_THINKING},
+        {"messages": cases[4]["messages"], "guided_regex": r"Once[a-z .]{40}( The bear\.){4}"},
+        {"messages": HELLO, "response_format": json_schema(Sum.model_json_schema()), "n": 3},
+    ]
+    config = {"method": method, "num_speculative_tokens": 4, "adaptive": False}
+    flags = ["--dtype", "float32", "--speculative-config", json.dumps(config), "--threads", 1]
+    with Server(tessera, "serve", miniature, *flags) as drafting:
+        for demand in demands:
+            fields = {"seed": 3, "max_tokens": 200, "return_token_ids": True, **demand}
+            plain, drafted = (
+                [
+                    each["token_ids"]
+                    for each in one.post("/v1/chat/completions", **fields)["choices"]
+                ]
+                for one in (server, drafting)
+            )
+            assert drafted == plain
+        metrics = drafting.metrics()
+    accepted = metrics["spec_decode_num_accepted_tokens_total"]
+    assert 0 < accepted < metrics["spec_decode_num_draft_tokens_total"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"response_format": json_schema(array({}, uniqueItems=True))}, '"uniqueItems"'),
+        ({"response_format": json_schema({"title": "x" * 2**20})}, "larger than"),
+        ({"tools": [tool("f", {"if": {}})], "tool_choice": "required"}, 'tool "f".*"if"'),
+        ({"tools": [tool("f", {"if": {}}, strict=True)]}, 'tool "f".*"if"'),
+        ({"structured_outputs": {"grammar": "root ::= 'a'"}}, "grammar is not supported"),
+        ({"structured_outputs": {"choice": ["a"], "regex": "a"}}, "only one"),
+        ({"guided_regex": "a", "allowed_token_ids": [1]}, "allowed_token_ids"),
+        ({"guided_regex": "a", "continue_final_message": True}, "cannot continue"),
+    ],
+)
+def test_no_constraint_is_ignored(noise, fields, words):
+    response = noise.request("POST", "/v1/chat/completions", {"messages": HELLO, **fields})
+    assert re.search(words, response.error(400)["message"])
