@@ -207,7 +207,7 @@ typedef enum {
     FINISH_STOP,
     FINISH_LENGTH,
     FINISH_REPETITION,
-    FINISH_ERROR, // the model's output was not finite, a GPU has failed, or the reply is stuck
+    FINISH_ERROR, // see engine_explain_error, unless the event `is_stuck`
 } Finish;
 
 // Tokens of a prompt that came from the prefix cache, and so were not computed.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from typing import Literal
 
 import pytest
@@ -11,6 +12,7 @@ from schemas import SCHEMAS, array, closed, integer, string
 from serving import HELLO, Server
 
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+CLOSING = ['"', "]", "}", "@", "<|im_end|>"]
 ONE_LAYER = {"num_hidden_layers": 1, "layer_types": ["full_attention"]}
 
 
@@ -27,37 +29,56 @@ def validate(schema, text):
     Draft202012Validator(schema, format_checker=checker).validate(json.loads(text))
 
 
+def serve_noise(tessera, model, **config):
+    flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(ONE_LAYER | config)]
+    return Server(tessera, "serve", model, "--threads", 1, "--language-model-only", *flags)
+
+
+def sample(server, bias, **fields):
+    """Four choices, with a bias on the tokens of some texts."""
+    ids = {server.post("/tokenize", prompt=text)["tokens"][0]: bias[text] for text in bias}
+    fields = {"n": 4, "seed": 1, "max_tokens": 600, "logit_bias": ids, **NO_THINKING, **fields}
+    sampling = {"temperature": 1, "top_k": 0, "top_p": 1}
+    return server.post("/v1/chat/completions", messages=HELLO, **sampling, **fields)["choices"]
+
+
 @pytest.fixture(scope="module")
 def noise(tessera, miniature):
     """The miniature's vocabulary on random weights."""
-    flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(ONE_LAYER), "--threads", 1]
-    with Server(tessera, "serve", miniature, *flags) as running:
+    with serve_noise(tessera, miniature) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
-def babble(noise, tokenizer):
-    """Four sampled choices, with a bias toward the tokens that close something."""
-    closing = dict.fromkeys(['"', "]", "}", "@", "<|im_end|>"], 5)
-
-    def ask(bias=closing, **fields):
-        ids = {tokenizer.encode(text).ids[0]: value for text, value in bias.items()}
-        fields = {"n": 4, "seed": 1, "max_tokens": 600, "logit_bias": ids, **NO_THINKING, **fields}
-        sampling = {"temperature": 1, "top_k": 0, "top_p": 1}
-        return noise.post("/v1/chat/completions", messages=HELLO, **sampling, **fields)["choices"]
-
-    return ask
+def babble(noise):
+    return lambda bias=None, **fields: sample(noise, bias or dict.fromkeys(CLOSING, 5), **fields)
 
 
-def test_random_weights_write_valid_json(babble):
+def check_all_schemas(server, bias):
     finished = []
     for schema, _ in SCHEMAS:
-        for choice in babble(response_format=json_schema(schema)):
+        fields = {"response_format": json_schema(schema)}
+        for choice in sample(server, dict.fromkeys(CLOSING, bias), **fields):
             finished.append(choice["finish_reason"] == "stop")
             if finished[-1]:
                 validate(schema, choice["message"]["content"])
     print(f"{sum(finished)} of {len(finished)} finished")
     assert sum(finished) >= 0.9 * len(finished)
+
+
+def test_random_weights_write_valid_json(noise):
+    check_all_schemas(noise, 5)
+
+
+def test_random_weights_write_valid_json_in_qwens_vocabulary(tessera, copy, qwen_data):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(qwen_data / "tokenizer" / name, copy / name)
+    config = json.loads((copy / "config.json").read_text())
+    config["text_config"]["eos_token_id"] = None
+    (copy / "config.json").write_text(json.dumps(config))
+    (copy / "generation_config.json").unlink()
+    with serve_noise(tessera, copy, vocab_size=248320, hidden_size=32) as server:
+        check_all_schemas(server, 9)
 
 
 def test_random_weights_make_valid_calls(babble):
