@@ -48,6 +48,12 @@ void call_choose_id(Call *call, Str wish) {
     snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, id.bits[0], id.bits[1]);
 }
 
+void failure_respond(HttpExchange *http, const Failure *failure, Str json) {
+    if (failure->code == 503)
+        http_add_header(http, "Retry-After", "1");
+    http_respond(http, failure->code, "application/json", json);
+}
+
 void call_respond(Call *call, Buffer *json) {
     http_respond(call->http, 200, "application/json", buffer_str(json));
     buffer_free(json);

@@ -18,7 +18,8 @@ typedef struct {
     Service *service;
     Engine *engine;
     HttpExchange *http;
-    Json *body; // an object; NULL in a GET
+    Json *body;     // an object; NULL in a GET
+    Json *original; // the body as it was sent, once that is translated from another API
     size_t body_bytes;
     Json *schema;     // of the answer, if that came as text
     ImageList images; // of its messages
@@ -50,6 +51,9 @@ Status call_check_phase(Call *call, ServicePhase last);
 
 // Takes the id that the client has chosen, if it is fit to be one; or else makes one up.
 void call_choose_id(Call *call, Str wish);
+
+// Responds with the failure's status.
+void failure_respond(HttpExchange *http, const Failure *failure, Str json);
 
 // Responds with 200, and frees `json`.
 void call_respond(Call *call, Buffer *json);

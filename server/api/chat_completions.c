@@ -1,8 +1,9 @@
 // POST /v1/chat/completions
+#include "server/api/chat_completions.h"
+
 #include <limits.h>
 
 #include "engine/base/sizes.h"
-#include "server/api/openai.h"
 #include "server/api/prompt.h"
 #include "server/api/routes.h"
 #include "server/api/tools.h"
@@ -73,22 +74,21 @@ static void read_rules(Call *call, bool has_form, ChatRules *rules, MessageStyle
     };
 }
 
-Status route_chat_completions(Call *call) {
+Status chat_read_order(Call *call, ChatOrder *chat) {
     static const char *const unsupported[] = {"audio", "functions"};
     const Json *body = call->body;
-    Order order;
-    TRY(openai_read_order(call, &order));
+    Order *order = &chat->order;
+    TRY(openai_read_order(call, order));
     field_refuse_true(call, "echo");
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
-    ChatRules rules;
-    const bool has_form = order.request.form.kind != ANSWER_FREE;
-    read_rules(call, has_form, &rules, &order.style);
+    const bool has_form = order->request.form.kind != ANSWER_FREE;
+    read_rules(call, has_form, &chat->rules, &order->style);
     if (has_form && field_bool(call, body, "continue_final_message", false))
         return REJECT(call, "continue_final_message",
                       "structured output cannot continue a message; leave out one of the two");
-    order.request.chat = &rules;
+    order->request.chat = &chat->rules;
 
-    Request *request = &order.request;
+    Request *request = &order->request;
     const char *limit =
         json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
     request->max_tokens =
@@ -99,11 +99,17 @@ Status route_chat_completions(Call *call) {
         return REJECT(call, "top_logprobs", "top_logprobs needs logprobs; set that to true");
     TRY(call_status(call));
 
-    Prompt prompt = {0};
-    TRY(prompt_from_messages(call, &prompt.tokens));
-    prompt.tokens = openai_truncate(call, &order, prompt.tokens);
+    chat->prompt = (Prompt){0};
+    TRY(prompt_from_messages(call, &chat->prompt.tokens));
+    chat->prompt.tokens = openai_truncate(call, order, chat->prompt.tokens);
     request->images = &call->images;
-    order.prompts = &prompt;
-    order.prompt_count = 1;
-    return openai_answer(call, &order, &dialect);
+    order->prompts = &chat->prompt;
+    order->prompt_count = 1;
+    return STATUS_OK;
+}
+
+Status route_chat_completions(Call *call) {
+    ChatOrder chat;
+    TRY(chat_read_order(call, &chat));
+    return openai_answer(call, &chat.order, &dialect);
 }

@@ -69,7 +69,10 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
         if (call->client_left)
             return REJECT(call, NULL, "the client closed the connection");
         TRY(check_queue(generation));
-        http_heartbeat(call->http);
+        if (!generation->heartbeat)
+            http_heartbeat(call->http);
+        else if (http_heartbeat_is_due(call->http))
+            generation->heartbeat(generation->context);
     } while (!take_event(generation, index, event));
 
     record(call, &generation->runs[*index], event);

@@ -11,6 +11,8 @@ typedef struct {
 // Begin with {.call = call}. End with generation_close, whatever has failed.
 typedef struct {
     Call *call;
+    void (*heartbeat)(void *context); // sends a dialect's own; with NULL, it is a comment
+    void *context;
     Run *runs; // in the order submitted
     size_t count, capacity;
     size_t oldest; // the first stream that has not ended

@@ -358,9 +358,7 @@ void openai_send_error(HttpExchange *http, const Failure *failure) {
         http_send_event(http, buffer_str(&json));
         end_stream(http);
     } else {
-        if (failure->code == 503)
-            http_add_header(http, "Retry-After", "1");
-        http_respond(http, failure->code, "application/json", buffer_str(&json));
+        failure_respond(http, failure, buffer_str(&json));
     }
     buffer_free(&json);
 }

@@ -5,10 +5,13 @@
 
 Status route_chat_completions(Call *call);
 Status route_completions(Call *call);
+Status route_messages(Call *call);
+Status route_responses(Call *call);
 
 Status route_tokenize(Call *call);
 Status route_detokenize(Call *call);
 Status route_render(Call *call);
+Status route_count_tokens(Call *call);
 
 Status route_health(Call *call);
 Status route_load(Call *call);

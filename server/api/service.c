@@ -6,6 +6,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "server/api/anthropic.h"
 #include "server/api/openai.h"
 #include "server/api/routes.h"
 #include "server/web/web.h"
@@ -42,8 +43,11 @@ static Status route_invocations(Call *call) {
 static const Route routes[] = {
     {"POST", "/v1/chat/completions", ROUTE_MODEL, route_chat_completions},
     {"POST", "/v1/completions", ROUTE_MODEL, route_completions},
+    {"POST", "/v1/messages", ROUTE_MODEL, route_messages},
+    {"POST", "/v1/responses", ROUTE_MODEL, route_responses},
     {"POST", "/invocations", ROUTE_MODEL, route_invocations},
     {"POST", "/v1/chat/completions/render", ROUTE_PRIVATE, route_render},
+    {"POST", "/v1/messages/count_tokens", ROUTE_PRIVATE, route_count_tokens},
     {"POST", "/tokenize", ROUTE_PRIVATE, route_tokenize},
     {"POST", "/detokenize", ROUTE_PRIVATE, route_detokenize},
     {"GET", "/tokenizer_info", ROUTE_PRIVATE, route_tokenizer_info},
@@ -52,10 +56,15 @@ static const Route routes[] = {
     {"GET", "/health", ROUTE_PROBE, route_health},
     {"GET", "/ping", ROUTE_PROBE, route_health},
     {"POST", "/ping", ROUTE_PROBE, route_health},
+    {"GET", "/api/hello", ROUTE_PROBE, route_health}, // Claude Code's
     {"GET", "/version", ROUTE_MONITOR, route_version},
     {"GET", "/metrics", ROUTE_MONITOR, route_metrics},
     {"GET", "/load", ROUTE_MONITOR, route_load},
 };
+
+static bool is_anthropic(const Route *route) {
+    return route && (route->handle == route_messages || route->handle == route_count_tokens);
+}
 
 // The request's path, less the --root-path that it may start with.
 static const char *inner_path(const Call *call) {
@@ -122,13 +131,14 @@ static Status read_body(Call *call) {
     return status;
 }
 
-static Status check_model_name(Call *call) {
+// Claude Code asks for Anthropic's models by name for its side tasks, whatever it is told to use.
+static Status check_model_name(Call *call, const Route *route) {
     const ServedModel *model = &call->service->model;
     const Json *field = json_get(call->body, "model");
     if (field && json_type(field) != JSON_STRING)
         return REJECT(call, "model", "model must be a string");
     const Str name = json_string(field);
-    bool known = name.size == 0;
+    bool known = name.size == 0 || (is_anthropic(route) && str_starts_with(name, STR("claude-")));
     for (size_t i = 0; i < model->name_count; i++)
         known |= str_is(name, model->names[i]);
     if (!known)
@@ -146,7 +156,7 @@ static Status answer_upload(Call *call, const Route *route) {
     const Json *id = json_get(call->body, "request_id");
     if (id && !*http_header(call->http, "X-Request-Id"))
         call_choose_id(call, json_string(id));
-    TRY(check_model_name(call));
+    TRY(check_model_name(call, route));
     return route->handle(call);
 }
 
@@ -228,12 +238,13 @@ static void handle(void *context, HttpExchange *http) {
 
     const Route *route = find_route(&call);
     if (dispatch(&call, route) != STATUS_OK)
-        openai_send_error(http, &call.failure);
+        (is_anthropic(route) ? anthropic_send_error : openai_send_error)(http, &call.failure);
     if (call.client_left)
         call.failure.code = CLIENT_LEFT;
     if (!service->options.no_request_log && (!route || route->kind >= ROUTE_PRIVATE))
         log_call(&call, route);
     json_free(&call.body);
+    json_free(&call.original);
     json_free(&call.schema);
     image_list_free(&call.images);
     arena_free(&call.arena);

@@ -186,9 +186,20 @@ void http_send_event(HttpExchange *exchange, Str data) {
     send_field(exchange, STR("data: "), data);
 }
 
+void http_send_named_event(HttpExchange *exchange, const char *name, Str data) {
+    Buffer opening = {0};
+    buffer_printf(&opening, "event: %s\ndata: ", name);
+    send_field(exchange, buffer_str(&opening), data);
+    buffer_free(&opening);
+}
+
+bool http_heartbeat_is_due(const HttpExchange *exchange) {
+    return exchange->events_promised && exchange->heartbeat_seconds > 0 &&
+           clock_seconds() - exchange->last_write >= exchange->heartbeat_seconds;
+}
+
 void http_heartbeat(HttpExchange *exchange) {
-    if (exchange->events_promised && exchange->heartbeat_seconds > 0 &&
-        clock_seconds() - exchange->last_write >= exchange->heartbeat_seconds)
+    if (http_heartbeat_is_due(exchange))
         send_field(exchange, STR(": "), STR("working"));
 }
 

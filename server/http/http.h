@@ -80,6 +80,8 @@ bool http_events_begun(const HttpExchange *exchange);
 
 // `data` is one line.
 void http_send_event(HttpExchange *exchange, Str data);
+void http_send_named_event(HttpExchange *exchange, const char *name, Str data);
 
 // Sends a comment if an event stream has been silent for long; otherwise does nothing.
 void http_heartbeat(HttpExchange *exchange);
+bool http_heartbeat_is_due(const HttpExchange *exchange);

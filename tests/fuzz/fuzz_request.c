@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/base/log.h"
+#include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/api/chat_message.h"
 #include "server/api/service.h"
@@ -96,6 +97,18 @@ void http_send_event(HttpExchange *exchange, Str data) {
     exchange->done = str_is(data, "[DONE]");
     if (!exchange->done)
         require_json(data);
+}
+
+void http_send_named_event(HttpExchange *exchange, const char *name, Str data) {
+    static const char *const last[] = {"error", "message_stop", "response.completed",
+                                       "response.failed", "response.incomplete"};
+    http_send_event(exchange, data);
+    for (size_t i = 0; i < COUNT_OF(last); i++)
+        exchange->done |= strcmp(name, last[i]) == 0;
+}
+
+bool http_heartbeat_is_due(const HttpExchange *exchange) {
+    return exchange->events_begun && exchange->polls % 8 == 0;
 }
 
 void http_heartbeat(HttpExchange *exchange) {

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,18 @@ def cases(miniature: Path) -> Any:
 def hello(cases: Any) -> Any:
     """The case of serving.HELLO."""
     return cases[0]
+
+
+@pytest.fixture(scope="session")
+def loops(cases: Any) -> Any:
+    """Pairs of cases, of which the second replays the first's calls and adds their results."""
+    pairs = [
+        (first, second)
+        for first, second in pairwise(cases)
+        if (said := first["prompt_ids"] + first["reply_ids"]) == second["prompt_ids"][: len(said)]
+    ]
+    assert len(pairs) == 5
+    return pairs
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import re
-from itertools import pairwise
 
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -52,14 +51,7 @@ def parts_of(case):
 
 
 @both_ways
-def test_tool_loops_follow_transformers(agent, cases, stream):
-    """Takes the cases that go on from the one before, whose reply the client replays."""
-    loops = [
-        (first, second)
-        for first, second in pairwise(cases)
-        if (said := first["prompt_ids"] + first["reply_ids"]) == second["prompt_ids"][: len(said)]
-    ]
-    assert len(loops) == 5
+def test_tool_loops_follow_transformers(agent, loops, stream):
     for first, second in loops:
         question, turn, *results = second["messages"]
         reply = ask(agent, [question], stream, tools=first["tools"])

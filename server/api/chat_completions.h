@@ -1,0 +1,13 @@
+// Reading a request for a chat completion, which is what the other chat APIs are translated to.
+#pragma once
+
+#include "server/api/openai.h"
+
+// It points into itself, and so must not be moved.
+typedef struct {
+    Order order;
+    ChatRules rules;
+    Prompt prompt;
+} ChatOrder;
+
+Status chat_read_order(Call *call, ChatOrder *chat);

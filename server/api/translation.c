@@ -1,0 +1,139 @@
+#include "server/api/translation.h"
+
+#include <string.h>
+
+#include "engine/base/sizes.h"
+
+static void write_member(Buffer *out, const char *name, const Json *value) {
+    if (!value)
+        return;
+    buffer_printf(out, "\"%s\":", name);
+    json_write(out, value);
+    buffer_append_byte(out, ',');
+}
+
+// Moves `items` into a member, unless there are none.
+static void write_list(Buffer *out, const char *name, Buffer *items) {
+    if (items->size > 0)
+        buffer_printf(out, "\"%s\":[%.*s],", name, (int)items->size - 1, items->data);
+    buffer_free(items);
+}
+
+void translation_set(Translation *translation, const char *name, const Json *value) {
+    write_member(&translation->members, name, value);
+}
+
+void translation_set_schema(Translation *translation, const Json *schema) {
+    Buffer *out = &translation->members;
+    buffer_append(out, STR("\"response_format\":{\"json_schema\":{\"schema\":"));
+    json_write(out, schema);
+    buffer_append(out, STR("},\"type\":\"json_schema\"},"));
+}
+
+void translation_set_forced_tool(Translation *translation, Str name) {
+    buffer_append(&translation->members, STR("\"tool_choice\":{\"function\":{\"name\":"));
+    json_write_string(&translation->members, name);
+    buffer_append(&translation->members, STR("}},"));
+}
+
+void translation_begin_tool(Translation *translation, Str name, const Json *description) {
+    buffer_append(&translation->tools, STR("{\"function\":{"));
+    write_member(&translation->tools, "description", description);
+    buffer_append(&translation->tools, STR("\"name\":"));
+    json_write_string(&translation->tools, name);
+}
+
+void translation_add_tool(Translation *translation, Str name, const Json *tool,
+                          const char *schema_member) {
+    Buffer *out = &translation->tools;
+    translation_begin_tool(translation, name, json_get(tool, "description"));
+    buffer_append_byte(out, ',');
+    write_member(out, "parameters", json_get(tool, schema_member));
+    buffer_printf(out, "\"strict\":%s}},",
+                  field_bool(translation->call, tool, "strict", false) ? "true" : "false");
+}
+
+void translation_speak(Translation *translation, const char *role) {
+    if (translation->role && strcmp(translation->role, role) != 0)
+        translation_end_message(translation, NULL);
+    translation->role = role;
+}
+
+void translation_add_text(Translation *translation, Str text) {
+    json_write_string(&translation->parts, text);
+    buffer_append_byte(&translation->parts, ',');
+}
+
+void translation_add_call(Translation *translation, const Json *id, Str name, Str arguments) {
+    Buffer *out = &translation->calls;
+    buffer_append_byte(out, '{');
+    write_member(out, "id", id);
+    buffer_append(out, STR("\"function\":{\"name\":"));
+    json_write_string(out, name);
+    buffer_append(out, STR(",\"arguments\":"));
+    json_write_string(out, arguments);
+    buffer_append(out, STR("}},"));
+}
+
+void translation_end_message(Translation *translation, const Json *call_id) {
+    Buffer *out = &translation->messages;
+    if (!translation->role)
+        return;
+    buffer_append_byte(out, '{');
+    write_member(out, "tool_call_id", call_id);
+    write_list(out, "content", &translation->parts);
+    write_list(out, "tool_calls", &translation->calls);
+    if (translation->reasoning.size > 0) {
+        buffer_append(out, STR("\"reasoning\":"));
+        json_write_string(out, buffer_str(&translation->reasoning));
+        buffer_append_byte(out, ',');
+    }
+    buffer_printf(out, "\"role\":\"%s\"},", translation->role);
+    buffer_free(&translation->reasoning);
+    translation->role = NULL;
+}
+
+Status translation_finish(Translation *translation) {
+    static const char *const shared[] = {"bad_words",
+                                         "cache_salt",
+                                         "chat_template_kwargs",
+                                         "frequency_penalty",
+                                         "ignore_eos",
+                                         "logit_bias",
+                                         "min_p",
+                                         "min_tokens",
+                                         "mm_processor_kwargs",
+                                         "prefix_reuse",
+                                         "presence_penalty",
+                                         "priority",
+                                         "repetition_detection",
+                                         "repetition_penalty",
+                                         "response_format",
+                                         "seed",
+                                         "stop",
+                                         "stream",
+                                         "structured_outputs",
+                                         "temperature",
+                                         "thinking_token_budget",
+                                         "top_k",
+                                         "top_p"};
+    Call *call = translation->call;
+    translation_end_message(translation, NULL);
+    Buffer body = {0};
+    buffer_append_byte(&body, '{');
+    for (size_t i = 0; i < COUNT_OF(shared); i++)
+        write_member(&body, shared[i], json_get(call->body, shared[i]));
+    buffer_append(&body, buffer_str(&translation->members));
+    buffer_free(&translation->members);
+    write_list(&body, "messages", &translation->messages);
+    write_list(&body, "tools", &translation->tools);
+    buffer_append(&body, STR("\"n\":1}"));
+
+    Error error;
+    call->original = call->body;
+    call->body = NULL;
+    if (call_status(call) == STATUS_OK)
+        call_relay(call, NULL, json_parse(buffer_str(&body), &call->body, &error), &error);
+    buffer_free(&body);
+    return call_status(call);
+}

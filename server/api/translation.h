@@ -1,0 +1,40 @@
+// Rewrites the body of another API's request as that of a chat completion.
+#pragma once
+
+#include "server/api/fields.h"
+
+// Begin with {.call = call}. Each buffer is JSON with a comma after each item.
+typedef struct {
+    Call *call;
+    Buffer members, messages, tools;
+
+    // Of the message in progress.
+    const char *role; // NULL if there is none
+    Buffer parts, calls;
+    Buffer reasoning; // plain text
+} Translation;
+
+// Sets a member of the new body, unless `value` is NULL.
+void translation_set(Translation *translation, const char *name, const Json *value);
+
+void translation_set_schema(Translation *translation, const Json *schema);
+void translation_set_forced_tool(Translation *translation, Str name);
+
+// Leaves the function's object open, after its name. A NULL description is left out.
+void translation_begin_tool(Translation *translation, Str name, const Json *description);
+void translation_add_tool(Translation *translation, Str name, const Json *tool,
+                          const char *schema_member);
+
+// Begins a message, unless the one in progress has this role.
+void translation_speak(Translation *translation, const char *role);
+void translation_add_text(Translation *translation, Str text);
+
+// `arguments` is JSON text.
+void translation_add_call(Translation *translation, const Json *id, Str name, Str arguments);
+
+// `call_id` is that of a tool's result, or NULL.
+void translation_end_message(Translation *translation, const Json *call_id);
+
+// Makes the translation the call's body, with the sampling fields and Tessera's extensions that the
+// original has, unless the call has failed. Frees the translation.
+Status translation_finish(Translation *translation);
