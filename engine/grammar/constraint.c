@@ -13,6 +13,7 @@ struct Constraint {
     Buffer key; // the demand and the salt
     Matcher matcher;
     Term state;
+    size_t bytes;                    // that the pool counts for it
     uint64_t *masks[MAX_DRAFTS + 1]; // made when first needed
 };
 
@@ -31,6 +32,13 @@ void constraint_pool_free(ConstraintPool *pool) {
         constraint_free(pool->idle[i]);
     lexicon_free(&pool->lexicon);
     pthread_mutex_destroy(&pool->lock);
+}
+
+// Counts what the constraint has grown by. False if that leaves the pool above `limit`.
+static bool count_bytes(Constraint *constraint, size_t limit) {
+    const size_t growth = matcher_bytes(&constraint->matcher) - constraint->bytes;
+    constraint->bytes += growth;
+    return growth == 0 || atomic_fetch_add(&constraint->pool->bytes, growth) + growth <= limit;
 }
 
 static Constraint *take_idle(ConstraintPool *pool, const Tokenizer *tokenizer, Str key) {
@@ -75,13 +83,23 @@ Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Dema
     c->state = c->matcher.start;
     c->matcher.terms.fuel = GRAMMAR_FUEL;
     *constraint = c;
-    return STATUS_OK;
+    if (count_bytes(c, pool->budget))
+        return STATUS_OK;
+    constraint_release(constraint);
+    return FAIL(error, STATUS_BUSY,
+                "the grammars of the replies in progress fill their %zu MiB; try again later, or "
+                "with a smaller n or schema",
+                pool->budget >> 20);
 }
 
 void constraint_release(Constraint **constraint) {
     Constraint *spare = *constraint;
+    if (!spare)
+        return;
     *constraint = NULL;
-    if (spare && !spare->matcher.terms.exhausted && spare->matcher.terms.count < MAX_TERMS / 4) {
+    spare->pool->bytes -= spare->bytes;
+    spare->bytes = 0;
+    if (!spare->matcher.terms.exhausted && spare->matcher.terms.count < MAX_TERMS / 4) {
         ConstraintPool *pool = spare->pool;
         pthread_mutex_lock(&pool->lock);
         for (int i = 0; i < IDLE_CONSTRAINTS && spare; i++) {
@@ -109,6 +127,7 @@ uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, 
     if (!constraint->masks[row])
         constraint->masks[row] = mem_alloc(words, sizeof(uint64_t));
     uint64_t *mask = constraint->masks[row];
+    matcher->terms.exhausted |= !count_bytes(constraint, 2 * constraint->pool->budget);
     matcher_fill_mask(matcher, state, mask);
     for (size_t i = 0; i < stops->count && term_is_nullable(&matcher->terms, state); i++)
         if ((size_t)stops->ids[i] < 64 * words)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "engine/grammar/matcher.h"
 
@@ -17,9 +18,15 @@ typedef struct {
     pthread_mutex_t lock;
     Lexicon lexicon;                    // made when first needed
     Constraint *idle[IDLE_CONSTRAINTS]; // the newest first; some may be NULL
+
+    // Of the constraints in use. Past the budget none is handed out, and past twice that, one that
+    // grows is stuck.
+    atomic_size_t bytes;
+    size_t budget;
 } ConstraintPool;
 
-#define CONSTRAINT_POOL_INITIALIZER ((ConstraintPool){.lock = PTHREAD_MUTEX_INITIALIZER})
+#define CONSTRAINT_POOL_INITIALIZER                                                                \
+    ((ConstraintPool){.lock = PTHREAD_MUTEX_INITIALIZER, .budget = 1 << 30})
 
 // Every constraint must have been released.
 void constraint_pool_free(ConstraintPool *pool);

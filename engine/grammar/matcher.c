@@ -26,6 +26,13 @@ void matcher_free(Matcher *matcher) {
         free(matcher->kept_masks[i]);
 }
 
+size_t matcher_bytes(const Matcher *matcher) {
+    const Terms *terms = &matcher->terms;
+    return terms->capacity * sizeof(TermNode) + terms->table_size * sizeof(Term) +
+           DERIVATIVE_SLOTS * sizeof(Derivative) +
+           MIN(matcher->masks_kept, KEPT_MASKS) * matcher->lexicon->mask_words * sizeof(uint64_t);
+}
+
 Term matcher_advance(Matcher *matcher, Term state, Token id) {
     const Tokenizer *tokenizer = matcher->lexicon->tokenizer;
     const Str bytes = tokenizer_bytes(tokenizer, id);

@@ -23,6 +23,9 @@ typedef struct {
 Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error);
 void matcher_free(Matcher *matcher);
 
+// About the memory that it holds.
+size_t matcher_bytes(const Matcher *matcher);
+
 // TERM_NONE if the token is not allowed.
 Term matcher_advance(Matcher *matcher, Term state, Token id);
 
