@@ -11,7 +11,7 @@ TOP = Path(__file__).resolve().parents[2]
 
 @pytest.fixture(scope="module")
 def built(sh, tmp_path_factory):
-    """A folder with tessera.deb, its by-products in package/, and what `meson install` left in prefix/."""
+    """A folder with tessera.deb, its by-products in package/, and an installation in prefix/."""
     folder = tmp_path_factory.mktemp("built")
     clone = folder / "clone"
     sh("git", "clone", TOP.as_uri(), clone)
