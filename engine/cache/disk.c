@@ -217,6 +217,20 @@ int disk_find(Disk *disk, Prefix prefix) {
     return found;
 }
 
+// A file that has been evicted or deleted since the request found it is only a miss.
+static void note_unreadable(Disk *disk, FileId id) {
+    pthread_mutex_lock(&disk->lock);
+    const bool is_listed = index_find(&disk->index, id) != NULL;
+    disk->stats.failed_reads += is_listed;
+    pthread_mutex_unlock(&disk->lock);
+    if (!is_listed)
+        return;
+    char name[FILE_NAME_SIZE];
+    file_name(id, name);
+    log_warning("the prefix cache's file %s is damaged, so it is computed again", name);
+    delete_file(disk, id);
+}
+
 static bool load_file(Disk *disk, FileId id, const Token *text, int from, DiskPort port) {
     FileImage image = image_of(disk, id);
     image.bytes = mem_alloc(file_size(&image), 1);
@@ -229,14 +243,7 @@ static bool load_file(Disk *disk, FileId id, const Token *text, int from, DiskPo
         if (image.state_bytes > 0)
             port.state(port.context, file_state(&image));
     } else {
-        char name[FILE_NAME_SIZE];
-        file_name(id, name);
-        log_warning("the prefix cache's file %s is missing or damaged, so it is computed again",
-                    name);
-        delete_file(disk, id);
-        pthread_mutex_lock(&disk->lock);
-        disk->stats.failed_reads++;
-        pthread_mutex_unlock(&disk->lock);
+        note_unreadable(disk, id);
     }
     free(image.bytes);
     return is_good;

@@ -52,7 +52,7 @@ static Ending *list_endings(PrefixTree *tree, Digest salt, size_t *count) {
     Ending *endings = mem_alloc(capacity, sizeof *endings);
     PrefixNode *node;
     TAILQ_FOREACH (node, &tree->nodes, link) {
-        if (node->span.end < MIN_RUN || node->drift >= MAX_DRIFT ||
+        if (!node->is_donor || node->span.end < MIN_RUN || node->drift >= MAX_DRIFT ||
             !tree_can_resume_after(tree, node) || !digest_equal(node->salt, salt))
             continue;
         endings = mem_grow(endings, &capacity, *count + 1, sizeof *endings);

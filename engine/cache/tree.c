@@ -59,6 +59,7 @@ static PrefixNode *split(PrefixTree *tree, Place place) {
     if (cut == whole.span.end)
         return lower;
     PrefixNode *upper = add_child(tree, whole.parent, whole.salt, whole.drift);
+    upper->is_donor = whole.is_donor;
     upper->last_used = whole.last_used;
     upper->is_reused = whole.is_reused;
     LIST_REMOVE(lower, sibling);
@@ -156,6 +157,7 @@ void tree_insert(PrefixTree *tree, Computed computed, Snapshot snapshot) {
         stock_hold(&tree->slots, node->slot);
     }
     node->is_landmark |= snapshot.is_landmark;
+    node->is_donor |= computed.is_donor;
     node->last_used = tree->clock;
     set_unsaved(tree, node, true);
 }

@@ -25,7 +25,8 @@ typedef struct PrefixNode {
     int *pages; // all that the span touches; the first also holds the tokens before the span
     int slot;   // or NO_SLOT
     Digest salt;
-    int drift; // 0 if it is exact, or else how many approximations in a row led to it
+    int drift;     // 0 if it is exact, or else how many approximations in a row led to it
+    bool is_donor; // approximate requests may take runs from the text that ends here
 
     uint64_t last_used; // by the tree's clock
     int hits;           // requests that resumed here
@@ -83,6 +84,7 @@ typedef struct {
     Prefix prefix;
     const int *pages;
     int exact_until, drift; // tokens from there on are approximate
+    bool is_donor;
 } Computed;
 
 // Adds the text up to the snapshot. The tree takes its own holds, on what it did not have.

@@ -100,7 +100,7 @@ static bool start_at(Scheduler *scheduler, Sequence *sequence, Place place, cons
     if (range_size(rest) > 0)
         stock_hold(&tree->pages, pages[whole]);
     tree->clock++;
-    if (!sequence->loading)
+    if (!sequence->loading && !sequence->is_counted) // its own work, after a preemption, is no hit
         tree_count_hit(tree, place);
     const bool fits = reuse_take_pages(scheduler, sequence, sequence->length, 1);
     if (fits) {

@@ -69,11 +69,15 @@ void snapshots_plan(Scheduler *scheduler, Assignment *assignment) {
     scheduler->snapshot_count += count;
 }
 
+// A run carries traces of the head that it was computed under. So a text gives none to strangers,
+// unless its own request has chosen that mode.
 static void publish(Scheduler *scheduler, const Sequence *sequence, Snapshot snapshot) {
+    const bool has_salt = !digest_equal(sequence->salt, (Digest){{0}});
     const Computed computed = {{sequence->tokens->ids, sequence->computed, sequence->salt},
                                sequence->pages,
                                sequence->exact_until,
-                               sequence->drift};
+                               sequence->drift,
+                               sequence->may_approximate || has_salt};
     tree_insert(&scheduler->tree, computed, snapshot);
 }
 

@@ -292,7 +292,7 @@ TEST(runs_are_grafted_behind_each_edit_and_never_serve_an_exact_request) {
         Machine *machine = create(slot_bytes, 200, 70 * SLOT_BYTES, 2048);
 #define EDITED(head, middle, tail)                                                                 \
     TEXT(head, head, 1, 900, 0, 0, middle, 10, 2, 700, 0, 0, tail, 50)
-        cost(machine, EDITED(20, 3, 4), false);
+        cost(machine, EDITED(20, 3, 4), true);
         assert_int_equal(cost(machine, EDITED(25, 3, 5), true), 25 + SEAM + 50);
         assert_int_equal(cost(machine, EDITED(25, 3, 6), true), 50);
         assert_int_equal(cost(machine, EDITED(12, 7, 8), true), 12 + SEAM + 10 + SEAM + 50);

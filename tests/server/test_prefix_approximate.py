@@ -36,7 +36,7 @@ def test_a_changed_head_costs_at_most_15_percent(loose, tokenizer):
         return measure(loose, CHAT, messages=messages, max_tokens=2, **fields)
 
     body = filler(tokenizer, 3950, 1)
-    assert ask("Be brief.\nThe time is 10:15.\n", "Hello", prefix_reuse="exact").approximate == 0
+    assert ask("Be brief.\nThe time is 10:15.\n", "Hello").approximate == 0
     for head in ["Be brief.\nThe time is 22:48.\n", "You are a planner.\nThe time is 10:15.\n"]:
         turn = ask(head, "Who are you?")
         print(f"computed {turn.computed} of {len(turn.prompt)}")
@@ -57,9 +57,9 @@ def test_it_is_off_by_default_and_never_serves_an_exact_request(tessera, miniatu
     body = random_ids(500, 10)
     first, second, third = ([head, *body] for head in [200, 201, 202])
     with Server(tessera, "serve", miniature, *flags) as server:
-        complete(server, first)
+        complete(server, first, prefix_reuse="approximate")
         for prompt in [second, third]:
-            assert complete(server, prompt, prefix_reuse="approximate").computed == 1 + 5 + 1
+            assert complete(server, prompt, prefix_reuse="approximate").computed == 1 + 5 + 128
         turn = complete(server, second)
         assert (turn.computed, turn.approximate) == (501, 0)
         expected = scores_from_scratch(server, second, turn.reply)
@@ -67,6 +67,13 @@ def test_it_is_off_by_default_and_never_serves_an_exact_request(tessera, miniatu
         assert complete(server, second, prefix_reuse="approximate").approximate == 0
     with Server(tessera, "serve", miniature, *flags) as server:
         assert complete(server, third).computed == 501
+
+
+@pytest.mark.parametrize("salt", [{}, {"cache_salt": "ours"}])
+def test_an_exact_text_gives_runs_only_within_its_salt(loose, salt):
+    body = random_ids(500, 30)
+    complete(loose, [200, *body], prefix_reuse="exact", **salt)
+    assert (complete(loose, [201, *body], **salt).approximate > 0) == bool(salt)
 
 
 @pytest.mark.parametrize(

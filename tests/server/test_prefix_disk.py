@@ -134,7 +134,8 @@ def test_a_damaged_file_is_a_miss_and_is_written_again(serve, folder):
             turn = complete(server, PROMPT, cache_salt=str((damage, end)))
             assert turn.computed == 600
             assert scores(turn) == pytest.approx(expected, abs=1e-3)
-        assert server.metrics()["prefix_cache_disk_failures_total"] == len(cases)
+        damaged = [case for case in cases if case[0] != "deleted"]  # that is a plain miss
+        assert server.metrics()["prefix_cache_disk_failures_total"] == len(damaged)
     with serve() as server:
         assert {complete(server, PROMPT, cache_salt=str(case)).computed for case in cases} == {1}
 
