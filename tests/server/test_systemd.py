@@ -143,6 +143,16 @@ def allowed_calls(analyze, unit):
     return allowed
 
 
+class Traced(Server):
+    """strace passes no signal on, and would leave the server running."""
+
+    def __exit__(self, *_):
+        pid = self.process.pid
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            os.kill(int(child), signal.SIGTERM)
+        super().__exit__()
+
+
 def test_every_call_of_a_serving_run_is_in_the_filter(tool, build_dir, tessera, hub, tmp_path):
     """It downloads, quantizes, compiles oneDNN's kernels, streams, loses a client and drains. It
     writes its prefix cache to disk, and a second run reads that."""
@@ -154,7 +164,7 @@ def test_every_call_of_a_serving_run_is_in_the_filter(tool, build_dir, tessera, 
     env = hub.env | {"NOTIFY_SOCKET": str(tmp_path / "notify"), "ASAN_OPTIONS": "detect_leaks=0"}
     made = set()
     for is_second in False, True:
-        with Server(*strace, "-o", trace, tessera, "serve", REPO, *flags, env=env) as server:
+        with Traced(*strace, "-o", trace, tessera, "serve", REPO, *flags, env=env) as server:
             usage = server.complete([5] * 300, max_tokens=2).usage
             assert (usage.prompt_tokens_details.cached_tokens > 0) == is_second
             assert list(server.chat(stream=True))
@@ -162,9 +172,6 @@ def test_every_call_of_a_serving_run_is_in_the_filter(tool, build_dir, tessera, 
                 next(stream)
             server.wait_for(load=0)
             assert server.request("GET", "/").status == 200
-            pid = server.process.pid
-            os.kill(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
-            server.process.wait(PATIENCE)
         made |= set(re.findall(r"^\w+$", trace.read_text(), re.MULTILINE)) - {"syscall", "total"}
 
     print(f"{len(made)} system calls:", *sorted(made))
