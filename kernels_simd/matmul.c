@@ -5,7 +5,7 @@ enum {
     PREFETCH_BYTES = 512,
 };
 
-// Vector `v` of column `k + odd`, for even `k`.
+// Vector `v` of column `k + odd`, for even `k` if the type has 16 bits.
 INLINE Vector load_weights(FloatType type, const void *panel, size_t k, int odd, size_t v) {
     if (type == FLOAT_BF16)
         return vector_load_pairs((const uint16_t *)panel + k * PANEL_ROWS + v * 2 * LANES, odd);
@@ -29,16 +29,20 @@ INLINE void multiply_tile(const MatmulArgs *args, FloatType type, int row, int r
     const char *weights = (const char *)args->weights + panel * bytes;
 
     Vector sums[TILE_ROWS][PANEL_VECTORS] = {0}; // [stream][row], flattened
-    for (size_t k = 0; k < depth; k += 2) {
+    const int line = type == FLOAT_F32 ? 1 : 2;  // columns in a cache line
+    for (size_t k = 0; k < depth; k += line) {
         UNROLL
         for (int s = 0; s < streams; s++) {
             const char *stream = weights + s * apart * bytes;
             __builtin_prefetch(stream + k * PANEL_ROWS * float_size(type) + PREFETCH_BYTES);
             UNROLL
-            for (int odd = 0; odd < 2; odd++) {
+            for (int odd = 0; odd < line; odd++) {
                 Vector w[PANEL_VECTORS];
-                for (int v = 0; v < PANEL_VECTORS; v++)
+                for (int v = 0; v < PANEL_VECTORS; v++) {
                     w[v] = load_weights(type, stream, k, odd, v);
+                    if (type == FLOAT_F32) // or GCC loads it again in each row's FMA
+                        w[v] = in_order(w[v]);
+                }
                 UNROLL
                 for (int r = 0; r < rows; r++) {
                     const Vector x = vector_of(input[r * stride + k + odd]);
