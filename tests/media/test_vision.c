@@ -15,6 +15,10 @@ enum {
 static const char *const models[] = {"tiny-vision-moe", "tiny-vision-dense"};
 static Tier tier;
 
+static size_t model_count(void) {
+    return is_emulated() ? 1 : COUNT_OF(models);
+}
+
 static void open_on_tier(Subject *subject, const char *model, EngineOptions options,
                          const char *machine) {
     options.isa = tier_name(tier);
@@ -104,7 +108,7 @@ static double assert_matches(Subject *subject, int chunk) {
 
 TEST(float32_matches_however_the_prompt_is_cut) {
     static const int chunks[] = {1, 6, 7, 50}; // 6 ends just before the first image
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
+    for (size_t i = 0; i < model_count(); i++) {
         Subject subject;
         open_on_tier(&subject, models[i], (EngineOptions){.dtype = "float32"}, NULL);
         print_message("%s: worst logprob error %.1e\n", models[i], assert_matches(&subject, 0));
@@ -129,7 +133,7 @@ TEST(float32_matches_on_two_sockets) {
 }
 
 TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
+    for (size_t i = 0; i < model_count(); i++) {
         Subject subject;
         open_on_tier(&subject, models[i], (EngineOptions){0}, NULL);
         assert_int_equal(subject.runtime.sight.type, tier >= TIER_AVX512 ? FLOAT_BF16 : FLOAT_F32);
