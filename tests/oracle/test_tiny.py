@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
-from oracle import tiny
+from oracle import tiny, tiny_vision
 from oracle.mistakes import MISTAKES
 from oracle.quantized import write as quantized
 from oracle.quantized.recipes import RECIPES
@@ -57,6 +57,12 @@ def assert_same_fixture(fresh, committed):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_generator_reproduces_the_fixture(name, tmp_path):
     tiny.write_fixture(tmp_path / name)
+    assert_same_fixture(tmp_path / name, FIXTURES / name)
+
+
+@pytest.mark.parametrize("name", tiny_vision.RECIPES)
+def test_generator_reproduces_the_vision_fixture(name, tmp_path):
+    tiny_vision.write_fixture(tmp_path / name)
     assert_same_fixture(tmp_path / name, FIXTURES / name)
 
 

@@ -4,11 +4,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from accuracy import engine
 from accuracy.metrics import TOLERANCE, worst_error
 from transformers import AutoTokenizer
 
-from oracle import reference, twin
+from oracle import reference, twin, vision_speed
 
 # With the template's markers, this passes one KV page and has ids from both ends of the vocabulary.
 QUESTION = (
@@ -45,3 +46,13 @@ def test_float32_matches(build_dir, folder, tokens, expected, chunk):
     error = worst_error(expected, rows)
     print(f"{len(tokens)} tokens: worst error {error:.1e}")
     assert error < TOLERANCE
+
+
+def test_the_tower_matches(build_dir, folder):
+    ours = vision_speed.in_tessera(build_dir, folder, (320, 256), threads=2)
+    theirs = vision_speed.in_transformers(folder, (320, 256), 2, torch.float32)
+    bound = 1e-5
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():  # there the tower runs in BF16
+        rounded = vision_speed.in_transformers(folder, (320, 256), 2, torch.bfloat16)
+        bound = 2 * vision_speed.relative_error(rounded, theirs)
+    assert vision_speed.relative_error(ours, theirs) < bound

@@ -428,3 +428,13 @@ def test_speculation_changes_no_reply(tessera, miniature, plain, method):
             expected = pytest.approx([t["logprob"] for t in theirs], abs=1e-3)
             assert [t["logprob"] for t in ours] == expected
         assert server.metrics()["spec_decode_num_accepted_tokens_total"] > 0
+
+
+def test_the_published_template_places_images(tessera, miniature, qwen_data, tokenizer):
+    template = qwen_data / "templates/qwen3_5_think.jinja"
+    with Server(tessera, "serve", miniature, "--chat-template", template) as server:
+        assert answer(server, asking(RED_BLUE)) == "Left red, right blue."
+        numbered = {"chat_template_kwargs": {"add_vision_id": True}}
+        tokens = server.post("/tokenize", messages=with_screenshot(RED_BLUE), **numbered)["tokens"]
+    text = tokenizer.decode(tokens, skip_special_tokens=False)
+    assert f"Here: Picture 2: <|vision_start|>{'<|image_pad|>' * 12}<|vision_end|>\n</" in text
