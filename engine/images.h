@@ -26,6 +26,10 @@ typedef struct {
     // These may lower the engine's limit on pixels, and cannot raise it.
     const Json *processor_kwargs; // as --mm-processor-kwargs, or NULL
     bool low_detail;
+
+    // Asked now and then, unless it is NULL. The work is given up once it says no.
+    bool (*is_wanted)(void *context);
+    void *context;
 } ImageSource;
 
 // Those of one prompt, in order, decoded and resized. A zeroed ImageList is empty and ready.
@@ -33,6 +37,7 @@ typedef struct {
     struct Image **items;
     size_t count, capacity;
     size_t tokens;
+    double seconds; // that they have taken, which is limited
 } ImageList;
 
 // Before the engine is closed. Requests that were submitted keep what they need.

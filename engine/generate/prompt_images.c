@@ -21,14 +21,16 @@ Status prompt_images_expand(const ImageList *images, Token image_token, TokenLis
     return STATUS_OK;
 }
 
-// Each key has 31 bits of the digest. The token before the image gets one too, so that 62 must
-// agree before the first of its embeddings is shared, and all 128 by the fourth.
+// Each key mixes 31 bits of the digest into the token's id. The token before the image gets one
+// too, so that 62 must agree before the first of its embeddings is shared, and all 128 by the
+// fourth.
 static void write_keys(const PlacedImage *placed, Token *keys) {
     uint64_t halves[2];
     memcpy(halves, &placed->image->digest, sizeof halves);
     Random first = {halves[0]}, second = {halves[1]};
     for (int i = MAX(placed->span.begin - 1, 0); i < placed->span.end; i++)
-        keys[i] = -1 - (Token)((random_bits(&first) ^ random_bits(&second)) >> 33);
+        keys[i] = -1 - (Token)((random_bits(&first) ^ random_bits(&second) ^ (uint32_t)keys[i]) &
+                               INT32_MAX);
 }
 
 static bool holds_only(const TokenList *tokens, Range span, Token id) {

@@ -5,6 +5,7 @@
 
 #include "engine/base/sizes.h"
 #include "engine/media/codec.h"
+#include "engine/media/resize.h"
 
 Status decoding_begin(Decoding *decoding, uint32_t width, uint32_t height) {
     const uint64_t area = (uint64_t)width * height;
@@ -12,6 +13,7 @@ Status decoding_begin(Decoding *decoding, uint32_t width, uint32_t height) {
         return FAIL(decoding->error, STATUS_INVALID,
                     "the image has %u x %u pixels, and the limit is %zu in all; scale it down",
                     width, height, decoding->most_pixels);
+    TRY(resize_check_shape((Extent){(int)width, (int)height}, decoding->error));
     decoding->stored = (Pixels){{(int)width, (int)height}, malloc(area * RGBA)};
     if (!decoding->stored.data)
         return FAIL(decoding->error, STATUS_BUSY, "there is no memory for the image; try again");

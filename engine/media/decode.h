@@ -7,7 +7,7 @@
 #include "engine/media/pixels.h"
 
 typedef struct {
-    size_t most_pixels; // a larger image is refused from its header
+    size_t most_pixels; // a larger image, or a sliver, is refused from its header
     // Alpha is dropped, unless the image is to be blended over this colour.
     bool has_background;
     uint8_t background[RGB];

@@ -20,7 +20,8 @@ int exif_orientation(Str exif) {
     if (!str_starts_with(tiff, STR("II*\0")) && !str_starts_with(tiff, STR("MM\0*")))
         return 0;
     const size_t directory = read_number(tiff, 4, 4), count = read_number(tiff, directory, 2);
-    for (size_t i = 0, entry = directory + 2; i < count; i++, entry += ENTRY_BYTES) {
+    for (size_t i = 0, entry = directory + 2; i < count && entry < tiff.size;
+         i++, entry += ENTRY_BYTES) {
         if (read_number(tiff, entry, 2) != TAG_ORIENTATION)
             continue;
         const size_t size = read_number(tiff, entry + 2, 2) == TYPE_LONG ? 4 : 2;

@@ -70,6 +70,8 @@ typedef struct {
     double deadline;
     Buffer *body;
     bool met_private_address, is_too_large;
+    Status verdict; // may_go_on's
+    Error *error;
 } Transfer;
 
 // Here the name has been resolved, so it cannot mean one address to the check and another to the
@@ -91,6 +93,14 @@ static size_t receive(char *data, size_t one, size_t size, void *context) {
         return 0;
     buffer_append(transfer->body, (Str){data, one * size});
     return size;
+}
+
+static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d) {
+    Transfer *transfer = context;
+    (void)a, (void)b, (void)c, (void)d;
+    if (transfer->verdict == STATUS_OK)
+        transfer->verdict = transfer->rules->may_go_on(transfer->rules->context, transfer->error);
+    return transfer->verdict != STATUS_OK;
 }
 
 // An IPv6 address may be listed with or without its brackets.
@@ -133,8 +143,8 @@ static Status get(Transfer *transfer, Error *error) {
     buffer_truncate(transfer->body, 0);
     transfer->met_private_address = false;
     const CURLcode code = curl_easy_perform(transfer->curl);
-    if (code == CURLE_OK)
-        return STATUS_OK;
+    if (code == CURLE_OK || transfer->verdict != STATUS_OK)
+        return transfer->verdict;
     if (transfer->is_too_large || code == CURLE_FILESIZE_EXCEEDED)
         return refuse_size(transfer->rules, error);
     if (transfer->met_private_address)
@@ -179,6 +189,9 @@ static void configure(Transfer *transfer) {
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)transfer->rules->most_bytes);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "tessera");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     const char *authorities = getenv("SSL_CERT_FILE");
@@ -202,6 +215,7 @@ Status fetch_url(Str url, const FetchRules *rules, Buffer *body, Error *error) {
         .url = curl_url(),
         .deadline = clock_seconds() + rules->seconds,
         .body = body,
+        .error = error,
     };
     configure(&transfer);
     char *text = mem_format("%.*s", STR_ARG(url));

@@ -11,6 +11,10 @@ typedef struct {
     // With none, any host at a public address may be asked. Otherwise only these, at any address.
     const char *const *hosts;
     size_t host_count;
+
+    // Called as bytes arrive, and at least once a second. A failure ends the transfer.
+    Status (*may_go_on)(void *context, Error *error);
+    void *context;
 } FetchRules;
 
 // `url` is a data: URL in base64, or an http or https one. Free `body` even on failure.

@@ -1,5 +1,6 @@
 #include "engine/media/intake.h"
 
+#include "engine/base/clock.h"
 #include "engine/base/sizes.h"
 
 enum {
@@ -7,6 +8,7 @@ enum {
     DEFAULT_MAX_PIXELS = 1024 * 1024, // the large tower then costs as much as its tokens' prefill
     LOW_DETAIL_PIXELS = 512 * 512,
     DEFAULT_FETCH_SECONDS = 10,
+    MOST_PROMPT_SECONDS = 60, // for all of a prompt's images, unless one fetch may take longer
     MOST_DECODERS = 4,
 };
 
@@ -80,7 +82,7 @@ static Status read_fetch_rules(Intake *intake, const ImageOptions *options, Erro
     if (!(seconds > 0 && seconds <= 3600))
         return FAIL(error, STATUS_INVALID,
                     "VLLM_IMAGE_FETCH_TIMEOUT is out of range; give seconds, up to 3600");
-    intake->fetching = (FetchRules){MAX_IMAGE_FILE_BYTES, seconds, hosts, count};
+    intake->fetching = (FetchRules){MAX_IMAGE_FILE_BYTES, seconds, hosts, .host_count = count};
     return STATUS_OK;
 }
 
@@ -112,12 +114,56 @@ void intake_set_size(Intake *intake, SizeRule model) {
     size_rule_read(intake->processor_kwargs, &intake->size, &unused);
 }
 
-static Status prepare_pixels(Intake *intake, Str file, SizeRule rule, Pixels *pixels,
-                             Error *error) {
-    while (sem_wait(&intake->decoders) != 0)
-        continue; // a signal came
+// The work on one image.
+typedef struct {
+    Intake *intake;
+    const ImageSource *source;
+    double deadline;
+    Buffer body;    // of its URL
+    size_t counted; // of that, in the intake's held_bytes
+} Arrival;
+
+static Status may_go_on(void *context, Error *error) {
+    Arrival *arrival = context;
+    const ImageSource *source = arrival->source;
+    arrival->intake->held_bytes += arrival->body.capacity - arrival->counted;
+    arrival->counted = arrival->body.capacity;
+    if (source->is_wanted && !source->is_wanted(source->context))
+        return FAIL(error, STATUS_INVALID, "the image is no longer wanted");
+    if (arrival->intake->held_bytes > MAX_HELD_BYTES)
+        return FAIL(error, STATUS_BUSY, "the images of requests fill their memory; try again");
+    if (clock_seconds() > arrival->deadline)
+        return FAIL(error, STATUS_INVALID,
+                    "the images take too long to fetch and decode; send fewer or smaller ones");
+    return STATUS_OK;
+}
+
+static Status wait_for_decoder(Arrival *arrival, Error *error) {
+    for (;;) {
+        TRY(may_go_on(arrival, error));
+        struct timespec soon;
+        clock_gettime(CLOCK_REALTIME, &soon);
+        soon.tv_sec++;
+        if (sem_timedwait(&arrival->intake->decoders, &soon) == 0)
+            return STATUS_OK;
+    }
+}
+
+static Status prepare_pixels(Arrival *arrival, SizeRule rule, Pixels *pixels, Error *error) {
+    Intake *intake = arrival->intake;
+    const ImageSource *source = arrival->source;
+    FetchRules fetching = intake->fetching;
+    fetching.may_go_on = may_go_on;
+    fetching.context = arrival;
+    if (source->is_url)
+        TRY(fetch_url(source->text, &fetching, &arrival->body, error));
+    const Str file = source->is_url ? buffer_str(&arrival->body) : source->text;
+
+    TRY(wait_for_decoder(arrival, error));
     Extent extent;
-    Status status = image_decode(file, &intake->decoding, pixels, error);
+    Status status = may_go_on(arrival, error);
+    if (status == STATUS_OK)
+        status = image_decode(file, &intake->decoding, pixels, error);
     if (status == STATUS_OK)
         status = resize_choose(pixels->extent, rule, &extent, error);
     if (status == STATUS_OK)
@@ -126,7 +172,8 @@ static Status prepare_pixels(Intake *intake, Str file, SizeRule rule, Pixels *pi
     return status;
 }
 
-static Status read_pixels(Intake *intake, const ImageSource *source, Pixels *pixels, Error *error) {
+static Status read_pixels(Intake *intake, const ImageSource *source, double deadline,
+                          Pixels *pixels, Error *error) {
     SizeRule rule = intake->size;
     if (size_rule_read(source->processor_kwargs, &rule, error) != STATUS_OK) {
         error_prefix(error, "mm_processor_kwargs");
@@ -135,13 +182,10 @@ static Status read_pixels(Intake *intake, const ImageSource *source, Pixels *pix
     rule = no_larger(rule, intake->size.max_pixels);
     rule = source->low_detail ? no_larger(rule, LOW_DETAIL_PIXELS) : rule;
 
-    Buffer body = {0};
-    Status status =
-        source->is_url ? fetch_url(source->text, &intake->fetching, &body, error) : STATUS_OK;
-    const Str file = source->is_url ? buffer_str(&body) : source->text;
-    if (status == STATUS_OK)
-        status = prepare_pixels(intake, file, rule, pixels, error);
-    buffer_free(&body);
+    Arrival arrival = {intake, source, .deadline = deadline};
+    const Status status = prepare_pixels(&arrival, rule, pixels, error);
+    intake->held_bytes -= arrival.counted;
+    buffer_free(&arrival.body);
     return status;
 }
 
@@ -166,10 +210,11 @@ Status intake_add(Intake *intake, const ImageSource *source, ImageList *images, 
                     "At most %d image(s) may be provided in one prompt; send fewer, or raise "
                     "--limit-mm-per-prompt",
                     intake->most_images);
-    if (intake->held_bytes > MAX_HELD_BYTES)
-        return FAIL(error, STATUS_BUSY, "the images of requests fill their memory; try again");
+    const double start = clock_seconds();
+    const double left = MAX(MOST_PROMPT_SECONDS, intake->fetching.seconds) - images->seconds;
     Pixels pixels = {0};
-    const Status status = read_pixels(intake, source, &pixels, error);
+    const Status status = read_pixels(intake, source, start + left, &pixels, error);
+    images->seconds += clock_seconds() - start;
     if (status != STATUS_OK) {
         free(pixels.data);
         return status;

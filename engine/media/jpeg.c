@@ -5,6 +5,7 @@
 
 #include <jerror.h>
 
+#include "engine/base/sizes.h"
 #include "engine/media/codec.h"
 
 enum {
@@ -15,6 +16,7 @@ typedef struct {
     struct jpeg_decompress_struct jpeg; // first, so that the library's pointer is this one too
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
+    int orientation;
     jmp_buf escape;
     char reason[JMSG_LENGTH_MAX];
 } Reader;
@@ -41,6 +43,20 @@ static void on_progress(j_common_ptr jpeg) {
     longjmp(reader->escape, 1);
 }
 
+// Reads an APP1 segment in place. jpeg_save_markers takes time with the square of their number.
+static boolean read_exif(j_decompress_ptr jpeg) {
+    Reader *reader = (Reader *)jpeg;
+    const uint8_t *at = jpeg->src->next_input_byte;
+    const size_t left = jpeg->src->bytes_in_buffer;
+    const size_t size = left < 2 ? SIZE_MAX : (size_t)MAX(at[0] << 8 | at[1], 2);
+    if (size > left)
+        ERREXIT(jpeg, JERR_INPUT_EOF);
+    else if (!reader->orientation)
+        reader->orientation = exif_orientation((Str){(const char *)at + 2, size - 2});
+    jpeg->src->skip_input_data(jpeg, (long)size);
+    return TRUE;
+}
+
 // Files hold the inks inverted, as Adobe's programs write them.
 static void rgba_from_cmyk(uint8_t *pixel, size_t count) {
     for (; count > 0; count--, pixel += RGBA) {
@@ -57,11 +73,10 @@ static Status read_image(Reader *reader, Decoding *decoding) {
     jpeg_create_decompress(jpeg);
     jpeg->progress = &reader->progress;
     jpeg_mem_src(jpeg, (const uint8_t *)decoding->file.data, decoding->file.size);
-    jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, read_exif);
     jpeg_read_header(jpeg, TRUE);
     TRY(decoding_begin(decoding, jpeg->image_width, jpeg->image_height));
-    for (jpeg_saved_marker_ptr m = jpeg->marker_list; m && !decoding->orientation; m = m->next)
-        decoding->orientation = exif_orientation((Str){(const char *)m->data, m->data_length});
+    decoding->orientation = reader->orientation;
 
     const bool is_cmyk = jpeg->out_color_space == JCS_CMYK;
     jpeg->out_color_space = is_cmyk ? JCS_CMYK : JCS_EXT_RGBA;

@@ -37,12 +37,18 @@ Status size_rule_read(const Json *settings, SizeRule *rule, Error *error) {
     return STATUS_OK;
 }
 
-Status resize_choose(Extent extent, SizeRule rule, Extent *chosen, Error *error) {
-    const double width = extent.width, height = extent.height, step = rule.step;
+Status resize_check_shape(Extent extent, Error *error) {
+    const double width = extent.width, height = extent.height;
     if (fmax(width, height) / fmin(width, height) > MAX_ASPECT_RATIO)
         return FAIL(error, STATUS_INVALID,
                     "the image has %d x %d pixels, so one side is over %d times the other; crop it",
                     extent.width, extent.height, MAX_ASPECT_RATIO);
+    return STATUS_OK;
+}
+
+Status resize_choose(Extent extent, SizeRule rule, Extent *chosen, Error *error) {
+    TRY(resize_check_shape(extent, error));
+    const double width = extent.width, height = extent.height, step = rule.step;
     double across = nearbyint(width / step), down = nearbyint(height / step); // halves go to even
     const double area = across * down * step * step;
     if (area > rule.max_pixels) {

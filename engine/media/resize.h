@@ -18,7 +18,10 @@ typedef struct {
 // alone, the other gives way to it.
 Status size_rule_read(const Json *settings, SizeRule *rule, Error *error);
 
-// The nearest such size, with about the same shape. It refuses a sliver.
+// Refuses a sliver, as resize_choose does.
+Status resize_check_shape(Extent extent, Error *error);
+
+// The nearest such size, with about the same shape.
 Status resize_choose(Extent extent, SizeRule rule, Extent *chosen, Error *error);
 
 // Rounding may pass max_pixels, but resize_choose gives no more squares of `step` than this.

@@ -28,6 +28,12 @@ static PartKind kind_of(const Json *part) {
     return type.size > 0 ? PART_UNKNOWN : PART_TEXT;
 }
 
+static bool is_wanted(void *context) {
+    Call *call = context;
+    call->client_left = http_client_left(call->http);
+    return !call->client_left && call_check_phase(call, SERVICE_DRAINING) == STATUS_OK;
+}
+
 static Status add_image(Call *call, const Json *message, const Json *part, Error *error) {
     const Str role = json_string(json_get(message, "role"));
     if (!str_is(role, "user") && !str_is(role, "tool"))
@@ -42,6 +48,8 @@ static Status add_image(Call *call, const Json *message, const Json *part, Error
     const ImageSource source = {
         .text = json_string(url),
         .is_url = true,
+        .is_wanted = is_wanted,
+        .context = call,
         .processor_kwargs = json_get(call->body, "mm_processor_kwargs"),
         .low_detail = str_is(json_string(json_get(is_nested ? image : part, "detail")), "low"),
     };

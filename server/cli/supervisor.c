@@ -40,12 +40,14 @@ void supervisor_serve(Engine *engine, const char *model, const char *url) {
         watched ? fmin(STATUS_SECONDS, 1e-6 * (double)microseconds / 4) : STATUS_SECONDS;
 
     sd_notify(false, "READY=1");
-    uint64_t step_tokens = 0;
+    EngineStats before = {0};
     do {
         // An engine that has work and ends no step is stuck, however well /health answers.
         const EngineStats stats = engine_stats(engine);
-        const bool alive = stats.running + stats.waiting == 0 || stats.step_tokens != step_tokens;
-        step_tokens = stats.step_tokens;
+        const bool alive = stats.running + stats.waiting == 0 ||
+                           stats.step_tokens != before.step_tokens ||
+                           stats.images.seconds != before.images.seconds;
+        before = stats;
         send_status(watched && alive && !engine_failure(engine) ? "WATCHDOG=1\n" : "",
                     mem_format("Serving %s at %s: %d running, %d waiting", model, url,
                                stats.running, stats.waiting));

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 import pytest
 from caching import CHAT
 from media.pictures import asking, halves, save
-from serving import Server
+from serving import PATIENCE, Server
 
 PICTURE = save(halves("green", "blue"), "JPEG")
 LIMIT = 32 << 20
@@ -61,14 +61,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def trickle(self):
         self.begin(200)
-        while not self.server.closing.wait(0.05):
-            self.wfile.write(b".")
+        self.server.trickling.set()
+        try:
+            while not self.server.closing.wait(0.05):
+                self.wfile.write(b".")
+        finally:
+            self.server.hung_up.set()
 
 
 @pytest.fixture
 def site():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
         site.connections, site.closing = 0, threading.Event()
+        site.trickling, site.hung_up = threading.Event(), threading.Event()
         site.url = f"http://127.0.0.1:{site.server_port}"
         threading.Thread(target=site.serve_forever, args=(0.01,)).start()
         yield site
@@ -135,3 +140,12 @@ def test_time_is_limited_and_no_proxy_is_used(tessera, miniature, site):
     with Server(tessera, "serve", miniature, "--allowed-media-domains", "127.0.0.1", env=env) as s:
         # As a proxy, the site would get the whole URL for a path, and fail at once.
         assert "within 0.5 s" in refusal(s, f"{site.url}/trickle")
+
+
+def test_a_fetch_ends_when_its_client_leaves(tessera, miniature, site):
+    env = os.environ | {"VLLM_IMAGE_FETCH_TIMEOUT": "3600"}
+    with Server(tessera, "serve", miniature, "--allowed-media-domains", "127.0.0.1", env=env) as s:
+        connection = s.send("POST", CHAT, {"messages": asking(f"{site.url}/trickle")})
+        assert site.trickling.wait(PATIENCE)
+        connection.close()
+        assert site.hung_up.wait(PATIENCE)

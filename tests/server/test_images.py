@@ -74,6 +74,12 @@ def test_any_size_is_scaled(server, size):
     assert answer(server, asking(halves("green", "white", size))) == "Left green, right white."
 
 
+def test_a_million_markers_are_passed_over(server):
+    file = WRITERS["jpeg-exif-6"](RED_BLUE)
+    padded = file[:2] + b"\xff\xe1\0\2" * 1_000_000 + file[2:]
+    assert answer(server, asking(padded)) == "Left red, right blue."
+
+
 def test_other_spellings_of_a_part(server):
     url = part(RED_BLUE)["image_url"]["url"]
     wrapped = "DATA:;base64," + base64.encodebytes(save(RED_BLUE)).decode()
@@ -142,6 +148,14 @@ def test_different_images_of_one_size_share_nothing(fresh, plain, tokenizer):
         assert encodings(fresh) == count
         expected = logprobs(turn(plain, [system, *asking(image)]))
         assert logprobs(ours) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_token_before_an_image_counts(tessera, miniature):
+    template = "{{ messages[0].content[0].text }}<|image_pad|> What do you see?"
+    with Server(tessera, "serve", miniature, *EXACTLY, "--chat-template", template) as server:
+        for text in ("a", "7"):
+            ours = turn(server, [{"role": "user", "content": [text, part(RED_BLUE)]}])
+            assert ours.computed == len(ours.prompt)
 
 
 def test_the_same_image_is_encoded_once(fresh):
@@ -338,6 +352,7 @@ def test_damaged_headers_that_promise_too_many_pixels(fresh):
         jpeg[:frame] + struct.pack(">HH", 16000, 16000) + jpeg[frame + 4 :],
         webp[:26] + struct.pack("<HH", 16000, 16000) + webp[30:],
     ]
+    assert "over 200 times" in refusal(fresh, asking(png_of((2**26, 1), b"", 16, 6, 0)))
     for bomb in bombs:
         assert "has 16000 x 16000 pixels, and the limit" in refusal(fresh, asking(bomb))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from load.mock_hub import REPO
+from media.pictures import asking, halves
 from serving import ENDLESS, PATIENCE, Server, run
 
 UNITS = ["tessera.service", "tessera@.service"]
@@ -160,6 +161,7 @@ def test_every_call_of_a_serving_run_is_in_the_filter(tool, build_dir, tessera, 
     strace = [tool("strace"), "--follow-forks", "--summary-only", "--summary-columns=name"]
     flags = ["--host=localhost", "--prefill-gemm=onednn", "--api-key=unused", "--quantization=int8"]
     flags += ["--prefix-cache-dir", tmp_path / "prefixes", "--max-num-queued-reqs=4"]
+    flags += ["--allowed-media-domains=127.0.0.1"]
     # A manager's socket that nobody read would fill up. To a missing one, the calls are the same.
     env = hub.env | {"NOTIFY_SOCKET": str(tmp_path / "notify"), "ASAN_OPTIONS": "detect_leaks=0"}
     made = set()
@@ -170,6 +172,11 @@ def test_every_call_of_a_serving_run_is_in_the_filter(tool, build_dir, tessera, 
             assert list(server.chat(stream=True))
             with server.complete(ENDLESS["prompt"], stream=True, max_tokens=10_000) as stream:
                 next(stream)
+            # One image from its bytes, and one from the mock Hub, which has no such file.
+            server.chat(asking(halves("red", "blue")), max_tokens=1)
+            chat, key = {"messages": asking(f"{hub.url}/a.png")}, {"X-Api-Key": "unused"}
+            missing = server.request("POST", "/tokenize", chat, key)
+            assert "answered HTTP" in missing.error(400)["message"]
             server.wait_for(load=0)
             assert server.request("GET", "/").status == 200
         made |= set(re.findall(r"^\w+$", trace.read_text(), re.MULTILINE)) - {"syscall", "total"}
