@@ -6,6 +6,7 @@ In tests/: python -m oracle.tiny fixtures
 import argparse
 import itertools
 import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -147,13 +148,13 @@ def write_fixture(folder: Path) -> None:
     write_expected(folder)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description: str, names: Iterable[str], write: Callable[[Path], None]) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("out", type=Path, help="gets one folder for each checkpoint")
     out = parser.parse_args().out
-    for name in CONFIGS:
-        write_fixture(out / name)
+    for name in names:
+        write(out / name)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, CONFIGS, write_fixture)

@@ -3,7 +3,6 @@
 In tests/: python -m oracle.tiny_vision fixtures
 """
 
-import argparse
 import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from transformers import (
 )
 
 from oracle.layout import Json, published_tensors, write_json
-from oracle.tiny import random_weight, save_expected
+from oracle.tiny import main, random_weight, save_expected
 from oracle.tiny_configs import DENSE, MOE, hybrid
 
 # So few tokens that a request's top logprobs are all of them. Text uses those below the first mark.
@@ -155,13 +154,5 @@ def write_fixture(folder: Path) -> None:
     save_expected(folder, tokens, exact, figures)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="gets one folder for each checkpoint")
-    out = parser.parse_args().out
-    for name in RECIPES:
-        write_fixture(out / name)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, RECIPES, write_fixture)
