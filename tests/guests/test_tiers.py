@@ -41,7 +41,8 @@ def run(top, command, **variables):
 
 @pytest.mark.parametrize("tier", ["avx512", "amx"])
 @pytest.mark.parametrize(
-    "program", ["kernel/test_kernels", "model/test_model", "model/test_formats", "media/test_vision"]
+    "program",
+    ["kernel/test_kernels", "model/test_model", "model/test_formats", "media/test_vision"],
 )
 def test_tier_matches_the_reference(request, build_dir, program, tier):
     """Given a tier's name, these programs fail if they cannot run that tier."""
