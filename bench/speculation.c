@@ -15,8 +15,8 @@ enum {
     ROUNDS = 21,
     MOST_CHECKED = 5,
     DEPTH = 3,
-    REPLY_ROUNDS = 3,
-    REPLY_TOKENS = 33,
+    REPLY_ROUNDS = 31, // for one reply at a time; batches take longer, and get fewer
+    REPLY_TOKENS = 9,  // short, since the machine's speed drifts
 };
 
 typedef struct {
@@ -94,19 +94,11 @@ static void report_costs(Bench *bench) {
     report_ratio("a draft", drafts, ROUNDS);
 }
 
-// From the first token to the last, of `count` sampled replies. The generator starts out knowing
-// nothing of acceptance.
-static double time_replies(Bench *bench, int count, Speculation speculation, EngineStats *stats) {
+// From the first token to the last, of `count` sampled replies.
+static double time_replies(Bench *bench, Generator *generator, int count) {
     Runtime *runtime = &bench->runtime;
     const int vocab_size = runtime->config.vocab_size;
     const EngineInfo info = {vocab_size, vocab_size, CONTEXT, .max_new_tokens = CONTEXT};
-    const GeneratorOptions options = {vocab_size, .turn_start = -1, .speculation = speculation};
-    Generator *generator;
-    Error error;
-    if (generator_start(runtime, 0, options, &generator, &error) != STATUS_OK) {
-        log_error("%s", error.message);
-        return NAN;
-    }
     Job **jobs = mem_alloc(count, sizeof(Job *));
     for (int i = 0; i < count; i++) {
         Token prompt;
@@ -128,22 +120,33 @@ static double time_replies(Bench *bench, int count, Speculation speculation, Eng
         }
         generator_release(generator, jobs[i]);
     }
-    generator_add_stats(generator, stats);
-    generator_stop(&generator);
     free((void *)jobs);
     return last - first;
 }
 
-static void report_rejections(Bench *bench, int count) {
+// Two generators take turns on the replica, one with speculation and one without.
+static Status report_rejections(Bench *bench, int count, Generator *generators[2], Error *error) {
+    Runtime *runtime = &bench->runtime;
+    GeneratorOptions options = {runtime->config.vocab_size, .turn_start = -1};
+    TRY(generator_start(runtime, 0, options, &generators[0], error));
+    options.speculation = runtime->speculation;
+    TRY(generator_start(runtime, 0, options, &generators[1], error));
+
     double ratios[REPLY_ROUNDS];
+    const int rounds = MAX(11, (int)(REPLY_ROUNDS / sqrt(count))) | 1;
+    for (int round = 0; round < rounds; round++) {
+        double seconds[2];
+        for (int turn = round; turn < round + 2; turn++)
+            seconds[turn % 2] = time_replies(bench, generators[turn % 2], count);
+        ratios[round] = seconds[0] / seconds[1];
+    }
     EngineStats stats = {0};
-    for (int round = 0; round < REPLY_ROUNDS; round++)
-        ratios[round] = time_replies(bench, count, (Speculation){0}, &stats) /
-                        time_replies(bench, count, bench->runtime.speculation, &stats);
+    generator_add_stats(generators[1], &stats);
     char name[64];
     snprintf(name, sizeof name, "%d at once; %d of %d right", count, (int)stats.drafts.accepted[0],
              (int)stats.drafts.drafts);
-    report_ratio(name, ratios, REPLY_ROUNDS);
+    report_ratio(name, ratios, rounds);
+    return STATUS_OK;
 }
 
 int main(int argc, char **argv) {
@@ -163,8 +166,14 @@ int main(int argc, char **argv) {
             mem_alloc(draft_mark_words(bench.runtime.config.vocab_size), sizeof(uint64_t));
         report_costs(&bench);
         printf("Speed with speculation, as a share of that without:\n");
-        for (int count = 1; count <= options.max_num_seqs; count *= 4)
-            report_rejections(&bench, count);
+        for (int count = 1; count <= options.max_num_seqs; count *= 4) {
+            Generator *generators[2] = {0};
+            Error error;
+            if (report_rejections(&bench, count, generators, &error) != STATUS_OK)
+                log_error("%s", error.message);
+            generator_stop(&generators[0]);
+            generator_stop(&generators[1]);
+        }
     }
     free(bench.hidden);
     free(bench.marks);
