@@ -62,7 +62,9 @@ static Status time_reply(ConstraintPool *pool, const Tokenizer *tokenizer, Deman
     for (size_t i = 0; i < reply.count && allowed; i++) {
         const Token id = reply.ids[i];
         start = microseconds();
-        allowed = constraint_mask(constraint, 0, NULL, 0, &(TokenList){0})[id / 64] >> id % 64 & 1;
+        const uint64_t *mask =
+            constraint_mask(constraint, 0, NULL, 0, &(TokenList){0}, &(int64_t){STEP_FUEL});
+        allowed = mask && mask[id / 64] >> id % 64 & 1;
         constraint_advance(constraint, id);
         const double taken = microseconds() - start;
         times->sum += taken;

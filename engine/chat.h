@@ -41,9 +41,9 @@ typedef struct {
     int thinking_budget; // after this many tokens of reasoning, the answer must begin
 
     // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text. A function
-    // that is "strict" is called only with valid arguments.
+    // that is "strict" is held to its schema, as far as that can be enforced.
     const Json *tools;
-    bool must_call;   // the answer is calls, with valid arguments
+    bool must_call;   // the answer is calls, held to their schemas likewise
     Str forced_tool;  // of this tool, unless it is empty
     bool single_call; // the reply ends with its first call
 } ChatRules;

@@ -279,10 +279,14 @@ static Status constrain(Engine *engine, const Request *request, Job *job, Error 
     if (!demand_binds(demand))
         return STATUS_OK;
     TRY(need_tokenizer(engine, error));
+    if (request->allowed_token_count > 0 && request->form.kind == ANSWER_FREE) {
+        log_warning("calls are not held to their schemas, since the request has allowed_token_ids");
+        return STATUS_OK;
+    }
     if (request->allowed_token_count > 0)
         return FAIL(error, STATUS_INVALID,
-                    "allowed_token_ids cannot be combined with structured output, or with a tool "
-                    "that is demanded or strict; leave out one of the two");
+                    "allowed_token_ids cannot be combined with structured output; leave out one of "
+                    "the two");
     job_stop_at_eos(job, &engine->runtime.generation);
     return constraint_acquire(&engine->constraints, engine->tokenizer, demand, request->cache_salt,
                               &job->constraint, error);
@@ -324,6 +328,7 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
         job_free(job);
         return status;
     }
+    job->awaits_mask = !job_prepare_mask(job, 0, &(int64_t){GRAMMAR_FUEL});
     Stream *s = *stream = mem_alloc(1, sizeof *s);
     *s = (Stream){
         .engine = engine,

@@ -52,7 +52,7 @@ void drafter_plan(Drafter *drafter, Scheduler *scheduler, const Assignment *plan
         Job *job = (Job *)plan[i].sequence;
         rows -= plan[i].tokens;
         job->drafts.depth = job->drafts.made = job->drafts.checked = job->drafts.right = 0;
-        if (!can_draft(drafter, job))
+        if (plan[i].tokens == 0 || !can_draft(drafter, job))
             continue;
         drafter->records[drafter->job_count] = job->drafts.record;
         drafter->jobs[drafter->job_count++] = job;

@@ -28,6 +28,8 @@ struct Generator {
     Assignment *plan; // [slots]
     int plan_count;
     JobBatch step;
+    Job **unmasked; // [slots]: stay in flight after the step, for their next masks
+    int unmasked_count;
     double forward_seconds; // of the step before
 };
 
@@ -41,8 +43,10 @@ static void post(Job *job, Report report) {
     pthread_cond_signal(&job->reported);
 }
 
-static bool has_its_images(void *context, Sequence *sequence, Range tokens) {
-    return prompt_images_prepare(&((Job *)sequence)->images, context, sequence->salt, tokens);
+static bool is_ready(void *context, Sequence *sequence, Range tokens) {
+    Job *job = (Job *)sequence;
+    return !job->awaits_mask &&
+           prompt_images_prepare(&job->images, context, sequence->salt, tokens);
 }
 
 static void plan_step(Generator *generator) {
@@ -112,8 +116,24 @@ static void finish_step(Generator *generator) {
         scheduler_advance(&generator->scheduler, &generator->plan[i]);
         if (!job->finished && job_has_nothing_to_do(job))
             post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
-        release_job(generator, job);
+        if (job->awaits_mask && !job->finished && !job->released)
+            generator->unmasked[generator->unmasked_count++] = job;
+        else
+            release_job(generator, job);
     }
+}
+
+// Lets go of the lock meanwhile, so that readers get their tokens.
+static void find_masks(Generator *generator) {
+    const int count = generator->unmasked_count;
+    if (count > 0)
+        pthread_mutex_unlock(&generator->lock);
+    job_batch_find_masks(&generator->step, generator->unmasked, count);
+    if (count > 0)
+        pthread_mutex_lock(&generator->lock);
+    for (int i = 0; i < count; i++)
+        release_job(generator, generator->unmasked[i]);
+    generator->unmasked_count = 0;
 }
 
 static void *run_steps(void *context) {
@@ -140,6 +160,7 @@ static void *run_steps(void *context) {
         else
             finish_step(generator);
         encoder_settle(&generator->encoder);
+        find_masks(generator);
     }
     pthread_mutex_unlock(&generator->lock);
     pool_leave();
@@ -164,6 +185,7 @@ static void free_generator(Generator *generator) {
     pthread_mutex_destroy(&generator->lock);
     pthread_cond_destroy(&generator->work);
     free(generator->plan);
+    free((void *)generator->unmasked);
     free(generator);
 }
 
@@ -191,6 +213,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
         .plan = mem_alloc(slots, sizeof *g->plan),
+        .unmasked = mem_alloc(slots, sizeof(Job *)),
     };
     const Capacity *capacity = &runtime->capacity;
     const SchedulerOptions scheduling = {
@@ -207,7 +230,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .turn_start = options.turn_start,
         .seam = options.seam,
         .has_disk = options.disk != NULL,
-        .is_ready = has_its_images,
+        .is_ready = is_ready,
         .context = &g->encoder,
     };
     encoder_init(&g->encoder, runtime->sight.towers[replica], runtime->sight.cache_bytes);

@@ -213,23 +213,23 @@ bool job_needs_logits(const Job *job, int position) {
 }
 
 // A draft that the grammar rejects leaves an empty mask, in a row that will not count.
-void job_prepare_mask(Job *job, int position) {
-    const int row = position + 1 - job->sequence.length;
-    if (!job->constraint || row < 0)
-        return;
+bool job_prepare_mask(Job *job, int row, int64_t *budget) {
+    if (!job->constraint)
+        return true;
+    const Token *drafts = job->tokens.ids + job->sequence.length;
     Steering steering = job->steering;
     size_t answered = 0; // of the drafts, the last
-    for (int draft = job->sequence.length; draft <= position; draft++)
-        answered += steering_advance(&steering, job->tokens.ids[draft]);
+    for (int i = 0; i < row; i++)
+        answered += steering_advance(&steering, drafts[i]);
     job->masks[row] = NULL;
     if (!steering_may_answer(&steering))
-        return;
-    uint64_t *mask =
-        constraint_mask(job->constraint, row, job->tokens.ids + position + 1 - answered, answered,
-                        &job->stop_tokens);
-    if (steering.phase == STEER_MAY_THINK)
+        return true;
+    uint64_t *mask = constraint_mask(job->constraint, row, drafts + row - answered, answered,
+                                     &job->stop_tokens, budget);
+    if (mask && steering.phase == STEER_MAY_THINK)
         mask_add(mask, steering.think_open);
     job->masks[row] = mask;
+    return mask != NULL;
 }
 
 static SampleRules rules_for(const Job *job, int next) {
@@ -290,6 +290,8 @@ bool job_note_pick(Job *job, int position, const Pick *pick) {
     if (index > drafts->right)
         return false;
     drafts->last_pick = pick->token;
+    if (pick->token < 0 && index >= 0 && job->masks[index])
+        job->is_stuck = constraint_is_stuck(job->constraint, index);
     if (index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1])
         drafts->right++;
     return true;
@@ -311,10 +313,7 @@ static bool has_begun_to_loop(Job *job) {
 
 Report job_advance(Job *job, int position, const Pick *pick) {
     if (pick->token < 0)
-        return (Report){.kind = EVENT_END,
-                        .finish = FINISH_ERROR,
-                        .is_stuck = job->constraint &&
-                                    constraint_is_stuck(job->constraint, &job->stop_tokens)};
+        return (Report){.kind = EVENT_END, .finish = FINISH_ERROR, .is_stuck = job->is_stuck};
     if (position + 1 < job->prompt_count) {
         job->next_scored++;
         job->sequence.reusable = reusable_tokens(job);
@@ -326,6 +325,7 @@ Report job_advance(Job *job, int position, const Pick *pick) {
         history_add(&job->history, job->vocab_size, pick->token, true);
     if (steering_advance(&job->steering, pick->token) && job->constraint)
         constraint_advance(job->constraint, pick->token);
+    job->awaits_mask = job->constraint != NULL;
     Report report = {.kind = EVENT_TOKEN, .pick = *pick};
     if (token_list_has(&job->stop_tokens, pick->token))
         report.finish = FINISH_STOP;

@@ -58,7 +58,10 @@ typedef struct {
     Steering steering;
     Constraint *constraint;                // on the answer, or NULL
     const uint64_t *masks[MAX_DRAFTS + 1]; // by the drafts before a row; NULL outside the answer
-    History history;                       // stays empty without penalties
+    bool awaits_mask;  // masks[0] is not yet that of its next token, so it sits steps out
+    int64_t mask_cost; // the fuel of its recent masks, halved at each step
+    bool is_stuck;     // a row that counts had an empty mask
+    History history;   // stays empty without penalties
     Drafts drafts;
 
     bool logprobs;
@@ -100,8 +103,9 @@ void job_start(Job *job);
 // Whether the logits that follow the token at `position` are needed.
 bool job_needs_logits(const Job *job, int position);
 
-// For each position that needs logits, once the drafts are in place and before any survey.
-void job_prepare_mask(Job *job, int position);
+// Finds the mask for the token after `row` of its drafts, which are in place. False if `budget` has
+// run out first.
+bool job_prepare_mask(Job *job, int row, int64_t *budget);
 
 // One part of what job_read_logits needs first, as in sampler_survey. It may overwrite the logits.
 void job_survey_logits(const Job *job, int position, const Sampler *sampler, float *logits,

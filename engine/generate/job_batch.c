@@ -41,6 +41,29 @@ static void read_logits(void *context, int index, const float *logits) {
         job_read_logits(scored->job, scored->position, &step->samplers[index % HEAD_ROWS], logits);
 }
 
+static int compare_mask_costs(const void *a, const void *b) {
+    const Job *x = *(Job *const *)a, *y = *(Job *const *)b;
+    return (x->mask_cost > y->mask_cost) - (x->mask_cost < y->mask_cost);
+}
+
+void job_batch_find_masks(JobBatch *step, Job **jobs, int count) {
+    step->mask_budget = STEP_FUEL;
+    qsort((void *)jobs, count, sizeof(Job *), compare_mask_costs);
+    for (int i = 0; i < count; i++) {
+        const int64_t before = step->mask_budget;
+        jobs[i]->awaits_mask = !job_prepare_mask(jobs[i], 0, &step->mask_budget);
+        jobs[i]->mask_cost = jobs[i]->mask_cost / 2 + before - step->mask_budget;
+    }
+}
+
+// Gives the number of drafts that are still to be checked.
+static int mask_drafts(JobBatch *step, Job *job) {
+    int masked = 0;
+    while (masked < job->drafts.checked && job_prepare_mask(job, masked + 1, &step->mask_budget))
+        masked++;
+    return job->drafts.checked = masked;
+}
+
 void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
     Batch batch = {
         .tokens = step->tokens,
@@ -58,7 +81,7 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
             continue;
         const Sequence *sequence = work->sequence;
         Job *job = step->jobs[batch.segment_count] = (Job *)work->sequence;
-        const int drafts = job->drafts.checked;
+        const int drafts = mask_drafts(step, job);
         const Range rows = {batch.row_count, batch.row_count + work->tokens + drafts};
         step->segments[batch.segment_count++] = (Segment){
             .rows = rows,
@@ -79,7 +102,6 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
             step->embeddings[row] = prompt_images_embedding(&job->images, position);
             if (!job_needs_logits(job, position))
                 continue;
-            job_prepare_mask(job, position);
             step->scored[batch.scored_count].job = job;
             step->scored[batch.scored_count].position = position;
             step->scored_rows[batch.scored_count++] = row;

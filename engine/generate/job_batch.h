@@ -24,6 +24,7 @@ typedef struct {
     int *scored_rows;         // [rows]
     Scored *scored;           // [rows]
     Sampler samplers[HEAD_ROWS];
+    int64_t mask_budget; // what job_batch_find_masks has left for the masks of drafts
 } JobBatch;
 
 // It must not move afterwards.
@@ -31,7 +32,12 @@ void job_batch_init(JobBatch *step, const Kernels *kernels, int slots, int rows,
                     int token_count);
 void job_batch_free(JobBatch *step);
 
-// With each job's drafts. An assignment that waits for an image has no tokens, and gets no segment.
+// Before a step is planned: finds the masks that these jobs await, as far as STEP_FUEL goes. Those
+// whose masks have lately cost least go first, so a costly grammar holds up mainly its own reply.
+void job_batch_find_masks(JobBatch *step, Job **jobs, int count);
+
+// With those of each job's drafts that masks can be afforded for. An assignment that waits for an
+// image or a mask has no tokens, and gets no segment.
 void job_batch_fill(JobBatch *step, const Assignment *plan, int count);
 
 // After the forward pass: finds which drafts were right, and which picks count.

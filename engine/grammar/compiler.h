@@ -11,6 +11,7 @@ enum {
 // The schemas that one value must satisfy, all at once.
 typedef struct {
     const Json *schemas[MAX_FACETS];
+    uint32_t sources[MAX_FACETS]; // a bit for each facet that leads to this one
     int count;
     bool impossible; // one of them is `false`
 } Facets;
@@ -50,6 +51,7 @@ typedef struct {
     int depth;
     Status status;
     Error *error;
+    bool has_lapsed; // a parameter is not enforced, and `error` says why
 } Compiler;
 
 // keywords.c: reading schemas
@@ -61,8 +63,15 @@ Term compiler_refuse(Compiler *compiler, const char *keyword, const char *reason
 // False once there is a failure, or no fuel.
 bool compiler_spend(Compiler *compiler, size_t fuel);
 
+// Ends an attempt that has made `term`, in which all rules are defined. Fails, and is false, if the
+// attempt has run out or nothing matches the term.
+bool compiler_end_attempt(Compiler *compiler, Attempt attempt, Term term);
+
 // Adds `schema`, which may be NULL, and what its $ref and allOf bring in.
 void facets_add(Compiler *compiler, Facets *facets, const Json *schema);
+
+// The same for a schema that the facet at `owner` leads to, or with -1 none. Refuses a cycle.
+void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *schema);
 
 // NULL if it is absent, or fails for being of another type.
 const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *keyword,

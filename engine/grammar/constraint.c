@@ -1,11 +1,14 @@
 #include "engine/grammar/constraint.h"
 
 #include <assert.h>
+#include <string.h>
 
+#include "engine/base/sizes.h"
 #include "engine/engine.h"
 
 enum {
-    MAX_DEMAND_BYTES = 1 << 20
+    MAX_FORM_BYTES = 1 << 20,
+    FUEL_PER_MASK = 1 << 19, // a reply's income; what is not used adds up, to GRAMMAR_FUEL
 };
 
 struct Constraint {
@@ -13,6 +16,8 @@ struct Constraint {
     Buffer key; // the demand and the salt
     Matcher matcher;
     Term state;
+    TokenList unread;                // of the answer, after `state`
+    int64_t fuel;                    // that the reply has left
     size_t bytes;                    // that the pool counts for it
     uint64_t *masks[MAX_DRAFTS + 1]; // made when first needed
 };
@@ -22,6 +27,7 @@ static void constraint_free(Constraint *constraint) {
         return;
     buffer_free(&constraint->key);
     matcher_free(&constraint->matcher);
+    token_list_free(&constraint->unread);
     for (int i = 0; i <= MAX_DRAFTS; i++)
         free(constraint->masks[i]);
     free(constraint);
@@ -30,7 +36,9 @@ static void constraint_free(Constraint *constraint) {
 void constraint_pool_free(ConstraintPool *pool) {
     for (int i = 0; i < IDLE_CONSTRAINTS; i++)
         constraint_free(pool->idle[i]);
+    constraint_free(pool->original);
     lexicon_free(&pool->lexicon);
+    pthread_mutex_destroy(&pool->original_lock);
     pthread_mutex_destroy(&pool->lock);
 }
 
@@ -56,32 +64,71 @@ static Constraint *take_idle(ConstraintPool *pool, const Tokenizer *tokenizer, S
     return found;
 }
 
+static Constraint *create(ConstraintPool *pool, Str key, Matcher matcher) {
+    Constraint *constraint = mem_alloc(1, sizeof *constraint);
+    *constraint = (Constraint){.pool = pool, .matcher = matcher};
+    buffer_append(&constraint->key, key);
+    return constraint;
+}
+
+static Constraint *copy_original(ConstraintPool *pool, Str key) {
+    pthread_mutex_lock(&pool->original_lock);
+    const Constraint *original = pool->original;
+    Constraint *copy = original && str_equal(buffer_str(&original->key), key)
+                           ? create(pool, key, matcher_copy(&original->matcher))
+                           : NULL;
+    pthread_mutex_unlock(&pool->original_lock);
+    return copy;
+}
+
+static Status find_first_mask(Matcher *matcher, Error *error) {
+    uint64_t *mask = mem_alloc(matcher->lexicon->mask_words, sizeof *mask);
+    matcher_fill_mask(matcher, matcher->start, mask);
+    free(mask);
+    return matcher->terms.exhausted ? FAIL(error, STATUS_UNSUPPORTED, TOO_COMPLEX) : STATUS_OK;
+}
+
+static Status compile(ConstraintPool *pool, Demand demand, Str key, Constraint **constraint,
+                      Error *error) {
+    Matcher matcher;
+    Status status = matcher_init(&matcher, &pool->lexicon, demand, error);
+    if (status == STATUS_OK)
+        status = find_first_mask(&matcher, error);
+    if (status != STATUS_OK) {
+        matcher_free(&matcher);
+        return status;
+    }
+    *constraint = create(pool, key, matcher_copy(&matcher));
+    Constraint *original = create(pool, key, matcher);
+    pthread_mutex_lock(&pool->original_lock);
+    Constraint *older = pool->original;
+    pool->original = original;
+    pthread_mutex_unlock(&pool->original_lock);
+    constraint_free(older);
+    return STATUS_OK;
+}
+
 Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
                           Constraint **constraint, Error *error) {
     Buffer key = {0};
-    demand_describe(demand, &key);
-    if (key.size > MAX_DEMAND_BYTES) {
+    form_describe(demand.form, &key);
+    if (key.size > MAX_FORM_BYTES) {
         buffer_free(&key);
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "the schemas to enforce are larger than %d bytes; send smaller ones",
-                    MAX_DEMAND_BYTES);
+                    "the schema to enforce is larger than %d bytes; send a smaller one",
+                    MAX_FORM_BYTES);
     }
+    calls_describe(demand, &key);
     buffer_append_byte(&key, '\n');
     buffer_append(&key, salt);
     Constraint *c = take_idle(pool, tokenizer, buffer_str(&key));
-    if (c) {
-        buffer_free(&key);
-    } else {
-        c = mem_alloc(1, sizeof *c);
-        *c = (Constraint){.pool = pool, .key = key};
-        const Status status = matcher_init(&c->matcher, &pool->lexicon, demand, error);
-        if (status != STATUS_OK) {
-            constraint_free(c);
-            return status;
-        }
-    }
+    c = c ? c : copy_original(pool, buffer_str(&key));
+    const Status status = c ? STATUS_OK : compile(pool, demand, buffer_str(&key), &c, error);
+    buffer_free(&key);
+    TRY(status);
     c->state = c->matcher.start;
-    c->matcher.terms.fuel = GRAMMAR_FUEL;
+    c->unread.count = 0;
+    c->fuel = GRAMMAR_FUEL;
     *constraint = c;
     if (count_bytes(c, pool->budget))
         return STATUS_OK;
@@ -113,32 +160,57 @@ void constraint_release(Constraint **constraint) {
 }
 
 void constraint_advance(Constraint *constraint, Token id) {
-    constraint->state = matcher_advance(&constraint->matcher, constraint->state, id);
+    token_list_push(&constraint->unread, id);
+}
+
+static Term follow(Matcher *matcher, Term state, const Token *tokens, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        state = matcher_advance(matcher, state, tokens[i]);
+    return state;
 }
 
 uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, size_t draft_count,
-                          const TokenList *stops) {
+                          const TokenList *stops, int64_t *budget) {
     assert(row <= MAX_DRAFTS);
     Matcher *matcher = &constraint->matcher;
-    Term state = constraint->state;
-    for (size_t i = 0; i < draft_count; i++)
-        state = matcher_advance(matcher, state, drafts[i]);
+    Terms *terms = &matcher->terms;
     const size_t words = matcher->lexicon->mask_words;
+    if (*budget <= 0)
+        return NULL;
     if (!constraint->masks[row])
         constraint->masks[row] = mem_alloc(words, sizeof(uint64_t));
     uint64_t *mask = constraint->masks[row];
-    matcher->terms.exhausted |= !count_bytes(constraint, 2 * constraint->pool->budget);
-    matcher_fill_mask(matcher, state, mask);
-    for (size_t i = 0; i < stops->count && term_is_nullable(&matcher->terms, state); i++)
+    terms->exhausted |= !count_bytes(constraint, 2 * constraint->pool->budget);
+    if (terms->exhausted)
+        return memset(mask, 0, words * sizeof *mask);
+
+    const int64_t lent = terms->fuel = MIN(*budget, constraint->fuel);
+    Term state =
+        follow(matcher, constraint->state, constraint->unread.ids, constraint->unread.count);
+    if (!terms->exhausted) {
+        constraint->state = state;
+        constraint->unread.count = 0;
+    }
+    state = follow(matcher, state, drafts, draft_count);
+    const size_t walk = matcher_fill_mask(matcher, state, mask);
+    const int64_t spent = lent - MAX(terms->fuel, 0);
+    *budget -= spent + (int64_t)walk;
+    constraint->fuel -= spent;
+    if (terms->exhausted && terms->fuel < 0 && constraint->fuel > 0) {
+        terms->exhausted = false;
+        return NULL;
+    }
+    constraint->fuel = MIN(constraint->fuel + FUEL_PER_MASK, GRAMMAR_FUEL);
+    const bool may_end = !terms->exhausted && term_is_nullable(terms, state);
+    for (size_t i = 0; i < stops->count && may_end; i++)
         if ((size_t)stops->ids[i] < 64 * words)
             mask_add(mask, stops->ids[i]);
     return mask;
 }
 
-bool constraint_is_stuck(Constraint *constraint, const TokenList *stops) {
-    const uint64_t *mask = constraint_mask(constraint, 0, NULL, 0, stops);
+bool constraint_is_stuck(const Constraint *constraint, int row) {
     for (size_t i = 0; i < constraint->matcher.lexicon->mask_words; i++)
-        if (mask[i])
+        if (constraint->masks[row][i])
             return false;
     return true;
 }

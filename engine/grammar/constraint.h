@@ -9,7 +9,8 @@
 typedef struct Constraint Constraint;
 
 enum {
-    IDLE_CONSTRAINTS = 8
+    IDLE_CONSTRAINTS = 8,
+    STEP_FUEL = 1 << 19, // for all the masks of one step
 };
 
 // Makes an engine's constraints, on any thread. It keeps the last few that were released, with all
@@ -19,6 +20,9 @@ typedef struct {
     Lexicon lexicon;                    // made when first needed
     Constraint *idle[IDLE_CONSTRAINTS]; // the newest first; some may be NULL
 
+    pthread_mutex_t original_lock;
+    Constraint *original; // the last to be compiled, unused: a request's other choices copy it
+
     // Of the constraints in use. Past the budget none is handed out, and past twice that, one that
     // grows is stuck.
     atomic_size_t bytes;
@@ -26,25 +30,31 @@ typedef struct {
 } ConstraintPool;
 
 #define CONSTRAINT_POOL_INITIALIZER                                                                \
-    ((ConstraintPool){.lock = PTHREAD_MUTEX_INITIALIZER, .budget = 1 << 30})
+    ((ConstraintPool){.lock = PTHREAD_MUTEX_INITIALIZER,                                           \
+                      .original_lock = PTHREAD_MUTEX_INITIALIZER,                                  \
+                      .budget = 1 << 30})
 
 // Every constraint must have been released.
 void constraint_pool_free(ConstraintPool *pool);
 
+// It also finds the first mask, so that no step has to.
 // `tokenizer` is the same in every call. Only requests with the same `salt` share what was learnt.
 Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
                           Constraint **constraint, Error *error);
 void constraint_release(Constraint **constraint);
 
-// Takes in the answer's next token.
+// Takes in the answer's next token. The work is left to the next mask.
 void constraint_advance(Constraint *constraint, Token id);
 
 // The tokens that may come after the answer so far and then `drafts`: a bit for each, `stops`
 // among them if the answer may end there. It is empty if the drafts break the grammar. The mask is
 // valid until the next call for the same `row`, which is at most MAX_DRAFTS.
+//
+// The work is taken from `*budget`, which one walk of the vocabulary may overdraw. NULL if that
+// has run out first: ask again with a new one, and what was learnt is not lost.
 uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, size_t draft_count,
-                          const TokenList *stops);
+                          const TokenList *stops, int64_t *budget);
 
-// Whether no token can follow: the vocabulary cannot spell what is due, or the grammar has taken
-// more work or memory than a reply may use. It overwrites the mask of row 0.
-bool constraint_is_stuck(Constraint *constraint, const TokenList *stops);
+// Whether the row's last mask is empty: the vocabulary cannot spell what is due, or the grammar has
+// taken more work or memory than a reply may use.
+bool constraint_is_stuck(const Constraint *constraint, int row);

@@ -87,7 +87,8 @@ Term term_derive_anew(Terms *terms, Term term, uint8_t byte) {
     terms->depth++;
     const Term result = derive(terms, term, byte);
     terms->depth--;
-    *derivative_slot(terms, term, byte) = (Derivative){term << 8 | byte, result};
+    if (!terms->exhausted)
+        *derivative_slot(terms, term, byte) = (Derivative){term << 8 | byte, result};
     return result;
 }
 
@@ -101,21 +102,15 @@ Term term_after(Terms *terms, Term term, Str text) {
 
 #define HAS_MATCH UINT32_MAX // in place of a node's last search
 
-typedef struct {
+typedef struct Visit {
     Term term;
     uint32_t parent;
 } Visit;
 
-typedef struct {
-    uint32_t id;
-    Visit *visits;
-    size_t count, capacity;
-} Search;
-
 // Queues a term that is in doubt. True if it is known to have a match.
-static bool visit(Terms *terms, Search *search, Term term, size_t parent) {
+static bool visit(Terms *terms, MatchSearch *search, Term term, size_t parent) {
     TermNode *node = &terms->nodes[term];
-    if (node->barren || node->search == search->id)
+    if (terms->exhausted || node->barren || node->search == search->id)
         return false;
     if (node->nullable || !node->doubtful || node->search == HAS_MATCH)
         return true;
@@ -127,18 +122,30 @@ static bool visit(Terms *terms, Search *search, Term term, size_t parent) {
 
 // Breadth first, since most terms have a short match.
 bool term_can_match(Terms *terms, Term term) {
-    Search search = {.id = terms->searches + 1};
+    MatchSearch search = {.id = terms->searches + 1};
     bool found = visit(terms, &search, term, 0);
     if (search.count == 0)
         return found;
     terms->searches++;
-    size_t at = 0;
-    for (; !found && at < search.count && terms_spend(terms, 32); at++)
+    if (terms->paused.count > 0 && terms->paused.visits[0].term == term) {
+        free(search.visits);
+        search = terms->paused;
+        terms->paused = (MatchSearch){0};
+    }
+    while (!found && search.done < search.count && terms_spend(terms, 32)) {
+        const size_t at = search.done;
         for (int byte = 0; byte < 256 && !found; byte++)
             found = visit(terms, &search, term_derive(terms, search.visits[at].term, byte), at);
+        search.done += !found && !terms->exhausted;
+    }
+    if (terms->exhausted) {
+        free(terms->paused.visits);
+        terms->paused = search;
+        return false;
+    }
 
     if (found) {
-        for (at--; at > 0; at = search.visits[at].parent)
+        for (size_t at = search.done; at > 0; at = search.visits[at].parent)
             terms->nodes[search.visits[at].term].search = HAS_MATCH;
         terms->nodes[term].search = HAS_MATCH;
     }

@@ -1,7 +1,7 @@
 #include "engine/grammar/grammar.h"
 
+#include "engine/base/log.h"
 #include "engine/grammar/pattern.h"
-#include "engine/grammar/schema.h"
 #include "engine/text/reply/tool_call.h"
 
 static const Json *tools_of(Demand demand) {
@@ -19,9 +19,12 @@ bool demand_binds(Demand demand) {
     return demand.form.kind != ANSWER_FREE;
 }
 
-void demand_describe(Demand demand, Buffer *out) {
-    buffer_printf(out, "%d ", (int)demand.form.kind);
-    json_write(out, demand.form.value);
+void form_describe(AnswerForm form, Buffer *out) {
+    buffer_printf(out, "%d ", (int)form.kind);
+    json_write(out, form.value);
+}
+
+void calls_describe(Demand demand, Buffer *out) {
     if (!tools_of(demand))
         return;
     buffer_printf(out, " %d %d ", demand.chat->must_call, demand.chat->single_call);
@@ -30,9 +33,9 @@ void demand_describe(Demand demand, Buffer *out) {
 }
 
 // One call, and with `single_call` no more.
-static Status compile_calls(Terms *terms, const ChatRules *rules, Term *calls, Error *error) {
-    Term unchecked;
-    TRY(schema_compile_arguments(terms, NULL, &unchecked, error));
+static Term compile_calls(Terms *terms, const ChatRules *rules) {
+    const Term unchecked = schema_any_arguments(terms);
+    bool has_warned = false;
     const size_t height = terms->height;
     JSON_FOR_EACH (tool, rules->tools) {
         const Json *function = json_get(tool, "function");
@@ -41,12 +44,14 @@ static Status compile_calls(Terms *terms, const ChatRules *rules, Term *calls, E
             schema_find_tool(rules->tools, name) != function) // of two, the first is read
             continue;
         Term arguments = unchecked;
-        const Status status = rules->must_call || is_strict(tool)
-                                  ? schema_compile_arguments(terms, function, &arguments, error)
-                                  : STATUS_OK;
-        if (status != STATUS_OK) {
-            error_prefix(error, "the parameters of the tool \"%.80s\"", name.data);
-            return status;
+        Error lapse;
+        const bool has_lapsed =
+            (rules->must_call || is_strict(tool)) &&
+            schema_compile_arguments(terms, function, &arguments, &lapse) != STATUS_OK;
+        if (has_lapsed && is_strict(tool) && !has_warned) {
+            log_warning("the strict tool \"%.80s\" is not held to all of its schema: %s", name.data,
+                        lapse.message);
+            has_warned = true;
         }
         terms_push(terms, SEQUENCE(terms, term_text(terms, name), term_text(terms, STR(">\n")),
                                    arguments));
@@ -55,9 +60,8 @@ static Status compile_calls(Terms *terms, const ChatRules *rules, Term *calls, E
     const Term call = SEQUENCE(terms, term_text(terms, STR(CALL_OPEN "\n" FUNCTION_OPEN "=")),
                                functions, term_text(terms, STR("</function>\n</tool_call>")));
     const Term another = term_then(terms, term_text(terms, STR("\n")), call);
-    *calls =
-        term_then(terms, call, term_repeat(terms, another, 0, rules->single_call ? 0 : UNBOUNDED));
-    return STATUS_OK;
+    return term_then(terms, call,
+                     term_repeat(terms, another, 0, rules->single_call ? 0 : UNBOUNDED));
 }
 
 static Term compile_choices(Terms *terms, const Json *list) {
@@ -94,21 +98,17 @@ static Status compile_form(Terms *terms, AnswerForm form, Term *term, Error *err
 Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error) {
     const bool must_call = tools_of(demand) && demand.chat->must_call;
     Term calls = TERM_NONE, answer = TERM_NONE;
-    if (tools_of(demand))
-        TRY(compile_calls(terms, demand.chat, &calls, error));
     if (!must_call)
         TRY(compile_form(terms, demand.form, &answer, error));
+    if (tools_of(demand))
+        calls = compile_calls(terms, demand.chat);
     *start = must_call || demand.form.kind != ANSWER_FREE
                  ? term_or(terms, answer, calls)
                  : term_then(terms, answer, term_optional(terms, calls));
     terms_seal(terms);
     if (terms->exhausted)
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "the schema or pattern is too complex to enforce; send a simpler one");
+        return FAIL(error, STATUS_UNSUPPORTED, TOO_COMPLEX);
     if (terms->nodes[must_call ? calls : answer].barren)
-        return FAIL(error, STATUS_INVALID,
-                    "nothing that the model can write satisfies the %s; look for keywords that "
-                    "contradict one another, or a reference that never ends",
-                    must_call ? "tools' parameters" : "schema or pattern");
+        return FAIL(error, STATUS_INVALID, UNSATISFIABLE);
     return STATUS_OK;
 }

@@ -3,7 +3,7 @@
 
 #include "engine/answer.h"
 #include "engine/chat.h"
-#include "engine/grammar/terms.h"
+#include "engine/grammar/schema.h"
 
 enum {
     GRAMMAR_FUEL = 1 << 24 // to compile one, and at most for one mask
@@ -17,7 +17,10 @@ typedef struct {
 // Whether there is a form, a call is due, or a tool is strict.
 bool demand_binds(Demand demand);
 
-// Appends a text that is the same only for demands with the same grammar.
-void demand_describe(Demand demand, Buffer *out);
+// Together they append a text that is the same only for demands with the same grammar.
+void form_describe(AnswerForm form, Buffer *out);
+void calls_describe(Demand demand, Buffer *out);
 
+// Only the form can be refused. What cannot be enforced of a tool is left unchecked, with a warning
+// in the log if the tool is strict.
 Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error);

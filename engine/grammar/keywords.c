@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "engine/grammar/compiler.h"
+#include "engine/grammar/schema.h"
 
 enum {
     MAX_PROOF_DEPTH = 12,
@@ -32,6 +33,15 @@ Term compiler_refuse(Compiler *compiler, const char *keyword, const char *reason
 
 bool compiler_spend(Compiler *compiler, size_t fuel) {
     return terms_spend(compiler->terms, fuel) && compiler->status == STATUS_OK;
+}
+
+bool compiler_end_attempt(Compiler *compiler, Attempt attempt, Term term) {
+    terms_seal(compiler->terms);
+    if (!terms_end_attempt(compiler->terms, attempt))
+        compiler_fail(compiler, STATUS_UNSUPPORTED, TOO_COMPLEX);
+    else if (compiler->terms->nodes[term].barren)
+        compiler_fail(compiler, STATUS_INVALID, UNSATISFIABLE);
+    return compiler->status == STATUS_OK;
 }
 
 const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *keyword,
@@ -135,7 +145,24 @@ static bool forbids_all(Compiler *compiler, const Json *schema) {
     return true;
 }
 
+// A schema that leads back to itself, with no value in between, means nothing.
+static void link_facets(Compiler *compiler, Facets *facets, int owner, int part) {
+    if (owner < 0)
+        return;
+    const uint32_t sources = facets->sources[owner] | 1U << owner;
+    if (sources >> part & 1)
+        compiler_refuse(compiler, "$ref",
+                        "where it leads back to its own schema for the same value");
+    for (int i = 0; i < facets->count; i++)
+        if (i == part || facets->sources[i] >> part & 1)
+            facets->sources[i] |= sources;
+}
+
 void facets_add(Compiler *compiler, Facets *facets, const Json *schema) {
+    facets_add_part(compiler, facets, -1, schema);
+}
+
+void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *schema) {
     if (!schema || !compiler_spend(compiler, LOOKUPS * (1 + json_count(schema))))
         return;
     if (json_type(schema) == JSON_BOOL) {
@@ -148,31 +175,39 @@ void facets_add(Compiler *compiler, Facets *facets, const Json *schema) {
                       "\"string\"}");
         return;
     }
-    FOR_EACH_FACET (known, facets)
-        if (known == schema)
+    for (int i = 0; i < facets->count; i++) {
+        if (facets->schemas[i] == schema) {
+            link_facets(compiler, facets, owner, i);
             return;
+        }
+    }
     if (facets->count == MAX_FACETS) {
         compiler_refuse(compiler, "allOf", "where it and \"$ref\" join so many schemas");
         return;
     }
-    facets->schemas[facets->count++] = schema;
+    const int own = facets->count++;
+    facets->schemas[own] = schema;
+    link_facets(compiler, facets, owner, own);
     refuse_unenforceable(compiler, schema);
     facets->impossible |= forbids_all(compiler, schema);
-    facets_add(compiler, facets, follow_reference(compiler, schema));
+    facets_add_part(compiler, facets, own, follow_reference(compiler, schema));
     JSON_FOR_EACH (part, keyword_of_type(compiler, schema, "allOf", JSON_ARRAY))
-        facets_add(compiler, facets, part);
+        facets_add_part(compiler, facets, own, part);
 }
 
+// Tools that are made from Python's annotations carry its names.
 static unsigned kinds_named(Compiler *compiler, const Json *name) {
-    static const char *const names[] = {"null",   "boolean", "integer", "number",
-                                        "string", "array",   "object"};
+    static const char *const names[][2] = {
+        {"null", "null"},  {"boolean", "bool"}, {"integer", "int"}, {"number", "float"},
+        {"string", "str"}, {"array", "list"},   {"object", "dict"}};
+    const Str text = json_string(name);
     for (size_t i = 0; i < COUNT_OF(names) && compiler_spend(compiler, 1); i++)
-        if (str_is(json_string(name), names[i]))
+        if (str_is(text, names[i][0]) || (compiler->function && str_is(text, names[i][1])))
             return 1U << i == KIND_FRACTION ? KIND_NUMBER : 1U << i;
     return compiler_fail(compiler, STATUS_INVALID,
                          "the \"type\" \"%.40s\" is unknown; use object, array, string, number, "
                          "integer, boolean or null",
-                         json_string(name).data);
+                         text.data);
 }
 
 unsigned schema_kinds(Compiler *compiler, const Json *schema) {

@@ -92,16 +92,19 @@ void lexicon_free(Lexicon *lexicon) {
     free(lexicon->plain_masks);
 }
 
-size_t trie_add_allowed(const Trie *trie, Terms *terms, Term state, uint64_t *mask) {
-    Term states[LONGEST_TOKEN + 1] = {state};
-    size_t tried = 0;
-    for (size_t at = 0; at < trie->count; tried++) {
+size_t trie_add_allowed(const Trie *trie, Terms *terms, TrieWalk *walk, uint64_t *mask) {
+    Term *states = walk->states;
+    size_t tried = 0, at = walk->at;
+    for (; at < trie->count; tried++) {
         const TrieNode node = trie->nodes[at];
-        const Term next = states[node.depth + 1] =
-            term_derive(terms, states[node.depth], node.byte);
+        const Term next = term_derive(terms, states[node.depth], node.byte);
+        if (terms->exhausted)
+            break;
+        states[node.depth + 1] = next;
         if (next != TERM_NONE && node.token >= 0)
             mask_add(mask, node.token);
         at = next == TERM_NONE ? node.end : at + 1;
     }
+    walk->at = at;
     return tried;
 }

@@ -44,5 +44,12 @@ static inline void mask_add(uint64_t *mask, Token id) {
 Lexicon lexicon_create(const Tokenizer *tokenizer);
 void lexicon_free(Lexicon *lexicon);
 
-// Adds the tokens that may follow `state` to `mask`. Gives the number of nodes that it has tried.
-size_t trie_add_allowed(const Trie *trie, Terms *terms, Term state, uint64_t *mask);
+// Begin with {.states = {state}}.
+typedef struct {
+    size_t at;
+    Term states[LONGEST_TOKEN + 1]; // by depth
+} TrieWalk;
+
+// Adds the tokens that may follow the state to `mask`. If the terms run out, it can go on later.
+// Gives the number of nodes that it has tried.
+size_t trie_add_allowed(const Trie *trie, Terms *terms, TrieWalk *walk, uint64_t *mask);

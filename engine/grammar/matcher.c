@@ -5,13 +5,14 @@
 #include "engine/grammar/pattern.h"
 
 enum {
-    FUEL_PER_MASK = 1 << 19, // what is not used adds up, to GRAMMAR_FUEL
     MAX_PAIRS = 96,
-    WORTH_KEEPING = 2000, // nodes tried
+    LOOKUPS_PER_FUEL = 16, // of derivatives that are cached
+    WORTH_KEEPING = 128,   // in fuel
 };
 
 Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error) {
     *matcher = (Matcher){.lexicon = lexicon, .terms = terms_create(GRAMMAR_FUEL)};
+    matcher->draft = mem_alloc(lexicon->mask_words, sizeof *matcher->draft);
     Terms *terms = &matcher->terms;
     matcher->plain_character = pattern_term(terms, SPELL_RAW, PLAIN_CHARACTER);
     matcher->plain_text = term_repeat(terms, matcher->plain_character, 0, UNBOUNDED);
@@ -20,8 +21,19 @@ Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Err
     return STATUS_OK;
 }
 
+Matcher matcher_copy(const Matcher *matcher) {
+    Matcher copy = *matcher;
+    copy.terms = terms_copy(&matcher->terms);
+    copy.draft = mem_copy(matcher->draft, matcher->lexicon->mask_words, sizeof *copy.draft);
+    for (size_t i = 0; i < MIN(matcher->masks_kept, KEPT_MASKS); i++)
+        copy.kept_masks[i] =
+            mem_copy(matcher->kept_masks[i], matcher->lexicon->mask_words, sizeof(uint64_t));
+    return copy;
+}
+
 void matcher_free(Matcher *matcher) {
     terms_free(&matcher->terms);
+    free(matcher->draft);
     for (size_t i = 0; i < KEPT_MASKS; i++)
         free(matcher->kept_masks[i]);
 }
@@ -30,7 +42,8 @@ size_t matcher_bytes(const Matcher *matcher) {
     const Terms *terms = &matcher->terms;
     return terms->capacity * sizeof(TermNode) + terms->table_size * sizeof(Term) +
            DERIVATIVE_SLOTS * sizeof(Derivative) +
-           MIN(matcher->masks_kept, KEPT_MASKS) * matcher->lexicon->mask_words * sizeof(uint64_t);
+           (1 + MIN(matcher->masks_kept, KEPT_MASKS)) * matcher->lexicon->mask_words *
+               sizeof(uint64_t);
 }
 
 Term matcher_advance(Matcher *matcher, Term state, Token id) {
@@ -48,6 +61,8 @@ static bool covers(Terms *terms, Term state, Term texts, bool whole) {
         Term state, texts;
     } pairs[MAX_PAIRS] = {{state, texts}};
     for (int at = 0, count = 1; at < count; at++) {
+        if (!terms_spend(terms, 256 / LOOKUPS_PER_FUEL))
+            return false;
         if (whole && term_is_nullable(terms, pairs[at].texts) &&
             !term_is_nullable(terms, pairs[at].state))
             return false;
@@ -125,32 +140,46 @@ static const uint64_t *find_kept(const Matcher *matcher, Term state) {
 static size_t compute_mask(Matcher *matcher, Term state, uint32_t room, uint64_t *mask) {
     const Lexicon *lexicon = matcher->lexicon;
     Terms *terms = &matcher->terms;
-    if (room == 0 && covers(terms, state, matcher->plain_text, false))
-        room = UNBOUNDED;
-    memcpy(mask, lexicon->plain_masks + MIN(room, lexicon->longest_plain) * lexicon->mask_words,
-           lexicon->mask_words * sizeof *mask);
-    return trie_add_allowed(&lexicon->other, terms, state, mask) +
-           (room == 0 ? trie_add_allowed(&lexicon->plain, terms, state, mask) : 0);
+    if (!matcher->is_paused || matcher->other_walk.states[0] != state) {
+        if (room == 0 && covers(terms, state, matcher->plain_text, false))
+            room = UNBOUNDED;
+        if (terms->exhausted)
+            return 0;
+        memcpy(matcher->draft,
+               lexicon->plain_masks + MIN(room, lexicon->longest_plain) * lexicon->mask_words,
+               lexicon->mask_words * sizeof *mask);
+        matcher->other_walk = matcher->plain_walk = (TrieWalk){.states = {state}};
+        matcher->plain_walk.at = room == 0 ? 0 : lexicon->plain.count;
+    }
+    size_t tried = trie_add_allowed(&lexicon->other, terms, &matcher->other_walk, matcher->draft);
+    tried += trie_add_allowed(&lexicon->plain, terms, &matcher->plain_walk, matcher->draft);
+    matcher->is_paused = terms->exhausted;
+    memcpy(mask, matcher->draft, lexicon->mask_words * sizeof *mask);
+    return tried;
 }
 
-void matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask) {
+size_t matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask) {
     Terms *terms = &matcher->terms;
     const size_t words = matcher->lexicon->mask_words;
-    terms->fuel = MIN(terms->fuel + FUEL_PER_MASK, GRAMMAR_FUEL);
     const uint64_t *kept = find_kept(matcher, state);
     const Room room = kept ? (Room){0} : find_room(matcher, state);
     if (room.characters > 0) {
         state = room.twin;
         kept = find_kept(matcher, state);
     }
-    if (kept) {
+    const int64_t fuel = terms->fuel;
+    const bool was_paused = matcher->is_paused;
+    const size_t walk =
+        kept ? 0 : compute_mask(matcher, state, room.characters, mask) / LOOKUPS_PER_FUEL;
+    if (terms->exhausted) {
+        memset(mask, 0, words * sizeof *mask);
+    } else if (kept) {
         memcpy(mask, kept, words * sizeof *mask);
-    } else if (compute_mask(matcher, state, room.characters, mask) >= WORTH_KEEPING) {
+    } else if (was_paused || walk >= WORTH_KEEPING || fuel - terms->fuel >= 16 * WORTH_KEEPING) {
         const size_t slot = matcher->masks_kept++ % KEPT_MASKS;
         free(matcher->kept_masks[slot]);
         matcher->kept_states[slot] = state;
         matcher->kept_masks[slot] = mem_copy(mask, words, sizeof *mask);
     }
-    if (terms->exhausted)
-        memset(mask, 0, words * sizeof *mask);
+    return walk;
 }

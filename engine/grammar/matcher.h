@@ -17,10 +17,16 @@ typedef struct {
     Term kept_states[KEPT_MASKS];
     uint64_t *kept_masks[KEPT_MASKS];
     size_t masks_kept; // so far; the oldest makes way
+
+    // The last mask that was computed. If the fuel ran out, the next call for its state goes on.
+    uint64_t *draft;
+    TrieWalk plain_walk, other_walk;
+    bool is_paused;
 } Matcher;
 
 // Borrows `lexicon`. Free the matcher even on failure.
 Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error);
+Matcher matcher_copy(const Matcher *matcher);
 void matcher_free(Matcher *matcher);
 
 // About the memory that it holds.
@@ -29,5 +35,6 @@ size_t matcher_bytes(const Matcher *matcher);
 // TERM_NONE if the token is not allowed.
 Term matcher_advance(Matcher *matcher, Term state, Token id);
 
-// Fills `mask`, of the lexicon's size. It is empty if the terms are exhausted.
-void matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask);
+// Fills `mask`, of the lexicon's size. It is empty if the terms are exhausted. Gives the worth in
+// fuel of its walk through the vocabulary, which the terms are not charged for.
+size_t matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask);

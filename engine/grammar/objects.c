@@ -112,6 +112,28 @@ static Term compile_member(const Object *object, Term key, Str name, const Facet
                     compile_value(compiler, facets));
 }
 
+// A parameter that cannot be enforced keeps only its type. Each may take a share of the fuel that
+// is left, so that many such cost little more than a few.
+static Term compile_parameter_leniently(const Object *object, Term key, Str name,
+                                        unsigned patterns) {
+    Compiler *compiler = object->compiler;
+    if (!compiler_spend(compiler, 0))
+        return TERM_NONE;
+    const size_t value_count = compiler->value_count;
+    const Attempt attempt = terms_begin_attempt(compiler->terms, compiler->terms->fuel / 8 * 7);
+    const Facets facets = value_facets(object, &name, patterns);
+    const Term term = compile_member(object, key, name, &facets);
+    // It is no mistake if nothing satisfies `false`, or one branch of a union of calls.
+    const bool may_be_barren = facets.impossible || compiler->depth > 1;
+    if (compiler_end_attempt(compiler, attempt, may_be_barren ? TERM_EMPTY : term))
+        return term;
+    error_prefix(compiler->error, "the parameter \"%.80s\"", name.data);
+    compiler->has_lapsed = true;
+    compiler->status = STATUS_OK;
+    compiler->value_count = value_count;
+    return compile_member(object, key, name, &(Facets){0});
+}
+
 static Term compile_declared(const Object *object, Str name) {
     Terms *terms = object->compiler->terms;
     const Term key = compile_text(object->compiler, name, object->key_style);
@@ -119,6 +141,8 @@ static Term compile_declared(const Object *object, Str name) {
     for (int i = 0; i < object->pattern_count; i++)
         patterns |= (unsigned)term_can_match(terms, term_and(terms, key, object->patterns[i].keys))
                     << i;
+    if (object->style == STYLE_PARAMETERS)
+        return compile_parameter_leniently(object, key, name, patterns);
     const Facets facets = value_facets(object, &name, patterns);
     return compile_member(object, key, name, &facets);
 }

@@ -12,6 +12,7 @@
 enum {
     MAX_DEPTH = 200,
     MAX_VALUES = 10000,
+    CALLS_RESERVE = 1 << 22, // of fuel: enough to call every tool with unchecked arguments
 };
 
 // Room for any usual layout, and none for a model that would write white space without end.
@@ -208,7 +209,7 @@ static Term compile_unions(Compiler *compiler, const Facets *facets, int next, u
         const size_t height = compiler->terms->height;
         JSON_FOR_EACH (branch, branches) {
             Facets chosen = *facets;
-            facets_add(compiler, &chosen, branch);
+            facets_add_part(compiler, &chosen, next / 2, branch);
             terms_push(compiler->terms, descend(compiler, &chosen, next + 1, kinds, style));
         }
         return terms_pop_choices(compiler->terms, height);
@@ -251,30 +252,42 @@ Term compile_value(Compiler *compiler, const Facets *facets) {
     return rule;
 }
 
-static Status compile_root(Compiler compiler, unsigned kinds, Style style, Term *term) {
-    Terms *terms = compiler.terms;
-    compiler.space = pattern_term(terms, SPELL_RAW, SPACE);
-    compiler.comma = term_then(terms, literal(&compiler, ","), compiler.space);
-    compiler.character = term_or(terms, term_any_character(terms, SPELL_JSON),
-                                 pattern_term(terms, SPELL_RAW, OTHER_ESCAPES));
+static Term compile_root(Compiler *compiler, unsigned kinds, Style style) {
+    Terms *terms = compiler->terms;
+    compiler->space = pattern_term(terms, SPELL_RAW, SPACE);
+    compiler->comma = term_then(terms, literal(compiler, ","), compiler->space);
+    compiler->character = term_or(terms, term_any_character(terms, SPELL_JSON),
+                                  pattern_term(terms, SPELL_RAW, OTHER_ESCAPES));
     Facets facets = {0};
-    facets_add(&compiler, &facets, compiler.root);
-    *term = compile_styled(&compiler, &facets, kinds, style);
-    free(compiler.values);
-    return compiler.status;
+    facets_add(compiler, &facets, compiler->root);
+    const Term term = compile_styled(compiler, &facets, kinds, style);
+    free(compiler->values);
+    return term;
 }
 
 Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error) {
-    const Compiler compiler = {.terms = terms, .root = schema, .error = error};
-    return compile_root(compiler, schema ? KIND_ANY : KIND_OBJECT, STYLE_JSON, term);
+    Compiler compiler = {.terms = terms, .root = schema, .error = error};
+    *term = compile_root(&compiler, schema ? KIND_ANY : KIND_OBJECT, STYLE_JSON);
+    return compiler.status;
+}
+
+Term schema_any_arguments(Terms *terms) {
+    Error unused;
+    return compile_root(&(Compiler){.terms = terms, .error = &unused}, KIND_OBJECT,
+                        STYLE_PARAMETERS);
 }
 
 Status schema_compile_arguments(Terms *terms, const Json *function, Term *term, Error *error) {
     const Json *schema = json_get(function, "parameters");
-    *term = TERM_EMPTY;
-    if (function && !json_first(schema))
+    if (!json_first(schema) || terms->exhausted) {
+        *term = TERM_EMPTY;
         return STATUS_OK;
-    const Compiler compiler = {
-        .terms = terms, .root = schema, .function = function, .error = error};
-    return compile_root(compiler, KIND_OBJECT, STYLE_PARAMETERS, term);
+    }
+    Compiler compiler = {.terms = terms, .root = schema, .function = function, .error = error};
+    const Attempt attempt = terms_begin_attempt(terms, CALLS_RESERVE);
+    const Term arguments = compile_root(&compiler, KIND_OBJECT, STYLE_PARAMETERS);
+    if (!compiler_end_attempt(&compiler, attempt, arguments))
+        return compiler.status;
+    *term = arguments;
+    return compiler.has_lapsed ? STATUS_UNSUPPORTED : STATUS_OK;
 }

@@ -6,8 +6,17 @@
 #include "engine/base/json.h"
 #include "engine/grammar/terms.h"
 
+#define TOO_COMPLEX "the schema or pattern is too complex to enforce; send a simpler one"
+#define UNSATISFIABLE                                                                              \
+    "nothing that the model can write satisfies the schema or pattern; look for keywords that "    \
+    "contradict one another, or a reference that never ends"
+
 // JSON text. With a NULL `schema`, any object.
 Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error);
 
-// The parameter blocks of a call to `function`, which is a tool's. With NULL, any blocks.
+// The parameter blocks of a call, with any names and values.
+Term schema_any_arguments(Terms *terms);
+
+// Those of a call to `function`, which is a tool's. A failure says what is not enforced, and no
+// more: a parameter then keeps only its type, or if that is not enough, `*term` stays as it was.
 Status schema_compile_arguments(Terms *terms, const Json *function, Term *term, Error *error);

@@ -26,10 +26,23 @@ Terms terms_create(int64_t fuel) {
     return terms;
 }
 
+Terms terms_copy(const Terms *terms) {
+    Terms copy = *terms;
+    copy.nodes = mem_copy(terms->nodes, terms->count, sizeof *copy.nodes);
+    copy.capacity = terms->count;
+    copy.table = mem_copy(terms->table, terms->table_size, sizeof *copy.table);
+    copy.derivatives = mem_copy(terms->derivatives, DERIVATIVE_SLOTS, sizeof *copy.derivatives);
+    copy.paused = (MatchSearch){0};
+    copy.stack = NULL;
+    copy.height = copy.stack_capacity = 0;
+    return copy;
+}
+
 void terms_free(Terms *terms) {
     free(terms->nodes);
     free(terms->table);
     free(terms->stack);
+    free(terms->paused.visits);
     free(terms->derivatives);
 }
 
@@ -52,20 +65,46 @@ static Term *find(const Terms *terms, const TermNode *node) {
     }
 }
 
-static void grow_table(Terms *terms) {
+static void rebuild_table(Terms *terms) {
     free(terms->table);
-    terms->table_size *= 4;
+    terms->table_size = next_power_of_two(4 * terms->count);
     terms->table = mem_alloc(terms->table_size, sizeof *terms->table);
     for (Term term = TERM_ALL + 1; term < terms->count; term++)
         if (terms->nodes[term].kind != NODE_RULE)
             *find(terms, &terms->nodes[term]) = term;
 }
 
+static void forget_derivatives(Terms *terms) {
+    memset(terms->derivatives, 0, DERIVATIVE_SLOTS * sizeof *terms->derivatives);
+    terms->fuel -= DERIVATIVE_SLOTS / 256;
+}
+
+Attempt terms_begin_attempt(Terms *terms, int64_t reserve) {
+    reserve = MIN(reserve, terms->fuel);
+    terms->fuel -= reserve;
+    return (Attempt){terms->count, reserve};
+}
+
+bool terms_end_attempt(Terms *terms, Attempt attempt) {
+    const bool failed = terms->exhausted || terms->count > MAX_TERMS / 2;
+    terms->exhausted = false;
+    terms->fuel = MAX(terms->fuel, 0) + attempt.reserve;
+    if (failed && terms->count > attempt.count) {
+        terms->count = attempt.count;
+        terms->paused.count = 0;
+        terms->sealed = MIN(terms->sealed, terms->count);
+        terms->fuel -= (int64_t)terms->count / 4;
+        rebuild_table(terms);
+        forget_derivatives(terms);
+    }
+    return !failed;
+}
+
 static Term intern(Terms *terms, TermNode node) {
     if (!terms_spend(terms, 1))
         return TERM_NONE;
     if (2 * terms->count > terms->table_size)
-        grow_table(terms);
+        rebuild_table(terms);
     Term *slot = find(terms, &node);
     if (*slot == TERM_NONE)
         *slot = append(terms, node);
@@ -235,36 +274,47 @@ void term_define(Terms *terms, Term rule, Term body) {
     terms->nodes[rule].firsts = terms->nodes[body].firsts;
 }
 
-static bool can_end(const TermNode *node, const bool *ends) {
+// `ends` is what is known so far of the nodes that are not yet sealed.
+static bool is_known_to_end(const Terms *terms, const bool *ends, Term term) {
+    return term < terms->sealed ? !terms->nodes[term].barren : ends[term - terms->sealed];
+}
+
+static bool can_end(const Terms *terms, const bool *ends, const TermNode *node) {
     switch (node->kind) {
     case NODE_THEN:
     case NODE_AND:
     case NODE_ANY_ORDER:
-        return ends[node->a] && ends[node->b];
+        return is_known_to_end(terms, ends, node->a) && is_known_to_end(terms, ends, node->b);
     case NODE_OR:
-        return ends[node->a] || ends[node->b];
+        return is_known_to_end(terms, ends, node->a) || is_known_to_end(terms, ends, node->b);
     case NODE_REPEAT:
     case NODE_RULE:
-        return node->nullable || ends[node->a];
+        return node->nullable || is_known_to_end(terms, ends, node->a);
     default:
         return !node->barren;
     }
 }
 
 void terms_seal(Terms *terms) {
-    bool *ends = mem_alloc(terms->count, sizeof *ends);
-    for (bool grew = true; grew && terms_spend(terms, terms->count / 16);) {
+    TermNode *fresh = terms->nodes + terms->sealed;
+    const size_t count = terms->count - terms->sealed;
+    bool *ends = mem_alloc(count, sizeof *ends);
+    for (bool grew = true; grew && terms_spend(terms, count / 16);) {
         grew = false;
-        for (Term term = 0; term < terms->count; term++)
-            if (!ends[term] && can_end(&terms->nodes[term], ends))
-                grew = ends[term] = true;
+        for (size_t i = 0; i < count; i++)
+            if (!ends[i] && can_end(terms, ends, &fresh[i]))
+                grew = ends[i] = true;
     }
-    for (Term term = 0; term < terms->count; term++) {
-        if (!ends[term]) {
-            terms->nodes[term].barren = true;
-            terms->nodes[term].firsts = 0;
+    bool has_closed = false;
+    for (size_t i = 0; i < count && !terms->exhausted; i++) {
+        if (!ends[i]) {
+            has_closed = fresh[i].barren = true;
+            fresh[i].firsts = 0;
         }
     }
     free(ends);
-    memset(terms->derivatives, 0, DERIVATIVE_SLOTS * sizeof *terms->derivatives);
+    if (!terms->exhausted)
+        terms->sealed = terms->count;
+    if (has_closed)
+        forget_derivatives(terms);
 }

@@ -49,27 +49,50 @@ typedef struct {
     Term result;
 } Derivative;
 
+// For a match of its first visit's term.
+typedef struct {
+    uint32_t id;
+    struct Visit *visits;
+    size_t done, count, capacity;
+} MatchSearch;
+
 // For one thread at a time. Outside input decides how much work there is, so that is metered: when
 // the fuel or the room runs out, `exhausted` is set, and all results from then on are void.
+// None of those is remembered, so with new fuel the flag may be cleared and the work begun again.
 typedef struct {
     TermNode *nodes;
     size_t count, capacity;
-    Term *table; // finds a node by its contents
+    size_t sealed; // the nodes that terms_seal has been through
+    Term *table;   // finds a node by its contents
     size_t table_size;
     Term *stack;
     size_t height, stack_capacity;
     Derivative *derivatives; // [DERIVATIVE_SLOTS]; a newer one replaces an older
     uint32_t searches;
+    MatchSearch paused; // the last that ran out of fuel, to go on with
     int depth;
     int64_t fuel;
     bool exhausted;
 } Terms;
 
 Terms terms_create(int64_t fuel);
+Terms terms_copy(const Terms *terms);
 void terms_free(Terms *terms);
 
 // False once the terms are exhausted.
 bool terms_spend(Terms *terms, size_t fuel);
+
+// Work that may run out without exhausting the terms.
+typedef struct {
+    size_t count;
+    int64_t reserve;
+} Attempt;
+
+// The terms are not exhausted. The attempt cannot touch `reserve` of their fuel.
+Attempt terms_begin_attempt(Terms *terms, int64_t reserve);
+
+// False if it ran out of fuel, or of half the room. The terms that it made are then gone.
+bool terms_end_attempt(Terms *terms, Attempt attempt);
 
 static inline bool term_is_nullable(const Terms *terms, Term term) {
     return terms->nodes[term].nullable;
@@ -108,7 +131,7 @@ Term term_prune(Terms *terms, Term term);
 Term term_rule(Terms *terms);
 void term_define(Terms *terms, Term rule, Term body);
 
-// Once all rules are defined, closes the ways into those that match nothing or never end.
+// Whenever all rules are defined: closes the ways into those that match nothing or never end.
 void terms_seal(Terms *terms);
 
 // Matching

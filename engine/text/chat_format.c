@@ -4,6 +4,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "engine/text/reply/tool_call.h"
 
 static bool is_either(const char *name, const char *one, const char *other) {
     return strcmp(name, one) == 0 || strcmp(name, other) == 0;
@@ -144,6 +145,24 @@ static ReplyStart find_start(const ChatFormat *format, const Request *request) {
     return START_EITHER;
 }
 
+// Where no grammar sees to a call that is due, the reply is made to begin one.
+static Status encode_opening(const ChatFormat *format, const ChatRules *rules, bool after_thinking,
+                             bool begins_call, TokenList *tokens, Error *error) {
+    Str name = rules->forced_tool;
+    if (name.size == 0 && json_count(rules->tools) == 1)
+        name = json_string(json_get(json_get(json_first(rules->tools), "function"), "name"));
+    Buffer text = {0};
+    buffer_append(&text, after_thinking ? STR("\n\n") : STR(""));
+    if (begins_call)
+        buffer_append(&text, STR(CALL_OPEN "\n" FUNCTION_OPEN));
+    if (begins_call && name.size > 0)
+        buffer_printf(&text, "=%.*s>\n", STR_ARG(name));
+    const Status status =
+        tokenizer_encode(format->tokenizer, buffer_str(&text), (EncodeOptions){0}, tokens, error);
+    buffer_free(&text);
+    return status;
+}
+
 Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
                                bool is_constrained, Steering *steering, ReplyParser **parser,
                                Error *error) {
@@ -157,13 +176,18 @@ Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
         .think_open = format->think_open,
         .think_close = format->think_close,
         .budget = rules->has_thinking_budget ? rules->thinking_budget : -1,
-        .must_answer = is_constrained,
+        .must_answer = is_constrained || rules->must_call,
     };
-    if (start != START_ANSWER) {
-        steering->phase = start == START_THINKING ? STEER_THINKING : STEER_MAY_THINK;
-        TRY(tokenizer_encode(format->tokenizer, STR("\n\n"), (EncodeOptions){0}, &steering->opening,
-                             error));
-    }
+    const bool begins_call = rules->must_call && !is_constrained;
+    if (start == START_THINKING)
+        steering->phase = STEER_THINKING;
+    else if (begins_call)
+        steering->phase = STEER_WRITING;
+    else if (start == START_EITHER)
+        steering->phase = STEER_MAY_THINK;
+    if (steering->phase != STEER_NO_MORE)
+        TRY(encode_opening(format, rules, steering->phase != STEER_WRITING, begins_call,
+                           &steering->opening, error));
     *parser = reply_parser_create(request, start, format->think_close);
     if (is_constrained)
         reply_parser_trust_grammar(*parser);

@@ -37,7 +37,12 @@ static void add_image(Translation *translation, const Json *source) {
     buffer_free(&url);
 }
 
-static void add_part(Translation *translation, const Json *block) {
+static void add_line(Translation *translation, Str text) {
+    translation_add_text(translation, text);
+    translation_add_text(translation, STR("\n"));
+}
+
+static void add_part(Translation *translation, const Json *block, bool is_in_result) {
     Call *call = translation->call;
     const Str type = type_of(block);
     const Json *source = json_get(block, "source");
@@ -47,6 +52,10 @@ static void add_part(Translation *translation, const Json *block) {
         add_image(translation, source);
     else if (str_is(type, "document") && str_is(type_of(source), "text"))
         translation_add_text(translation, text_in(call, source, "data"));
+    else if (is_in_result && str_is(type, "tool_reference"))
+        add_line(translation, text_in(call, block, "tool_name"));
+    else if (is_in_result && type.size > 0)
+        translation_add_omission(translation, type);
     else
         call_set_failure(
             call, 400, "messages",
@@ -95,7 +104,7 @@ static void add_result(Translation *translation, const Json *result) {
     if (json_is_true(json_get(result, "is_error")))
         translation_add_text(translation, STR("Error: "));
     JSON_FOR_EACH (block, open_content(translation, json_get(result, "content")))
-        add_part(translation, block);
+        add_part(translation, block, true);
     translation_end_message(translation, json_get(result, "tool_use_id"));
 }
 
@@ -127,7 +136,7 @@ static void add_turn(Translation *translation, const Json *content, bool is_assi
         else if (is_assistant && str_is(type, "tool_use"))
             add_call(translation, block);
         else if (!str_is(type, "redacted_thinking")) // only Anthropic can read that
-            add_part(translation, block);
+            add_part(translation, block, false);
     }
 }
 

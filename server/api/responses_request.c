@@ -60,6 +60,24 @@ ClientTool responses_find_tool(const Call *call, Str name) {
     return search.found;
 }
 
+// The model reads the grammar, and nothing enforces it.
+static void describe_grammar(Translation *translation, const Json *tool) {
+    const Json *format = json_get(tool, "format");
+    const Str definition = json_string(json_get(format, "definition"));
+    if (definition.size == 0)
+        call_set_failure(translation->call, 400, "tools",
+                         "a custom tool's format must be text, or a grammar with a definition");
+    Buffer text = {0};
+    buffer_append(&text, json_string(json_get(tool, "description")));
+    buffer_printf(&text, "%sThe " CUSTOM_INPUT " must follow this ", text.size > 0 ? "\n\n" : "");
+    buffer_append(&text, json_string(json_get(format, "syntax")));
+    buffer_append(&text, STR(" grammar:\n"));
+    buffer_append(&text, definition);
+    buffer_append(&translation->tools, STR(",\"description\":"));
+    json_write_string(&translation->tools, buffer_str(&text));
+    buffer_free(&text);
+}
+
 static void add_tool(void *context, const Json *tool, Str space, Str flat_name) {
     (void)space;
     Translation *translation = context;
@@ -69,13 +87,12 @@ static void add_tool(void *context, const Json *tool, Str space, Str flat_name) 
         translation_add_tool(translation, flat_name, tool, "parameters");
         return;
     }
-    if (json_get(tool, "format") && !has_type(json_get(tool, "format"), "text"))
-        call_set_failure(
-            translation->call, 400, "tools",
-            "the grammar of the custom tool \"%.80s\" cannot be enforced; leave out its "
-            "format, or declare a function",
-            flat_name.data);
-    translation_begin_tool(translation, flat_name, json_get(tool, "description"));
+    const bool has_grammar =
+        json_get(tool, "format") && !has_type(json_get(tool, "format"), "text");
+    translation_begin_tool(translation, flat_name,
+                           has_grammar ? NULL : json_get(tool, "description"));
+    if (has_grammar)
+        describe_grammar(translation, tool);
     buffer_append(&translation->tools,
                   STR(",\"parameters\":{\"type\":\"object\",\"properties\":{\"" CUSTOM_INPUT
                       "\":{\"type\":\"string\"}},\"required\":[\"" CUSTOM_INPUT "\"]}}},"));
@@ -104,13 +121,17 @@ static void add_tools(Translation *translation) {
 // Input
 
 // Chat completions take these parts as they are.
-static void add_content(Translation *translation, const Json *content) {
+static void add_content(Translation *translation, const Json *content, bool is_output) {
     if (json_type(content) == JSON_STRING)
         translation_add_text(translation, json_string(content));
     else if (json_type(content) != JSON_ARRAY)
         call_set_failure(translation->call, 400, "input",
                          "an item's content or output must be a string or a list of parts");
     JSON_FOR_EACH (part, content) {
+        if (is_output && has_type(part, "input_file")) {
+            translation_add_omission(translation, STR("file"));
+            continue;
+        }
         json_write(&translation->parts, part);
         buffer_append_byte(&translation->parts, ',');
     }
@@ -129,7 +150,7 @@ static void add_message(Translation *translation, Str role, const Json *content)
     if (translation->parts.size > 0 && translation->calls.size == 0)
         translation_end_message(translation, NULL);
     translation_speak(translation, roles[i]);
-    add_content(translation, content);
+    add_content(translation, content, false);
 }
 
 // Reasoning begins an assistant's turn, and its message and calls follow as items of their own.
@@ -161,6 +182,17 @@ static void add_call(Translation *translation, const Json *item) {
     buffer_free(&flat);
 }
 
+// The record of a tool that OpenAI's servers ran, in a conversation that began there.
+static bool is_hosted_call(const Json *item) {
+    static const char *const types[] = {
+        "web_search_call",       "file_search_call", "code_interpreter_call",
+        "image_generation_call", "mcp_call",         "mcp_list_tools"};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (has_type(item, types[i]))
+            return true;
+    return false;
+}
+
 static void add_item(Translation *translation, const Json *item) {
     if (has_type(item, "message") || !json_get(item, "type")) {
         add_message(translation, json_string(json_get(item, "role")), json_get(item, "content"));
@@ -171,9 +203,9 @@ static void add_item(Translation *translation, const Json *item) {
     } else if (has_type(item, "function_call_output") ||
                has_type(item, "custom_tool_call_output")) {
         translation_speak(translation, "tool");
-        add_content(translation, json_get(item, "output"));
+        add_content(translation, json_get(item, "output"), true);
         translation_end_message(translation, json_get(item, "call_id"));
-    } else {
+    } else if (!is_hosted_call(item)) {
         call_set_failure(
             translation->call, 400, "input",
             "an item of the type \"%.40s\" is not supported; send messages, reasoning, "

@@ -64,6 +64,12 @@ void translation_add_text(Translation *translation, Str text) {
     buffer_append_byte(&translation->parts, ',');
 }
 
+void translation_add_omission(Translation *translation, Str type) {
+    translation_add_text(translation, STR("[unreadable "));
+    translation_add_text(translation, type);
+    translation_add_text(translation, STR(" left out]\n"));
+}
+
 void translation_add_call(Translation *translation, const Json *id, Str name, Str arguments) {
     Buffer *out = &translation->calls;
     buffer_append_byte(out, '{');

@@ -29,6 +29,10 @@ void translation_add_tool(Translation *translation, Str name, const Json *tool,
 void translation_speak(Translation *translation, const char *role);
 void translation_add_text(Translation *translation, Str text);
 
+// In place of a part of a tool's result that the model cannot read. To refuse it would end the
+// conversation, since a client sends the result again with every turn.
+void translation_add_omission(Translation *translation, Str type);
+
 // `arguments` is JSON text.
 void translation_add_call(Translation *translation, const Json *id, Str name, Str arguments);
 

@@ -2,10 +2,12 @@
 // or "tools" that must be called. For each case it prints a line: the error, or a digit for each
 // text, which is 1 if the masks allow its tokens one by one and then allow it to end.
 //
-// Some masks are also compared with what trying every token gives.
+// A mask gets a step's fuel at a time, or with "stingy" 1, 2, 4 and so on. Some are compared with
+// what trying every token gives, in a matcher that never runs out.
 #include <stdio.h>
 
 #include "engine/base/log.h"
+#include "engine/base/sizes.h"
 #include "engine/grammar/constraint.h"
 
 enum {
@@ -17,6 +19,7 @@ static bool has(const uint64_t *mask, Token id) {
 }
 
 static void compare_mask(Matcher *matcher, Term state, const uint64_t *mask) {
+    matcher->terms.fuel = INT64_MAX;
     for (Token id = 0; id < tokenizer_size(matcher->lexicon->tokenizer); id++) {
         if (has(mask, id) != (matcher_advance(matcher, state, id) != TERM_NONE)) {
             log_error("a mask is wrong about token %d", id);
@@ -25,24 +28,34 @@ static void compare_mask(Matcher *matcher, Term state, const uint64_t *mask) {
     }
 }
 
-static bool accepts(Matcher *matcher, TokenList tokens) {
+static const uint64_t *await_mask(Constraint *constraint, const TokenList *stops, bool is_stingy) {
+    const uint64_t *mask = NULL;
+    for (int64_t fuel = is_stingy ? 1 : STEP_FUEL; !mask; fuel = MIN(2 * fuel, STEP_FUEL))
+        mask = constraint_mask(constraint, 0, NULL, 0, stops, &(int64_t){fuel});
+    return mask;
+}
+
+static bool accepts(Constraint *constraint, Matcher *matcher, TokenList tokens, bool is_stingy) {
     static int trials;
-    uint64_t *mask = mem_alloc(matcher->lexicon->mask_words, sizeof *mask);
+    const Tokenizer *tokenizer = matcher->lexicon->tokenizer;
     Term state = matcher->start;
-    for (size_t i = 0; i < tokens.count && state != TERM_NONE; i++) {
-        matcher_fill_mask(matcher, state, mask);
-        if ((trials += TRIALS_PER_STEP) >= tokenizer_size(matcher->lexicon->tokenizer)) {
+    for (size_t i = 0; i < tokens.count; i++) {
+        const uint64_t *mask = await_mask(constraint, &(TokenList){0}, is_stingy);
+        if ((trials += TRIALS_PER_STEP) >= tokenizer_size(tokenizer)) {
             compare_mask(matcher, state, mask);
             trials = 0;
         }
-        state =
-            has(mask, tokens.ids[i]) ? matcher_advance(matcher, state, tokens.ids[i]) : TERM_NONE;
+        if (!has(mask, tokens.ids[i]))
+            return false;
+        constraint_advance(constraint, tokens.ids[i]);
+        state = matcher_advance(matcher, state, tokens.ids[i]);
     }
-    free(mask);
-    return term_is_nullable(&matcher->terms, state);
+    Token end = tokenizer_find_added(tokenizer, STR("<|im_end|>"));
+    return has(await_mask(constraint, &(TokenList){.ids = &end, .count = 1}, is_stingy), end);
 }
 
-static void answer(const Lexicon *lexicon, const Json *item) {
+static void answer(ConstraintPool *pool, const Json *item) {
+    const Lexicon *lexicon = &pool->lexicon;
     const ChatRules rules = {.tools = json_get(item, "tools"), .must_call = true};
     Demand demand = {.chat = &rules};
     if (json_get(item, "schema"))
@@ -57,7 +70,14 @@ static void answer(const Lexicon *lexicon, const Json *item) {
         TokenList tokens = {0};
         status = tokenizer_encode(lexicon->tokenizer, json_string(text), (EncodeOptions){0},
                                   &tokens, &error);
-        putchar('0' + accepts(&matcher, tokens));
+        Constraint *constraint = NULL;
+        if (status == STATUS_OK)
+            status =
+                constraint_acquire(pool, lexicon->tokenizer, demand, STR(""), &constraint, &error);
+        if (status == STATUS_OK)
+            putchar('0' +
+                    accepts(constraint, &matcher, tokens, json_is_true(json_get(item, "stingy"))));
+        constraint_release(&constraint);
         token_list_free(&tokens);
     }
     puts(status == STATUS_OK ? "" : error.message);
@@ -73,10 +93,11 @@ int main(int argc, char **argv) {
         log_error("%s", error.message);
         return EXIT_FAILURE;
     }
-    Lexicon lexicon = lexicon_create(tokenizer);
+    ConstraintPool pool = CONSTRAINT_POOL_INITIALIZER;
+    pool.lexicon = lexicon_create(tokenizer);
     JSON_FOR_EACH (item, cases)
-        answer(&lexicon, item);
-    lexicon_free(&lexicon);
+        answer(&pool, item);
+    constraint_pool_free(&pool);
     json_free(&cases);
     tokenizer_close(&tokenizer);
     return EXIT_SUCCESS;

@@ -34,8 +34,13 @@ def layouts(value):
     return sorted({json.dumps(value, ensure_ascii=False, **style) for style in styles})
 
 
-@pytest.mark.parametrize("vocabulary", ["miniature", "qwen_data"])
-def test_valid_instances_are_accepted_token_by_token(follow, request, vocabulary):
+@pytest.fixture(params=["miniature", "qwen_data"])
+def vocabulary(request):
+    return request.getfixturevalue(request.param) / ("tokenizer" if "qwen" in request.param else "")
+
+
+@pytest.mark.parametrize("stingy", [False, True])
+def test_valid_instances_are_accepted_token_by_token(follow, vocabulary, stingy):
     assert len(SCHEMAS) == 50
     for schema, values in SCHEMAS:
         assert all(map(Draft202012Validator(schema).is_valid, values)), schema
@@ -43,8 +48,24 @@ def test_valid_instances_are_accepted_token_by_token(follow, request, vocabulary
         {"schema": schema, "texts": [text for value in values for text in layouts(value)]}
         for schema, values in SCHEMAS
     ]
-    model = request.getfixturevalue(vocabulary) / ("tokenizer" if "qwen" in vocabulary else "")
-    assert follow(cases, model) == [case["texts"] for case in cases]
+    accepted = follow([case | {"stingy": stingy} for case in cases], vocabulary)
+    assert accepted == [case["texts"] for case in cases]
+
+
+def test_costly_masks_are_found_in_the_end(follow, vocabulary):
+    words = "Élan vital of the 日本 river"
+    cities = [f"{a}{b}{n}" for a in "abcdefghijKLMNOPQRST" for b in "aeiou" for n in range(200)]
+    strings = [string(pattern=r"^[\p{L} ]+$", maxLength=200), string(pattern="^[^,]{1,50}$")]
+    strings += [string(pattern="river", minLength=20, maxLength=100), {"enum": [*cities, words]}]
+    cases = [{"schema": each, "texts": [json.dumps(words, ensure_ascii=False)]} for each in strings]
+    cases += [
+        {"tools": function(closed(a=each)), "texts": [call(("a", words))]} for each in strings
+    ]
+    for least in (50, 150, 400):
+        text, schema = words * (least // 20), string(pattern="river", minLength=least)
+        cases.append({"schema": schema, "texts": [json.dumps(text, ensure_ascii=False)]})
+        cases.append({"tools": function(closed(a=schema)), "texts": [call(("a", text))]})
+    assert follow(cases, vocabulary) == [case["texts"] for case in cases]
 
 
 def test_whatever_is_accepted_is_valid(follow):
@@ -107,10 +128,14 @@ def call(*blocks):
     return f"<tool_call>\n<function=f>\n{inside}</function>\n</tool_call>"
 
 
+def function(parameters, name="f"):
+    return [{"function": {"name": name, "parameters": parameters}}]
+
+
 def test_calls_take_their_parameters_in_any_order(follow):
     either = {"anyOf": [string(), integer(maximum=5)]}
     schema = closed(text=string(maxLength=20), on={"type": "boolean"}, n=either, l=array(string()))
-    tools = [{"function": {"name": "f", "parameters": schema | {"required": ["text", "on"]}}}]
+    tools = function(schema | {"required": ["text", "on"]})
     text, on = ("text", 'a "<b>"\n\\'), ("on", "True")
     good = [call(text, on), call(("l", '["x"]'), ("on", "false"), ("n", "9 lives"), text)]
     good.append(call(on, ("text", "")) + "\n" + call(on, ("n", 5), text))
@@ -118,6 +143,48 @@ def test_calls_take_their_parameters_in_any_order(follow):
     bad += [call(on, ("text", "a" * 21)), call(on, ("text", "\n</function>")), "Hello"]
     bad += [call(text, on, ("l", '["</parameter>"]')), call(text, on).replace("=f", "=g")]
     assert follow([{"tools": tools, "texts": good + bad}]) == [good]
+
+
+def test_a_parameter_that_cannot_be_enforced_keeps_its_type_and_spares_the_others(follow):
+    lapses = [  # a schema, a value of its type, and one of another
+        (array(integer(), uniqueItems=True), "[1, 1]", "1"),
+        ({"type": "number", "multipleOf": 0.01}, "0.125", "soon"),
+        (string(format="colour"), "red", "</function>"),
+        ({"oneOf": [integer(), {"type": "number"}]}, "1", "[]"),
+        (string(pattern=r"\bword\b"), "other", "</function>"),
+        ({"type": "object", "required": True}, "{}", "[]"),
+        (string(minLength=2000), "short", "</function>"),
+        (string(enum=[1, 2]), "1", "</function>"),
+        ({"$ref": "other.json"}, "text", "</function>"),
+        ({"type": "float", "maximum": 1}, "0.5", "1.5"),
+        ({"type": "dict", "properties": {"k": {"type": "int"}}}, '{"k": 1}', '{"k": 0.5}'),
+    ]
+    cases = [
+        {
+            "tools": function(closed(a=schema, n=integer(maximum=5))) + function({}, "g"),
+            "texts": [call(("a", a), ("n", n)) for a, n in [(good, 5), (good, 6), (bad, 5)]],
+        }
+        for schema, good, bad in lapses
+    ]
+    assert follow(cases) == [case["texts"][:1] for case in cases]
+
+
+def test_a_tool_that_cannot_be_enforced_takes_any_parameters(follow):
+    costly = {f"p{n}": string(minLength=2000 + n) for n in range(100)}
+    wholes = [{"if": {}}, {"type": "string"}, {"required": ["<"]}, closed(**costly)]
+    cases = [{"tools": function(each), "texts": [call(("x", 1))]} for each in wholes]
+    assert follow(cases) == [case["texts"] for case in cases]
+
+
+def test_an_untyped_branch_allows_a_string(follow):
+    tools = function(closed(a={"anyOf": [{}, {"type": "null"}]}))
+    texts = [call(("a", "some text")), call(("a", "None"))]
+    assert follow([{"tools": tools, "texts": texts}]) == [texts]
+
+
+def test_a_schema_may_be_joined_twice(follow):
+    twice = {"$defs": {"n": integer()}, "allOf": [{"$ref": "#/$defs/n"}] * 2}
+    assert follow([{"schema": twice, "texts": ["1", "[]"]}]) == [["1"]]
 
 
 def test_what_cannot_be_enforced_is_named(follow):
@@ -139,6 +206,11 @@ def test_what_cannot_be_enforced_is_named(follow):
         ('"type" "text"', {"type": "text"}),
         ('"minLength"', string(minLength=-1)),
         (r'"\$ref"', {"$ref": "other.json"}),
+        (r'"\$ref" .* leads back', {"anyOf": [{"$ref": "#"}, {"type": "null"}]}),
+        (
+            r'"\$ref" .* leads back',
+            {"allOf": [{"anyOf": [{"$ref": f"#/allOf/{n}"}]} for n in (1, 0)]},
+        ),
         ("nothing .* satisfies", integer(minimum=3, maximum=2)),
         ("nothing .* satisfies", string(pattern="^a{5}$", maxLength=4)),
         ("nothing .* satisfies", closed(next={"$ref": "#"})),

@@ -253,6 +253,43 @@ def test_namespaces_and_custom_tools_come_back_as_they_were_declared(server, str
     assert replayed.usage.input_tokens == server.post("/tokenize", messages=same)["count"]
 
 
+def test_a_custom_tools_grammar_is_shown_to_the_model(server):
+    grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "*** Begin Patch"'}
+    patch = {"type": "custom", "name": "apply_patch", "description": "Edits."}
+    spelled = 'Edits.\n\nThe input must follow this lark grammar:\nstart: "*** Begin Patch"'
+    given, same = (
+        respond(server, tools=[patch | each], max_output_tokens=1).usage.input_tokens
+        for each in ({"format": grammar}, {"description": spelled})
+    )
+    assert given == same
+
+
+def test_a_history_with_unreadable_parts_can_be_replayed(server):
+    def count(content):
+        result = {"type": "tool_result", "tool_use_id": "a", "content": content}
+        messages = [
+            *HELLO,
+            {"role": "assistant", "content": "Hm."},
+            {"role": "user", "content": [result]},
+        ]
+        return server.post("/v1/messages/count_tokens", messages=messages)["input_tokens"]
+
+    pdf = {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="}
+    blocks = [{"type": "document", "source": pdf}, {"type": "tool_reference", "tool_name": "grep"}]
+    assert count(blocks) == count("[unreadable document left out]\ngrep")
+
+    def output(content):
+        return {"type": "function_call_output", "call_id": "a", "output": content}
+
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+    file = {"type": "input_file", "file_data": "JVBERi0="}
+    given, same = (
+        respond(server, [*HELLO, *items], max_output_tokens=1).usage.input_tokens
+        for items in ([search, output([file])], [output("[unreadable file left out]")])
+    )
+    assert given == same
+
+
 def test_images_are_seen_in_messages_and_in_results(server, claude):
     def png(colour):
         file = io.BytesIO()

@@ -9,11 +9,12 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 from schemas import SCHEMAS, array, closed, integer, string
-from serving import HELLO, Server
+from serving import HELLO, Server, text_of
 
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 CLOSING = ['"', "]", "}", "@", "<|im_end|>"]
 ONE_LAYER = {"num_hidden_layers": 1, "layer_types": ["full_attention"]}
+ENDLESS_SEARCH = "x|(?=[ab]*a[ab]{22}$)[ab]*b[ab]{22}"
 
 
 def json_schema(schema):
@@ -115,6 +116,51 @@ def test_a_strict_tool_gets_valid_arguments_if_it_is_called(babble):
         validate(schema, call["function"]["arguments"])
 
 
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_strict_tool_that_cannot_be_enforced_gets_a_warning(tessera, miniature, choice):
+    schema = closed(tags=array(string(), uniqueItems=True))
+    with serve_noise(tessera, miniature) as server:
+        for name, strict in [("lax", False), ("exact", True)]:
+            tools = [tool(name, schema, strict=strict)]
+            sample(server, {}, tools=tools, tool_choice=choice, max_tokens=1)
+    (warning,) = [line for line in server.log if "not held" in line]
+    assert re.search('"exact".*"tags".*"uniqueItems"', warning)
+
+
+def test_a_large_tool_can_be_demanded(babble):
+    tools = [tool("f", {}, strict=True, notes="x" * 2**20)]
+    assert babble(tools=tools, tool_choice="required")[0]["message"]["tool_calls"]
+
+
+def test_with_allowed_tokens_a_demanded_call_is_only_begun(noise, babble):
+    allowed = noise.post("/tokenize", prompt="a")["tokens"]
+    fields = {"allowed_token_ids": allowed, "max_tokens": 30, "return_token_ids": True}
+    for choice in babble(tools=[tool("f", {}, strict=True)], tool_choice="required", **fields):
+        assert choice["message"]["tool_calls"][0]["function"]["name"] == "f"
+        assert choice["token_ids"][-5:] == allowed * 5
+
+
+def test_the_rest_of_a_prefilled_call_is_content(server, loops):
+    case = loops[0][0]
+    thought, answer = text_of(case).split("\n</think>\n\n")
+    cut = answer.index("</parameter>")
+    begun = {
+        "role": "assistant",
+        "reasoning_content": thought,
+        "content": answer[:cut] + "</parameter>",
+    }
+    fields = {"messages": [*case["messages"], begun], "continue_final_message": True}
+    lax, strict = (
+        server.post("/v1/chat/completions", tools=tools, temperature=0, **fields)["choices"][0]
+        for tools in (
+            case["tools"],
+            [tool(**each["function"], strict=True) for each in case["tools"]],
+        )
+    )
+    assert "</function>" in strict["message"]["content"]
+    assert strict["message"]["content"] == lax["message"]["content"]
+
+
 def test_with_tools_and_a_format_the_answer_is_a_call_or_has_the_format(babble):
     fields = {
         "tools": [tool("f", {}, strict=True)],
@@ -173,6 +219,23 @@ def test_a_reply_cannot_end_while_it_reasons(babble):
     assert {choice["message"]["content"] for choice in babble(**thinking)} == {"done"}
 
 
+def test_preemption_changes_no_constrained_reply(tessera, miniature, server):
+    pattern = r"(\d[a-f]-){70}end"
+    fields = {"prompt": "Once", "guided_regex": pattern, "n": 4, "seed": 1, "max_tokens": 240}
+    flags = ["--max-model-len", 256, "--kv-cache-memory-bytes", "1000K", "--max-num-seqs", 4]
+    with Server(tessera, "serve", miniature, "--dtype", "float32", "--threads", 1, *flags) as small:
+        choices = small.post("/v1/completions", **fields)["choices"]
+        assert small.metrics()["num_preemptions_total"] > 0
+    assert all(re.fullmatch(pattern, choice["text"]) for choice in choices)
+    assert choices == server.post("/v1/completions", **fields)["choices"]
+
+
+def test_a_reply_that_waits_for_a_mask_goes_on(babble):
+    """Its second mask takes the fuel of several steps."""
+    pattern = "0(x|(?=[ab]*a[ab]{12}$)[ab]*b[ab]{12})"
+    assert {each["message"]["content"] for each in babble(guided_regex=pattern)} == {"0x"}
+
+
 @pytest.mark.parametrize("method", ["mtp", "ngram"])
 def test_speculation_changes_no_constrained_reply(tessera, miniature, server, cases, method):
     weather = next(case for case in cases if "Perth" in case["reply"])
@@ -205,8 +268,8 @@ def test_speculation_changes_no_constrained_reply(tessera, miniature, server, ca
     [
         ({"response_format": json_schema(array({}, uniqueItems=True))}, '"uniqueItems"'),
         ({"response_format": json_schema({"title": "x" * 2**20})}, "larger than"),
-        ({"tools": [tool("f", {"if": {}})], "tool_choice": "required"}, 'tool "f".*"if"'),
-        ({"tools": [tool("f", {"if": {}}, strict=True)]}, 'tool "f".*"if"'),
+        ({"guided_regex": ENDLESS_SEARCH, "n": 16}, "too complex"),
+        ({"guided_regex": f"0({ENDLESS_SEARCH})", **NO_THINKING}, "from here on"),
         ({"structured_outputs": {"grammar": "root ::= 'a'"}}, "grammar is not supported"),
         ({"structured_outputs": {"choice": ["a"], "regex": "a"}}, "only one"),
         ({"guided_regex": "a", "allowed_token_ids": [1]}, "allowed_token_ids"),

@@ -19,6 +19,8 @@ static const char tools_text[] =
     "   'note': {'anyOf': [{'type': 'string'}, {'type': 'null'}]}}}}},"
     " {'function': {'name': 'typed', 'parameters': {'required': ['must', 'may'], 'properties': {"
     "   'tags': {'anyOf': [{'type': 'array'}, {'type': 'null'}]},"
+    "   'any': {'anyOf': [{}, {'type': 'null'}]},"
+    "   'odd': {'type': 'integer', 'anyOf': [{'minimum': 3}, {'const': 1}]},"
     "   'dry': {'type': ['boolean', 'null']},"
     "   'one': {'oneOf': [{'type': 'integer'}, {'type': 'object'}]},"
     "   'all': {'allOf': [{'type': ['string', 'number']}, {'type': 'string'}]},"
@@ -156,6 +158,8 @@ TEST(types_are_resolved) {
                      "{\"level\": 2, \"digit\": \"2\", \"yes\": true}");
     expect_arguments("typed", ARG("point", "{}") ARG("unknown", "1"),
                      "{\"point\": {}, \"unknown\": \"1\"}");
+    expect_arguments("typed", ARG("any", "") ARG("any", "None") ARG("odd", "") ARG("odd", "3"),
+                     "{\"any\": \"\", \"any\": null, \"odd\": 3}");
     expect_arguments("open", ARG("n", "1") ARG("other", "true"), "{\"n\": 1, \"other\": true}");
     expect_arguments("typed", ARG("id", "731") ARG("id", "00731") ARG("id", "7 up"),
                      "{\"id\": 731, \"id\": \"00731\", \"id\": \"7 up\"}");

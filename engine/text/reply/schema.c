@@ -100,15 +100,21 @@ static unsigned allowed_types(Search *search, const Json *schema, int depth) {
     types = both(types, allowed_types(search, follow_reference(search, schema), depth + 1));
     JSON_FOR_EACH (part, json_get(schema, "allOf"))
         types = both(types, allowed_types(search, part, depth + 1));
-    JSON_FOR_EACH (part, json_get(schema, "anyOf"))
-        any |= allowed_types(search, part, depth + 1);
-    JSON_FOR_EACH (part, json_get(schema, "oneOf"))
-        any |= allowed_types(search, part, depth + 1);
+    bool has_untyped = false;
+    for (int i = 0; i < 2; i++) {
+        JSON_FOR_EACH (part, json_get(schema, i ? "oneOf" : "anyOf")) {
+            const unsigned own = allowed_types(search, part, depth + 1);
+            any |= own;
+            has_untyped |= !own;
+        }
+    }
+    const unsigned implied = json_get(schema, "properties") ? TYPE_OBJECT
+                             : json_get(schema, "items")    ? TYPE_ARRAY
+                                                            : 0;
+    if (any && has_untyped) // that branch allows what the schema would without the union
+        any |= types ? types : implied ? implied : TYPE_STRING;
     types = both(types, any);
-    if (!types && json_get(schema, "properties"))
-        types = TYPE_OBJECT;
-    if (!types && json_get(schema, "items"))
-        types = TYPE_ARRAY;
+    types = types ? types : implied;
     return types && json_is_true(json_get(schema, "nullable")) ? types | TYPE_NULL : types;
 }
 
