@@ -86,11 +86,23 @@ static Status read_fetch_rules(Intake *intake, const ImageOptions *options, Erro
     return STATUS_OK;
 }
 
+// Older versions of vLLM spell it image=2,video=0.
+static Status read_count_flag(Intake *intake, const char *text, Error *error) {
+    char *rewritten = NULL;
+    if (text && strchr(text, '=') && !strchr(text, '{')) {
+        const char *image = strstr(text, "image="),
+                   *count = image ? strchr(image, '=') + 1 : "null";
+        text = rewritten = mem_format("{\"image\": %.*s}", (int)strcspn(count, ","), count);
+    }
+    const Status status = read_flag(intake, "--limit-mm-per-prompt", text, read_limit, NULL, error);
+    free(rewritten);
+    return status;
+}
+
 Status intake_open(Intake *intake, const ImageOptions *options, Error *error) {
     *intake = (Intake){.most_images = DEFAULT_MOST_IMAGES, .decoding.most_pixels = MAX_PIXELS};
     sem_init(&intake->decoders, false, MOST_DECODERS);
-    TRY(read_flag(intake, "--limit-mm-per-prompt", options->limit_mm_per_prompt, read_limit, NULL,
-                  error));
+    TRY(read_count_flag(intake, options->limit_mm_per_prompt, error));
     TRY(read_flag(intake, "--media-io-kwargs", options->media_io_kwargs, read_background, NULL,
                   error));
     TRY(read_flag(intake, "--mm-processor-kwargs", options->mm_processor_kwargs, check_sizes,

@@ -11,7 +11,7 @@ enum {
     WEIGHT_BITS = 22, // with 8 for a sample, that leaves one for the sign and one for overshoot
 };
 
-// Leaves `*limit` as it is if there is none.
+// Leaves `*limit` as it is if there is none, or one that only a video could reach.
 static Status read_limit(const Json *settings, const char *name, const char *edge, int *limit,
                          Error *error) {
     const Json *value = json_get(settings, name);
@@ -19,10 +19,10 @@ static Status read_limit(const Json *settings, const char *name, const char *edg
     int64_t pixels;
     if (!given)
         return STATUS_OK;
-    if (!json_to_int64(given, &pixels) || pixels < 1 || pixels > MAX_PIXELS)
+    if (!json_to_int64(given, &pixels) || pixels < 1)
         return FAIL(error, STATUS_INVALID, "%s%s is no count of pixels; give one from 1 to %d",
                     value ? "" : "size.", value ? name : edge, MAX_PIXELS);
-    *limit = (int)pixels;
+    *limit = pixels <= MAX_PIXELS ? (int)pixels : *limit;
     return STATUS_OK;
 }
 
