@@ -5,7 +5,7 @@ import decimal
 import enum
 import ipaddress
 import uuid
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AnyUrl, BaseModel, Field, TypeAdapter
 
@@ -34,7 +34,7 @@ class Order(BaseModel):
     id: uuid.UUID
     placed: datetime.datetime
     colour: Colour
-    note: str = Field("", max_length=12)
+    note: str = Field(default="", max_length=12)
     price: float = Field(gt=0, lt=1000)
 
 
@@ -60,24 +60,24 @@ PYDANTIC = [
 ]
 
 
-def from_pydantic(annotation, *values):
+def from_pydantic(annotation: Any, *values: Any) -> tuple[Any, list[Any]]:
     adapter = TypeAdapter(annotation)
     return adapter.json_schema(), [adapter.dump_python(value, mode="json") for value in values]
 
 
-def string(**keywords):
+def string(**keywords: Any) -> Any:
     return {"type": "string", **keywords}
 
 
-def integer(**keywords):
+def integer(**keywords: Any) -> Any:
     return {"type": "integer", **keywords}
 
 
-def array(items, **keywords):
+def array(items: Any, **keywords: Any) -> Any:
     return {"type": "array", "items": items, **keywords}
 
 
-def closed(**properties):
+def closed(**properties: Any) -> Any:
     """An object as Zod and OpenAI's strict mode write it."""
     keywords = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties, **keywords}

@@ -232,7 +232,7 @@ Status intake_add(Intake *intake, const ImageSource *source, ImageList *images, 
         return status;
     }
     Image *image = create_image(intake, pixels);
-    images->items = mem_grow(images->items, &images->capacity, images->count + 1, sizeof image);
+    images->items = mem_grow(images->items, &images->capacity, images->count + 1, sizeof(Image *));
     images->items[images->count++] = image;
     images->tokens += image_tokens(image);
     return STATUS_OK;

@@ -1,6 +1,8 @@
 // Prompts with images, from their files to logprobs, against transformers in FP32, on each tier.
 //
 // TESSERA_TEST_THREADS=1 is for the emulator: it leaves out what is the same on every tier.
+#include <assert.h>
+
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/generate/generator.h"
@@ -162,6 +164,7 @@ TEST(embeddings_depend_neither_on_the_pieces_nor_on_the_image_before) {
     open_on_tier(&subject, models[0], (EngineOptions){0}, NULL);
     const Tower *tower = subject.runtime.sight.towers[0];
     ImageList images = read_images(&subject);
+    assert(images.items && images.count >= 2);
     float *whole, *pieced, *other;
     assert_int_equal(encode(tower, images.items[0], INFINITY, &whole), 1);
     encode(tower, images.items[1], INFINITY, &other);
