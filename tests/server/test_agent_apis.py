@@ -5,13 +5,14 @@ import io
 import json
 import re
 from itertools import groupby
+from typing import Literal
 
 import anthropic
 import openai
 import pytest
 from openai.types.responses import ResponseStreamEvent
 from PIL import Image
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from serving import HELLO, PATIENCE, Server, text_of
 
 GREETING = "Hello! I am a miniature."
@@ -20,7 +21,7 @@ both_ways = pytest.mark.parametrize("stream", [False, True])
 
 
 class Count(BaseModel):
-    n: int = Field(ge=1, le=20)
+    n: Literal[1, 7, 20]  # Anthropic's client would leave bounds out of the schema
 
 
 @pytest.fixture(scope="module")
@@ -221,10 +222,16 @@ def test_calls_and_formats_can_be_demanded(server, claude, loops):
     message = say(claude, case["messages"], tool_choice={"type": "none"}, **fields)
     assert message.stop_reason == "end_turn"
     parsed = claude.messages.parse(
-        model="mini", max_tokens=200, messages=HELLO, output_format=Count
+        model="mini",
+        max_tokens=200,
+        messages=HELLO,
+        output_format=Count,
+        extra_body={"temperature": 0},
     )
     assert isinstance(parsed.parsed_output, Count)
-    parsed = server.client.responses.parse(model="mini", input="Hello!", text_format=Count)
+    parsed = server.client.responses.parse(
+        model="mini", input="Hello!", text_format=Count, temperature=0
+    )
     assert isinstance(parsed.output_parsed, Count)
 
 

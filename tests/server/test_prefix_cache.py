@@ -194,16 +194,24 @@ def test_a_flood_stays_within_the_budget_and_spares_a_hot_prompt(tessera, miniat
     def ask(server, question):
         return measure(server, CHAT, messages=[opening, user(question)], max_tokens=1).computed
 
-    opening, budget = system(filler(tokenizer, 300, 90)), 8 << 20
-    flags = ["--prefix-cache-memory-bytes", budget, "--no-huge-pages"]
-    with Server(tessera, "serve", miniature, *EXACTLY, *flags) as server:
-        assert [ask(server, question) > 300 for question in ["Hello", "Hi"]] == [True, False]
+    def flood(server):
+        """Returns the growth of the process. First mostly snapshots, then mostly pages: 50 MiB."""
         complete(server, random_ids(500, 99))
         before = resident(server)
-        for number in range(60):  # first mostly snapshots, then mostly pages: 50 MiB in all
+        for number in range(60):
             complete(server, random_ids(20 if number < 30 else 500, 100 + number))
+        return resident(server) - before
+
+    opening, budget = system(filler(tokenizer, 300, 90)), 8 << 20
+    flags = [*EXACTLY, "--no-huge-pages"]
+    with Server(tessera, "serve", miniature, *flags, "--no-enable-prefix-caching") as server:
+        uncached = flood(server)  # the stacks and heaps of the HTTP threads
+    with Server(
+        tessera, "serve", miniature, *flags, "--prefix-cache-memory-bytes", budget
+    ) as server:
+        assert [ask(server, question) > 300 for question in ["Hello", "Hi"]] == [True, False]
+        assert flood(server) - uncached < budget
         assert 0.8 * budget < server.metrics()["prefix_cache_bytes"] <= budget
-        assert resident(server) - before < 1.1 * budget
         assert complete(server, random_ids(500, 130)).computed == 500
         assert ask(server, "Who are you?") < 30
 
