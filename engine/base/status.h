@@ -1,6 +1,8 @@
 // How a function reports bad outside input: a Status, with one line of text in the caller's Error.
 #pragma once
 
+#include <stdarg.h>
+
 typedef enum {
     STATUS_OK = 0,
     STATUS_INVALID,     // a malformed request, flag or file
@@ -21,6 +23,7 @@ typedef struct {
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 void error_set(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+void error_set_list(Error *error, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
 
 // Puts "CONTEXT: " in front of the message.
 void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);

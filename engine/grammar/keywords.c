@@ -16,12 +16,11 @@ enum {
 Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) {
     if (compiler->status != STATUS_OK)
         return TERM_NONE;
-    char message[sizeof compiler->error->message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_list(compiler->error, format, arguments);
     va_end(arguments);
-    compiler->status = FAIL(compiler->error, status, "%s", message);
+    compiler->status = status;
     return TERM_NONE;
 }
 

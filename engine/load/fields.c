@@ -8,12 +8,11 @@
 void fields_fail(Fields *fields, Status status, const char *format, ...) {
     if (fields->status != STATUS_OK)
         return;
-    char message[sizeof fields->error->message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_list(fields->error, format, arguments);
     va_end(arguments);
-    fields->status = FAIL(fields->error, status, "%s", message);
+    fields->status = status;
 }
 
 const Json *field(const Fields *fields, const char *key) {
