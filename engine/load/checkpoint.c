@@ -35,13 +35,13 @@ static bool is_known_suffix(const char *suffix) {
     return module_has_suffix(suffix);
 }
 
-static bool is_understood(const Checkpoint *checkpoint, const char *name) {
+// Here and below, `rest` is the name after its root.
+static bool is_understood(const Checkpoint *checkpoint, const char *name, Str rest) {
     if (tensors_are_gguf(checkpoint->tensors)) {
         const Str text = str_from(name);
         return str_ends_with(text, STR(".weight")) || str_ends_with(text, STR(".ssm_a")) ||
                str_ends_with(text, STR(".ssm_dt.bias"));
     }
-    const Str rest = str_from(name + root_length(name));
     const bool is_layer = str_starts_with(rest, STR("layers."));
     if (!is_layer && !str_starts_with(rest, STR("lm_head.")) &&
         !str_starts_with(rest, STR("embed_tokens.")))
@@ -66,10 +66,9 @@ static Status check_bias(const StoredTensor *tensor, Error *error) {
     return STATUS_OK;
 }
 
-// `rest` is the name after its root.
 static Status check_tensor(const Checkpoint *checkpoint, const StoredTensor *tensor, Str rest,
                            Error *error) {
-    if (!is_understood(checkpoint, tensor->name))
+    if (!is_understood(checkpoint, tensor->name, rest))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "the tensor %.200s belongs to no format that is supported; use a checkpoint "
                     "that was made without it",
