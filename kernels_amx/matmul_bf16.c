@@ -19,8 +19,7 @@ enum {
 
 enum {
     BLOCK_ROWS = 2 * TILE_HEIGHT,
-    MAX_VECTOR_ROWS = 4, // up to here, AVX-512 keeps up with memory too
-    MAX_VNNI_ROWS = 24,  // by a count of instructions, expanding a panel costs about as many
+    MAX_VNNI_ROWS = 24, // by a count of instructions, expanding a panel costs about as many
 };
 
 INLINE void multiply_block(const MatmulArgs *args, int row, bool two_halves, int panel,
@@ -59,7 +58,7 @@ INLINE void multiply_block(const MatmulArgs *args, int row, bool two_halves, int
 
 static void matmul_bf16_bf16_amx(const MatmulArgs *args) {
     assert(tiles_are_configured());
-    if (args->rows <= MAX_VECTOR_ROWS) {
+    if (args->rows <= args->vector_rows) {
         matmul_bf16_bf16_avx512(args);
         return;
     }
@@ -88,6 +87,7 @@ void kernels_init_amx(Kernels *kernels) {
     kernels->matmul_bf16.multiply = matmul_bf16_bf16_amx;
     kernels->matmul_bf16.block_bytes = 1100 << 10;
     kernels->matmul_bf16.free_rows = 64;
+    kernels->matmul_bf16.vector_rows = 4; // up to here, AVX-512 keeps up with memory too
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;
     kernels->most_int8_rows = MAX_VNNI_ROWS;

@@ -33,6 +33,7 @@ typedef struct {
     size_t out_stride, input_stride;
     int rows, panels, depth;
     Epilogue epilogue;
+    int vector_rows; // the MatmulKernel's; any value gives a right result
 
     // Only for weights in codes.
     const Layout *layout;
@@ -56,6 +57,7 @@ typedef struct {
     bool takes_blocks;  // or instead, the input is InputBlocks
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
+    int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
 } MatmulKernel;
 
 // `elements` is a multiple of DEPTH_STEP.

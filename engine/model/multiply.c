@@ -84,6 +84,7 @@ static void run_kernel(const Step *step, const Product *product, const Cut *cut,
         .panels = range_size(panels),
         .depth = panel_depth(matrix->columns),
         .epilogue = product->epilogue,
+        .vector_rows = cut->kernel->vector_rows,
         .layout = &matrix->layout,
         .expanded = step->own->expanded,
     };
