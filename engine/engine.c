@@ -188,6 +188,12 @@ EngineStats engine_stats(Engine *engine) {
     return stats;
 }
 
+void engine_take_profile(Engine *engine, EngineProfile *profile) {
+    *profile = (EngineProfile){0};
+    for (int r = 0; r < engine->generator_count; r++)
+        generator_take_profile(engine->generators[r], profile);
+}
+
 static Status need_tokenizer(const Engine *engine, Error *error) {
     if (engine->tokenizer)
         return STATUS_OK;

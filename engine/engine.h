@@ -10,6 +10,7 @@
 #include "engine/chat.h"
 #include "engine/images.h"
 #include "engine/inspect.h"
+#include "engine/profile.h"
 
 typedef struct Engine Engine;
 typedef struct Stream Stream;
@@ -294,3 +295,6 @@ typedef struct {
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);
+
+// The steps that have ended since the last call. No step is timed before the first call.
+void engine_take_profile(Engine *engine, EngineProfile *profile);

@@ -11,15 +11,11 @@ static void add_partials(const Exchange *exchange, int turn, float *restrict sum
 
 void exchange_add_shared(const Exchange *exchange, const Worker *worker, int turn, float *sums,
                          size_t count) {
-    worker_wait(worker, SCOPE_ALL);
     const size_t each = ROUND_UP(CEIL_DIV(count, worker->group_size), CACHE_LINE / sizeof *sums);
     const size_t begin = worker->group_rank * each;
     add_partials(exchange, turn, sums, begin, MIN(begin + each, count));
-    worker_wait(worker, SCOPE_GROUP);
 }
 
-void exchange_add_private(const Exchange *exchange, const Worker *worker, int turn, float *sums,
-                          size_t count) {
-    worker_wait(worker, SCOPE_ALL);
+void exchange_add_private(const Exchange *exchange, int turn, float *sums, size_t count) {
     add_partials(exchange, turn, sums, 0, count);
 }

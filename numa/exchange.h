@@ -15,12 +15,11 @@ static inline float *exchange_buffer(const Exchange *exchange, const Worker *wor
     return exchange->buffers[worker->group][turn];
 }
 
-// Both wait for every group, and add the first `count` of all their partial sums to `sums`.
+// After a barrier of all the groups, both add the first `count` of their partial sums to `sums`.
 
-// The group shares `sums`. It divides the work, and waits again.
+// The group shares `sums`. It divides the work, and must then wait again.
 void exchange_add_shared(const Exchange *exchange, const Worker *worker, int turn, float *sums,
                          size_t count);
 
 // Each thread has its own `sums`, so one barrier is enough.
-void exchange_add_private(const Exchange *exchange, const Worker *worker, int turn, float *sums,
-                          size_t count);
+void exchange_add_private(const Exchange *exchange, int turn, float *sums, size_t count);

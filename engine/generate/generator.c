@@ -6,6 +6,7 @@
 #include "engine/generate/archive.h"
 #include "engine/generate/drafter.h"
 #include "engine/generate/job_batch.h"
+#include "engine/generate/profiler.h"
 #include "engine/model/transfer.h"
 
 struct Generator {
@@ -23,6 +24,7 @@ struct Generator {
     bool stopping;
     uint64_t steps[STEP_SIZE_CLASSES], step_tokens;
     double serial_seconds;
+    Profiler *profiler; // NULL until it is asked for
 
     // The step in flight. Only the step thread and its pool touch these.
     Assignment *plan; // [slots]
@@ -30,6 +32,7 @@ struct Generator {
     JobBatch step;
     Job **unmasked; // [slots]: stay in flight after the step, for their next masks
     int unmasked_count;
+    StepTimes times;
     double forward_seconds; // of the step before
 };
 
@@ -62,19 +65,24 @@ static void plan_step(Generator *generator) {
 }
 
 // Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
-static void run_step(Generator *generator) {
+static void run_step(Generator *generator, Profiler *profiler) {
     JobBatch *step = &generator->step;
+    StepTimes *times = &generator->times;
+    times->start = clock_seconds();
     transfer_copy(generator->replica, &generator->scheduler.copying);
     encoder_work(&generator->encoder, generator->forward_seconds);
     drafter_propose(&generator->drafter);
     job_batch_fill(step, generator->plan, generator->plan_count);
     if (step->batch.row_count == 0)
         return;
-    const double start = clock_seconds();
+    times->forward_start = clock_seconds();
+    step->batch.watches = profiler ? profiler_begin_pass(profiler, times->forward_start) : NULL;
     replica_forward(generator->replica, &step->batch);
-    generator->forward_seconds = clock_seconds() - start;
+    times->forward_end = clock_seconds();
+    generator->forward_seconds = times->forward_end - times->forward_start;
     job_batch_judge(step);
     drafter_commit(&generator->drafter, &step->batch, step->jobs);
+    times->end = clock_seconds();
 }
 
 static void release_job(Generator *generator, Job *job) {
@@ -100,6 +108,8 @@ static void finish_step(Generator *generator) {
     if (batch->row_count > 0)
         generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
     generator->step_tokens += batch->row_count;
+    if (batch->row_count > 0 && batch->watches)
+        profiler_add_step(generator->profiler, batch, &generator->times);
     drafter_finish(&generator->drafter, batch);
     for (int i = 0; i < batch->scored_count; i++) {
         const Scored *scored = &generator->step.scored[i];
@@ -149,10 +159,11 @@ static void *run_steps(void *context) {
             continue;
         }
         generator->serial_seconds += clock_seconds() - serial_since;
+        Profiler *profiler = generator->profiler;
         pthread_mutex_unlock(&generator->lock);
         const Device *device = generator->runtime->device;
         if (!device_failure(device))
-            run_step(generator);
+            run_step(generator, profiler);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
         if (device_failure(device))
@@ -177,6 +188,7 @@ static void drop_if_released(Scheduler *scheduler, Sequence *sequence) {
 }
 
 static void free_generator(Generator *generator) {
+    profiler_destroy(&generator->profiler);
     archive_stop(&generator->archive);
     job_batch_free(&generator->step);
     drafter_free(&generator->drafter);
@@ -391,5 +403,13 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
     for (int i = 0; i < MAX_DRAFTS; i++)
         sum->drafts.accepted[i] += drafts->accepted[i];
     add_image_stats(&generator->encoder.stats, &sum->images);
+    pthread_mutex_unlock(&generator->lock);
+}
+
+void generator_take_profile(Generator *generator, EngineProfile *sum) {
+    pthread_mutex_lock(&generator->lock);
+    if (!generator->profiler)
+        generator->profiler = profiler_create(generator->replica->pool);
+    profiler_take(generator->profiler, sum);
     pthread_mutex_unlock(&generator->lock);
 }

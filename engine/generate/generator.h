@@ -39,3 +39,6 @@ double generator_start_time(Generator *generator, const Job *job);
 double generator_load(Generator *generator, const Job *job);
 
 void generator_add_stats(Generator *generator, EngineStats *sum);
+
+// Adds to `sum`; see engine_take_profile.
+void generator_take_profile(Generator *generator, EngineProfile *sum);

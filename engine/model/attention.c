@@ -95,15 +95,15 @@ void attention_block(const Step *step, const Layer *layer, AttentionUse use) {
     };
     const Range needed = {use & ATTENTION_READS ? 0 : 1, use & ATTENTION_STORES ? 3 : 1};
     multiply(step, projections + needed.begin, range_size(needed));
-    step_barrier(step);
+    step_barrier(step, PHASE_MIXER_INPUT);
 
     prepare_batch(step, layer, use);
-    step_barrier(step);
+    step_barrier(step, PHASE_KV_WRITE);
     if (!(use & ATTENTION_READS))
         return;
 
     attend_batch(step, layer);
-    step_barrier(step);
+    step_barrier(step, PHASE_ATTENTION);
 
     block_finish(step, BLOCK_MIXER, &weights->out, step->shared->mixed);
 }

@@ -4,6 +4,7 @@
 #include "engine/base/sizes.h"
 #include "engine/base/tokens.h"
 #include "engine/cache/copies.h"
+#include "engine/model/stopwatch.h"
 
 // A token's place for RoPE: time, row and column. They differ only inside an image, after which
 // they lag behind the token's index.
@@ -56,4 +57,6 @@ typedef struct {
     // Both are [row_count], and may be NULL in a batch of text alone.
     const RopePosition *positions;
     const float *const *embeddings; // [hidden_size] in place of the token's own, or NULL
+
+    Stopwatch *watches; // [the replica's threads], to profile the forward pass; or NULL
 } Batch;

@@ -232,10 +232,10 @@ void delta_block(const Step *step, const Layer *layer) {
         product_of(step, &weights->b, x, norm, out + at.b, at.stride, EPILOGUE_STORE),
     };
     multiply(step, projections, COUNT_OF(projections));
-    step_barrier(step);
+    step_barrier(step, PHASE_MIXER_INPUT);
 
     mix_batch(step, layer);
-    step_barrier(step);
+    step_barrier(step, PHASE_DELTA_RULE);
 
     block_finish(step, BLOCK_MIXER, &weights->out, step->shared->mixed);
 }

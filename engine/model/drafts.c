@@ -47,13 +47,13 @@ static void project_joined(Step *step) {
     for (int row = rows.begin; row < rows.end; row++)
         norm(step, joined_row(step, row), embedded + row * hidden, weights->embedding_norm);
     set_rotations(step);
-    step_barrier(step);
+    step_barrier(step, PHASE_EMBEDDING);
 
     step->residual = step->shared->residual;
     const Product fc = product_of(step, &weights->fc, step->shared->joined, NULL, step->residual,
                                   hidden, EPILOGUE_STORE);
     multiply(step, &fc, 1);
-    step_barrier(step);
+    step_barrier(step, PHASE_EMBEDDING);
 }
 
 // After a forward pass

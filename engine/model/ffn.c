@@ -9,7 +9,7 @@ static Product dense_gate_up(const Step *step, const Layer *layer) {
 static void dense_block(const Step *step, const Layer *layer) {
     const Product gate_up = dense_gate_up(step, layer);
     multiply(step, &gate_up, 1);
-    step_barrier(step);
+    step_barrier(step, PHASE_GATE_UP);
 
     block_finish(step, BLOCK_FFN, &layer->dense.down, step->shared->dense_inner);
 }
@@ -51,7 +51,7 @@ static const Route *route(const Step *step) {
         choose_experts(ffn, step->shared->router_logits + row * router_stride(step),
                        routes + row * ffn->active_experts);
     if (!alone)
-        step_barrier(step);
+        step_barrier(step, PHASE_ROUTER);
     return routes;
 }
 
@@ -137,12 +137,12 @@ static void moe_block(const Step *step, const Layer *layer) {
                              shared->router_logits, router_stride(step), EPILOGUE_STORE);
     products[1] = dense_gate_up(step, layer);
     multiply(step, products, 2);
-    step_barrier(step);
+    step_barrier(step, PHASE_ROUTER);
 
     const Route *routes = route(step);
     sort_by_expert(step, routes);
     multiply(step, products, list_experts(step, layer, GATE_UP));
-    step_barrier(step);
+    step_barrier(step, PHASE_GATE_UP);
 
     int count = list_experts(step, layer, DOWN);
     products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
@@ -154,7 +154,7 @@ static void moe_block(const Step *step, const Layer *layer) {
         combine(step, layer, routes, (Range){0, rows}, own_columns(step, &layer->dense.down));
     } else {
         multiply(step, products, count);
-        step_barrier(step);
+        step_barrier(step, PHASE_DOWN);
         combine(step, layer, routes, step_share(step, rows), (Range){0, hidden});
     }
     block_commit(step, BLOCK_FFN);

@@ -82,7 +82,7 @@ static void take_over(const Step *step, const float *residual) {
     const Range rows = step_share(step, step->batch->row_count);
     memcpy(step->residual + rows.begin * hidden, residual + rows.begin * hidden,
            range_size(rows) * hidden * sizeof *residual);
-    step_barrier(step);
+    step_barrier(step, PHASE_EXCHANGE);
 }
 
 // At each tick, a stage takes the micro-batch that the stage before it has just finished. They go
@@ -105,7 +105,7 @@ static void run_pipeline(const Step *step) {
                 take_over(&micro, replica->workspaces[stage - 1].residual + offset);
             run_layers(&micro);
         }
-        worker_wait(step->worker, SCOPE_ALL);
+        replica_barrier(step, PHASE_PIPELINE);
     }
 }
 
@@ -122,18 +122,18 @@ static void score(const Step *step) {
     };
     for (int first = 0; first < batch->scored_count; first += HEAD_ROWS) {
         if (first > 0)
-            worker_wait(worker, SCOPE_ALL);
+            replica_barrier(step, PHASE_SAMPLING);
         head.gather = batch->scored_rows + first;
         head.rows = MIN(HEAD_ROWS, batch->scored_count - first);
         multiply(step, &head, 1);
-        worker_wait(worker, SCOPE_ALL);
+        replica_barrier(step, PHASE_HEAD);
 
         const int parts = MAX(1, worker->count / head.rows);
         for (int i = worker->index; batch->survey_logits && i < head.rows * parts;
              i += worker->count)
             batch->survey_logits(batch->context, first + i / parts,
                                  head.out + i / parts * head.out_stride, i % parts, parts);
-        worker_wait(worker, SCOPE_ALL);
+        replica_barrier(step, PHASE_SAMPLING);
 
         for (int i = worker->index; i < head.rows; i += worker->count)
             batch->read_logits(batch->context, first + i, head.out + i * head.out_stride);
@@ -164,8 +164,10 @@ typedef struct {
 static void run_thread(const Worker *worker, void *context) {
     const Pass *pass = context;
     Step step = step_begin(worker, pass->replica, pass->batch);
+    step.watch = pass->batch->watches ? &pass->batch->watches[worker->index] : NULL;
+    stopwatch_waited(step.watch, PHASE_EMBEDDING);
     embed_batch(&step);
-    worker_wait(worker, SCOPE_ALL);
+    replica_barrier(&step, PHASE_EMBEDDING);
     if (model_is_pipeline(pass->replica->model)) {
         run_pipeline(&step);
     } else {
@@ -174,6 +176,7 @@ static void run_thread(const Worker *worker, void *context) {
     }
     step.residual = final_residual(&step);
     score(&step);
+    stopwatch_worked(step.watch, PHASE_SAMPLING);
 }
 
 void replica_forward(const Replica *replica, const Batch *batch) {

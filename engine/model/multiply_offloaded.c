@@ -29,7 +29,7 @@ Trip offloaded_start(const Step *step, const Product *products, int count) {
     const Range rows = step_share(step, trip.rows);
     for (int row = rows.begin; row < rows.end; row++)
         lane_put(lane, &trip, row, product_input(step, first, row));
-    step_barrier(step);
+    step_barrier(step, PHASE_OFFLOAD);
     if (step->worker->group_rank == 0)
         lane_start(lane, &trip);
     return trip;
@@ -61,7 +61,7 @@ void offloaded_finish(const Step *step, const Trip *trip, const Product *product
         return;
     if (worker->group_rank == 0)
         lane_wait(lane);
-    step_barrier(step);
+    step_barrier(step, PHASE_OFFLOAD);
 
     const bool by_rows = trip->rows >= worker->group_size;
     const Range rows = by_rows ? step_share(step, trip->rows) : (Range){0, trip->rows};

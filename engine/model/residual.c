@@ -32,12 +32,19 @@ Output block_output(const Step *step, Block block) {
 void block_commit(const Step *step, Block block) {
     const Exchange *exchange = &step->replica->exchange;
     const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
-    if (!is_slice(step))
-        step_barrier(step);
-    else if (step->residual == step->own->residual)
-        exchange_add_private(exchange, step->worker, block, step->residual, count);
-    else
+    const Phase phase = block == BLOCK_MIXER ? PHASE_MIXER_OUTPUT : PHASE_DOWN;
+    if (!is_slice(step)) {
+        step_barrier(step, phase);
+        return;
+    }
+    replica_barrier(step, phase);
+    if (step->residual == step->own->residual) {
+        exchange_add_private(exchange, block, step->residual, count);
+        stopwatch_worked(step->watch, PHASE_EXCHANGE);
+    } else {
         exchange_add_shared(exchange, step->worker, block, step->residual, count);
+        step_barrier(step, PHASE_EXCHANGE);
+    }
 }
 
 void block_finish(const Step *step, Block block, const Matrix *matrix, const float *input) {

@@ -14,14 +14,26 @@ typedef struct {
     const Workspace *shared;
     const Scratch *own;
     const Worker *worker;
-    float *residual; // [rows][hidden_size]: the group's, or the thread's own copy
+    float *residual;  // [rows][hidden_size]: the group's, or the thread's own copy
+    Stopwatch *watch; // NULL unless the step is profiled
 } Step;
 
 // Sets up the thread's registers too.
 Step step_begin(const Worker *worker, const Replica *replica, const Batch *batch);
 
-static inline void step_barrier(const Step *step) {
-    worker_wait(step->worker, SCOPE_GROUP);
+static inline void end_phase(const Step *step, Phase phase, Scope scope) {
+    stopwatch_worked(step->watch, phase);
+    worker_wait(step->worker, scope);
+    stopwatch_waited(step->watch, phase);
+}
+
+// A barrier names the phase that it ends. The first is the group's, and the second is for all.
+static inline void step_barrier(const Step *step, Phase phase) {
+    end_phase(step, phase, SCOPE_GROUP);
+}
+
+static inline void replica_barrier(const Step *step, Phase phase) {
+    end_phase(step, phase, SCOPE_ALL);
 }
 
 // NULL if there is none.

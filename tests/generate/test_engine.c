@@ -218,6 +218,53 @@ TEST(a_bad_request_is_refused_by_field) {
     engine_close(&engine);
 }
 
+// Returns the phases in which any node worked, as bits.
+static unsigned assert_time_adds_up(const StepProfile *profile, int nodes) {
+    unsigned worked = 0;
+    assert_int_equal(profile->node_count, nodes);
+    for (const NodeProfile *node = profile->nodes; node < profile->nodes + nodes; node++) {
+        double seconds = 0;
+        for (int phase = 0; phase < PHASE_COUNT; phase++) {
+            assert_true(node->phases[phase].work >= 0 && node->phases[phase].wait >= 0);
+            seconds += node->phases[phase].work + node->phases[phase].wait;
+            worked |= (unsigned)(node->phases[phase].work > 0) << phase;
+        }
+        assert_true(fabs(seconds / node->threads - profile->forward_seconds) < 1e-6);
+    }
+    return worked;
+}
+
+static void assert_profile(EngineOptions options, int nodes, unsigned idle_phases) {
+    options.no_prefix_caching = true;
+    options.load_format = "dummy";
+    options.hf_overrides = // heads enough for two slices
+        "{\"text_config\": {\"num_key_value_heads\": 2, \"linear_num_key_heads\": 2}}";
+    Engine *engine = open_engine(options);
+    static EngineProfile profile;
+    for (int round = 0; round < 3; round++) {
+        Request request = request_for(&cases[0], 4);
+        request.ignore_eos = true;
+        Stream *stream = submit(engine, request);
+        Reply reply = read_reply(&stream);
+        token_list_free(&reply.tokens);
+        engine_take_profile(engine, &profile);
+        assert_int_equal(profile.prefill.tokens, round > 0 ? cases[0].prompt.count : 0);
+        assert_int_equal(profile.decode.steps, round > 0 ? 3 : 0);
+    }
+    const unsigned expected = ((1U << PHASE_COUNT) - 1) & ~(idle_phases | 1U << PHASE_OFFLOAD);
+    assert_int_equal(assert_time_adds_up(&profile.prefill, nodes), expected);
+    assert_int_equal(assert_time_adds_up(&profile.decode, nodes), expected);
+    engine_close(&engine);
+}
+
+TEST(a_profile_accounts_for_all_of_each_threads_time) {
+    const char *sockets = "package:2 numa:1(memory=4GB) core:1 pu:1";
+    assert_profile((EngineOptions){.threads = 1}, 1, 1U << PHASE_EXCHANGE | 1U << PHASE_PIPELINE);
+    assert_profile((EngineOptions){.topology = sockets, .placement = "slice"}, 2,
+                   1U << PHASE_PIPELINE);
+    assert_profile((EngineOptions){.topology = sockets, .placement = "layer"}, 2, 0);
+}
+
 int main(void) {
     log_set_level(LOG_ERROR);
     const struct CMUnitTest tests[] = {
@@ -226,6 +273,7 @@ int main(void) {
         cmocka_unit_test(a_cancelled_prompt_stops_within_one_chunk),
         cmocka_unit_test(min_tokens_holds_off_the_end_and_zero_tokens_only_score),
         cmocka_unit_test(a_bad_request_is_refused_by_field),
+        cmocka_unit_test(a_profile_accounts_for_all_of_each_threads_time),
     };
     return cmocka_run_group_tests(tests, read_cases, free_cases);
 }

@@ -78,8 +78,13 @@ static void add_up(const Worker *worker, Shared *shared, bool is_private) {
         float *partial = exchange_buffer(&shared->exchange, worker, round % 2);
         for (int i = worker->group_rank; i < SUMS; i += worker->group_size)
             partial[i] = (float)((worker->group + 1) * round);
-        (is_private ? exchange_add_private : exchange_add_shared)(&shared->exchange, worker,
-                                                                  round % 2, sums, SUMS);
+        worker_wait(worker, SCOPE_ALL);
+        if (is_private) {
+            exchange_add_private(&shared->exchange, round % 2, sums, SUMS);
+        } else {
+            exchange_add_shared(&shared->exchange, worker, round % 2, sums, SUMS);
+            worker_wait(worker, SCOPE_GROUP);
+        }
 
         expected += round * groups * (groups + 1) / 2;
         for (int i = 0; i < SUMS; i++)
