@@ -46,6 +46,7 @@ engine_needs = [chat_format, generate]
 engine = declare_dependency(
   dependencies: base,
   link_with: static_library('engine', 'engine/engine.c', 'engine/inspect.c',
+    'engine/measure/machine.c', 'engine/measure/peak.c', 'engine/measure/work.c',
     dependencies: engine_needs))
 
 subdir('server')

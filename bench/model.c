@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "bench/flags.h"
-#include "bench/median.h"
 #include "engine/base/clock.h"
+#include "engine/base/median.h"
 #include "engine/base/random.h"
 #include "engine/generate/runtime.h"
 #include "numa/bandwidth.h"

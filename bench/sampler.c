@@ -3,10 +3,10 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "bench/median.h"
 #include "engine/backend/tier.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
+#include "engine/base/median.h"
 #include "engine/base/random.h"
 #include "engine/generate/sampler.h"
 

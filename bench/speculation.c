@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "bench/flags.h"
-#include "bench/median.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
+#include "engine/base/median.h"
 #include "engine/base/random.h"
 #include "engine/generate/generator.h"
 #include "engine/model/drafts.h"

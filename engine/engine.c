@@ -5,6 +5,7 @@
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
 #include "engine/generate/options.h"
+#include "engine/measure/runtime_of.h"
 #include "engine/model/transfer.h"
 #include "engine/text/chat_format.h"
 #include "engine/text/reply_text.h"
@@ -160,6 +161,10 @@ Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Erro
 
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
+}
+
+const Runtime *runtime_of(const Engine *engine) {
+    return &engine->runtime;
 }
 
 const char *engine_failure(const Engine *engine) {

@@ -14,6 +14,9 @@ server_library = static_library('server',
   'api/openai_request.c', 'api/openai_response.c', 'api/prompt.c', 'api/prompt_scores.c',
   'api/responses_request.c', 'api/responses_response.c', 'api/service.c', 'api/tokenize.c',
   'api/tools.c', 'api/translation.c',
+  'bench/completion.c', 'bench/lineup.c', 'bench/local.c', 'bench/output_html.c',
+  'bench/output_json.c', 'bench/output_text.c', 'bench/peer.c', 'bench/remote.c', 'bench/report.c',
+  'bench/runner.c', 'bench/series.c', 'bench/tables.c', 'bench/trial.c', 'cli/bench.c',
   'cli/chat.c', 'cli/commands.c', 'cli/config_file.c', 'cli/console.c', 'cli/doctor.c',
   'cli/findings.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c', 'cli/options.c',
   'cli/plan.c', 'cli/serve.c', 'cli/supervisor.c', 'cli/vllm_flags.c',
@@ -21,6 +24,6 @@ server_library = static_library('server',
   'web/web.c', web_files,
   c_args: version_flag,
   dependencies: [engine, civetweb, dependency('libcrypto'), dependency('libsystemd'),
-    dependency('yaml-0.1')])
+    dependency('libcurl'), dependency('yaml-0.1')])
 server = declare_dependency(
   link_with: server_library, compile_args: version_flag, dependencies: engine)

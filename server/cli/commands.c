@@ -30,6 +30,12 @@ const Command commands[] = {
      "Examine this machine, measure its memory bandwidth, and say what to change.",
      {&doctor_flags, &plan_flags, &general_flags},
      run_doctor},
+    {"bench",
+     "[MODEL] [FLAGS]",
+     "Measure prefill and decode against the machine's limits, and against other engines.",
+     {&bench_flags, &rival_flags, &plan_flags, &model_flags, &image_flags, &prefix_flags,
+      &placement_flags, &general_flags},
+     run_bench},
     {0},
 };
 

@@ -21,6 +21,7 @@ Status run_serve(const Options *options, Error *error);
 Status run_generate(const Options *options, Error *error);
 Status run_chat(const Options *options, Error *error);
 Status run_plan(const Options *options, Error *error);
+Status run_bench(const Options *options, Error *error);
 Status run_doctor(const Options *options, Error *error);
 
 extern const FlagGroup doctor_flags;

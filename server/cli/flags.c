@@ -122,7 +122,7 @@ static Status find_flag(const FlagGroup *const *groups, Str typed, Use *use, Err
     return STATUS_OK;
 }
 
-static Status parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error) {
+Status flags_parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error) {
     static const char suffixes[] = "kmgKMG";
     static const double scales[] = {1e3, 1e6, 1e9, 0x1p10, 0x1p20, 0x1p30};
     *whole = 0;
@@ -234,11 +234,11 @@ static Status store(FlagParser *parser, Use use, const char *text, Error *error)
         store_words(parser, text, member);
         return STATUS_OK;
     case FLAG_INT:
-        TRY(parse_whole(flag, text, &whole, error));
+        TRY(flags_parse_whole(flag, text, &whole, error));
         *(int *)member = (int)whole;
         return STATUS_OK;
     case FLAG_BYTES:
-        TRY(parse_whole(flag, text, &whole, error));
+        TRY(flags_parse_whole(flag, text, &whole, error));
         *(size_t *)member = (size_t)whole;
         return STATUS_OK;
     case FLAG_FLOAT:

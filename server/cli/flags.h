@@ -58,6 +58,9 @@ typedef struct {
 // `arguments` ends with NULL. The last of repeated flags wins, but within one list words add up.
 Status flags_parse(FlagParser *parser, char *const *arguments, Error *error);
 
+// Reads a number as a FLAG_INT or FLAG_BYTES takes it.
+Status flags_parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error);
+
 void flags_print_help(const FlagGroup *const *groups);
 
 // Writes `text` as it is if it is JSON, and else as a string.

@@ -187,6 +187,34 @@ static const Flag plan[] = {
     FLAG("--json", "", FLAG_SWITCH, json, "print JSON instead of tables"),
 };
 
+static const Flag bench[] = {
+    FLAG("--input-len", "LIST", FLAG_TEXT, bench.input_len,
+         "tokens in each prompt, such as 512,2048 (default 2048)"),
+    FLAG("--output-len", "N", FLAG_INT, bench.output_len, "tokens in each reply (default 128)", 1,
+         1 << 16),
+    FLAG("--concurrency", "LIST", FLAG_TEXT, bench.concurrency,
+         "requests that are sent together (default 1,8,32)"),
+    FLAG("--repeats", "N", FLAG_INT, bench.repeats, "of each load (default 3)", 1, 1000),
+    FLAG("--time-limit", "SECONDS", FLAG_FLOAT, bench.time_limit,
+         "drop repeats, then loads, to end in time; 0 is none", 0, 7 * DAY),
+    FLAG("--seed", "N", FLAG_INT, seed, "of the prompts (default: new in each run)", 0, INT_MAX),
+    FLAG("--sweep", "", FLAG_SWITCH, bench.sweep, "also run the other placements, and one socket"),
+    FLAG("--profile", "", FLAG_SWITCH, bench.profile,
+         "split a step by phase, barrier wait and node"),
+    FLAG("--html", "FILE", FLAG_TEXT, bench.html, "also write a page with charts"),
+};
+
+static const Flag rivals[] = {
+    FLAG("--peer", "COMMAND", FLAG_WORDS, bench.peers,
+         "a llama-server's path and arguments, in quotes; repeatable"),
+    FLAG("--url", "URL", FLAG_WORDS, bench.urls, "an OpenAI-compatible server; repeatable"),
+    FLAG("--api-key", "KEY", FLAG_WORDS, api_keys, "for those (default $VLLM_API_KEY)"),
+    FLAG("--served-model-name", "NAME", FLAG_WORDS, served_model_names,
+         "the model at a URL (default: the first that it lists)"),
+    FLAG("--vocab-size", "N", FLAG_INT, bench.vocab_size,
+         "prompts have ids below this (default: MODEL's, or 32000)", 1, INT_MAX),
+};
+
 static const Flag general[] = {
     FLAG("--config", "FILE", FLAG_TEXT, config,
          "a YAML file of flags, which the command line overrides"),
@@ -203,6 +231,8 @@ const FlagGroup prefix_flags = {"Prefix cache", prefix, COUNT_OF(prefix)};
 const FlagGroup image_flags = {"Images", images, COUNT_OF(images)};
 const FlagGroup placement_flags = {"Placement", placement, COUNT_OF(placement)};
 const FlagGroup plan_flags = {"Report", plan, COUNT_OF(plan)};
+const FlagGroup bench_flags = {"Benchmark", bench, COUNT_OF(bench)};
+const FlagGroup rival_flags = {"Other engines", rivals, COUNT_OF(rivals)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
 
 // The value of the last --config, or NULL.
@@ -271,6 +301,7 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
         .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
         .service = {.queue_timeout = 600},
         .shutdown_timeout = 25, // Kubernetes kills after 30
+        .bench = {.input_len = "2048", .concurrency = "1,8,32", .output_len = 128, .repeats = 3},
         .sampling = {.temperature = NAN,
                      .top_k = TOP_K_UNSET,
                      .top_p = NAN,
@@ -305,6 +336,8 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
 void options_free(Options *options) {
     free(options->served_model_names.items);
     free(options->api_keys.items);
+    free(options->bench.peers.items);
+    free(options->bench.urls.items);
     free(options->stop.items);
     free(options->images.items);
     free(options->allowed_media_domains.items);

@@ -6,6 +6,15 @@
 #include "server/cli/flags.h"
 
 typedef struct {
+    const char *input_len, *concurrency; // lists
+    int output_len, repeats, vocab_size;
+    float time_limit;
+    bool sweep, profile;
+    const char *html;
+    Words peers, urls;
+} BenchOptions;
+
+typedef struct {
     bool help, version;
     const char *config;
     Arena arena; // holds the strings that are not argv's
@@ -30,6 +39,8 @@ typedef struct {
     // plan
     bool json;
 
+    BenchOptions bench;
+
     // generate and chat
     const char *system_prompt;
     const char *chat_template_kwargs;
@@ -46,6 +57,7 @@ enum {
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
 extern const FlagGroup image_flags;
+extern const FlagGroup bench_flags, rival_flags;
 extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
     refused_flags;
 

@@ -1,0 +1,23 @@
+// The engines of a benchmark, one after another: Tessera, its other placements, the peers and the
+// servers. Only one is loaded at a time.
+#pragma once
+
+#include "server/bench/report.h"
+#include "server/cli/flags.h"
+
+enum {
+    MAX_RIVALS = 16 // peers and servers
+};
+
+typedef struct {
+    EngineOptions engine; // has no model if only servers are measured
+    Words peers, urls;
+    const char *api_key, *served_model_name; // may be NULL
+    int vocab_size;                          // 0 takes the model's
+    double time_limit;                       // seconds; 0 is none
+    bool sweeps, profiles;
+} Lineup;
+
+// Adds a subject for each engine to a benchmark that has its loads. This fails only if nothing has
+// been measured yet; a later failure is kept in its subject.
+Status lineup_run(const Lineup *lineup, Benchmark *benchmark, Error *error);

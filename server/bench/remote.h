@@ -1,0 +1,25 @@
+// Runs a trial on an OpenAI-compatible server.
+#pragma once
+
+#include "server/bench/trial.h"
+
+// A zeroed Remote may be closed.
+typedef struct {
+    char *root;  // the URL without /v1
+    char *shown; // and without a user and a password
+    char *model;
+    const char *key; // borrowed; it may be NULL
+    bool is_loopback;
+} Remote;
+
+// Only checks the URL's form. Call remote_close even if this fails.
+Status remote_open(Remote *remote, const char *url, const char *key, Error *error);
+void remote_close(Remote *remote);
+
+// Whether /health says so.
+bool remote_is_ready(const Remote *remote);
+
+// Asks for the server's models. With no `name`, it takes the first.
+Status remote_choose_model(Remote *remote, const char *name, Error *error);
+
+Status remote_run(const Remote *remote, Trial *trial, Error *error);

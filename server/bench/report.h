@@ -1,0 +1,100 @@
+// All that a benchmark has measured, and the figures that follow from it. NaN stands for a figure
+// that is not known.
+#pragma once
+
+#include "engine/measure.h"
+#include "server/bench/trial.h"
+
+typedef enum {
+    STAGE_PREFILL,
+    STAGE_DECODE,
+    STAGE_COUNT,
+} Stage;
+
+static inline const char *stage_name(Stage stage) {
+    return stage == STAGE_PREFILL ? "prefill" : "decode";
+}
+
+typedef struct {
+    Series read[READ_PATTERNS], peak[ARITHMETIC_COUNT]; // see MachineLimits
+} LimitSeries;
+
+// One engine under one load.
+typedef struct {
+    Load load;
+    int repeats;                   // that were finished
+    Series rates[STAGE_COUNT];     // tokens a second, of each repeat
+    Series latencies[STAGE_COUNT]; // seconds to each first token, and between later ones
+    int64_t cached_tokens;
+
+    // Only for the engine in this process.
+    LimitSeries limits;
+    double decode_bytes;                         // for each token
+    double prefill_operations[ARITHMETIC_COUNT]; // for each prompt
+    EngineProfile *profile;                      // NULL without --profile
+} Result;
+
+// One engine: Tessera with some placement, a peer or a server. Its texts are fit for a terminal.
+typedef struct {
+    char *name;
+    char *source;      // the command, the URL, or the flags that a sweep changed
+    EngineFacts facts; // zeroed unless the engine is in this process
+    double load_seconds, peak_bytes;
+    LimitSeries limits; // of all its loads
+    Result *results;    // [load_count]
+    char **notes;
+    int note_count;
+    char *failure; // or NULL
+} Subject;
+
+enum {
+    MAX_SUBJECTS = 32
+};
+
+// A zeroed Benchmark may be freed.
+typedef struct {
+    char *model; // NULL if only servers are measured
+    int seed, repeats;
+    Load *loads; // by concurrency, and then by length
+    int load_count;
+    Subject subjects[MAX_SUBJECTS]; // the others are compared with the first
+    int subject_count;
+    double seconds;
+} Benchmark;
+
+void benchmark_free(Benchmark *benchmark);
+
+// As mem_format, but control characters and broken UTF-8 are replaced.
+char *format_printable(const char *format, ...) PRINTF_LIKE(1, 2);
+
+// Takes the two texts.
+Subject *benchmark_add(Benchmark *benchmark, char *name, char *source);
+
+// Says each thing once.
+void subject_note(Subject *subject, const char *format, ...) PRINTF_LIKE(2, 3);
+
+void limits_add(LimitSeries *series, const MachineLimits *limits);
+
+// The median of the best pattern, in bytes a second.
+double limits_bandwidth(const LimitSeries *series);
+
+static inline const char *arithmetic_name(Arithmetic kind) {
+    return kind == ARITHMETIC_FP32 ? "fp32" : kind == ARITHMETIC_BF16 ? "bf16" : "int8";
+}
+
+// Prefill's share of peak arithmetic, or decode's of the read bandwidth.
+double result_share(const Result *result, Stage stage);
+
+// The first subject's median rate over this one's. NaN for the first itself.
+double benchmark_ratio(const Benchmark *benchmark, const Subject *subject, int load, Stage stage);
+
+// A rate divided among sockets or nodes, of which 0 means an unknown number.
+double rate_for_each(double rate, int count);
+
+// Seconds of a step that a thread spends on a phase, as the mean over one node's threads, or over
+// all if `node` is NULL. PHASE_COUNT sums the phases.
+PhaseTime profile_mean(const StepProfile *profile, const NodeProfile *node, Phase phase);
+
+static inline const StepProfile *result_profile(const Result *result, Stage stage) {
+    return stage == STAGE_PREFILL ? &result->profile->prefill : &result->profile->decode;
+}

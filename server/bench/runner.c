@@ -1,0 +1,192 @@
+#include "server/bench/runner.h"
+
+#include <math.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/log.h"
+#include "engine/base/sizes.h"
+#include "server/bench/local.h"
+#include "server/cli/interrupt.h"
+
+// The warm-up starts threads and touches each stream's state. It never takes a long prompt's time.
+enum {
+    WARM_UP_INPUT = 32,
+    WARM_UP_OUTPUT = 4,
+    WARM_UP_REPEAT = -1,
+};
+
+#define LOAD_FORMAT "%d x %d tokens"
+#define LOAD_ARGS(load) (load).concurrency, (load).input_len
+
+// Call trial_free even if this fails.
+static Status run_trial(Runner *runner, Load load, int repeat, Trial *trial, Error *error) {
+    const Benchmark *benchmark = runner->benchmark;
+    char *label = repeat == WARM_UP_REPEAT
+                      ? mem_format("%s, warming up", runner->subject->name)
+                      : mem_format("%s, " LOAD_FORMAT ", %d/%d", runner->subject->name,
+                                   LOAD_ARGS(load), repeat + 1, benchmark->repeats);
+    *trial = trial_create(load, benchmark->seed, repeat, runner->vocab_size);
+    trial->label = label;
+    trial->deadline = runner->deadline;
+    const Status status = runner->engine ? local_run(runner->engine, trial, error)
+                                         : remote_run(runner->remote, trial, error);
+    trial->label = NULL;
+    free(label);
+    return status;
+}
+
+static void note_oddities(Subject *subject, Load load, const Timeline *timeline) {
+    if (timeline->cached_tokens > 0)
+        subject_note(subject,
+                     LOAD_FORMAT ": it took tokens from a prefix cache. They do not count as "
+                                 "prefill, and those repeats give no time to the first token.",
+                     LOAD_ARGS(load));
+    if (timeline->cached_tokens < 0)
+        subject_note(subject, "It does not report cached tokens. The prompts are random and "
+                              "salted, so there should be none.");
+    if (timeline->prompt_tokens >= 0 && timeline->prompt_tokens != load.input_len)
+        subject_note(subject, "It counts %d tokens in a prompt of %d.", timeline->prompt_tokens,
+                     load.input_len);
+    if (timeline_tokens(timeline) < load.output_len)
+        subject_note(subject, LOAD_FORMAT ": some replies were shorter than --output-len.",
+                     LOAD_ARGS(load));
+}
+
+static void record(Runner *runner, const Trial *trial, Result *result) {
+    const Load load = trial->load;
+    int64_t cached = 0;
+    for (int i = 0; i < load.concurrency; i++) {
+        note_oddities(runner->subject, load, &trial->timelines[i]);
+        cached += MAX(trial->timelines[i].cached_tokens, 0);
+    }
+    for (int i = 0; i < load.concurrency && cached == 0; i++)
+        series_add(&result->latencies[STAGE_PREFILL],
+                   trial->timelines[i].arrivals->time - trial->start);
+    const double decode = trial_decode_rate(trial, &result->latencies[STAGE_DECODE]);
+    if (isnan(decode) && load.output_len > 1)
+        subject_note(runner->subject,
+                     LOAD_FORMAT ": the streams did not all decode together. Raise --output-len, "
+                                 "or let the engine run more requests at once.",
+                     LOAD_ARGS(load));
+    series_add(&result->rates[STAGE_PREFILL], trial_prefill_rate(trial));
+    series_add(&result->rates[STAGE_DECODE], decode);
+    result->cached_tokens += cached;
+    result->repeats++;
+
+    const double prefill_end = trial_prefill_end(trial);
+    runner->prompt_token_seconds = (prefill_end - trial->start) / load.concurrency / load.input_len;
+    runner->step_seconds = (clock_seconds() - prefill_end) / load.output_len;
+}
+
+// It takes prefill to keep its last rate, and a step its last time.
+static double estimate_seconds(const Runner *runner, Load load) {
+    return runner->prompt_token_seconds * load.concurrency * load.input_len +
+           runner->step_seconds * load.output_len;
+}
+
+// A first repeat runs if it fits. Further ones leave time for the first of each later load.
+static bool may_repeat(const Runner *runner, int index) {
+    const Benchmark *benchmark = runner->benchmark;
+    const double left = runner->deadline - clock_seconds();
+    double needed = estimate_seconds(runner, benchmark->loads[index]);
+    for (int later = index + 1;
+         later < benchmark->load_count && runner->subject->results[index].repeats > 0; later++) {
+        const double seconds = estimate_seconds(runner, benchmark->loads[later]);
+        needed += seconds < left ? seconds : 0;
+    }
+    return needed < left && !interrupt_pending();
+}
+
+bool runner_has_time(const Runner *runner, int concurrency) {
+    for (int i = 0; i < runner->benchmark->load_count; i++)
+        if (runner->benchmark->loads[i].concurrency == concurrency && may_repeat(runner, i))
+            return true;
+    return false;
+}
+
+static void log_repeat(const Runner *runner, const Result *result, double seconds) {
+    Buffer line = {0};
+    buffer_printf(&line, "%s, " LOAD_FORMAT ": repeat %d of %d took %.1f s", runner->subject->name,
+                  LOAD_ARGS(result->load), result->repeats, runner->benchmark->repeats, seconds);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        const Series *rates = &result->rates[stage];
+        if (rates->count == (size_t)result->repeats)
+            buffer_printf(&line, ", %s %.1f tok/s", stage_name(stage),
+                          rates->values[rates->count - 1]);
+    }
+    log_info("%s", line.data);
+    buffer_free(&line);
+}
+
+// The limits are measured right after each repeat, so that a noisy machine slows both alike.
+static Status repeat_load(Runner *runner, int index, Error *error) {
+    Result *result = &runner->subject->results[index];
+    while (result->repeats < runner->benchmark->repeats && may_repeat(runner, index)) {
+        Trial trial;
+        const Status status = run_trial(runner, result->load, result->repeats, &trial, error);
+        const bool counts = status == STATUS_OK && !trial.is_cut;
+        if (counts)
+            record(runner, &trial, result);
+        trial_free(&trial);
+        if (!counts)
+            return status;
+        log_repeat(runner, result, clock_seconds() - trial.start);
+        if (runner->engine) {
+            const MachineLimits limits =
+                engine_measure_limits(runner->engine, runner->limit_rounds++);
+            limits_add(&result->limits, &limits);
+            limits_add(&runner->subject->limits, &limits);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status measure_own_load(Runner *runner, int index, Error *error) {
+    Engine *engine = runner->engine;
+    Result *result = &runner->subject->results[index];
+    const Load load = result->load;
+    if (engine_info(engine)->most_drafts == 0) // or else a step's bytes serve several tokens
+        result->decode_bytes =
+            engine_decode_bytes(engine, load.concurrency, load.input_len + load.output_len / 2.0);
+    engine_prefill_operations(engine, load.concurrency, load.input_len, result->prefill_operations);
+    if (runner->profiles) {
+        result->profile = mem_alloc(1, sizeof *result->profile);
+        engine_take_profile(engine, result->profile); // drops the steps so far
+    }
+    const uint64_t preemptions = engine_stats(engine).preemptions;
+    const Status status = repeat_load(runner, index, error);
+    if (runner->profiles)
+        engine_take_profile(engine, result->profile);
+    if (engine_stats(engine).preemptions > preemptions)
+        subject_note(runner->subject,
+                     LOAD_FORMAT ": the KV cache was too small, so prompts were computed again. "
+                                 "Raise --kv-cache-memory-bytes.",
+                     LOAD_ARGS(load));
+    return status;
+}
+
+Status runner_measure(Runner *runner, int concurrency, Error *error) {
+    const Benchmark *benchmark = runner->benchmark;
+    if (!runner_has_time(runner, concurrency))
+        return STATUS_OK;
+    const Load brief = {MIN(benchmark->loads->input_len, WARM_UP_INPUT),
+                        MIN(benchmark->loads->output_len, WARM_UP_OUTPUT), concurrency};
+    Trial warm_up;
+    const Status status = run_trial(runner, brief, WARM_UP_REPEAT, &warm_up, error);
+    trial_free(&warm_up);
+    TRY(status);
+    for (int i = 0; i < benchmark->load_count; i++)
+        if (benchmark->loads[i].concurrency == concurrency)
+            TRY((runner->engine ? measure_own_load : repeat_load)(runner, i, error));
+    return STATUS_OK;
+}
+
+void runner_note_omissions(const Runner *runner) {
+    for (int i = 0; i < runner->benchmark->load_count; i++) {
+        const Result *result = &runner->subject->results[i];
+        if (result->repeats < runner->benchmark->repeats)
+            subject_note(runner->subject, LOAD_FORMAT ": %s left %d of %d repeats.",
+                         LOAD_ARGS(result->load), interrupt_pending() ? "a signal" : "--time-limit",
+                         result->repeats, runner->benchmark->repeats);
+    }
+}

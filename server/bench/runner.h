@@ -1,0 +1,28 @@
+// Takes one engine through the loads and their repeats, within its part of the time.
+#pragma once
+
+#include "server/bench/remote.h"
+#include "server/bench/report.h"
+
+typedef struct {
+    const Benchmark *benchmark;
+    Subject *subject;
+    Engine *engine;       // if NULL,
+    const Remote *remote; // this is driven
+    int vocab_size;
+    bool profiles;
+    double deadline;
+
+    // What the last trial suggests. Zero them.
+    double prompt_token_seconds, step_seconds;
+    int limit_rounds;
+} Runner;
+
+// Warms the engine up for the loads that have this concurrency, and measures them.
+Status runner_measure(Runner *runner, int concurrency, Error *error);
+
+// Whether there is time for one repeat of any load with this concurrency.
+bool runner_has_time(const Runner *runner, int concurrency);
+
+// Notes the loads that have had fewer repeats than were asked for.
+void runner_note_omissions(const Runner *runner);

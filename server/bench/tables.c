@@ -1,0 +1,265 @@
+#include "server/bench/tables.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "engine/base/sizes.h"
+
+// Builds a document from top to bottom.
+typedef struct {
+    const Benchmark *benchmark;
+    Document document;
+    Table *table;
+    Row *row;
+} Builder;
+
+PRINTF_LIKE(2, 3) static const char *text(Builder *builder, const char *format, ...) {
+    Error line;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&line, format, arguments);
+    va_end(arguments);
+    const size_t size = strlen(line.message) + 1;
+    return memcpy(arena_alloc(&builder->document.arena, size, 1), line.message, size);
+}
+
+static void add_cell(Builder *builder, const char *cell) {
+    assert(builder->row->count < MAX_COLUMNS);
+    builder->row->cells[builder->row->count++] = cell ? cell : "";
+}
+
+static const char *spell(Builder *builder, double value) {
+    return text(builder, "%.*f", decimals_for(value), value);
+}
+
+static void add_number(Builder *builder, double value) {
+    add_cell(builder, isfinite(value) ? spell(builder, value) : NULL);
+}
+
+static void add_count(Builder *builder, int count) {
+    add_cell(builder, count > 0 ? text(builder, "%d", count) : NULL);
+}
+
+static void add_percent(Builder *builder, double share) {
+    add_cell(builder, isfinite(share) ? text(builder, "%.1f%%", 100 * share) : NULL);
+}
+
+static void add_row(Builder *builder, const char *first_cell) {
+    Row *row = arena_alloc(&builder->document.arena, 1, sizeof *row);
+    *(builder->row ? &builder->row->next : &builder->table->rows) = row;
+    builder->row = row;
+    row->label = first_cell;
+    add_cell(builder, first_cell);
+}
+
+// `headings` ends with NULL.
+static void add_table(Builder *builder, Table form, const char *const *headings) {
+    Table *table = arena_alloc(&builder->document.arena, 1, sizeof *table);
+    *table = form;
+    *(builder->table ? &builder->table->next : &builder->document.tables) = table;
+    builder->table = table;
+    builder->row = NULL;
+    add_row(builder, *headings);
+    while (*++headings)
+        add_cell(builder, *headings);
+}
+
+static const char *name_load(Builder *builder, Load load) {
+    return text(builder, "%d x %d", load.concurrency, load.input_len);
+}
+
+static void add_engines(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    add_table(builder, (Table){.title = "Engines", .texts = 0x207},
+              (const char *[]){"engine", "kernels", "placement", "threads", "sockets", "nodes",
+                               "load s", "weights GiB", "peak GiB", "source", NULL});
+    for (int s = 0; s < benchmark->subject_count; s++) {
+        const Subject *subject = &benchmark->subjects[s];
+        const EngineFacts *facts = &subject->facts;
+        add_row(builder, subject->name);
+        add_cell(builder, facts->kernels);
+        add_cell(builder, facts->placement);
+        add_count(builder, facts->threads);
+        add_count(builder, facts->sockets);
+        add_count(builder, facts->nodes);
+        add_number(builder, subject->load_seconds);
+        add_number(builder, facts->kernels ? gibibytes(facts->weight_bytes) : NAN);
+        add_number(builder, subject->peak_bytes * 0x1p-30);
+        add_cell(builder, subject->source);
+    }
+}
+
+static void add_rates(Builder *builder, int s, int load, Stage stage) {
+    const Subject *subject = &builder->benchmark->subjects[s];
+    const Result *result = &subject->results[load];
+    const Series *rates = &result->rates[stage];
+    const Bar bar = {series_median(rates), series_percentile(rates, 0),
+                     series_percentile(rates, 100), .colour = s};
+    add_row(builder, name_load(builder, result->load));
+    builder->row->label = text(builder, "%s, %s", builder->row->label, subject->name);
+    builder->row->bar = bar;
+    add_cell(builder, subject->name);
+    add_number(builder, bar.value);
+    add_cell(builder, rates->count > 1 ? text(builder, "%s-%s", spell(builder, bar.low),
+                                              spell(builder, bar.high))
+                                       : NULL);
+    add_number(builder, rate_for_each(bar.value, subject->facts.sockets));
+    add_number(builder, rate_for_each(bar.value, subject->facts.nodes));
+    static const double percents[] = {50, 90, 99};
+    for (size_t i = 0; i < COUNT_OF(percents); i++)
+        add_number(builder, 1e3 * series_percentile(&result->latencies[stage], percents[i]));
+    add_number(builder, stage == STAGE_DECODE ? 1e-9 * bar.value * result->decode_bytes : NAN);
+    add_percent(builder, result_share(result, stage));
+    const double ratio = benchmark_ratio(builder->benchmark, subject, load, stage);
+    add_cell(builder, isfinite(ratio) ? text(builder, "%.2fx", ratio) : NULL);
+}
+
+static void add_stage(Builder *builder, Stage stage) {
+    const Benchmark *benchmark = builder->benchmark;
+    const bool is_prefill = stage == STAGE_PREFILL;
+    const Table form = {
+        .title = is_prefill ? "Prefill" : "Decode",
+        .caption = is_prefill ? "A load is streams x prompt tokens. The percentiles are of the "
+                                "time to the first token."
+                              : "All streams together, while all decode. The percentiles are of "
+                                "the time between tokens.",
+        .unit = "tok/s",
+        .texts = 0x3,
+    };
+    add_table(builder, form,
+              (const char *[]){"load", "engine", "tok/s", "range", "/socket", "/node", "p50 ms",
+                               "p90 ms", "p99 ms", "GB/s", is_prefill ? "of peak" : "of read",
+                               text(builder, "%s leads", benchmark->subjects->name), NULL});
+    for (int load = 0; load < benchmark->load_count; load++)
+        for (int s = 0; s < benchmark->subject_count; s++)
+            if (benchmark->subjects[s].results[load].rates[stage].count > 0)
+                add_rates(builder, s, load, stage);
+}
+
+static void add_limits(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    const Table form = {
+        .title = "Limits of the machine",
+        .caption = "Read bandwidth in GB/s with 1 to 8 streams a thread, and peak arithmetic in "
+                   "10^9 operations a second.",
+        .texts = 0x1,
+    };
+    add_table(builder, form, (const char *[]){"engine", NULL});
+    for (int i = 0; i < READ_PATTERNS; i++)
+        add_cell(builder, text(builder, "read %d", i + 1));
+    for (Arithmetic kind = 0; kind < ARITHMETIC_COUNT; kind++)
+        add_cell(builder, arithmetic_name(kind));
+    for (int s = 0; s < benchmark->subject_count; s++) {
+        const LimitSeries *limits = &benchmark->subjects[s].limits;
+        if (limits->read->count == 0)
+            continue;
+        add_row(builder, benchmark->subjects[s].name);
+        for (int i = 0; i < READ_PATTERNS; i++)
+            add_number(builder, 1e-9 * series_median(&limits->read[i]));
+        for (Arithmetic kind = 0; kind < ARITHMETIC_COUNT; kind++)
+            add_number(builder, 1e-9 * series_median(&limits->peak[kind]));
+    }
+}
+
+static void add_notes(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    add_table(builder, (Table){.title = "Notes", .texts = 0x3},
+              (const char *[]){"engine", "note", NULL});
+    for (int s = 0; s < benchmark->subject_count; s++) {
+        const Subject *subject = &benchmark->subjects[s];
+        if (subject->failure) {
+            add_row(builder, subject->name);
+            add_cell(builder, text(builder, "It failed: %s", subject->failure));
+        }
+        for (int i = 0; i < subject->note_count; i++) {
+            add_row(builder, subject->name);
+            add_cell(builder, subject->notes[i]);
+        }
+    }
+}
+
+static void add_time(Builder *builder, const char *name, PhaseTime time, double step_seconds,
+                     int colour) {
+    if (time.work + time.wait == 0)
+        return;
+    add_row(builder, name);
+    builder->row->bar = (Bar){1e3 * time.work, .extra = 1e3 * time.wait, .colour = colour};
+    add_number(builder, 1e3 * time.work);
+    add_number(builder, 1e3 * time.wait);
+    add_percent(builder, (time.work + time.wait) / step_seconds);
+    add_percent(builder, time.wait / step_seconds);
+}
+
+static void add_profile(Builder *builder, int s, const Result *result, Stage stage) {
+    const StepProfile *profile = result_profile(result, stage);
+    const double steps = (double)profile->steps;
+    const double seconds = (profile->forward_seconds + profile->other_seconds) / steps;
+    Table form = {
+        .title = text(builder, "A %s step of %s, %s", stage_name(stage),
+                      builder->benchmark->subjects[s].name, name_load(builder, result->load)),
+        .caption = text(builder,
+                        "The mean of %.0f steps: %.1f tokens in %s ms. Each thread works, "
+                        "and then waits at a barrier.",
+                        steps, (double)profile->tokens / steps, spell(builder, 1e3 * seconds)),
+        .unit = "ms",
+        .texts = 0x1,
+        .is_detail = true,
+    };
+    const char *headings[] = {"phase", "work ms", "wait ms", "of step", "waiting", NULL};
+    add_table(builder, form, headings);
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++)
+        add_time(builder, phase_name(phase), profile_mean(profile, NULL, phase), seconds, s);
+    add_time(builder, "other", (PhaseTime){.work = profile->other_seconds / steps}, seconds, s);
+
+    form.title = text(builder, "%s, by node", form.title);
+    form.caption = NULL;
+    headings[0] = "node";
+    add_table(builder, form, headings);
+    for (int i = 0; i < profile->node_count; i++) {
+        const NodeProfile *node = &profile->nodes[i];
+        add_time(builder, text(builder, "%d, on socket %d", node->id, node->socket),
+                 profile_mean(profile, node, PHASE_COUNT), seconds, s);
+    }
+}
+
+static void add_profiles(Builder *builder, int s) {
+    for (int load = 0; load < builder->benchmark->load_count; load++) {
+        const Result *result = &builder->benchmark->subjects[s].results[load];
+        for (Stage stage = 0; stage < STAGE_COUNT && result->profile; stage++)
+            if (result->repeats > 0 && result_profile(result, stage)->steps > 0)
+                add_profile(builder, s, result, stage);
+    }
+}
+
+Document document_of(const Benchmark *benchmark) {
+    Builder builder = {.benchmark = benchmark};
+    const char *setting = benchmark->model ? text(&builder, "%.400s on %s. ", benchmark->model,
+                                                  benchmark->subjects->facts.cpu_name)
+                                           : "";
+    builder.document.summary =
+        text(&builder, "%sReplies of %d tokens, medians of %d, seed %d. Tessera %s took %.0f s.",
+             setting, benchmark->loads->output_len, benchmark->repeats, benchmark->seed,
+             TESSERA_VERSION, benchmark->seconds);
+    add_engines(&builder);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        add_stage(&builder, stage);
+    add_limits(&builder);
+    add_notes(&builder);
+    for (int s = 0; s < benchmark->subject_count; s++)
+        add_profiles(&builder, s);
+
+    for (Table **link = &builder.document.tables; *link;) // drops those that have only headings
+        if ((*link)->rows->next)
+            link = &(*link)->next;
+        else
+            *link = (*link)->next;
+    return builder.document;
+}
+
+bool table_uses_column(const Table *table, int column) {
+    for (const Row *row = table->rows->next; row; row = row->next)
+        if (*row->cells[column])
+            return true;
+    return false;
+}

@@ -1,0 +1,125 @@
+#include "server/bench/trial.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/random.h"
+#include "engine/base/sizes.h"
+#include "server/cli/interrupt.h"
+
+#define CLEAR_LINE "\r\033[K"
+
+Trial trial_create(Load load, int seed, int repeat, int vocab_size) {
+    Random random = {0};
+    const int ingredients[] = {seed, repeat, load.input_len, load.concurrency};
+    for (size_t i = 0; i < COUNT_OF(ingredients); i++)
+        random.state = random_bits(&random) ^ (uint64_t)ingredients[i];
+
+    const int id_limit = vocab_size - vocab_size / 10; // special tokens come last, as a rule
+    Trial trial = {.load = load, .timelines = mem_alloc(load.concurrency, sizeof(Timeline))};
+    for (int i = 0; i < load.concurrency; i++) {
+        Token *prompt = mem_alloc(load.input_len, sizeof *prompt);
+        for (int at = 0; at < load.input_len; at++)
+            prompt[at] = random_below(&random, id_limit);
+        trial.timelines[i] = (Timeline){prompt, random_below(&random, INT_MAX), .prompt_tokens = -1,
+                                        .cached_tokens = -1};
+    }
+    return trial;
+}
+
+void trial_free(Trial *trial) {
+    if (trial->last_shown > 0)
+        fputs(CLEAR_LINE, stderr);
+    for (int i = 0; i < trial->load.concurrency; i++) {
+        free(trial->timelines[i].prompt);
+        free(trial->timelines[i].arrivals);
+    }
+    free(trial->timelines);
+}
+
+void timeline_add(Timeline *timeline, Arrival arrival) {
+    timeline->arrivals = mem_grow(timeline->arrivals, &timeline->arrival_capacity,
+                                  timeline->arrival_count + 1, sizeof arrival);
+    timeline->arrivals[timeline->arrival_count++] = arrival;
+}
+
+double timeline_tokens(const Timeline *timeline) {
+    return timeline->arrival_count > 0 ? timeline->arrivals[timeline->arrival_count - 1].tokens : 0;
+}
+
+static void show_progress(Trial *trial, double now) {
+    int prompts = 0;
+    double tokens = 0;
+    for (int i = 0; i < trial->load.concurrency; i++) {
+        prompts += trial->timelines[i].arrival_count > 0;
+        tokens += timeline_tokens(&trial->timelines[i]);
+    }
+    fprintf(stderr, CLEAR_LINE "%.44s: %d read, %.0f%% written, %.0f s", trial->label, prompts,
+            100 * tokens / trial->load.concurrency / trial->load.output_len, now - trial->start);
+    trial->last_shown = now;
+}
+
+bool trial_goes_on(Trial *trial) {
+    const double now = clock_seconds();
+    if (now > trial->last_shown + 0.5 && isatty(STDERR_FILENO))
+        show_progress(trial, now);
+    trial->is_cut = interrupt_pending() || now > trial->deadline;
+    return !trial->is_cut;
+}
+
+double trial_prefill_end(const Trial *trial) {
+    double end = trial->start;
+    for (int i = 0; i < trial->load.concurrency; i++)
+        end = fmax(end, trial->timelines[i].arrivals->time);
+    return end;
+}
+
+double trial_prefill_rate(const Trial *trial) {
+    const int sent = trial->load.input_len;
+    double computed = 0;
+    for (int i = 0; i < trial->load.concurrency; i++) {
+        const Timeline *timeline = &trial->timelines[i];
+        const int taken = timeline->prompt_tokens < 0 ? sent : MIN(timeline->prompt_tokens, sent);
+        computed += fmax(0, taken - fmax(0, timeline->cached_tokens));
+    }
+    return computed / (trial_prefill_end(trial) - trial->start);
+}
+
+// The arrivals from `begin` to `end`. Of several that came at once, it starts with the last.
+static Range arrivals_between(const Timeline *timeline, double begin, double end) {
+    const Arrival *arrivals = timeline->arrivals;
+    Range range = {0, (int)timeline->arrival_count};
+    while (range.end > 0 && arrivals[range.end - 1].time > end)
+        range.end--;
+    while (range_size(range) > 1 && (arrivals[range.begin].time < begin ||
+                                     arrivals[range.begin].time == arrivals[range.begin + 1].time))
+        range.begin++;
+    return range;
+}
+
+// Each request is timed between two of its own tokens. To count all tokens between the window's
+// ends would be off by up to a step, since the tokens of one step do not come at one time.
+double trial_decode_rate(const Trial *trial, Series *gaps) {
+    const Timeline *const timelines = trial->timelines;
+    const int count = trial->load.concurrency;
+    const double begin = trial_prefill_end(trial);
+    double end = INFINITY, rate = 0;
+    for (int i = 0; i < count; i++)
+        end = fmin(end, timelines[i].arrivals[timelines[i].arrival_count - 1].time);
+    for (int i = 0; i < count; i++)
+        if (range_size(arrivals_between(&timelines[i], begin, end)) < 2)
+            return NAN;
+
+    for (int i = 0; i < count; i++) {
+        const Range range = arrivals_between(&timelines[i], begin, end);
+        const Arrival *first = &timelines[i].arrivals[range.begin];
+        const Arrival *last = &timelines[i].arrivals[range.end - 1];
+        rate += (last->tokens - first->tokens) / (last->time - first->time);
+        for (const Arrival *arrival = first; arrival < last; arrival++)
+            series_add(gaps, arrival[1].time - arrival->time);
+    }
+    return rate;
+}

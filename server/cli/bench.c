@@ -1,0 +1,157 @@
+// tessera bench
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/random.h"
+#include "engine/base/sizes.h"
+#include "server/bench/lineup.h"
+#include "server/bench/output.h"
+#include "server/cli/commands.h"
+#include "server/cli/interrupt.h"
+
+enum {
+    MAX_LIST = 16,
+    MAX_INPUT_LEN = 1 << 20,
+    MAX_CONCURRENCY = 512,
+};
+
+// Ascending, and with no number twice.
+typedef struct {
+    int values[MAX_LIST];
+    int count;
+} NumberList;
+
+static void list_insert(NumberList *list, int value) {
+    int at = 0;
+    while (at < list->count && list->values[at] < value)
+        at++;
+    if (at < list->count && list->values[at] == value)
+        return;
+    memmove(&list->values[at + 1], &list->values[at], (list->count++ - at) * sizeof value);
+    list->values[at] = value;
+}
+
+static Status parse_list(const char *name, const char *text, int most, NumberList *list,
+                         Error *error) {
+    const Flag flag = {.name = name, .min = 1, .max = most};
+    char *copy = mem_format("%s", text);
+    Status status = STATUS_OK;
+    for (char *rest = copy; rest && status == STATUS_OK;) {
+        int64_t value;
+        if (list->count == MAX_LIST)
+            status = FAIL(error, STATUS_INVALID, "%s has more than %d numbers; give fewer", name,
+                          MAX_LIST);
+        else if ((status = flags_parse_whole(&flag, strsep(&rest, ","), &value, error)) ==
+                 STATUS_OK)
+            list_insert(list, (int)value);
+    }
+    free(copy);
+    return status;
+}
+
+static Status read_loads(const BenchOptions *options, Benchmark *benchmark, Error *error) {
+    NumberList lengths = {0}, streams = {0};
+    TRY(parse_list("--input-len", options->input_len, MAX_INPUT_LEN, &lengths, error));
+    TRY(parse_list("--concurrency", options->concurrency, MAX_CONCURRENCY, &streams, error));
+    benchmark->loads = mem_alloc((size_t)lengths.count * streams.count, sizeof(Load));
+    for (int s = 0; s < streams.count; s++)
+        for (int i = 0; i < lengths.count; i++)
+            benchmark->loads[benchmark->load_count++] =
+                (Load){lengths.values[i], options->output_len, streams.values[s]};
+    return STATUS_OK;
+}
+
+static Status check_lineup(const Lineup *lineup, Error *error) {
+    if (!lineup->engine.model && lineup->urls.count == 0)
+        return FAIL(error, STATUS_INVALID, "there is nothing to measure; give a MODEL, or --url");
+    if (!lineup->engine.model && (lineup->peers.count > 0 || lineup->sweeps || lineup->profiles))
+        return FAIL(error, STATUS_INVALID,
+                    "--peer, --sweep and --profile need a MODEL; give one, or leave them out");
+    if (lineup->peers.count + lineup->urls.count > MAX_RIVALS)
+        return FAIL(error, STATUS_INVALID, "there are more than %d peers and URLs; give fewer",
+                    MAX_RIVALS);
+    return STATUS_OK;
+}
+
+static Status write_file(const char *path, const char *mode, Str text, Error *error) {
+    FILE *file = fopen(path, mode);
+    const bool written = file && fwrite(text.data, 1, text.size, file) == text.size;
+    if (file && fclose(file) == 0 && written)
+        return STATUS_OK;
+    return FAIL(error, STATUS_IO, "cannot write %.300s (%s); give --html another path", path,
+                strerror(errno));
+}
+
+// Leaves the file as it is.
+static Status check_writable(const char *path, Error *error) {
+    const bool is_new = access(path, F_OK) != 0;
+    TRY(write_file(path, "ae", STR(""), error));
+    if (is_new)
+        unlink(path);
+    return STATUS_OK;
+}
+
+// Each form is written even if the other cannot be.
+static Status report(const Options *options, const Benchmark *benchmark, Error *error) {
+    Buffer text = {0};
+    (options->json ? output_json : output_text)(benchmark, &text);
+    Status status = STATUS_OK;
+    if (options->bench.html) {
+        Buffer page = {0};
+        output_html(benchmark, &page);
+        status = write_file(options->bench.html, "we", buffer_str(&page), error);
+        buffer_free(&page);
+    }
+    TRY(command_print(&text, error));
+    TRY(status);
+    for (int i = 0; i < benchmark->subject_count; i++)
+        if (benchmark->subjects[i].failure)
+            return FAIL(error, STATUS_IO, "%s failed: %s", benchmark->subjects[i].name,
+                        benchmark->subjects[i].failure);
+    return STATUS_OK;
+}
+
+static const char *last_word(const Words *words) {
+    return words->count > 0 ? words->items[words->count - 1] : NULL;
+}
+
+static Status measure_and_report(const Options *options, Benchmark *benchmark, Error *error) {
+    const BenchOptions *bench = &options->bench;
+    const Lineup lineup = {
+        .engine = options->engine,
+        .peers = bench->peers,
+        .urls = bench->urls,
+        .api_key = last_word(&options->api_keys),
+        .served_model_name = last_word(&options->served_model_names),
+        .vocab_size = bench->vocab_size,
+        .time_limit = bench->time_limit,
+        .sweeps = bench->sweep,
+        .profiles = bench->profile,
+    };
+    TRY(check_lineup(&lineup, error));
+    TRY(read_loads(bench, benchmark, error));
+    if (bench->html)
+        TRY(check_writable(bench->html, error));
+    TRY(lineup_run(&lineup, benchmark, error));
+    return report(options, benchmark, error);
+}
+
+Status run_bench(const Options *options, Error *error) {
+    // New prompts in each run, or a server might have them in its cache from the last.
+    Random random = {(uint64_t)(1e9 * clock_seconds())};
+    Benchmark *benchmark = mem_alloc(1, sizeof *benchmark);
+    benchmark->model = options->engine.model ? format_printable("%s", options->engine.model) : NULL;
+    benchmark->seed = options->seed >= 0 ? options->seed : random_below(&random, INT_MAX);
+    benchmark->repeats = options->bench.repeats;
+    const Status status = measure_and_report(options, benchmark, error);
+    benchmark_free(benchmark);
+    free(benchmark);
+    if (interrupt_pending())
+        raise(interrupt_pending()); // a second one ends the process, with the signal's status
+    return status;
+}
