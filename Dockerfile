@@ -20,6 +20,8 @@ RUN apt-get update \
 COPY server/deploy/entrypoint server/deploy/healthcheck /usr/local/bin/
 
 ENV TESSERA_HOST=0.0.0.0 HF_HOME=/root/.cache/huggingface
+# The cache is the one folder that outlives a container.
+ENV TESSERA_TUNING=/root/.cache/huggingface/tessera-tuning.json
 EXPOSE 8000
 # The first start downloads the model, and /health says 503 until it is loaded.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=2h CMD ["healthcheck"]

@@ -1,4 +1,3 @@
-executable('bench-kernels', 'kernels.c', dependencies: [backend, numa])
 executable('bench-grammar', 'grammar.c', dependencies: grammar)
 executable('bench-model', 'flags.c', 'model.c', dependencies: generate)
 executable('bench-speculation', 'flags.c', 'speculation.c', dependencies: generate)

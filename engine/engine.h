@@ -45,7 +45,9 @@ typedef struct {
     const char *placement;                    // auto, slice, expert, layer or replica
     const char *topology;                     // an hwloc XML file or synthetic description
     const char *numa_nodes;                   // a list like 0-2,5
-    bool no_huge_pages;
+    const char *tuning;                       // a tuning profile, or none
+    bool tuning_is_optional;                  // one that cannot be read is then only a warning
+    bool huge_pages, no_huge_pages;
     int threads;
     int tensor_parallel_size, data_parallel_size;
     int max_model_len;

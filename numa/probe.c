@@ -31,6 +31,8 @@ static void read_setting(const char *path, const char *before, const char *ends,
 HostSettings probe_settings(void) {
     HostSettings settings = {0};
     read_setting("/proc/cpuinfo", "model name\t: ", "\n", settings.cpu_name);
+    read_setting("/proc/cpuinfo", "cpu family\t: ", "\n", settings.cpu_family);
+    read_setting("/proc/cpuinfo", "model\t\t: ", "\n", settings.cpu_model);
     read_setting("/sys/kernel/mm/transparent_hugepage/enabled", "[", "]", settings.huge_pages);
     read_setting("/proc/sys/kernel/numa_balancing", "", "\n", settings.numa_balancing);
     return settings;

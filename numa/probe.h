@@ -10,7 +10,8 @@ enum {
 // Each is as Linux spells it, or empty if Linux does not say.
 typedef struct {
     char cpu_name[SETTING_SIZE];
-    char huge_pages[SETTING_SIZE];     // always, madvise or never
+    char cpu_family[SETTING_SIZE], cpu_model[SETTING_SIZE]; // numbers
+    char huge_pages[SETTING_SIZE];                          // always, madvise or never
     char numa_balancing[SETTING_SIZE]; // a set of bits, of which 1 moves pages between nodes
 } HostSettings;
 

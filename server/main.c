@@ -1,4 +1,6 @@
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
@@ -11,7 +13,7 @@ enum {
 static void print_overview(void) {
     puts("usage: tessera COMMAND [MODEL] [FLAGS]\n\n" PROGRAM_SUMMARY "\n\nCommands:");
     for (const Command *command = commands; command->name; command++)
-        printf("  %-10s%s\n", command->name, command->summary);
+        printf("  %-15s%s\n", command->name, command->summary);
     puts("\n`tessera COMMAND --help` lists a command's flags. Flags alone mean `serve`.");
 }
 
@@ -35,6 +37,16 @@ static int run(const Command *command, char *const *arguments) {
     return exit_status;
 }
 
+// NULL if there is no such command.
+static const Command *find_command(const char *first, const char *second) {
+    char *name = second ? mem_format("%s %s", first, second) : mem_format("%s", first);
+    const Command *command = commands;
+    while (command->name && strcmp(command->name, name) != 0)
+        command++;
+    free(name);
+    return command->name ? command : NULL;
+}
+
 int main(int argc, char **argv) {
     interrupt_init();
     const Str first = str_from(argc > 1 ? argv[1] : "--help");
@@ -45,9 +57,11 @@ int main(int argc, char **argv) {
     // vLLM's container is started with the flags of `serve` and no command.
     if (first.data[0] == '-')
         return run(&commands[0], argv + 1);
-    for (const Command *command = commands; command->name; command++)
-        if (str_is(first, command->name))
-            return run(command, argv + 2);
+    for (int words = argc > 2 ? 2 : 1; words > 0; words--) {
+        const Command *command = find_command(argv[1], words == 2 ? argv[2] : NULL);
+        if (command)
+            return run(command, argv + 1 + words);
+    }
     log_error("unknown command '%.200s'; `tessera --help` lists the commands", first.data);
     return EXIT_USAGE;
 }

@@ -12,6 +12,9 @@ from huggingface_hub import snapshot_download
 
 TOP = Path(__file__).resolve().parent.parent
 
+# Or the program would take the developer's own tuning profile.
+os.environ["TESSERA_TUNING"] = "none"
+
 
 @pytest.fixture(scope="session")
 def build_dir() -> Path:

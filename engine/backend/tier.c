@@ -1,5 +1,7 @@
 #include "engine/backend/tier.h"
 
+#include "engine/base/log.h"
+
 static const char *const names[TIER_COUNT] = {"reference", "avx2", "avx512", "amx"};
 
 const char *tier_name(Tier tier) {
@@ -15,6 +17,20 @@ Status tier_parse(const char *name, Tier *tier, Error *error) {
         return STATUS_OK;
     return FAIL(error, STATUS_INVALID,
                 "--isa %.40s is unknown; use auto, reference, avx2, avx512 or amx", name);
+}
+
+Status tier_from_flag(const char *isa, Tier *tier, Error *error) {
+    Tier cap;
+    TRY(tier_parse(isa ? isa : "auto", &cap, error));
+    const TierChoice choice = tier_choose(cap);
+    if (choice.amx_refused)
+        log_warning("Linux refused AMX, so the avx512 kernels run; AMX needs Linux 5.16 or later, "
+                    "and a hypervisor or sandbox that allows it");
+    else if (choice.tier < cap && isa && strcmp(isa, tier_name(cap)) == 0)
+        log_warning("this CPU cannot run --isa %s, so the %s kernels run", isa,
+                    tier_name(choice.tier));
+    *tier = choice.tier;
+    return STATUS_OK;
 }
 
 #ifdef HAS_VECTOR_TIERS

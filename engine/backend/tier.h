@@ -26,6 +26,9 @@ typedef struct {
 // The highest tier, up to `cap`, that can run here. Asks Linux for AMX if it comes to that.
 TierChoice tier_choose(Tier cap);
 
+// The same for the value of --isa, which may be NULL. Warns if that cannot be had.
+Status tier_from_flag(const char *isa, Tier *tier, Error *error);
+
 // Appends why the CPU can run no higher tier than it does, by naming the first feature that it
 // lacks. It says nothing of Linux's permission for AMX.
 void tier_explain(Buffer *out);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -82,4 +84,30 @@ Status file_read(const char *path, size_t max_size, Buffer *out, Error *error) {
     const Status status = read_all(descriptor, path, max_size, out, error);
     close(descriptor);
     return status;
+}
+
+bool file_make_parents(char *path) {
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        if (!folder_exists(path) && mkdir(path, 0777) != 0 && errno != EEXIST)
+            return false;
+    }
+    return true;
+}
+
+bool file_replace(const char *path, char *draft, Str contents) {
+    const int descriptor = mkostemp(draft, O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    fchmod(descriptor, 0644);
+    errno = ENOSPC; // a short write sets none
+    const bool written =
+        write(descriptor, contents.data, contents.size) == (ssize_t)contents.size &&
+        fdatasync(descriptor) == 0;
+    if (close(descriptor) == 0 && written && rename(draft, path) == 0)
+        return true;
+    const int cause = errno;
+    unlink(draft);
+    errno = cause;
+    return false;
 }

@@ -1,4 +1,4 @@
-// Whole-file reads with errors that name the path.
+// Whole files: reads with errors that name the path, and writes that cannot be seen half done.
 #pragma once
 
 #include "engine/base/str.h"
@@ -19,3 +19,12 @@ Status file_read(const char *path, size_t max_size, Buffer *out, Error *error);
 
 // Fails if `head`, the first bytes of the file at `path`, show it to be a Git LFS pointer.
 Status file_refuse_lfs_pointer(const char *path, Str head, Error *error);
+
+// These two leave the cause of a failure in errno.
+
+// Makes every folder that a slash follows in `path`. On failure, `path` is cut short to that
+// folder.
+bool file_make_parents(char *path);
+
+// Readers see the old contents or the new, which all may read. `draft` is a template for mkstemp.
+bool file_replace(const char *path, char *draft, Str contents);

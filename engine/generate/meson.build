@@ -1,4 +1,4 @@
-generate_needs = [grammar, hub, media, place, schedule, xxhash]
+generate_needs = [grammar, hub, media, place, schedule, tune, xxhash]
 generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',

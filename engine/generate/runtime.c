@@ -12,6 +12,7 @@
 #include "engine/model/onednn_prefill.h"
 #include "engine/place/offload.h"
 #include "engine/place/report.h"
+#include "engine/tune/tuning.h"
 #include "numa/quota.h"
 
 enum {
@@ -19,18 +20,12 @@ enum {
     WANTED_SLOTS = 4,            // that placement makes room for, unless the user sets a number
 };
 
-static Status choose_kernels(Runtime *runtime, const char *isa, Error *error) {
-    Tier cap;
-    TRY(tier_parse(isa ? isa : "auto", &cap, error));
-    const TierChoice choice = tier_choose(cap);
-    if (choice.amx_refused)
-        log_warning("Linux refused AMX, so the avx512 kernels run; AMX needs Linux 5.16 or later, "
-                    "and a hypervisor or sandbox that allows it");
-    else if (choice.tier < cap && option_is(isa, tier_name(cap)))
-        log_warning("this CPU cannot run --isa %s, so the %s kernels run", isa,
-                    tier_name(choice.tier));
-    runtime->tier = choice.tier;
-    tier_kernels(choice.tier, &runtime->kernels);
+static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error *error) {
+    Setup setup;
+    TRY(tuning_resolve(options, runtime->tier, &setup, error));
+    runtime->kernels = setup.kernels;
+    runtime->input.with_onednn = setup.with_onednn;
+    runtime->settings.request.small_pages = !setup.huge_pages;
     return STATUS_OK;
 }
 
@@ -64,7 +59,6 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         .config = &runtime->config,
         .kernels = &runtime->kernels,
         .precision = precision,
-        .with_onednn = option_is(options->prefill_gemm, "onednn"),
         .max_rows = options->max_num_batched_tokens > 0 ? options->max_num_batched_tokens
                                                         : DEFAULT_BATCH_TOKENS,
         .memory_limit = SIZE_MAX,
@@ -77,8 +71,9 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         runtime->speculation.draft_vocabulary == 0)
         return FAIL(error, STATUS_INVALID,
                     "drafts cannot use the full head when it is on the GPU; leave draft_head out");
-    TRY(choose_kernels(runtime, options->isa, error));
+    TRY(tier_from_flag(options->isa, &runtime->tier, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
+    TRY(apply_tuning(runtime, options, error));
     TRY(fetch(runtime, options, false, error));
     runtime->may_lack_tokenizer = runtime->dummy || model_is_gguf(runtime->folder);
     return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options->load_format, error);
@@ -167,8 +162,9 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
 }
 
 // Files on disk are keyed by this, so it must not change from one release to the next. The weights'
-// hash covers the parts of the config that their shapes show.
-static void identify(Runtime *runtime, uint64_t weights_hash) {
+// hash covers the parts of the config that their shapes show. A tuning profile is left out: it
+// moves results only as the size of a batch does.
+static void identify(Runtime *runtime, const EngineOptions *options, uint64_t weights_hash) {
     const ModelConfig *config = &runtime->config;
     const AttentionConfig *attention = &config->attention;
     const Precision *precision = &runtime->input.precision;
@@ -186,7 +182,7 @@ static void identify(Runtime *runtime, uint64_t weights_hash) {
         precision->dense,
         precision->kv,
         runtime->tier,
-        runtime->input.with_onednn,
+        option_is(options->prefill_gemm, "onednn"),
     };
     const XXH128_hash_t hash = XXH3_128bits_withSeed(facts, sizeof facts, precision->offload);
     runtime->identity[0] = hash.low64;
@@ -216,7 +212,7 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     };
     TRY(weights_load(&placement->sources, plan, &loading, error));
     if (options->prefix_cache_dir)
-        identify(runtime, hash);
+        identify(runtime, options, hash);
     for (int r = 0; r < plan->replica_count && runtime->input.with_onednn; r++)
         TRY(onednn_prefill_enable(&placement->replicas[r], error));
 

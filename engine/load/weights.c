@@ -23,7 +23,7 @@ static void lay_out(const Sources *sources) {
     }
 }
 
-static void choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
+void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
     const Layout *layout = &matrix->layout;
     matrix->most_rows = INT32_MAX;
     if (layout->codes == CODES_NONE) {
@@ -45,7 +45,7 @@ void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
         const MatrixSource *source = &sources->matrices[i];
         Model *model = source->model;
         Matrix *matrix = source->matrix;
-        choose_kernels(matrix, kernels, exact || source->role == ROLE_ROUTER);
+        matrix_choose_kernels(matrix, kernels, exact || source->role == ROLE_ROUTER);
         if (matrix->lane)
             continue;
 

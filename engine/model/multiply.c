@@ -29,10 +29,8 @@ static Cut cut_product(const Step *step, const Product *product) {
         cut.row_step = ONEDNN_ROWS;
         cut.unit_panels = ONEDNN_PANELS;
     }
-    const size_t row_bytes = input_bytes(cut.kernel, packed_stride(matrix->columns));
-    const size_t block_bytes = MIN(cut.kernel->block_bytes, packed_capacity(step->config));
-    const int steps = (int)MIN(block_bytes / row_bytes, MAX_BLOCK_ROWS) / cut.row_step;
-    cut.blocks = CEIL_DIV(product->rows, MAX(steps, 1) * cut.row_step);
+    cut.blocks =
+        input_blocks(step->config, cut.kernel, matrix->columns, product->rows, cut.row_step);
     cut.units = CEIL_DIV(range_size(cut.shard->panels), cut.unit_panels);
     return cut;
 }

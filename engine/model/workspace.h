@@ -138,6 +138,15 @@ static inline size_t packed_stride(int columns) {
 // The size of Scratch's `packed`, beyond which a block of input is cut short.
 size_t packed_capacity(const ModelConfig *config);
 
+// How many blocks `rows` of input are cut into, at multiples of `step`.
+static inline int input_blocks(const ModelConfig *config, const MatmulKernel *kernel, int columns,
+                               int rows, int step) {
+    const size_t row_bytes = input_bytes(kernel, packed_stride(columns));
+    const size_t block_bytes = MIN(kernel->block_bytes, packed_capacity(config));
+    const int steps = (int)MIN(block_bytes / row_bytes, MAX_BLOCK_ROWS) / step;
+    return CEIL_DIV(rows, MAX(steps, 1) * step);
+}
+
 // Where each projection of a mixer starts in a row of `projected`.
 typedef struct {
     size_t qkv, z, a, b, stride;

@@ -36,6 +36,16 @@ const Command commands[] = {
      {&bench_flags, &rival_flags, &plan_flags, &model_flags, &image_flags, &prefix_flags,
       &placement_flags, &general_flags},
      run_bench},
+    {"bench kernels",
+     "[MODEL] [FLAGS]",
+     "Time each tier's kernels beside oneDNN, on a model's shapes. It loads no weights.",
+     {&kernel_flags, &measure_flags, &plan_flags, &general_flags},
+     run_bench_kernels},
+    {"tune",
+     "[MODEL] [FLAGS]",
+     "Measure the choices that depend on this machine, and save them for the other commands.",
+     {&tune_flags, &measure_flags, &plan_flags, &general_flags},
+     run_tune},
     {0},
 };
 
@@ -44,4 +54,11 @@ Status command_print(Buffer *report, Error *error) {
     buffer_free(report);
     return written ? STATUS_OK
                    : FAIL(error, STATUS_IO, "cannot write the report; check where the output goes");
+}
+
+Status command_finish(Status status, Buffer *report, Error *error) {
+    if (status == STATUS_OK)
+        return command_print(report, error);
+    buffer_free(report);
+    return status;
 }

@@ -7,6 +7,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "engine/tune.h"
 #include "server/cli/config_file.h"
 
 enum {
@@ -135,6 +136,8 @@ static const Flag model[] = {
     FLAG("--isa", "TIER", FLAG_TEXT, engine.isa, "auto, reference, avx2, avx512 or amx"),
     FLAG("--offload", "PARTS", FLAG_TEXT, engine.offload, "to a GPU: some of head,dense,vision"),
     FLAG("--prefill-gemm", "LIBRARY", FLAG_TEXT, engine.prefill_gemm, "tessera or onednn"),
+    FLAG("--tuning", "FILE", FLAG_TEXT, engine.tuning,
+         "a profile from `tessera tune`, or none (default: the saved one)"),
 };
 
 static const Flag prefix[] = {
@@ -181,6 +184,28 @@ static const Flag placement[] = {
          "plan for an hwloc XML file or synthetic description"),
     FLAG("--no-huge-pages", "", FLAG_SWITCH, engine.no_huge_pages,
          "do without transparent huge pages"),
+    FLAG("--huge-pages", "", FLAG_SWITCH, engine.huge_pages,
+         "use them whatever the tuning profile says"),
+};
+
+static const Flag measure[] = {
+    FLAG("--isa", "TIER", FLAG_TEXT, engine.isa, "auto, reference, avx2, avx512 or amx"),
+    FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads, in all", 1, 1024),
+    FLAG("--numa-nodes", "LIST", FLAG_TEXT, engine.numa_nodes,
+         "use only these nodes, such as 0-2,5 or socket:1"),
+    FLAG("--spell", "SECONDS", FLAG_FLOAT, spell_seconds,
+         "the least length of one timing (default 0.03)", 0, 60),
+    FLAG("--weight-bytes", "N", FLAG_BYTES, weight_bytes,
+         "of random weights for each thread (default: beyond any cache)", 1, INT64_C(1) << 40),
+};
+
+static const Flag tune[] = {
+    FLAG("--output", "FILE", FLAG_TEXT, tuning_output,
+         "where the profile goes (default: where `serve` finds it)"),
+};
+
+static const Flag kernels[] = {
+    FLAG("--formats", "NAME...", FLAG_WORDS, formats, "BF16, FP8, or types of GGUF such as Q4_K"),
 };
 
 static const Flag plan[] = {
@@ -230,6 +255,9 @@ const FlagGroup model_flags = {"Model", model, COUNT_OF(model)};
 const FlagGroup prefix_flags = {"Prefix cache", prefix, COUNT_OF(prefix)};
 const FlagGroup image_flags = {"Images", images, COUNT_OF(images)};
 const FlagGroup placement_flags = {"Placement", placement, COUNT_OF(placement)};
+const FlagGroup measure_flags = {"Measurement", measure, COUNT_OF(measure)};
+const FlagGroup tune_flags = {"Tuning profile", tune, COUNT_OF(tune)};
+const FlagGroup kernel_flags = {"Kernels", kernels, COUNT_OF(kernels)};
 const FlagGroup plan_flags = {"Report", plan, COUNT_OF(plan)};
 const FlagGroup bench_flags = {"Benchmark", bench, COUNT_OF(bench)};
 const FlagGroup rival_flags = {"Other engines", rivals, COUNT_OF(rivals)};
@@ -286,6 +314,10 @@ static void meet_environment(Options *options) {
         setenv("HF_HUB_CACHE", options->download_dir, true);
     if (options->hf_token)
         setenv("HF_TOKEN", options->hf_token, true);
+    if (!options->engine.tuning) {
+        options->engine.tuning = options->found_tuning = tuning_find();
+        options->engine.tuning_is_optional = true;
+    }
     const char *key = getenv("VLLM_API_KEY");
     if (key && options->api_keys.count == 0)
         words_add(&options->api_keys, key);
@@ -310,6 +342,7 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
                      .frequency_penalty = NAN,
                      .repetition_penalty = NAN},
         .seed = -1,
+        .spell_seconds = 0.03F,
     };
     FlagParser parser = {.groups = groups, .options = options, .arena = &options->arena};
     const char *config = find_config(arguments);
@@ -339,6 +372,8 @@ void options_free(Options *options) {
     free(options->bench.peers.items);
     free(options->bench.urls.items);
     free(options->stop.items);
+    free(options->formats.items);
+    free(options->found_tuning);
     free(options->images.items);
     free(options->allowed_media_domains.items);
     arena_free(&options->arena);

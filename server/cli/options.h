@@ -19,6 +19,7 @@ typedef struct {
     const char *config;
     Arena arena; // holds the strings that are not argv's
     EngineOptions engine;
+    char *found_tuning;
     bool enable_prefix_caching;
     const char *download_dir, *hf_token;
     Words allowed_media_domains;
@@ -41,6 +42,12 @@ typedef struct {
 
     BenchOptions bench;
 
+    // tune and bench kernels
+    const char *tuning_output;
+    Words formats;
+    float spell_seconds;
+    size_t weight_bytes;
+
     // generate and chat
     const char *system_prompt;
     const char *chat_template_kwargs;
@@ -56,8 +63,8 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
-extern const FlagGroup image_flags;
 extern const FlagGroup bench_flags, rival_flags;
+extern const FlagGroup image_flags, measure_flags, tune_flags, kernel_flags;
 extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
     refused_flags;
 

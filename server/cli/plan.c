@@ -7,8 +7,5 @@ Status run_plan(const Options *options, Error *error) {
                     "no model was named; give a Hub id, or a folder with a config.json");
     Buffer report = {0};
     const Status status = engine_plan(&options->engine, options->json, &report, error);
-    if (status == STATUS_OK)
-        return command_print(&report, error);
-    buffer_free(&report);
-    return status;
+    return command_finish(status, &report, error);
 }

@@ -4,6 +4,11 @@
 
 #include "server/deploy/describe.h"
 
+// A command of two words is completed as its first.
+#define FOR_EACH_OFFERED_COMMAND(command)                                                          \
+    FOR_EACH_COMMAND (command)                                                                     \
+        if (!strchr((command)->name, ' '))
+
 #define FOR_EACH_OFFERED_FLAG(flag, command)                                                       \
     FOR_EACH_GROUP (group, command)                                                                \
         FOR_EACH_FLAG (flag, *group)                                                               \
@@ -80,11 +85,11 @@ void print_bash_completion(void) {
          "    [[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}\n"
          "    [[ $command != -* ]] || command=serve\n"
          "    case $command in");
-    FOR_EACH_COMMAND (command)
-        print_bash_command(command);
+    FOR_EACH_OFFERED_COMMAND(command)
+    print_bash_command(command);
     fputs("    esac\n    ((COMP_CWORD > 1)) || words='", stdout);
-    FOR_EACH_COMMAND (command)
-        printf(" %s", command->name);
+    FOR_EACH_OFFERED_COMMAND(command)
+    printf(" %s", command->name);
     puts("'\n"
          "    [[ $current != -* ]] || words=$flags\n"
          "    if [[ -v words ]]; then\n"
@@ -110,7 +115,7 @@ static void print_zsh_flag(const Flag *flag, const char *name) {
 
 void print_zsh_completion(void) {
     puts("#compdef tessera\n\nlocal -a subcommands=(");
-    FOR_EACH_COMMAND (command) {
+    FOR_EACH_OFFERED_COMMAND(command) {
         printf("    '%s:", command->name);
         print_quoted(command->summary, "");
         puts("'");
@@ -126,7 +131,7 @@ void print_zsh_completion(void) {
          "    ((CURRENT--))\n"
          "fi\n"
          "case $words[1] in");
-    FOR_EACH_COMMAND (command) {
+    FOR_EACH_OFFERED_COMMAND(command) {
         printf("%s)\n    _arguments \\\n", command->name);
         FOR_EACH_OFFERED_FLAG (flag, command) {
             print_zsh_flag(flag, flag->name);
@@ -144,7 +149,7 @@ static void print_fish_name(const char *name) {
 }
 
 void print_fish_completion(void) {
-    FOR_EACH_COMMAND (command) {
+    FOR_EACH_OFFERED_COMMAND(command) {
         printf("complete -c tessera -n __fish_use_subcommand -f -a %s -d '", command->name);
         print_quoted(command->summary, "\\");
         puts("'");

@@ -11,6 +11,7 @@ typedef struct {
 
 static const Entry environment[] = {
     {"TESSERA_HOST", "The default of --host."},
+    {"TESSERA_TUNING", "Where the tuning profile is saved and looked for, or none."},
     {"VLLM_API_KEY", "The default of --api-key."},
     {"HF_HOME, HF_HUB_CACHE", "Where models are kept. The default is ~/.cache/huggingface."},
     {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE", "As in the Hugging Face libraries."},
@@ -26,6 +27,8 @@ static const Entry environment[] = {
 static const Entry files[] = {
     {"/etc/tessera/tessera.env", "The settings of tessera.service and tessera@.service."},
     {"/etc/tessera/socket-N.env", "Further settings of tessera@N.service."},
+    {"~/.config/tessera/tuning.json", "The tuning profile of a user."},
+    {"/etc/tessera/tuning.json", "That of the machine, which root saves."},
     {"/var/cache/tessera", "The models that those services download."},
     {0},
 };

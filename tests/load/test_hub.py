@@ -46,7 +46,7 @@ class Client:
     def __init__(self, program, home, endpoint):
         self.program, self.home = program, home
         self.env = {name: value for name, value in os.environ.items() if "SAN_OPTIONS" in name}
-        self.env |= {"HOME": str(home), "HF_ENDPOINT": endpoint}
+        self.env |= {"HOME": str(home), "HF_ENDPOINT": endpoint, "TESSERA_TUNING": "none"}
         self.cache = home / ".cache/huggingface/hub"
         self.repo = self.cache / "models--owner--model"
         self.shard_blob = self.repo / "blobs" / etag_of(WEIGHTS[SHARD])

@@ -16,10 +16,12 @@ GREEDY = ["--dtype", "float32", "--temperature", "0"]
 NO_THINKING = ["--chat-template-kwargs", '{"enable_thinking": false}']
 
 
-@pytest.mark.parametrize("command", ["serve", "generate", "chat", "plan", "doctor"])
+@pytest.mark.parametrize(
+    "command", ["serve", "generate", "chat", "plan", "doctor", "tune", "bench kernels"]
+)
 def test_help_lists_flags_that_the_manual_has(tessera, command):
     assert command in run(tessera, "--help").stdout
-    result = run(tessera, command, "--help")
+    result = run(tessera, *command.split(), "--help")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(f"usage: tessera {command}")
     flags = re.findall(r"  (--[\w-]+)", result.stdout)

@@ -22,7 +22,7 @@ def prefix(build_dir, tmp_path_factory):
 @pytest.fixture(scope="module")
 def helps(tessera):
     """Each command's help text."""
-    names = re.findall(r"^  (\w+) ", run(tessera, "--help").stdout, re.MULTILINE)
+    names = re.findall(r"^  (\w+)  ", run(tessera, "--help").stdout, re.MULTILINE)
     assert "doctor" in names
     return {name: run(tessera, name, "--help").stdout for name in names}
 

@@ -148,6 +148,13 @@ static const BlockType *find_block_type(const char *name) {
     return NULL;
 }
 
+bool block_type_layout(const char *name, Layout *layout) {
+    const BlockType *type = find_block_type(name);
+    if (type)
+        *layout = type->layout;
+    return type;
+}
+
 static LooseRow decode_blocks(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
     const BlockType *type = matrix->details;
     const int groups = type->columns / type->layout.group;

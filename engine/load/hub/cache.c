@@ -53,15 +53,11 @@ Status hub_cache_write_failed(const char *path, Error *error) {
                 path, strerror(errno));
 }
 
-// Makes every folder that a slash follows in `path`.
 static Status make_parents(const char *path, Error *error) {
-    Status status = STATUS_OK;
-    for (const char *slash = path; status == STATUS_OK && (slash = strchr(slash + 1, '/'));) {
-        char *parent = mem_format("%.*s", (int)(slash - path), path);
-        if (!folder_exists(parent) && mkdir(parent, 0777) != 0 && errno != EEXIST)
-            status = hub_cache_write_failed(parent, error);
-        free(parent);
-    }
+    char *folder = mem_format("%s", path);
+    const Status status =
+        file_make_parents(folder) ? STATUS_OK : hub_cache_write_failed(folder, error);
+    free(folder);
     return status;
 }
 
@@ -84,19 +80,9 @@ bool hub_cache_read_ref(const HubCache *cache, const char *revision,
     return known;
 }
 
-// Readers see the old contents or the new. `draft` is a template for mkstemp.
 static Status replace_file(const char *path, char *draft, Str contents, Error *error) {
     TRY(make_parents(path, error));
-    const int descriptor = mkostemp(draft, O_CLOEXEC);
-    if (descriptor < 0)
-        return hub_cache_write_failed(path, error);
-    fchmod(descriptor, 0644);
-    const bool written = write(descriptor, contents.data, contents.size) == (ssize_t)contents.size;
-    if (close(descriptor) == 0 && written && rename(draft, path) == 0)
-        return STATUS_OK;
-    const Status status = hub_cache_write_failed(path, error);
-    unlink(draft);
-    return status;
+    return file_replace(path, draft, contents) ? STATUS_OK : hub_cache_write_failed(path, error);
 }
 
 Status hub_cache_write_ref(const HubCache *cache, const char *revision, const char *commit,
