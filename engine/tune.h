@@ -23,3 +23,6 @@ char *tuning_default_path(void);
 
 // The profile that applies when none is named, or NULL. The caller frees it.
 char *tuning_find(void);
+
+// Warns if `path` is the machine's profile, and its folder is closed to other users.
+void tuning_warn_if_hidden(const char *path);

@@ -22,68 +22,54 @@ Setup setup_default(Tier tier) {
     return setup;
 }
 
-// A kernel with no tiles has no such threshold.
-static int vector_rows(const MatmulKernel *kernel) {
-    return kernel->vector_rows > 0 ? kernel->vector_rows : NO_VALUE;
-}
-
-// A tier that never takes the batch kernel for some codes may have none that suits them.
-static int most_rows(int rows) {
-    return rows < INT32_MAX ? rows : NO_VALUE;
-}
-
-static int block_kib(const MatmulKernel *kernel) {
-    return (int)(kernel->block_bytes >> 10);
-}
-
-int knob_default(Tier tier, Knob knob) {
-    const Setup setup = setup_default(tier);
-    const Kernels *kernels = &setup.kernels;
-    const bool batches = MIN(kernels->most_int8_rows, kernels->most_fp8_rows) < INT32_MAX;
-    const int values[KNOB_COUNT] = {
-        [KNOB_BF16_VECTOR_ROWS] = vector_rows(&kernels->matmul_bf16),
-        [KNOB_INT8_VECTOR_ROWS] = vector_rows(&kernels->codes_int8),
-        [KNOB_INTEGER_ROWS] = most_rows(kernels->most_int8_rows),
-        [KNOB_FP8_ROWS] = most_rows(kernels->most_fp8_rows),
-        [KNOB_BF16_BLOCK] = block_kib(&kernels->matmul_bf16),
-        [KNOB_INT8_BLOCK] = block_kib(&kernels->codes_int8),
-        [KNOB_BATCH_BLOCK] = batches ? block_kib(&kernels->codes_bf16) : NO_VALUE,
-        [KNOB_ONEDNN] = setup.with_onednn,
-        [KNOB_HUGE_PAGES] = setup.huge_pages,
+MatmulKernel *knob_kernel(Setup *setup, Knob knob) {
+    Kernels *kernels = &setup->kernels;
+    MatmulKernel *const owners[KNOB_COUNT] = {
+        [KNOB_BF16_VECTOR_ROWS] = &kernels->matmul_bf16,
+        [KNOB_INT8_VECTOR_ROWS] = &kernels->codes_int8,
+        [KNOB_BF16_BLOCK] = &kernels->matmul_bf16,
+        [KNOB_INT8_BLOCK] = &kernels->codes_int8,
+        [KNOB_BATCH_BLOCK] = &kernels->codes_bf16,
     };
-    return values[knob];
+    return owners[knob];
+}
+
+// For UNIT_ROWS.
+static int *threshold(Kernels *kernels, Knob knob) {
+    int *const fields[KNOB_COUNT] = {
+        [KNOB_BF16_VECTOR_ROWS] = &kernels->matmul_bf16.vector_rows,
+        [KNOB_INT8_VECTOR_ROWS] = &kernels->codes_int8.vector_rows,
+        [KNOB_INTEGER_ROWS] = &kernels->most_int8_rows,
+        [KNOB_FP8_ROWS] = &kernels->most_fp8_rows,
+    };
+    return fields[knob];
+}
+
+// For UNIT_SWITCH.
+static bool *switch_of(Setup *setup, Knob knob) {
+    return knob == KNOB_ONEDNN ? &setup->with_onednn : &setup->huge_pages;
+}
+
+// A threshold of none or of all the rows means that the tier has only one of the two kernels.
+int knob_default(Tier tier, Knob knob) {
+    Setup setup = setup_default(tier);
+    if (knobs[knob].unit == UNIT_SWITCH)
+        return *switch_of(&setup, knob);
+    const int value = knobs[knob].unit == UNIT_ROWS
+                          ? *threshold(&setup.kernels, knob)
+                          : (int)(knob_kernel(&setup, knob)->block_bytes >> 10);
+    return value > 0 && value < INT32_MAX ? value : NO_VALUE;
 }
 
 void knob_set(Setup *setup, Knob knob, int value) {
-    Kernels *kernels = &setup->kernels;
-    switch (knob) {
-    case KNOB_BF16_VECTOR_ROWS:
-        kernels->matmul_bf16.vector_rows = kernels->codes_bf16.vector_rows = value;
-        break;
-    case KNOB_INT8_VECTOR_ROWS:
-        kernels->codes_int8.vector_rows = value;
-        break;
-    case KNOB_INTEGER_ROWS:
-        kernels->most_int8_rows = value;
-        break;
-    case KNOB_FP8_ROWS:
-        kernels->most_fp8_rows = value;
-        break;
-    case KNOB_BF16_BLOCK:
-        kernels->matmul_bf16.block_bytes = (size_t)value << 10;
-        break;
-    case KNOB_INT8_BLOCK:
-        kernels->codes_int8.block_bytes = (size_t)value << 10;
-        break;
-    case KNOB_BATCH_BLOCK:
-        kernels->codes_bf16.block_bytes = (size_t)value << 10;
-        break;
-    case KNOB_ONEDNN:
-        setup->with_onednn = value;
-        break;
-    default:
-        setup->huge_pages = value;
-    }
+    if (knobs[knob].unit == UNIT_SWITCH)
+        *switch_of(setup, knob) = value;
+    else if (knobs[knob].unit == UNIT_ROWS)
+        *threshold(&setup->kernels, knob) = value;
+    else
+        knob_kernel(setup, knob)->block_bytes = (size_t)value << 10;
+    if (knob == KNOB_BF16_VECTOR_ROWS) // decoded weights go through the same kernel
+        setup->kernels.codes_bf16.vector_rows = value;
 }
 
 void knob_write_value(Buffer *out, Knob knob, int value) {

@@ -42,6 +42,9 @@ typedef struct {
 
 Setup setup_default(Tier tier);
 
+// The kernel whose block or tiles the knob sets, or NULL.
+MatmulKernel *knob_kernel(Setup *setup, Knob knob);
+
 // NO_VALUE if the tier has no such choice.
 int knob_default(Tier tier, Knob knob);
 

@@ -2,13 +2,17 @@
 // see no home folder.
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/base/file.h"
+#include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/tune.h"
 
-static const char machine_path[] = "/etc/tessera/tuning.json";
+#define MACHINE_FOLDER "/etc/tessera"
+
+static const char machine_path[] = MACHINE_FOLDER "/tuning.json";
 
 static bool is_set(const char *variable) {
     return variable && *variable;
@@ -32,4 +36,12 @@ char *tuning_find(void) {
         return own;
     free(own);
     return file_exists(machine_path) ? mem_format("%s", machine_path) : NULL;
+}
+
+void tuning_warn_if_hidden(const char *path) {
+    struct stat about;
+    if (strcmp(path, machine_path) == 0 && stat(MACHINE_FOLDER, &about) == 0 &&
+        !(about.st_mode & S_IXOTH))
+        log_warning("the systemd units and other users cannot reach the profile; run `chmod "
+                    "o+x " MACHINE_FOLDER "`");
 }

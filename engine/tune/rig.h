@@ -54,8 +54,8 @@ typedef struct {
 } Rig;
 
 // Call rig_close even if this fails.
-Status rig_open(const MeasureOptions *options, Rig **rig, Error *error);
-void rig_close(Rig **rig);
+Status rig_open(const MeasureOptions *options, Rig **opened, Error *error);
+void rig_close(Rig **closed);
 
 // The next `bytes` of a thread's stock.
 const char *rig_take(const Rig *rig, Station *station, PageKind pages, size_t bytes);

@@ -4,23 +4,34 @@
 #include "engine/tune/tuning.h"
 #include "engine/tune/workloads.h"
 
+enum {
+    MAX_TRIALS = 3
+};
+
 typedef struct {
-    const char *format; // NULL if there is no second trial
+    const char *format; // NULL ends a list
     MatrixKind piece;
     int rows; // unless the knob is a number of rows
 } Trial;
 
+#define EXPERT(format)                                                                             \
+    { format, MATRIX_GATE_UP, 1 }
+#define INPUT(format)                                                                              \
+    { format, MATRIX_MIXER_INPUT, MAX_RIG_ROWS }
+#define OUTPUT(format)                                                                             \
+    { format, MATRIX_MIXER_OUTPUT, MAX_RIG_ROWS }
+
 // A knob moves only if that is a gain in each of its trials.
-static const Trial trials[KNOB_COUNT][2] = {
-    [KNOB_BF16_VECTOR_ROWS] = {{"BF16", MATRIX_GATE_UP, 0}, {"BF16", MATRIX_DOWN, 0}},
-    [KNOB_INT8_VECTOR_ROWS] = {{"Q4_K", MATRIX_GATE_UP, 0}, {"Q8_0", MATRIX_GATE_UP, 0}},
-    [KNOB_INTEGER_ROWS] = {{"Q4_K", MATRIX_GATE_UP, 0}, {"Q8_0", MATRIX_GATE_UP, 0}},
-    [KNOB_FP8_ROWS] = {{"FP8", MATRIX_GATE_UP, 0}, {"FP8", MATRIX_DOWN, 0}},
-    [KNOB_BF16_BLOCK] = {{"BF16", MATRIX_MIXER_INPUT, 512}, {"BF16", MATRIX_MIXER_OUTPUT, 512}},
-    [KNOB_INT8_BLOCK] = {{"Q4_K", MATRIX_MIXER_INPUT, 512}, {"Q8_0", MATRIX_MIXER_OUTPUT, 512}},
-    [KNOB_BATCH_BLOCK] = {{"Q4_K", MATRIX_MIXER_INPUT, 512}, {"Q8_0", MATRIX_MIXER_OUTPUT, 512}},
-    [KNOB_ONEDNN] = {{"BF16", MATRIX_MIXER_INPUT, 512}, {"BF16", MATRIX_MIXER_OUTPUT, 64}},
-    [KNOB_HUGE_PAGES] = {{"Q8_0", MATRIX_GATE_UP, 1}},
+static const Trial trials[KNOB_COUNT][MAX_TRIALS + 1] = {
+    [KNOB_BF16_VECTOR_ROWS] = {EXPERT("BF16"), OUTPUT("BF16")},
+    [KNOB_INT8_VECTOR_ROWS] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
+    [KNOB_INTEGER_ROWS] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
+    [KNOB_FP8_ROWS] = {EXPERT("FP8"), OUTPUT("FP8")},
+    [KNOB_BF16_BLOCK] = {INPUT("BF16"), OUTPUT("BF16")},
+    [KNOB_INT8_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q4_K"), INPUT("Q8_0")},
+    [KNOB_BATCH_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q8_0"), INPUT("FP8")},
+    [KNOB_ONEDNN] = {INPUT("BF16"), {"BF16", MATRIX_MIXER_OUTPUT, ONEDNN_ROWS}},
+    [KNOB_HUGE_PAGES] = {EXPERT("Q8_0")},
 };
 
 typedef struct {
@@ -40,10 +51,8 @@ static double time_value(void *context, int value, int rows) {
     setup.with_onednn &= tuner->knob == KNOB_ONEDNN;
     Load load = matmul_load(&setup, tuner->trial.format,
                             piece_of(&tuner->rig->config, tuner->trial.piece), rows);
-    if (tuner->knob == KNOB_INT8_VECTOR_ROWS)
-        load.matmul = &setup.kernels.codes_int8;
-    if (tuner->knob == KNOB_BATCH_BLOCK && load.matmul != &setup.kernels.codes_bf16)
-        load = matmul_load(&setup, "FP8", load.piece, rows);
+    if (knob_kernel(&setup, tuner->knob))
+        load.matmul = knob_kernel(&setup, tuner->knob);
     double seconds = 1;
     if (tuner->status == STATUS_OK)
         tuner->status = rig_time(tuner->rig, &load, &seconds, tuner->error);
@@ -61,12 +70,26 @@ static Choice run_trial(Tuner *tuner, Trial trial, int standard) {
     return choose_value(timer, standard, sizes, COUNT_OF(sizes), trial.rows);
 }
 
+// A block's size matters only where the engine gives that kernel many rows.
+static bool matters(const Tuner *tuner, const Trial *trial) {
+    Setup setup = tuner->setup;
+    setup.with_onednn = false;
+    return knobs[tuner->knob].unit != UNIT_KIB ||
+           matmul_load(&setup, trial->format, (MatrixPiece){0}, trial->rows).matmul ==
+               knob_kernel(&setup, tuner->knob);
+}
+
+// Its value is NO_VALUE if no trial matters.
 static Choice choose(Tuner *tuner, int standard) {
-    const Trial *own = trials[tuner->knob];
-    const Choice first = run_trial(tuner, own[0], standard);
-    if (first.value == standard || !own[1].format)
-        return first;
-    return choose_for_both(standard, first, run_trial(tuner, own[1], standard));
+    Choice all = {.value = NO_VALUE};
+    for (const Trial *trial = trials[tuner->knob]; trial->format && all.value != standard;
+         trial++) {
+        if (!matters(tuner, trial))
+            continue;
+        const Choice own = run_trial(tuner, *trial, standard);
+        all = all.value == NO_VALUE ? own : choose_for_both(standard, all, own);
+    }
+    return all;
 }
 
 // Why there is nothing to measure, or NULL.
@@ -75,8 +98,6 @@ static const char *obstacle(const Tuner *tuner) {
     const HostSettings host = probe_settings();
     if (knob_default(tier, tuner->knob) == NO_VALUE)
         return "these kernels have no such choice";
-    if (tuner->knob == KNOB_INT8_BLOCK && tuner->setup.kernels.most_int8_rows <= INPUT_ROW_STEP)
-        return "that kernel never has more than one block";
     if (tuner->knob == KNOB_ONEDNN && tier != tier_choose(TIER_COUNT - 1).tier)
         return "--isa does not cap oneDNN";
     if (tuner->knob == KNOB_HUGE_PAGES &&
@@ -145,6 +166,21 @@ static void write_json(Buffer *out, const Tuning *tuning, const Finding *finding
     buffer_append(out, STR("\n}}\n"));
 }
 
+static Status examine(Tuner *tuner, Finding *finding) {
+    *finding = (Finding){obstacle(tuner), .standard = knob_default(tuner->rig->tier, tuner->knob)};
+    if (finding->obstacle)
+        return STATUS_OK;
+    log_info("measuring %s", knobs[tuner->knob].name);
+    finding->choice = choose(tuner, finding->standard);
+    if (finding->choice.value == NO_VALUE)
+        finding->obstacle = "no large batch takes that kernel";
+    if (tuner->status == STATUS_UNSUPPORTED) {
+        finding->obstacle = "oneDNN cannot multiply these types here";
+        tuner->status = STATUS_OK;
+    }
+    return tuner->status;
+}
+
 static Status tune(Rig *rig, bool as_json, const char *path, Buffer *out, Error *error) {
     TRY(tuning_prepare_save(path, error));
     Tuner tuner = {.rig = rig, .setup = setup_default(rig->tier), .error = error};
@@ -152,22 +188,14 @@ static Status tune(Rig *rig, bool as_json, const char *path, Buffer *out, Error 
     Finding findings[KNOB_COUNT];
     for (; tuner.knob < KNOB_COUNT; tuner.knob++) {
         Finding *finding = &findings[tuner.knob];
-        *finding = (Finding){obstacle(&tuner), .standard = knob_default(rig->tier, tuner.knob)};
-        if (finding->obstacle)
-            continue;
-        log_info("measuring %s", knobs[tuner.knob].name);
-        finding->choice = choose(&tuner, finding->standard);
-        if (tuner.status == STATUS_UNSUPPORTED) {
-            finding->obstacle = "oneDNN cannot multiply these types here";
-            tuner.status = STATUS_OK;
-        }
-        TRY(tuner.status);
-        if (finding->choice.value != finding->standard) {
+        TRY(examine(&tuner, finding));
+        if (!finding->obstacle && finding->choice.value != finding->standard) {
             tuning.values[tuner.knob] = finding->choice.value;
             knob_set(&tuner.setup, tuner.knob, finding->choice.value);
         }
     }
     TRY(tuning_save(&tuning, path, error));
+    tuning_warn_if_hidden(path);
     (as_json ? write_json : write_text)(out, &tuning, findings, rig->pool->thread_count, path);
     return STATUS_OK;
 }

@@ -55,8 +55,9 @@ static Status read_setting(const Json *member, Tuning *tuning, Error *error) {
 static Status read_root(const Json *root, Tuning *tuning, Error *error) {
     int64_t version = 0;
     if (!json_to_int64(json_get(root, "tessera_tuning"), &version) || version < 1)
-        return FAIL(error, STATUS_INVALID,
-                    "it is no tuning profile, as \"tessera_tuning\" gives no version; " REMEDY);
+        return FAIL(
+            error, STATUS_INVALID,
+            "it is no tuning profile, as \"tessera_tuning\" is no whole number above 0; " REMEDY);
     if (version > VERSION)
         return FAIL(error, STATUS_UNSUPPORTED,
                     "it has version %lld, and this release reads up to %d; upgrade, or " REMEDY,

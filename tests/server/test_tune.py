@@ -49,7 +49,7 @@ def test_tune_saves_what_it_reports_where_other_commands_look(tessera, tuned):
     assert list(path.parent.iterdir()) == [path]
     assert stat.S_IMODE(path.stat().st_mode) == 0o644  # the systemd units run as another user
     assert report["settings"].keys() >= VERSION_1["settings"].keys()
-    assert "chosen" in report["settings"]["int8_block_kib"]
+    assert "chosen" in report["settings"]["prefill_with_onednn"]
     changed = {
         name: each["chosen"]
         for name, each in report["settings"].items()
