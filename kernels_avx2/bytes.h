@@ -6,7 +6,7 @@
 typedef __m256i Bytes;
 
 enum {
-    DOT_ROWS = 4, // in a tile of codes
+    DOT_ROWS = 6, // the most in a tile of codes
     HAS_BF16_MATMUL = false,
 };
 
@@ -48,6 +48,11 @@ static inline Vector vector_from_quads(Bytes x) {
     return _mm256_cvtepi32_ps(x);
 }
 
+static inline int32_t quads_reduce_sum(Bytes x) {
+    const __v4si half = (__v4si)_mm256_castsi256_si128(x) + (__v4si)_mm256_extracti128_si256(x, 1);
+    return half[0] + half[1] + half[2] + half[3];
+}
+
 // E4M3 divided by 256, which is what its bits mean in an F16. Denormals come out right.
 static inline Vector vector_load_fp8(const void *from) {
     const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64(from)), 7);
@@ -65,7 +70,20 @@ static inline int dot_bias(int run) {
     return run == 0 ? 128 : 0;
 }
 
-// A zeroed Dot is empty.
+// The rows in a tile. A shorter run takes a register for each kind of sum.
+static inline int dot_rows(int run) {
+    return run == BLOCK_QUADS ? DOT_ROWS : run == 0 ? 4 : 3;
+}
+
+// GCC would regroup such sums, copy them between registers, and spill their terms.
+static inline void add_words(Bytes *sum, Bytes terms) {
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*sum) : "x"(terms));
+}
+
+static inline void add_quads(Bytes *sum, Bytes terms) {
+    __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*sum) : "x"(terms));
+}
+
 typedef struct {
     Bytes narrow, sum;
 } Dot;
@@ -76,11 +94,16 @@ static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int ind
     const Bytes pairs =
         run == 0 ? _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(input, centred))
                  : _mm256_maddubs_epi16(levels, input);
-    dot->narrow = run == 0 || index % run == 0 ? pairs : _mm256_add_epi16(dot->narrow, pairs);
-    if (run == 0 || (index + 1) % run == 0 || index + 1 == count) {
-        dot->sum = _mm256_add_epi32(dot->sum, _mm256_madd_epi16(dot->narrow, _mm256_set1_epi16(1)));
-        __asm__("" : "+x"(dot->sum));
-    } else {
-        __asm__("" : "+x"(dot->narrow)); // or GCC regroups the sums, and spills their terms
-    }
+    run = MAX(run, 1);
+    if (index % run == 0)
+        dot->narrow = pairs;
+    else
+        add_words(&dot->narrow, pairs);
+    if ((index + 1) % run != 0 && index + 1 != count)
+        return;
+    const Bytes wide = _mm256_madd_epi16(dot->narrow, _mm256_set1_epi16(1));
+    if (index < run)
+        dot->sum = wide;
+    else
+        add_quads(&dot->sum, wide);
 }

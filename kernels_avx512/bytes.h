@@ -62,6 +62,11 @@ static inline int dot_bias(int run) {
     return 0;
 }
 
+static inline int dot_rows(int run) {
+    (void)run;
+    return DOT_ROWS;
+}
+
 typedef struct {
     Bytes sum;
 } Dot;

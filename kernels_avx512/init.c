@@ -17,4 +17,5 @@ void kernels_init_avx512(Kernels *kernels) {
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;
     kernels->most_fp8_rows = TILE_ROWS;
+    kernels->matmul_int16 = (MatmulKernel){0};
 }

@@ -48,6 +48,8 @@ static void score(const AttendArgs *args, Range elements, int width, Scores *sco
         .rows = args->count,
         .columns = width,
         .depth = range_size(elements),
+        .next = (const char *)args->values + size * PAGE_TOKENS * elements.begin,
+        .next_bytes = size * PAGE_TOKENS * range_size(elements),
     };
     TIERED(small_product)(&product);
 }
@@ -67,6 +69,10 @@ static void gather(const AttendArgs *args, Range elements, int tokens, const Sco
         .columns = range_size(elements),
         .depth = tokens,
         .accumulate = true,
+        .next = args->next_keys
+                    ? (const char *)args->next_keys + size * PAGE_TOKENS * elements.begin
+                    : NULL,
+        .next_bytes = size * PAGE_TOKENS * range_size(elements),
     };
     TIERED(small_product)(&product);
 }

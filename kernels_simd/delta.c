@@ -3,21 +3,27 @@
 
 #include "kernels_simd/simd.h"
 
+enum {
+    SWEEP_PREFETCHES = LANES / 4, // in a turn of either sweep: enough for twice a state
+};
+
 // With the old state, out = decay * S^T q + (k . q) u. So one sweep reads S for both k and q, and a
-// second updates it, both in the order of memory.
-static void delta_step(const DeltaArgs *args, int token) {
+// second updates it, both in the order of memory. Meanwhile the next state is on its way.
+static void delta_step(const DeltaArgs *args, int token, Lookahead ahead) {
     const size_t width = args->value_size;
     const float *q = args->q + token * args->stride, *k = args->k + token * args->stride;
     const float *v = args->v + token * args->stride;
     const float decay = args->decay[token], beta = args->beta[token];
-    float *out = args->out + token * args->out_stride;
+    const int key_size = args->key_size;
+    float *out = args->out + token * args->out_stride, *restrict state = args->state;
 
     Vector by_k[MAX_HEAD_SIZE / LANES] = {0}, by_q[MAX_HEAD_SIZE / LANES] = {0};
-    for (int first = 0; first < args->key_size; first += 4) {
+    for (int first = 0; first < key_size; first += 4) {
         for (size_t j = 0; j < width / LANES; j++) {
+            look_ahead(&ahead, SWEEP_PREFETCHES);
             UNROLL
             for (int i = first; i < first + 4; i++) {
-                const Vector s = vector_load(args->state + i * width + j * LANES);
+                const Vector s = vector_load(state + i * width + j * LANES);
                 by_k[j] = vector_fma(s, vector_of(k[i]), by_k[j]);
                 by_q[j] = vector_fma(s, vector_of(q[i]), by_q[j]);
             }
@@ -31,18 +37,24 @@ static void delta_step(const DeltaArgs *args, int token) {
         vector_store(out + j * LANES, vector_fma(u[j], vector_of(overlap), by_q[j] * decay));
     }
 
-    for (int i = 0; i < args->key_size; i++) {
-        float *row = args->state + i * width;
-        const Vector key = vector_of(k[i]);
-        for (size_t j = 0; j < width / LANES; j++)
-            vector_store(row + j * LANES,
-                         vector_fma(key, u[j], vector_load(row + j * LANES) * decay));
+    for (int first = 0; first < key_size; first += 4) {
+        for (size_t j = 0; j < width / LANES; j++) {
+            look_ahead(&ahead, SWEEP_PREFETCHES);
+            UNROLL
+            for (int i = first; i < first + 4; i++) {
+                float *s = state + i * width + j * LANES;
+                vector_store(s, vector_fma(vector_of(k[i]), u[j], vector_load(s) * decay));
+            }
+        }
     }
 }
 
 static void delta_recurrent(const DeltaArgs *args) {
+    const int count = 2 * SWEEP_PREFETCHES * args->key_size / 4 * args->value_size / LANES;
     for (int token = 0; token < args->tokens; token++)
-        delta_step(args, token);
+        delta_step(args, token,
+                   token == 0 && args->next ? lookahead_over(args->next, args->next_bytes, count)
+                                            : (Lookahead){(const char *)args->state, 0});
 }
 
 typedef struct {

@@ -8,6 +8,12 @@ typedef struct {
     _Alignas(CACHE_LINE) float panel[2][PANEL_ROWS];
 } RowSums;
 
+static inline void clear_sums(RowSums *sums, int rows) {
+    for (int r = 0; r < rows; r++)
+        for (int n = 0; n < PANEL_ROWS; n += LANES)
+            vector_store(&sums[r].panel[0][n], vector_of(0));
+}
+
 // A vector takes the gates of as many panels as it has room for.
 static inline void store_swiglu(float *out, const RowSums *sums, int panels) {
     for (int p = 0; p < panels; p += LANES / HALF_PANEL) {

@@ -46,7 +46,6 @@ INLINE void decode_quad(Codes codes, const Bytes *table, const char *block, cons
 
 // Two columns as a pair of BF16. Ties round away from zero, which takes fewer steps than to even.
 INLINE Bytes pair_up(Vector first, Vector second) {
-    typedef uint32_t Quads __attribute__((vector_size(sizeof(Vector))));
     return (Bytes)(((Quads)first + BF16_HALF_STEP) >> 16 |
                    (((Quads)second + BF16_HALF_STEP) & BF16_MASK));
 }
@@ -71,19 +70,20 @@ INLINE void to_floats(const Chunk *chunk, Codes codes, const Bytes *table, int h
     }
 }
 
-static void expand_floats(const MatmulArgs *args, const char *panel, FloatType type, char *out) {
-    const int halves = layout_halves(args->layout);
-    PanelReader reader;
-    for (reader_start(&reader, args, panel, 0); TIERED(read_chunk)(&reader);) {
-        const Chunk *chunk = &reader.chunk;
-        char *to = out + panel_bytes(type, chunk->column);
-        if (HAS_BF16_MATMUL && type == FLOAT_BF16) {
-            WITH_CONSTANT_CODES(args->layout,
-                                to_floats(chunk, codes, table, halves, FLOAT_BF16, to))
-        } else {
-            WITH_CONSTANT_CODES(args->layout, to_floats(chunk, codes, table, halves, FLOAT_F32, to))
-        }
+void TIERED(expand_floats)(const Layout *layout, const Chunk *chunk, FloatType type, void *out) {
+    const int halves = layout_halves(layout);
+    if (HAS_BF16_MATMUL && type == FLOAT_BF16) {
+        WITH_CONSTANT_CODES(layout, to_floats(chunk, codes, table, halves, FLOAT_BF16, out))
+    } else {
+        WITH_CONSTANT_CODES(layout, to_floats(chunk, codes, table, halves, FLOAT_F32, out))
     }
+}
+
+static void expand_panel(const MatmulArgs *args, const char *panel, FloatType type, char *out) {
+    PanelReader reader;
+    for (reader_start(&reader, args, panel, 0); TIERED(read_chunk)(&reader);)
+        TIERED(expand_floats)
+    (args->layout, &reader.chunk, type, out + panel_bytes(type, reader.chunk.column));
 }
 
 void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
@@ -96,8 +96,8 @@ void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
         part.panels = MIN((int)(expanded_bytes(args->depth) / expanded), args->panels - panel);
         part.out = args->out + panel_out_column(args->epilogue, panel);
         for (int i = 0; i < part.panels; i++)
-            expand_floats(args, (const char *)args->weights + (panel + i) * packed, type,
-                          (char *)args->expanded + i * expanded);
+            expand_panel(args, (const char *)args->weights + (panel + i) * packed, type,
+                         (char *)args->expanded + i * expanded);
         multiply(&part);
     }
 }
@@ -105,7 +105,6 @@ void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
 INLINE void to_bytes(Chunk *chunk, Codes codes, const Bytes *table, ChunkBytes *out) {
     for (int b = 0; b < chunk->blocks && codes != CODES_FP8; b++) {
         const char *block = chunk->codes[b];
-        prefetch_after(block, codes);
         UNROLL
         for (int q = 0; q < BLOCK_QUADS; q++)
             for (size_t v = 0; v < PANEL_VECTORS; v++)

@@ -5,20 +5,6 @@ enum {
     PREFETCH_BYTES = 512,
 };
 
-// Vector `v` of column `k + odd`, for even `k` if the type has 16 bits.
-INLINE Vector load_weights(FloatType type, const void *panel, size_t k, int odd, size_t v) {
-    if (type == FLOAT_BF16)
-        return vector_load_pairs((const uint16_t *)panel + k * PANEL_ROWS + v * 2 * LANES, odd);
-    return vector_load_typed(type, panel, (k + odd) * PANEL_ROWS + v * LANES);
-}
-
-// Makes the compiler finish `x` here. AVX2 has no register to spare, and GCC would otherwise put
-// off an even column's FMA until the odd one's, and spill sums to hold its operands.
-INLINE Vector in_order(Vector x) {
-    __asm__ volatile("" : "+v"(x));
-    return x;
-}
-
 // Multiplies some rows by `streams` panels that lie `apart` from one another. The sums for each go
 // to panel `half` of its own rows of `out`.
 INLINE void multiply_tile(const MatmulArgs *args, FloatType type, int row, int rows, int panel,
@@ -39,7 +25,7 @@ INLINE void multiply_tile(const MatmulArgs *args, FloatType type, int row, int r
             for (int odd = 0; odd < line; odd++) {
                 Vector w[PANEL_VECTORS];
                 for (int v = 0; v < PANEL_VECTORS; v++) {
-                    w[v] = load_weights(type, stream, k, odd, v);
+                    w[v] = panel_load(type, stream, k, odd, v);
                     if (type == FLOAT_F32) // or GCC loads it again in each row's FMA
                         w[v] = in_order(w[v]);
                 }

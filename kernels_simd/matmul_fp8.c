@@ -3,14 +3,15 @@
 #include "kernels_simd/panel_reader.h"
 
 enum {
-    CHAINS = 4, // of sums that do not wait for one another
+    FP8_ROWS = LANES / 2, // in a tile, which keeps two kinds of sums
+    CHAINS = 4,           // of sums that do not wait for one another
 };
 
 // Adds half a block to the sums.
 INLINE void multiply_half(const char *codes, const Affines *group, const float *input,
-                          size_t stride, int rows, Vector sums[DOT_ROWS][PANEL_VECTORS]) {
+                          size_t stride, int rows, Vector sums[FP8_ROWS][PANEL_VECTORS]) {
     const int ways = MAX(1, CHAINS / rows);
-    Vector parts[DOT_ROWS][PANEL_VECTORS] = {0}; // [way][row], flattened
+    Vector parts[FP8_ROWS][PANEL_VECTORS] = {0}; // [way][row], flattened
     UNROLL
     for (int k = 0; k < HALF_BLOCK; k++) {
         UNROLL
@@ -31,7 +32,7 @@ INLINE void multiply_half(const char *codes, const Affines *group, const float *
 
 INLINE void multiply_panel(const MatmulArgs *args, const char *panel, int rows, RowSums *out) {
     const int halves = layout_halves(args->layout);
-    Vector sums[DOT_ROWS][PANEL_VECTORS] = {0};
+    Vector sums[FP8_ROWS][PANEL_VECTORS] = {0};
     PanelReader reader;
     for (reader_start(&reader, args, panel, 0); TIERED(read_chunk)(&reader);) {
         const Chunk *chunk = &reader.chunk;
@@ -52,16 +53,16 @@ INLINE void multiply_panel(const MatmulArgs *args, const char *panel, int rows, 
 }
 
 static void matmul_f32_codes(const MatmulArgs *args) {
-    if (args->layout->codes != CODES_FP8 || args->rows > DOT_ROWS) {
+    if (args->layout->codes != CODES_FP8 || args->rows > FP8_ROWS) {
         TIERED(multiply_expanded)(args, FLOAT_F32, TIERED(matmul_f32_f32));
         return;
     }
     const size_t bytes = layout_panel_bytes(args->layout, args->depth);
     for (int panel = 0; panel < args->panels; panel++) {
         const char *weights = (const char *)args->weights + panel * bytes;
-        RowSums sums[DOT_ROWS];
+        RowSums sums[FP8_ROWS];
         WITH_CONSTANT_ROWS(rows, args->rows,
-                           if (rows <= DOT_ROWS) multiply_panel(args, weights, rows, sums))
+                           if (rows <= FP8_ROWS) multiply_panel(args, weights, rows, sums))
         finish_tile(args, sums, 0, args->rows, panel, 1);
     }
 }

@@ -16,86 +16,108 @@ INLINE const char *read_scales(const char *at, ScaleType type, const Vector *out
     return at;
 }
 
-INLINE const char *read_group(const PanelReader *reader, const char *at, ScaleType type,
-                              OffsetKind offset, Vector shift, Affines *out) {
+INLINE const char *read_group(const ScaleCursor *cursor, const char *at, ScaleType type,
+                              OffsetKind offset, Affines *out) {
     Affines group = {0};
-    at = read_scales(at, type, reader->outer.scale, group.scale);
+    at = read_scales(at, type, cursor->outer.scale, group.scale);
     if (offset == OFFSET_ADDED)
-        at = read_scales(at, type, reader->outer.offset, group.offset);
+        at = read_scales(at, type, cursor->outer.offset, group.offset);
     UNROLL
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         const Vector zero = offset == OFFSET_ZERO_POINT
                                 ? vector_from_quads(bytes_widen(at + v * LANES))
                                 : vector_of(0);
         out->scale[v] = group.scale[v];
-        out->offset[v] = vector_fma(group.scale[v], shift - zero, group.offset[v]);
+        out->offset[v] = vector_fma(group.scale[v], cursor->shift - zero, group.offset[v]);
     }
     return offset == OFFSET_ZERO_POINT ? at + PANEL_ROWS : at;
 }
 
-INLINE void read_blocks(PanelReader *reader, ScaleType type, OffsetKind offset) {
-    const Layout layout = *reader->layout;
-    const int halves = layout_halves(&layout), blocks = reader->chunk.blocks;
-    const size_t code_bytes = block_code_bytes(layout.codes);
-    const Vector shift =
-        vector_of((float)(reader->bias - (offset == OFFSET_ZERO_POINT ? 0 : layout.zero)));
-    const char *at = reader->at;
-    int group_end = reader->group_end;
-    unsigned read = reader->groups_read;
-
-    for (int i = 0, column = reader->chunk.column; i < blocks; i++, column += DEPTH_STEP) {
-        if (type > SCALE_F32 && column == reader->span_end) {
-            at = read_scales(at, (ScaleType)outer_scale_type(type), NULL, reader->outer.scale);
-            if (offset == OFFSET_ADDED)
-                at = read_scales(at, (ScaleType)outer_scale_type(type), NULL, reader->outer.offset);
-            reader->span_end += layout.span;
-        }
-        for (; group_end < column + DEPTH_STEP; group_end += layout.group)
-            at = read_group(reader, at, type, offset, shift,
-                            &reader->ring[read++ % COUNT_OF(reader->ring)]);
-        reader->chunk.groups[i] = &reader->ring[(read - halves) % COUNT_OF(reader->ring)];
-        reader->chunk.codes[i] = at;
-        at += code_bytes;
+// Reads what comes before the codes of the block at `column`, in which a group starts.
+INLINE const char *read_groups(ScaleCursor *cursor, const char *at, int column, ScaleType type,
+                               OffsetKind offset, int halves, Affines *out) {
+    if (type > SCALE_F32 && column == cursor->span_end) {
+        at = read_scales(at, (ScaleType)outer_scale_type(type), NULL, cursor->outer.scale);
+        if (offset == OFFSET_ADDED)
+            at = read_scales(at, (ScaleType)outer_scale_type(type), NULL, cursor->outer.offset);
+        cursor->span_end += cursor->layout->span;
     }
-    reader->at = at;
-    reader->group_end = group_end;
-    reader->groups_read = read;
+    at = read_group(cursor, at, type, offset, out);
+    return halves == 2 ? read_group(cursor, at, type, offset, out + 1) : at;
 }
 
-INLINE void read_blocks_of_type(PanelReader *reader, ScaleType type) {
-    if (reader->layout->offset == OFFSET_NONE)
-        read_blocks(reader, type, OFFSET_NONE);
-    else if (reader->layout->offset == OFFSET_ADDED)
-        read_blocks(reader, type, OFFSET_ADDED);
-    else
-        read_blocks(reader, type, OFFSET_ZERO_POINT);
+// Runs `body` with `type` and `offset` as constant copies of the layout's.
+#define WITH_CONSTANT_SCALES(layout, body)                                                         \
+    switch ((layout)->scale) {                                                                     \
+        SCALE_CASE(layout, SCALE_BF16, body)                                                       \
+        SCALE_CASE(layout, SCALE_F16, body)                                                        \
+        SCALE_CASE(layout, SCALE_F32, body)                                                        \
+        SCALE_CASE(layout, SCALE_E4M3, body)                                                       \
+        SCALE_CASE(layout, SCALE_E8M0, body)                                                       \
+        SCALE_CASE(layout, SCALE_INT8, body)                                                       \
+    }
+#define SCALE_CASE(layout, value, body)                                                            \
+    case value:                                                                                    \
+        if ((layout)->offset == OFFSET_NONE)                                                       \
+            SCALE_BODY(value, OFFSET_NONE, body)                                                   \
+        else if ((layout)->offset == OFFSET_ADDED)                                                 \
+            SCALE_BODY(value, OFFSET_ADDED, body)                                                  \
+        else                                                                                       \
+            SCALE_BODY(value, OFFSET_ZERO_POINT, body)                                             \
+        break;
+#define SCALE_BODY(type_value, offset_value, body)                                                 \
+    {                                                                                              \
+        const ScaleType type = type_value;                                                         \
+        const OffsetKind offset = offset_value;                                                    \
+        body;                                                                                      \
+    }
+
+const char *TIERED(read_block)(ScaleCursor *cursor, Affines groups[2]) {
+    const Layout *layout = cursor->layout;
+    const char *at = cursor->at;
+    if (cursor->column == cursor->group_end) {
+        cursor->group_end += MAX(layout->group, DEPTH_STEP);
+        WITH_CONSTANT_SCALES(layout, at = read_groups(cursor, at, cursor->column, type, offset,
+                                                      layout_halves(layout), groups))
+    }
+    cursor->column += DEPTH_STEP;
+    cursor->at = at + block_code_bytes(layout->codes);
+    return at;
+}
+
+INLINE void read_blocks(PanelReader *reader, ScaleType type, OffsetKind offset) {
+    ScaleCursor *cursor = &reader->cursor;
+    const int halves = layout_halves(cursor->layout), blocks = reader->chunk.blocks;
+    const int group_step = MAX(cursor->layout->group, DEPTH_STEP);
+    const size_t code_bytes = block_code_bytes(cursor->layout->codes);
+    const char *at = cursor->at;
+    int column = cursor->column, group_end = cursor->group_end;
+    unsigned read = reader->groups_read;
+
+    for (int i = 0; i < blocks; i++, column += DEPTH_STEP, at += code_bytes) {
+        if (column == group_end) {
+            at = read_groups(cursor, at, column, type, offset, halves,
+                             &reader->ring[read % COUNT_OF(reader->ring)]);
+            read += halves;
+            group_end += group_step;
+        }
+        reader->chunk.groups[i] = &reader->ring[(read - halves) % COUNT_OF(reader->ring)];
+        reader->chunk.codes[i] = at;
+    }
+    cursor->at = at;
+    cursor->column = column;
+    cursor->group_end = group_end;
+    reader->groups_read = read;
 }
 
 bool TIERED(read_chunk)(PanelReader *reader) {
     Chunk *chunk = &reader->chunk;
-    chunk->column += chunk->blocks * DEPTH_STEP;
+    chunk->column = reader->cursor.column;
     chunk->blocks = MIN(CHUNK_BLOCKS, (reader->depth - chunk->column) / DEPTH_STEP);
     if (chunk->blocks == 0)
         return false;
-    switch (reader->layout->scale) {
-    case SCALE_BF16:
-        read_blocks_of_type(reader, SCALE_BF16);
-        break;
-    case SCALE_F16:
-        read_blocks_of_type(reader, SCALE_F16);
-        break;
-    case SCALE_F32:
-        read_blocks_of_type(reader, SCALE_F32);
-        break;
-    case SCALE_E4M3:
-        read_blocks_of_type(reader, SCALE_E4M3);
-        break;
-    case SCALE_E8M0:
-        read_blocks_of_type(reader, SCALE_E8M0);
-        break;
-    case SCALE_INT8:
-        read_blocks_of_type(reader, SCALE_INT8);
-        break;
-    }
+    chunk->begin = reader->cursor.at;
+    WITH_CONSTANT_SCALES(reader->cursor.layout, read_blocks(reader, type, offset))
+    chunk->end = reader->cursor.at;
     return true;
 }

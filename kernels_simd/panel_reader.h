@@ -12,6 +12,7 @@ enum {
     FP8_FACTOR = 256, // that vector_load_fp8 leaves out
     CHUNK_BLOCKS = 8,
     CODE_PREFETCH_BYTES = 4096,
+    LONGEST_CHUNK_BYTES = 5120, // about: 8-bit codes, with two scales of 32 bits a block
 };
 
 // Affine, for all the rows of a panel.
@@ -19,43 +20,95 @@ typedef struct {
     Vector scale[PANEL_VECTORS], offset[PANEL_VECTORS];
 } Affines;
 
+// A place in a panel, before a block.
+typedef struct {
+    const Layout *layout;
+    const char *at;
+    int column, group_end, span_end;
+    float shift; // from a level as the kernel takes it, to one that the scale alone makes a weight
+    Affines outer;
+} ScaleCursor;
+
+// The offsets will be for levels from which the kernel subtracts `bias`.
+static inline void cursor_start(ScaleCursor *cursor, const Layout *layout, const char *panel,
+                                int bias) {
+    cursor->layout = layout;
+    cursor->at = panel;
+    cursor->column = cursor->group_end = 0;
+    cursor->span_end = layout->span > 0 ? 0 : -1;
+    cursor->shift = (float)(bias - (layout->offset == OFFSET_ZERO_POINT ? 0 : layout->zero));
+}
+
+// Returns the next block's codes. If a group starts in it, that goes to `groups`, with any second.
+const char *TIERED(read_block)(ScaleCursor *cursor, Affines groups[2]);
+
+// The most common layouts have just a scale of 16 bits for each block.
+static inline bool layout_is_plain(const Layout *layout) {
+    return layout->group == DEPTH_STEP && layout->offset == OFFSET_NONE &&
+           (layout->scale == SCALE_F16 || layout->scale == SCALE_BF16);
+}
+
+// As read_block, for those. It keeps only the cursor's `at` up to date.
+INLINE const char *read_plain_block(ScaleCursor *cursor, const Layout *layout, Codes codes,
+                                    Affines *group) {
+    const uint16_t *scales = (const uint16_t *)cursor->at;
+    const char *block = (const char *)(scales + PANEL_ROWS);
+    cursor->at = block + block_code_bytes(codes);
+    UNROLL
+    for (size_t v = 0; v < PANEL_VECTORS; v++) {
+        group->scale[v] = layout->scale == SCALE_F16 ? vector_load_f16(scales + v * LANES)
+                                                     : vector_load_bf16(scales + v * LANES);
+        group->offset[v] = group->scale[v] * cursor->shift;
+    }
+    return block;
+}
+
 // Some blocks of a panel, with their scales decoded. It fits in L1 beside a kernel's input.
 typedef struct {
     int column, blocks;
+    const char *begin, *end; // of what it takes in the panel
     const char *codes[CHUNK_BLOCKS];
     const Affines *groups[CHUNK_BLOCKS]; // each is followed by its second half's, if groups are 16
 } Chunk;
 
 typedef struct {
     Chunk chunk;
-    const Layout *layout;
-    const char *at;
-    int depth, bias;
-    int group_end, span_end; // columns
+    ScaleCursor cursor;
+    int depth;
     unsigned groups_read;
-    Affines outer, ring[2 * CHUNK_BLOCKS];
+    Affines ring[2 * CHUNK_BLOCKS];
 } PanelReader;
 
-// The offsets will be for levels from which the kernel subtracts `bias`.
 static inline void reader_start(PanelReader *reader, const MatmulArgs *args, const char *panel,
                                 int bias) {
-    reader->chunk.column = reader->chunk.blocks = reader->group_end = 0;
+    cursor_start(&reader->cursor, args->layout, panel, bias);
     reader->groups_read = 0;
-    reader->layout = args->layout;
-    reader->at = panel;
     reader->depth = args->depth;
-    reader->bias = bias;
-    reader->span_end = args->layout->span > 0 ? 0 : -1;
 }
 
 // Fills in `reader->chunk`. False at the panel's end.
 bool TIERED(read_chunk)(PanelReader *reader);
 
-// Call it on every block, so that memory is read evenly. It covers the scales between blocks too.
-INLINE void prefetch_after(const char *block, Codes codes) {
+// Each stretch starts where the last one ended. It reaches past the next chunk, whose scales are
+// all read at once.
+static inline Lookahead lookahead_after(const Chunk *chunk, int count) {
+    return lookahead_over(chunk->begin + LONGEST_CHUNK_BYTES, chunk->end - chunk->begin, count);
+}
+
+// As much as a block and its scales take.
+INLINE void prefetch_block(const char *from, Codes codes) {
     UNROLL
     for (size_t line = 0; line <= block_code_bytes(codes); line += CACHE_LINE)
-        __builtin_prefetch(block + line + CODE_PREFETCH_BYTES);
+        __builtin_prefetch(from + line);
+}
+
+// For a kernel that takes each block of a chunk once, and so reads memory evenly.
+INLINE void prefetch_after(const char *block, Codes codes) {
+    prefetch_block(block + CODE_PREFETCH_BYTES, codes);
+}
+
+INLINE Bytes bytes_in_order(Bytes x) {
+    return (Bytes)in_order((Vector)x);
 }
 
 // The levels of quad `q` of a block, for the rows of vector `v`. `table` may be NULL.
@@ -79,8 +132,12 @@ static inline int layout_halves(const Layout *layout) {
 }
 
 // Expands a chunk of integer codes to their levels, laid out as 8-bit codes, and points it at them.
+// It prefetches nothing.
 typedef struct {
     Bytes of_block[CHUNK_BLOCKS][BLOCK_QUADS][PANEL_VECTORS];
 } ChunkBytes;
 
 void TIERED(expand_bytes)(const Layout *layout, Chunk *chunk, ChunkBytes *out);
+
+// Expands a chunk of any codes to a part of a panel of `type`, F32 or BF16.
+void TIERED(expand_floats)(const Layout *layout, const Chunk *chunk, FloatType type, void *out);

@@ -12,6 +12,8 @@ enum {
     PANEL_VECTORS = PANEL_ROWS / LANES
 };
 
+typedef uint32_t Quads __attribute__((vector_size(sizeof(Vector))));
+
 // For functions whose loop bounds and types must be constants, so that arrays become registers.
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -53,6 +55,38 @@ INLINE Vector vector_load_typed(FloatType type, const void *array, size_t index)
         return vector_load((const float *)array + index);
     const uint16_t *from = (const uint16_t *)array + index;
     return type == FLOAT_BF16 ? vector_load_bf16(from) : vector_load_f16(from);
+}
+
+// Of a panel of floats: vector `v` of column `k + odd`, for even `k` if the type has 16 bits.
+INLINE Vector panel_load(FloatType type, const void *panel, size_t k, int odd, size_t v) {
+    if (type == FLOAT_BF16)
+        return vector_load_pairs((const uint16_t *)panel + k * PANEL_ROWS + v * 2 * LANES, odd);
+    return vector_load_typed(type, panel, (k + odd) * PANEL_ROWS + v * LANES);
+}
+
+// Makes the compiler finish `x` here. AVX2 has no register to spare, and GCC would otherwise put
+// off one column's sums until the next one's, and spill to hold their operands.
+INLINE Vector in_order(Vector x) {
+    __asm__ volatile("" : "+v"(x));
+    return x;
+}
+
+// Spreads the prefetches of some memory over a stretch of arithmetic. In a burst they would fill
+// the core's queue of misses, and stall it.
+typedef struct {
+    const char *at;
+    size_t step;
+} Lookahead;
+
+// `count` is how many prefetches there will be in all.
+static inline Lookahead lookahead_over(const void *start, size_t bytes, int count) {
+    return (Lookahead){start, CEIL_DIV(bytes, count)};
+}
+
+INLINE void look_ahead(Lookahead *ahead, int count) {
+    UNROLL
+    for (int i = 0; i < count; i++, ahead->at += ahead->step)
+        __builtin_prefetch(ahead->at);
 }
 
 // Within 2 ulp from -87 to 88. It gives 0 below -88 and exp(88) above 88, and keeps a NaN.
@@ -100,6 +134,8 @@ typedef struct {
     size_t b_size; // of an element: 4 for F32, 2 for BF16, 1 for int8
     int rows, columns, depth;
     bool accumulate;
+    const void *next; // memory to prefetch meanwhile, or NULL
+    size_t next_bytes;
 } SmallProduct;
 
 void TIERED(small_product)(const SmallProduct *product);

@@ -7,7 +7,7 @@ INLINE Vector load_b(const SmallProduct *p, size_t b_size, size_t index) {
 }
 
 INLINE void multiply_tile(const SmallProduct *p, size_t b_size, int row, int rows, int column,
-                          int vectors) {
+                          int vectors, Lookahead *ahead) {
     const float *a = p->a + row * p->a_stride;
     float *c = p->c + row * p->c_stride + column;
 
@@ -19,6 +19,8 @@ INLINE void multiply_tile(const SmallProduct *p, size_t b_size, int row, int row
                 p->accumulate ? vector_load(c + r * p->c_stride + v * LANES) : vector_of(0);
 
     for (int k = 0; k < p->depth; k++) {
+        if (b_size < 4) // only KV is read from memory
+            look_ahead(ahead, 1);
         Vector b[2];
         for (size_t v = 0; v < (size_t)vectors; v++)
             b[v] = load_b(p, b_size, k * p->b_stride + column + v * LANES);
@@ -34,24 +36,28 @@ INLINE void multiply_tile(const SmallProduct *p, size_t b_size, int row, int row
             vector_store(c + r * p->c_stride + v * LANES, sums[r][v]);
 }
 
-INLINE void multiply_rows(const SmallProduct *p, size_t b_size, int row, int rows) {
+INLINE void multiply_rows(const SmallProduct *p, size_t b_size, int row, int rows,
+                          Lookahead *ahead) {
     int column = 0;
     for (; column + 2 * LANES <= p->columns; column += 2 * LANES)
-        multiply_tile(p, b_size, row, rows, column, 2);
+        multiply_tile(p, b_size, row, rows, column, 2, ahead);
     if (2 * LANES > VECTOR_STEP && column < p->columns)
-        multiply_tile(p, b_size, row, rows, column, 1);
+        multiply_tile(p, b_size, row, rows, column, 1, ahead);
 }
 
 void TIERED(small_product)(const SmallProduct *product) {
     const SmallProduct p = *product; // a copy, which stores to `c` cannot alias
+    const int turns = CEIL_DIV(p.rows, TILE_ROWS) * CEIL_DIV(p.columns, 2 * LANES) * p.depth;
+    Lookahead ahead =
+        p.next && turns > 0 ? lookahead_over(p.next, p.next_bytes, turns) : (Lookahead){p.b, 0};
     for (int row = 0, count; row < p.rows; row += count) {
         count = next_tile_rows(p.rows - row);
         if (p.b_size == 1) {
-            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 1, row, rows))
+            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 1, row, rows, &ahead))
         } else if (p.b_size == 2) {
-            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 2, row, rows))
+            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 2, row, rows, &ahead))
         } else {
-            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 4, row, rows))
+            WITH_CONSTANT_ROWS(rows, count, multiply_rows(&p, 4, row, rows, &ahead))
         }
     }
 }

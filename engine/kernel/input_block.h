@@ -29,6 +29,10 @@ static inline void input_block_pack(InputBlock *restrict block, const float *res
     block->sums[2] = block->scale * (float)(sums[0] + sums[1]);
 }
 
+static inline size_t input_row_bytes(size_t elements) {
+    return elements / DEPTH_STEP * sizeof(InputBlock);
+}
+
 static inline void input_row_pack(void *packed, const float *row, int columns) {
     InputBlock *block = packed;
     for (; columns >= DEPTH_STEP; columns -= DEPTH_STEP, row += DEPTH_STEP)

@@ -33,7 +33,7 @@ typedef struct {
     size_t out_stride, input_stride;
     int rows, panels, depth;
     Epilogue epilogue;
-    int vector_rows; // the MatmulKernel's; any value gives a right result
+    int vector_rows, prefetch_bytes; // the MatmulKernel's; any values give a right result
 
     // Only for weights in codes.
     const Layout *layout;
@@ -54,16 +54,18 @@ typedef struct {
     void (*pack_row)(void *packed, const float *row, int columns);
     void (*multiply)(const MatmulArgs *args);
     FloatType input_type;
-    bool takes_blocks;  // or instead, the input is InputBlocks
+    // If not NULL, the input is no floats, and a row takes this room.
+    size_t (*row_bytes)(size_t elements);
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
     int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
+    int prefetch_bytes; // how far ahead one row of int8 fetches its weights; 0 leaves it to the CPU
 } MatmulKernel;
 
-// `elements` is a multiple of DEPTH_STEP.
+// Of one row of input. `elements` is a multiple of DEPTH_STEP.
 static inline size_t input_bytes(const MatmulKernel *kernel, size_t elements) {
-    return kernel->takes_blocks ? elements / DEPTH_STEP * sizeof(InputBlock)
-                                : elements * float_size(kernel->input_type);
+    return kernel->row_bytes ? kernel->row_bytes(elements)
+                             : elements * float_size(kernel->input_type);
 }
 
 // Folds one page of one KV head into the running softmax of some queries. Before the first page,
@@ -77,6 +79,7 @@ typedef struct {
     float *maxima, *totals; // [count]
     KvType type;
     int count, head_size;
+    const void *next_keys; // of the page that the caller will pass next, to prefetch; or NULL
 } AttendArgs;
 
 #define NO_SCORE (-0x1p127F) // finite, so that NO_SCORE - NO_SCORE is no NaN
@@ -91,6 +94,8 @@ typedef struct {
     float *out;                // [tokens][value_size]
     size_t stride, out_stride;
     int tokens, key_size, value_size;
+    const void *next; // memory that the caller will need next, to prefetch
+    size_t next_bytes;
 } DeltaArgs;
 
 // out[t] = silu(sum over i of weights[i] * in[t + i])
@@ -113,6 +118,12 @@ typedef struct {
     MatmulKernel codes_int8;           // for integer codes
     MatmulKernel codes_bf16;           // for any codes; it rounds them, once decoded, to BF16
     int most_int8_rows, most_fp8_rows; // beyond which codes_bf16 is the faster
+
+    // Only in a tier that has no fast product of full bytes or of BF16. It takes the layouts that
+    // suit it, and rounds both sides to at most 15 bits.
+    MatmulKernel matmul_int16;
+    int most_byte_rows;  // beyond which it is the faster, for codes whose levels need 8 bits
+    int most_float_rows; // and for BF16 and FP8
 
     void (*attend)(const AttendArgs *args);
     void (*delta_recurrent)(const DeltaArgs *args);

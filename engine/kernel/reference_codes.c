@@ -53,7 +53,7 @@ void codes_init_reference(Kernels *kernels) {
     kernels->codes_exact.multiply = matmul_f32_codes;
     kernels->codes_int8.multiply = matmul_int8_codes;
     kernels->codes_int8.pack_row = input_row_pack;
-    kernels->codes_int8.takes_blocks = true;
+    kernels->codes_int8.row_bytes = input_row_bytes;
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;
     // Large batches round as on AMX, so that any machine can measure what that costs.

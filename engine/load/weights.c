@@ -38,6 +38,12 @@ void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
         matrix->most_rows = is_fp8 ? kernels->most_fp8_rows : kernels->most_int8_rows;
         matrix->batch_kernel = &kernels->codes_bf16;
     }
+
+    if (!exact && kernels->matmul_int16.multiply && layout_suits_int16(layout)) {
+        const bool is_integer = matrix->kernel == &kernels->codes_int8;
+        matrix->most_rows = is_integer ? kernels->most_byte_rows : kernels->most_float_rows;
+        matrix->batch_kernel = &kernels->matmul_int16;
+    }
 }
 
 void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {

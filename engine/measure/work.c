@@ -8,7 +8,7 @@ typedef struct {
 } Work;
 
 static Arithmetic arithmetic_of(const MatmulKernel *kernel) {
-    if (kernel->takes_blocks)
+    if (kernel->row_bytes)
         return ARITHMETIC_INT8;
     return kernel->input_type == FLOAT_BF16 ? ARITHMETIC_BF16 : ARITHMETIC_FP32;
 }

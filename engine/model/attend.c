@@ -29,6 +29,17 @@ static bool is_own_page(const Step *step, const Task *task, int page) {
     return cache_page_team(step->cache, task->segment->pages[page]) == step->worker->team;
 }
 
+// The first such page from `page` on. There must be one.
+static int own_page_from(const Step *step, const Task *task, int page) {
+    while (!is_own_page(step, task, page))
+        page++;
+    return page;
+}
+
+static HeadPage task_page(const Step *step, const Layer *layer, const Task *task, int page) {
+    return cache_page(step->cache, task->segment->pages[page], layer->cache_index, task->kv_head);
+}
+
 // False after the last task.
 static bool next_task(const Step *step, Task *task) {
     const Batch *batch = step->batch;
@@ -96,16 +107,18 @@ static void attend_pages(const Step *step, const Layer *layer, const Task *task,
 
     const Segment *segment = task->segment;
     const int first_position = segment->position + task->rows.begin - segment->rows.begin;
-    for (int page = 0, seen = 0; seen < own.end; page++) {
-        if (!is_own_page(step, task, page) || seen++ < own.begin)
-            continue;
+    int next = own_page_from(step, task, 0);
+    for (int skipped = 0; skipped < own.begin; skipped++)
+        next = own_page_from(step, task, next + 1);
+    for (int left = range_size(own); left > 0; left--) {
+        const int page = next;
+        next = left > 1 ? own_page_from(step, task, page + 1) : page;
         int visible[MAX_QUERIES];
         for (int i = 0; i < task->queries; i++) {
             const int tokens = first_position + i / group + 1 - page * PAGE_TOKENS;
             visible[i] = MAX(0, MIN(tokens, PAGE_TOKENS));
         }
-        const HeadPage kv =
-            cache_page(step->cache, segment->pages[page], layer->cache_index, task->kv_head);
+        const HeadPage kv = task_page(step, layer, task, page);
         step->kernels->attend(&(AttendArgs){
             .queries = queries,
             .visible = visible,
@@ -117,6 +130,7 @@ static void attend_pages(const Step *step, const Layer *layer, const Task *task,
             .type = step->cache->kv_type,
             .count = task->queries,
             .head_size = size,
+            .next_keys = next > page ? task_page(step, layer, task, next).keys : NULL,
         });
     }
 }

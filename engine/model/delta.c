@@ -17,6 +17,7 @@ typedef struct {
     int strip, tokens;
     float *inputs; // [tokens][delta_strip_channels], in the thread's `conv_in`
     float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
+    const void *next; // the strip that this thread takes next, or NULL
 } Chunk;
 
 static void chunk_start(Chunk *chunk, const Step *step, int strip, int tokens) {
@@ -73,6 +74,8 @@ static void run_chunk(const Step *step, const DeltaWeights *weights, const Chunk
         .tokens = tokens,
         .key_size = keys,
         .value_size = delta_strip_width(delta),
+        .next = chunk->next,
+        .next_bytes = step->cache->strip_bytes,
     };
     args.out = out;
     (tokens < MIN_CHUNKED_TOKENS ? kernels->delta_recurrent : kernels->delta_chunked)(&args);
@@ -120,7 +123,7 @@ static void try_drafts(const Step *step, const Layer *layer, const Segment *segm
 static void replay_strip(const Step *step, const Layer *layer, const Segment *segment, int count,
                          int strip) {
     const size_t channels = delta_strip_channels(&step->config->delta);
-    Chunk chunk;
+    Chunk chunk = {0};
     chunk_start(&chunk, step, strip, count);
     for (int t = 0; t < count; t++) {
         const float *entry = log_entry(step, layer, segment->first_logged + t, strip);
@@ -162,7 +165,8 @@ static void norm_and_gate(const Step *step, const DeltaWeights *weights, int hea
     }
 }
 
-static void mix_strip(const Step *step, const Layer *layer, int segment_index, int strip) {
+static void mix_strip(const Step *step, const Layer *layer, int segment_index, int strip,
+                      bool is_last) {
     const DeltaConfig *delta = &step->config->delta;
     const Segment *segment = &step->batch->segments[segment_index];
     const StripState memory =
@@ -172,7 +176,7 @@ static void mix_strip(const Step *step, const Layer *layer, int segment_index, i
 
     // Snapshots are taken in passing, so they cut only this loop short, and not the batch.
     Range rows = {segment->rows.begin, segment->rows.end - segment->drafts};
-    Chunk chunk;
+    Chunk chunk = {.next = is_last ? NULL : (char *)memory.state + step->cache->strip_bytes};
     for (int i = 0; i < segment->snapshot_count; i++) {
         const Snapshot *snapshot = &segment->snapshots[i];
         const int row = segment->rows.begin + snapshot->position - segment->position;
@@ -215,7 +219,7 @@ static void mix_batch(const Step *step, const Layer *layer) {
     for (int i = 0; i < batch->segment_count; i++) {
         const Range own = share_next(&share, range_size(strips), strip_cost(&batch->segments[i]));
         for (int strip = own.begin; strip < own.end; strip++)
-            mix_strip(step, layer, i, strips.begin + strip);
+            mix_strip(step, layer, i, strips.begin + strip, strip + 1 == own.end);
     }
 }
 

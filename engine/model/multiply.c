@@ -26,6 +26,7 @@ static Cut cut_product(const Step *step, const Product *product) {
         return cut;
     if (cut.shard->onednn_blocks && product->rows >= ONEDNN_ROWS / 2) {
         cut.onednn = onednn_product_for(step->shared, step->own, matrix);
+        cut.kernel = matrix->kernel; // which packs its input
         cut.row_step = ONEDNN_ROWS;
         cut.unit_panels = ONEDNN_PANELS;
     }
@@ -83,6 +84,7 @@ static void run_kernel(const Step *step, const Product *product, const Cut *cut,
         .depth = panel_depth(matrix->columns),
         .epilogue = product->epilogue,
         .vector_rows = cut->kernel->vector_rows,
+        .prefetch_bytes = cut->kernel->prefetch_bytes,
         .layout = &matrix->layout,
         .expanded = step->own->expanded,
     };

@@ -30,6 +30,7 @@ static void run(const MatmulKernel *kernel, Shape shape, const float *input, con
         .panels = shape.panels,
         .depth = depth,
         .epilogue = shape.epilogue,
+        .prefetch_bytes = shape.panels % 2 * 1024,
         .layout = shape.layout,
         .expanded = expanded,
     });
@@ -37,15 +38,19 @@ static void run(const MatmulKernel *kernel, Shape shape, const float *input, con
     free(packed);
 }
 
+static void *random_weights(Shape shape) {
+    const Layout *layout = shape.layout;
+    if (layout->codes == CODES_NONE)
+        return random_typed(layout->type, shape.panels * PANEL_ROWS * panel_depth(shape.columns));
+    return random_panels(layout, shape.panels, shape.columns, &harness.random, NULL);
+}
+
 static void compare(const MatmulKernel *tested, const MatmulKernel *reference, Shape shape) {
     // A spare row and spare columns, which must come back untouched.
     const size_t stride = shape.panels * PANEL_ROWS + 5, count = (shape.rows + 1) * stride;
     float *input = random_floats(shape.rows * shape.columns, 4 / sqrtf((float)shape.columns));
     const Layout *layout = shape.layout;
-    void *weights =
-        layout->codes == CODES_NONE
-            ? random_typed(layout->type, shape.panels * PANEL_ROWS * panel_depth(shape.columns))
-            : random_panels(layout, shape.panels, shape.columns, &harness.random, NULL);
+    void *weights = random_weights(shape);
     float *expected = random_floats(count, 1), *actual = mem_copy(expected, count, sizeof *actual);
 
     run(reference, shape, input, weights, expected, stride);
@@ -103,7 +108,7 @@ static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *referenc
                     (Shape){rows[r], 1 + (i + r) % 3, width, (Epilogue)(r % 3), layout});
         }
         if (with_fp8 || layout->codes != CODES_FP8)
-            compare(tested, reference, (Shape){1 + i % 2, 5, 1056, EPILOGUE_STORE, layout});
+            compare(tested, reference, (Shape){1 + i % 2, 5 + i % 5, 1056, EPILOGUE_STORE, layout});
     }
 }
 
@@ -132,10 +137,10 @@ TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
         void *panel = mem_alloc(layout_panel_bytes(&layout, DEPTH_STEP), 1);
         panel_put_row(&layout, panel, 0, DEPTH_STEP, (LooseRow){codes, ones});
 
-        float input[2 * DEPTH_STEP], out[2 * PANEL_ROWS];
-        for (int k = 0; k < 2 * DEPTH_STEP; k++)
+        float input[6 * DEPTH_STEP], out[6 * PANEL_ROWS];
+        for (int k = 0; k < 6 * DEPTH_STEP; k++)
             input[k] = k < DEPTH_STEP ? 127 : -127;
-        const int rows = 1 + i / 2 % 2;
+        const int rows = i / 2 % 2 ? 6 : 1; // a batch has a kernel of its own
         run(&harness.tested.codes_int8, (Shape){rows, 1, DEPTH_STEP, EPILOGUE_STORE, &layout},
             input, panel, out, PANEL_ROWS);
         assert_true(out[0] == (float)(127 * DEPTH_STEP * (wanted - layout.zero)));
@@ -144,12 +149,82 @@ TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
     }
 }
 
+// Rounding only the input to BF16, as the other tiers do, makes a relative error of 1.6e-3.
+static void compare_int16(Shape shape) {
+    const Kernels *reference = &harness.reference;
+    const size_t stride = shape.panels * PANEL_ROWS + 5, count = (shape.rows + 1) * stride;
+    float *input = random_floats(shape.rows * shape.columns, 4 / sqrtf((float)shape.columns));
+    void *weights = random_weights(shape);
+    float *expected = random_floats(count, 1e-3F),
+          *actual = mem_copy(expected, count, sizeof *actual);
+    run(shape.layout->codes == CODES_NONE ? &reference->matmul_exact[FLOAT_BF16]
+                                          : &reference->codes_exact,
+        shape, input, weights, expected, stride);
+    run(&harness.tested.matmul_int16, shape, input, weights, actual, stride);
+
+    double error = 0, size = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (i / stride == (size_t)shape.rows ||
+            i % stride >= panel_out_column(shape.epilogue, shape.panels))
+            assert_true(actual[i] == expected[i]);
+        error += pow(actual[i] - expected[i], 2);
+        size += pow(expected[i], 2);
+    }
+    if (!(sqrt(error / size) < 8e-4))
+        fail_msg("codes %d: %d rows, %d columns, mode %d: an error of %g", shape.layout->codes,
+                 shape.rows, shape.columns, shape.epilogue, sqrt(error / size));
+    free(input);
+    free(weights);
+    free(expected);
+    free(actual);
+}
+
+TEST(the_int16_matmul_has_under_half_the_error_of_bf16) {
+    if (!harness.tested.matmul_int16.multiply)
+        skip();
+    static const int rows[] = {1, 2, 3, 4, 5, 7, 8, 9, 255, 256, 257};
+    static const int columns[] = {16, 32, 48, 240, 256, 272, 544};
+    for (size_t i = 0; i <= COUNT_OF(sample_layouts); i++) {
+        const Layout layout =
+            i < COUNT_OF(sample_layouts) ? sample_layouts[i] : float_layout(FLOAT_BF16);
+        for (size_t r = 0; r < COUNT_OF(rows) && layout_suits_int16(&layout); r++)
+            compare_int16((Shape){rows[r], rows[r] < 9 ? 9 : 1,
+                                  columns[(i + r) % COUNT_OF(columns)], (Epilogue)(r % 3),
+                                  &layout});
+    }
+}
+
+// Equal columns give the largest sum, and a lone one the largest term.
+TEST(the_int16_matmul_neither_overflows_nor_hides_a_nan) {
+    if (!harness.tested.matmul_int16.multiply)
+        skip();
+    enum {
+        COLUMNS = 256,
+        ROWS = 4
+    };
+    uint16_t weights[PANEL_ROWS * COLUMNS];
+    for (size_t i = 0; i < COUNT_OF(weights); i++)
+        weights[i] = bf16_from_float(3);
+    weights[panel_index(FLOAT_BF16, 1, 7)] = bf16_from_float(NAN);
+    float input[ROWS][COLUMNS] = {[1][5] = -1e6F, [3][9] = NAN}, out[ROWS][PANEL_ROWS];
+    for (int k = 0; k < COLUMNS; k++)
+        input[0][k] = 2;
+    const Layout layout = float_layout(FLOAT_BF16);
+    run(&harness.tested.matmul_int16, (Shape){ROWS, 1, COLUMNS, EPILOGUE_STORE, &layout}, input[0],
+        weights, out[0], PANEL_ROWS);
+    assert_close((float[]){out[0][0], out[1][0], out[2][0]}, (float[]){6 * COLUMNS, -3e6F, 0}, 3,
+                 2e-5F, "extremes");
+    assert_true(isnan(out[0][1]) && isnan(out[3][0]));
+}
+
 int run_matmul_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exact_matmuls_match),
         cmocka_unit_test(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does),
         cmocka_unit_test(matmuls_of_codes_match),
         cmocka_unit_test(the_largest_levels_times_the_largest_inputs_do_not_saturate),
+        cmocka_unit_test(the_int16_matmul_has_under_half_the_error_of_bf16),
+        cmocka_unit_test(the_int16_matmul_neither_overflows_nor_hides_a_nan),
     };
     return cmocka_run_group_tests_name("matmul", tests, NULL, NULL);
 }

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "engine/kernel/kernel.h"
+
+extern const MatmulKernel matmul_int16_avx2;

@@ -1,0 +1,80 @@
+// The product of int8 input and one block of integer codes. Each group's dot product is exact, and
+// is scaled in FP32.
+#pragma once
+
+#include "kernels_simd/epilogue.h"
+#include "kernels_simd/panel_reader.h"
+
+enum {
+    FEW_DOT_ROWS = 4
+};
+
+// What a kernel is compiled for.
+typedef struct {
+    Codes codes;
+    bool has_table;
+    int run; // see dot_run
+    int halves;
+} Variant;
+
+// Adds one group's part of a block to the sums, which stay in memory to leave registers for rows.
+INLINE void multiply_group(Variant variant, const Bytes *table, const char *block, int half,
+                           const Affines *group, const InputBlock *input, size_t stride, int rows,
+                           RowSums *sums) {
+    const int quads = BLOCK_QUADS / variant.halves;
+    Dot dots[DOT_ROWS][PANEL_VECTORS] = {0};
+    UNROLL
+    for (int i = 0; i < quads; i++) {
+        const int q = half * quads + i;
+        Bytes levels[PANEL_VECTORS];
+        UNROLL
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            levels[v] = read_levels(variant.codes, variant.has_table ? table : NULL, block, q, v);
+            if (rows > 1) // or GCC loads it again for each row
+                levels[v] = bytes_in_order(levels[v]);
+        }
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            int32_t quad;
+            memcpy(&quad, input[r * stride].codes + q * QUAD, sizeof quad);
+            UNROLL
+            for (size_t v = 0; v < PANEL_VECTORS; v++)
+                dot_add(&dots[r][v], levels[v], bytes_of_quad(quad), variant.run, i, quads);
+        }
+    }
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        const InputBlock *x = &input[r * stride];
+        const Vector total = vector_of(x->sums[variant.halves == 2 ? half : 2]);
+        const Vector scale = vector_of(x->scale);
+        UNROLL
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            float *sum = &sums[r].panel[0][v * LANES];
+            vector_store(sum, vector_fma(vector_from_quads(dots[r][v].sum), group->scale[v] * scale,
+                                         vector_fma(group->offset[v], total, vector_load(sum))));
+        }
+    }
+    __asm__ volatile("" ::: "memory"); // or GCC keeps a second copy of the sums on the stack
+}
+
+// `table` has the layout's levels, if the variant needs them.
+INLINE void multiply_block(Variant variant, const Bytes *table, const char *block,
+                           const Affines *groups, const InputBlock *input, size_t stride, int rows,
+                           RowSums *sums) {
+    UNROLL
+    for (int half = 0; half < variant.halves; half++)
+        multiply_group(variant, table, block, half, &groups[half], input, stride, rows, sums);
+}
+
+// Runs `body` with `variant` as a constant, for levels up to `top`.
+#define WITH_VARIANT(layout, codes, has_table, top, body)                                          \
+    if (layout_halves(layout) == 2) {                                                              \
+        const Variant variant = {codes, has_table, dot_run(top), 2};                               \
+        body;                                                                                      \
+    } else {                                                                                       \
+        const Variant variant = {codes, has_table, dot_run(top), 1};                               \
+        body;                                                                                      \
+    }
+
+// For at most FEW_DOT_ROWS rows.
+void TIERED(matmul_int8_few)(const MatmulArgs *args);
