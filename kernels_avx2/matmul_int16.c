@@ -166,8 +166,9 @@ static void words_from_codes(const MatmulArgs *args, Chunk *chunk, WeightWords *
 
 // Products
 
-INLINE void multiply_quad(const Bytes weights[2][PANEL_VECTORS], const int32_t *input,
-                          size_t stride, int rows, Bytes dots[WORD_ROWS][PANEL_VECTORS]) {
+INLINE void multiply_quad(const Bytes weights[2][PANEL_VECTORS], const InputWords *input,
+                          size_t quad, size_t stride, int rows,
+                          Bytes dots[WORD_ROWS][PANEL_VECTORS]) {
     Bytes even[PANEL_VECTORS], odd[PANEL_VECTORS];
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         even[v] = bytes_in_order(weights[0][v]);
@@ -175,7 +176,8 @@ INLINE void multiply_quad(const Bytes weights[2][PANEL_VECTORS], const int32_t *
     }
     UNROLL
     for (int r = 0; r < rows; r++, input += stride) {
-        const Bytes x_even = bytes_of_quad(input[0]), x_odd = bytes_of_quad(input[1]);
+        const Bytes x_even = bytes_of_quad(input->pairs[quad][0]),
+                    x_odd = bytes_of_quad(input->pairs[quad][1]);
         for (size_t v = 0; v < PANEL_VECTORS; v++)
             add_quads(&dots[r][v], _mm256_madd_epi16(_mm256_add_epi16(x_even, odd[v]),
                                                      _mm256_add_epi16(x_odd, even[v])));
@@ -185,11 +187,14 @@ INLINE void multiply_quad(const Bytes weights[2][PANEL_VECTORS], const int32_t *
 INLINE void multiply_tile(const WeightWords *weights, const InputWords *input, size_t stride,
                           int rows, Lookahead *ahead, RowSums *out) {
     Bytes dots[WORD_ROWS][PANEL_VECTORS] = {0};
-    const int32_t *x = input->pairs[0];
-    for (size_t q = 0; q < (size_t)weights->quads; q += 2, x += 4) {
-        look_ahead(ahead, 2);
-        multiply_quad(weights->pairs[q], x, stride * sizeof *input / sizeof *x, rows, dots);
-        multiply_quad(weights->pairs[q + 1], x + 2, stride * sizeof *input / sizeof *x, rows, dots);
+    for (size_t block = 0; block < (size_t)weights->quads; block += BLOCK_QUADS) {
+        UNROLL
+        for (int i = 0; i < BLOCK_QUADS; i++) {
+            look_ahead(ahead, 1);
+            if (i < rows) // the next tile's input, from L2
+                __builtin_prefetch(input[(rows + i) * stride].pairs[block]);
+            multiply_quad(weights->pairs[block + i], input, block + i, stride, rows, dots);
+        }
     }
 
     UNROLL
@@ -261,6 +266,6 @@ const MatmulKernel matmul_int16_avx2 = {
     .pack_row = pack_row,
     .multiply = multiply,
     .row_bytes = row_bytes,
-    .block_bytes = 300 << 10,
+    .block_bytes = 600 << 10,
     .free_rows = 4,
 };
