@@ -39,7 +39,8 @@ static Choice duel(Timer timer, int holder, int challenger, int rows) {
 Choice choose_value(Timer timer, int standard, const int *others, int count, int rows) {
     int best = standard;
     for (int i = 0; i < count; i++)
-        best = duel(timer, best, others[i], rows).value;
+        if (others[i] != best)
+            best = duel(timer, best, others[i], rows).value;
     // The best of several has had luck on its side, so it must win afresh.
     return best == standard ? stay(standard) : duel(timer, standard, best, rows);
 }

@@ -134,7 +134,10 @@ static Status time_matmuls(Report *report, MatrixPiece piece, const char *format
     } candidates[] = {
         {true, "fp32", exact.kernel, {0, rounds ? 0 : switch_at}},
         {rounds, is_float ? "bf16" : "int8", usual.kernel, {0, switch_at}},
-        {usual.most_rows < INT32_MAX, "batch", usual.batch_kernel, {switch_at, INT32_MAX}},
+        {usual.most_rows < INT32_MAX,
+         usual.batch_kernel == &kernels->matmul_int16 ? "int16" : "batch",
+         usual.batch_kernel,
+         {switch_at, INT32_MAX}},
     };
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         line.kernel = candidates[i].name;

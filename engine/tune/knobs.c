@@ -9,9 +9,13 @@ const KnobFacts knobs[KNOB_COUNT] = {
     [KNOB_INT8_VECTOR_ROWS] = {"int8_rows_without_tiles", ROWS},
     [KNOB_INTEGER_ROWS] = {"integer_rows_without_batch_kernel", ROWS},
     [KNOB_FP8_ROWS] = {"fp8_rows_without_batch_kernel", ROWS},
+    [KNOB_BYTE_ROWS] = {"byte_rows_without_int16", ROWS},
+    [KNOB_FLOAT_ROWS] = {"float_rows_without_int16", ROWS},
     [KNOB_BF16_BLOCK] = {"bf16_block_kib", KIB},
     [KNOB_INT8_BLOCK] = {"int8_block_kib", KIB},
     [KNOB_BATCH_BLOCK] = {"batch_block_kib", KIB},
+    [KNOB_INT16_BLOCK] = {"int16_block_kib", KIB},
+    [KNOB_PREFETCH] = {"int8_prefetch_bytes", UNIT_AHEAD, 0, 4096},
     [KNOB_ONEDNN] = {"prefill_with_onednn", SWITCH},
     [KNOB_HUGE_PAGES] = {"huge_pages", SWITCH},
 };
@@ -30,17 +34,22 @@ MatmulKernel *knob_kernel(Setup *setup, Knob knob) {
         [KNOB_BF16_BLOCK] = &kernels->matmul_bf16,
         [KNOB_INT8_BLOCK] = &kernels->codes_int8,
         [KNOB_BATCH_BLOCK] = &kernels->codes_bf16,
+        [KNOB_INT16_BLOCK] = &kernels->matmul_int16,
+        [KNOB_PREFETCH] = &kernels->codes_int8,
     };
     return owners[knob];
 }
 
-// For UNIT_ROWS.
-static int *threshold(Kernels *kernels, Knob knob) {
+// For UNIT_ROWS and UNIT_AHEAD.
+static int *number_of(Kernels *kernels, Knob knob) {
     int *const fields[KNOB_COUNT] = {
         [KNOB_BF16_VECTOR_ROWS] = &kernels->matmul_bf16.vector_rows,
         [KNOB_INT8_VECTOR_ROWS] = &kernels->codes_int8.vector_rows,
         [KNOB_INTEGER_ROWS] = &kernels->most_int8_rows,
         [KNOB_FP8_ROWS] = &kernels->most_fp8_rows,
+        [KNOB_BYTE_ROWS] = &kernels->most_byte_rows,
+        [KNOB_FLOAT_ROWS] = &kernels->most_float_rows,
+        [KNOB_PREFETCH] = &kernels->codes_int8.prefetch_bytes,
     };
     return fields[knob];
 }
@@ -55,8 +64,13 @@ int knob_default(Tier tier, Knob knob) {
     Setup setup = setup_default(tier);
     if (knobs[knob].unit == UNIT_SWITCH)
         return *switch_of(&setup, knob);
+    if (knob == KNOB_PREFETCH)
+        return tier > TIER_REFERENCE ? *number_of(&setup.kernels, knob) : NO_VALUE;
+    if (!setup.kernels.matmul_int16.multiply &&
+        (knob == KNOB_BYTE_ROWS || knob == KNOB_FLOAT_ROWS || knob == KNOB_INT16_BLOCK))
+        return NO_VALUE;
     const int value = knobs[knob].unit == UNIT_ROWS
-                          ? *threshold(&setup.kernels, knob)
+                          ? *number_of(&setup.kernels, knob)
                           : (int)(knob_kernel(&setup, knob)->block_bytes >> 10);
     return value > 0 && value < INT32_MAX ? value : NO_VALUE;
 }
@@ -64,10 +78,10 @@ int knob_default(Tier tier, Knob knob) {
 void knob_set(Setup *setup, Knob knob, int value) {
     if (knobs[knob].unit == UNIT_SWITCH)
         *switch_of(setup, knob) = value;
-    else if (knobs[knob].unit == UNIT_ROWS)
-        *threshold(&setup->kernels, knob) = value;
-    else
+    else if (knobs[knob].unit == UNIT_KIB)
         knob_kernel(setup, knob)->block_bytes = (size_t)value << 10;
+    else
+        *number_of(&setup->kernels, knob) = value;
     if (knob == KNOB_BF16_VECTOR_ROWS) // decoded weights go through the same kernel
         setup->kernels.codes_bf16.vector_rows = value;
 }

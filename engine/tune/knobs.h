@@ -8,17 +8,22 @@ typedef enum {
     KNOB_INT8_VECTOR_ROWS,
     KNOB_INTEGER_ROWS,
     KNOB_FP8_ROWS,
+    KNOB_BYTE_ROWS,
+    KNOB_FLOAT_ROWS,
     KNOB_BF16_BLOCK,
     KNOB_INT8_BLOCK,
     KNOB_BATCH_BLOCK,
+    KNOB_INT16_BLOCK,
+    KNOB_PREFETCH,
     KNOB_ONEDNN,
     KNOB_HUGE_PAGES,
     KNOB_COUNT,
 } Knob;
 
 typedef enum {
-    UNIT_ROWS, // up to which the first of two kernels runs
-    UNIT_KIB,
+    UNIT_ROWS,  // up to which the first of two kernels runs
+    UNIT_KIB,   // of a block of input
+    UNIT_AHEAD, // bytes
     UNIT_SWITCH,
 } KnobUnit;
 
@@ -42,7 +47,7 @@ typedef struct {
 
 Setup setup_default(Tier tier);
 
-// The kernel whose block or tiles the knob sets, or NULL.
+// The kernel that the knob is a field of, or NULL.
 MatmulKernel *knob_kernel(Setup *setup, Knob knob);
 
 // NO_VALUE if the tier has no such choice.

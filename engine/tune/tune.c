@@ -27,9 +27,13 @@ static const Trial trials[KNOB_COUNT][MAX_TRIALS + 1] = {
     [KNOB_INT8_VECTOR_ROWS] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
     [KNOB_INTEGER_ROWS] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
     [KNOB_FP8_ROWS] = {EXPERT("FP8"), OUTPUT("FP8")},
+    [KNOB_BYTE_ROWS] = {EXPERT("Q8_0"), OUTPUT("Q8_0")},
+    [KNOB_FLOAT_ROWS] = {EXPERT("BF16"), EXPERT("FP8")},
     [KNOB_BF16_BLOCK] = {INPUT("BF16"), OUTPUT("BF16")},
     [KNOB_INT8_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q4_K"), INPUT("Q8_0")},
     [KNOB_BATCH_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q8_0"), INPUT("FP8")},
+    [KNOB_INT16_BLOCK] = {INPUT("Q8_0"), OUTPUT("BF16")},
+    [KNOB_PREFETCH] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
     [KNOB_ONEDNN] = {INPUT("BF16"), {"BF16", MATRIX_MIXER_OUTPUT, ONEDNN_ROWS}},
     [KNOB_HUGE_PAGES] = {EXPERT("Q8_0")},
 };
@@ -66,6 +70,8 @@ static Choice run_trial(Tuner *tuner, Trial trial, int standard) {
         return choose_threshold(timer, standard);
     if (knobs[tuner->knob].unit == UNIT_SWITCH)
         return choose_value(timer, standard, &(int){!standard}, 1, trial.rows);
+    if (knobs[tuner->knob].unit == UNIT_AHEAD)
+        return choose_value(timer, standard, (int[]){0, 512, 1024, 2048, 4096}, 5, trial.rows);
     const int sizes[] = {standard * 3 / 4, standard * 3 / 2, standard / 2, standard * 2};
     return choose_value(timer, standard, sizes, COUNT_OF(sizes), trial.rows);
 }

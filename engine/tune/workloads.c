@@ -20,6 +20,7 @@ static void run_matmul(const Rig *rig, Station *station, const Load *load) {
         .depth = panel_depth(columns),
         .epilogue = load->piece.epilogue,
         .vector_rows = kernel->vector_rows,
+        .prefetch_bytes = kernel->prefetch_bytes,
         .layout = &load->layout,
         .expanded = station->expanded,
     };
@@ -66,16 +67,18 @@ static void run_attention(const Rig *rig, Station *station, const Load *load) {
     int visible[MAX_QUERIES];
     for (int i = 0; i < load->rows; i++)
         visible[i] = PAGE_TOKENS;
-    load->attend(&(AttendArgs){.queries = station->input,
-                               .visible = visible,
-                               .keys = page,
-                               .values = page + half,
-                               .sums = station->out,
-                               .maxima = maxima,
-                               .totals = totals,
-                               .type = KV_BF16,
-                               .count = load->rows,
-                               .head_size = head_size});
+    load->attend(&(AttendArgs){
+        .queries = station->input,
+        .visible = visible,
+        .keys = page,
+        .values = page + half,
+        .sums = station->out,
+        .maxima = maxima,
+        .totals = totals,
+        .type = KV_BF16,
+        .count = load->rows,
+        .head_size = head_size,
+        .next_keys = station->taken + 2 * half <= rig->stock_bytes ? page + 2 * half : NULL});
 }
 
 // The state stays in the cache, as it does through a prompt.

@@ -28,6 +28,10 @@ TEST(version_1_is_read_whole_and_written_the_same) {
     assert_int_equal(kernels->matmul_bf16.block_bytes, 825 * 1024);
     assert_int_equal(kernels->codes_int8.block_bytes, 450 * 1024);
     assert_int_equal(kernels->codes_bf16.block_bytes, 1650 * 1024);
+    assert_int_equal(kernels->most_byte_rows, 24);
+    assert_int_equal(kernels->most_float_rows, 16);
+    assert_int_equal(kernels->matmul_int16.block_bytes, 200 * 1024);
+    assert_int_equal(kernels->codes_int8.prefetch_bytes, 1024);
     assert_true(setup.with_onednn && !setup.huge_pages);
 
     Buffer stored = {0}, written = {0};
@@ -81,7 +85,7 @@ TEST(another_machines_values_do_not) {
 
 TEST(results_stay_right_at_the_ends_of_every_range) {
     static const char *const names[] = {"tiny-moe", "quantized/gguf-k-quants", "quantized/ct-fp8"};
-    // Bits choose the end for thresholds of tiles, for the other thresholds, and for blocks.
+    // Bits choose the end for thresholds of tiles, for the other thresholds, and for sizes.
     static const int corners[] = {0, 3, 5, 6};
     for (size_t c = 0; c < (is_emulated() ? 2 : COUNT_OF(corners)); c++) {
         Tuning tuning = tuning_empty(tier);
