@@ -12,6 +12,7 @@ subdir('tune')
 subdir('schedule')
 subdir('generate')
 subdir('media')
+subdir('bench')
 
 subdir('text')
 subdir('grammar')

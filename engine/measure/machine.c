@@ -11,6 +11,13 @@
 
 _Static_assert((int)READ_PATTERNS <= (int)MAX_READ_STREAMS, "each pattern can be measured");
 
+enum {
+    PEAK_ROUNDS = 8192, // between looks at the clock
+    // Small, normal numbers as FP32 and as BF16. A core that multiplies zeros draws less power, and
+    // may run faster.
+    PEAK_FACTOR = 0x3B9D3C47,
+};
+
 static const double peak_seconds = 0.03;
 static const double least_bytes_a_thread = 128e6; // or waking the threads would show
 
@@ -54,9 +61,10 @@ static void compute_until_end(const Worker *worker, void *context) {
     (void)worker;
     Burst *burst = context;
     burst->kernels->begin_thread();
+    PeakSums sums;
     double operations = 0;
     do
-        operations += burst->loop();
+        operations += burst->loop(PEAK_ROUNDS, PEAK_FACTOR, &sums);
     while (clock_seconds() < burst->end);
     burst->operations += (uint64_t)operations;
 }

@@ -1,6 +1,5 @@
 // The loops are assembly, so that no compiler can fold them or spill from them. Each feeds enough
-// independent sums to hide its instruction's latency. The factors are not zero, since a core that
-// multiplies zeros draws less power, and may run faster.
+// independent sums to hide its instruction's latency.
 #include "engine/measure/peak.h"
 
 #ifdef __x86_64__
@@ -10,63 +9,83 @@
 #include "kernels_amx/tiles.h"
 
 enum {
-    ROUNDS = 4096,
-    SUMS = 12,
-    FACTOR_BITS = 0x3B9D3C47, // small, normal numbers as FP32 and as BF16
+    SUMS = 12
 };
 
-#define EACH_SUM(step)                                                                             \
-    step("0") step("1") step("2") step("3") step("4") step("5") step("6") step("7") step("8")      \
-        step("9") step("10") step("11")
+// Repeats some assembly for the registers 0 to 11, which it calls \sum.
+#define EACH_SUM(code) ".irp sum, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11\n" code "\n.endr\n"
 
-#define CLEAR(sum) "vpxor %%xmm" sum ", %%xmm" sum ", %%xmm" sum "\n"
-
-// Defines a loop whose `step` adds `products` products of %1 and %1 to one sum. xmm12 is spare.
-#define VECTOR_LOOP(name, features, factor, step, products)                                        \
-    __attribute__((target(features))) static double name(void) {                                   \
-        int rounds = ROUNDS;                                                                       \
-        __asm__ volatile(EACH_SUM(CLEAR) "1:\n" EACH_SUM(step) "dec %0\njnz 1b"                    \
-                         : "+r"(rounds)                                                            \
-                         : "x"(factor(FACTOR_BITS))                                                \
-                         : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",   \
-                           "xmm8", "xmm9", "xmm10", "xmm11", "xmm12");                             \
-        return 2.0 * ROUNDS * SUMS * (products);                                                   \
+// Defines a loop whose `step` adds `products` products to one sum. Register 12 is spare, and
+// 13 holds 16-bit ones.
+// clang-format off
+#define VECTOR_LOOP(name, features, splat, vector, step, products)                                 \
+    __attribute__((target(features)))                                                              \
+    static double name(int rounds, uint32_t factor, PeakSums *sums) {                              \
+        int left = rounds;                                                                         \
+        __asm__ volatile(EACH_SUM("vpxor %%xmm\\sum, %%xmm\\sum, %%xmm\\sum")                      \
+                         "vpcmpeqw %%ymm13, %%ymm13, %%ymm13\nvpabsw %%ymm13, %%ymm13\n"           \
+                         "1:\n" EACH_SUM(step) "dec %[left]\njnz 1b\n"                             \
+                         EACH_SUM("vmovups %%" vector "\\sum, 64 * \\sum(%[sums])")                \
+                         : [left] "+&r"(left)                                                      \
+                         : [x] "x"(splat((int)factor)), [sums] "r"(sums)                           \
+                         : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", \
+                           "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13");            \
+        return 2.0 * rounds * SUMS * (products);                                                   \
     }
 
-#define FP32_256(sum) "vfmadd231ps %1, %1, %%ymm" sum "\n"
-#define INT8_256(sum)                                                                              \
-    "vpmaddubsw %1, %1, %%ymm12\nvpmaddwd %1, %%ymm12, %%ymm12\n"                                  \
-    "vpaddd %%ymm12, %%ymm" sum ", %%ymm" sum "\n"
-#define FP32_512(sum) "vfmadd231ps %1, %1, %%zmm" sum "\n"
-#define BF16_512(sum) "vdpbf16ps %1, %1, %%zmm" sum "\n"
-#define INT8_512(sum) "vpdpbusd %1, %1, %%zmm" sum "\n"
+#define LOOP_256(name, step, products)                                                             \
+    VECTOR_LOOP(name, "avx2", _mm256_set1_epi32, "ymm", step, products)
+#define LOOP_512(name, instruction, products)                                                      \
+    VECTOR_LOOP(name, "avx512f,avx512bf16,avx512vnni", _mm512_set1_epi32, "zmm",                   \
+                instruction " %[x], %[x], %%zmm\\sum", products)
 
-VECTOR_LOOP(avx2_fp32, "avx2", _mm256_set1_epi32, FP32_256, 8)
-VECTOR_LOOP(avx2_int8, "avx2", _mm256_set1_epi32, INT8_256, 32)
-VECTOR_LOOP(avx512_fp32, "avx512f", _mm512_set1_epi32, FP32_512, 16)
-VECTOR_LOOP(avx512_bf16, "avx512f,avx512bf16", _mm512_set1_epi32, BF16_512, 32)
-VECTOR_LOOP(avx512_int8, "avx512f,avx512vnni", _mm512_set1_epi32, INT8_512, 64)
+LOOP_256(avx2_fp32, "vfmadd231ps %[x], %[x], %%ymm\\sum", 8)
+LOOP_256(avx2_int8, "vpmaddubsw %[x], %[x], %%ymm12\n"
+                    "vpmaddwd %%ymm13, %%ymm12, %%ymm12\n"
+                    "vpaddd %%ymm12, %%ymm\\sum, %%ymm\\sum", 32)
+LOOP_512(avx512_fp32, "vfmadd231ps", 16)
+LOOP_512(avx512_bf16, "vdpbf16ps", 32)
+LOOP_512(avx512_int8, "vpdpbusd", 64)
+// clang-format on
+
+enum {
+    TILE_LANES = TILE_HEIGHT * TILE_HEIGHT
+};
 
 // Tiles 0 to 3 are sums, and the others factors.
-static void load_tiles(void) {
-    uint32_t row[TILE_ROW_BYTES / sizeof(uint32_t)];
-    for (size_t i = 0; i < sizeof row / sizeof *row; i++)
-        row[i] = FACTOR_BITS;
-    __asm__ volatile("tilezero %tmm0\ntilezero %tmm1\ntilezero %tmm2\ntilezero %tmm3");
+static void begin_tiles(uint32_t factor) {
+    uint32_t row[TILE_HEIGHT];
+    for (int i = 0; i < TILE_HEIGHT; i++)
+        row[i] = factor;
+    TILE_ZERO(0);
+    TILE_ZERO(1);
+    TILE_ZERO(2);
+    TILE_ZERO(3);
     TILE_LOAD(4, row, 0);
     TILE_LOAD(5, row, 0);
     TILE_LOAD(6, row, 0);
     TILE_LOAD(7, row, 0);
 }
 
+static void store_tiles(PeakSums *sums) {
+    TILE_STORE(0, sums->floats, TILE_ROW_BYTES);
+    TILE_STORE(1, sums->floats + TILE_LANES, TILE_ROW_BYTES);
+    TILE_STORE(2, sums->floats + 2 * TILE_LANES, TILE_ROW_BYTES);
+    TILE_STORE(3, sums->floats + 3 * TILE_LANES, TILE_ROW_BYTES);
+}
+
 // Defines a loop over a block of 2 x 2 tiles, whose rows hold `depth` factors.
 #define TILE_LOOP(name, dot, depth)                                                                \
-    static double name(void) {                                                                     \
-        load_tiles();                                                                              \
-        for (int round = 0; round < ROUNDS; round++)                                               \
-            __asm__ volatile(dot " %tmm6, %tmm4, %tmm0\n" dot " %tmm7, %tmm4, %tmm1\n" dot         \
-                                 " %tmm6, %tmm5, %tmm2\n" dot " %tmm7, %tmm5, %tmm3");             \
-        return 2.0 * ROUNDS * 4 * TILE_HEIGHT * TILE_HEIGHT * (depth);                             \
+    static double name(int rounds, uint32_t factor, PeakSums *sums) {                              \
+        begin_tiles(factor);                                                                       \
+        for (int round = 0; round < rounds; round++) {                                             \
+            __asm__ volatile(dot " %tmm6, %tmm4, %tmm0");                                          \
+            __asm__ volatile(dot " %tmm7, %tmm4, %tmm1");                                          \
+            __asm__ volatile(dot " %tmm6, %tmm5, %tmm2");                                          \
+            __asm__ volatile(dot " %tmm7, %tmm5, %tmm3");                                          \
+        }                                                                                          \
+        store_tiles(sums);                                                                         \
+        return 2.0 * rounds * 4 * TILE_LANES * (depth);                                            \
     }
 
 TILE_LOOP(amx_bf16, "tdpbf16ps", 32)

@@ -20,7 +20,7 @@ static const char head[] =
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
     "<title>Tessera benchmark</title>\n<style>\n"
     ":root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; }\n"
-    "body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }\n"
+    "body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }\n"
     "h2 { margin: 2rem 0 0.25rem; font-size: 1.2rem; }\n"
     "p { margin: 0.25rem 0 0.75rem; opacity: 0.75; overflow-wrap: anywhere; }\n"
     "details { margin: 0.5rem 0; }\nsummary { cursor: pointer; font-weight: 600; }\n"

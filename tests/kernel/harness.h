@@ -1,11 +1,12 @@
 // What the kernel tests share: the two tables under comparison, and random operands.
 #pragma once
 
+#include "engine/backend/tier.h"
 #include "engine/base/random.h"
-#include "engine/kernel/kernel.h"
 #include "tests/unit.h"
 
 typedef struct {
+    Tier tier;
     Kernels reference, tested;
     Random random;
 } Harness;
@@ -22,4 +23,5 @@ void assert_close(const float *actual, const float *expected, size_t count, floa
 
 int run_matmul_tests(void);
 int run_mixer_tests(void);
+int run_peak_tests(void);
 int run_row_tests(void);

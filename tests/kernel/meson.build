@@ -5,5 +5,5 @@ test('layouts',
   kwargs: unit_options)
 test('kernels',
   executable('test_kernels', 'harness.c', 'random_panels.c', 'test_matmul.c', 'test_mixers.c',
-    'test_rows.c', dependencies: [unit, backend]),
+    'test_peak.c', 'test_rows.c', dependencies: [unit, backend, engine]),
   kwargs: unit_options)

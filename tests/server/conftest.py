@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 from load.mock_hub import REPO, MockHub
+from selenium import webdriver
 from tokenizers import Tokenizer
 
 pytest.register_assert_rewrite("serving")
@@ -61,6 +62,19 @@ def copy(miniature: Path, tmp_path: Path) -> Path:
 @pytest.fixture(scope="session")
 def tokenizer(miniature):
     return Tokenizer.from_file(str(miniature / "tokenizer.json"))
+
+
+@pytest.fixture(scope="module")
+def browser(tool):
+    options = webdriver.ChromeOptions()
+    options.binary_location = tool("chromium")
+    flags = ["headless", "no-sandbox", "no-proxy-server", "disable-dev-shm-usage"]
+    flags += ["window-size=1280,940", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    for flag in flags:
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(tool("chromedriver"))) as driver:
+        yield driver
 
 
 class NamedHub(MockHub):

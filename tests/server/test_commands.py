@@ -17,7 +17,7 @@ NO_THINKING = ["--chat-template-kwargs", '{"enable_thinking": false}']
 
 
 @pytest.mark.parametrize(
-    "command", ["serve", "generate", "chat", "plan", "doctor", "tune", "bench kernels"]
+    "command", ["serve", "generate", "chat", "plan", "doctor", "bench", "tune", "bench kernels"]
 )
 def test_help_lists_flags_that_the_manual_has(tessera, command):
     assert command in run(tessera, "--help").stdout

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 from media.pictures import WRITERS, halves, save
-from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 from serving import PATIENCE, Server, text_of
@@ -75,19 +74,6 @@ HOSTILE = """<script>window.hit = 1</script><img src=x onerror="window.hit = 1">
 ```"><img src=x>
 </code></pre><iframe src=x>
 ```"""
-
-
-@pytest.fixture(scope="module")
-def browser(tool):
-    options = webdriver.ChromeOptions()
-    options.binary_location = tool("chromium")
-    flags = ["headless", "no-sandbox", "no-proxy-server", "disable-dev-shm-usage"]
-    flags += ["window-size=1280,940", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(tool("chromedriver"))) as driver:
-        yield driver
 
 
 class Page:

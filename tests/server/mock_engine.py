@@ -1,0 +1,87 @@
+"""A server that streams /v1/completions by a script. Run as a program, it is a llama-server."""
+
+import argparse
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, Self
+
+Script = Callable[[Any], Iterable[Any]]  # from a request to its chunks; a string goes as it is
+
+
+def reply(request: Any, step: int = 1, cached: int | None = 0) -> Iterator[Any]:
+    """As vLLM streams, with `step` tokens in each chunk."""
+    total = request["max_tokens"]
+    usage: dict[str, Any] = {"prompt_tokens": len(request["prompt"])}
+    for count in [*range(step, total, step), total]:
+        choice = {"text": "a", "finish_reason": "length" if count == total else None}
+        yield {"choices": [choice], "usage": usage | {"completion_tokens": count}}
+    if cached is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    yield {"choices": [], "usage": usage | {"completion_tokens": total}}
+    yield "data: [DONE]"
+
+
+class MockEngine(ThreadingHTTPServer):
+    def __init__(self, script: Script = reply, model: str = "mock", port: int = 0):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.script, self.model = script, model
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests: list[Any] = []
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server: MockEngine
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+    def send_pieces(self, status: int, pieces: Iterable[str]) -> None:
+        """Each is a chunk of HTTP's, so that the client takes them one by one."""
+        self.send_response(status)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        with suppress(ConnectionError):
+            for piece in pieces:
+                self.wfile.write(f"{len(piece.encode()):x}\r\n{piece}\r\n".encode())
+            self.wfile.write(b"0\r\n\r\n")
+
+    def do_GET(self) -> None:
+        models = json.dumps({"data": [{"id": self.server.model}]})
+        self.send_pieces(200 if self.path in ("/health", "/v1/models") else 404, [models])
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        chunks = self.server.script(request)
+        lines = (each if isinstance(each, str) else f"data: {json.dumps(each)}" for each in chunks)
+        self.send_pieces(200, (f"{line}\n\n" for line in lines))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--port", type=int)
+    parser.add_argument("--record", type=Path, help="gets a line for each start")
+    args, _ = parser.parse_known_args()
+    with args.record.open("a") as record:
+        print(json.dumps({"pid": os.getpid(), "arguments": sys.argv[1:]}), file=record)
+    MockEngine(port=args.port).serve_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,392 @@
+"""tessera bench. No speed is checked, and tests/bench checks the figures against scripted times."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import socket
+import statistics
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from itertools import islice, product
+from pathlib import Path
+
+import mock_engine
+import pytest
+from mock_engine import MockEngine, reply
+from serving import PATIENCE, Server, failure_line, run
+
+BRIEF = ["--input-len", 24, "--output-len", 6, "--concurrency", 1, "--repeats", 1]
+TWO_SOCKETS = "pack:2 numa:2 core:1 pu:1"
+STAGES = ["prefill", "decode"]
+
+
+@pytest.fixture
+def bench(tessera):
+    """The engines of a brief run."""
+
+    def measure(*arguments, status=0):
+        result = run(tessera, "bench", *BRIEF, *arguments, "--json")
+        assert result.returncode == status, result.stderr
+        return json.loads(result.stdout)["engines"]
+
+    return measure
+
+
+def has_note(engine, words):
+    return any(words in note for note in engine["notes"])
+
+
+# Tessera itself
+
+
+class Geometry:
+    """The weights of a Qwen3.5 MoE, with rows in panels of 16 or as they are."""
+
+    def __init__(self, model, panel):
+        c = json.loads((model / "config.json").read_text())["text_config"]
+
+        def count(*widths):
+            return sum(-(-rows // panel) * panel for rows in widths) * c["hidden_size"]
+
+        self.experts, self.active = c["num_experts"], c["num_experts_per_tok"]
+        self.layers = c["num_hidden_layers"]
+        attentions = c["layer_types"].count("full_attention")
+        deltas = self.layers - attentions
+        query = c["num_attention_heads"] * c["head_dim"]
+        key = c["num_key_value_heads"] * c["head_dim"]
+        heads, key_size = c["linear_num_value_heads"], c["linear_key_head_dim"]
+        value = heads * c["linear_value_head_dim"]
+        qkv = 2 * c["linear_num_key_heads"] * key_size + value
+        self.common = (
+            attentions * count(2 * query, key, key, query)
+            + deltas * count(qkv, value, heads, heads, value)
+            + self.layers * count(self.experts + 1, 3 * c["shared_expert_intermediate_size"])
+        )
+        self.expert, self.head = count(3 * c["moe_intermediate_size"]), count(c["vocab_size"])
+        self.kv, self.query = attentions * 2 * key, attentions * query
+        self.state = deltas * key_size * value
+        self.windows = deltas * (c["linear_conv_kernel_dim"] - 1) * (2 * key_size * heads + value)
+
+
+def test_bytes_and_operations_are_those_of_the_config(bench, miniature):
+    (engine,) = bench(miniature, "--threads", 1, "--input-len", "24,200", "--concurrency", "1,3")
+    packed, plain = Geometry(miniature, 16), Geometry(miniature, 1)
+    loads = [(each["concurrency"], each["input_len"]) for each in engine["results"]]
+    assert loads == [(1, 24), (1, 200), (3, 24), (3, 200)]
+    choices = [(1 << a | 1 << b) for a in range(packed.experts) for b in range(a)]
+    assert packed.active == 2
+    for (streams, length), result in zip(loads, engine["results"], strict=True):
+        distinct = statistics.mean(
+            sum(any(choice >> expert & 1 for choice in step) for expert in range(packed.experts))
+            for step in product(choices, repeat=streams)
+        )
+        weights = 2 * (packed.common + packed.head + packed.layers * distinct * packed.expert)
+        own = 2 * 4 * (packed.state + packed.windows) + 2 * packed.kv * (length + 3)
+        assert result["decode"]["bytes_per_token"] == pytest.approx(weights / streams + own)
+
+        token = plain.common + plain.layers * plain.active * plain.expert + 3 * plain.state
+        products = plain.head + sum(token + 2 * plain.query * (at + 1) for at in range(length))
+        assert sum(result["prefill"]["operations_per_prompt"].values()) == 2 * products
+
+
+def test_the_figures_follow_from_the_samples(bench, miniature_gguf):
+    (engine,) = bench(miniature_gguf, "--repeats", 3)
+    (result,) = engine["results"]
+    prefill, decode, limits = result["prefill"], result["decode"], result["limits"]
+    for stage in (prefill, decode):
+        assert [stage["min"], stage["tokens_per_second"], stage["max"]] == sorted(stage["samples"])
+    assert prefill["tokens_per_second"] * prefill["ttft_seconds"]["p50"] == pytest.approx(24)
+    assert len(limits["read_by_streams"]) == 8
+    speed = decode["tokens_per_second"] * decode["bytes_per_token"]
+    assert decode["share_of_limit"] == pytest.approx(speed / max(limits["read_by_streams"]))
+    if engine["kernels"] != "reference":
+        assert 0 < prefill["share_of_limit"] < float("inf")
+    assert engine["weight_bytes"] < engine["peak_memory_bytes"] < 1 << 30
+    assert (result["cached_tokens"], engine["failure"]) == (0, None)
+
+
+def test_too_few_slots_give_no_decode_rate(bench, miniature):
+    (engine,) = bench(miniature, "--concurrency", 2, "--max-num-seqs", 1)
+    assert engine["results"][0]["decode"]["tokens_per_second"] is None
+    assert has_note(engine, "did not all decode together")
+
+
+def test_speculation_has_no_share_of_the_bandwidth(bench, miniature):
+    (engine,) = bench(miniature, "-sc", '{"method": "mtp"}', "--output-len", 16)
+    assert engine["results"][0]["decode"]["tokens_per_second"] > 0
+    assert engine["results"][0]["decode"]["share_of_limit"] is None
+
+
+def test_a_sweep_with_profiles(bench, miniature):
+    flags = ["--topology", TWO_SOCKETS, "--placement", "slice", "--sweep", "--profile"]
+    engines = bench(miniature, *flags)
+    shapes = [[each[key] for key in ("placement", "sockets", "replicas")] for each in engines]
+    assert dict(zip((each["name"] for each in engines), shapes, strict=True)) == {
+        "tessera": ["slice", 2, 1],
+        "expert": ["expert", 2, 1],
+        "layer": ["layer", 2, 1],
+        "replica": ["replica", 2, 2],
+        "1 socket": ["slice", 1, 1],
+    }
+    for engine, stage in product(engines, STAGES):
+        assert has_note(engine, "--topology")
+        figures, nodes = engine["results"][0][stage], 2 * engine["sockets"]
+        rate, profile = figures["tokens_per_second"], figures["profile"]
+        assert figures["per_socket"] == pytest.approx(rate / engine["sockets"])
+        assert figures["per_node"] == pytest.approx(rate / nodes)
+        if engine is not engines[0]:
+            first = engines[0]["results"][0][stage]["tokens_per_second"]
+            assert figures["lead_of_first"] == pytest.approx(first / rate)
+        assert (profile["steps"], profile["tokens"]) == ((1, 24) if stage == "prefill" else (5, 5))
+        assert {"attention", "delta rule", "head"} <= profile["phases"].keys()
+        assert ("pipeline" in profile["phases"]) == (engine["placement"] == "layer")
+        busy = [node for node in profile["nodes"] if node["phases"]]
+        assert (len(profile["nodes"]), len(busy)) == (nodes, nodes // engine["replicas"])
+
+
+def test_a_sweep_of_one_node_says_so(bench, miniature):
+    (engine,) = bench(miniature, "--sweep", "--topology", "pack:1 numa:1 core:1 pu:1")
+    assert has_note(engine, "--sweep adds none")
+
+
+def test_a_terminal_shows_progress_and_tables(tessera, miniature):
+    ours, theirs = pty.openpty()
+    command = [str(word) for word in (tessera, "bench", miniature, *BRIEF, "--profile")]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, text=True, check=True)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while more := terminal.read(4096):
+            shown += more
+    assert b"\r\x1b[Ktessera, 1 x 24 tokens, 1/1: 0 read, 0% written" in shown
+    assert b"\r\x1b[Ktessera: tessera, 1 x 24 tokens: repeat 1 of 1" in shown
+    assert len(re.findall(r"^  1 x 24  tessera +\d", result.stdout, re.MULTILINE)) == 2
+    assert re.search(r"^  delta rule +\d", result.stdout, re.MULTILINE)
+
+
+# Servers
+
+
+def test_every_engine_gets_the_same_random_requests(bench):
+    flags = ["--input-len", 40, "--concurrency", "1,4", "--repeats", 2, "--vocab-size", 500]
+
+    def sent(mock):
+        return sorted((request["prompt"], request["seed"]) for request in mock.requests)
+
+    with MockEngine() as one, MockEngine() as two, MockEngine() as same, MockEngine() as later:
+        bench(*flags, "--url", one.url, "--url", f"{two.url}/v1/", "--seed", 7)
+        bench(*flags, "--url", same.url, "--seed", 7)
+        bench(*flags, "--url", later.url)
+    assert sent(one) == sent(two) == sent(same) != sent(later)
+    sizes = [(len(request["prompt"]), request["max_tokens"]) for request in one.requests]
+    assert sizes == [(32, 4)] + [(40, 6)] * 2 + [(32, 4)] * 4 + [(40, 6)] * 8
+    assert len({tuple(prompt[:4]) for prompt, _ in sent(one)}) == len(sizes)
+    assert len({seed for _, seed in sent(one)}) == len(sizes)
+    assert 400 < max(max(prompt) for prompt, _ in sent(one)) < 450
+    assert len({each["cache_salt"] for each in one.requests + same.requests}) == 2 * len(sizes)
+    wanted = {"model": "mock", "ignore_eos": True, "temperature": 1, "cache_prompt": False}
+    assert all(wanted.items() <= request.items() for request in one.requests)
+
+
+def test_tokens_are_counted_and_not_chunks(bench):
+    with MockEngine(partial(reply, step=3)) as mock:
+        (engine,) = bench("--url", mock.url)
+    decode = engine["results"][0]["decode"]
+    assert decode["tokens_per_second"] * decode["inter_token_seconds"]["p50"] == pytest.approx(3)
+    assert engine["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (partial(reply, cached=16), "took tokens from a prefix cache"),
+        (partial(reply, cached=None), "does not report cached tokens"),
+        (lambda request: reply(request | {"max_tokens": 3}), "shorter than --output-len"),
+        (lambda request: reply(request | {"prompt": [1]}), "counts 1 tokens in a prompt of 24"),
+    ],
+)
+def test_what_could_flatter_a_server_is_noted(bench, script, words):
+    with MockEngine(script) as mock:
+        (engine,) = bench("--url", mock.url)
+    assert has_note(engine, words)
+    result, is_cached = engine["results"][0], "prefix cache" in words
+    assert result["cached_tokens"] == 16 * is_cached
+    assert (result["prefill"]["ttft_seconds"]["p50"] is None) == is_cached
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (lambda _: [{"error": {"message": "out of\x1b memory"}}], "out of"),
+        (lambda _: ['error: {"message": "context full"}'], "context full"),
+        (lambda _: ["data: {"], "broke off"),
+        (lambda _: ["<html>"], "no tokens"),
+        (lambda request: islice(reply(request), 2), "no finish_reason"),
+        (lambda request: reply(request | {"max_tokens": 999}), "past max_tokens"),
+    ],
+)
+def test_a_server_that_fails_loses_no_others_figures(bench, script, words):
+    with MockEngine(script) as bad, MockEngine() as good:
+        failed, sound = bench("--url", bad.url, "--url", good.url, status=1)
+    assert words in failed["failure"]
+    assert "\x1b" not in failed["failure"]
+    assert (failed["results"][0]["repeats"], sound["results"][0]["repeats"]) == (0, 1)
+
+
+def test_tesseras_own_server(tessera, bench, miniature):
+    with Server(tessera, "serve", miniature, "--api-key", "secret") as server:
+        flags = ["--url", server.url, "--api-key", "secret", "--seed", 1, "--input-len", 300]
+        for _ in range(2):  # the second time, its cache holds the prompts
+            own, served = bench(miniature, *flags)
+            assert (served["notes"], served["results"][0]["cached_tokens"]) == ([], 0)
+        ours, theirs = (each["results"][0]["prefill"] for each in (own, served))
+        ratio = ours["tokens_per_second"] / theirs["tokens_per_second"]
+        assert theirs["lead_of_first"] == pytest.approx(ratio)
+        assert "secret" not in json.dumps(served)
+
+        assert "--api-key" in failure_line(run(tessera, "bench", "--url", server.url))
+        assert "--vocab-size" in bench(*flags, status=1)[0]["failure"]
+        misnamed = bench(*flags, "--vocab-size", 500, "--served-model-name", "other", status=1)
+        assert "--served-model-name" in misnamed[0]["failure"]
+
+
+class Stalling:
+    """A script that never answers a prompt of 100 tokens."""
+
+    def __init__(self):
+        self.has_stalled = threading.Event()
+
+    def __call__(self, request):
+        while len(request["prompt"]) == 100:
+            self.has_stalled.set()
+            threading.Event().wait(0.05)
+            yield ": heartbeat"
+        yield from reply(request)
+
+
+def test_a_time_limit_stops_a_repeat(bench):
+    with MockEngine(Stalling()) as mock:
+        (engine,) = bench("--url", mock.url, "--input-len", 100, "--time-limit", 0.3)
+    assert engine["results"][0]["repeats"] == 0
+    assert engine["notes"] == ["1 x 100 tokens: --time-limit left 0 of 1 repeats."]
+
+
+def test_a_load_that_cannot_fit_is_not_begun(bench):
+    def slow(request):
+        threading.Event().wait(0.02)
+        return reply(request)
+
+    with MockEngine(slow) as mock:  # at this rate the long prompt takes more than five hours
+        (engine,) = bench("--url", mock.url, "--input-len", "1,1M", "--time-limit", 10_000)
+    assert [result["repeats"] for result in engine["results"]] == [1, 0]
+    assert [len(request["prompt"]) for request in mock.requests] == [1, 1]
+
+
+def test_ctrl_c_still_gives_a_report(tessera):
+    script = Stalling()
+    with MockEngine(script) as mock:
+        flags = [*BRIEF, "--input-len", "24,100", "--url", mock.url, "--json"]
+        process = subprocess.Popen([tessera, "bench", *map(str, flags)], stdout=subprocess.PIPE)
+        assert script.has_stalled.wait(PATIENCE)
+        process.send_signal(signal.SIGINT)
+        (engine,) = json.loads(process.communicate(timeout=PATIENCE)[0])["engines"]
+    assert process.returncode == 130
+    assert [result["repeats"] for result in engine["results"]] == [1, 0]
+    assert has_note(engine, "a signal left 0 of 1")
+
+
+# Peers
+
+
+@pytest.fixture
+def peer(tmp_path):
+    path = tmp_path / "a peer"
+    path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, mock_engine.__file__])} "$@"\n')
+    path.chmod(0o755)
+    return shlex.quote(str(path))
+
+
+def test_a_peer_is_started_for_each_concurrency_and_stopped(bench, miniature_gguf, peer, tmp_path):
+    record = tmp_path / "starts"
+    flags = ["--peer", peer + " --port=none", "--peer", f"{peer} --record {record} --alias 'a b'"]
+    own, broken, sound = bench(miniature_gguf, *flags, "--concurrency", "1,3", status=1)
+    assert re.search("status 2 before it served.*invalid int value", broken["failure"])
+    assert sound["results"][0]["decode"]["lead_of_first"] > 0
+    assert sound["peak_memory_bytes"] > 1 << 20
+    starts = [json.loads(line) for line in record.read_text().splitlines()]
+    for start, slots in zip(starts, (1, 3), strict=True):
+        given = dict(zip(start["arguments"][::2], start["arguments"][1::2], strict=True))
+        assert (given["-m"], given["--host"]) == (str(miniature_gguf), "127.0.0.1")
+        assert (int(given["-np"]), int(given["-t"])) == (slots, own["threads"])
+        assert int(given["-c"]) > slots * (24 + 6)
+        assert start["arguments"][-2:] == ["--alias", "a b"]
+        assert not Path(f"/proc/{start['pid']}").exists()
+
+
+# The page, and mistakes
+
+
+def test_the_page(tessera, miniature, browser, tmp_path, build_dir):
+    hostile = '</td><script>window.hit = 1</script><img src=x onerror="window.hit = 1">&amp;'
+    page = tmp_path / "report.html"
+    with MockEngine(model=hostile) as mock:
+        url = mock.url.replace("//", "//user:secret@")
+        flags = [*BRIEF, "--repeats", 2, "--url", url, "--profile", "--html", page, "--json"]
+        engines = json.loads(run(tessera, "bench", miniature, *flags).stdout)["engines"]
+    assert "secret" not in page.read_text()
+    browser.get(page.as_uri())
+    find = partial(browser.find_elements, "css selector")
+    assert find("script, img, link, [src], [href]") == []
+    assert f"model {hostile}" in find("section")[0].text
+    for stage in STAGES:
+        rates = [engine["results"][0][stage]["tokens_per_second"] for engine in engines]
+        bars = find(f'svg[aria-label="{stage.title()}"] rect')
+        widths = [float(bar.get_dom_attribute("width")) for bar in bars]
+        scale = max(widths) / max(rates)
+        assert widths == pytest.approx([rate * scale for rate in rates], abs=0.2)
+    find("summary")[2].click()
+    assert "delta rule" in find("details[open] svg")[0].text
+    assert browser.get_log("browser") == []
+    (build_dir / "screenshots").mkdir(exist_ok=True)
+    browser.save_screenshot(build_dir / "screenshots/bench.png")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--input-len", "512,"], "--input-len cannot be ''"),
+        (["--concurrency", "0"], "--concurrency cannot be '0'"),
+        (["--input-len", ",".join(map(str, range(1, 18)))], "more than 16"),
+        (["--input-len", "1M"], "--input-len and --output-len set"),
+        (["--max-model-len", 64], "need a context of 2176 tokens"),
+        (["--vocab-size", "1M"], "--vocab-size is more"),
+        (["--html", "/nowhere/report.html"], "cannot write /nowhere"),
+        (["--peer", "/nowhere/llama-server"], "names no program"),
+        (["--peer", "'/bin/true"], "close its quotes"),
+        (["--peer", "$(echo /bin/true)"], "cannot be split"),
+        (["--peer", "/bin/true"], "needs a GGUF file"),
+        (["--url", "127.0.0.1:8000"], "give one like http://"),
+    ],
+)
+def test_mistakes_show_before_anything_is_measured(tessera, miniature, flags, words):
+    result = run(tessera, "bench", miniature, *flags)
+    assert words in failure_line(result)
+    assert "repeat" not in result.stderr
+
+
+def test_mistakes_without_a_model(tessera, tmp_path):
+    assert "nothing to measure" in failure_line(run(tessera, "bench"))
+    page = tmp_path / "earlier.html"
+    page.write_text("kept")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        flags = ["bench", "--url", f"http://127.0.0.1:{deaf.getsockname()[1]}", "--html", page]
+        assert "server is running" in failure_line(run(tessera, *flags))
+        assert "need a MODEL" in failure_line(run(tessera, *flags, "--sweep"))
+    assert page.read_text() == "kept"
