@@ -92,7 +92,8 @@ static Status read_lines(Transfer *transfer, double time) {
     return STATUS_OK;
 }
 
-static size_t receive(const char *data, size_t size, size_t count, void *context) {
+// NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature
+static size_t receive(char *data, size_t size, size_t count, void *context) {
     const double time = clock_seconds();
     Transfer *transfer = context;
     buffer_append(&transfer->unread, (Str){data, size * count});

@@ -14,6 +14,7 @@ from accuracy.metrics import Rows, log_softmax
 TIERS = ["reference", "avx2", "avx512", "amx"]
 SMOLLM2_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIER_MISSING = 77
+FEW_TOKENS = {"chunk": "4"}  # in a step, so that the kernels are those of decode
 
 
 class RefusedError(AssertionError):

@@ -39,6 +39,12 @@ def test_int8_weights(build_dir, expected, default_kl):
     assert default_kl < kl_with(build_dir, expected, engine.all_weights("int8")) <= INT8_KL
 
 
+def test_int8_weights_in_steps_of_a_few_tokens(build_dir, expected):
+    """Those take decode's kernels, which round their input further than a batch's may."""
+    flags = engine.all_weights("int8") | engine.FEW_TOKENS
+    assert kl_with(build_dir, expected, flags) <= INT8_KL
+
+
 def test_int4_weights_are_as_close_as_q4_0_and_no_larger(build_dir, expected):
     flags = engine.all_weights("int4")
     assert engine.bytes_per_token(build_dir, engine.SMOLLM2_ID, **flags) <= YARDSTICKS["q4_0_bytes"]

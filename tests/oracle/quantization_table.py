@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accuracy import engine
 from accuracy.engine import SMOLLM2_ID
-from accuracy.metrics import Rows, mean_kl, top_agreement, worst_error
+from accuracy.metrics import mean_kl, top_agreement, worst_error
 
 from oracle import reference, smollm2
 
@@ -39,23 +39,24 @@ def main() -> None:
     exact = reference.logprobs(model, tokens)
     weight_count = sum(weight.numel() for weight in model.parameters() if weight.ndim == 2)
 
-    def print_row(name: str, rows: Rows, size: int, *more: str) -> None:
-        quality = f"{mean_kl(exact, rows):.3g}", f"{top_agreement(exact, rows):.1%}"
+    def print_row(name: str, source: str | Path, flags: dict[str, str], *more: str) -> None:
+        batch = mean_kl(exact, engine.logprobs(build, source, tokens, **flags))
+        rows = engine.logprobs(build, source, tokens, **(flags | engine.FEW_TOKENS))
+        quality = f"{batch:.3g}", f"{mean_kl(exact, rows):.3g}", f"{top_agreement(exact, rows):.1%}"
+        size = engine.bytes_per_token(build, source, **flags)
         cost = f"{size / 1e6:.1f}", f"{8 * size / weight_count:.2f}"
         print("", name, *quality, *cost, *more, "", sep=" | ", flush=True)
 
-    print("Flags | KL | Top-1 | MB a token | Bits a weight")
+    columns = "KL, prefill | KL, decode | Top-1, decode | MB a token | Bits a weight"
+    print(f"Flags | {columns}")
     for flags in OPTIONS:
-        rows = engine.logprobs(build, SMOLLM2_ID, tokens, **flags)
-        size = engine.bytes_per_token(build, SMOLLM2_ID, **flags)
-        print_row(" ".join(engine.as_arguments(flags)) or "none", rows, size)
+        print_row(" ".join(engine.as_arguments(flags)) or "none", SMOLLM2_ID, flags)
 
-    print("File | KL | Top-1 | MB a token | Bits a weight | KL in transformers | Float32 error")
+    print(f"File | {columns} | KL in transformers | Float32 error")
     for file in arguments.files:
         theirs = reference.logprobs(reference.load(file), tokens)
         error = worst_error(theirs, engine.logprobs(build, file, tokens, dtype="float32"))
-        rows, size = engine.logprobs(build, file, tokens), engine.bytes_per_token(build, file)
-        print_row(file.stem, rows, size, f"{mean_kl(exact, theirs):.3g}", f"{error:.1e}")
+        print_row(file.stem, file, {}, f"{mean_kl(exact, theirs):.3g}", f"{error:.1e}")
 
 
 if __name__ == "__main__":
