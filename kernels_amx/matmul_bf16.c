@@ -1,94 +1,127 @@
-// Matmul on tiles, in blocks of 32 rows by 32 columns: each tile that is loaded is used twice.
-#include <assert.h>
-
-#include "kernels_amx/tiles.h"
+// Matmul on tiles, in blocks of 32 rows by 32 columns: each tile that is loaded is used twice. A
+// pair of panels meets all the rows in turn. While the tiles work on a block, the vector units
+// write out the one before it, and the next pair comes into L2.
 #include "kernels_avx512/matmul_bf16.h"
+#include "kernels_amx/kernels.h"
+#include "kernels_amx/prefetch.h"
+#include "kernels_amx/tiles.h"
 #include "kernels_simd/epilogue.h"
 
-// Tile registers. Sums are named by their half of the rows, then their panel.
 enum {
-    SUMS_00,
-    SUMS_01,
-    SUMS_10,
-    SUMS_11,
-    INPUT_0,
-    INPUT_1,
-    WEIGHTS_0,
-    WEIGHTS_1,
+    RESIDENT_BYTES = 32 << 10, // that can stay in L1 while the other operand streams past
 };
 
-enum {
-    BLOCK_ROWS = 2 * TILE_HEIGHT,
-    MAX_VNNI_ROWS = 24, // by a count of instructions, expanding a panel costs about as many
-};
+typedef enum {
+    STREAM_NEITHER,
+    STREAM_INPUT,
+    STREAM_WEIGHTS,
+} Streaming;
 
-INLINE void multiply_block(const MatmulArgs *args, int row, bool two_halves, int panel,
-                           bool two_panels, RowSums *sums) {
-    const size_t depth = args->depth, stride = args->input_stride;
-    const uint16_t *input = (const uint16_t *)args->input + row * stride;
-    const uint16_t *weights = (const uint16_t *)args->weights + panel * depth * PANEL_ROWS;
+typedef struct {
+    int row, rows, panel, panels;
+} Block;
+
+// What goes on beside the tiles.
+typedef struct {
+    Prefetch next_panels;
+    Block unwritten;     // the part of the last block that is still only in `sums`
+    const RowSums *sums; // of its first row
+    int rows_a_step;
+} Background;
+
+INLINE void write_rows(const MatmulArgs *args, Background *background, int most) {
+    Block *block = &background->unwritten;
+    const int rows = MIN(most, block->rows);
+    if (rows == 0)
+        return;
+    finish_tile(args, background->sums, block->row, rows, block->panel, block->panels);
+    background->sums += rows;
+    block->row += rows;
+    block->rows -= rows;
+}
+
+#define LOAD(streams, ...)                                                                         \
+    if (streams)                                                                                   \
+        TILE_STREAM(__VA_ARGS__);                                                                  \
+    else                                                                                           \
+        TILE_LOAD(__VA_ARGS__)
+
+// Leaves the block's sums in the tiles, and the last block written out.
+INLINE void multiply_block(const MatmulArgs *args, Block block, Streaming streaming,
+                           Background *background) {
+    const size_t stride = args->input_stride * sizeof(uint16_t);
+    const size_t panel = panel_bytes(FLOAT_BF16, args->depth);
+    const char *input = (const char *)args->input + block.row * stride;
+    const char *weights = (const char *)args->weights + block.panel * panel;
+    const bool two_halves = block.rows > TILE_HEIGHT, two_panels = block.panels == 2;
 
     TILE_ZERO(SUMS_00);
     TILE_ZERO(SUMS_01);
     TILE_ZERO(SUMS_10);
     TILE_ZERO(SUMS_11);
-    for (size_t k = 0; k < depth; k += DEPTH_STEP) {
-        TILE_LOAD(INPUT_0, input + k, stride * sizeof *input);
-        TILE_LOAD(WEIGHTS_0, weights + k * PANEL_ROWS, TILE_ROW_BYTES);
+    for (const char *end = weights + panel; weights < end;
+         input += TILE_ROW_BYTES, weights += TILE_HEIGHT * TILE_ROW_BYTES) {
+        LOAD(streaming == STREAM_INPUT, INPUT_0, input, stride);
+        LOAD(streaming == STREAM_WEIGHTS, WEIGHTS_0, weights, TILE_ROW_BYTES);
         TILE_DOT_BF16(SUMS_00, INPUT_0, WEIGHTS_0);
         if (two_panels) {
-            TILE_LOAD(WEIGHTS_1, weights + (depth + k) * PANEL_ROWS, TILE_ROW_BYTES);
+            LOAD(streaming == STREAM_WEIGHTS, WEIGHTS_1, weights + panel, TILE_ROW_BYTES);
             TILE_DOT_BF16(SUMS_01, INPUT_0, WEIGHTS_1);
         }
         if (two_halves) {
-            TILE_LOAD(INPUT_1, input + TILE_HEIGHT * stride + k, stride * sizeof *input);
+            LOAD(streaming == STREAM_INPUT, INPUT_1, input + TILE_HEIGHT * stride, stride);
             TILE_DOT_BF16(SUMS_10, INPUT_1, WEIGHTS_0);
             if (two_panels)
                 TILE_DOT_BF16(SUMS_11, INPUT_1, WEIGHTS_1);
         }
+        prefetch_step(&background->next_panels);
+        write_rows(args, background, background->rows_a_step);
     }
+}
 
+INLINE void store_block(Block block, RowSums *sums) {
     TILE_STORE(SUMS_00, sums[0].panel[0], sizeof *sums);
     TILE_STORE(SUMS_01, sums[0].panel[1], sizeof *sums);
-    if (two_halves) {
+    if (block.rows > TILE_HEIGHT) {
         TILE_STORE(SUMS_10, sums[TILE_HEIGHT].panel[0], sizeof *sums);
         TILE_STORE(SUMS_11, sums[TILE_HEIGHT].panel[1], sizeof *sums);
     }
 }
 
-static void matmul_bf16_bf16_amx(const MatmulArgs *args) {
-    assert(tiles_are_configured());
+INLINE void multiply_blocks(const MatmulArgs *args, Streaming streaming) {
+    const size_t bytes = panel_bytes(FLOAT_BF16, args->depth);
+    const int steps = args->depth / DEPTH_STEP;
+    RowSums sums[BLOCK_SIZE];
+    Background background = {.rows_a_step = CEIL_DIV(BLOCK_SIZE, steps)};
+
+    for (int panel = 0; panel < args->panels; panel += 2) {
+        const int panels = MIN(2, args->panels - panel);
+        // Weights that stream keep memory busy by themselves.
+        const int next = streaming == STREAM_WEIGHTS ? 0 : MIN(2, args->panels - panel - panels);
+        background.next_panels =
+            prefetch_over((const char *)args->weights + (panel + panels) * bytes, next * bytes,
+                          CEIL_DIV(args->rows, BLOCK_SIZE) * steps);
+        for (int row = 0; row < args->rows; row += BLOCK_SIZE) {
+            const Block block = {row, MIN(BLOCK_SIZE, args->rows - row), panel, panels};
+            multiply_block(args, block, streaming, &background);
+            store_block(block, sums);
+            background.unwritten = block;
+            background.sums = sums;
+        }
+    }
+    write_rows(args, &background, BLOCK_SIZE);
+}
+
+void matmul_bf16_bf16_amx(const MatmulArgs *args) {
     if (args->rows <= args->vector_rows) {
         matmul_bf16_bf16_avx512(args);
         return;
     }
-    for (int panel = 0; panel < args->panels; panel += 2) {
-        const int panels = MIN(2, args->panels - panel);
-        for (int row = 0; row < args->rows; row += BLOCK_ROWS) {
-            const int rows = MIN(BLOCK_ROWS, args->rows - row);
-            RowSums sums[BLOCK_ROWS];
-            multiply_block(args, row, rows > TILE_HEIGHT, panel, panels == 2, sums);
-            finish_tile(args, sums, row, rows, panel, panels);
-        }
-    }
-}
-
-static void matmul_bf16_codes(const MatmulArgs *args) {
-    multiply_expanded_avx512(args, FLOAT_BF16, matmul_bf16_bf16_amx);
-}
-
-static void begin_thread(void) {
-    flush_denormals();
-    tiles_configure();
-}
-
-void kernels_init_amx(Kernels *kernels) {
-    kernels->begin_thread = begin_thread;
-    kernels->matmul_bf16.multiply = matmul_bf16_bf16_amx;
-    kernels->matmul_bf16.block_bytes = 1100 << 10;
-    kernels->matmul_bf16.free_rows = 64;
-    kernels->matmul_bf16.vector_rows = 4; // up to here, AVX-512 keeps up with memory too
-    kernels->codes_bf16 = kernels->matmul_bf16;
-    kernels->codes_bf16.multiply = matmul_bf16_codes;
-    kernels->most_int8_rows = MAX_VNNI_ROWS;
+    tiles_shape(TILE_HEIGHT, TILE_ROW_BYTES);
+    if (args->rows <= BLOCK_SIZE)
+        multiply_blocks(args, STREAM_WEIGHTS);
+    else if (2 * panel_bytes(FLOAT_BF16, args->depth) <= RESIDENT_BYTES)
+        multiply_blocks(args, STREAM_INPUT);
+    else
+        multiply_blocks(args, STREAM_NEITHER);
 }

@@ -9,22 +9,22 @@ typedef struct {
     uint8_t rows[16];
 } TileConfig;
 
-#define EIGHT(value) value, value, value, value, value, value, value, value
-
-static const TileConfig config = {
-    .palette = 1,
-    .row_bytes = {EIGHT(TILE_ROW_BYTES)},
-    .rows = {EIGHT(TILE_HEIGHT)},
-};
-
 // Stands in for STTILECFG, which the emulator that tests this tier cannot decode.
-static _Thread_local bool configured;
+static _Thread_local int current_height, current_depth_bytes;
 
-void tiles_configure(void) {
+void tiles_shape(int height, int depth_bytes) {
+    if (height == current_height && depth_bytes == current_depth_bytes)
+        return;
+    TileConfig config = {.palette = 1};
+    for (int tile = SUMS_00; tile <= WEIGHTS_1; tile++) {
+        config.rows[tile] = tile < WEIGHTS_0 ? height : depth_bytes / 4;
+        config.row_bytes[tile] = tile == INPUT_0 || tile == INPUT_1 ? depth_bytes : TILE_ROW_BYTES;
+    }
     __asm__ volatile("ldtilecfg %0" ::"m"(config));
-    configured = true;
+    current_height = height;
+    current_depth_bytes = depth_bytes;
 }
 
-bool tiles_are_configured(void) {
-    return configured;
+void tiles_forget_shape(void) {
+    current_height = 0;
 }

@@ -41,7 +41,7 @@ CHUNK_KERNEL(multiply_to_31, 31)
 CHUNK_KERNEL(multiply_to_63, 63)
 CHUNK_KERNEL(multiply_to_255, 255)
 
-static void matmul_int8_codes(const MatmulArgs *args) {
+void TIERED(matmul_int8_codes)(const MatmulArgs *args) {
     if (args->rows <= FEW_DOT_ROWS) {
         TIERED(matmul_int8_few)(args);
         return;
@@ -75,7 +75,7 @@ static void matmul_int8_codes(const MatmulArgs *args) {
 
 void TIERED(matmul_int8_init)(Kernels *kernels) {
     kernels->codes_int8.pack_row = input_row_pack;
-    kernels->codes_int8.multiply = matmul_int8_codes;
+    kernels->codes_int8.multiply = TIERED(matmul_int8_codes);
     kernels->codes_int8.block_bytes = 300 << 10;
     kernels->codes_int8.free_rows = 2;
     kernels->most_int8_rows = INT32_MAX;

@@ -141,6 +141,7 @@ typedef struct {
 void TIERED(small_product)(const SmallProduct *product);
 
 void TIERED(matmul_f32_f32)(const MatmulArgs *args);
+void TIERED(matmul_int8_codes)(const MatmulArgs *args);
 
 // Expands panels of codes to `type`, F32 or BF16, a few at a time, and has `multiply` take those.
 void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,

@@ -24,6 +24,8 @@ static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error
     Setup setup;
     TRY(tuning_resolve(options, runtime->tier, &setup, error));
     runtime->kernels = setup.kernels;
+    if (!runtime->input.precision.exact)
+        kernels_prefer_splits(&runtime->kernels);
     runtime->input.with_onednn = setup.with_onednn;
     runtime->settings.request.small_pages = !setup.huge_pages;
     return STATUS_OK;

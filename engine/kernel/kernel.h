@@ -130,6 +130,11 @@ typedef struct {
     void (*delta_chunked)(const DeltaArgs *args); // the same result, faster for many tokens
     void (*conv_silu)(const ConvArgs *args);
 
+    // Faster forms of `attend` and `delta_chunked`, or NULL. They split each FP32 factor into two
+    // of BF16, which keeps 16 of its 24 bits. They take no KV_F32.
+    void (*attend_split)(const AttendArgs *args);
+    void (*delta_split)(const DeltaArgs *args);
+
     // out = weight * x / sqrt(mean(x^2) + epsilon). `out` may be `x`.
     void (*rms_norm)(float *out, const float *x, const float *weight, float epsilon, int count);
     // x *= scale / sqrt(sum(x^2) + epsilon)
@@ -146,6 +151,14 @@ typedef struct {
     // out = exp((x - shift) * scale), where that exponent is at most 0. Returns the sum.
     float (*exp_sum)(float *out, const float *x, float shift, float scale, int count);
 } Kernels;
+
+// For any dtype but float32.
+static inline void kernels_prefer_splits(Kernels *kernels) {
+    if (kernels->attend_split)
+        kernels->attend = kernels->attend_split;
+    if (kernels->delta_split)
+        kernels->delta_chunked = kernels->delta_split;
+}
 
 // Each overwrites what its tier does better, in a table that the tiers below have filled.
 void kernels_init_reference(Kernels *kernels);

@@ -119,6 +119,21 @@ TEST(matmuls_of_codes_match) {
         sweep_codes(&harness.tested.codes_bf16, &harness.reference.codes_bf16, true);
 }
 
+// On tiles, work on one block overlaps the next: across chunks, panels and batches of rows.
+TEST(matmuls_of_many_blocks_match) {
+    static const int rows[] = {11, 14, 15, 16, 32, 47, 129};
+    const Layout *bf16 = &(Layout){.type = FLOAT_BF16};
+    const Layout layouts[] = {{CODES_8, .top = 255, .scale = SCALE_F16, .group = 32, .zero = 128},
+                              {CODES_5, .top = 31, .scale = SCALE_F16, .group = 16, .zero = 16}};
+    for (size_t r = 0; r < COUNT_OF(rows); r++)
+        for (size_t i = 0; i < COUNT_OF(layouts); i++)
+            compare(&harness.tested.codes_int8, &harness.reference.codes_int8,
+                    (Shape){rows[r], 2, 288, (Epilogue)((r + i) % 3), &layouts[i]});
+    for (int i = 0; i < 2 && harness.tested.matmul_bf16.input_type == FLOAT_BF16; i++)
+        compare(&harness.tested.matmul_bf16, &harness.reference.matmul_bf16,
+                (Shape){33, 5, 512 + 32 * i, EPILOGUE_ADD, bf16});
+}
+
 // Sums of 16 bits would saturate here, if a kernel kept too many products in one.
 TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
     for (size_t i = 0; i < 4 * COUNT_OF(sample_layouts); i++) {
@@ -222,6 +237,7 @@ int run_matmul_tests(void) {
         cmocka_unit_test(exact_matmuls_match),
         cmocka_unit_test(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does),
         cmocka_unit_test(matmuls_of_codes_match),
+        cmocka_unit_test(matmuls_of_many_blocks_match),
         cmocka_unit_test(the_largest_levels_times_the_largest_inputs_do_not_saturate),
         cmocka_unit_test(the_int16_matmul_has_under_half_the_error_of_bf16),
         cmocka_unit_test(the_int16_matmul_neither_overflows_nor_hides_a_nan),

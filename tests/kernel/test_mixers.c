@@ -7,8 +7,21 @@ enum {
     PAGES = 3
 };
 
+typedef void Attend(const AttendArgs *args);
+typedef void Delta(const DeltaArgs *args);
+
+// What a kernel that splits its factors may lose beyond FP32's error. The two parts of a factor are
+// within 2^-17 of it, and the errors of a sum's terms add as squares. With high parts alone, the
+// errors would be 500 times as large.
+//
+// In attention one factor is split. A score's terms have a root sum of squares of 4, and the
+// weights are split too. In the delta rule both are, the product of their low parts (2^-16) is left
+// out, and the terms' root sum of squares is below 1.
+static const float attention_split_error = (4 + 1) * 0x1p-17F;
+static const float delta_split_error = 2 * 0x1p-17F + 0x1p-16F;
+
 // Query i sees the first `first_visible + i` tokens. Returns [count][head_size].
-static float *attend_pages(const Kernels *kernels, AttendArgs args, int first_visible,
+static float *attend_pages(Attend *attend, AttendArgs args, int first_visible,
                            void *const keys[PAGES], void *const values[PAGES]) {
     float maxima[MAX_QUERIES], totals[MAX_QUERIES] = {0};
     int visible[MAX_QUERIES];
@@ -24,7 +37,7 @@ static float *attend_pages(const Kernels *kernels, AttendArgs args, int first_vi
             visible[i] = MAX(0, MIN(PAGE_TOKENS, first_visible + i - page * PAGE_TOKENS));
         args.keys = keys[page];
         args.values = values[page];
-        kernels->attend(&args);
+        attend(&args);
     }
     for (int i = 0; i < args.count * args.head_size; i++)
         args.sums[i] /= totals[i / args.head_size];
@@ -43,7 +56,8 @@ static void *random_page(KvType type, KvHalf half, int head_size, int seen_token
     return page;
 }
 
-static void compare_attention(KvType type, int count, int head_size, int first_visible) {
+static void compare_attention(Attend *tested, KvType type, int count, int head_size,
+                              int first_visible) {
     void *keys[PAGES], *values[PAGES];
     for (int page = 0; page < PAGES; page++) {
         const int seen = first_visible + count - 1 - page * PAGE_TOKENS;
@@ -53,10 +67,12 @@ static void compare_attention(KvType type, int count, int head_size, int first_v
     float *queries = random_floats(count * head_size, 12 / sqrtf((float)head_size));
     const AttendArgs args = {
         .queries = queries, .type = type, .count = count, .head_size = head_size};
-    float *expected = attend_pages(&harness.reference, args, first_visible, keys, values);
-    float *actual = attend_pages(&harness.tested, args, first_visible, keys, values);
-    assert_close(actual, expected, count * head_size, 2e-5F, "type %d, %d queries of %d, from %d",
-                 type, count, head_size, first_visible);
+    float *expected = attend_pages(harness.reference.attend, args, first_visible, keys, values);
+    float *actual = attend_pages(tested, args, first_visible, keys, values);
+    const float tolerance =
+        2e-5F + (tested == harness.tested.attend_split ? attention_split_error : 0);
+    assert_close(actual, expected, count * head_size, tolerance,
+                 "type %d, %d queries of %d, from %d", type, count, head_size, first_visible);
 
     free(queries);
     free(expected);
@@ -67,20 +83,32 @@ static void compare_attention(KvType type, int count, int head_size, int first_v
     }
 }
 
-TEST(attention_matches_and_ignores_unseen_tokens) {
-    static const int counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, MAX_QUERIES};
-    static const int visible[] = {1, 15, 16, 17, 63, 64, 65, 128};
+static void sweep_attention(Attend *tested, bool with_f32) {
+    static const int counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 32, 33, 49, MAX_QUERIES};
+    static const int visible[] = {1, 15, 16, 17, 63, 64, 65, 128, 25, 31, 33};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        compare_attention(KV_BF16, counts[i], 48, visible[i % COUNT_OF(visible)]);
-        compare_attention(KV_INT8, counts[i], 48 + i % 3 * 16,
-                          visible[(i + 2) % COUNT_OF(visible)]);
-        compare_attention(KV_F32, counts[i], 16 + i % 3 * 16, visible[(i + 5) % COUNT_OF(visible)]);
+        const int count = counts[i], size = 16 + i % 3 * 16;
+        compare_attention(tested, KV_BF16, count, 16 + i % 5 * 16, visible[i % COUNT_OF(visible)]);
+        compare_attention(tested, KV_INT8, count, 32 + size, visible[(i + 2) % COUNT_OF(visible)]);
+        if (with_f32)
+            compare_attention(tested, KV_F32, count, size, visible[(i + 5) % COUNT_OF(visible)]);
     }
-    compare_attention(KV_INT8, 8, MAX_HEAD_SIZE, 100);
-    compare_attention(KV_BF16, 8, MAX_HEAD_SIZE, 100);
+    compare_attention(tested, KV_INT8, 8, MAX_HEAD_SIZE, 100);
+    compare_attention(tested, KV_BF16, 8, MAX_HEAD_SIZE, 100);
 }
 
-static void compare_delta(void (*tested)(const DeltaArgs *), int tokens, int keys, int values) {
+TEST(attention_matches_and_ignores_unseen_tokens) {
+    sweep_attention(harness.tested.attend, true);
+}
+
+TEST(split_attention_matches_and_ignores_unseen_tokens) {
+    if (!harness.tested.attend_split)
+        skip();
+    sweep_attention(harness.tested.attend_split, false);
+    compare_attention(harness.tested.attend_split, KV_BF16, MAX_QUERIES, MAX_HEAD_SIZE, 10);
+}
+
+static void compare_delta(Delta *tested, int tokens, int keys, int values) {
     const size_t stride = 2 * keys + values, out_stride = values + 3;
     float *qkv = random_floats(tokens * stride, 1.7F / sqrtf((float)keys));
     float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
@@ -109,10 +137,11 @@ static void compare_delta(void (*tested)(const DeltaArgs *), int tokens, int key
 
     harness.reference.delta_recurrent(&expected);
     tested(&actual);
-    assert_close(actual.out, expected.out, tokens * out_stride, 5e-6F, "out of %d tokens, %d by %d",
-                 tokens, keys, values);
-    assert_close(actual.state, expected.state, keys * values, 5e-6F, "state of %d tokens, %d by %d",
-                 tokens, keys, values);
+    const float tolerance = 5e-6F + (tested == harness.tested.delta_split ? delta_split_error : 0);
+    assert_close(actual.out, expected.out, tokens * out_stride, tolerance,
+                 "out of %d tokens, %d by %d", tokens, keys, values);
+    assert_close(actual.state, expected.state, keys * values, tolerance,
+                 "state of %d tokens, %d by %d", tokens, keys, values);
     free(qkv);
     free(expected.state);
     free(expected.out);
@@ -120,7 +149,7 @@ static void compare_delta(void (*tested)(const DeltaArgs *), int tokens, int key
     free(actual.out);
 }
 
-static void sweep_delta(void (*tested)(const DeltaArgs *)) {
+static void sweep_delta(Delta *tested) {
     static const int tokens[] = {1, 2, 4, 5, 7, 15, 16, 17, 31, DELTA_CHUNK};
     for (size_t i = 0; i < COUNT_OF(tokens); i++) {
         compare_delta(tested, tokens[i], 16, 48);
@@ -136,6 +165,15 @@ TEST(recurrent_delta_matches) {
 
 TEST(chunked_delta_matches) {
     sweep_delta(harness.tested.delta_chunked);
+}
+
+TEST(split_delta_matches) {
+    if (!harness.tested.delta_split)
+        skip();
+    sweep_delta(harness.tested.delta_split);
+    compare_delta(harness.tested.delta_split, 9, 32, 16);
+    compare_delta(harness.tested.delta_split, 16, 64, 64);
+    compare_delta(harness.tested.delta_split, DELTA_CHUNK, MAX_HEAD_SIZE, 80);
 }
 
 TEST(convolution_matches) {
@@ -158,8 +196,10 @@ TEST(convolution_matches) {
 int run_mixer_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_matches_and_ignores_unseen_tokens),
+        cmocka_unit_test(split_attention_matches_and_ignores_unseen_tokens),
         cmocka_unit_test(recurrent_delta_matches),
         cmocka_unit_test(chunked_delta_matches),
+        cmocka_unit_test(split_delta_matches),
         cmocka_unit_test(convolution_matches),
     };
     return cmocka_run_group_tests_name("mixers", tests, NULL, NULL);

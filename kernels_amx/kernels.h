@@ -1,0 +1,8 @@
+#pragma once
+
+#include "engine/kernel/kernel.h"
+
+void matmul_bf16_bf16_amx(const MatmulArgs *args);
+void matmul_int8_codes_amx(const MatmulArgs *args);
+void attend_amx(const AttendArgs *args);
+void delta_chunked_amx(const DeltaArgs *args);
