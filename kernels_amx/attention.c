@@ -31,7 +31,8 @@ static inline __mmask16 first_tokens(int tokens, int v) {
 INLINE __m512i pair_line(KvType type, const char *at, size_t apart, bool has_second) {
     if (type == KV_INT8)
         return pair_exactly(vector_load_int8((const int8_t *)at),
-                            has_second ? vector_load_int8((const int8_t *)at + apart) : vector_of(0));
+                            has_second ? vector_load_int8((const int8_t *)at + apart)
+                                       : vector_of(0));
     static const uint16_t zip[] = {0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
                                    8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
     const __m512i first = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i *)at));
@@ -46,10 +47,9 @@ INLINE void pair_rows_of(KvType type, Split to, const char *from, size_t stride,
         for (int k = step; k < step + LANES; k++) {
             Tile *tile = &to.high[split_tile(to, 0, step)];
             for (int n = 0; n < columns; n += LANES, tile += steps)
-                tile->lines[k - step] =
-                    k < to.depth
-                        ? pair_line(type, from + k * row + n * size, LANES * row, k + LANES < to.depth)
-                        : _mm512_setzero_si512();
+                tile->lines[k - step] = k < to.depth ? pair_line(type, from + k * row + n * size,
+                                                                 LANES * row, k + LANES < to.depth)
+                                                     : _mm512_setzero_si512();
         }
     }
 }
@@ -156,6 +156,11 @@ static void gather(const AttendArgs *args, Work *work, int tokens) {
             split_left(product.left, 0, (float *)work->group.scores, PAGE_TOKENS, count);
         } else if (i == 0) {
             split_left(product.left, 0, (float *)work->scores, PAGE_TOKENS, count);
+        }
+        if (args->next_keys) {
+            const size_t row_bytes = PAGE_TOKENS * kv_element_size(args->type);
+            product.upcoming = (const char *)args->next_keys + i * row_bytes;
+            product.upcoming_bytes = product.columns * row_bytes;
         }
         pair_rows(args->type, product.right, args->values, i, size, product.columns);
         split_multiply(&product);

@@ -25,6 +25,7 @@ void kernels_init_amx(Kernels *kernels) {
     kernels->codes_int8.multiply = matmul_int8_codes_amx;
     kernels->codes_int8.free_rows = 16;
     kernels->codes_int8.vector_rows = 4;
+    kernels->codes_int8.prefetch_bytes = 1024;
     kernels->most_int8_rows = 64;
 
     kernels->attend_split = attend_amx;
