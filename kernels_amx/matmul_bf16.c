@@ -1,10 +1,10 @@
 // Matmul on tiles, in blocks of 32 rows by 32 columns: each tile that is loaded is used twice. A
 // pair of panels meets all the rows in turn. While the tiles work on a block, the vector units
 // write out the one before it, and the next pair comes into L2.
-#include "kernels_avx512/matmul_bf16.h"
 #include "kernels_amx/kernels.h"
 #include "kernels_amx/prefetch.h"
 #include "kernels_amx/tiles.h"
+#include "kernels_avx512/kernels.h"
 #include "kernels_simd/epilogue.h"
 
 enum {

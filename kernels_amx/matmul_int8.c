@@ -7,6 +7,7 @@
 #include "kernels_amx/kernels.h"
 #include "kernels_amx/prefetch.h"
 #include "kernels_amx/tiles.h"
+#include "kernels_avx512/kernels.h"
 #include "kernels_simd/epilogue.h"
 #include "kernels_simd/panel_reader.h"
 

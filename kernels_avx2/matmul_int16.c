@@ -7,7 +7,7 @@
 //     x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
 //
 // Each of the last two terms depends on one side only, and is summed once, as its `surplus`.
-#include "kernels_avx2/matmul_int16.h"
+#include "kernels_avx2/kernels.h"
 
 #include "kernels_simd/epilogue.h"
 #include "kernels_simd/panel_reader.h"

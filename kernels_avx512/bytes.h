@@ -6,7 +6,7 @@
 typedef __m512i Bytes;
 
 enum {
-    DOT_ROWS = 8,
+    DOT_ROWS = 4,
     HAS_BF16_MATMUL = true,
 };
 
@@ -60,11 +60,6 @@ static inline int dot_run(int top) {
 static inline int dot_bias(int run) {
     (void)run;
     return 0;
-}
-
-static inline int dot_rows(int run) {
-    (void)run;
-    return DOT_ROWS;
 }
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "kernels_avx512/matmul_bf16.h"
+#include "kernels_avx512/kernels.h"
 #include "kernels_simd/simd.h"
 
 static void matmul_bf16_codes(const MatmulArgs *args) {
@@ -16,6 +16,7 @@ void kernels_init_avx512(Kernels *kernels) {
     };
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;
+    kernels->codes_int8.multiply = matmul_int8_codes_avx512;
     kernels->most_fp8_rows = TILE_ROWS;
     kernels->matmul_int16 = (MatmulKernel){0};
 }

@@ -1,5 +1,5 @@
 // Matmul on VDPBF16PS, which multiplies a pair of inputs by 16 pairs of weights.
-#include "kernels_avx512/matmul_bf16.h"
+#include "kernels_avx512/kernels.h"
 
 #include "kernels_simd/epilogue.h"
 

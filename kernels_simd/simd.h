@@ -141,7 +141,6 @@ typedef struct {
 void TIERED(small_product)(const SmallProduct *product);
 
 void TIERED(matmul_f32_f32)(const MatmulArgs *args);
-void TIERED(matmul_int8_codes)(const MatmulArgs *args);
 
 // Expands panels of codes to `type`, F32 or BF16, a few at a time, and has `multiply` take those.
 void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
@@ -154,7 +153,7 @@ void TIERED(matmul_int8_init)(Kernels *kernels);
 void TIERED(attention_init)(Kernels *kernels);
 void TIERED(delta_init)(Kernels *kernels);
 
-// Fills in all that this folder implements.
+// Fills in all that this folder implements. The tier adds `codes_int8.multiply`.
 static inline void simd_init(Kernels *kernels) {
     TIERED(rows_init)(kernels);
     TIERED(matmul_init)(kernels);

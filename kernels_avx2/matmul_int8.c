@@ -1,4 +1,5 @@
-// Matmul of int8 input by integer codes. The rows of a batch share each chunk's expansion to bytes.
+// Matmul of a batch of int8 input by integer codes. Its rows share each chunk's expansion to bytes.
+#include "kernels_avx2/kernels.h"
 #include "kernels_simd/int8_block.h"
 
 enum {
@@ -41,14 +42,13 @@ CHUNK_KERNEL(multiply_to_31, 31)
 CHUNK_KERNEL(multiply_to_63, 63)
 CHUNK_KERNEL(multiply_to_255, 255)
 
-void TIERED(matmul_int8_codes)(const MatmulArgs *args) {
+void matmul_int8_codes_avx2(const MatmulArgs *args) {
     if (args->rows <= FEW_DOT_ROWS) {
-        TIERED(matmul_int8_few)(args);
+        matmul_int8_few_avx2(args);
         return;
     }
     const Layout *layout = args->layout;
     const size_t bytes = layout_panel_bytes(layout, args->depth);
-    // Where a tier has one run for all levels, the compiler drops all but the first.
     const int run = dot_run(layout->top);
     ChunkKernel *kernel = run == dot_run(15)   ? multiply_to_15
                           : run == dot_run(31) ? multiply_to_31
@@ -63,20 +63,12 @@ void TIERED(matmul_int8_codes)(const MatmulArgs *args) {
             const Range batch = {row, MIN(row + BATCH_ROWS, args->rows)};
             clear_sums(sums, range_size(batch));
             reader_start(&reader, args, (const char *)args->weights + panel * bytes, dot_bias(run));
-            while (TIERED(read_chunk)(&reader)) {
+            while (read_chunk_avx2(&reader)) {
                 if (layout->codes != CODES_8)
-                    TIERED(expand_bytes)(layout, &reader.chunk, &expanded);
+                    expand_bytes_avx2(layout, &reader.chunk, &expanded);
                 kernel(args, &reader.chunk, batch, sums);
             }
             finish_tile(args, sums, row, range_size(batch), panel, 1);
         }
     }
-}
-
-void TIERED(matmul_int8_init)(Kernels *kernels) {
-    kernels->codes_int8.pack_row = input_row_pack;
-    kernels->codes_int8.multiply = TIERED(matmul_int8_codes);
-    kernels->codes_int8.block_bytes = 300 << 10;
-    kernels->codes_int8.free_rows = 2;
-    kernels->most_int8_rows = INT32_MAX;
 }
