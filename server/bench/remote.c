@@ -12,6 +12,9 @@ enum {
     MAX_UNREAD_BYTES = 16 << 20,
 };
 
+// No step is this short. Chunks that follow closer were waiting in some buffer, and came together.
+static const double burst_seconds = 1e-4;
+
 static char *url_part(CURLU *url, CURLUPart part) {
     char *text = NULL;
     curl_url_get(url, part, &text, 0);
@@ -73,6 +76,7 @@ typedef struct {
     CompletionReader reader; // has no timeline unless this is a completion
     Status status;           // of reading the answer
     Error error;
+    double burst_start, burst_end; // of the chunks that came last
 } Transfer;
 
 static long http_status(const Transfer *transfer) {
@@ -94,14 +98,17 @@ static Status read_lines(Transfer *transfer, double time) {
 
 // NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature
 static size_t receive(char *data, size_t size, size_t count, void *context) {
-    const double time = clock_seconds();
     Transfer *transfer = context;
+    const double now = clock_seconds();
+    if (now > transfer->burst_end + burst_seconds)
+        transfer->burst_start = now;
     buffer_append(&transfer->unread, (Str){data, size * count});
     if (transfer->unread.size > MAX_UNREAD_BYTES)
         transfer->status = FAIL(&transfer->error, STATUS_IO,
                                 "the answer to %s is too long; check the URL", transfer->path);
     else if (transfer->reader.timeline && http_status(transfer) == 200)
-        transfer->status = read_lines(transfer, time);
+        transfer->status = read_lines(transfer, transfer->burst_start);
+    transfer->burst_end = clock_seconds();
     return transfer->status == STATUS_OK ? size * count : 0;
 }
 

@@ -35,6 +35,11 @@ static Status run_trial(Runner *runner, Load load, int repeat, Trial *trial, Err
     return status;
 }
 
+static bool came_at_once(const Timeline *timeline) {
+    return timeline_tokens(timeline) > 1 &&
+           timeline->arrivals->time == timeline->arrivals[timeline->arrival_count - 1].time;
+}
+
 static void note_oddities(Subject *subject, Load load, const Timeline *timeline) {
     if (timeline->cached_tokens > 0)
         subject_note(subject,
@@ -47,6 +52,11 @@ static void note_oddities(Subject *subject, Load load, const Timeline *timeline)
     if (timeline->prompt_tokens >= 0 && timeline->prompt_tokens != load.input_len)
         subject_note(subject, "It counts %d tokens in a prompt of %d.", timeline->prompt_tokens,
                      load.input_len);
+    if (came_at_once(timeline))
+        subject_note(subject,
+                     LOAD_FORMAT ": a reply came all at once, so its decode counts as prefill. "
+                                 "Look for a proxy that buffers, or raise --output-len.",
+                     LOAD_ARGS(load));
     if (timeline_tokens(timeline) < load.output_len)
         subject_note(subject, LOAD_FORMAT ": some replies were shorter than --output-len.",
                      LOAD_ARGS(load));
@@ -55,15 +65,17 @@ static void note_oddities(Subject *subject, Load load, const Timeline *timeline)
 static void record(Runner *runner, const Trial *trial, Result *result) {
     const Load load = trial->load;
     int64_t cached = 0;
+    bool is_streamed = load.output_len > 1;
     for (int i = 0; i < load.concurrency; i++) {
         note_oddities(runner->subject, load, &trial->timelines[i]);
         cached += MAX(trial->timelines[i].cached_tokens, 0);
+        is_streamed &= !came_at_once(&trial->timelines[i]);
     }
     for (int i = 0; i < load.concurrency && cached == 0; i++)
         series_add(&result->latencies[STAGE_PREFILL],
                    trial->timelines[i].arrivals->time - trial->start);
     const double decode = trial_decode_rate(trial, &result->latencies[STAGE_DECODE]);
-    if (isnan(decode) && load.output_len > 1)
+    if (isnan(decode) && is_streamed)
         subject_note(runner->subject,
                      LOAD_FORMAT ": the streams did not all decode together. Raise --output-len, "
                                  "or let the engine run more requests at once.",

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,17 +15,23 @@ from typing import Any, Self
 Script = Callable[[Any], Iterable[Any]]  # from a request to its chunks; a string goes as it is
 
 
-def reply(request: Any, step: int = 1, cached: int | None = 0) -> Iterator[Any]:
-    """As vLLM streams, with `step` tokens in each chunk."""
+def reply(request: Any, step: int = 1, cached: int | None = 0, gap: float = 0.02) -> Iterator[Any]:
+    """As vLLM streams, with `step` tokens in each chunk, and `gap` seconds between chunks."""
     total = request["max_tokens"]
     usage: dict[str, Any] = {"prompt_tokens": len(request["prompt"])}
     for count in [*range(step, total, step), total]:
         choice = {"text": "a", "finish_reason": "length" if count == total else None}
         yield {"choices": [choice], "usage": usage | {"completion_tokens": count}}
+        time.sleep(gap)
     if cached is not None:
         usage["prompt_tokens_details"] = {"cached_tokens": cached}
     yield {"choices": [], "usage": usage | {"completion_tokens": total}}
     yield "data: [DONE]"
+
+
+def as_event(chunk: Any) -> str:
+    line = chunk if isinstance(chunk, str) else f"data: {json.dumps(chunk)}"
+    return f"{line}\n\n"
 
 
 class MockEngine(ThreadingHTTPServer):
@@ -33,6 +40,7 @@ class MockEngine(ThreadingHTTPServer):
         self.script, self.model = script, model
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[Any] = []
+        self.buffers = False  # as a proxy may, it holds each answer back until its end
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -51,14 +59,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def send_pieces(self, status: int, pieces: Iterable[str]) -> None:
-        """Each is a chunk of HTTP's, so that the client takes them one by one."""
+        """Each is a chunk of HTTP's."""
         self.send_response(status)
         self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
         self.end_headers()
         with suppress(ConnectionError):
-            for piece in pieces:
-                self.wfile.write(f"{len(piece.encode()):x}\r\n{piece}\r\n".encode())
+            chunks = (f"{len(piece.encode()):x}\r\n{piece}\r\n".encode() for piece in pieces)
+            self.wfile.writelines([b"".join(chunks)] if self.server.buffers else chunks)
             self.wfile.write(b"0\r\n\r\n")
 
     def do_GET(self) -> None:
@@ -68,9 +76,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        chunks = self.server.script(request)
-        lines = (each if isinstance(each, str) else f"data: {json.dumps(each)}" for each in chunks)
-        self.send_pieces(200, (f"{line}\n\n" for line in lines))
+        self.send_pieces(200, map(as_event, self.server.script(request)))
 
 
 def main() -> None:

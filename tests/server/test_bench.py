@@ -195,11 +195,20 @@ def test_every_engine_gets_the_same_random_requests(bench):
 
 
 def test_tokens_are_counted_and_not_chunks(bench):
-    with MockEngine(partial(reply, step=3)) as mock:
+    with MockEngine(partial(reply, step=3, gap=0.2)) as mock:
         (engine,) = bench("--url", mock.url)
     decode = engine["results"][0]["decode"]
     assert decode["tokens_per_second"] * decode["inter_token_seconds"]["p50"] == pytest.approx(3)
     assert engine["notes"] == []
+
+
+def test_a_reply_that_was_held_back_has_no_decode_rate(bench):
+    with MockEngine() as mock:
+        mock.buffers = True
+        (engine,) = bench("--url", mock.url, "--repeats", 3)
+    (note,) = engine["notes"]
+    assert "came all at once" in note
+    assert len(engine["results"][0]["decode"]["samples"]) < 3  # being preempted splits a burst
 
 
 @pytest.mark.parametrize(
@@ -244,7 +253,8 @@ def test_tesseras_own_server(tessera, bench, miniature):
         flags = ["--url", server.url, "--api-key", "secret", "--seed", 1, "--input-len", 300]
         for _ in range(2):  # the second time, its cache holds the prompts
             own, served = bench(miniature, *flags)
-            assert (served["notes"], served["results"][0]["cached_tokens"]) == ([], 0)
+            assert served["results"][0]["cached_tokens"] == 0
+            assert all("came all at once" in note for note in served["notes"])  # it is that fast
         ours, theirs = (each["results"][0]["prefill"] for each in (own, served))
         ratio = ours["tokens_per_second"] / theirs["tokens_per_second"]
         assert theirs["lead_of_first"] == pytest.approx(ratio)
