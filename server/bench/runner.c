@@ -197,8 +197,8 @@ void runner_note_omissions(const Runner *runner) {
     for (int i = 0; i < runner->benchmark->load_count; i++) {
         const Result *result = &runner->subject->results[i];
         if (result->repeats < runner->benchmark->repeats)
-            subject_note(runner->subject, LOAD_FORMAT ": %s left %d of %d repeats.",
-                         LOAD_ARGS(result->load), interrupt_pending() ? "a signal" : "--time-limit",
-                         result->repeats, runner->benchmark->repeats);
+            subject_note(runner->subject, LOAD_FORMAT ": %d of %d repeats ran, because of %s.",
+                         LOAD_ARGS(result->load), result->repeats, runner->benchmark->repeats,
+                         interrupt_pending() ? "a signal" : "--time-limit");
     }
 }

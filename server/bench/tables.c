@@ -1,6 +1,7 @@
 #include "server/bench/tables.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -232,14 +233,28 @@ static void add_profiles(Builder *builder, int s) {
     }
 }
 
+// Those that ran, which may be fewer than were asked for.
+static const char *count_repeats(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    int least = INT_MAX, most = 0;
+    for (int s = 0; s < benchmark->subject_count; s++) {
+        for (int load = 0; load < benchmark->load_count; load++) {
+            const int repeats = benchmark->subjects[s].results[load].repeats;
+            least = repeats > 0 ? MIN(least, repeats) : least;
+            most = MAX(most, repeats);
+        }
+    }
+    return least < most ? text(builder, "%d to %d", least, most) : text(builder, "%d", most);
+}
+
 Document document_of(const Benchmark *benchmark) {
     Builder builder = {.benchmark = benchmark};
     const char *setting = benchmark->model ? text(&builder, "%.400s on %s. ", benchmark->model,
                                                   benchmark->subjects->facts.cpu_name)
                                            : "";
     builder.document.summary =
-        text(&builder, "%sReplies of %d tokens, medians of %d, seed %d. Tessera %s took %.0f s.",
-             setting, benchmark->loads->output_len, benchmark->repeats, benchmark->seed,
+        text(&builder, "%sReplies of %d tokens, medians of %s, seed %d. Tessera %s took %.0f s.",
+             setting, benchmark->loads->output_len, count_repeats(&builder), benchmark->seed,
              TESSERA_VERSION, benchmark->seconds);
     add_engines(&builder);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)

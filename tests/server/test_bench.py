@@ -284,7 +284,7 @@ def test_a_time_limit_stops_a_repeat(bench):
     with MockEngine(Stalling()) as mock:
         (engine,) = bench("--url", mock.url, "--input-len", 100, "--time-limit", 0.3)
     assert engine["results"][0]["repeats"] == 0
-    assert engine["notes"] == ["1 x 100 tokens: --time-limit left 0 of 1 repeats."]
+    assert engine["notes"] == ["1 x 100 tokens: 0 of 1 repeats ran, because of --time-limit."]
 
 
 def test_a_load_that_cannot_fit_is_not_begun(bench):
@@ -298,6 +298,15 @@ def test_a_load_that_cannot_fit_is_not_begun(bench):
     assert [len(request["prompt"]) for request in mock.requests] == [1, 1]
 
 
+def test_the_summary_counts_the_repeats_that_ran(tessera):
+    def tiring(request):  # after the warm-up, three repeats of one load and one of the next
+        return reply(request) if len(mock.requests) <= 5 else []
+
+    with MockEngine(tiring) as mock:
+        flags = [*BRIEF, "--input-len", "24,48", "--repeats", 3, "--url", mock.url]
+        assert "medians of 1 to 3," in run(tessera, "bench", *flags).stdout
+
+
 def test_ctrl_c_still_gives_a_report(tessera):
     script = Stalling()
     with MockEngine(script) as mock:
@@ -308,7 +317,7 @@ def test_ctrl_c_still_gives_a_report(tessera):
         (engine,) = json.loads(process.communicate(timeout=PATIENCE)[0])["engines"]
     assert process.returncode == 130
     assert [result["repeats"] for result in engine["results"]] == [1, 0]
-    assert has_note(engine, "a signal left 0 of 1")
+    assert has_note(engine, "0 of 1 repeats ran, because of a signal")
 
 
 # Peers
