@@ -108,6 +108,8 @@ static void write_section(Buffer *out, const Table *table) {
         write_text(out, "<section><h2>", table->title, "</h2>\n");
     if (table->caption)
         write_text(out, "<p>", table->caption, "</p>\n");
+    if (table->unit && !table->is_detail)
+        buffer_append(out, STR("<p>A bar is the median, and its line spans the repeats.</p>\n"));
     buffer_append(out, STR("<figure>"));
     if (table->unit)
         write_chart(out, table);
