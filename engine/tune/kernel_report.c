@@ -134,7 +134,7 @@ static Status time_matmuls(Report *report, MatrixPiece piece, const char *format
     } candidates[] = {
         {true, "fp32", exact.kernel, {0, rounds ? 0 : switch_at}},
         {rounds, is_float ? "bf16" : "int8", usual.kernel, {0, switch_at}},
-        {usual.most_rows < INT32_MAX,
+        {usual.most_rows < MAX_RIG_ROWS,
          usual.batch_kernel == &kernels->matmul_int16 ? "int16" : "batch",
          usual.batch_kernel,
          {switch_at, INT32_MAX}},
@@ -164,15 +164,21 @@ static Status time_attention(Report *report, Error *error) {
     begin_table(report, "attention", PAGE_TOKENS, head_size, "queries", attention_sizes);
     for (Tier tier = lowest_tier(report); tier <= report->rig->tier; tier++) {
         const Kernels kernels = setup_default(tier).kernels;
-        const Line line = {tier, "fp32", attention_load(&kernels, kernels.attend, 1),
-                           4.0 * PAGE_TOKENS * head_size,
-                           .bytes = 2 * kv_half_bytes(KV_BF16, head_size)};
-        TRY(time_line(report, line, error));
+        const struct {
+            const char *name;
+            void (*kernel)(const AttendArgs *args);
+        } forms[] = {{"fp32", kernels.attend}, {"split", kernels.attend_split}};
+        for (size_t i = 0; i < COUNT_OF(forms) && forms[i].kernel; i++) {
+            const Line line = {tier, forms[i].name, attention_load(&kernels, forms[i].kernel, 1),
+                               4.0 * PAGE_TOKENS * head_size,
+                               .bytes = 2 * kv_half_bytes(KV_BF16, head_size)};
+            TRY(time_line(report, line, error));
+        }
     }
     return STATUS_OK;
 }
 
-// Every form is credited with the operations of the recurrence.
+// Every form is credited with the three multiply-adds of the recurrence.
 static Status time_delta(Report *report, Error *error) {
     const DeltaConfig *delta = &report->rig->config.delta;
     begin_table(report, "delta rule", delta->key_size, delta->value_size, "tokens", delta_sizes);
@@ -181,10 +187,12 @@ static Status time_delta(Report *report, Error *error) {
         const struct {
             const char *name;
             void (*kernel)(const DeltaArgs *args);
-        } forms[] = {{"recurrent", kernels.delta_recurrent}, {"chunked", kernels.delta_chunked}};
-        for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        } forms[] = {{"recurrent", kernels.delta_recurrent},
+                     {"chunked", kernels.delta_chunked},
+                     {"split", kernels.delta_split}};
+        for (size_t i = 0; i < COUNT_OF(forms) && forms[i].kernel; i++) {
             const Line line = {tier, forms[i].name, delta_load(&kernels, forms[i].kernel, 1),
-                               .flops_a_row = 7.0 * delta->key_size * delta->value_size};
+                               .flops_a_row = 6.0 * delta->key_size * delta->value_size};
             TRY(time_line(report, line, error));
         }
     }

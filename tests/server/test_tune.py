@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -162,6 +164,7 @@ def test_bench_kernels_times_each_kernel_on_the_models_shapes(tessera, tuned):
     assert shapes["attention"][1] == config["head_dim"]
     assert shapes["delta rule"] == [config["linear_key_head_dim"], config["linear_value_head_dim"]]
     assert all(each["flops_per_second"] > 0 for line in lines for each in line["timings"])
+    assert ("avx2", "batch") not in {(line["tier"], line["kernel"]) for line in lines}
 
     own = [
         each for each in lines if (each["work"], each["tier"]) == ("expert down", tuned[0]["tier"])
@@ -175,6 +178,13 @@ def test_bench_kernels_times_each_kernel_on_the_models_shapes(tessera, tuned):
     padding = -(-inner // 32) * 32 / inner
     ratio = one_row["bytes_per_second"] / one_row["flops_per_second"]
     assert ratio == pytest.approx(padding * 34 / 64, rel=1e-3)
+
+
+def test_bench_kernels_times_the_mixers_on_amx(tessera, guest):
+    command = [guest, "xeon", tessera, "bench", "kernels", TINY, *BRIEFLY, "--formats=Q4_0"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout
+    assert re.findall(r"^(\w+) +amx +split ", result.stdout, re.MULTILINE) == ["BF16", "F32"]
 
 
 def test_bench_kernels_takes_the_35b_geometry_by_default(tessera, tuned):
