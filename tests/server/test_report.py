@@ -72,3 +72,24 @@ def test_ctrl_c_keeps_the_report_so_far_and_none_of_an_earlier_one(start, tmp_pa
     process.communicate(timeout=PATIENCE)
     assert (tmp_path / "report/report.txt").read_text() == "measuring\nso far\n"
     assert not (tmp_path / "report/report.html").exists()
+
+
+@pytest.mark.parametrize(("experts", "dense"), [("Q4_0", "Q8_0"), ("Q4_K", "Q6_K"), ("Q5_K", "BF16")])
+def test_a_synthetic_file_has_sound_weights_and_runs(tessera, tmp_path, experts, dense):
+    spec = importlib.util.spec_from_file_location("synthetic", TOP / "bench/synthetic_gguf.py")
+    synthetic = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(synthetic)
+    synthetic.VOCAB, synthetic.EXPERTS, synthetic.WIDTH = 512, 8, 256
+    path = tmp_path / "synthetic.gguf"
+    synthetic.write_file(path, 4, synthetic.Type[experts], synthetic.Type[dense])
+
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    for name in "output.weight", "blk.0.ffn_up_exps.weight":
+        weights = gguf.dequantize(tensors[name].data, tensors[name].tensor_type)
+        assert weights.var() * synthetic.HIDDEN == pytest.approx(1, abs=0.1)
+        assert abs(weights.mean()) < 0.02 * weights.std()
+    flags = ["--input-len", 8, "--output-len", 4, "--concurrency", 1, "--repeats", 1, "--json"]
+    result = run(tessera, "bench", path, *flags)
+    path.unlink()
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["engines"][0]["results"][0]["decode"]["tokens_per_second"] > 0
