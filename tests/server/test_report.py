@@ -40,6 +40,7 @@ def start(tessera, tmp_path):
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     return start
@@ -74,7 +75,9 @@ def test_ctrl_c_keeps_the_report_so_far_and_none_of_an_earlier_one(start, tmp_pa
     assert not (tmp_path / "report/report.html").exists()
 
 
-@pytest.mark.parametrize(("experts", "dense"), [("Q4_0", "Q8_0"), ("Q4_K", "Q6_K"), ("Q5_K", "BF16")])
+@pytest.mark.parametrize(
+    ("experts", "dense"), [("Q4_0", "Q8_0"), ("Q4_K", "Q6_K"), ("Q5_K", "BF16")]
+)
 def test_a_synthetic_file_has_sound_weights_and_runs(tessera, tmp_path, experts, dense):
     spec = importlib.util.spec_from_file_location("synthetic", TOP / "bench/synthetic_gguf.py")
     synthetic = importlib.util.module_from_spec(spec)
