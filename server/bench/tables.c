@@ -111,6 +111,7 @@ static void add_rates(Builder *builder, int s, int load, Stage stage) {
     for (size_t i = 0; i < COUNT_OF(percents); i++)
         add_number(builder, 1e3 * series_percentile(&result->latencies[stage], percents[i]));
     add_number(builder, stage == STAGE_DECODE ? 1e-9 * bar.value * result->decode_bytes : NAN);
+    add_number(builder, stage == STAGE_DECODE ? 1e-9 * limits_bandwidth(&result->limits) : NAN);
     add_percent(builder, result_share(result, stage));
     const double ratio = benchmark_ratio(builder->benchmark, subject, load, stage);
     add_cell(builder, isfinite(ratio) ? text(builder, "%.2fx", ratio) : NULL);
@@ -130,7 +131,8 @@ static void add_stage(Builder *builder, Stage stage) {
     };
     add_table(builder, form,
               (const char *[]){"load", "engine", "tok/s", "range", "/socket", "/node", "p50 ms",
-                               "p90 ms", "p99 ms", "GB/s", is_prefill ? "of peak" : "of read",
+                               "p90 ms", "p99 ms", "GB/s", "read GB/s",
+                               is_prefill ? "of peak" : "of read",
                                text(builder, "%s leads", benchmark->subjects->name), NULL});
     for (int load = 0; load < benchmark->load_count; load++)
         for (int s = 0; s < benchmark->subject_count; s++)
@@ -143,7 +145,7 @@ static void add_limits(Builder *builder) {
     const Table form = {
         .title = "Limits of the machine",
         .caption = "Read bandwidth in GB/s with 1 to 8 streams a thread, and peak arithmetic in "
-                   "10^9 operations a second.",
+                   "10^9 operations a second, over all loads.",
         .texts = 0x1,
     };
     add_table(builder, form, (const char *[]){"engine", NULL});

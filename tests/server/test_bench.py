@@ -155,6 +155,14 @@ def test_a_sweep_of_one_node_says_so(bench, miniature):
     assert has_note(engine, "--sweep adds none")
 
 
+def test_the_table_shows_the_bandwidth_that_each_share_is_of(tessera, miniature):
+    text = run(tessera, "bench", miniature, *BRIEF, "--concurrency", "1,2").stdout
+    rows = re.findall(r"([\d.]+) +([\d.]+) +([\d.]+)%$", text.split("\nDecode\n")[1], re.MULTILINE)
+    assert len(rows) == 2
+    for used, limit, percent in rows:
+        assert float(percent) == pytest.approx(100 * float(used) / float(limit), rel=0.02, abs=0.2)
+
+
 def test_a_terminal_shows_progress_and_tables(tessera, miniature):
     ours, theirs = pty.openpty()
     command = [str(word) for word in (tessera, "bench", miniature, *BRIEF, "--profile")]
