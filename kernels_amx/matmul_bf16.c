@@ -2,10 +2,10 @@
 // pair of panels meets all the rows in turn. While the tiles work on a block, the vector units
 // write out the one before it, and the next pair comes into L2.
 #include "kernels_amx/kernels.h"
-#include "kernels_amx/prefetch.h"
 #include "kernels_amx/tiles.h"
 #include "kernels_avx512/kernels.h"
 #include "kernels_simd/epilogue.h"
+#include "kernels_simd/prefetch.h"
 
 enum {
     RESIDENT_BYTES = 32 << 10, // that can stay in L1 while the other operand streams past
@@ -74,7 +74,7 @@ INLINE void multiply_block(const MatmulArgs *args, Block block, Streaming stream
             if (two_panels)
                 TILE_DOT_BF16(SUMS_11, INPUT_1, WEIGHTS_1);
         }
-        prefetch_step(&background->next_panels);
+        prefetch_step(&background->next_panels, INTO_L2);
         write_rows(args, background, background->rows_a_step);
     }
 }

@@ -5,11 +5,11 @@
 // jobs, and the vectors scale one job while the tiles multiply the next.
 #include "kernels_amx/emulator.h"
 #include "kernels_amx/kernels.h"
-#include "kernels_amx/prefetch.h"
 #include "kernels_amx/tiles.h"
 #include "kernels_avx512/kernels.h"
 #include "kernels_simd/epilogue.h"
 #include "kernels_simd/panel_reader.h"
+#include "kernels_simd/prefetch.h"
 
 enum {
     BATCH_TILES = 8, // of rows, that share one expansion of a chunk
@@ -90,7 +90,7 @@ INLINE void overlap(Pipeline *pipeline, Job next, const Chunk *chunk, unsigned h
                            stride * sizeof(InputBlock),
                            chunk->codes[block] + half * HALF_BLOCK * PANEL_ROWS, slot);
         }
-        prefetch_step(&pipeline->prefetch);
+        prefetch_step(&pipeline->prefetch, INTO_L2);
     }
 
     if (job.groups == 0)

@@ -77,7 +77,7 @@ INLINE void multiply_block(const SplitProduct *product, Block block, int row, in
         multiply_step(block, LOAD_LEFT, &left.high[a + k], &right.high[b + k]);
         if (right.low)
             multiply_step(block, LOAD_RIGHT, &left.high[a + k], &right.low[b + k]);
-        prefetch_step(prefetch);
+        prefetch_step(prefetch, INTO_L2);
     }
 
     const size_t stride = product->stride * sizeof(float);

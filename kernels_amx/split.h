@@ -2,8 +2,8 @@
 // whose sum is within 2^-17 of it. Only the product of two low parts is left out.
 #pragma once
 
-#include "kernels_amx/prefetch.h"
 #include "kernels_amx/tiles.h"
+#include "kernels_simd/prefetch.h"
 #include "kernels_simd/simd.h"
 
 enum {

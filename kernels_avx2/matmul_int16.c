@@ -190,7 +190,7 @@ INLINE void multiply_tile(const WeightWords *weights, const InputWords *input, s
     for (size_t block = 0; block < (size_t)weights->quads; block += BLOCK_QUADS) {
         UNROLL
         for (int i = 0; i < BLOCK_QUADS; i++) {
-            look_ahead(ahead, 1);
+            look_ahead(ahead, 1, INTO_L1);
             if (i < rows) // the next tile's input, from L2
                 __builtin_prefetch(input[(rows + i) * stride].pairs[block]);
             multiply_quad(weights->pairs[block + i], input, block + i, stride, rows, dots);

@@ -9,7 +9,7 @@ enum {
 INLINE void multiply_tile(Variant variant, const Chunk *chunk, const InputBlock *input,
                           size_t stride, int rows, Lookahead *ahead, RowSums *sums) {
     for (int b = 0; b < chunk->blocks; b++) {
-        look_ahead(ahead, rows);
+        look_ahead(ahead, rows, INTO_L1);
         multiply_block(variant, NULL, chunk->codes[b], chunk->groups[b], input + b, stride, rows,
                        sums);
     }

@@ -10,138 +10,161 @@ enum {
     BATCH_ROWS = 128, // that share one expansion of a chunk
 };
 
-// One of a tile's panels.
+// Some rows on their way through two panels.
 typedef struct {
-    PanelReader reader;
-    ChunkBytes expanded;
-    RowSums sums[BATCH_ROWS];
-} Side;
+    Range rows;
+    const float *totals; // [groups][rows]: see list_totals
+    Prefetch ahead[PAIR];
+    PanelReader readers[PAIR];
+    ChunkBytes expanded[PAIR];
+    RowSums sums[PAIR][BATCH_ROWS];
+} Batch;
 
+// What a tile is compiled for.
 typedef struct {
-    int rows, panels, halves;
+    int rows, halves;
+    bool has_offsets;
 } Tile;
 
-INLINE void add_group(Tile tile, const Side *sides, int block, int half, const InputBlock *input,
-                      size_t stride, Vector sums[PAIR_ROWS][PAIR]) {
+// The sum of each group of input, which a weight's offset multiplies. If that offset is always the
+// same multiple of the scale, the factor goes in here, which saves a tile one product in eleven.
+static void list_totals(const MatmulArgs *args, Range rows, float *totals) {
+    const int halves = layout_halves(args->layout), count = range_size(rows);
+    const float factor = args->layout->offset == OFFSET_NONE ? (float)-args->layout->zero : 1;
+    for (int r = 0; r < count; r++) {
+        const InputBlock *x =
+            (const InputBlock *)args->input + (rows.begin + r) * args->input_stride / DEPTH_STEP;
+        float *to = totals + r;
+        for (const InputBlock *end = x + args->depth / DEPTH_STEP; x < end; x++)
+            for (int half = 0; half < halves; half++, to += count)
+                *to = factor * x->sums[halves == 2 ? half : 2];
+    }
+}
+
+INLINE void add_group(Tile tile, const Batch *batch, int block, int half, const InputBlock *input,
+                      size_t stride, const float *totals, Vector sums[PAIR_ROWS][PAIR]) {
     const int quads = BLOCK_QUADS / tile.halves;
     Bytes dots[PAIR_ROWS][PAIR] = {0};
     UNROLL
     for (int q = half * quads; q < (half + 1) * quads; q++) {
         Bytes levels[PAIR];
         UNROLL
-        for (int p = 0; p < tile.panels; p++)
-            levels[p] = bytes_in_order(
-                read_levels(CODES_8, NULL, sides[p].reader.chunk.codes[block], q, 0));
+        for (int p = 0; p < PAIR; p++)
+            levels[p] =
+                bytes_in_order(bytes_load(batch->readers[p].chunk.codes[block] + q * LINE_BYTES));
         UNROLL
         for (int r = 0; r < tile.rows; r++) {
             int32_t quad;
             memcpy(&quad, input[r * stride].codes + q * QUAD, sizeof quad);
             UNROLL
-            for (int p = 0; p < tile.panels; p++)
+            for (int p = 0; p < PAIR; p++)
                 dots[r][p] =
                     bytes_in_order(_mm512_dpbusd_epi32(dots[r][p], levels[p], bytes_of_quad(quad)));
         }
     }
-    Affines groups[PAIR];
-    UNROLL
-    for (int p = 0; p < tile.panels; p++)
-        groups[p] = sides[p].reader.chunk.groups[block][half];
+
+    const Affines groups[PAIR] = {batch->readers[0].chunk.groups[block][half],
+                                  batch->readers[1].chunk.groups[block][half]};
     UNROLL
     for (int r = 0; r < tile.rows; r++) {
-        const InputBlock *x = &input[r * stride];
-        const Vector total = vector_of(x->sums[tile.halves == 2 ? half : 2]);
+        const Vector scale = vector_of(input[r * stride].scale), total = vector_of(totals[r]);
         UNROLL
-        for (int p = 0; p < tile.panels; p++)
-            sums[r][p] =
-                in_order(vector_fma(vector_from_quads(dots[r][p]), groups[p].scale[0] * x->scale,
-                                    vector_fma(groups[p].offset[0], total, sums[r][p])));
+        for (int p = 0; p < PAIR; p++) {
+            const Vector dot = vector_from_quads(dots[r][p]);
+            sums[r][p] = in_order(
+                tile.has_offsets
+                    ? vector_fma(dot * scale, groups[p].scale[0],
+                                 vector_fma(groups[p].offset[0], total, sums[r][p]))
+                    : vector_fma(vector_fma(dot, scale, total), groups[p].scale[0], sums[r][p]));
+        }
     }
 }
 
-// Adds the sides' chunks to their sums, from `row` on.
-INLINE void multiply_tile(Tile tile, Side *sides, int row, const InputBlock *input, size_t stride,
-                          Lookahead ahead[PAIR]) {
+// Adds the readers' chunks to the sums, from the batch's row `row` on.
+INLINE void multiply_tile(const MatmulArgs *args, Tile tile, Batch *batch, int row) {
+    const Chunk *chunk = &batch->readers[0].chunk;
+    const size_t stride = args->input_stride / DEPTH_STEP, rows = range_size(batch->rows);
+    const size_t first = chunk->column / DEPTH_STEP;
+    const InputBlock *input =
+        (const InputBlock *)args->input + (batch->rows.begin + row) * stride + first;
+    const float *totals = batch->totals + first * tile.halves * rows + row;
+
     Vector sums[PAIR_ROWS][PAIR];
     UNROLL
     for (int r = 0; r < tile.rows; r++)
-        for (int p = 0; p < tile.panels; p++)
-            sums[r][p] = vector_load(sides[p].sums[row + r].panel[0]);
+        for (int p = 0; p < PAIR; p++)
+            sums[r][p] = first > 0 ? vector_load(batch->sums[p][row + r].panel[0]) : vector_of(0);
 
-    for (int block = 0; block < sides->reader.chunk.blocks; block++) {
+    for (int block = 0; block < chunk->blocks; block++) {
+        for (int p = 0; p < PAIR; p++)
+            prefetch_step(&batch->ahead[p], INTO_L1);
         UNROLL
-        for (int p = 0; p < tile.panels; p++)
-            look_ahead(&ahead[p], tile.rows);
-        UNROLL
-        for (int half = 0; half < tile.halves; half++)
-            add_group(tile, sides, block, half, input + block, stride, sums);
+        for (int half = 0; half < tile.halves; half++, totals += rows)
+            add_group(tile, batch, block, half, input + block, stride, totals, sums);
     }
 
     UNROLL
     for (int r = 0; r < tile.rows; r++)
-        for (int p = 0; p < tile.panels; p++)
-            vector_store(sides[p].sums[row + r].panel[0], sums[r][p]);
+        for (int p = 0; p < PAIR; p++)
+            vector_store(batch->sums[p][row + r].panel[0], sums[r][p]);
 }
 
-INLINE void multiply_chunks(const MatmulArgs *args, Side *sides, int panels, int halves,
-                            Range batch) {
-    const size_t stride = args->input_stride / DEPTH_STEP;
-    const Chunk *chunk = &sides->reader.chunk;
-    const InputBlock *input =
-        (const InputBlock *)args->input + batch.begin * stride + chunk->column / DEPTH_STEP;
-    const int all = range_size(batch);
-    Lookahead ahead[PAIR];
-    UNROLL
-    for (int p = 0; p < panels; p++)
-        ahead[p] = lookahead_after(&sides[p].reader.chunk, all * chunk->blocks);
-    for (int row = 0, count; row < all; row += count) {
-        count = next_rows(all - row, PAIR_ROWS);
-        WITH_CONSTANT_ROWS(rows, count,
-                           if (rows <= PAIR_ROWS)
-                               multiply_tile((Tile){rows, panels, halves}, sides, row,
-                                             input + row * stride, stride, ahead))
+typedef void ChunkKernel(const MatmulArgs *args, Batch *batch);
+
+#define CHUNK_KERNEL(name, halves, has_offsets)                                                    \
+    static void name(const MatmulArgs *args, Batch *batch) {                                       \
+        for (int row = 0, count; row < range_size(batch->rows); row += count) {                    \
+            count = next_rows(range_size(batch->rows) - row, PAIR_ROWS);                           \
+            WITH_CONSTANT_ROWS(rows, count,                                                        \
+                               if (rows <= PAIR_ROWS) multiply_tile(                               \
+                                   args, (Tile){rows, halves, has_offsets}, batch, row))           \
+        }                                                                                          \
     }
-}
 
-// Of `panel`, and of the one that is `apart` from it if `panels` is 2.
-INLINE void multiply_batch(const MatmulArgs *args, int panel, int panels, int apart, Range batch,
-                           Side *sides) {
+CHUNK_KERNEL(multiply_blocks, 1, false)
+CHUNK_KERNEL(multiply_halves, 2, false)
+CHUNK_KERNEL(multiply_offset_blocks, 1, true)
+CHUNK_KERNEL(multiply_offset_halves, 2, true)
+
+static void multiply_pair(const MatmulArgs *args, const int panels[PAIR], Batch *batch) {
+    static ChunkKernel *const kernels[2][2] = {{multiply_blocks, multiply_halves},
+                                               {multiply_offset_blocks, multiply_offset_halves}};
     const Layout *layout = args->layout;
     const size_t bytes = layout_panel_bytes(layout, args->depth);
-    for (int p = 0; p < panels; p++) {
-        reader_start(&sides[p].reader, args,
-                     (const char *)args->weights + (panel + p * apart) * bytes, 0);
-        clear_sums(sides[p].sums, range_size(batch));
-    }
-    for (int column = 0; column < args->depth; column += CHUNK_BLOCKS * DEPTH_STEP) {
-        for (Side *side = sides; side < sides + panels; side++) {
-            read_chunk_avx512(&side->reader);
+    const int rows = range_size(batch->rows);
+
+    for (int p = 0; p < PAIR; p++)
+        reader_start(&batch->readers[p], args, (const char *)args->weights + panels[p] * bytes, 0);
+    while (read_chunk_avx512(&batch->readers[0]) && read_chunk_avx512(&batch->readers[1])) {
+        for (int p = 0; p < PAIR; p++) {
+            Chunk *chunk = &batch->readers[p].chunk;
+            batch->ahead[p] =
+                prefetch_over(chunk->begin + LONGEST_CHUNK_BYTES, chunk->end - chunk->begin,
+                              CEIL_DIV(rows, PAIR_ROWS) * chunk->blocks);
             if (layout->codes != CODES_8)
-                expand_bytes_avx512(layout, &side->reader.chunk, &side->expanded);
+                expand_bytes_avx512(layout, chunk, &batch->expanded[p]);
         }
-        if (layout_halves(layout) == 2)
-            multiply_chunks(args, sides, panels, 2, batch);
-        else
-            multiply_chunks(args, sides, panels, 1, batch);
+        kernels[layout->offset != OFFSET_NONE][layout_halves(layout) - 1](args, batch);
     }
-    for (int p = 0; p < panels; p++)
-        finish_tile(args, sides[p].sums, batch.begin, range_size(batch), panel + p * apart, 1);
+    for (int p = 0; p < (panels[1] > panels[0] ? PAIR : 1); p++)
+        finish_tile(args, batch->sums[p], batch->rows.begin, rows, panels[p], 1);
 }
 
-// A tile's panels come from the two halves of the weights, so that each half is one stream.
+// A pair has a panel from each half of the weights, so that each half is read as one stream. An odd
+// panel is paired with itself.
 void matmul_int8_codes_avx512(const MatmulArgs *args) {
     if (args->rows <= FEW_DOT_ROWS) {
         matmul_int8_few_avx512(args);
         return;
     }
+    _Static_assert(BATCH_ROWS <= HALF_BLOCK * PANEL_ROWS, "the totals fit in `expanded`");
     const int apart = CEIL_DIV(args->panels, PAIR);
-    Side sides[PAIR];
-    for (int panel = 0; panel < apart; panel++) {
-        for (int row = 0; row < args->rows; row += BATCH_ROWS) {
-            const Range batch = {row, MIN(row + BATCH_ROWS, args->rows)};
-            if (panel + apart < args->panels)
-                multiply_batch(args, panel, PAIR, apart, batch, sides);
-            else
-                multiply_batch(args, panel, 1, 0, batch, sides);
-        }
+    Batch batch;
+    batch.totals = args->expanded;
+    for (int row = 0; row < args->rows; row += BATCH_ROWS) {
+        batch.rows = (Range){row, MIN(row + BATCH_ROWS, args->rows)};
+        list_totals(args, batch.rows, args->expanded);
+        for (int first = 0, second = apart; first < apart; first++, second++)
+            multiply_pair(args, (int[]){first, second < args->panels ? second : first}, &batch);
     }
 }

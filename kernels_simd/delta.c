@@ -20,7 +20,7 @@ static void delta_step(const DeltaArgs *args, int token, Lookahead ahead) {
     Vector by_k[MAX_HEAD_SIZE / LANES] = {0}, by_q[MAX_HEAD_SIZE / LANES] = {0};
     for (int first = 0; first < key_size; first += 4) {
         for (size_t j = 0; j < width / LANES; j++) {
-            look_ahead(&ahead, SWEEP_PREFETCHES);
+            look_ahead(&ahead, SWEEP_PREFETCHES, INTO_L1);
             UNROLL
             for (int i = first; i < first + 4; i++) {
                 const Vector s = vector_load(state + i * width + j * LANES);
@@ -39,7 +39,7 @@ static void delta_step(const DeltaArgs *args, int token, Lookahead ahead) {
 
     for (int first = 0; first < key_size; first += 4) {
         for (size_t j = 0; j < width / LANES; j++) {
-            look_ahead(&ahead, SWEEP_PREFETCHES);
+            look_ahead(&ahead, SWEEP_PREFETCHES, INTO_L1);
             UNROLL
             for (int i = first; i < first + 4; i++) {
                 float *s = state + i * width + j * LANES;

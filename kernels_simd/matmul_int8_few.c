@@ -1,14 +1,18 @@
 // Matmul of a few rows of int8 input by integer codes, where memory sets the pace. Codes are
-// unpacked in registers. One sequential stream leaves a core short of its bandwidth, so the panels
-// are read as several, a block of each in turn.
+// unpacked in registers. On some CPUs, one sequential stream leaves a core short of its bandwidth.
+// There the panels are read as several, a block of each in turn.
 #include "kernels_simd/int8_block.h"
 
 enum {
     STREAMS = 4
 };
 
-static inline int stream_count(int rows) {
+static inline int most_streams(int rows) {
     return rows == 1 ? STREAMS : rows == 2 ? STREAMS / 2 : 1;
+}
+
+static inline bool takes_one_stream(const MatmulArgs *args) {
+    return args->prefetch_bytes >= ONE_STREAM_PREFETCH;
 }
 
 typedef struct {
@@ -24,8 +28,9 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, int rows, S
     const size_t stride = args->input_stride / DEPTH_STEP;
     const InputBlock *input = args->input, *end = input + args->depth / DEPTH_STEP;
     const bool is_plain = variant.halves == 1 && layout_is_plain(&layout);
-    const int most = stream_count(rows);
-    const int ahead = most == STREAMS ? args->prefetch_bytes : CODE_PREFETCH_BYTES / 2 / most;
+    const int most = most_streams(rows);
+    const int ahead =
+        rows == 1 || takes_one_stream(args) ? args->prefetch_bytes : CODE_PREFETCH_BYTES / 2 / most;
     for (; input < end; input++) {
         UNROLL
         for (int i = 0; i < most; i++) {
@@ -73,7 +78,7 @@ void TIERED(matmul_int8_few)(const MatmulArgs *args) {
                            : dot_run(top) >= dot_run(63) ? multiply_table_to_63
                                                          : multiply_table_to_255;
     const size_t bytes = layout_panel_bytes(layout, args->depth);
-    const int apart = CEIL_DIV(args->panels, stream_count(args->rows));
+    const int apart = CEIL_DIV(args->panels, takes_one_stream(args) ? 1 : most_streams(args->rows));
     Stream streams[STREAMS];
     for (int first = 0; first < apart; first++) {
         int count = 0;

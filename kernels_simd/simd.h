@@ -7,6 +7,7 @@
 #else
 #include "kernels_avx2/vector.h"
 #endif
+#include "kernels_simd/prefetch.h"
 
 enum {
     PANEL_VECTORS = PANEL_ROWS / LANES
@@ -69,24 +70,6 @@ INLINE Vector panel_load(FloatType type, const void *panel, size_t k, int odd, s
 INLINE Vector in_order(Vector x) {
     __asm__ volatile("" : "+v"(x));
     return x;
-}
-
-// Spreads the prefetches of some memory over a stretch of arithmetic. In a burst they would fill
-// the core's queue of misses, and stall it.
-typedef struct {
-    const char *at;
-    size_t step;
-} Lookahead;
-
-// `count` is how many prefetches there will be in all.
-static inline Lookahead lookahead_over(const void *start, size_t bytes, int count) {
-    return (Lookahead){start, CEIL_DIV(bytes, count)};
-}
-
-INLINE void look_ahead(Lookahead *ahead, int count) {
-    UNROLL
-    for (int i = 0; i < count; i++, ahead->at += ahead->step)
-        __builtin_prefetch(ahead->at);
 }
 
 // Within 2 ulp from -87 to 88. It gives 0 below -88 and exp(88) above 88, and keeps a NaN.

@@ -20,7 +20,7 @@ INLINE void multiply_tile(const SmallProduct *p, size_t b_size, int row, int row
 
     for (int k = 0; k < p->depth; k++) {
         if (b_size < 4) // only KV is read from memory
-            look_ahead(ahead, 1);
+            look_ahead(ahead, 1, INTO_L1);
         Vector b[2];
         for (size_t v = 0; v < (size_t)vectors; v++)
             b[v] = load_b(p, b_size, k * p->b_stride + column + v * LANES);

@@ -16,6 +16,7 @@ enum {
     INPUT_ROW_STEP = 16, // a matmul may read, and ignore, input rows up to a multiple of this
     MAX_QUERIES = 64,    // in one call of `attend`
     DELTA_CHUNK = 32,    // tokens in one call of a delta kernel
+    ONE_STREAM_PREFETCH = 4096,
 };
 
 // What a matmul does with its sums.
@@ -59,7 +60,9 @@ typedef struct {
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
     int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
-    int prefetch_bytes; // how far ahead one row of int8 fetches its weights; 0 leaves it to the CPU
+    // How far ahead one row of int8 fetches its weights; 0 leaves it to the CPU. From
+    // ONE_STREAM_PREFETCH on, a few rows read them as one stream, and below that as up to four.
+    int prefetch_bytes;
 } MatmulKernel;
 
 // Of one row of input. `elements` is a multiple of DEPTH_STEP.

@@ -15,7 +15,7 @@ const KnobFacts knobs[KNOB_COUNT] = {
     [KNOB_INT8_BLOCK] = {"int8_block_kib", KIB},
     [KNOB_BATCH_BLOCK] = {"batch_block_kib", KIB},
     [KNOB_INT16_BLOCK] = {"int16_block_kib", KIB},
-    [KNOB_PREFETCH] = {"int8_prefetch_bytes", UNIT_AHEAD, 0, 4096},
+    [KNOB_PREFETCH] = {"int8_prefetch_bytes", UNIT_AHEAD, 0, 16384},
     [KNOB_ONEDNN] = {"prefill_with_onednn", SWITCH},
     [KNOB_HUGE_PAGES] = {"huge_pages", SWITCH},
 };

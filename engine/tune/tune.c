@@ -71,7 +71,8 @@ static Choice run_trial(Tuner *tuner, Trial trial, int standard) {
     if (knobs[tuner->knob].unit == UNIT_SWITCH)
         return choose_value(timer, standard, &(int){!standard}, 1, trial.rows);
     if (knobs[tuner->knob].unit == UNIT_AHEAD)
-        return choose_value(timer, standard, (int[]){0, 512, 1024, 2048, 4096}, 5, trial.rows);
+        return choose_value(timer, standard, (int[]){0, 512, 1024, 2048, 4096, 8192}, 6,
+                            trial.rows);
     const int sizes[] = {standard * 3 / 4, standard * 3 / 2, standard / 2, standard * 2};
     return choose_value(timer, standard, sizes, COUNT_OF(sizes), trial.rows);
 }

@@ -30,7 +30,7 @@ static void run(const MatmulKernel *kernel, Shape shape, const float *input, con
         .panels = shape.panels,
         .depth = depth,
         .epilogue = shape.epilogue,
-        .prefetch_bytes = shape.panels % 2 * 1024,
+        .prefetch_bytes = (int[]){0, 1024, ONE_STREAM_PREFETCH}[(shape.panels + shape.rows) % 3],
         .layout = shape.layout,
         .expanded = expanded,
     });
