@@ -46,6 +46,14 @@ static inline void vector_store(float *to, Vector x) {
     _mm256_storeu_ps(to, x);
 }
 
+// For whole numbers from -128 to 127.
+static inline void vector_store_int8(int8_t *to, Vector x) {
+    const __m256i wide = _mm256_cvtps_epi32(x);
+    const __m128i words =
+        _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(words, words));
+}
+
 // Eight floats from `first` and, in a wider vector, eight more from `second`.
 static inline Vector vector_load_eights(const float *first, const float *second) {
     (void)second;

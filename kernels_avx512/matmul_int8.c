@@ -14,6 +14,7 @@ enum {
 typedef struct {
     Range rows;
     const float *totals; // [groups][rows]: see list_totals
+    const float *out[PAIR];
     Prefetch ahead[PAIR];
     PanelReader readers[PAIR];
     ChunkBytes expanded[PAIR];
@@ -95,6 +96,11 @@ INLINE void multiply_tile(const MatmulArgs *args, Tile tile, Batch *batch, int r
         for (int p = 0; p < PAIR; p++)
             sums[r][p] = first > 0 ? vector_load(batch->sums[p][row + r].panel[0]) : vector_of(0);
 
+    // Each row of output is on a line of its own, for which the stores would otherwise queue.
+    for (int r = 0; r < tile.rows && first == 0; r++)
+        for (int p = 0; p < PAIR; p++)
+            prefetch_line((const char *)(batch->out[p] + (row + r) * args->out_stride), INTO_L2);
+
     for (int block = 0; block < chunk->blocks; block++) {
         for (int p = 0; p < PAIR; p++)
             prefetch_step(&batch->ahead[p], INTO_L1);
@@ -133,8 +139,11 @@ static void multiply_pair(const MatmulArgs *args, const int panels[PAIR], Batch 
     const size_t bytes = layout_panel_bytes(layout, args->depth);
     const int rows = range_size(batch->rows);
 
-    for (int p = 0; p < PAIR; p++)
+    for (int p = 0; p < PAIR; p++) {
         reader_start(&batch->readers[p], args, (const char *)args->weights + panels[p] * bytes, 0);
+        batch->out[p] = args->out + batch->rows.begin * args->out_stride +
+                        panel_out_column(args->epilogue, panels[p]);
+    }
     while (read_chunk_avx512(&batch->readers[0]) && read_chunk_avx512(&batch->readers[1])) {
         for (int p = 0; p < PAIR; p++) {
             Chunk *chunk = &batch->readers[p].chunk;

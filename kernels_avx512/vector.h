@@ -45,6 +45,10 @@ static inline void vector_store(float *to, Vector x) {
     _mm512_storeu_ps(to, x);
 }
 
+static inline void vector_store_int8(int8_t *to, Vector x) {
+    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
+}
+
 static inline Vector vector_load_eights(const float *first, const float *second) {
     return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(first)),
                               _mm256_loadu_ps(second), 1);

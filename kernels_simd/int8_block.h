@@ -76,5 +76,7 @@ INLINE void multiply_block(Variant variant, const Bytes *table, const char *bloc
         body;                                                                                      \
     }
 
+void TIERED(pack_row_int8)(void *packed, const float *row, int columns);
+
 // For at most FEW_DOT_ROWS rows.
 void TIERED(matmul_int8_few)(const MatmulArgs *args);

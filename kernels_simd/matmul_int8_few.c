@@ -94,7 +94,7 @@ void TIERED(matmul_int8_few)(const MatmulArgs *args) {
 }
 
 void TIERED(matmul_int8_init)(Kernels *kernels) {
-    kernels->codes_int8.pack_row = input_row_pack;
+    kernels->codes_int8.pack_row = TIERED(pack_row_int8);
     kernels->codes_int8.block_bytes = 300 << 10;
     kernels->codes_int8.free_rows = 2;
     kernels->most_int8_rows = INT32_MAX;

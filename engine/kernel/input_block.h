@@ -9,10 +9,14 @@ typedef struct {
     float sums[3]; // of scale * code, for the weights' offsets: each half's, then the whole block's
 } InputBlock;
 
-// Written so that compilers vectorize it, and compiled into each tier.
+// What makes codes of a block with this largest magnitude.
+static inline float input_factor(float largest) {
+    return largest > 0x1p-100F ? 127 / largest : 0;
+}
+
 static inline void input_block_pack(InputBlock *restrict block, const float *restrict x) {
     const float largest = largest_magnitude(x, DEPTH_STEP);
-    const float factor = largest > 0x1p-100F ? 127 / largest : 0;
+    const float factor = input_factor(largest);
     const float rounder = 0x1.8p23F; // its sum with a small number holds the nearest integer
     int32_t codes[DEPTH_STEP], sums[2] = {0};
     for (int i = 0; i < DEPTH_STEP; i++)

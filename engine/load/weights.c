@@ -36,7 +36,8 @@ void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
         const bool is_fp8 = layout->codes == CODES_FP8;
         matrix->kernel = is_fp8 ? &kernels->codes_exact : &kernels->codes_int8;
         matrix->most_rows = is_fp8 ? kernels->most_fp8_rows : kernels->most_int8_rows;
-        if (!is_fp8 && layout->group == HALF_BLOCK) // twice the scaling, against the same expansion
+        // Twice the scaling, against the same expansion.
+        if (!is_fp8 && layout->group == HALF_BLOCK && matrix->most_rows < INT32_MAX)
             matrix->most_rows /= 3;
         matrix->batch_kernel = &kernels->codes_bf16;
     }

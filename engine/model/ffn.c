@@ -76,13 +76,32 @@ static void sort_by_expert(const Step *step, const Route *routes) {
     }
 }
 
+// Every row goes to several experts, so a batch is packed once, for an expert with an even share.
+static PackedRows pack_for_experts(const Step *step, const Layer *layer) {
+    const FfnConfig *ffn = &step->config->ffn;
+    if (step->batch->row_count <= FEW_ROWS)
+        return (PackedRows){0};
+    int first = 0; // of those that live here
+    while (first < ffn->experts && layer->experts[first].down.shard_count == 0)
+        first++;
+    if (first == ffn->experts)
+        return (PackedRows){0};
+    const Product usual = {
+        .matrix = &layer->experts[first].gate_up,
+        .input = step->residual,
+        .norm = own_copy(step, layer->ffn_norm),
+        .rows = CEIL_DIV(step->batch->row_count * ffn->active_experts, ffn->experts),
+    };
+    return pack_shared_rows(step, &usual, step->shared->expert_input);
+}
+
 typedef enum {
     GATE_UP,
     DOWN,
 } Half;
 
 // Lists one half of each expert here that has rows, in the thread's `products`. Returns how many.
-static int list_experts(const Step *step, const Layer *layer, Half half) {
+static int list_experts(const Step *step, const Layer *layer, Half half, PackedRows packed) {
     const size_t hidden = step->config->hidden_size, width = step->config->ffn.expert_width;
     const int *ends = step->own->expert_ends;
     int count = 0;
@@ -95,6 +114,7 @@ static int list_experts(const Step *step, const Layer *layer, Half half) {
             *product = product_of(step, &layer->experts[e].gate_up, step->residual,
                                   own_copy(step, layer->ffn_norm), inner, width, EPILOGUE_SWIGLU);
             product->gather = step->own->sorted_rows + begin;
+            product->packed = packed;
         } else {
             *product =
                 product_of(step, &layer->experts[e].down, inner, NULL,
@@ -137,14 +157,15 @@ static void moe_block(const Step *step, const Layer *layer) {
                              shared->router_logits, router_stride(step), EPILOGUE_STORE);
     products[1] = dense_gate_up(step, layer);
     multiply(step, products, 2);
+    const PackedRows packed = pack_for_experts(step, layer);
     step_barrier(step, PHASE_ROUTER);
 
     const Route *routes = route(step);
     sort_by_expert(step, routes);
-    multiply(step, products, list_experts(step, layer, GATE_UP));
+    multiply(step, products, list_experts(step, layer, GATE_UP, packed));
     step_barrier(step, PHASE_GATE_UP);
 
-    int count = list_experts(step, layer, DOWN);
+    int count = list_experts(step, layer, DOWN, (PackedRows){0});
     products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
                                    shared->dense_out, hidden, EPILOGUE_STORE);
     // Unless experts live whole or the shared one is on the device, every down matrix is cut alike,

@@ -1,5 +1,5 @@
-// Divides products among threads. A thread normalises and packs for itself the input rows that it
-// needs: that repeats a little work, and saves a barrier before every matmul.
+// Divides products among threads. As a rule, a thread normalises and packs for itself the input
+// rows that it needs: that repeats a little work, and saves a barrier before every matmul.
 #include "engine/model/onednn_prefill.h"
 #include "engine/model/share.h"
 #include "engine/model/step.h"
@@ -13,11 +13,16 @@ typedef struct {
     int units, unit_panels;
 } Cut;
 
+static const MatmulKernel *kernel_for(const Product *product) {
+    const Matrix *matrix = product->matrix;
+    return product->rows <= matrix->most_rows ? matrix->kernel : matrix->batch_kernel;
+}
+
 static Cut cut_product(const Step *step, const Product *product) {
     const Matrix *matrix = product->matrix;
     Cut cut = {
         .shard = matrix_shard(matrix, step->worker->team),
-        .kernel = product->rows <= matrix->most_rows ? matrix->kernel : matrix->batch_kernel,
+        .kernel = kernel_for(product),
         .row_step = INPUT_ROW_STEP,
         // Kernels work on pairs of panels. With few rows, a fine division matters more.
         .unit_panels = product->rows > FEW_ROWS ? 2 : 1,
@@ -49,9 +54,12 @@ static size_t input_stride(const Matrix *matrix, const Cut *cut) {
     return cut->onednn ? (size_t)panel_depth(matrix->columns) : packed_stride(matrix->columns);
 }
 
+static size_t source_row(const Product *product, int row) {
+    return product->gather ? product->gather[row] : row;
+}
+
 const float *product_input(const Step *step, const Product *product, int row) {
-    const size_t from = product->gather ? product->gather[row] : row;
-    const float *input = product->input + from * product->matrix->columns;
+    const float *input = product->input + source_row(product, row) * product->matrix->columns;
     if (!product->norm)
         return input;
     step->kernels->rms_norm(step->own->normed, input, product->norm, step->config->norm_epsilon,
@@ -59,12 +67,25 @@ const float *product_input(const Step *step, const Product *product, int row) {
     return step->own->normed;
 }
 
+PackedRows pack_shared_rows(const Step *step, const Product *product, void *room) {
+    const MatmulKernel *kernel = kernel_for(product);
+    const int columns = product->matrix->columns;
+    const size_t bytes = input_bytes(kernel, packed_stride(columns));
+    const Range rows = step_share(step, step->batch->row_count);
+    for (int row = rows.begin; row < rows.end; row++)
+        kernel->pack_row((char *)room + row * bytes, product_input(step, product, row), columns);
+    return (PackedRows){kernel, room};
+}
+
 static void pack_block(const Step *step, const Product *product, const Cut *cut, Range rows) {
     const Matrix *matrix = product->matrix;
+    const size_t bytes = input_bytes(cut->kernel, input_stride(matrix, cut));
     char *packed = step->own->packed;
-    for (int row = rows.begin; row < rows.end; row++) {
-        cut->kernel->pack_row(packed, product_input(step, product, row), matrix->columns);
-        packed += input_bytes(cut->kernel, input_stride(matrix, cut));
+    for (int row = rows.begin; row < rows.end; row++, packed += bytes) {
+        if (product->packed.kernel == cut->kernel && !cut->onednn)
+            memcpy(packed, product->packed.rows + source_row(product, row) * bytes, bytes);
+        else
+            cut->kernel->pack_row(packed, product_input(step, product, row), matrix->columns);
     }
 }
 

@@ -50,7 +50,8 @@ static inline Range step_share(const Step *step, int count) {
 static inline Product product_of(const Step *step, const Matrix *matrix, const float *input,
                                  const float *norm, float *out, size_t out_stride,
                                  Epilogue epilogue) {
-    return (Product){matrix, input, NULL, norm, out, out_stride, step->batch->row_count, epilogue};
+    return (Product){
+        matrix, input, NULL, norm, out, out_stride, step->batch->row_count, .epilogue = epilogue};
 }
 
 // One row, after its norm. It lasts until the thread's next call.
@@ -68,6 +69,10 @@ void multiply(const Step *step, const Product *products, int count);
 // for a matrix on the device.
 void multiply_own_columns(const Step *step, const Product *products, int count);
 Range own_columns(const Step *step, const Matrix *matrix);
+
+// Packs this thread's share of the batch's rows into `room`, as `product` would take them. They are
+// whole after a barrier.
+PackedRows pack_shared_rows(const Step *step, const Product *product, void *room);
 
 // For a thread that picks its own panels of its team's shard: packs at most HEAD_ROWS rows once,
 // and multiplies them by some panels of the matrix.

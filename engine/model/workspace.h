@@ -16,6 +16,12 @@ enum {
     MAX_DEPTHS = 4,       // of dense matrices: the hidden size, each mixer's, and the FFN's
 };
 
+// A batch's rows, normalised and packed once for all the products that gather from them.
+typedef struct {
+    const MatmulKernel *kernel; // that they suit; NULL if there are none
+    const char *rows;           // packed_stride elements apart
+} PackedRows;
+
 // One multiplication: out = input * matrix^T.
 typedef struct {
     const Matrix *matrix;
@@ -26,6 +32,7 @@ typedef struct {
     size_t out_stride; // room for whole panels
     int rows;
     Epilogue epilogue;
+    PackedRows packed; // the same input, if it is at hand in that form
 } Product;
 
 // A token's choice of an expert.
@@ -106,6 +113,7 @@ typedef struct {
     Route *routes;        // [rows][active_experts]
     float *dense_inner;   // [rows][dense_width]
     float *dense_out;     // [rows][hidden_size], for the shared expert
+    float *expert_input;  // [rows][packed_stride]: room for PackedRows of the residual stream
     float *expert_inner;  // [rows * active_experts][expert_width], sorted by expert
     float *expert_out;    // [rows * active_experts][hidden_size], likewise
 

@@ -164,7 +164,8 @@ TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
     }
 }
 
-// Rounding only the input to BF16, as the other tiers do, makes a relative error of 1.6e-3.
+// Rounding only the input to BF16, as the other tiers do, makes a relative error of 1.6e-3. A few
+// outputs of SwiGLU outweigh the rest, so a steady estimate takes hundreds.
 static void compare_int16(Shape shape) {
     const Kernels *reference = &harness.reference;
     const size_t stride = shape.panels * PANEL_ROWS + 5, count = (shape.rows + 1) * stride;
@@ -203,7 +204,7 @@ TEST(the_int16_matmul_has_under_half_the_error_of_bf16) {
         const Layout layout =
             i < COUNT_OF(sample_layouts) ? sample_layouts[i] : float_layout(FLOAT_BF16);
         for (size_t r = 0; r < COUNT_OF(rows) && layout_suits_int16(&layout); r++)
-            compare_int16((Shape){rows[r], rows[r] < 9 ? 9 : 1,
+            compare_int16((Shape){rows[r], rows[r] < 9 ? 41 : 1,
                                   columns[(i + r) % COUNT_OF(columns)], (Epilogue)(r % 3),
                                   &layout});
     }
