@@ -14,7 +14,6 @@ enum {
 typedef struct {
     Range rows;
     const float *totals; // [groups][rows]: see list_totals
-    const float *out[PAIR];
     Prefetch ahead[PAIR];
     PanelReader readers[PAIR];
     ChunkBytes expanded[PAIR];
@@ -25,6 +24,7 @@ typedef struct {
 typedef struct {
     int rows, halves;
     bool has_offsets;
+    Codes codes; // as it finds them in a chunk
 } Tile;
 
 // The sum of each group of input, which a weight's offset multiplies. If that offset is always the
@@ -51,8 +51,8 @@ INLINE void add_group(Tile tile, const Batch *batch, int block, int half, const 
         Bytes levels[PAIR];
         UNROLL
         for (int p = 0; p < PAIR; p++)
-            levels[p] =
-                bytes_in_order(bytes_load(batch->readers[p].chunk.codes[block] + q * LINE_BYTES));
+            levels[p] = bytes_in_order(
+                read_levels(tile.codes, NULL, batch->readers[p].chunk.codes[block], q, 0));
         UNROLL
         for (int r = 0; r < tile.rows; r++) {
             int32_t quad;
@@ -96,11 +96,6 @@ INLINE void multiply_tile(const MatmulArgs *args, Tile tile, Batch *batch, int r
         for (int p = 0; p < PAIR; p++)
             sums[r][p] = first > 0 ? vector_load(batch->sums[p][row + r].panel[0]) : vector_of(0);
 
-    // Each row of output is on a line of its own, for which the stores would otherwise queue.
-    for (int r = 0; r < tile.rows && first == 0; r++)
-        for (int p = 0; p < PAIR; p++)
-            prefetch_line((const char *)(batch->out[p] + (row + r) * args->out_stride), INTO_L2);
-
     for (int block = 0; block < chunk->blocks; block++) {
         for (int p = 0; p < PAIR; p++)
             prefetch_step(&batch->ahead[p], INTO_L1);
@@ -117,43 +112,55 @@ INLINE void multiply_tile(const MatmulArgs *args, Tile tile, Batch *batch, int r
 
 typedef void ChunkKernel(const MatmulArgs *args, Batch *batch);
 
-#define CHUNK_KERNEL(name, halves, has_offsets)                                                    \
+#define CHUNK_KERNEL(name, halves, has_offsets, codes)                                             \
     static void name(const MatmulArgs *args, Batch *batch) {                                       \
         for (int row = 0, count; row < range_size(batch->rows); row += count) {                    \
             count = next_rows(range_size(batch->rows) - row, PAIR_ROWS);                           \
             WITH_CONSTANT_ROWS(rows, count,                                                        \
                                if (rows <= PAIR_ROWS) multiply_tile(                               \
-                                   args, (Tile){rows, halves, has_offsets}, batch, row))           \
+                                   args, (Tile){rows, halves, has_offsets, codes}, batch, row))    \
         }                                                                                          \
     }
 
-CHUNK_KERNEL(multiply_blocks, 1, false)
-CHUNK_KERNEL(multiply_halves, 2, false)
-CHUNK_KERNEL(multiply_offset_blocks, 1, true)
-CHUNK_KERNEL(multiply_offset_halves, 2, true)
+CHUNK_KERNEL(multiply_blocks, 1, false, CODES_8)
+CHUNK_KERNEL(multiply_halves, 2, false, CODES_8)
+CHUNK_KERNEL(multiply_offset_blocks, 1, true, CODES_8)
+CHUNK_KERNEL(multiply_offset_halves, 2, true, CODES_8)
+CHUNK_KERNEL(multiply_nibbles, 1, false, CODES_4)
+CHUNK_KERNEL(multiply_offset_nibbles, 1, true, CODES_4)
+
+// A tile unpacks plain nibbles on units that its products leave idle. Other short codes are first
+// expanded to bytes.
+static bool has_plain_nibbles(const Layout *layout) {
+    return layout->codes == CODES_4 && !layout->levels && layout_halves(layout) == 1;
+}
+
+static ChunkKernel *chunk_kernel(const Layout *layout) {
+    const bool has_offsets = layout->offset != OFFSET_NONE;
+    if (has_plain_nibbles(layout))
+        return has_offsets ? multiply_offset_nibbles : multiply_nibbles;
+    if (layout_halves(layout) == 2)
+        return has_offsets ? multiply_offset_halves : multiply_halves;
+    return has_offsets ? multiply_offset_blocks : multiply_blocks;
+}
 
 static void multiply_pair(const MatmulArgs *args, const int panels[PAIR], Batch *batch) {
-    static ChunkKernel *const kernels[2][2] = {{multiply_blocks, multiply_halves},
-                                               {multiply_offset_blocks, multiply_offset_halves}};
     const Layout *layout = args->layout;
     const size_t bytes = layout_panel_bytes(layout, args->depth);
     const int rows = range_size(batch->rows);
 
-    for (int p = 0; p < PAIR; p++) {
+    for (int p = 0; p < PAIR; p++)
         reader_start(&batch->readers[p], args, (const char *)args->weights + panels[p] * bytes, 0);
-        batch->out[p] = args->out + batch->rows.begin * args->out_stride +
-                        panel_out_column(args->epilogue, panels[p]);
-    }
     while (read_chunk_avx512(&batch->readers[0]) && read_chunk_avx512(&batch->readers[1])) {
         for (int p = 0; p < PAIR; p++) {
             Chunk *chunk = &batch->readers[p].chunk;
             batch->ahead[p] =
                 prefetch_over(chunk->begin + LONGEST_CHUNK_BYTES, chunk->end - chunk->begin,
                               CEIL_DIV(rows, PAIR_ROWS) * chunk->blocks);
-            if (layout->codes != CODES_8)
+            if (layout->codes != CODES_8 && !has_plain_nibbles(layout))
                 expand_bytes_avx512(layout, chunk, &batch->expanded[p]);
         }
-        kernels[layout->offset != OFFSET_NONE][layout_halves(layout) - 1](args, batch);
+        chunk_kernel(layout)(args, batch);
     }
     for (int p = 0; p < (panels[1] > panels[0] ? PAIR : 1); p++)
         finish_tile(args, batch->sums[p], batch->rows.begin, rows, panels[p], 1);
