@@ -17,7 +17,7 @@ void kernels_init_avx512(Kernels *kernels) {
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;
     kernels->codes_int8.multiply = matmul_int8_codes_avx512;
-    kernels->codes_int8.prefetch_bytes = 8192; // Zen 4 and 5 read one stream fastest
+    kernels->codes_int8.prefetch_bytes = 8192; // Zen 5 reads one stream fastest
     kernels->most_fp8_rows = TILE_ROWS;
     kernels->matmul_int16 = (MatmulKernel){0};
 }

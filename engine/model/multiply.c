@@ -71,6 +71,7 @@ PackedRows pack_shared_rows(const Step *step, const Product *product, void *room
     const MatmulKernel *kernel = kernel_for(product);
     const int columns = product->matrix->columns;
     const size_t bytes = input_bytes(kernel, packed_stride(columns));
+    assert(bytes <= packed_row_room(columns));
     const Range rows = step_share(step, step->batch->row_count);
     for (int row = rows.begin; row < rows.end; row++)
         kernel->pack_row((char *)room + row * bytes, product_input(step, product, row), columns);

@@ -103,7 +103,7 @@ static void lay_out(Workspace *w) {
         TAKE(w->router_logits, rows * ROUND_UP(ffn->experts + 1, PANEL_ROWS));
         TAKE(w->routes, routes);
         TAKE(w->dense_out, rows * config->hidden_size);
-        TAKE(w->expert_input, rows * packed_stride(config->hidden_size));
+        TAKE(w->expert_input, rows * packed_row_room(config->hidden_size));
         TAKE(w->expert_inner, routes * ffn->expert_width);
         TAKE(w->expert_out, routes * config->hidden_size);
     }

@@ -113,7 +113,7 @@ typedef struct {
     Route *routes;        // [rows][active_experts]
     float *dense_inner;   // [rows][dense_width]
     float *dense_out;     // [rows][hidden_size], for the shared expert
-    float *expert_input;  // [rows][packed_stride]: room for PackedRows of the residual stream
+    char *expert_input;   // [rows][packed_row_room]: for PackedRows of the residual stream
     float *expert_inner;  // [rows * active_experts][expert_width], sorted by expert
     float *expert_out;    // [rows * active_experts][hidden_size], likewise
 
@@ -141,6 +141,11 @@ void model_fit_lanes(Model *model, unsigned offload, bool exact, int max_rows);
 // Elements between rows of a packed input. The extra keeps rows out of one another's cache sets.
 static inline size_t packed_stride(int columns) {
     return panel_depth(columns) + DEPTH_STEP;
+}
+
+// The most bytes that any kernel takes for a packed row. Some round it up to whole chunks.
+static inline size_t packed_row_room(int columns) {
+    return ROUND_UP(packed_stride(columns), 256) * sizeof(float);
 }
 
 // The size of Scratch's `packed`, beyond which a block of input is cut short.

@@ -123,8 +123,12 @@ TEST(matmuls_of_codes_match) {
 TEST(matmuls_of_many_blocks_match) {
     static const int rows[] = {11, 14, 15, 16, 32, 47, 129};
     const Layout *bf16 = &(Layout){.type = FLOAT_BF16};
-    const Layout layouts[] = {{CODES_8, .top = 255, .scale = SCALE_F16, .group = 32, .zero = 128},
-                              {CODES_5, .top = 31, .scale = SCALE_F16, .group = 16, .zero = 16}};
+    const Layout layouts[] = {
+        {CODES_8, .top = 255, .scale = SCALE_F16, .group = 32, .zero = 128},
+        {CODES_5, .top = 31, .scale = SCALE_F16, .group = 16, .zero = 16},
+        {CODES_4, .top = 15, .scale = SCALE_F16, .group = 32, .zero = 8},
+        {CODES_4, .top = 15, .scale = SCALE_INT8, .group = 32, .span = 256, .offset = OFFSET_ADDED},
+    };
     for (size_t r = 0; r < COUNT_OF(rows); r++)
         for (size_t i = 0; i < COUNT_OF(layouts); i++)
             compare(&harness.tested.codes_int8, &harness.reference.codes_int8,
@@ -132,6 +136,40 @@ TEST(matmuls_of_many_blocks_match) {
     for (int i = 0; i < 2 && harness.tested.matmul_bf16.input_type == FLOAT_BF16; i++)
         compare(&harness.tested.matmul_bf16, &harness.reference.matmul_bf16,
                 (Shape){33, 5, 512 + 32 * i, EPILOGUE_ADD, bf16});
+}
+
+TEST(int8_input_has_the_bits_of_the_reference) {
+    static const int columns[] = {16, 32, 48, 256, 272, 512, 560, 1056};
+    for (size_t i = 0; i < COUNT_OF(columns); i++) {
+        float *row = random_floats(columns[i], powf(100, (float)i - 4));
+        if (columns[i] > 2 * DEPTH_STEP)
+            memset(row + DEPTH_STEP, 0, DEPTH_STEP * sizeof *row);
+        const size_t bytes = input_bytes(&harness.reference.codes_int8, panel_depth(columns[i]));
+        void *expected = mem_alloc(bytes, 1), *actual = mem_alloc(bytes, 1);
+        harness.reference.codes_int8.pack_row(expected, row, columns[i]);
+        harness.tested.codes_int8.pack_row(actual, row, columns[i]);
+        assert_memory_equal(actual, expected, bytes);
+        free(row);
+        free(expected);
+        free(actual);
+    }
+}
+
+TEST(the_int8_matmul_hides_neither_a_nan_nor_an_infinity) {
+    enum {
+        COLUMNS = 2 * DEPTH_STEP,
+        ROWS = 6
+    };
+    const Layout layout = {CODES_8, .top = 255, .scale = SCALE_F16, .group = 32, .zero = 128};
+    float input[ROWS][COLUMNS] = {[0][5] = NAN, [1][40] = INFINITY}, out[ROWS][PANEL_ROWS];
+    for (int rows = ROWS / 2; rows <= ROWS; rows *= 2) { // a batch has a kernel of its own
+        const Shape shape = {rows, 1, COLUMNS, EPILOGUE_STORE, &layout};
+        void *weights = random_weights(shape);
+        run(&harness.tested.codes_int8, shape, input[0], weights, out[0], PANEL_ROWS);
+        for (int i = 0; i < PANEL_ROWS; i++)
+            assert_true(!isfinite(out[0][i]) && !isfinite(out[1][i]) && out[2][i] == 0);
+        free(weights);
+    }
 }
 
 // Sums of 16 bits would saturate here, if a kernel kept too many products in one.
@@ -239,6 +277,8 @@ int run_matmul_tests(void) {
         cmocka_unit_test(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does),
         cmocka_unit_test(matmuls_of_codes_match),
         cmocka_unit_test(matmuls_of_many_blocks_match),
+        cmocka_unit_test(int8_input_has_the_bits_of_the_reference),
+        cmocka_unit_test(the_int8_matmul_hides_neither_a_nan_nor_an_infinity),
         cmocka_unit_test(the_largest_levels_times_the_largest_inputs_do_not_saturate),
         cmocka_unit_test(the_int16_matmul_has_under_half_the_error_of_bf16),
         cmocka_unit_test(the_int16_matmul_neither_overflows_nor_hides_a_nan),

@@ -83,12 +83,31 @@ TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
     }
 }
 
+// Two copies of the prompt fill the workspace, so a buffer that is too short spoils the last rows.
+TEST(a_full_step_of_experts_is_right_to_its_last_row) {
+    Subject subject;
+    open_on_tier(&subject, 0, NULL, NULL);
+    const int rows = 2 * subject.count, vocab_size = subject.runtime.config.vocab_size;
+    assert_int_equal(subject.runtime.input.max_rows, rows);
+    float *logprobs = subject_run(&subject, (Feed){.copies = 2, .chunks = {rows, rows}});
+    const float *exact = subject.logprobs + (subject.count - 1) * vocab_size;
+    const float *last = logprobs + (rows - 1) * vocab_size;
+    double kl = 0;
+    for (int i = 0; i < vocab_size; i++)
+        kl += expf(exact[i]) * ((double)exact[i] - last[i]);
+    if (!(kl <= subject.kl_bound))
+        fail_msg("the KL is %g, above %g", kl, subject.kl_bound);
+    free(logprobs);
+    subject_close(&subject);
+}
+
 static int run_tier(Tier tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_prefill_and_decode_match),
         cmocka_unit_test(float32_matches_however_the_prompt_is_cut_or_batched),
         cmocka_unit_test(float32_matches_through_onednn),
         cmocka_unit_test(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16),
+        cmocka_unit_test(a_full_step_of_experts_is_right_to_its_last_row),
     };
     tier = tested;
     return cmocka_run_group_tests(tests, NULL, NULL);
