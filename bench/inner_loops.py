@@ -142,13 +142,14 @@ def cycles(loop: list[str], mca: str) -> dict[str, float]:
 def describe(name: str, tier: str, work: str, loop: list[str], mca: str) -> dict[str, str]:
     kinds = [f"{count(kind, loop)} `{kind}`" for kind in work.split("|")]
     multiplies = count("tdp", loop)
+    tile_loads = count("tileload", loop)
     units = cycles(loop, mca)
     slowest = max(units.values())
     return {
         "Tier": f"`{tier}`",
         "Loop": name,
         "A turn": ", ".join(kinds),
-        "Tile loads a multiply": f"{count('tileload', loop) / multiplies:.2g}" if multiplies else "",
+        "Tile loads a multiply": f"{tile_loads / multiplies:.2g}" if multiplies else "",
         "Spills": str(count(r"vmov\w+ +%[xyz]mm\d+,-?(0x\w+)?\(%r[sb]p\)", loop)),
     } | {
         unit: f"**{time:.3g}**" if time == slowest else f"{time:.3g}" if time else ""
