@@ -8,7 +8,7 @@ enum {
 };
 
 static inline int most_streams(int rows) {
-    return rows == 1 ? STREAMS : rows == 2 ? STREAMS / 2 : 1;
+    return rows <= 2 ? STREAMS : 1;
 }
 
 static inline bool takes_one_stream(const MatmulArgs *args) {
@@ -30,7 +30,7 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, int rows, S
     const bool is_plain = variant.halves == 1 && layout_is_plain(&layout);
     const int most = most_streams(rows);
     const int ahead =
-        rows == 1 || takes_one_stream(args) ? args->prefetch_bytes : CODE_PREFETCH_BYTES / 2 / most;
+        most > 1 || takes_one_stream(args) ? args->prefetch_bytes : CODE_PREFETCH_BYTES / 2;
     for (; input < end; input++) {
         UNROLL
         for (int i = 0; i < most; i++) {
