@@ -7,14 +7,6 @@ enum {
     STREAMS = 4
 };
 
-static inline int most_streams(int rows) {
-    return rows <= 2 ? STREAMS : 1;
-}
-
-static inline bool takes_one_stream(const MatmulArgs *args) {
-    return args->prefetch_bytes >= ONE_STREAM_PREFETCH;
-}
-
 typedef struct {
     ScaleCursor cursor;
     Affines groups[2];
@@ -28,12 +20,10 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, int rows, S
     const size_t stride = args->input_stride / DEPTH_STEP;
     const InputBlock *input = args->input, *end = input + args->depth / DEPTH_STEP;
     const bool is_plain = variant.halves == 1 && layout_is_plain(&layout);
-    const int most = most_streams(rows);
-    const int ahead =
-        most > 1 || takes_one_stream(args) ? args->prefetch_bytes : CODE_PREFETCH_BYTES / 2;
+    const int ahead = args->prefetch_bytes;
     for (; input < end; input++) {
         UNROLL
-        for (int i = 0; i < most; i++) {
+        for (int i = 0; i < STREAMS; i++) {
             Stream *s = &streams[i];
             if (i == count)
                 break;
@@ -78,7 +68,8 @@ void TIERED(matmul_int8_few)(const MatmulArgs *args) {
                            : dot_run(top) >= dot_run(63) ? multiply_table_to_63
                                                          : multiply_table_to_255;
     const size_t bytes = layout_panel_bytes(layout, args->depth);
-    const int apart = CEIL_DIV(args->panels, takes_one_stream(args) ? 1 : most_streams(args->rows));
+    const int apart =
+        CEIL_DIV(args->panels, args->prefetch_bytes >= ONE_STREAM_PREFETCH ? 1 : STREAMS);
     Stream streams[STREAMS];
     for (int first = 0; first < apart; first++) {
         int count = 0;

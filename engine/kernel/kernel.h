@@ -60,8 +60,8 @@ typedef struct {
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
     int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
-    // How far ahead one row of int8 fetches its weights; 0 leaves it to the CPU. From
-    // ONE_STREAM_PREFETCH on, a few rows read them as one stream, and below that as up to four.
+    // How far ahead a few rows of int8 fetch their weights; 0 leaves it to the CPU. From
+    // ONE_STREAM_PREFETCH on, they read them as one stream, and below that as up to four.
     int prefetch_bytes;
 } MatmulKernel;
 
