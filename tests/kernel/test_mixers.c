@@ -168,8 +168,10 @@ TEST(chunked_delta_matches) {
 }
 
 TEST(split_delta_matches) {
-    if (!harness.tested.delta_split)
+    if (!harness.tested.delta_split) {
         skip();
+        return; // the analyzer cannot tell that skip() leaves
+    }
     sweep_delta(harness.tested.delta_split);
     compare_delta(harness.tested.delta_split, 9, 32, 16);
     compare_delta(harness.tested.delta_split, 16, 64, 64);
