@@ -13,7 +13,8 @@ enum {
     STEP_BYTES = STEP_CHUNKS * sizeof(Chunk),
 };
 
-#ifdef __x86_64__
+// ThreadSanitizer would instrument the resolver of the clones, which runs before it has started.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 static uint64_t
