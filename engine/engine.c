@@ -5,6 +5,7 @@
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
 #include "engine/generate/options.h"
+#include "engine/load/family.h"
 #include "engine/measure/runtime_of.h"
 #include "engine/model/transfer.h"
 #include "engine/text/chat_format.h"
@@ -90,9 +91,10 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     const Tokenizer *tokenizer = engine->tokenizer;
     if (tokenizer) {
         generation_add_eos(&runtime->generation, tokenizer_eos(tokenizer));
-        if (runtime->config.family == FAMILY_QWEN3_5) // ends a turn, but config.json omits it
+        const char *end_of_turn = runtime->config.family->end_of_turn;
+        if (end_of_turn)
             generation_add_eos(&runtime->generation,
-                               tokenizer_find_added(tokenizer, STR("<|im_end|>")));
+                               tokenizer_find_added(tokenizer, str_from(end_of_turn)));
     }
     engine->info = (EngineInfo){
         .vocab_size = runtime->config.vocab_size,

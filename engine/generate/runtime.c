@@ -6,6 +6,7 @@
 #include "engine/base/log.h"
 #include "engine/generate/announce.h"
 #include "engine/generate/options.h"
+#include "engine/load/family.h"
 #include "engine/load/hub.h"
 #include "engine/load/model_files.h"
 #include "engine/load/weights.h"
@@ -88,7 +89,7 @@ static void prepare_for_drafts(Runtime *runtime) {
     const Checkpoint *checkpoint = &runtime->input.checkpoint;
     const bool has_head = checkpoint->tensors
                               ? checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"})
-                              : config->family == FAMILY_QWEN3_5;
+                              : config->family->has_mtp;
     if (speculation->method == DRAFT_MTP && !has_head) {
         log_warning("--speculative-config is ignored: the checkpoint has no MTP head (the tensor "
                     "mtp.fc.weight, or nextn.eh_proj.weight in GGUF); use one that has it, or the "
@@ -163,6 +164,21 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
     return placement_report(&runtime->input, runtime->placement, caches, as_json, out, error);
 }
 
+// Of the multipliers and the router's softmax. It is 0 if they are the usual ones.
+static uint64_t hash_variations(const ModelConfig *config) {
+    const float all[] = {
+        config->embedding_scale - 1,
+        config->residual_epsilon - config->norm_epsilon,
+        config->logits_scale - 1,
+        config->attention.scale - 1 / sqrtf((float)config->attention.head_size),
+        config->ffn.experts > 0 && !config->ffn.normalizes_top_k ? 1 : 0,
+    };
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        if (all[i] != 0)
+            return XXH3_64bits(all, sizeof all);
+    return 0;
+}
+
 // Files on disk are keyed by this, so it must not change from one release to the next. The weights'
 // hash covers the parts of the config that their shapes show. A tuning profile is left out: it
 // moves results only as the size of a batch does.
@@ -171,8 +187,8 @@ static void identify(Runtime *runtime, const EngineOptions *options, uint64_t we
     const AttentionConfig *attention = &config->attention;
     const Precision *precision = &runtime->input.precision;
     const uint64_t facts[] = {
-        weights_hash,
-        config->family,
+        weights_hash + hash_variations(config),
+        !config->family->zero_centered_norms,
         config->ffn.active_experts,
         config->delta.key_heads,
         attention->head_size,

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/base/str.h"
+#include "engine/load/family.h"
 #include "engine/load/format/module.h"
 #include "engine/load/format/quantize.h"
 #include "engine/load/format/single.h"
@@ -125,8 +126,8 @@ typedef struct {
     char text[224];
 } FullName;
 
-static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *config,
-                          WeightName name) {
+static FullName usual_name(const Checkpoint *checkpoint, const ModelConfig *config,
+                           WeightName name) {
     const char *stored = is_gguf(checkpoint) ? gguf_tensor_name(config, name) : NULL;
     const char *root = strcmp(name.text, "lm_head") == 0 ? checkpoint->head_root : checkpoint->root;
     FullName full;
@@ -145,10 +146,35 @@ static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *confi
     return full;
 }
 
+static bool exists(const Checkpoint *checkpoint, const char *name) {
+    return checkpoint->tensors &&
+           (tensors_find(checkpoint->tensors, name) || module_exists(checkpoint->tensors, name));
+}
+
+// If the checkpoint has none of the family's names for it, this gives the first.
+static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *config,
+                          WeightName name) {
+    FullName first = {{0}};
+    const Rename *rename = is_gguf(checkpoint) ? NULL : config->family->renames;
+    for (; rename && rename->name; rename++) {
+        const size_t length = strlen(rename->name);
+        if (strncmp(name.text, rename->name, length) != 0 ||
+            (name.text[length] != '\0' && name.text[length] != '.'))
+            continue;
+        char text[96];
+        snprintf(text, sizeof text, "%s%s", rename->stored, name.text + length);
+        const FullName full = usual_name(checkpoint, config, (WeightName){name.layer, text});
+        if (exists(checkpoint, full.text))
+            return full;
+        if (!*first.text)
+            first = full;
+    }
+    return *first.text ? first : usual_name(checkpoint, config, name);
+}
+
 bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name) {
     const FullName full = full_name(checkpoint, config, name);
-    return checkpoint->tensors && (tensors_find(checkpoint->tensors, full.text) ||
-                                   module_exists(checkpoint->tensors, full.text));
+    return exists(checkpoint, full.text);
 }
 
 Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,

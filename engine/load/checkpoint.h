@@ -1,4 +1,5 @@
-// A checkpoint's weights, by the names that transformers gives them, whatever its files call them.
+// A checkpoint's weights, by the names that transformers gives Qwen3.5's, whatever its files call
+// them.
 #pragma once
 
 #include "engine/load/format/expect.h"

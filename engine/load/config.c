@@ -1,5 +1,6 @@
 #include "engine/load/config.h"
 
+#include "engine/load/family.h"
 #include "engine/load/model_files.h"
 #include "engine/load/rope.h"
 
@@ -13,34 +14,19 @@ enum {
     MAX_VOCABULARY = 1 << 22,
 };
 
-typedef struct {
-    const char *name;
-    const char *model_type; // also with "_text", for a config that names no architecture
-    Family family;
-    bool has_experts;
-} Architecture;
+// The name under which this config has a setting of its family, or should have it.
+static const char *key_name(const Fields *fields, const Family *family, Key key) {
+    const KeyNames *names = &family->keys[key];
+    const bool by_alias =
+        names->json_alias && !field(fields, names->json) && field(fields, names->json_alias);
+    return by_alias ? names->json_alias : names->json;
+}
 
-static const Architecture architectures[] = {
-    {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", FAMILY_QWEN3_5, true},
-    {"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", FAMILY_QWEN3_5, true},
-    {"Qwen3_5ForConditionalGeneration", "qwen3_5", FAMILY_QWEN3_5, false},
-    {"Qwen3_5ForCausalLM", "qwen3_5_text", FAMILY_QWEN3_5, false},
-    {"LlamaForCausalLM", "llama", FAMILY_LLAMA, false},
-};
-
-static Status find_architecture(const Json *root, const Architecture **found, Error *error) {
-    const Str name = json_string(json_first(json_get(root, "architectures")));
-    const Str type = json_string(json_get(root, "model_type"));
-    for (*found = architectures; *found < architectures + COUNT_OF(architectures); (*found)++)
-        if (name.size > 0 ? str_is(name, (*found)->name) : str_is(type, (*found)->model_type))
-            return STATUS_OK;
-    if (name.size == 0 && type.size == 0)
-        return FAIL(error, STATUS_INVALID,
-                    "it names no architecture; use the config.json that came with the weights");
-    return FAIL(error, STATUS_UNSUPPORTED,
-                "the architecture %.80s is not supported; use a Qwen3.5-family model, MoE or "
-                "dense, or a LlamaForCausalLM",
-                name.size > 0 ? name.data : type.data);
+// `otherwise` is for a family that has none.
+static float read_multiplier(Fields *fields, const Family *family, Key key, float otherwise) {
+    return family_has(family, key)
+               ? (float)field_number(fields, key_name(fields, family, key), 1, 1e-6, 1e6)
+               : otherwise;
 }
 
 static void refuse(Fields *fields, bool present, const char *what) {
@@ -60,13 +46,16 @@ static void refuse_variants(Fields *fields) {
     refuse(fields, field_flag(fields, "mlp_bias", false), "mlp_bias");
     refuse(fields, !field_flag(fields, "attn_output_gate", true), "attn_output_gate = false");
     refuse(fields, json_count(field(fields, "mlp_only_layers")) > 0, "mlp_only_layers");
+    refuse(fields, field_count(fields, "decoder_sparse_step", 1, MAX_LAYERS) > 1,
+           "a decoder_sparse_step above 1");
+    refuse(fields, field_flag(fields, "use_sliding_window", false), "use_sliding_window");
     refuse(fields, !names_silu(fields, "hidden_act"), "a hidden_act other than silu");
     refuse(fields, !names_silu(fields, "output_gate_type"), "an output_gate_type other than swish");
 }
 
 // layer_types may be longer than the model, so that num_hidden_layers alone can shorten it.
 static void read_layer_kinds(Fields *fields, ModelConfig *config) {
-    const bool hybrid = config->family == FAMILY_QWEN3_5;
+    const bool hybrid = config->family->has_delta_layers;
     const Json *types = hybrid ? field(fields, "layer_types") : NULL, *type = json_first(types);
     const int interval = hybrid ? field_count(fields, "full_attention_interval", 4, MAX_LAYERS) : 1;
     for (int i = 0; i < config->layer_count; i++, type = json_next(type)) {
@@ -87,12 +76,17 @@ static void read_layer_kinds(Fields *fields, ModelConfig *config) {
 
 static void read_attention(Fields *fields, ModelConfig *config) {
     AttentionConfig *attention = &config->attention;
-    attention->gated = attention->qk_norm = config->family == FAMILY_QWEN3_5;
+    const Family *family = config->family;
+    attention->gated = family->output_gate;
+    attention->qk_norm = family->qk_norm;
     attention->query_heads = field_count(fields, "num_attention_heads", REQUIRED, MAX_HEADS);
     attention->kv_heads =
         field_count(fields, "num_key_value_heads", attention->query_heads, MAX_HEADS);
-    const int usual_size = attention->gated ? 256 : config->hidden_size / attention->query_heads;
+    const int usual_size =
+        family->head_size ? family->head_size : config->hidden_size / attention->query_heads;
     attention->head_size = field_width(fields, "head_dim", usual_size, MAX_HEAD_SIZE);
+    attention->scale = read_multiplier(fields, family, KEY_ATTENTION_MULTIPLIER,
+                                       1 / sqrtf((float)attention->head_size));
     if (attention->query_heads % attention->kv_heads != 0 ||
         attention->query_heads / attention->kv_heads > MAX_QUERIES)
         fields_fail(fields, STATUS_INVALID,
@@ -116,37 +110,53 @@ static void read_delta(Fields *fields, DeltaConfig *delta) {
                     delta->value_heads, delta->key_heads);
 }
 
-static void read_ffn(Fields *fields, bool has_experts, FfnConfig *ffn) {
-    ffn->dense_width =
-        field_width(fields, has_experts ? "shared_expert_intermediate_size" : "intermediate_size",
-                    REQUIRED, MAX_FFN_WIDTH);
-    if (!has_experts)
+static void read_ffn(Fields *fields, const Family *family, FfnConfig *ffn) {
+    if (family_has(family, KEY_DENSE_WIDTH))
+        ffn->dense_width =
+            field_width(fields, key_name(fields, family, KEY_DENSE_WIDTH), REQUIRED, MAX_FFN_WIDTH);
+    if (!family_has(family, KEY_EXPERTS))
         return;
-    ffn->experts = field_count(fields, "num_experts", REQUIRED, MAX_EXPERTS);
-    ffn->active_experts =
-        field_count(fields, "num_experts_per_tok", REQUIRED, MIN(ffn->experts, MAX_ACTIVE_EXPERTS));
-    ffn->expert_width = field_width(fields, "moe_intermediate_size", REQUIRED, MAX_FFN_WIDTH);
+    ffn->experts =
+        field_count(fields, key_name(fields, family, KEY_EXPERTS), REQUIRED, MAX_EXPERTS);
+    ffn->active_experts = field_count(fields, key_name(fields, family, KEY_ACTIVE_EXPERTS),
+                                      REQUIRED, MIN(ffn->experts, MAX_ACTIVE_EXPERTS));
+    ffn->expert_width =
+        field_width(fields, key_name(fields, family, KEY_EXPERT_WIDTH), REQUIRED, MAX_FFN_WIDTH);
+    ffn->normalizes_top_k =
+        family->top_k_norm == TOP_K_NORMALIZED ||
+        field_flag(fields, "norm_topk_prob", family->top_k_norm == TOP_K_UNLESS_DISABLED);
+}
+
+static void read_scales(Fields *fields, ModelConfig *config) {
+    const Family *family = config->family;
+    const float residual = read_multiplier(fields, family, KEY_RESIDUAL_MULTIPLIER, 1);
+    config->norm_epsilon = (float)field_number(fields, "rms_norm_eps", 1e-6, 1e-30, 1);
+    config->residual_epsilon = config->norm_epsilon / (residual * residual);
+    config->embedding_scale =
+        read_multiplier(fields, family, KEY_EMBEDDING_MULTIPLIER, 1) / residual;
+    config->logits_scale = 1 / read_multiplier(fields, family, KEY_LOGITS_DIVISOR, 1);
 }
 
 static Status read_geometry(const Json *root, ModelConfig *config, Error *error) {
-    const Architecture *architecture;
-    TRY(find_architecture(root, &architecture, error));
+    const Family *family;
+    TRY(family_find(json_string(json_first(json_get(root, "architectures"))),
+                    json_string(json_get(root, "model_type")), &family, error));
     const Json *nested = json_get(root, "text_config");
     Fields fields = {.objects = {nested ? nested : root, root}, .error = error};
 
-    *config = (ModelConfig){.family = architecture->family};
+    *config = (ModelConfig){.family = family};
     refuse_variants(&fields);
     config->vocab_size = field_count(&fields, "vocab_size", REQUIRED, MAX_VOCABULARY);
     config->hidden_size = field_width(&fields, "hidden_size", REQUIRED, MAX_HIDDEN_SIZE);
     config->layer_count = field_count(&fields, "num_hidden_layers", REQUIRED, MAX_LAYERS);
     config->max_positions =
         field_count(&fields, "max_position_embeddings", REQUIRED, MAX_POSITIONS);
-    config->norm_epsilon = (float)field_number(&fields, "rms_norm_eps", 1e-6, 1e-30, 1);
+    read_scales(&fields, config);
     read_layer_kinds(&fields, config);
     read_attention(&fields, config);
     if (config->layers_of_kind[LAYER_DELTA] > 0)
         read_delta(&fields, &config->delta);
-    read_ffn(&fields, architecture->has_experts, &config->ffn);
+    read_ffn(&fields, family, &config->ffn);
 
     // The head belongs to the outer model, so here the top level comes first.
     fields.objects[0] = root;
@@ -206,7 +216,7 @@ static Status read_sampling(const Json *root, GenerationConfig *generation, Erro
     return fields.status;
 }
 
-static Status read_generation(const char *model, Family family, GenerationConfig *generation,
+static Status read_generation(const char *model, const Family *family, GenerationConfig *generation,
                               Error *error) {
     char *path = model_file_path(model, GENERATION_NAME);
     make_neutral(generation);
@@ -219,9 +229,9 @@ static Status read_generation(const char *model, Family family, GenerationConfig
         if (status != STATUS_OK)
             error_prefix(error, "%s", path);
     }
-    if (!root && family == FAMILY_QWEN3_5) { // the small models lack the file that the large ship
-        generation->sampling.top_k = 20;
-        generation->sampling.top_p = 0.95F;
+    if (!root && family->top_k > 0) {
+        generation->sampling.top_k = family->top_k;
+        generation->sampling.top_p = family->top_p;
     }
     json_free(&root);
     free(path);

@@ -1,7 +1,10 @@
 #include "engine/load/gguf_names.h"
 
-// Value head r of key head g moves from g * ratio + r to r * key_heads + g. Llama's rotary pairs,
-// which are half a head apart, become neighbours.
+#include "engine/load/family.h"
+
+// Where a family tiles its value heads, head r of key head g moves from g * ratio + r to
+// r * key_heads + g. Where it pairs rotary rows, those that are half a head apart become
+// neighbours.
 typedef enum {
     SAME_ORDER,
     HEAD_ROWS,  // one row for each value head
@@ -41,6 +44,8 @@ static const Entry entries[] = {
     {"linear_attn.in_proj_z", "attn_gate.weight", VALUE_ROWS},
     {"linear_attn.in_proj_a", "ssm_alpha.weight", HEAD_ROWS},
     {"linear_attn.in_proj_b", "ssm_beta.weight", HEAD_ROWS},
+    {"linear_attn.in_proj_qkvz", "ssm_in.weight", SAME_ORDER},
+    {"linear_attn.in_proj_ba", "ssm_ba.weight", SAME_ORDER},
     {"linear_attn.out_proj", "ssm_out.weight", VALUE_COLUMNS},
     {"linear_attn.conv1d.weight", "ssm_conv1d.weight", QKV_ROWS},
     {"linear_attn.A_log", "ssm_a", HEAD_ROWS},
@@ -48,7 +53,7 @@ static const Entry entries[] = {
     {"linear_attn.norm.weight", "ssm_norm.weight", SAME_ORDER},
 
     {"input_layernorm.weight", "attn_norm.weight", SAME_ORDER},
-    {"post_attention_layernorm.weight", "post_attention_norm.weight", SAME_ORDER},
+    {"post_attention_layernorm.weight", "ffn_norm.weight", SAME_ORDER},
     {"norm.weight", "output_norm.weight", SAME_ORDER},
     {"embed_tokens", "token_embd.weight", SAME_ORDER},
     {"lm_head", "output.weight", SAME_ORDER},
@@ -67,8 +72,9 @@ static const Entry *find_entry(const char *name) {
 }
 
 const char *gguf_tensor_name(const ModelConfig *config, WeightName name) {
-    if (config->family == FAMILY_LLAMA && strcmp(name.text, "post_attention_layernorm.weight") == 0)
-        return "ffn_norm.weight";
+    for (const Rename *own = config->family->gguf.renames; own && own->name; own++)
+        if (strcmp(name.text, own->name) == 0)
+            return own->stored;
     if (name.layer == MTP_HEAD && strcmp(name.text, "norm.weight") == 0)
         return "nextn.shared_head_norm.weight";
     return find_entry(name.text)->stored;
@@ -77,17 +83,15 @@ const char *gguf_tensor_name(const ModelConfig *config, WeightName name) {
 void gguf_describe(const ModelConfig *config, const char *name, Weights *weights) {
     const DeltaConfig *delta = &config->delta;
     const Order order = find_entry(name)->order;
-    const Shuffle heads = {
+    weights->is_converted = true;
+    if (order == ROTARY_ROWS && config->family->gguf.pairs_rotary_rows)
+        weights->row_order = (Shuffle){0, 1, 2, config->attention.head_size / 2};
+    if (order == ROTARY_ROWS || order == SAME_ORDER || !config->family->gguf.tiles_value_heads)
+        return;
+    *(order == VALUE_COLUMNS ? &weights->column_order : &weights->row_order) = (Shuffle){
         .first = order == QKV_ROWS ? 2 * delta->key_heads * delta->key_size : 0,
         .unit = order == HEAD_ROWS ? 1 : delta->value_size,
         .major = delta->key_heads,
-        .minor = delta->value_heads / MAX(delta->key_heads, 1),
+        .minor = delta->value_heads / delta->key_heads,
     };
-    if (order == VALUE_COLUMNS)
-        weights->column_order = heads;
-    else if (order == ROTARY_ROWS && config->family == FAMILY_LLAMA)
-        weights->row_order = (Shuffle){0, 1, 2, config->attention.head_size / 2};
-    else if (order != ROTARY_ROWS && order != SAME_ORDER)
-        weights->row_order = heads;
-    weights->is_converted = true;
 }

@@ -1,5 +1,7 @@
 #include "engine/load/rope.h"
 
+#include "engine/load/family.h"
+
 static double yarn_magnitude(double factor, double weight) {
     return 1 + 0.1 * weight * log(factor);
 }
@@ -58,9 +60,9 @@ void rope_read(Fields *text_config, ModelConfig *config) {
     };
     AttentionConfig *attention = &config->attention;
     const double theta = field_number(&rope, "rope_theta", 10000, 2, 1e12);
-    const double part = config->family == FAMILY_LLAMA
-                            ? 1
-                            : field_number(&rope, "partial_rotary_factor", 0.25, 0, 1);
+    const double usual_part = config->family->partial_rotary;
+    const double part =
+        usual_part > 0 ? field_number(&rope, "partial_rotary_factor", usual_part, 0, 1) : 1;
     const int turning = (int)(attention->head_size * part);
     if (turning < 2 || turning % 2 != 0)
         fields_fail(&rope, STATUS_INVALID,

@@ -71,7 +71,8 @@ Columns source_columns(const MatrixSource *source, int piece) {
                      source->pieces[piece].weights->column_order};
 }
 
-void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3]) {
+// A slice's part of each of the three runs of in_proj_qkv's rows.
+static void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3]) {
     const int keys = whole->key_heads * whole->key_size;
     const Range all[] = {{0, keys}, {keys, 2 * keys}, {2 * keys, delta_qkv_width(whole)}};
     for (int i = 0; i < 3; i++)
@@ -104,6 +105,18 @@ static Status read_row(const MatrixSource *source, int piece, size_t row, Stagin
     return STATUS_OK;
 }
 
+// Where a piece's row is stored. Cuts `count` to the rows that follow it there too.
+static size_t locate_rows(const StoredRows *piece, int row, int *count) {
+    const Stripes stripes = piece->stripes;
+    size_t index = piece->first_row + row;
+    if (stripes.run > 0) {
+        *count = MIN(*count, stripes.run - (int)(index % stripes.run));
+        index = stripes.first + index / stripes.run * stripes.period + index % stripes.run;
+    }
+    *count = shuffle_run(piece->weights->row_order, index, *count);
+    return shuffle_index(piece->weights->row_order, index);
+}
+
 static Status read_piece(const MatrixSource *source, int piece, Range panels, char *out,
                          Staging *staging, Error *error) {
     const Matrix *matrix = source->matrix;
@@ -111,9 +124,8 @@ static Status read_piece(const MatrixSource *source, int piece, Range panels, ch
     const Range rows = source_piece_rows(source, piece, panels);
     make_room(staging, weights->matrix.columns);
     for (int row = rows.begin; row < rows.end;) {
-        const size_t index = source->pieces[piece].first_row + row;
-        const size_t first = shuffle_index(weights->row_order, index);
-        const int count = shuffle_run(weights->row_order, index, rows.end - row);
+        int count = rows.end - row;
+        const size_t first = locate_rows(&source->pieces[piece], row, &count);
         TRY(reader_load(&staging->reader, &weights->matrix, first, count, error));
         for (int i = 0; i < count; i++, row++) {
             LooseRow loose;
@@ -199,7 +211,7 @@ Status source_read_vector(const VectorSource *source, Staging *staging, Error *e
     if (source->kind == VECTOR_CONV)
         arrange_conv(source, stored);
     for (int i = 0; i < source->count; i++)
-        (*source->values)[i] = convert(source, stored[source->first + i]);
+        (*source->values)[i] = convert(source, stored[source->first + i]) * source->factor;
     free(stored);
     return status;
 }

@@ -4,11 +4,18 @@
 #include "engine/load/checkpoint.h"
 #include "engine/model/model.h"
 
-// Consecutive rows, in transformers' order.
+// One projection's rows in a module that fuses several: `run` of every `period`, from `first` on.
+// A zeroed Stripes has every row.
+typedef struct {
+    int first, run, period;
+} Stripes;
+
+// Consecutive rows of a projection, in transformers' order.
 typedef struct {
     const Weights *weights;
     size_t first_row;
     int rows;
+    Stripes stripes;
 } StoredRows;
 
 enum {
@@ -56,6 +63,7 @@ typedef struct {
     size_t stored_count;
     int first, count;
     VectorKind kind;
+    float factor; // comes last
     bool hashed;
 
     Model *model;
@@ -78,9 +86,6 @@ Range source_piece_rows(const MatrixSource *source, int piece, Range panels);
 
 // The columns that the matrix takes of a piece.
 Columns source_columns(const MatrixSource *source, int piece);
-
-// A slice's part of each of the three runs of in_proj_qkv's rows.
-void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range runs[3]);
 
 // One thread's buffers for reading. A zeroed Staging is empty and ready.
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "engine/load/family.h"
 #include "engine/load/format/quantize.h"
 
 // The first failure sticks, and what follows it checks nothing.
@@ -81,8 +82,8 @@ static void add_vector(Table *table, Copies *copies, const char *name, Shape sha
     if (tensor)
         table->status = expect_float(tensor, &(FloatType){0}, table->error);
     // Each stage of a pipeline has the norms that come before the head.
-    const bool is_repeated =
-        table->layer < 0 && strcmp(name, "norm.weight") == 0 && table->part != table->model->parts;
+    const bool feeds_head = table->layer < 0 && strcmp(name, "norm.weight") == 0;
+    const bool is_repeated = feeds_head && table->part != table->model->parts;
     VectorSource source = {
         .weights = weights,
         .hashed = is_first_reader(table) && !is_repeated,
@@ -90,6 +91,7 @@ static void add_vector(Table *table, Copies *copies, const char *name, Shape sha
         .first = own.begin,
         .count = range_size(own),
         .kind = kind,
+        .factor = feeds_head ? table->config->logits_scale : 1,
         .model = table->model,
         .part = table->part,
         .round = table->round,
@@ -106,10 +108,9 @@ static void add_vector(Table *table, Copies *copies, const char *name, Shape sha
     }
 }
 
-// The family stores a norm's difference from 1.
 static void norm(Table *table, Copies *copies, const char *name, int count) {
     add_vector(table, copies, name, (Shape){1, {count}}, (Range){0, count},
-               table->config->family == FAMILY_QWEN3_5 ? VECTOR_PLUS_ONE : VECTOR_PLAIN);
+               table->config->family->zero_centered_norms ? VECTOR_PLUS_ONE : VECTOR_PLAIN);
 }
 
 // Matrices
@@ -161,11 +162,21 @@ static void add_reader(Table *table, MatrixSource source) {
     add_matrix(table, source, (Range){0, table->config->hidden_size});
 }
 
+static StoredRows own_rows(const Table *table, StoredRows all) {
+    return some_rows(all, 0, own_heads(table, all.rows));
+}
+
+static StoredRows stored_reader(Table *table, Role role, const char *name, int rows) {
+    return stored_matrix(table, role, name, rows, table->config->hidden_size);
+}
+
 // From the residual stream to the part's heads.
+static void add_projection(Table *table, Matrix *matrix, Role role, StoredRows all) {
+    add_reader(table, (MatrixSource){matrix, role, .pieces = {own_rows(table, all)}});
+}
+
 static void projection_in(Table *table, Matrix *matrix, Role role, const char *name, int rows) {
-    const StoredRows all = stored_matrix(table, role, name, rows, table->config->hidden_size);
-    add_reader(table,
-               (MatrixSource){matrix, role, .pieces = {some_rows(all, 0, own_heads(table, rows))}});
+    add_projection(table, matrix, role, stored_reader(table, role, name, rows));
 }
 
 // From the part's heads to the residual stream.
@@ -178,21 +189,53 @@ static void projection_out(Table *table, Matrix *matrix, const char *name, int c
 
 // The model
 
+// Splits a module that has, for each key head in turn, that head's rows of several projections.
+static void split_by_key_head(Table *table, Role role, const char *name, const int *rows, int count,
+                              StoredRows *projections) {
+    const int heads = table->config->delta.key_heads;
+    int total = 0;
+    for (int i = 0; i < count; i++)
+        total += rows[i];
+    const Weights *fused = stored_reader(table, role, name, total).weights;
+    for (int i = 0, first = 0; i < count; first += rows[i++] / heads)
+        projections[i] = (StoredRows){fused, 0, rows[i], {first, rows[i] / heads, total / heads}};
+}
+
+static void read_delta_inputs(Table *table, DeltaWeights *weights) {
+    const DeltaConfig *delta = &table->config->delta;
+    const int heads = delta->value_heads, values = heads * delta->value_size;
+    const int keys = delta->key_heads * delta->key_size;
+    StoredRows qkvz[4], ba[2];
+    if (has(table, "linear_attn.in_proj_qkvz")) {
+        split_by_key_head(table, ROLE_DENSE, "linear_attn.in_proj_qkvz",
+                          (int[]){keys, keys, values, values}, 4, qkvz);
+    } else {
+        const StoredRows qkv =
+            stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_qkv", 2 * keys + values);
+        for (size_t i = 0; i < 3; i++)
+            qkvz[i] = some_rows(qkv, i * keys, (Range){0, i < 2 ? keys : values});
+        qkvz[3] = stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_z", values);
+    }
+    if (has(table, "linear_attn.in_proj_ba")) {
+        split_by_key_head(table, ROLE_GATE, "linear_attn.in_proj_ba", (int[]){heads, heads}, 2, ba);
+    } else {
+        ba[0] = stored_reader(table, ROLE_GATE, "linear_attn.in_proj_b", heads);
+        ba[1] = stored_reader(table, ROLE_GATE, "linear_attn.in_proj_a", heads);
+    }
+
+    MatrixSource qkv = {.matrix = &weights->qkv, .role = ROLE_DENSE};
+    for (int i = 0; i < 3; i++)
+        qkv.pieces[i] = own_rows(table, qkvz[i]);
+    add_reader(table, qkv);
+    add_projection(table, &weights->z, ROLE_DENSE, qkvz[3]);
+    add_projection(table, &weights->a, ROLE_GATE, ba[1]);
+    add_projection(table, &weights->b, ROLE_GATE, ba[0]);
+}
+
 static void read_delta(Table *table, DeltaWeights *weights) {
     const DeltaConfig *delta = &table->config->delta;
     const int heads = delta->value_heads, size = delta->value_size, width = delta_qkv_width(delta);
-
-    const StoredRows qkv = stored_matrix(table, ROLE_DENSE, "linear_attn.in_proj_qkv", width,
-                                         table->config->hidden_size);
-    Range runs[3];
-    slice_qkv_rows(delta, table->part->group, runs);
-    MatrixSource own_qkv = {.matrix = &weights->qkv, .role = ROLE_DENSE};
-    for (int i = 0; i < 3; i++)
-        own_qkv.pieces[i] = some_rows(qkv, 0, runs[i]);
-    add_reader(table, own_qkv);
-    projection_in(table, &weights->z, ROLE_DENSE, "linear_attn.in_proj_z", heads * size);
-    projection_in(table, &weights->a, ROLE_GATE, "linear_attn.in_proj_a", heads);
-    projection_in(table, &weights->b, ROLE_GATE, "linear_attn.in_proj_b", heads);
+    read_delta_inputs(table, weights);
     projection_out(table, &weights->out, "linear_attn.out_proj", heads * size);
 
     add_vector(table, &weights->conv, "linear_attn.conv1d.weight",
@@ -312,15 +355,16 @@ static void read_ffn(Table *table, Layer *layer) {
     const FfnConfig *ffn = &table->config->ffn;
     if (ffn->experts > 0) {
         MatrixSource router = {&layer->router, ROLE_ROUTER, .copied = group->slices > 1};
-        const int hidden = table->config->hidden_size;
-        router.pieces[0] = stored_matrix(table, ROLE_ROUTER, "mlp.gate", ffn->experts, hidden);
-        router.pieces[1] = stored_matrix(table, ROLE_ROUTER, "mlp.shared_expert_gate", 1, hidden);
+        router.pieces[0] = stored_reader(table, ROLE_ROUTER, "mlp.gate", ffn->experts);
+        if (ffn->dense_width > 0)
+            router.pieces[1] = stored_reader(table, ROLE_ROUTER, "mlp.shared_expert_gate", 1);
         add_reader(table, router);
     }
-    add_expert(table, &layer->dense,
-               stored_expert(table, ROLE_FFN, ffn->experts > 0 ? "mlp.shared_expert" : "mlp",
-                             ffn->dense_width),
-               group_inner(group, ffn->dense_width), group->teams);
+    if (ffn->dense_width > 0)
+        add_expert(table, &layer->dense,
+                   stored_expert(table, ROLE_FFN, ffn->experts > 0 ? "mlp.shared_expert" : "mlp",
+                                 ffn->dense_width),
+                   group_inner(group, ffn->dense_width), group->teams);
     if (ffn->experts > 0) {
         layer->experts = arena_alloc(&table->model->arena, ffn->experts, sizeof *layer->experts);
         read_routed_experts(table, layer->experts);
@@ -369,8 +413,7 @@ static void read_part(Table *table, Part *part) {
 // Two matrices, so that every team has a share of the common tokens.
 static void read_draft_heads(Table *table, const char *head) {
     const ModelConfig *config = table->config;
-    const StoredRows all =
-        stored_matrix(table, ROLE_DRAFT_HEAD, head, config->vocab_size, config->hidden_size);
+    const StoredRows all = stored_reader(table, ROLE_DRAFT_HEAD, head, config->vocab_size);
     const int common = MIN(config->draft_vocabulary, config->vocab_size);
     table->layer = MTP_HEAD;
     add_reader(table, (MatrixSource){&table->model->common_head, ROLE_DRAFT_HEAD,

@@ -1,6 +1,7 @@
 #include "engine/load/vision_setup.h"
 
 #include "engine/load/config.h"
+#include "engine/load/family.h"
 #include "engine/load/fields.h"
 #include "engine/load/model_files.h"
 
@@ -86,7 +87,7 @@ static Status read_processor_files(const char *model, VisionSetup *setup, Error 
 static Status read_root(const Json *root, const ModelConfig *text, VisionSetup *setup,
                         Error *error) {
     Fields fields = {.objects = {json_get(root, "vision_config")}, .error = error};
-    if (!fields.objects[0] || text->family != FAMILY_QWEN3_5)
+    if (!fields.objects[0] || !text->family->has_vision)
         return FAIL(error, STATUS_NOT_FOUND, "config.json has no vision_config");
     read_tower(&fields, text, &setup->tower);
     fields.objects[0] = root;

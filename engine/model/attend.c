@@ -100,7 +100,7 @@ static void attend_pages(const Step *step, const Layer *layer, const Task *task,
     memset(softmax->sums, 0, sizeof *softmax->sums * task->queries * size);
     for (int i = 0; i < task->queries; i++) {
         step->kernels->add_scaled(queries + i * size, projected_query(step, task, i),
-                                  1 / sqrtf((float)size), size);
+                                  step->config->attention.scale, size);
         softmax->maxima[i] = NO_SCORE;
         softmax->totals[i] = 0;
     }

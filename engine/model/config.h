@@ -1,5 +1,5 @@
-// A model's geometry. Llama is the special case in which every layer is attention, with no gate and
-// no q/k norm, and there are no experts.
+// A model's geometry, and the options of its blocks. The forward pass knows nothing else of its
+// family.
 #pragma once
 
 #include <stdbool.h>
@@ -14,11 +14,6 @@ enum {
 };
 
 typedef enum {
-    FAMILY_QWEN3_5,
-    FAMILY_LLAMA,
-} Family;
-
-typedef enum {
     LAYER_DELTA,
     LAYER_ATTENTION,
     LAYER_KIND_COUNT,
@@ -28,6 +23,7 @@ typedef struct {
     int query_heads, kv_heads, head_size;
     bool gated;   // q_proj gives each head its query and then a gate for its output
     bool qk_norm; // each head's q and k are normalised before they turn
+    float scale;  // of the scores
 
     int rope_pairs;                            // element j turns with element j + rope_pairs
     float rope_frequencies[MAX_HEAD_SIZE / 2]; // radians a position
@@ -43,15 +39,22 @@ typedef struct {
 } DeltaConfig;
 
 typedef struct {
-    int dense_width;                           // of a dense model's FFN, or of the shared expert
+    int dense_width;                           // of a dense FFN or the shared expert; 0 if neither
     int experts, active_experts, expert_width; // all 0 in a dense model
+    bool normalizes_top_k; // the router's softmax is over a token's own experts, and not over all
 } FfnConfig;
 
 typedef struct {
-    Family family;
+    const struct Family *family; // for the loader
     int vocab_size, hidden_size, max_positions;
     float norm_epsilon;
     bool tied_head;
+
+    // Where each block's output is multiplied by r, the residual stream is held divided by r. So
+    // blocks add to it as they are, and only these two know of r.
+    float embedding_scale;  // the embedding's own multiplier / r
+    float residual_epsilon; // for norms of the stream: norm_epsilon / r^2
+    float logits_scale;     // the loader folds it into the final norm
 
     int layer_count;
     LayerKind layer_kinds[MAX_LAYERS];
@@ -66,6 +69,11 @@ typedef struct {
     bool has_mtp;         // its layer counts in layers_of_kind, and not in layer_count
     int draft_vocabulary; // the ids below this can always be drafted; 0 drafts with the full head
 } ModelConfig;
+
+// A row for each expert, and then one for the shared expert's gate.
+static inline int router_rows(const FfnConfig *ffn) {
+    return ffn->experts + (ffn->dense_width > 0);
+}
 
 // The rows of q_proj for one head.
 static inline int query_span(const AttentionConfig *attention) {

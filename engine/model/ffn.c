@@ -1,4 +1,4 @@
-// The feed-forward block: one dense FFN, or routed experts beside a shared one.
+// The feed-forward block: one dense FFN, or routed experts, maybe beside a shared one.
 #include "engine/model/step.h"
 
 static Product dense_gate_up(const Step *step, const Layer *layer) {
@@ -14,12 +14,8 @@ static void dense_block(const Step *step, const Layer *layer) {
     block_finish(step, BLOCK_FFN, &layer->dense.down, step->shared->dense_inner);
 }
 
-static size_t router_stride(const Step *step) {
-    return ROUND_UP(step->config->ffn.experts + 1, PANEL_ROWS);
-}
-
-// The best experts for one row, with a softmax over their logits. Whatever the logits hold, NaN
-// included, the experts are distinct.
+// The best experts for one row, and their weights. Whatever the logits hold, NaN included, the
+// experts are distinct.
 static void choose_experts(const FfnConfig *ffn, const float *logits, Route *best) {
     const int wanted = ffn->active_experts;
     for (int expert = 0; expert < ffn->experts; expert++) {
@@ -35,6 +31,11 @@ static void choose_experts(const FfnConfig *ffn, const float *logits, Route *bes
     float total = 0;
     for (int i = 0; i < wanted; i++)
         total += best[i].weight = expf(best[i].weight - maximum);
+    if (!ffn->normalizes_top_k) {
+        total = 0;
+        for (int expert = 0; expert < ffn->experts; expert++)
+            total += expf(logits[expert] - maximum);
+    }
     for (int i = 0; i < wanted; i++)
         best[i].weight /= total;
 }
@@ -48,7 +49,7 @@ static const Route *route(const Step *step) {
     Route *routes = alone ? step->own->routes : step->shared->routes;
 
     for (int row = rows.begin; row < rows.end; row++)
-        choose_experts(ffn, step->shared->router_logits + row * router_stride(step),
+        choose_experts(ffn, step->shared->router_logits + row * router_stride(ffn),
                        routes + row * ffn->active_experts);
     if (!alone)
         step_barrier(step, PHASE_ROUTER);
@@ -136,9 +137,11 @@ static void combine(const Step *step, const Layer *layer, const Route *routes, R
         float *x = output.rows + row * hidden + columns.begin;
         if (output.epilogue == EPILOGUE_STORE)
             memset(x, 0, range_size(columns) * sizeof *x);
-        const float shared_gate = shared->router_logits[row * router_stride(step) + ffn->experts];
-        step->kernels->add_scaled(x, shared->dense_out + row * hidden + columns.begin,
-                                  sigmoid(shared_gate), range_size(columns));
+        if (ffn->dense_width > 0) {
+            const float gate = shared->router_logits[row * router_stride(ffn) + ffn->experts];
+            step->kernels->add_scaled(x, shared->dense_out + row * hidden + columns.begin,
+                                      sigmoid(gate), range_size(columns));
+        }
         for (int i = row * ffn->active_experts; i < (row + 1) * ffn->active_experts; i++)
             if (layer->experts[routes[i].expert].down.shard_count > 0)
                 step->kernels->add_scaled(
@@ -148,15 +151,17 @@ static void combine(const Step *step, const Layer *layer, const Route *routes, R
 }
 
 static void moe_block(const Step *step, const Layer *layer) {
+    const FfnConfig *ffn = &step->config->ffn;
     const Workspace *shared = step->shared;
     const int rows = step->batch->row_count, hidden = step->config->hidden_size;
+    const bool has_shared_expert = ffn->dense_width > 0;
     Product *products = step->own->products;
 
     // The shared expert need not wait for the router, which is too small to fill a phase.
     products[0] = product_of(step, &layer->router, step->residual, own_copy(step, layer->ffn_norm),
-                             shared->router_logits, router_stride(step), EPILOGUE_STORE);
+                             shared->router_logits, router_stride(ffn), EPILOGUE_STORE);
     products[1] = dense_gate_up(step, layer);
-    multiply(step, products, 2);
+    multiply(step, products, 1 + has_shared_expert);
     const PackedRows packed = pack_for_experts(step, layer);
     step_barrier(step, PHASE_ROUTER);
 
@@ -166,13 +171,14 @@ static void moe_block(const Step *step, const Layer *layer) {
     step_barrier(step, PHASE_GATE_UP);
 
     int count = list_experts(step, layer, DOWN, (PackedRows){0});
-    products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
-                                   shared->dense_out, hidden, EPILOGUE_STORE);
+    if (has_shared_expert)
+        products[count++] = product_of(step, &layer->dense.down, shared->dense_inner, NULL,
+                                       shared->dense_out, hidden, EPILOGUE_STORE);
     // Unless experts live whole or the shared one is on the device, every down matrix is cut alike,
     // so a thread can keep to its columns.
     if (rows <= FEW_ROWS && shared->plan->strategy != STRATEGY_EXPERT && !layer->dense.down.lane) {
         multiply_own_columns(step, products, count);
-        combine(step, layer, routes, (Range){0, rows}, own_columns(step, &layer->dense.down));
+        combine(step, layer, routes, (Range){0, rows}, own_columns(step, products->matrix));
     } else {
         multiply(step, products, count);
         step_barrier(step, PHASE_DOWN);

@@ -20,6 +20,8 @@ void embed_batch(const Step *step) {
             memcpy(x, step->batch->embeddings[row], hidden * sizeof *x);
         else
             shard_read_row(table, shard, index, x);
+        for (size_t i = 0; i < hidden; i++)
+            x[i] *= model->config.embedding_scale;
         for (int slice = 1; slice < model->parts->group->slices; slice++)
             memcpy(step->replica->workspaces[slice].residual + row * hidden, x, hidden * sizeof *x);
     }

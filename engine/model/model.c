@@ -8,8 +8,9 @@ Workload model_workload(const ModelConfig *config) {
     while (config->attention.kv_heads % heads != 0 || config->delta.key_heads % heads != 0)
         heads--;
     const FfnConfig *ffn = &config->ffn;
-    const int narrowest =
-        ffn->experts > 0 ? MIN(ffn->dense_width, ffn->expert_width) : ffn->dense_width;
+    int narrowest = ffn->experts > 0 ? ffn->expert_width : ffn->dense_width;
+    if (ffn->dense_width > 0)
+        narrowest = MIN(narrowest, ffn->dense_width);
     return (Workload){config->layer_count, heads, narrowest / VECTOR_STEP};
 }
 
@@ -93,8 +94,10 @@ int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MA
         matrices[count++] = &layer->attention.v;
         matrices[count++] = &layer->attention.out;
     }
-    matrices[count++] = &layer->dense.gate_up;
-    matrices[count++] = &layer->dense.down;
+    if (layer->dense.down.rows > 0) {
+        matrices[count++] = &layer->dense.gate_up;
+        matrices[count++] = &layer->dense.down;
+    }
     return count;
 }
 

@@ -53,7 +53,7 @@ typedef struct {
     Copies q_norm, k_norm; // [head_size]
 } AttentionWeights;
 
-// A norm's weights are the whole factor: the family's `1 +` has been added, in FP32.
+// A norm's weights are the whole factor: any `1 +` has been added, in FP32.
 typedef struct {
     LayerKind kind;
     int cache_index;             // among the layers of its kind
@@ -62,8 +62,8 @@ typedef struct {
         DeltaWeights delta;
         AttentionWeights attention;
     };
-    Expert dense;    // a dense model's FFN, or the shared expert
-    Matrix router;   // a row for each expert, then the shared expert's gate
+    Expert dense;    // a dense model's FFN, or the shared expert; zeroed if there is neither
+    Matrix router;   // [router_rows][hidden_size]
     Expert *experts; // NULL in a dense model; those that live in another part have no shards
 } Layer;
 

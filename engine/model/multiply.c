@@ -62,7 +62,7 @@ const float *product_input(const Step *step, const Product *product, int row) {
     const float *input = product->input + source_row(product, row) * product->matrix->columns;
     if (!product->norm)
         return input;
-    step->kernels->rms_norm(step->own->normed, input, product->norm, step->config->norm_epsilon,
+    step->kernels->rms_norm(step->own->normed, input, product->norm, step->config->residual_epsilon,
                             product->matrix->columns);
     return step->own->normed;
 }

@@ -100,9 +100,9 @@ static void lay_out(Workspace *w) {
     TAKE(w->progress, rows * config->attention.kv_heads);
     TAKE(w->dense_inner, rows * ffn->dense_width);
     if (ffn->experts > 0) {
-        TAKE(w->router_logits, rows * ROUND_UP(ffn->experts + 1, PANEL_ROWS));
+        TAKE(w->router_logits, rows * router_stride(ffn));
         TAKE(w->routes, routes);
-        TAKE(w->dense_out, rows * config->hidden_size);
+        TAKE(w->dense_out, ffn->dense_width > 0 ? rows * config->hidden_size : 0);
         TAKE(w->expert_input, rows * packed_row_room(config->hidden_size));
         TAKE(w->expert_inner, routes * ffn->expert_width);
         TAKE(w->expert_out, routes * config->hidden_size);

@@ -90,6 +90,10 @@ static inline size_t draft_log_floats(const DeltaConfig *delta) {
     return delta_strip_channels(delta) + VECTOR_STEP;
 }
 
+static inline size_t router_stride(const FfnConfig *ffn) {
+    return ROUND_UP(router_rows(ffn), PANEL_ROWS);
+}
+
 static inline size_t logits_stride(const ModelConfig *config) {
     return ROUND_UP(config->vocab_size, PANEL_ROWS);
 }
@@ -109,7 +113,7 @@ typedef struct {
     atomic_int *strips_done; // [segments][value_heads]
     TaskProgress *progress;  // [attention tasks]
 
-    float *router_logits; // [rows][experts + 1, in whole panels]
+    float *router_logits; // [rows][router_stride]
     Route *routes;        // [rows][active_experts]
     float *dense_inner;   // [rows][dense_width]
     float *dense_out;     // [rows][hidden_size], for the shared expert

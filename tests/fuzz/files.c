@@ -115,7 +115,8 @@ static void check_geometry(const ModelConfig *config) {
         REQUIRE(is_width(delta->key_size) && is_width(delta->value_size));
         REQUIRE(delta->conv_taps > 0 && delta->conv_taps <= MAX_CONV_TAPS);
     }
-    REQUIRE(is_width(ffn->dense_width) && ffn->active_experts <= ffn->experts);
+    REQUIRE(is_width(ffn->dense_width) || (ffn->dense_width == 0 && ffn->experts > 0));
+    REQUIRE(ffn->active_experts <= ffn->experts);
     REQUIRE(ffn->experts == 0 || (ffn->active_experts > 0 && is_width(ffn->expert_width)));
 }
 

@@ -8,6 +8,7 @@
 #include <sysexits.h>
 
 #include "engine/load/config.h"
+#include "engine/load/family.h"
 #include "engine/load/tensors.h"
 
 static Status print_data(const StoredTensor *tensor, Error *error) {
@@ -42,7 +43,10 @@ static Status print_tensors(const char *model, bool with_data, Error *error) {
 #define PRINT(object, member) printf("\"" #member "\": %.9g, ", (double)(object).member)
 
 static void print_geometry(const ModelConfig *config) {
-    PRINT(*config, family), PRINT(*config, vocab_size), PRINT(*config, hidden_size);
+    printf("\"family\": \"%s\", ", config->family->model_type);
+    PRINT(*config, vocab_size), PRINT(*config, hidden_size);
+    PRINT(*config, embedding_scale), PRINT(*config, residual_epsilon), PRINT(*config, logits_scale);
+    PRINT(config->attention, scale), PRINT(config->ffn, normalizes_top_k);
     PRINT(*config, max_positions), PRINT(*config, norm_epsilon), PRINT(*config, tied_head);
     PRINT(config->attention, query_heads), PRINT(config->attention, kv_heads);
     PRINT(config->attention, head_size), PRINT(config->attention, rope_scale);

@@ -7,6 +7,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/sizes.h"
+#include "engine/load/family.h"
 #include "engine/load/gguf/choose.h"
 #include "engine/load/gguf/parts.h"
 #include "engine/load/gguf/translate.h"
@@ -27,16 +28,6 @@ static const Mapping common_keys[] = {
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps", false},
     {"rope.freq_base", "rope_theta", true},
     {"nextn_predict_layers", "mtp_num_hidden_layers", true},
-    {0},
-};
-
-static const Mapping dense_keys[] = {{"feed_forward_length", "intermediate_size", false}, {0}};
-
-static const Mapping expert_keys[] = {
-    {"expert_count", "num_experts", false},
-    {"expert_used_count", "num_experts_per_tok", false},
-    {"expert_feed_forward_length", "moe_intermediate_size", false},
-    {"expert_shared_feed_forward_length", "shared_expert_intermediate_size", false},
     {0},
 };
 
@@ -67,18 +58,6 @@ static const Mapping sampling_keys[] = {
     {"min_p", "min_p", true},
     {"penalty_repeat", "repetition_penalty", true},
     {0},
-};
-
-typedef struct {
-    const char *name, *model_type;
-    const Mapping *ffn_keys;
-    bool is_hybrid;
-} Architecture;
-
-static const Architecture architectures[] = {
-    {"qwen35moe", "qwen3_5_moe", expert_keys, true},
-    {"qwen35", "qwen3_5", dense_keys, true},
-    {"llama", "llama", dense_keys, false},
 };
 
 typedef struct {
@@ -146,36 +125,46 @@ static bool has_tensor(const GgufModel *model, const char *tensor, bool guess) {
     return known ? found : guess;
 }
 
-static Status find_architecture(const GgufKeys *keys, const Architecture **found, Error *error) {
+static Status find_family(const GgufKeys *keys, const Family **family, Error *error) {
     const Str name = gguf_string(gguf_get(keys, "general.architecture"));
-    for (*found = architectures; *found < architectures + COUNT_OF(architectures); (*found)++)
-        if (str_is(name, (*found)->name))
-            return STATUS_OK;
     if (name.size == 0)
         return FAIL(error, STATUS_INVALID, "it names no architecture" OTHER_FILE);
     if (str_is(name, "clip"))
         return FAIL(error, STATUS_UNSUPPORTED, "it " GGUF_IS_PROJECTOR);
-    return FAIL(error, STATUS_UNSUPPORTED,
-                "the architecture %.*s is not supported; use a model of qwen35moe, qwen35 or llama",
-                (int)MIN(name.size, 80), name.data);
+    return family_find_gguf(name, family, error);
 }
 
-static Status refuse_dialects(const Writer *writer, const Architecture *architecture,
-                              Error *error) {
+static Status refuse_dialects(const Writer *writer, const Family *family, Error *error) {
     const Str type = gguf_string(gguf_get(&writer->model->keys, "general.type"));
     if (type.size > 0 && !str_is(type, "model"))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "its general.type is %.*s; give the file of a whole model",
                     (int)MIN(type.size, 40), type.data);
     // Nothing says in which order these files keep the value heads.
-    if (architecture->is_hybrid && (get(writer, "attention.head_count_kv").is_array ||
-                                    get(writer, "rope.dimension_sections").count == 3 ||
-                                    has_tensor(writer->model, "blk.0.ssm_dt", false)))
+    if (family->has_delta_layers && (get(writer, "attention.head_count_kv").is_array ||
+                                     get(writer, "rope.dimension_sections").count == 3 ||
+                                     has_tensor(writer->model, "blk.0.ssm_dt", false)))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "it is in Ollama's dialect of GGUF, which is not supported" OTHER_FILE);
-    if (architecture->ffn_keys != expert_keys && gguf_integer(get(writer, "expert_count"), 0) > 0)
+    if (!family_has(family, KEY_EXPERTS) && gguf_integer(get(writer, "expert_count"), 0) > 0)
         return FAIL(error, STATUS_UNSUPPORTED,
                     "%s with experts is not implemented; use a model without them", writer->prefix);
+    if (!family_has(family, KEY_DENSE_WIDTH) &&
+        gguf_integer(get(writer, "expert_shared_feed_forward_length"), 0) > 0)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s with a shared expert is not implemented; use a model without one",
+                    writer->prefix);
+    return STATUS_OK;
+}
+
+static Status write_family_keys(const Writer *writer, const Family *family, Error *error) {
+    for (Key key = 0; key < KEY_COUNT; key++) {
+        const Mapping one[] = {{family->keys[key].gguf, family->keys[key].json, false}, {0}};
+        TRY(write_mapped(writer, one, error));
+    }
+    // The converter drops norm_topk_prob, and llama.cpp takes it to be true.
+    buffer_printf(writer->out, "\"norm_topk_prob\":%s,",
+                  gguf_flag(get(writer, "expert_weights_norm"), true) ? "true" : "false");
     return STATUS_OK;
 }
 
@@ -270,20 +259,19 @@ static Status write_rope_scaling(const Writer *writer, Error *error) {
 
 // The geometry is in text_config, as Qwen publishes it, so that the same --hf-overrides apply.
 Status gguf_translate_config(const GgufModel *model, Buffer *out, Error *error) {
-    const Architecture *architecture;
-    TRY(find_architecture(&model->keys, &architecture, error));
-    const Writer writer = {model, architecture->name, out};
-    TRY(refuse_dialects(&writer, architecture, error));
+    const Family *family;
+    TRY(find_family(&model->keys, &family, error));
+    const Writer writer = {model, family->gguf.architecture, out};
+    TRY(refuse_dialects(&writer, family, error));
 
     buffer_printf(out, "{\"model_type\":\"%s\",\"tie_word_embeddings\":%s,\"text_config\":{",
-                  architecture->model_type,
-                  has_tensor(model, "output.weight", true) ? "false" : "true");
+                  family->model_type, has_tensor(model, "output.weight", true) ? "false" : "true");
     TRY(write_sizes(&writer, error));
     TRY(write_mapped(&writer, common_keys, error));
-    TRY(write_mapped(&writer, architecture->ffn_keys, error));
-    TRY(write_heads(&writer, architecture->is_hybrid, error));
+    TRY(write_family_keys(&writer, family, error));
+    TRY(write_heads(&writer, family->partial_rotary > 0, error));
     TRY(write_rope_scaling(&writer, error));
-    if (architecture->is_hybrid)
+    if (family->has_delta_layers)
         TRY(write_delta(&writer, error));
     if (has_tensor(model, "blk.0.attn_q.bias", false))
         buffer_append(out, STR("\"attention_bias\":true,"));
