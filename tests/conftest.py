@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
 
 TOP = Path(__file__).resolve().parent.parent
 
@@ -42,6 +43,18 @@ def smollm2() -> Path:
     """The snapshot of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
     files = ["*.json", "*.safetensors"]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def granite() -> Path:
+    """The snapshot of Granite 3.1 1B-A400M, a trained MoE. Skips if the Hub will not give it."""
+    name = "ibm-granite/granite-3.1-1b-a400m-instruct"
+    try:
+        return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
+    except HfHubHTTPError as error:
+        if error.response.status_code not in (403, 404):
+            raise
+        pytest.skip(f"needs {name}, for which the Hub answers {error.response.status_code}")
 
 
 @pytest.fixture(scope="session")
