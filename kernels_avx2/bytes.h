@@ -48,11 +48,6 @@ static inline Vector vector_from_quads(Bytes x) {
     return _mm256_cvtepi32_ps(x);
 }
 
-static inline int32_t quads_reduce_sum(Bytes x) {
-    const __v4si half = (__v4si)_mm256_castsi256_si128(x) + (__v4si)_mm256_extracti128_si256(x, 1);
-    return half[0] + half[1] + half[2] + half[3];
-}
-
 // E4M3 divided by 256, which is what its bits mean in an F16. Denormals come out right.
 static inline Vector vector_load_fp8(const void *from) {
     const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64(from)), 7);
@@ -106,4 +101,41 @@ static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int ind
         dot->sum = wide;
     else
         add_quads(&dot->sum, wide);
+}
+
+// A Vector's worth of 16-bit integers, of which each quad holds a pair.
+typedef int16_t Words __attribute__((vector_size(sizeof(Vector))));
+
+enum {
+    WORD_ROWS = 4, // in a tile of matmul_int16.c
+    // Every so many of those rows are multiplied as they are. Here that would save nothing.
+    PLAIN_ROW_PERIOD = INT32_MAX,
+};
+
+// Adds each pair's two products to its quad of `sum`.
+static inline void words_dot_add(Bytes *sum, Words a, Words b) {
+    add_quads(sum, _mm256_madd_epi16((Bytes)a, (Bytes)b));
+}
+
+// x * factor / 2^15, rounded.
+static inline Words words_scale(Words x, Words factor) {
+    return (Words)_mm256_mulhrs_epi16((Bytes)x, (Bytes)factor);
+}
+
+// Rounds each to the nearest integer, which must fit.
+static inline Words words_pair_up(Vector first, Vector second) {
+    return (Words)_mm256_blend_epi16(_mm256_cvtps_epi32(first),
+                                     bytes_shift(_mm256_cvtps_epi32(second), 16), 0xAA);
+}
+
+// Rounds 16 columns, times `factor`, likewise.
+static inline __m256i words_of_columns(const float *x, float factor) {
+    const Bytes words = _mm256_packs_epi32(_mm256_cvtps_epi32(vector_load(x) * factor),
+                                           _mm256_cvtps_epi32(vector_load(x + LANES) * factor));
+    return _mm256_permute4x64_epi64(words, 0xD8);
+}
+
+// Of magnitudes, which are in the order of their bits. NaN comes last.
+static inline Vector vector_larger(Vector a, Vector b) {
+    return (Vector)_mm256_max_epi32((Bytes)a, (Bytes)b);
 }

@@ -7,7 +7,7 @@ void kernels_init_avx2(Kernels *kernels) {
     // AVX2 has no BF16 arithmetic, so rounding the input would gain nothing.
     kernels->matmul_bf16 = kernels->matmul_exact[FLOAT_BF16];
     kernels->codes_int8.multiply = matmul_int8_codes_avx2;
-    kernels->matmul_int16 = matmul_int16_avx2;
+    kernels->top_int8_level = 63; // see dot_run
     kernels->most_byte_rows = 8;
     kernels->most_float_rows = 12;
 }

@@ -70,3 +70,32 @@ static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int ind
     (void)run, (void)index, (void)count;
     dot->sum = _mm512_dpbusd_epi32(dot->sum, levels, input);
 }
+
+typedef int16_t Words __attribute__((vector_size(sizeof(Vector))));
+
+enum {
+    WORD_ROWS = 8,
+    PLAIN_ROW_PERIOD = 4, // Zen has four units, of which two multiply: this mix keeps all busy
+};
+
+// As assembly, or GCC would regroup the sums and copy them between registers.
+static inline void words_dot_add(Bytes *sum, Words a, Words b) {
+    __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+}
+
+static inline Words words_scale(Words x, Words factor) {
+    return (Words)_mm512_mulhrs_epi16((Bytes)x, (Bytes)factor);
+}
+
+static inline Words words_pair_up(Vector first, Vector second) {
+    return (Words)_mm512_mask_blend_epi16(0xAAAAAAAA, _mm512_cvtps_epi32(first),
+                                          bytes_shift(_mm512_cvtps_epi32(second), 16));
+}
+
+static inline __m256i words_of_columns(const float *x, float factor) {
+    return _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(vector_load(x) * factor));
+}
+
+static inline Vector vector_larger(Vector a, Vector b) {
+    return (Vector)_mm512_max_epi32((Bytes)a, (Bytes)b);
+}

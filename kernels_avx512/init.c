@@ -1,10 +1,6 @@
 #include "kernels_avx512/kernels.h"
 #include "kernels_simd/simd.h"
 
-static void matmul_bf16_codes(const MatmulArgs *args) {
-    multiply_expanded_avx512(args, FLOAT_BF16, matmul_bf16_bf16_avx512);
-}
-
 void kernels_init_avx512(Kernels *kernels) {
     simd_init(kernels);
     kernels->matmul_bf16 = (MatmulKernel){
@@ -14,10 +10,10 @@ void kernels_init_avx512(Kernels *kernels) {
         .block_bytes = 540 << 10,
         .free_rows = 6,
     };
-    kernels->codes_bf16 = kernels->matmul_bf16;
-    kernels->codes_bf16.multiply = matmul_bf16_codes;
     kernels->codes_int8.multiply = matmul_int8_codes_avx512;
     kernels->codes_int8.prefetch_bytes = 8192; // Zen 5 reads one stream fastest
-    kernels->most_fp8_rows = TILE_ROWS;
-    kernels->matmul_int16 = (MatmulKernel){0};
+    kernels->codes_int16.prefetch_bytes = 8192;
+    kernels->top_int8_level = 255;
+    kernels->most_byte_rows = 8;
+    kernels->most_float_rows = TILE_ROWS;
 }

@@ -1,5 +1,5 @@
-// Rounds a row to int8 input, to the same bits as input_row_pack.
-#include "kernels_simd/int8_block.h"
+// Rounds a row to blocks of int8 or int16, to the same codes as the reference does.
+#include "kernels_simd/int16_block.h"
 
 enum {
     HALF_VECTORS = HALF_BLOCK / LANES
@@ -37,4 +37,27 @@ void TIERED(pack_row_int8)(void *packed, const float *row, int columns) {
     for (int i = 0; i < whole; i += LANES)
         pack_blocks(blocks + i, row + i * DEPTH_STEP, MIN(LANES, whole - i));
     input_row_pack(blocks + whole, row + whole * DEPTH_STEP, columns % DEPTH_STEP);
+}
+
+static void pack_wide_block(WideBlock *restrict block, const float *restrict x, float largest) {
+    const float factor = 256 * input_factor(largest);
+    block->scale = largest / LARGEST_WIDE_CODE; // if that is not finite, no result is
+    for (int half = 0; half < 2; half++) {
+        const __m256i codes = words_of_columns(x + half * HALF_BLOCK, factor);
+        _mm256_storeu_si256((__m256i *)block->codes + half, words_evens_first(codes));
+        block->sums[half] =
+            block->scale * (float)sum_of_eight(_mm256_madd_epi16(codes, _mm256_set1_epi16(1)));
+    }
+    block->sums[2] = block->sums[0] + block->sums[1];
+}
+
+void TIERED(pack_row_int16)(void *packed, const float *row, int columns) {
+    WideBlock *block = packed;
+    for (; columns >= DEPTH_STEP; columns -= DEPTH_STEP, row += DEPTH_STEP)
+        pack_wide_block(block++, row, largest_magnitude(row, DEPTH_STEP));
+    if (columns > 0) {
+        float padded[DEPTH_STEP] = {0};
+        pack_wide_block(block, memcpy(padded, row, columns * sizeof *row),
+                        largest_magnitude(row, columns));
+    }
 }

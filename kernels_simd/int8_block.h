@@ -17,7 +17,20 @@ typedef struct {
     int halves;
 } Variant;
 
-// Adds one group's part of a block to the sums, which stay in memory to leave registers for rows.
+// Scales a group's dot products for vector `v` of a panel. `scale` and `total` are the input's.
+INLINE void add_group_dot(RowSums *sums, size_t v, Bytes dot, const Affines *group, float scale,
+                          float total) {
+    float *sum = &sums->panel[0][v * LANES];
+    vector_store(sum, vector_fma(vector_from_quads(dot), group->scale[v] * scale,
+                                 vector_fma(group->offset[v], vector_of(total), vector_load(sum))));
+}
+
+// That leaves registers for rows. Without this, GCC keeps a second copy of the sums on the stack.
+INLINE void keep_sums_in_memory(void) {
+    __asm__ volatile("" ::: "memory");
+}
+
+// Adds one group's part of a block to the sums.
 INLINE void multiply_group(Variant variant, const Bytes *table, const char *block, int half,
                            const Affines *group, const InputBlock *input, size_t stride, int rows,
                            RowSums *sums) {
@@ -45,16 +58,12 @@ INLINE void multiply_group(Variant variant, const Bytes *table, const char *bloc
     UNROLL
     for (int r = 0; r < rows; r++) {
         const InputBlock *x = &input[r * stride];
-        const Vector total = vector_of(x->sums[variant.halves == 2 ? half : 2]);
-        const Vector scale = vector_of(x->scale);
+        const float scale = x->scale, total = x->sums[variant.halves == 2 ? half : 2];
         UNROLL
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            float *sum = &sums[r].panel[0][v * LANES];
-            vector_store(sum, vector_fma(vector_from_quads(dots[r][v].sum), group->scale[v] * scale,
-                                         vector_fma(group->offset[v], total, vector_load(sum))));
-        }
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            add_group_dot(&sums[r], v, dots[r][v].sum, group, scale, total);
     }
-    __asm__ volatile("" ::: "memory"); // or GCC keeps a second copy of the sums on the stack
+    keep_sums_in_memory();
 }
 
 // `table` has the layout's levels, if the variant needs them.
@@ -78,5 +87,4 @@ INLINE void multiply_block(Variant variant, const Bytes *table, const char *bloc
 
 void TIERED(pack_row_int8)(void *packed, const float *row, int columns);
 
-// For at most FEW_DOT_ROWS rows.
 void TIERED(matmul_int8_few)(const MatmulArgs *args);

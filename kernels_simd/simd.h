@@ -132,7 +132,8 @@ void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
 void TIERED(rows_init)(Kernels *kernels);
 void TIERED(matmul_init)(Kernels *kernels);
 void TIERED(matmul_fp8_init)(Kernels *kernels);
-void TIERED(matmul_int8_init)(Kernels *kernels);
+void TIERED(matmul_few_init)(Kernels *kernels);
+void TIERED(matmul_int16_init)(Kernels *kernels);
 void TIERED(attention_init)(Kernels *kernels);
 void TIERED(delta_init)(Kernels *kernels);
 
@@ -141,7 +142,8 @@ static inline void simd_init(Kernels *kernels) {
     TIERED(rows_init)(kernels);
     TIERED(matmul_init)(kernels);
     TIERED(matmul_fp8_init)(kernels);
-    TIERED(matmul_int8_init)(kernels);
+    TIERED(matmul_few_init)(kernels);
+    TIERED(matmul_int16_init)(kernels);
     TIERED(attention_init)(kernels);
     TIERED(delta_init)(kernels);
 }

@@ -1,4 +1,4 @@
-// A matmul's input in int8: blocks of 32 columns, each with its own scale.
+// A matmul's input in int8 or int16: blocks of 32 columns, each with its own scale.
 #pragma once
 
 #include "engine/kernel/layout.h"
@@ -45,4 +45,23 @@ static inline void input_row_pack(void *packed, const float *row, int columns) {
         float padded[DEPTH_STEP] = {0};
         input_block_pack(block, memcpy(padded, row, columns * sizeof *row));
     }
+}
+
+// For weights of 8 bits, to whose error int8 input would add as much again. With one channel far
+// above the rest, as trained models have, it would add many times as much.
+typedef struct {
+    int16_t codes[DEPTH_STEP]; // up to LARGEST_WIDE_CODE; each quad's in the order 0, 2, 1, 3
+    float scale, sums[3];      // as in an InputBlock
+} WideBlock;
+
+enum {
+    LARGEST_WIDE_CODE = 127 * 256
+};
+
+static inline size_t wide_index(size_t column) {
+    return column / QUAD * QUAD + column % 2 * 2 + column / 2 % 2;
+}
+
+static inline size_t wide_row_bytes(size_t elements) {
+    return elements / DEPTH_STEP * sizeof(WideBlock);
 }

@@ -74,12 +74,6 @@ static inline bool layout_is_float(const Layout *layout, FloatType type) {
     return layout->codes == CODES_NONE && layout->type == type;
 }
 
-// BF16, FP8, and codes whose levels take more than 6 bits: what AVX2's dot product of bytes cannot
-// take, or only slowly.
-static inline bool layout_suits_int16(const Layout *layout) {
-    return layout_is_float(layout, FLOAT_BF16) || layout->codes == CODES_FP8 || layout->top >= 64;
-}
-
 // Of one block's codes.
 static inline size_t block_code_bytes(Codes codes) {
     const size_t bits = codes == CODES_4 ? 4 : codes == CODES_5 ? 5 : codes == CODES_6 ? 6 : 8;

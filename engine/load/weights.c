@@ -23,32 +23,6 @@ static void lay_out(const Sources *sources) {
     }
 }
 
-void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
-    const Layout *layout = &matrix->layout;
-    matrix->most_rows = INT32_MAX;
-    if (layout->codes == CODES_NONE) {
-        matrix->kernel = layout->type == FLOAT_BF16 && !exact
-                             ? &kernels->matmul_bf16
-                             : &kernels->matmul_exact[layout->type];
-    } else if (exact) {
-        matrix->kernel = &kernels->codes_exact;
-    } else {
-        const bool is_fp8 = layout->codes == CODES_FP8;
-        matrix->kernel = is_fp8 ? &kernels->codes_exact : &kernels->codes_int8;
-        matrix->most_rows = is_fp8 ? kernels->most_fp8_rows : kernels->most_int8_rows;
-        // Twice the scaling, against the same expansion.
-        if (!is_fp8 && layout->group == HALF_BLOCK && matrix->most_rows < INT32_MAX)
-            matrix->most_rows /= 3;
-        matrix->batch_kernel = &kernels->codes_bf16;
-    }
-
-    if (!exact && kernels->matmul_int16.multiply && layout_suits_int16(layout)) {
-        const bool is_integer = matrix->kernel == &kernels->codes_int8;
-        matrix->most_rows = is_integer ? kernels->most_byte_rows : kernels->most_float_rows;
-        matrix->batch_kernel = &kernels->matmul_int16;
-    }
-}
-
 void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];

@@ -3,9 +3,6 @@
 
 #include "engine/load/sources.h"
 
-// Sets the matrix's kernels from its layout. With `exact`, no input is rounded.
-void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact);
-
 // Picks each matrix's kernel, and deals its panels to its teams. No memory is taken yet, but the
 // models' regions now tell how much will be.
 void weights_place(const Sources *sources, const Kernels *kernels, bool exact);

@@ -68,6 +68,39 @@ Model *model_create(const ModelConfig *config, const Plan *plan, int replica) {
     return model;
 }
 
+static void choose(Matrix *matrix, const MatmulKernel *few, int most_rows,
+                   const MatmulKernel *batch) {
+    matrix->kernel = few;
+    matrix->most_rows = most_rows;
+    matrix->batch_kernel = batch;
+}
+
+void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
+    const Layout *layout = &matrix->layout;
+    const bool has_int16 = kernels->matmul_int16.multiply;
+    const MatmulKernel *wide = has_int16 ? &kernels->matmul_int16 : &kernels->codes_bf16;
+    if (layout_is_float(layout, FLOAT_BF16) && !exact) {
+        choose(matrix, &kernels->matmul_bf16, has_int16 ? kernels->most_float_rows : INT32_MAX,
+               wide);
+    } else if (layout->codes == CODES_NONE) {
+        choose(matrix, &kernels->matmul_exact[layout->type], INT32_MAX, NULL);
+    } else if (exact) {
+        choose(matrix, &kernels->codes_exact, INT32_MAX, NULL);
+    } else if (layout->codes == CODES_FP8) {
+        choose(matrix, &kernels->codes_exact,
+               has_int16 ? kernels->most_float_rows : kernels->most_fp8_rows, wide);
+    } else if (layout->codes == CODES_8) {
+        choose(matrix, &kernels->codes_int16, kernels->most_byte_rows, wide);
+    } else if (has_int16 && layout->top > kernels->top_int8_level) {
+        choose(matrix, &kernels->codes_int8, kernels->most_byte_rows, wide);
+    } else {
+        choose(matrix, &kernels->codes_int8, kernels->most_int8_rows, &kernels->codes_bf16);
+        // Twice the scaling, against the same expansion.
+        if (layout->group == HALF_BLOCK && matrix->most_rows < INT32_MAX)
+            matrix->most_rows /= 3;
+    }
+}
+
 Shard *matrix_shard(const Matrix *matrix, int team) {
     for (int i = 0; i < matrix->shard_count; i++)
         if (matrix->shards[i].team == team)

@@ -129,6 +129,9 @@ static inline size_t matrix_device_bytes(const Matrix *matrix) {
     return (size_t)matrix->device.outputs * matrix->columns * sizeof *matrix->device.weights;
 }
 
+// Sets the matrix's kernels from its layout. With `exact`, no input is rounded.
+void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact);
+
 // NULL if the team has no part in the matrix.
 Shard *matrix_shard(const Matrix *matrix, int team);
 

@@ -2,7 +2,7 @@
 // each size of it.
 #include "engine/base/log.h"
 #include "engine/base/median.h"
-#include "engine/load/weights.h"
+#include "engine/model/model.h"
 #include "engine/tune/workloads.h"
 #include "numa/probe.h"
 
@@ -125,6 +125,9 @@ static Status time_matmuls(Report *report, MatrixPiece piece, const char *format
     matrix_choose_kernels(&exact, kernels, true);
     const bool is_float = usual.layout.codes == CODES_NONE;
     const bool rounds = usual.kernel->multiply != exact.kernel->multiply;
+    const char *rounded = is_float                                ? "bf16"
+                          : usual.kernel == &kernels->codes_int16 ? "wide"
+                                                                  : "int8";
     const int switch_at = MIN(usual.most_rows, MAX_RIG_ROWS) + 1;
     const struct {
         bool exists;
@@ -133,7 +136,7 @@ static Status time_matmuls(Report *report, MatrixPiece piece, const char *format
         Range taken;
     } candidates[] = {
         {true, "fp32", exact.kernel, {0, rounds ? 0 : switch_at}},
-        {rounds, is_float ? "bf16" : "int8", usual.kernel, {0, switch_at}},
+        {rounds, rounded, usual.kernel, {0, switch_at}},
         {usual.most_rows < MAX_RIG_ROWS,
          usual.batch_kernel == &kernels->matmul_int16 ? "int16" : "batch",
          usual.batch_kernel,

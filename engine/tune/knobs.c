@@ -66,8 +66,8 @@ int knob_default(Tier tier, Knob knob) {
         return *switch_of(&setup, knob);
     if (knob == KNOB_PREFETCH)
         return tier > TIER_REFERENCE ? *number_of(&setup.kernels, knob) : NO_VALUE;
-    if (!setup.kernels.matmul_int16.multiply &&
-        (knob == KNOB_BYTE_ROWS || knob == KNOB_FLOAT_ROWS || knob == KNOB_INT16_BLOCK))
+    const bool needs_int16 = knob == KNOB_FLOAT_ROWS || knob == KNOB_INT16_BLOCK;
+    if (setup.kernels.matmul_int16.multiply ? knob == KNOB_FP8_ROWS : needs_int16)
         return NO_VALUE;
     const int value = knobs[knob].unit == UNIT_ROWS
                           ? *number_of(&setup.kernels, knob)
@@ -84,6 +84,8 @@ void knob_set(Setup *setup, Knob knob, int value) {
         *number_of(&setup->kernels, knob) = value;
     if (knob == KNOB_BF16_VECTOR_ROWS) // decoded weights go through the same kernel
         setup->kernels.codes_bf16.vector_rows = value;
+    if (knob == KNOB_PREFETCH)
+        setup->kernels.codes_int16.prefetch_bytes = value;
 }
 
 void knob_write_value(Buffer *out, Knob knob, int value) {

@@ -24,13 +24,13 @@ typedef struct {
 // A knob moves only if that is a gain in each of its trials.
 static const Trial trials[KNOB_COUNT][MAX_TRIALS + 1] = {
     [KNOB_BF16_VECTOR_ROWS] = {EXPERT("BF16"), OUTPUT("BF16")},
-    [KNOB_INT8_VECTOR_ROWS] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
-    [KNOB_INTEGER_ROWS] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
+    [KNOB_INT8_VECTOR_ROWS] = {EXPERT("Q4_K"), EXPERT("Q4_0")},
+    [KNOB_INTEGER_ROWS] = {EXPERT("Q4_K"), EXPERT("Q4_0")},
     [KNOB_FP8_ROWS] = {EXPERT("FP8"), OUTPUT("FP8")},
     [KNOB_BYTE_ROWS] = {EXPERT("Q8_0"), OUTPUT("Q8_0")},
     [KNOB_FLOAT_ROWS] = {EXPERT("BF16"), EXPERT("FP8")},
     [KNOB_BF16_BLOCK] = {INPUT("BF16"), OUTPUT("BF16")},
-    [KNOB_INT8_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q4_K"), INPUT("Q8_0")},
+    [KNOB_INT8_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q4_K"), INPUT("Q4_0")},
     [KNOB_BATCH_BLOCK] = {INPUT("Q4_K"), OUTPUT("Q8_0"), INPUT("FP8")},
     [KNOB_INT16_BLOCK] = {INPUT("Q8_0"), OUTPUT("BF16")},
     [KNOB_PREFETCH] = {EXPERT("Q4_K"), EXPERT("Q8_0")},
@@ -55,7 +55,7 @@ static double time_value(void *context, int value, int rows) {
     setup.with_onednn &= tuner->knob == KNOB_ONEDNN;
     Load load = matmul_load(&setup, tuner->trial.format,
                             piece_of(&tuner->rig->config, tuner->trial.piece), rows);
-    if (knob_kernel(&setup, tuner->knob))
+    if (knobs[tuner->knob].unit != UNIT_AHEAD && knob_kernel(&setup, tuner->knob))
         load.matmul = knob_kernel(&setup, tuner->knob);
     double seconds = 1;
     if (tuner->status == STATUS_OK)

@@ -1,6 +1,5 @@
 #include "engine/tune/workloads.h"
 
-#include "engine/load/weights.h"
 #include "engine/model/workspace.h"
 
 // As in multiply.c, the input is packed and multiplied a block of rows at a time.

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "engine/model/model.h"
 #include "tests/kernel/harness.h"
 #include "tests/kernel/random_panels.h"
 
@@ -97,26 +98,29 @@ TEST(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does) {
 }
 
 // Widths are below, at and above a block, a span and a chunk.
-static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *reference, bool with_fp8) {
+static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *reference, Codes first,
+                        Codes last) {
     static const int rows[] = {1, 1, 1, 2, 3, 4, 5, 7, 8, 9, 17, 33, 65};
     static const int columns[] = {16, 32, 48, 128, 256, 272, 544};
     for (size_t i = 0; i < COUNT_OF(sample_layouts); i++) {
         const Layout *layout = &sample_layouts[i];
-        for (size_t r = 0; r < COUNT_OF(rows) && (with_fp8 || layout->codes != CODES_FP8); r++) {
+        if (layout->codes < first || layout->codes > last)
+            continue;
+        for (size_t r = 0; r < COUNT_OF(rows); r++) {
             const int width = columns[(i + 3 * r) % (rows[r] < 16 ? COUNT_OF(columns) : 4)];
             compare(tested, reference,
                     (Shape){rows[r], 1 + (i + r) % 3, width, (Epilogue)(r % 3), layout});
         }
-        if (with_fp8 || layout->codes != CODES_FP8)
-            compare(tested, reference, (Shape){1 + i % 2, 5 + i % 5, 1056, EPILOGUE_STORE, layout});
+        compare(tested, reference, (Shape){1 + i % 2, 5 + i % 5, 1056, EPILOGUE_STORE, layout});
     }
 }
 
 TEST(matmuls_of_codes_match) {
-    sweep_codes(&harness.tested.codes_exact, &harness.reference.codes_exact, true);
-    sweep_codes(&harness.tested.codes_int8, &harness.reference.codes_int8, false);
+    sweep_codes(&harness.tested.codes_exact, &harness.reference.codes_exact, CODES_FP8, CODES_8);
+    sweep_codes(&harness.tested.codes_int8, &harness.reference.codes_int8, CODES_4, CODES_8);
+    sweep_codes(&harness.tested.codes_int16, &harness.reference.codes_int16, CODES_8, CODES_8);
     if (harness.tested.codes_bf16.multiply != harness.reference.codes_bf16.multiply)
-        sweep_codes(&harness.tested.codes_bf16, &harness.reference.codes_bf16, true);
+        sweep_codes(&harness.tested.codes_bf16, &harness.reference.codes_bf16, CODES_FP8, CODES_8);
 }
 
 // On tiles, work on one block overlaps the next: across chunks, panels and batches of rows.
@@ -155,20 +159,52 @@ TEST(int8_input_has_the_bits_of_the_reference) {
     }
 }
 
-TEST(the_int8_matmul_hides_neither_a_nan_nor_an_infinity) {
+TEST(the_integer_matmuls_hide_neither_a_nan_nor_an_infinity) {
     enum {
         COLUMNS = 2 * DEPTH_STEP,
         ROWS = 6
     };
     const Layout layout = {CODES_8, .top = 255, .scale = SCALE_F16, .group = 32, .zero = 128};
     float input[ROWS][COLUMNS] = {[0][5] = NAN, [1][40] = INFINITY}, out[ROWS][PANEL_ROWS];
-    for (int rows = ROWS / 2; rows <= ROWS; rows *= 2) { // a batch has a kernel of its own
-        const Shape shape = {rows, 1, COLUMNS, EPILOGUE_STORE, &layout};
+    for (int turn = 0; turn < 4; turn++) { // a batch has a kernel of its own
+        const Shape shape = {turn % 2 ? ROWS : ROWS / 2, 1, COLUMNS, EPILOGUE_STORE, &layout};
         void *weights = random_weights(shape);
-        run(&harness.tested.codes_int8, shape, input[0], weights, out[0], PANEL_ROWS);
+        run(turn < 2 ? &harness.tested.codes_int8 : &harness.tested.codes_int16, shape, input[0],
+            weights, out[0], PANEL_ROWS);
         for (int i = 0; i < PANEL_ROWS; i++)
             assert_true(!isfinite(out[0][i]) && !isfinite(out[1][i]) && out[2][i] == 0);
         free(weights);
+    }
+}
+
+// Rounding uniform weights to 8 bits makes a relative error of 1 / 255. The kernels that the engine
+// takes may add half of that variance. With int8 input they would add from 1 to 30 times as much.
+TEST(input_adds_little_to_the_error_of_8_bit_weights_despite_an_outlier) {
+    Matrix matrix = {.layout = {CODES_8, .top = 255, .scale = SCALE_F16, .group = 32, .zero = 128}};
+    matrix_choose_kernels(&matrix, &harness.tested, false);
+    for (int turn = 0; turn < 9; turn++) {
+        const Shape shape = {(int[]){3, 8, 40}[turn % 3], 8, 256, EPILOGUE_STORE, &matrix.layout};
+        const size_t stride = shape.panels * PANEL_ROWS, count = shape.rows * stride;
+        float *input = random_floats(shape.rows * shape.columns, 1);
+        for (int row = 0; row < shape.rows; row++)
+            input[row * shape.columns + 37] *= (float[]){1, 26, 100}[turn / 3];
+        void *weights = random_weights(shape);
+        float *expected = random_floats(count, 1), *actual = random_floats(count, 1);
+        run(&harness.reference.codes_exact, shape, input, weights, expected, stride);
+        run(shape.rows <= matrix.most_rows ? matrix.kernel : matrix.batch_kernel, shape, input,
+            weights, actual, stride);
+
+        double error = 0, size = 0;
+        for (size_t i = 0; i < count; i++) {
+            error += pow(actual[i] - expected[i], 2);
+            size += pow(expected[i], 2);
+        }
+        if (!(error / size * 255 * 255 < 0.5))
+            fail_msg("turn %d adds %g of the variance", turn, error / size * 255 * 255);
+        free(input);
+        free(weights);
+        free(expected);
+        free(actual);
     }
 }
 
@@ -202,7 +238,7 @@ TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
     }
 }
 
-// Rounding only the input to BF16, as the other tiers do, makes a relative error of 1.6e-3. A few
+// Rounding only the input to BF16, as AMX does, makes a relative error of 1.6e-3. A few
 // outputs of SwiGLU outweigh the rest, so a steady estimate takes hundreds.
 static void compare_int16(Shape shape) {
     const Kernels *reference = &harness.reference;
@@ -236,13 +272,14 @@ static void compare_int16(Shape shape) {
 TEST(the_int16_matmul_has_under_half_the_error_of_bf16) {
     if (!harness.tested.matmul_int16.multiply)
         skip();
-    static const int rows[] = {1, 2, 3, 4, 5, 7, 8, 9, 255, 256, 257};
+    static const int rows[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 255, 256, 257};
     static const int columns[] = {16, 32, 48, 240, 256, 272, 544};
     for (size_t i = 0; i <= COUNT_OF(sample_layouts); i++) {
         const Layout layout =
             i < COUNT_OF(sample_layouts) ? sample_layouts[i] : float_layout(FLOAT_BF16);
-        for (size_t r = 0; r < COUNT_OF(rows) && layout_suits_int16(&layout); r++)
-            compare_int16((Shape){rows[r], rows[r] < 9 ? 41 : 1,
+        for (size_t r = 0; r < COUNT_OF(rows) && (layout.codes <= CODES_FP8 || layout.top >= 64);
+             r++)
+            compare_int16((Shape){rows[r], rows[r] < 9 ? 1 + 240 / rows[r] : 1 + (int)r % 3,
                                   columns[(i + r) % COUNT_OF(columns)], (Epilogue)(r % 3),
                                   &layout});
     }
@@ -278,7 +315,8 @@ int run_matmul_tests(void) {
         cmocka_unit_test(matmuls_of_codes_match),
         cmocka_unit_test(matmuls_of_many_blocks_match),
         cmocka_unit_test(int8_input_has_the_bits_of_the_reference),
-        cmocka_unit_test(the_int8_matmul_hides_neither_a_nan_nor_an_infinity),
+        cmocka_unit_test(the_integer_matmuls_hide_neither_a_nan_nor_an_infinity),
+        cmocka_unit_test(input_adds_little_to_the_error_of_8_bit_weights_despite_an_outlier),
         cmocka_unit_test(the_largest_levels_times_the_largest_inputs_do_not_saturate),
         cmocka_unit_test(the_int16_matmul_has_under_half_the_error_of_bf16),
         cmocka_unit_test(the_int16_matmul_neither_overflows_nor_hides_a_nan),
