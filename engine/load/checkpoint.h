@@ -7,6 +7,7 @@
 #include "engine/load/format/scheme.h"
 #include "engine/load/format/stored.h"
 #include "engine/model/config.h"
+#include "engine/model/precision.h"
 
 // A zeroed Checkpoint has random weights.
 typedef struct {
@@ -33,7 +34,8 @@ typedef struct {
 typedef struct {
     StoredMatrix matrix; // all of the shape's sizes but the last count as rows
     Shuffle row_order, column_order;
-    bool is_converted; // a norm has its 1 added, and A_log has become -exp(A_log)
+    bool is_converted;     // a norm has its 1 added, and A_log has become -exp(A_log)
+    Quantization coarsest; // that it may get while it is loaded
 } Weights;
 
 // `name` may be a module's or a tensor's.

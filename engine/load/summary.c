@@ -34,8 +34,8 @@ static void count_source(Kind *kind, const MatrixSource *source, double reads) {
             count_format(kind, piece->weights->matrix.format, bytes * piece->rows / matrix->rows);
 
     for (int i = 0; i < 2 && source->pieces->weights->matrix.layout.codes == CODES_NONE; i++) {
-        const Layout smaller = quantized_layout(
-            i == 0 || source->role == ROLE_TIED_HEAD ? QUANTIZE_INT8 : QUANTIZE_INT4);
+        const Layout smaller =
+            quantized_layout(i == 0 ? QUANTIZE_INT8 : source->pieces->weights->coarsest);
         const double saved = bytes - panels * (double)layout_panel_bytes(&smaller, matrix->columns);
         kind->saved[i] += saved;
         kind->saved_a_token[i] += reads * saved;

@@ -24,13 +24,21 @@ static bool has(const Table *table, const char *name) {
     return checkpoint_has(table->checkpoint, table->config, (WeightName){table->layer, name});
 }
 
-// A tied head is the embedding too, which is too sensitive for 4 bits.
-static Quantization quantization_of(Role role, const Precision *precision) {
+// These lose several times as much for each weight as the others do, so they never get 4 bits: the
+// head, keys and values, a shared expert, and the last layer's feed-forward block.
+static bool is_sensitive(const Table *table, Role role, const char *name) {
+    if (role == ROLE_FFN || role == ROLE_EXPERT)
+        return table->layer == table->config->layer_count - 1 ||
+               (role == ROLE_FFN && table->config->ffn.experts > 0);
+    return role == ROLE_HEAD || role == ROLE_TIED_HEAD || strcmp(name, "self_attn.k_proj") == 0 ||
+           strcmp(name, "self_attn.v_proj") == 0;
+}
+
+static Quantization flag_for(Role role, const Precision *precision) {
     if (role == ROLE_FFN || role == ROLE_EXPERT)
         return precision->ffn;
-    if (role == ROLE_TIED_HEAD && precision->dense != QUANTIZE_NONE)
-        return QUANTIZE_INT8;
-    return role == ROLE_DENSE || role == ROLE_HEAD ? precision->dense : QUANTIZE_NONE;
+    return role == ROLE_DENSE || role == ROLE_HEAD || role == ROLE_TIED_HEAD ? precision->dense
+                                                                             : QUANTIZE_NONE;
 }
 
 static Weights *find(Table *table, const char *name, bool is_module, Shape shape) {
@@ -48,7 +56,8 @@ static Weights *find(Table *table, const char *name, bool is_module, Shape shape
 // All the rows of a linear module, or with a shape of three sizes, of one tensor for many experts.
 static StoredRows stored(Table *table, Role role, const char *name, Shape shape) {
     Weights *weights = find(table, name, shape.rank == 2, shape);
-    stored_quantize(&weights->matrix, quantization_of(role, table->precision));
+    weights->coarsest = is_sensitive(table, role, name) ? QUANTIZE_INT8 : QUANTIZE_INT4;
+    stored_quantize(&weights->matrix, MIN(flag_for(role, table->precision), weights->coarsest));
     return (StoredRows){.weights = weights, .rows = (int)shape.sizes[0]};
 }
 

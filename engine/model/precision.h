@@ -3,7 +3,7 @@
 
 #include "engine/kernel/kv_page.h"
 
-// What becomes of a matrix that is stored as floats.
+// What becomes of a matrix that is stored as floats, from the finest to the coarsest.
 typedef enum {
     QUANTIZE_NONE,
     QUANTIZE_INT8,

@@ -50,6 +50,22 @@ TEST(int8_is_within_half_a_step) {
         assert_true(fabsf(decoded[k] - weights[k]) <= fabsf(extreme(k)) / 127 / 2 * (1 + 0x1p-8F));
 }
 
+// Q8_0 puts the largest weight at 127.
+TEST(int8_has_less_error_than_q8_0_in_as_many_bits) {
+    draw_weights();
+    round_trip(QUANTIZE_INT8);
+    double ours = 0, theirs = 0;
+    for (int k = 0; k < COLUMNS; k++) {
+        const float step = extreme(k) / 127;
+        ours += pow(decoded[k] - weights[k], 2);
+        theirs += pow(roundf(weights[k] / step) * step - weights[k], 2);
+    }
+    print_message("%.3f of its error\n", ours / theirs);
+    assert_true(ours < 0.9 * theirs);
+    const Layout layout = quantized_layout(QUANTIZE_INT8);
+    assert_int_equal(layout_panel_bytes(&layout, GROUP), PANEL_ROWS * 34);
+}
+
 // Q4_0 puts the largest weight at -8 of the levels -8 to 7.
 TEST(int4_has_less_error_than_q4_0_in_as_many_bits) {
     draw_weights();
@@ -60,6 +76,7 @@ TEST(int4_has_less_error_than_q4_0_in_as_many_bits) {
         ours += pow(decoded[k] - weights[k], 2);
         theirs += pow(fminf(roundf(weights[k] / step), 7) * step - weights[k], 2);
     }
+    print_message("%.3f of its error\n", ours / theirs);
     assert_true(ours < 0.85 * theirs);
     const Layout layout = quantized_layout(QUANTIZE_INT4);
     assert_int_equal(layout_panel_bytes(&layout, GROUP), PANEL_ROWS * 18);
@@ -81,6 +98,7 @@ TEST(zeros_stay_zero_and_a_nan_is_not_hidden) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(int8_is_within_half_a_step),
+        cmocka_unit_test(int8_has_less_error_than_q8_0_in_as_many_bits),
         cmocka_unit_test(int4_has_less_error_than_q4_0_in_as_many_bits),
         cmocka_unit_test(zeros_stay_zero_and_a_nan_is_not_hidden),
     };

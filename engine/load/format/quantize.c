@@ -6,6 +6,8 @@ enum {
     GROUP = DEPTH_STEP,
     INT4_ZERO = 34,
     INT4_TOP = 63,
+    INT8_SCALES = 4, // that are tried beside the plain one
+    LANES = 4,       // of a sum, so that its terms do not wait for one another
 };
 
 // Closer together near zero, where most weights are. They were fitted to groups drawn from
@@ -13,13 +15,16 @@ enum {
 static const uint8_t int4_levels[16] = {0,  7,  12, 17, 21, 25, 28, 31,
                                         34, 37, 40, 44, 48, 52, 57, 63};
 
-// The code of the level that is nearest to the values from i / 2 up to (i + 1) / 2.
+// For the values from i / 2 up to (i + 1) / 2: the nearest level's code, and that level less the
+// zero.
 static uint8_t nearest_codes[2 * INT4_TOP + 1];
+static float nearest_levels[2 * INT4_TOP + 1];
 
-__attribute__((constructor)) static void fill_nearest_codes(void) {
+__attribute__((constructor)) static void fill_nearest(void) {
     for (size_t i = 0, code = 0; i < COUNT_OF(nearest_codes); i++) {
         code += code < 15 && i >= (size_t)int4_levels[code] + int4_levels[code + 1];
         nearest_codes[i] = (uint8_t)code;
+        nearest_levels[i] = (float)(int4_levels[code] - INT4_ZERO);
     }
 }
 
@@ -40,53 +45,88 @@ static float inverse(float x) {
     return fabsf(x) > 0x1p-100F ? 1 / x : 0;
 }
 
-// Each returns the scale. If a weight is not finite, nor is that.
-
-static uint16_t quantize_int8(const float *restrict x, uint8_t *restrict codes) {
-    const uint16_t scale = bf16_from_float(largest_magnitude(x, GROUP) / 127);
-    const float factor = inverse(float_from_bf16(scale));
-    for (int i = 0; i < GROUP; i++)
-        codes[i] = (uint8_t)(int)clamp(x[i] * factor + 128.5F, 0, 255);
-    return scale;
+static float group_dot(const float *a, const float *b) {
+    float sums[LANES] = {0};
+    for (int i = 0; i < GROUP; i += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            sums[lane] += a[i + lane] * b[i + lane];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-static void round_int4(const float *restrict x, float factor, uint8_t *restrict codes) {
-    int halves[GROUP];
-    for (int i = 0; i < GROUP; i++)
-        halves[i] = (int)clamp(x[i] * 2 * factor + 2 * INT4_ZERO, 0, 2 * INT4_TOP);
-    for (int i = 0; i < GROUP; i++)
-        codes[i] = nearest_codes[halves[i]];
-}
-
-// Tries the largest weight near either end of the levels, and fits a scale by least squares.
-static uint16_t quantize_int4(const float *restrict x, uint8_t *restrict codes) {
-    static const float ends[] = {-35, -32.6F, 29.9F};
+// The weight of the largest magnitude, or NaN if any is NaN.
+static float group_extreme(const float *x) {
     const float largest = largest_magnitude(x, GROUP);
-    bool is_positive = false;
+    int positive = 0;
     for (int i = 0; i < GROUP; i++)
-        is_positive |= x[i] == largest;
+        positive |= x[i] == largest;
+    return positive ? largest : -largest;
+}
 
-    float best_gain = 0, best_scale = largest;
-    for (size_t attempt = 0; attempt < COUNT_OF(ends); attempt++) {
-        round_int4(x, ends[attempt] * inverse(is_positive ? largest : -largest), codes);
-        float products[4] = {0}; // apart, so that the sums do not wait for one another
-        int squares = 0;
-        for (int i = 0; i < GROUP; i += 4) {
-            for (int lane = 0; lane < 4; lane++) {
-                const int level = int4_levels[codes[i + lane]] - INT4_ZERO;
-                products[lane] += x[i + lane] * (float)level;
-                squares += level * level;
-            }
+// Each of the two returns the scale. If a weight is not finite, nor is that.
+
+static int code_int8(float steps) {
+    return (int)clamp(steps + 128.5F, 0, 255);
+}
+
+// The sum of squared errors, in steps of `plain`. Infinite if any is over half such a step.
+static float error_int8(const float *restrict x, float scale, float plain) {
+    const float factor = inverse(scale), step = scale * inverse(plain);
+    float errors[GROUP];
+    for (int i = 0; i < GROUP; i++)
+        errors[i] = (x[i] * factor - (float)(code_int8(x[i] * factor) - 128)) * step;
+    return largest_magnitude(errors, GROUP) > 0.5F ? INFINITY : group_dot(errors, errors);
+}
+
+// Neighbouring scales round the weights in unrelated ways, so the best of a few loses less than the
+// plain one. They start where the extreme weight takes the longer, negative side of the codes.
+static uint16_t quantize_int8(const float *restrict x, uint8_t *restrict codes) {
+    const float extreme = group_extreme(x);
+    uint16_t best = bf16_from_float(fabsf(extreme) / 127);
+    const float plain = float_from_bf16(best);
+    float least = error_int8(x, plain, plain);
+    for (int attempt = 0; attempt < INT8_SCALES; attempt++) {
+        const uint16_t scale = bf16_from_float(extreme / -128) + attempt;
+        const float error = error_int8(x, float_from_bf16(scale), plain);
+        if (error < least) {
+            least = error;
+            best = scale;
         }
-        const float product = products[0] + products[1] + products[2] + products[3];
-        const float scale = product / (float)MAX(squares, 1);
+    }
+    const float factor = inverse(float_from_bf16(best));
+    for (int i = 0; i < GROUP; i++)
+        codes[i] = (uint8_t)code_int8(x[i] * factor);
+    return best;
+}
+
+// Where each weight falls in the tables of what is nearest.
+static void place_int4(const float *restrict x, float factor, int *restrict places) {
+    for (int i = 0; i < GROUP; i++)
+        places[i] = (int)clamp(x[i] * 2 * factor + 2 * INT4_ZERO, 0, 2 * INT4_TOP);
+}
+
+// Tries the extreme weight at several places around either end of the levels, and fits a scale to
+// each rounding by least squares. Twice as many places would gain another half percent.
+static uint16_t quantize_int4(const float *restrict x, uint8_t *restrict codes) {
+    static const float ends[] = {-37, -35, -33, -31, -29, 27.5F, 29.5F, 31.5F};
+    const float extreme = group_extreme(x);
+    float best_gain = 0, best_scale = extreme;
+    int places[GROUP];
+    for (size_t attempt = 0; attempt < COUNT_OF(ends); attempt++) {
+        place_int4(x, ends[attempt] * inverse(extreme), places);
+        float levels[GROUP];
+        for (int i = 0; i < GROUP; i++)
+            levels[i] = nearest_levels[places[i]];
+        const float product = group_dot(x, levels);
+        const float scale = product / clamp(group_dot(levels, levels), 1, INFINITY);
         if (scale * product > best_gain) {
             best_gain = scale * product;
             best_scale = scale;
         }
     }
     const uint16_t scale = bf16_from_float(best_scale);
-    round_int4(x, inverse(float_from_bf16(scale)), codes);
+    place_int4(x, inverse(float_from_bf16(scale)), places);
+    for (int i = 0; i < GROUP; i++)
+        codes[i] = nearest_codes[places[i]];
     return scale;
 }
 
