@@ -60,7 +60,7 @@ def read(path: Path) -> tuple[Keys, Tensors]:
 
 
 def geometry_keys(config: Keys) -> Keys:
-    """From a config.json of Qwen3.5 or Llama."""
+    """From a config.json."""
     text = config.get("text_config", config)
     rope = text | text.get("rope_parameters", {})
     head_size = text.get("head_dim", text["hidden_size"] // text["num_attention_heads"])
@@ -78,11 +78,17 @@ def geometry_keys(config: Keys) -> Keys:
         "attention.layer_norm_rms_epsilon": text.get("rms_norm_eps", 1e-6),
         "rope.freq_base": float(rope["rope_theta"]),
         "rope.dimension_count": int(head_size * rope.get("partial_rotary_factor", 1)),
-        "expert_count": text.get("num_experts"),
+        "expert_count": text.get("num_experts", text.get("num_local_experts")),
         "expert_used_count": text.get("num_experts_per_tok"),
         "expert_feed_forward_length": text.get("moe_intermediate_size"),
         "expert_shared_feed_forward_length": text.get("shared_expert_intermediate_size"),
+        "attention.scale": text.get("attention_multiplier"),
+        "embedding_scale": text.get("embedding_multiplier"),
+        "residual_scale": text.get("residual_multiplier"),
+        "logit_scale": text.get("logits_scaling"),
     }
+    if text.get("model_type") in ("qwen3", "qwen3_moe"):
+        del keys["rope.dimension_count"]
     if rope.get("rope_type") == "yarn":
         keys |= {
             "rope.scaling.type": "yarn",
@@ -90,9 +96,10 @@ def geometry_keys(config: Keys) -> Keys:
             "rope.scaling.original_context_length": rope["original_max_position_embeddings"],
         }
     if "linear_num_key_heads" in text:
+        is_next = text.get("model_type") == "qwen3_next"
         keys |= {
             "full_attention_interval": text.get("full_attention_interval"),
-            "rope.dimension_sections": [11, 11, 10, 0],
+            "rope.dimension_sections": None if is_next else [11, 11, 10, 0],
             "ssm.conv_kernel": text["linear_conv_kernel_dim"],
             "ssm.state_size": text["linear_key_head_dim"],
             "ssm.group_count": text["linear_num_key_heads"],

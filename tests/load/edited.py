@@ -63,8 +63,8 @@ class Checkpoint:
     def __init__(self, source: Path):
         self.tensors = read_tensors(source)
         self.config = json.loads((source / "config.json").read_text())
-        self.quantization = self.config["quantization_config"]
-        self.files = {"config.json": self.config}
+        self.quantization = self.config.get("quantization_config")
+        self.files: dict[str, Any] = {}  # JSON, besides config.json
 
     def matching(self, pattern: str) -> dict[str, Stored]:
         found = {name: x for name, x in self.tensors.items() if re.search(pattern, name)}
@@ -79,6 +79,6 @@ class Checkpoint:
                 folder / file, {n: x for n, x in self.tensors.items() if homes[n] == file}
             )
         index = {"model.safetensors.index.json": {"weight_map": homes}}
-        for name, content in (self.files | index).items():
+        for name, content in ({"config.json": self.config} | self.files | index).items():
             (folder / name).write_text(json.dumps(content))
         return folder

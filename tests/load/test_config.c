@@ -97,12 +97,45 @@ TEST(what_cannot_be_run_is_refused_by_name) {
                      cases[i].status, cases[i].words);
 }
 
+TEST(each_familys_variants_are_refused_by_name) {
+    static const struct {
+        const char *fixture, *overrides, *words;
+    } cases[] = {
+        {"qwen3", "{\"use_sliding_window\": true, \"sliding_window\": 8, \"max_window_layers\": 1}",
+         "sliding"},
+        {"qwen3", "{\"is_causal\": false}", "is_causal"},
+        {"qwen3", "{\"attention_bias\": true}", "attention_bias"},
+        {"qwen3-moe", "{\"use_sliding_window\": true, \"sliding_window\": 8}", "sliding"},
+        {"qwen3-moe", "{\"mlp_only_layers\": [1]}", "mlp_only_layers"},
+        {"qwen3-moe", "{\"decoder_sparse_step\": 2}", "decoder_sparse_step"},
+        {"qwen3-moe", "{\"norm_topk_prob\": 1}", "norm_topk_prob"},
+        {"qwen3-next", "{\"mlp_only_layers\": [0]}", "mlp_only_layers"},
+        {"qwen3-next", "{\"decoder_sparse_step\": 2}", "decoder_sparse_step"},
+        {"qwen3-next", "{\"attention_bias\": true}", "attention_bias"},
+        {"granite", "{\"attention_bias\": true}", "attention_bias"},
+        {"granite", "{\"logits_scaling\": 0}", "logits_scaling"},
+        {"granite", "{\"residual_multiplier\": \"1\"}", "residual_multiplier"},
+        {"granite", "{\"embedding_multiplier\": 1e300}", "embedding_multiplier"},
+        {"granite", "{\"num_local_experts\": 0}", "num_local_experts"},
+        {"granite", "{\"architectures\": [\"GraniteMoeSharedForCausalLM\"]}", "GraniteMoeShared"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *folder = mem_format("tests/fixtures/tiny-%s", cases[i].fixture);
+        Error error;
+        const Status status = config_read(folder, cases[i].overrides, &config, &generation, &error);
+        if (status == STATUS_OK || !strstr(error.message, cases[i].words))
+            fail_msg("%s with %s is not refused by name", folder, cases[i].overrides);
+        free(folder);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(overrides_reach_into_text_config),
         cmocka_unit_test(yarn_follows_the_published_recipe_in_either_spelling),
         cmocka_unit_test(sampling_comes_from_the_checkpoint_or_the_family),
         cmocka_unit_test(what_cannot_be_run_is_refused_by_name),
+        cmocka_unit_test(each_familys_variants_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

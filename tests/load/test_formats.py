@@ -11,9 +11,10 @@ from edited import Checkpoint, Stored
 from safetensors.numpy import load_file
 
 QUANTIZED = Path(__file__).parents[1] / "fixtures/quantized"
-NAMES = sorted(path.parent.name for path in QUANTIZED.glob("*/model.safetensors"))
+ALL = sorted(path.parent for path in QUANTIZED.glob("*/model.safetensors"))
+NAMES = [folder.name for folder in ALL if "Qwen3_5" in (folder / "config.json").read_text()]
 
-# Every fixture quantizes these. The first is joined with its gate when it is packed.
+# Each of those quantizes these. The first is joined with its gate when it is packed.
 LAYER = "model.language_model.layers.1"
 UP, OUT = f"{LAYER}.mlp.experts.2.up_proj", f"{LAYER}.self_attn.o_proj"
 

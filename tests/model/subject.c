@@ -2,7 +2,6 @@
 
 #include "tests/numa/machine.h"
 
-const char *const fixtures[FIXTURE_COUNT] = {"tiny-moe", "tiny-dense", "tiny-llama"};
 const char *const quantized_fixtures[] = {
     "quantized/awq",
     "quantized/ct-fp8",
@@ -20,37 +19,52 @@ const char *const quantized_fixtures[] = {
     "quantized/gptq-v2",
     "quantized/modelopt-nvfp4",
     "quantized/quark-mxfp4",
+    "quantized/granite-ct-fp8",
+    "quantized/qwen3-awq",
+    "quantized/qwen3-moe-fp8-block",
+    "quantized/qwen3-moe-gptq",
+    "quantized/qwen3-next-awq",
+    "quantized/qwen3-next-ct-w4a16",
+    "quantized/qwen3-next-fp8-block",
     NULL,
 };
 
-static void *read_tensor(const Tensors *file, const char *name, int *rows) {
-    const StoredTensor *tensor = tensors_find(file, name);
-    assert_non_null(tensor);
-    void *data = mem_alloc(tensor->bytes, 1);
-    assert_ok(tensor_read(tensor, 0, tensor->bytes, data, &error));
-    *rows = (int)tensor->shape[0];
-    return data;
-}
-
-static void read_expected(Subject *subject) {
+void *subject_expected(const Subject *subject, const char *name, int *rows) {
     char *path = mem_format("%s/expected.safetensors", subject->folder);
     Tensors *tensors;
     assert_ok(tensors_open_file(path, &tensors, &error));
-    subject->tokens = read_tensor(tensors, "tokens", &subject->count);
-    subject->logprobs = read_tensor(tensors, "logprobs", &subject->count);
+    const StoredTensor *tensor = tensors_find(tensors, name);
+    void *data = NULL;
+    if (tensor) {
+        data = mem_alloc(tensor->bytes, 1);
+        assert_ok(tensor_read(tensor, 0, tensor->bytes, data, &error));
+        *rows = (int)tensor->shape[0];
+    }
     tensors_close(&tensors);
     free(path);
+    return data;
+}
 
-    path = mem_format("%s/expected.json", subject->folder);
+// 0 if the fixture lacks the figure.
+static double twice(const Json *figures, const char *name) {
+    double kl = 0;
+    json_to_double(json_get(figures, name), &kl);
+    return 2 * kl;
+}
+
+static void read_expected(Subject *subject) {
+    subject->tokens = subject_expected(subject, "tokens", &subject->count);
+    subject->logprobs = subject_expected(subject, "logprobs", &subject->count);
+    assert_true(subject->tokens && subject->logprobs);
+
+    char *path = mem_format("%s/expected.json", subject->folder);
     Json *figures;
     assert_ok(json_parse_file(path, &figures, &error));
-    double kl = 0;
-    assert_true(json_to_double(json_get(figures, "bfloat16_kl"), &kl));
-    subject->kl_bound = 2 * kl;
-    // Only the quantized fixtures have these.
-    json_to_double(json_get(figures, "default_kl_bound"), &subject->kl_bound);
-    if (json_to_double(json_get(figures, "int8_kv_kl"), &kl))
-        subject->int8_kv_kl_bound = 2 * kl;
+    subject->kl_bound = twice(figures, "bfloat16_kl");
+    json_to_double(json_get(figures, "default_kl_bound"), &subject->kl_bound); // if it is quantized
+    subject->int8_kv_kl_bound = twice(figures, "int8_kv_kl");
+    subject->q8_0_kl_bound = twice(figures, "q8_0_kl");
+    subject->q4_0_kl_bound = twice(figures, "q4_0_kl");
     json_free(&figures);
     free(path);
 }

@@ -4,12 +4,20 @@
 #include "tests/model/feed.h"
 #include "tests/unit.h"
 
-enum {
-    FIXTURE_COUNT = 3
+// One for each family. The first has every kind of block.
+static const char *const fixtures[] = {
+    "tiny-moe",   "tiny-dense",     "tiny-llama",      "tiny-granite",
+    "tiny-qwen3", "tiny-qwen3-moe", "tiny-qwen3-next",
 };
 
-extern const char *const fixtures[FIXTURE_COUNT]; // the MoE is first
-extern const char *const quantized_fixtures[];    // ends with NULL
+enum {
+    FIXTURE_COUNT = COUNT_OF(fixtures),
+    SWEPT_COUNT = 3, // to save time, the long sweeps take only the first few
+    FORMAT_COUNT = 16,
+};
+
+// Qwen3.5 in each of FORMAT_COUNT formats, then other families in a few, and then NULL.
+extern const char *const quantized_fixtures[];
 
 typedef struct {
     Runtime runtime;
@@ -18,13 +26,16 @@ typedef struct {
     int count;
     float *logprobs; // [count][vocab_size]
     // On the mean KL from those: twice that of the same rounding in transformers.
-    double kl_bound, int8_kv_kl_bound;
+    double kl_bound, int8_kv_kl_bound, q8_0_kl_bound, q4_0_kl_bound;
 } Subject;
 
 // `machine` is as machine_of takes it, or NULL for this one.
 void subject_open(Subject *subject, const char *fixture, EngineOptions options,
                   const char *machine);
 void subject_close(Subject *subject);
+
+// A tensor of the fixture's expected.safetensors, for the caller to free, or NULL if it has none.
+void *subject_expected(const Subject *subject, const char *name, int *rows);
 
 static inline Feed in_chunks(int tokens) {
     return (Feed){.copies = 1, .chunks = {tokens}};

@@ -6,23 +6,75 @@ static const char *const machines[] = {"1", "1/1", "2,1/1,2"};
 static const char full_head[] = "{\"draft_head\": \"full\"}";
 
 // The longer chunks cross a pipeline's micro-batches.
-TEST(wrong_drafts_leave_no_trace_and_right_ones_count_under_every_strategy) {
+static void assert_drafts_change_nothing(const char *fixture, const char *machine,
+                                         Strategy strategy) {
     static const Feed feeds[] = {
         {.copies = 1, .chunks = {1}, .drafts = 1, .count = 20},
         {.copies = 3, .chunks = {1, -2, -90}, .drafts = 8},
     };
-    for (size_t m = 0; m < COUNT_OF(machines); m++) {
-        for (Strategy s = 0; s < (m == 0 ? 1 : STRATEGY_COUNT); s++) {
-            Subject subject;
-            const EngineOptions options = {.dtype = "float32",
-                                           .placement = strategy_name(s),
-                                           .speculative_config = "{\"method\": \"ngram\"}"};
-            subject_open(&subject, fixtures[s % 2], options, machines[m]);
-            for (size_t i = 0; i < COUNT_OF(feeds); i++)
-                assert_logprobs(&subject, feeds[i], subject.logprobs);
-            subject_close(&subject);
+    Subject subject;
+    const EngineOptions options = {.dtype = "float32",
+                                   .placement = strategy_name(strategy),
+                                   .speculative_config = "{\"method\": \"ngram\"}"};
+    subject_open(&subject, fixture, options, machine);
+    for (size_t i = 0; i < COUNT_OF(feeds); i++)
+        assert_logprobs(&subject, feeds[i], subject.logprobs);
+    subject_close(&subject);
+}
+
+TEST(wrong_drafts_leave_no_trace_and_right_ones_count_under_every_strategy) {
+    for (int i = 0; i < FIXTURE_COUNT; i++)
+        assert_drafts_change_nothing(fixtures[i], machines[0], STRATEGY_SLICE);
+    for (size_t m = 1; m < COUNT_OF(machines); m++)
+        for (Strategy s = 0; s < STRATEGY_COUNT; s++)
+            assert_drafts_change_nothing(fixtures[s % 2], machines[m], s);
+}
+
+// Against tests/oracle/mtp.py. Returns the worst error in a logit.
+static double assert_expected_drafts(const char *fixture, const char *machine, Strategy strategy) {
+    Subject subject;
+    const EngineOptions options = {
+        .dtype = "float32", .placement = strategy_name(strategy), .speculative_config = full_head};
+    subject_open(&subject, fixture, options, machine);
+    int cases = 0;
+    int32_t *lengths = subject_expected(&subject, "draft_lengths", &cases);
+    Token *tokens = subject_expected(&subject, "draft_tokens", &cases);
+    float *logits = subject_expected(&subject, "draft_logits", &cases);
+    assert_true(cases > 0);
+    double worst = 0;
+    for (int i = 0; i < cases; i++) {
+        Guess guesses[1][FEED_DEPTH];
+        const Feed feed = {subject.tokens,
+                           lengths[i],
+                           lengths[i],
+                           .copies = 1,
+                           .chunks = {-80},
+                           .drafts = i % 3,
+                           .next = subject.tokens[lengths[i]],
+                           .guesses = guesses};
+        free(feed_run(&subject.runtime, &feed));
+        for (int turn = 0; turn < FEED_DEPTH; turn++) {
+            const double difference = fabsf(guesses[0][turn].logit - logits[i * FEED_DEPTH + turn]);
+            assert_int_equal(guesses[0][turn].token, tokens[i * FEED_DEPTH + turn]);
+            assert_true(difference <= 1e-3);
+            worst = fmax(worst, difference);
         }
     }
+    free(lengths);
+    free(tokens);
+    free(logits);
+    subject_close(&subject);
+    return worst;
+}
+
+TEST(qwen3_nexts_head_matches_pytorch_under_every_strategy_and_quantized) {
+    double worst = assert_expected_drafts("tiny-qwen3-next", "1/1/1/1", STRATEGY_SLICE);
+    for (Strategy s = 0; s < STRATEGY_COUNT; s++)
+        worst = fmax(worst, assert_expected_drafts("tiny-qwen3-next", "2,1/1,2", s));
+    for (const char *const *name = quantized_fixtures; *name; name++)
+        if (strstr(*name, "qwen3-next"))
+            worst = fmax(worst, assert_expected_drafts(*name, "1", STRATEGY_SLICE));
+    print_message("the worst logit is off by %.1e\n", worst);
 }
 
 static Token token_of(const Json *number) {
@@ -149,6 +201,7 @@ int main(void) {
     log_set_level(LOG_ERROR);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(wrong_drafts_leave_no_trace_and_right_ones_count_under_every_strategy),
+        cmocka_unit_test(qwen3_nexts_head_matches_pytorch_under_every_strategy_and_quantized),
         cmocka_unit_test(the_head_gives_the_logits_of_the_code_that_trained_it),
         cmocka_unit_test(gguf_and_the_small_head_draft_much_the_same),
         cmocka_unit_test(every_strategy_drafts_what_one_node_does),

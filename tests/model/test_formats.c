@@ -1,6 +1,6 @@
 // Each checkpoint format against transformers in FP32, on the weights that the format's own package
-// decodes, on each tier. TESSERA_TEST_THREADS=1 is for the emulator, and takes fewer tokens in
-// FP32.
+// decodes, on each tier. TESSERA_TEST_THREADS=1 is for the emulator, and takes one family, and
+// fewer tokens in FP32.
 #include "engine/base/log.h"
 #include "tests/model/subject.h"
 #include "tests/tiers.h"
@@ -15,9 +15,13 @@ static void open_on_tier(Subject *subject, const char *fixture, const char *dtyp
     assert_int_equal(subject->runtime.tier, tier);
 }
 
+static bool is_wanted(const char *const *name) {
+    return *name && (!emulated || name < quantized_fixtures + FORMAT_COUNT);
+}
+
 TEST(float32_matches) {
     double worst = 0;
-    for (const char *const *name = quantized_fixtures; *name; name++) {
+    for (const char *const *name = quantized_fixtures; is_wanted(name); name++) {
         Subject subject;
         open_on_tier(&subject, *name, "float32", NULL);
         const Feed feeds[] = {{.copies = 1, .chunks = {101}, .count = emulated ? 12 : 0},
@@ -32,7 +36,7 @@ TEST(float32_matches) {
 // One row, a few and many take different kernels.
 TEST(the_default_dtype_loses_at_most_twice_what_its_rounding_does_in_transformers) {
     double worst = 0;
-    for (const char *const *name = quantized_fixtures; *name; name++) {
+    for (const char *const *name = quantized_fixtures; is_wanted(name); name++) {
         Subject subject;
         open_on_tier(&subject, *name, NULL, NULL);
         const int chunks[] = {subject.count, -7, 1};
@@ -43,6 +47,35 @@ TEST(the_default_dtype_loses_at_most_twice_what_its_rounding_does_in_transformer
         subject_close(&subject);
     }
     print_message("the worst KL is %.2f of its bound\n", worst);
+}
+
+// Returns false for a fixture whose rows are not whole blocks of those types.
+static bool assert_quantized_kl(const char *fixture, bool to_four_bits) {
+    const char *type = to_four_bits ? "int4" : "int8";
+    const EngineOptions options = {
+        .quantization = type, .dense_quantization = type, .isa = tier_name(tier), .threads = 2};
+    Subject subject;
+    subject_open(&subject, fixture, options, NULL);
+    subject.kl_bound = to_four_bits ? subject.q4_0_kl_bound : subject.q8_0_kl_bound;
+    const bool has_bound = subject.kl_bound > 0;
+    if (has_bound) {
+        const double prefill = assert_kl_bound(&subject, in_chunks(200), subject.logprobs);
+        const double decode = assert_kl_bound(&subject, in_chunks(-4), subject.logprobs);
+        print_message("%s, %s: KL %.1e in prefill and %.1e in decode, within %.1e\n", fixture, type,
+                      prefill, decode, subject.kl_bound);
+    }
+    subject_close(&subject);
+    return has_bound;
+}
+
+TEST(quantizing_at_load_loses_at_most_twice_what_q8_0_and_q4_0_do_in_transformers) {
+    if (emulated)
+        skip();
+    int checked = 0;
+    for (int i = 0; i < FIXTURE_COUNT; i++)
+        checked +=
+            assert_quantized_kl(fixtures[i], false) && assert_quantized_kl(fixtures[i], true);
+    assert_true(checked >= 4);
 }
 
 // One fixture's heads end in a short group.
@@ -63,6 +96,8 @@ static int run_tier(Tier tested) {
         cmocka_unit_test(float32_matches),
         cmocka_unit_test(
             the_default_dtype_loses_at_most_twice_what_its_rounding_does_in_transformers),
+        cmocka_unit_test(
+            quantizing_at_load_loses_at_most_twice_what_q8_0_and_q4_0_do_in_transformers),
         cmocka_unit_test(int8_kv_loses_what_it_does_in_transformers),
     };
     tier = tested;

@@ -1,7 +1,7 @@
 // The forward pass against transformers in FP32, on the tiny fixtures, on each tier.
 //
-// TESSERA_TEST_THREADS=1 is for the emulator: one thread, one fixture, and no sweep of chunk sizes,
-// which tests code that is the same on every tier.
+// TESSERA_TEST_THREADS=1 is for the emulator: one thread, mostly one fixture, and no sweep of chunk
+// sizes, which tests code that is the same on every tier.
 #include "engine/base/log.h"
 #include "tests/model/subject.h"
 #include "tests/tiers.h"
@@ -40,7 +40,7 @@ TEST(float32_matches_however_the_prompt_is_cut_or_batched) {
     for (int i = 0; i < FIXTURE_COUNT; i++) {
         Subject subject;
         open_on_tier(&subject, i, "float32", NULL);
-        for (size_t c = 0; c < COUNT_OF(chunks); c++)
+        for (size_t c = 0; c < COUNT_OF(chunks) && i < SWEPT_COUNT; c++)
             assert_logprobs(&subject, in_chunks(chunks[c]), subject.logprobs);
         assert_logprobs(&subject, (Feed){.copies = 4, .chunks = {1, -5, -70, 33}},
                         subject.logprobs);
@@ -53,7 +53,8 @@ TEST(float32_matches_through_onednn) {
         Subject subject;
         open_on_tier(&subject, i, "float32", "onednn");
         const Layer *layer = subject.runtime.placement->replicas->model->parts->layers;
-        assert_non_null(layer->dense.down.shards->onednn_blocks);
+        const Matrix *out = layer->kind == LAYER_DELTA ? &layer->delta.out : &layer->attention.out;
+        assert_non_null(out->shards->onednn_blocks);
         assert_logprobs(&subject, in_chunks(100), subject.logprobs);
         subject_close(&subject);
     }
@@ -83,6 +84,18 @@ TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
     }
 }
 
+// This is all that the emulator runs of these families: a step of many rows, and one of three.
+TEST(the_later_families_keep_that_bound_in_chunks) {
+    for (int i = SWEPT_COUNT; i < FIXTURE_COUNT; i++) {
+        Subject subject;
+        open_on_tier(&subject, i, NULL, NULL);
+        subject.count = emulated ? 70 : subject.count;
+        const double kl = assert_kl_bound(&subject, in_chunks(67), subject.logprobs);
+        print_message("%s: KL %.1e, within %.1e\n", fixtures[i], kl, subject.kl_bound);
+        subject_close(&subject);
+    }
+}
+
 // Two copies of the prompt fill the workspace, so a buffer that is too short spoils the last rows.
 TEST(a_full_step_of_experts_is_right_to_its_last_row) {
     Subject subject;
@@ -107,6 +120,7 @@ static int run_tier(Tier tested) {
         cmocka_unit_test(float32_matches_however_the_prompt_is_cut_or_batched),
         cmocka_unit_test(float32_matches_through_onednn),
         cmocka_unit_test(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16),
+        cmocka_unit_test(the_later_families_keep_that_bound_in_chunks),
         cmocka_unit_test(a_full_step_of_experts_is_right_to_its_last_row),
     };
     tier = tested;

@@ -34,7 +34,9 @@ TEST(each_subset_matches_transformers_and_leaves_the_hosts_memory) {
             const Model *model = subject.runtime.placement->replicas->model;
             const Layer *layer = model->parts->layers;
             assert_int_equal(model->head.lane != NULL, i != 1);
-            assert_int_equal(layer->dense.gate_up.lane != NULL, i != 0);
+            const Matrix *dense[MAX_DENSE_MATRICES];
+            for (int m = layer_dense_matrices(layer, dense); m-- > 0;)
+                assert_int_equal(dense[m]->lane != NULL, i != 0);
             assert_true(!layer->experts || (!layer->router.lane && !layer->experts->down.lane));
             const size_t copied = model->config.tied_head ? matrix_device_bytes(&model->head) : 0;
             assert_true(host_bytes(&subject) + device_bytes(&subject) - copied <=
@@ -46,11 +48,12 @@ TEST(each_subset_matches_transformers_and_leaves_the_hosts_memory) {
 }
 
 TEST(every_strategy_matches_transformers) {
-    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+    for (int run = 0; run < FIXTURE_COUNT * STRATEGY_COUNT; run++) {
         Subject subject;
-        const EngineOptions options = {
-            .dtype = "float32", .offload = "head,dense", .placement = strategy_name(s)};
-        subject_open(&subject, fixtures[0], options, "2,1/1,1");
+        const EngineOptions options = {.dtype = "float32",
+                                       .offload = "head,dense",
+                                       .placement = strategy_name(run % STRATEGY_COUNT)};
+        subject_open(&subject, fixtures[run / STRATEGY_COUNT], options, "2,1/1,1");
         Feed feeds[] = {feed, {.copies = 1, .chunks = {70}, .count = 72}};
         for (size_t i = 0; i < COUNT_OF(feeds); i++) {
             feeds[i].replica = subject.runtime.placement->plan.replica_count - 1;

@@ -1,4 +1,4 @@
-"""Writes weights in the forms that Qwen3.5's published checkpoints use."""
+"""Writes weights in the forms that published checkpoints use."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,12 @@ from torch import Tensor
 
 Json = dict[str, Any]
 
+GRANITE_NAMES = {
+    "experts.gate_up_proj": "input_linear.weight",
+    "experts.down_proj": "output_linear.weight",
+    "router.weight": "router.layer.weight",
+}
+
 
 def write_json(path: Path, content: Json) -> None:
     path.write_text(json.dumps(content, indent=1) + "\n")
@@ -18,21 +24,28 @@ def write_json(path: Path, content: Json) -> None:
 def published_tensors(weights: dict[str, Tensor], unfused: tuple[str, ...]) -> dict[str, Tensor]:
     """BF16 but for two F32 tensors a gated-delta layer.
 
-    Experts whose names start with one of `unfused` are stored one by one.
+    Experts whose names start with one of `unfused` are stored one by one, but for Granite's.
     """
     tensors = {}
     for name, weight in weights.items():
         wide = name.endswith(("A_log", "linear_attn.norm.weight"))
         stored = weight.detach().to(torch.float32 if wide else torch.bfloat16)
-        if name.startswith(unfused) and ".experts." in name:
+        if name.startswith(unfused) and ".mlp.experts." in name:
             prefix, fused = name.rsplit(".", 1)
             parts = ["gate_proj", "up_proj"] if fused == "gate_up_proj" else [fused]
             for index, expert in enumerate(stored):
                 for part, matrix in zip(parts, expert.chunk(len(parts)), strict=True):
                     tensors[f"{prefix}.{index}.{part}.weight"] = matrix.clone()
         else:
-            tensors[name] = stored.contiguous()
+            tensors[granite_name(name)] = stored.contiguous()
     return tensors
+
+
+def granite_name(name: str) -> str:
+    """The published name of a parameter. Other families have none of these."""
+    for ours, published in GRANITE_NAMES.items():
+        name = name.replace(f"block_sparse_moe.{ours}", f"block_sparse_moe.{published}")
+    return name
 
 
 def save_shards(folder: Path, tensors: dict[str, Tensor], count: int) -> None:

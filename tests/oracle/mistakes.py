@@ -1,4 +1,4 @@
-"""Mistakes that an implementation of Qwen3.5 could make, as edits to transformers' source."""
+"""Mistakes that an implementation could make, as edits to transformers' source."""
 
 import ast
 import inspect
@@ -13,7 +13,7 @@ import pytest
 class Edit:
     """Replaces `old` with `new` in a function, or in the method `Class.name`.
 
-    Class names lack the model's prefix, so that one edit serves the MoE and the dense model.
+    Class names lack the model's prefix, so that one edit serves several families.
     """
 
     target: str
@@ -186,7 +186,88 @@ ROUTING = {
     "gate and up swapped": Edit(EXPERTS, "gate, up =", "up, gate ="),
 }
 
+PLAIN_NORMS = {"norm with 1 +": Edit(NORM, "self.weight *", "(1 + self.weight) *")}
+
+MULTIPLIERS = {
+    "embeddings not multiplied": Edit("Model.forward", " * self.embedding_multiplier", ""),
+    "logits multiplied": Edit("ForCausalLM.forward", "logits / self", "logits * self"),
+    "a tied head multiplied as the embeddings are": Edit(
+        "ForCausalLM.forward", "logits / self", "logits * self.config.embedding_multiplier / self"
+    ),
+    "scores divided by the root of the head size": Edit(
+        ATTENTION, "=self.scaling", "=self.head_dim**-0.5"
+    ),
+    "scores scaled both ways": Edit(
+        ATTENTION, "=self.scaling", "=self.scaling / self.head_dim**0.5"
+    ),
+    "the residual multiplied": Edit(
+        "DecoderLayer.forward", "residual + hidden_states *", "(residual + hidden_states) *"
+    ),
+    "the experts' output not multiplied": Edit(
+        "DecoderLayer.forward",
+        "moe(hidden_states)",
+        "moe(hidden_states) / self.residual_multiplier",
+    ),
+    "softmax over all experts": Edit(
+        "TopKRouter.forward",
+        "torch.softmax(top_k_logits, dim=-1)",
+        "router_logits.softmax(-1).gather(-1, top_k_index)",
+    ),
+    "gate and up swapped": ROUTING["gate and up swapped"],
+}
+
+HEAD_NORMS = {
+    "no q norm": Edit(ATTENTION, "self.q_norm(", "("),
+    "k normalised with q's weights": Edit(ATTENTION, "self.k_norm(", "self.q_norm("),
+    "scores scaled for hidden size / heads": Edit(
+        ATTENTION,
+        "=self.scaling",
+        "=(self.config.num_attention_heads / self.config.hidden_size)**0.5",
+    ),
+}
+
+UNNORMALISED = {
+    "top-k weights renormalised": Edit("TopKRouter.forward", "self.norm_topk_prob", "True"),
+    "a padding row in the softmax": Edit(
+        "TopKRouter.forward",
+        "softmax(router_logits, dtype=torch.float, dim=-1)",
+        "softmax(F.pad(router_logits, (0, 1)), dim=-1)[:, :-1]",
+    ),
+}
+
+ORDERING = "GatedDeltaNet.fix_query_key_value_ordering"
+FUSED_PROJECTIONS = {
+    "q, k, v and z one after another, as in Qwen3.5": Edit(
+        ORDERING,
+        "torch.split(mixed_qkvz, split_arg_list_qkvz, dim=3)",
+        "(part.unflatten(-1, (self.num_k_heads, -1)) for part in mixed_qkvz.flatten(2)"
+        ".split([self.key_dim] * 2 + [self.value_dim] * 2, -1))",
+    ),
+    "v and z interleaved by value head": Edit(
+        ORDERING,
+        "b, a = ",
+        "value, z = torch.cat([value, z], 3).unflatten(3, (-1, 2, self.head_v_dim)).unbind(4); "
+        "b, a = ",
+    ),
+    "all b before all a": Edit(
+        ORDERING,
+        "torch.split(mixed_ba, split_arg_list_ba, dim=3)",
+        "mixed_ba.flatten(2).chunk(2, 2)",
+    ),
+    "b and a interleaved by value head": Edit(
+        ORDERING,
+        "torch.split(mixed_ba, split_arg_list_ba, dim=3)",
+        "mixed_ba.unflatten(3, (-1, 2)).unbind(4)",
+    ),
+    "a before b": Edit(ORDERING, "b, a = ", "a, b = "),
+    "value heads in the order of Qwen3.5's GGUF": GATED_DELTA["value head j on key head j mod Hk"],
+}
+
 MISTAKES = {
     "tiny-moe": NORMS | GATED_DELTA | GATED_ATTENTION | ROUTING,
     "tiny-dense": NORMS | GATED_DELTA | GATED_ATTENTION | YARN,
+    "tiny-granite": PLAIN_NORMS | MULTIPLIERS,
+    "tiny-qwen3": PLAIN_NORMS | HEAD_NORMS,
+    "tiny-qwen3-moe": PLAIN_NORMS | HEAD_NORMS | UNNORMALISED,
+    "tiny-qwen3-next": FUSED_PROJECTIONS,
 }

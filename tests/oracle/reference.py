@@ -8,7 +8,9 @@ from accuracy.metrics import Rows, log_softmax
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 
-def load(source: Path | str, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
+def load(
+    source: Path | str, dtype: torch.dtype = torch.float32, **overrides: object
+) -> PreTrainedModel:
     """The text model of a folder, Hub id or GGUF file. Fills no missing tensor at random."""
     file = Path(source).name if Path(source).suffix == ".gguf" else None
     model, report = AutoModelForCausalLM.from_pretrained(
@@ -16,6 +18,7 @@ def load(source: Path | str, dtype: torch.dtype = torch.float32) -> PreTrainedMo
         gguf_file=file,
         dtype=dtype,
         output_loading_info=True,
+        **overrides,
     )
     assert not report["missing_keys"], report
     return model

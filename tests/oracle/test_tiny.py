@@ -1,31 +1,35 @@
 """The tiny fixtures are what their generator writes, and a wrong engine cannot match them."""
 
+import importlib
 import json
 import math
 from pathlib import Path
 
+import families
 import pytest
 import torch
 from accuracy.metrics import TOLERANCE, log_softmax, worst_error
+from load.edited import Checkpoint
 from safetensors.numpy import load_file
 from transformers import AutoModelForCausalLM, DynamicCache
-from transformers.models.qwen3_5 import modeling_qwen3_5
-from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
-from oracle import tiny, tiny_vision
+from oracle import reference, tiny, tiny_vision
 from oracle.mistakes import MISTAKES
 from oracle.quantized import write as quantized
 from oracle.quantized.recipes import RECIPES
 from oracle.tiny_configs import CONFIGS
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
-SOURCES = {
-    "tiny-moe": (modeling_qwen3_5_moe, "Qwen3_5Moe"),
-    "tiny-dense": (modeling_qwen3_5, "Qwen3_5"),
-}
 
 # Two prefill chunks, then decode, so that the edits meet both forms of the delta rule.
 STEPS = [45, 104] + [1] * 24
+
+
+def source_of(name):
+    """transformers' module for a fixture, and the prefix of its classes' names."""
+    family = CONFIGS[name]["model_type"].removesuffix("_text")
+    module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+    return module, CONFIGS[name]["architectures"][0].partition("For")[0]
 
 
 def error_in_steps(name, edit=None):
@@ -35,7 +39,7 @@ def error_in_steps(name, edit=None):
     tokens = torch.from_numpy(expected["tokens"]).long()[None]
     with pytest.MonkeyPatch.context() as patch, torch.no_grad():
         if edit:
-            edit.apply(patch, *SOURCES[name])
+            edit.apply(patch, *source_of(name))
         model = AutoModelForCausalLM.from_pretrained(FIXTURES / name, dtype=torch.float32, **plain)
         cache, logits = DynamicCache(config=model.config), []
         for step in tokens.split(STEPS, 1):
@@ -48,8 +52,9 @@ def assert_same_fixture(fresh, committed):
     for path in [*fresh.glob("config.json"), *fresh.glob("model.*")]:
         assert path.read_bytes() == (committed / path.name).read_bytes(), path.name
     old, new = (load_file(folder / "expected.safetensors") for folder in (committed, fresh))
-    assert old["tokens"].tolist() == new["tokens"].tolist()
-    assert worst_error(old["logprobs"], new["logprobs"]) < TOLERANCE / 5
+    assert old.keys() == new.keys()
+    for name in old:
+        assert worst_error(old[name], new[name]) < TOLERANCE / 5, name
     old, new = (json.loads((folder / "expected.json").read_text()) for folder in (committed, fresh))
     assert new == pytest.approx(old, rel=0.5)  # rounding noise differs between CPUs
 
@@ -70,6 +75,18 @@ def test_generator_reproduces_the_vision_fixture(name, tmp_path):
 def test_generator_reproduces_the_quantized_fixture(name, tmp_path):
     quantized.write_fixture(tmp_path / name)
     assert_same_fixture(tmp_path / name, FIXTURES / "quantized" / name)
+
+
+@pytest.mark.parametrize("original_format", [True, False])
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_the_derived_layout_is_what_transformers_saves(name, original_format, tmp_path):
+    model = reference.load(FIXTURES / name, torch.bfloat16)
+    model.save_pretrained(tmp_path, save_original_format=original_format)
+    saved, derived = Checkpoint(tmp_path), families.as_saved(name, original_format)
+    assert saved.tensors == derived.tensors
+    defaults = type(model.config)().to_dict()
+    added = {key: defaults[key] for key in saved.config.keys() - derived.config.keys()}
+    assert saved.config == derived.config | added
 
 
 @pytest.mark.parametrize("name", MISTAKES)

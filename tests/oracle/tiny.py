@@ -1,14 +1,16 @@
 """Writes the tiny random checkpoints, and what transformers makes of them.
 
-In tests/: python -m oracle.tiny fixtures
+In tests/: python -m oracle.tiny fixtures [NAME]...
 """
 
 import argparse
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import gguf
 import numpy as np
 import torch
 from accuracy.metrics import Rows, mean_kl
@@ -16,8 +18,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
-from oracle import reference
+from oracle import mtp, reference
 from oracle.layout import Json, published_tensors, save_shards, write_json
+from oracle.quantized import rounding
 from oracle.tiny_configs import CONFIGS
 
 # Crosses KV pages of 64 tokens and delta chunks of 32, and ends inside both.
@@ -25,6 +28,10 @@ LENGTH = 173
 
 # Rounding must not decide which experts an FP32 run takes.
 LEAST_ROUTER_MARGIN = 1e-3
+
+# Nor should it in the default dtype, where one such token would outweigh the rest of a mean KL.
+# Qwen3.5's fixture is left to show those.
+CLEAR_ROUTER_MARGIN = 0.15
 
 # Scales a vector until its mean square is near a norm's epsilon.
 FAINT = 3e-3
@@ -46,6 +53,7 @@ GAINS = {
     "embed_tokens": 2.0,
     "lm_head": 2.0,
     "mlp.gate.": 2.0,
+    "router.": 2.0,
     "out_proj": 0.25,
     "o_proj": 0.5,
     "down_proj": 0.25,
@@ -55,7 +63,7 @@ GAINS = {
 def random_weight(rng: np.random.Generator, name: str, shape: torch.Size, plain: bool) -> Tensor:
     """`plain` says that the model's norms multiply by w, not by 1 + w."""
     values = torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
-    if name.endswith("norm.weight"):
+    if "norm" in name:
         return 0.3 * values + (plain or "linear_attn" in name)
     gain = next((gain for part, gain in GAINS.items() if part in name), 1.0)
     return values * gain / math.sqrt(shape[-1])
@@ -86,11 +94,11 @@ def random_weights(folder: Path) -> dict[str, Tensor]:
     text = AutoConfig.from_pretrained(folder).get_text_config()
     with torch.device("meta"):
         skeleton = AutoModelForCausalLM.from_config(text)
-    rng, plain = np.random.default_rng(0), text.model_type == "llama"
-    weights = {
-        name: random_weight(rng, name, parameter.shape, plain)
-        for name, parameter in sorted(skeleton.named_parameters())
-    }
+    shapes = {name: parameter.shape for name, parameter in skeleton.named_parameters()}
+    if text.model_type == "qwen3_next":
+        shapes |= {f"mtp.{name}": x.shape for name, x in mtp.Head(text).named_parameters()}
+    rng, plain = np.random.default_rng(0), not hasattr(text, "linear_num_key_heads")
+    weights = {name: random_weight(rng, name, shapes[name], plain) for name in sorted(shapes)}
     add_extremes(weights, text)
     return weights
 
@@ -98,7 +106,10 @@ def random_weights(folder: Path) -> dict[str, Tensor]:
 def write_checkpoint(folder: Path, config: Json) -> None:
     write_json(folder / "config.json", config)
     weights = random_weights(folder)
-    tensors = published_tensors(weights, unfused=("model.layers.1.", "model.layers.2."))
+    if config["model_type"].startswith("qwen3_5"):
+        tensors = published_tensors(weights, unfused=("model.layers.1.", "model.layers.2."))
+    else:
+        tensors = {n: t.bfloat16() for n, t in published_tensors(weights, unfused=("",)).items()}
     if "text_config" in config:
         nested = {n.replace("model.", "model.language_model."): t for n, t in tensors.items()}
         save_shards(folder, nested, 3)
@@ -109,7 +120,7 @@ def write_checkpoint(folder: Path, config: Json) -> None:
 @torch.no_grad()
 def router_margins(model: PreTrainedModel, tokens: list[int]) -> Tensor:
     """Each token's least gap between the logits of the last expert taken and the first left."""
-    if not hasattr(model.config, "num_experts"):
+    if not hasattr(model.config, "num_experts_per_tok"):
         return torch.full([len(tokens)], math.inf)
     logits = model(torch.tensor([tokens]), output_router_logits=True).router_logits
     best = torch.stack(logits).topk(model.config.num_experts_per_tok + 1).values
@@ -124,21 +135,64 @@ def choose_tokens(model: PreTrainedModel) -> list[int]:
             return tokens
 
 
-def save_expected(folder: Path, tokens: list[int], exact: Rows, figures: Json) -> None:
+def clearly_routed_tokens(model: PreTrainedModel, length: int, margin: float) -> list[int]:
+    """Draws the first token with a close routing decision again, until there is none."""
+    rng = np.random.default_rng(1)
+    tokens = rng.integers(model.config.vocab_size, size=length).tolist()
+    while len(close := (router_margins(model, tokens) < margin).nonzero()):
+        tokens[close[0]] = int(rng.integers(model.config.vocab_size))
+    return tokens
+
+
+def save_expected(
+    folder: Path, tokens: list[int], exact: Rows, figures: Json, **more: Tensor
+) -> None:
     tensors = {
         "tokens": torch.tensor(tokens, dtype=torch.int32),
         "logprobs": torch.from_numpy(exact).float(),
     }
-    save_file(tensors, folder / "expected.safetensors")
+    save_file(tensors | more, folder / "expected.safetensors")
     write_json(folder / "expected.json", figures)
 
 
+@torch.no_grad()
+def quantized_kls(folder: Path, tokens: list[int], exact: Rows) -> Json:
+    """With the projections, the head and their inputs rounded as llama.cpp does them.
+
+    There are none for a model whose rows are not whole blocks.
+    """
+    figures = {}
+    for kind in (gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_0):
+        model = reference.load(folder)
+        model.set_experts_implementation("eager")
+        matrices = [x for name, x in model.named_parameters() if "_proj" in name]
+        for matrix in [*matrices, model.lm_head.weight]:
+            if matrix.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0]:
+                return {}
+            blocks = gguf.quantize(matrix.detach().numpy(), kind)
+            matrix.copy_(torch.from_numpy(gguf.dequantize(blocks, kind)))
+        kinds: dict[str, rounding.Kind] = defaultdict(lambda: rounding.Kind.CODES)
+        with rounding.Rounding(model, kinds, rounding.INT8, rounding.bfloat16):
+            figures[f"{kind.name.lower()}_kl"] = mean_kl(exact, reference.logprobs(model, tokens))
+    return figures
+
+
 def write_expected(folder: Path) -> None:
+    """`toggled_logprobs` are those with the other value of norm_topk_prob."""
     model = reference.load(folder)
-    tokens = choose_tokens(model)
+    if model.config.model_type.startswith("qwen3_5"):
+        tokens = choose_tokens(model)
+    else:
+        tokens = clearly_routed_tokens(model, LENGTH, CLEAR_ROUTER_MARGIN)
     exact = reference.logprobs(model, tokens)
     rounded = reference.logprobs(reference.load(folder, torch.bfloat16), tokens)
-    save_expected(folder, tokens, exact, {"bfloat16_kl": mean_kl(exact, rounded)})
+    figures = {"bfloat16_kl": mean_kl(exact, rounded)} | quantized_kls(folder, tokens, exact)
+    more = mtp.expected_drafts(folder, model, tokens)
+    if hasattr(model.config, "norm_topk_prob"):
+        toggled = reference.load(folder, norm_topk_prob=not model.config.norm_topk_prob)
+        assert router_margins(toggled, tokens).min() > LEAST_ROUTER_MARGIN
+        more["toggled_logprobs"] = torch.from_numpy(reference.logprobs(toggled, tokens)).float()
+    save_expected(folder, tokens, exact, figures, **more)
 
 
 def write_fixture(folder: Path) -> None:
@@ -151,9 +205,10 @@ def write_fixture(folder: Path) -> None:
 def main(description: str, names: Iterable[str], write: Callable[[Path], None]) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("out", type=Path, help="gets one folder for each checkpoint")
-    out = parser.parse_args().out
-    for name in names:
-        write(out / name)
+    parser.add_argument("names", nargs="*", default=list(names))
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        write(arguments.out / name)
 
 
 if __name__ == "__main__":

@@ -35,13 +35,15 @@ TEST(weights_that_are_quantized_while_loading_are_the_same_as_on_one_node) {
         {.quantization = "int8", .dense_quantization = "int4"},
         {.quantization = "int4", .dense_quantization = "int8", .load_format = "dummy"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (int i = 0; i < FIXTURE_COUNT; i++) {
         Subject subject;
-        EngineOptions options = cases[i];
+        EngineOptions options = cases[i % COUNT_OF(cases)];
         options.dtype = "float32";
         subject_open(&subject, fixtures[i], options, "1");
         const Layer *layer = subject.runtime.placement->replicas->model->parts->layers;
-        assert_int_equal(layer->dense.down.layout.codes, i == 1 ? CODES_8 : CODES_4);
+        const Expert *expert = layer->experts ? layer->experts : &layer->dense;
+        assert_int_equal(expert->gate_up.layout.codes,
+                         i % COUNT_OF(cases) == 1 ? CODES_8 : CODES_4);
         float *expected = subject_run(&subject, in_chunks(subject.count));
         assert_same_everywhere(fixtures[i], options, expected);
         free(expected);

@@ -2,12 +2,15 @@
 #include "engine/base/log.h"
 #include "tests/model/subject.h"
 
-// One, two, three, four and six nodes, equal and unequal. Two sockets slice the Qwen fixtures, and
-// three the Llama; "3/1" is too unequal to slice.
+// One, two, three, four and six nodes, equal and unequal. Two sockets slice the Qwen3.5 fixtures,
+// three the Llama, and two or four the rest; "3/1" is too unequal to slice.
 static const char *const machines[] = {
     "3",       "1/1",     "2,1",     "3/1",         "1/1/1",       "3,1,2",
     "1,1/1,1", "2,1/1,2", "1/1/1/1", "1,1,1/1,1,1", "2,1,1/1,1,2",
 };
+
+// Those that the other families take.
+static const char *const few_machines[] = {"3,1,2", "2,1/1,2", "1/1/1/1"};
 
 // Teams of 32 threads and more, which cut delta heads into strips.
 static const char *const large_machines[] = {"33", "32/34", "11,11,10/11,11,10"};
@@ -37,7 +40,7 @@ static int forget_one_node(void **state) {
     return 0;
 }
 
-// Returns the worst difference.
+// Returns the worst difference from one node.
 static double assert_same(int fixture, const char *machine, EngineOptions options, int few_tokens) {
     Subject subject;
     options.dtype = "float32";
@@ -55,11 +58,11 @@ static double assert_same(int fixture, const char *machine, EngineOptions option
     return worst;
 }
 
-static void sweep(const char *const *list, size_t count, int fixture_count, int few_tokens) {
+static void sweep(const char *const *list, size_t count, Range swept, int few_tokens) {
     double worst = 0;
     for (size_t m = 0; m < count; m++)
         for (Strategy s = 0; s < STRATEGY_COUNT; s++)
-            for (int fixture = 0; fixture < fixture_count; fixture++)
+            for (int fixture = swept.begin; fixture < swept.end; fixture++)
                 worst = fmax(worst, assert_same(fixture, list[m],
                                                 (EngineOptions){.placement = strategy_name(s)},
                                                 few_tokens));
@@ -67,11 +70,34 @@ static void sweep(const char *const *list, size_t count, int fixture_count, int 
 }
 
 TEST(every_strategy_matches_on_one_to_six_nodes) {
-    sweep(machines, COUNT_OF(machines), FIXTURE_COUNT, few_rows.count);
+    sweep(machines, COUNT_OF(machines), (Range){0, SWEPT_COUNT}, few_rows.count);
+    sweep(few_machines, COUNT_OF(few_machines), (Range){SWEPT_COUNT, FIXTURE_COUNT}, 24);
+}
+
+// Unlike the sweeps, this compares with transformers, and turns norm_topk_prob the other way.
+TEST(every_strategy_weighs_experts_either_way) {
+    static const struct {
+        const char *fixture, *overrides;
+    } cases[] = {{"tiny-qwen3-moe", "{\"norm_topk_prob\": true}"},
+                 {"tiny-qwen3-next", "{\"norm_topk_prob\": false}"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+            Subject subject;
+            const EngineOptions options = {.dtype = "float32",
+                                           .placement = strategy_name(s),
+                                           .hf_overrides = cases[i].overrides};
+            subject_open(&subject, cases[i].fixture, options, "2,1/1,2");
+            float *expected = subject_expected(&subject, "toggled_logprobs", &subject.count);
+            assert_logprobs(&subject, (Feed){.copies = 2, .chunks = {-2, 40}, .count = 40},
+                            expected);
+            free(expected);
+            subject_close(&subject);
+        }
+    }
 }
 
 TEST(every_strategy_matches_with_large_teams) {
-    sweep(large_machines, COUNT_OF(large_machines), 1, 12);
+    sweep(large_machines, COUNT_OF(large_machines), (Range){0, 1}, 12);
 }
 
 TEST(replicas_may_share_a_socket_or_a_node) {
@@ -113,6 +139,12 @@ TEST(the_fixtures_are_really_cut) {
     assert_int_equal(part->config.ffn.expert_width, 32);
     subject_close(&subject);
 
+    subject_open(&subject, "tiny-qwen3-next", (EngineOptions){.placement = "slice"}, "1/1/1/1");
+    part = &subject.runtime.placement->replicas->model->parts[3];
+    assert_int_equal(part->config.delta.key_heads, 1);
+    assert_int_equal(part->config.ffn.expert_width, 16);
+    subject_close(&subject);
+
     subject_open(&subject, fixtures[0], (EngineOptions){.placement = "layer"}, "1/1");
     assert_int_equal(replica_micro_batches(subject.runtime.placement->replicas, subject.count), 2);
     subject_close(&subject);
@@ -125,6 +157,7 @@ int main(int argc, char **argv) {
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_strategy_matches_on_one_to_six_nodes),
+        cmocka_unit_test(every_strategy_weighs_experts_either_way),
         cmocka_unit_test(every_strategy_matches_with_large_teams),
         cmocka_unit_test(replicas_may_share_a_socket_or_a_node),
         cmocka_unit_test(onednn_follows_the_shards),

@@ -34,6 +34,17 @@ def floats(dtype: torch.dtype) -> Codec:
     return encode
 
 
+def stacked(codec: Codec) -> Codec:
+    """For weights [expert, output, input], of a codec all of whose tensors have a line a row."""
+
+    def encode(weight: Tensor, rng: np.random.Generator) -> Encoded:
+        flat = codec(weight.flatten(0, 1), rng)
+        tensors = {name: x.unflatten(0, weight.shape[:2]) for name, x in flat.tensors.items()}
+        return Encoded(tensors, flat.decoded.view(weight.shape), flat.kind)
+
+    return encode
+
+
 def magnitudes(weight: Tensor, group: int) -> Tensor:
     """[row, group]: the root mean square."""
     return weight.float().unflatten(-1, (-1, group)).square().mean(-1).sqrt()

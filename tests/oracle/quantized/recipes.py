@@ -1,4 +1,4 @@
-"""What each quantized checkpoint holds. Layer 0 is gated delta, and layer 1 attention."""
+"""What each quantized checkpoint holds. In a hybrid, layer 0 is gated delta and 1 attention."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,10 @@ import torch
 
 from oracle.layout import Json
 from oracle.quantized import compressed
-from oracle.quantized.codec import Codec, floats
+from oracle.quantized.codec import Codec, floats, stacked
 from oracle.quantized.compressed import BlockFp8, Compressed
 from oracle.quantized.toolkits import Awq, Gptq, modelopt_fp8, modelopt_nvfp4, quark_mxfp4
-from oracle.tiny_configs import MOE, hybrid
+from oracle.tiny_configs import GRANITE, MOE, QWEN3, QWEN3_MOE, QWEN3_NEXT, hybrid
 
 BASE: Json = {
     **MOE["text_config"],
@@ -57,10 +57,20 @@ GROUPS_OF_256 = BASE | {
     "shared_expert_intermediate_size": 32,
 }
 
+# The other families, with their routers as published.
+TWO_LAYERS: Json = {"num_hidden_layers": 2, "vocab_size": 67}
+FEW_EXPERTS: Json = {"num_experts": 3, "num_experts_per_tok": 2, "norm_topk_prob": True}
+SMALL_GRANITE = GRANITE | TWO_LAYERS | {"num_local_experts": 3, "tie_word_embeddings": False}
+SMALL_MOE = QWEN3_MOE | TWO_LAYERS | FEW_EXPERTS
+# A key head has 160 rows of in_proj_qkvz, so blocks of 128 straddle q, k, v and z.
+SMALL_NEXT = QWEN3_NEXT | TWO_LAYERS | FEW_EXPERTS | {"num_key_value_heads": 2, "head_dim": 16}
+TWO_BLOCKS: Json = {"hidden_size": 160}
+
 # Patterns that are searched for in a module's name.
 MIXERS = r"_attn\.(in_proj_qkv|in_proj_z|\w+_proj)$"
 FEED_FORWARD = r"mlp\..*_proj$"
 LARGE = f"({MIXERS}|{FEED_FORWARD})"
+WITH_QKVZ = f"{LARGE}|in_proj_qkvz"
 FIRST, SECOND = rf"layers\.0\..*{LARGE}", rf"layers\.1\..*{LARGE}"
 
 
@@ -90,6 +100,17 @@ def gptq(group: int, **members: object) -> Json:
     return {"quant_method": "gptq", "bits": 4, "group_size": group, "desc_act": False} | members
 
 
+def awq(group: int, *unconverted: str) -> Json:
+    return {
+        "quant_method": "awq",
+        "bits": 4,
+        "group_size": group,
+        "zero_point": True,
+        "version": "gemm",
+        "modules_to_not_convert": list(unconverted),
+    }
+
+
 def in_layers(**roles: str) -> dict[str, str]:
     """Each role has the types of layers 0 and 1, with a dash where the layer lacks it."""
     return {
@@ -100,13 +121,19 @@ def in_layers(**roles: str) -> dict[str, str]:
     }
 
 
+FP8_BLOCKS = {
+    "quant_method": "fp8",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+}
+FP8_ROWS = Compressed("float-quantized", "FP8_DYNAMIC")
 FP4_GROUPS = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
 
 RECIPES: dict[str, Safetensors | Gguf] = {
     "fp8-block": Safetensors(
         RAGGED_BLOCKS,
         {FIRST: BlockFp8(torch.bfloat16), SECOND: BlockFp8(torch.float32)},
-        {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+        FP8_BLOCKS,
     ),
     "ct-w4a16": compressed_tensors(GROUPS_OF_128, {LARGE: packed("W4A16", 128)}),
     "ct-w4a16-zeros": compressed_tensors(
@@ -121,7 +148,7 @@ RECIPES: dict[str, Safetensors | Gguf] = {
     "ct-fp8": compressed_tensors(
         BASE,
         {
-            FIRST: Compressed("float-quantized", "FP8_DYNAMIC"),  # a scale a row
+            FIRST: FP8_ROWS,
             SECOND: Compressed("float-quantized", "FP8"),  # a scale a matrix
         },
     ),
@@ -142,14 +169,7 @@ RECIPES: dict[str, Safetensors | Gguf] = {
     "awq": Safetensors(
         BASE,
         {r"layers\.0\.mlp\.experts": floats(torch.float16), LARGE: Awq(32)},
-        {
-            "quant_method": "awq",
-            "bits": 4,
-            "group_size": 32,
-            "zero_point": True,
-            "version": "gemm",
-            "modules_to_not_convert": ["layers.0.mlp.experts", "in_proj_a", "in_proj_b"],
-        },
+        awq(32, "layers.0.mlp.experts", "in_proj_a", "in_proj_b"),
     ),
     "modelopt-nvfp4": Safetensors(
         BASE,
@@ -168,6 +188,26 @@ RECIPES: dict[str, Safetensors | Gguf] = {
             "export": {"weight_format": "real_quantized", "pack_method": "reorder"},
             "exclude": ["lm_head", "*shared_expert*", "*mlp.gate", "*in_proj_a", "*in_proj_b"],
         },
+    ),
+    "granite-ct-fp8": Safetensors(
+        SMALL_GRANITE,
+        {MIXERS: FP8_ROWS, "put_linear": stacked(FP8_ROWS)},
+        compressed.config({f"{MIXERS}|put_linear": FP8_ROWS}),
+    ),
+    "qwen3-awq": Safetensors(QWEN3 | TWO_LAYERS, {LARGE: Awq(32)}, awq(32)),
+    "qwen3-moe-fp8-block": Safetensors(
+        SMALL_MOE | TWO_BLOCKS, {LARGE: BlockFp8(torch.bfloat16)}, FP8_BLOCKS
+    ),
+    "qwen3-moe-gptq": Safetensors(
+        SMALL_MOE, {LARGE: Gptq("gptq", 32, symmetric=True)}, gptq(32, sym=True)
+    ),
+    "qwen3-next-fp8-block": Safetensors(
+        SMALL_NEXT | TWO_BLOCKS, {WITH_QKVZ: BlockFp8(torch.float32)}, FP8_BLOCKS
+    ),
+    # These two pack eight rows' codes or zero points into a word, across the fused projections.
+    "qwen3-next-awq": Safetensors(SMALL_NEXT, {f"{WITH_QKVZ}|in_proj_ba": Awq(32)}, awq(32)),
+    "qwen3-next-ct-w4a16": compressed_tensors(
+        SMALL_NEXT, {f"{WITH_QKVZ}|in_proj_ba": packed("W4A16_ASYM", 32)}
     ),
     "gguf-blocks": Gguf(
         BASE,

@@ -10,6 +10,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
+from oracle.layout import granite_name
+
 Rounder = Callable[[Tensor], Tensor]
 
 
@@ -57,16 +59,18 @@ INT8: Arithmetic = BFLOAT16 | {Kind.CODES: (lambda inputs: int8(inputs, 32), exa
 def matrices(model: PreTrainedModel, kinds: dict[str, Kind]) -> dict[int, list[Kind]]:
     """By its address, the kinds of each matrix's equal parts. Routers are left out: they are FP32.
 
-    `kinds` has the checkpoint's names, in which experts come one by one.
+    `kinds` has the checkpoint's names, in which experts come one by one, but for Granite's.
     """
     found = {}
     for name, weight in model.named_parameters():
-        if ".experts." in name:
+        if ".mlp.experts." in name:
             prefix, fused = name.rsplit(".", 1)
             parts = ["gate_proj", "up_proj"] if fused == "gate_up_proj" else [fused]
             for index, expert in enumerate(weight):
                 found[expert.data_ptr()] = [kinds[f"{prefix}.{index}.{p}.weight"] for p in parts]
-        elif not name.endswith("gate.weight"):
+        elif ".experts." in name:
+            found |= {expert.data_ptr(): [kinds[granite_name(name)]] for expert in weight}
+        elif not name.endswith(("gate.weight", "router.weight")):
             found[weight.data_ptr()] = [kinds[name]]
     return found
 

@@ -3,7 +3,6 @@
 In tests/: python -m oracle.quantized.write fixtures/quantized [NAME]...
 """
 
-import argparse
 import re
 import tempfile
 from pathlib import Path
@@ -13,9 +12,8 @@ import torch
 from accuracy.metrics import mean_kl
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import PreTrainedModel
 
-from oracle import reference, tiny
+from oracle import mtp, reference, tiny
 from oracle.layout import published_tensors, write_json
 from oracle.quantized import ggml, rounding
 from oracle.quantized.codec import Encoded
@@ -35,7 +33,7 @@ def make_uneven(weights: dict[str, Tensor]) -> None:
     """Makes neighbouring scales differ, and one row's so small that narrow types go subnormal."""
     rng = np.random.default_rng(3)
     for name, weight in weights.items():
-        if name.endswith("_proj.weight"):
+        if name.endswith(("_proj.weight", "in_proj_qkvz.weight")):
             tiles = weight.view(len(weight) // 16, 16, -1, 32)
             tiles *= torch.from_numpy(rng.uniform(0.4, 1.5, (len(tiles), 1, tiles.shape[2], 1)))
             weight[5] *= 2**-15
@@ -46,6 +44,7 @@ def write_safetensors(
 ) -> dict[str, Encoded]:
     rng, encoded = np.random.default_rng(2), {}
     tensors: dict[str, Tensor] = {}
+    is_nested = recipe.text["model_type"].endswith("_text")
     for name, weight in weights.items():
         module, _, suffix = name.rpartition(".")
         codec = next(
@@ -53,27 +52,18 @@ def write_safetensors(
         )
         as_it_is = Encoded({suffix: weight}, weight.float(), Kind.FLOAT)
         encoded[name] = codec(weight, rng) if codec else as_it_is
-        nested = module.replace("model.", "model.language_model.")
-        tensors |= {f"{nested}.{s}": x.contiguous() for s, x in encoded[name].tensors.items()}
+        stored = module.replace("model.", "model.language_model.") if is_nested else module
+        tensors |= {f"{stored}.{s}": x.contiguous() for s, x in encoded[name].tensors.items()}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    config = {"text_config": recipe.text, "quantization_config": recipe.quantization_config}
-    write_json(folder / "config.json", MOE | config)
+    config = MOE | {"text_config": recipe.text} if is_nested else recipe.text
+    write_json(folder / "config.json", config | {"quantization_config": recipe.quantization_config})
     return encoded
-
-
-def choose_tokens(model: PreTrainedModel) -> list[int]:
-    """Draws the first token with a close routing decision again, until there is none."""
-    rng = np.random.default_rng(1)
-    tokens = rng.integers(model.config.vocab_size, size=LENGTH).tolist()
-    while len(close := (tiny.router_margins(model, tokens) < LEAST_ROUTER_MARGIN).nonzero()):
-        tokens[close[0]] = int(rng.integers(model.config.vocab_size))
-    return tokens
 
 
 def write_expected(folder: Path, decoded: Path, kinds: dict[str, Kind]) -> None:
     model = reference.load(decoded)
     model.set_experts_implementation("eager")
-    tokens = choose_tokens(model)
+    tokens = tiny.clearly_routed_tokens(model, LENGTH, LEAST_ROUTER_MARGIN)
     exact = reference.logprobs(model, tokens)
 
     def simulated_kl(arithmetic: rounding.Arithmetic, kv: rounding.Rounder) -> float:
@@ -87,7 +77,8 @@ def write_expected(folder: Path, decoded: Path, kinds: dict[str, Kind]) -> None:
         "default_kl_bound": 2 * default,
         "int8_kv_kl": simulated_kl(rounding.FLOAT32, rounding.int8_kv),
     }
-    tiny.save_expected(folder, tokens, exact, figures)
+    drafts = mtp.expected_drafts(decoded, model, tokens)
+    tiny.save_expected(folder, tokens, exact, figures, **drafts)
 
 
 def write_fixture(folder: Path) -> None:
@@ -97,7 +88,7 @@ def write_fixture(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         decoded = Path(scratch)
         write_json(decoded / "config.json", recipe.text)
-        weights = published_tensors(tiny.random_weights(decoded), unfused=("model.",))
+        weights = published_tensors(tiny.random_weights(decoded), unfused=("",))
         make_uneven(weights)
         if isinstance(recipe, Gguf):
             encoded = ggml.write(folder / "model.gguf", recipe.text, weights, recipe.types)
@@ -109,14 +100,5 @@ def write_fixture(folder: Path) -> None:
         write_expected(folder, decoded, {name: each.kind for name, each in encoded.items()})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="gets one folder for each checkpoint")
-    parser.add_argument("names", nargs="*", default=list(RECIPES))
-    arguments = parser.parse_args()
-    for name in arguments.names:
-        write_fixture(arguments.out / name)
-
-
 if __name__ == "__main__":
-    main()
+    tiny.main(__doc__, RECIPES, write_fixture)
