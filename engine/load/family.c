@@ -55,6 +55,7 @@ static const Family families[] = {
         .keys = {QWEN_EXPERTS, SHARED_EXPERT},
         .gguf = {"qwen3next", hybrid_gguf_names},
         QWEN_HYBRID,
+        .fuses_delta_inputs = true,
         .top_k_norm = TOP_K_UNLESS_DISABLED,
     },
     {

@@ -55,6 +55,7 @@ typedef struct Family {
     int head_size;         // if the config gives none; 0 for hidden size / heads
     double partial_rotary; // likewise; 0 if whole heads turn, whatever the config says
     bool has_delta_layers, has_mtp, has_vision;
+    bool fuses_delta_inputs; // as in_proj_qkvz and in_proj_ba, unless a converter has split them
     TopKNorm top_k_norm;
 
     // For checkpoints that leave these out.

@@ -214,8 +214,9 @@ static void read_delta_inputs(Table *table, DeltaWeights *weights) {
     const DeltaConfig *delta = &table->config->delta;
     const int heads = delta->value_heads, values = heads * delta->value_size;
     const int keys = delta->key_heads * delta->key_size;
+    const bool may_fuse = table->config->family->fuses_delta_inputs;
     StoredRows qkvz[4], ba[2];
-    if (has(table, "linear_attn.in_proj_qkvz")) {
+    if (may_fuse && !has(table, "linear_attn.in_proj_qkv")) {
         split_by_key_head(table, ROLE_DENSE, "linear_attn.in_proj_qkvz",
                           (int[]){keys, keys, values, values}, 4, qkvz);
     } else {
@@ -225,7 +226,7 @@ static void read_delta_inputs(Table *table, DeltaWeights *weights) {
             qkvz[i] = some_rows(qkv, i * keys, (Range){0, i < 2 ? keys : values});
         qkvz[3] = stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_z", values);
     }
-    if (has(table, "linear_attn.in_proj_ba")) {
+    if (may_fuse && !has(table, "linear_attn.in_proj_b")) {
         split_by_key_head(table, ROLE_GATE, "linear_attn.in_proj_ba", (int[]){heads, heads}, 2, ba);
     } else {
         ba[0] = stored_reader(table, ROLE_GATE, "linear_attn.in_proj_b", heads);
