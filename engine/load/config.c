@@ -49,6 +49,7 @@ static void refuse_variants(Fields *fields) {
     refuse(fields, field_count(fields, "decoder_sparse_step", 1, MAX_LAYERS) > 1,
            "a decoder_sparse_step above 1");
     refuse(fields, field_flag(fields, "use_sliding_window", false), "use_sliding_window");
+    refuse(fields, !field_flag(fields, "is_causal", true), "is_causal = false");
     refuse(fields, !names_silu(fields, "hidden_act"), "a hidden_act other than silu");
     refuse(fields, !names_silu(fields, "output_gate_type"), "an output_gate_type other than swish");
 }

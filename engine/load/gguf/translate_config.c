@@ -26,6 +26,7 @@ static const Mapping common_keys[] = {
     {"attention.head_count", "num_attention_heads", false},
     {"attention.head_count_kv", "num_key_value_heads", true},
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps", false},
+    {"attention.causal", "is_causal", true},
     {"rope.freq_base", "rope_theta", true},
     {"nextn_predict_layers", "mtp_num_hidden_layers", true},
     {0},
