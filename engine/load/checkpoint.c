@@ -177,9 +177,17 @@ bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, Wei
     return exists(checkpoint, full.text);
 }
 
+// A stack of experts is a module's weight, or else a bare tensor, which nothing can accompany.
+static bool cut_weight_suffix(FullName *name) {
+    const bool has_suffix = str_ends_with(str_from(name->text), STR(".weight"));
+    if (has_suffix)
+        *strrchr(name->text, '.') = '\0';
+    return has_suffix;
+}
+
 Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
                        bool is_module, Shape shape, Weights *weights, Error *error) {
-    const FullName full = full_name(checkpoint, config, name);
+    FullName full = full_name(checkpoint, config, name);
     const int columns = (int)shape.sizes[shape.rank - 1];
     *weights = (Weights){.matrix.id = XXH3_64bits(full.text, strlen(full.text))};
     if (!checkpoint->tensors) {
@@ -188,9 +196,9 @@ Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, 
     }
     if (is_gguf(checkpoint))
         gguf_describe(config, name.text, weights);
-    else if (is_module)
-        return stored_from_module(checkpoint->tensors, &checkpoint->scheme, full.text,
-                                  (int)shape.sizes[0], columns, &weights->matrix, error);
+    else if (is_module && (shape.rank == 2 || cut_weight_suffix(&full)))
+        return stored_from_module(checkpoint->tensors, &checkpoint->scheme, full.text, shape,
+                                  &weights->matrix, error);
     const StoredTensor *tensor = tensors_find(checkpoint->tensors, full.text);
     return tensor ? stored_from_tensor(tensor, shape, &weights->matrix, error)
                   : refuse_missing(full.text, "", error);

@@ -41,6 +41,7 @@ typedef struct {
 // `name` may be a module's or a tensor's.
 bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name);
 
-// Checks the weights of a linear module, in any format, or else of one tensor. It reads no data.
+// Checks the weights of a linear module or a stack of them, in any format, or else of one tensor.
+// It reads no data.
 Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
                        bool is_module, Shape shape, Weights *weights, Error *error);

@@ -55,7 +55,7 @@ static Weights *find(Table *table, const char *name, bool is_module, Shape shape
 
 // All the rows of a linear module, or with a shape of three sizes, of one tensor for many experts.
 static StoredRows stored(Table *table, Role role, const char *name, Shape shape) {
-    Weights *weights = find(table, name, shape.rank == 2, shape);
+    Weights *weights = find(table, name, true, shape);
     weights->coarsest = is_sensitive(table, role, name) ? QUANTIZE_INT8 : QUANTIZE_INT4;
     stored_quantize(&weights->matrix, MIN(flag_for(role, table->precision), weights->coarsest));
     return (StoredRows){.weights = weights, .rows = (int)shape.sizes[0]};

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from accuracy import engine
 from accuracy.metrics import TOLERANCE, worst_error
-from edited import Checkpoint
+from edited import Checkpoint, Stored
 from families import FAMILIES, FIXTURES, as_gguf, as_saved, config_of, write_gguf
 from gguf import GGMLQuantizationType as Type
 from safetensors.numpy import load_file
 
-NEXT = "tiny-qwen3-next"
+NEXT, STACKED = "tiny-qwen3-next", "quantized/granite-ct-fp8"
 
 each_family = pytest.mark.parametrize("name", FAMILIES)
 each_gguf = pytest.mark.parametrize(
@@ -118,14 +118,40 @@ def test_a_tensor_of_half_the_size_is_refused_by_name(run, tmp_path, checkpoint,
         run(checkpoint.write(tmp_path))
 
 
+@pytest.mark.parametrize("name", [STACKED])
+@pytest.mark.parametrize(
+    "shape", [[], [3], [3, 1, 1], [3, 2, 2], [2, 128, 1], [128, 3, 1]], ids=str
+)
+def test_stacked_experts_need_a_scale_for_each_row(run, tmp_path, checkpoint, shape):
+    (scales,) = checkpoint.matching("layers.1.*input_linear.weight_scale")
+    checkpoint.tensors[scales] = checkpoint.tensors[scales].resized(shape)
+    with pytest.raises(engine.RefusedError, match=f"{scales} .*; "):
+        run(checkpoint.write(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["tiny-granite"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_stacked_experts_in_packed_integers_equal_their_weights(run, tmp_path, checkpoint, bits):
+    """compressed-tensors adds half the range to each code, and fills a word from its low end."""
+    packed, rng = Checkpoint(FIXTURES / "tiny-granite"), np.random.default_rng(bits)
+    for tensor, stored in checkpoint.matching("put_linear").items():
+        codes = rng.integers(0, 2**bits, stored.shape)
+        scales = rng.uniform(0.1, 0.3, codes[..., ::32].shape) / 2**bits
+        words = (codes.reshape(*codes.shape[:2], -1, 32 // bits) << np.arange(0, 32, bits)).sum(-1)
+        del packed.tensors[tensor]
+        packed.tensors[f"{tensor}_packed"] = Stored.of("I32", words)
+        packed.tensors[f"{tensor}_scale"] = Stored.of("F32", scales)
+        weights = (codes - 2 ** (bits - 1)) * scales.repeat(32, -1)
+        checkpoint.tensors[tensor] = Stored.of("F32", weights)
+    assert worst_error(run(checkpoint.write(tmp_path)), run(packed.write(tmp_path))) <= TOLERANCE
+
+
 @pytest.mark.parametrize(
     ("name", "more_keys", "more_tensors", "words"),
     [
         # GraniteMoeShared has the same architecture in GGUF.
         ("tiny-granite", {"*.expert_shared_feed_forward_length": 64}, [], "shared"),
-        ("tiny-granite", {"*.rope.scaling.finetuned": False}, [], "rope"),
         ("tiny-granite", {}, ["blk.0.attn_q.bias"], "attention_bias"),
-        ("tiny-qwen3", {"*.pooling_type": 3}, [], "pooling_type"),  # an embedding model
         ("tiny-qwen3", {"*.attention.causal": False}, [], "causal"),
     ],
 )

@@ -42,6 +42,7 @@ static const char *const suffixes[SUFFIX_COUNT] = {
 typedef struct {
     const char *name;
     size_t rows, columns;
+    size_t stack; // 1, or how many matrices of that size each tensor holds
     const Scheme *scheme;
     const StoredTensor *unused[SUFFIX_COUNT]; // those that it has, until a format takes them
     StoredMatrix *matrix;
@@ -87,6 +88,11 @@ typedef struct {
     bool transposed;
 } Lines;
 
+static Shape lines_shape(const Module *module, size_t down, size_t across) {
+    return module->stack > 1 ? (Shape){3, {module->stack, down, across}}
+                             : (Shape){2, {down, across}};
+}
+
 static Status take_plane(Module *module, Suffix suffix, PlaneKind kind, Lines lines) {
     const StoredTensor *tensor;
     TRY(take(module, suffix, &tensor));
@@ -94,10 +100,15 @@ static Status take_plane(Module *module, Suffix suffix, PlaneKind kind, Lines li
         return refuse_dtype(tensor, lines.dtype, module->error);
     module->matrix->planes[kind] = (Plane){tensor, lines.across * lines.item_size,
                                            lines.rows_a_line, lines.transposed * lines.item_size};
+    if (module->stack > 1 && (lines.transposed || lines.rows_a_line > 1))
+        return FAIL(module->error, STATUS_UNSUPPORTED,
+                    "the tensor %s holds stacked experts, but not row by row; use a checkpoint "
+                    "with scales for each row or group",
+                    tensor->name);
     const size_t down = CEIL_DIV(module->rows, lines.rows_a_line);
     return expect_shape(tensor,
                         lines.transposed ? (Shape){2, {lines.across, down}}
-                                         : (Shape){2, {down, lines.across}},
+                                         : lines_shape(module, down, lines.across),
                         module->error);
 }
 
@@ -131,8 +142,10 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
     if (tensor->rank < 2 && shape_is(tensor, (Shape){0})) {
         rows_a_line = WHOLE_ROW;
     } else {
-        const size_t down = tensor->rank > 1 ? tensor->shape[transposed] : module->rows;
-        const size_t across = tensor->rank > 1 ? tensor->shape[!transposed] : 1;
+        const size_t *sizes = tensor->shape + (module->stack > 1);
+        const bool is_grid = tensor->rank > 1 + (module->stack > 1);
+        const size_t down = is_grid ? sizes[transposed] : module->rows;
+        const size_t across = is_grid ? sizes[!transposed] : 1;
         layout->group = part_size(module->scheme, module->columns, across);
         if (layout->codes == CODES_FP8 && down != module->rows)
             rows_a_line = part_size(module->scheme, module->rows, down);
@@ -257,10 +270,9 @@ static Status read_any(Module *module) {
     const StoredTensor *packed = module->unused[WEIGHT_PACKED], *weight = module->unused[WEIGHT];
     if (packed && dtype_is(packed, "U8"))
         return read_fp4(module, WEIGHT_PACKED);
+    const Shape bytes = lines_shape(module, module->rows, module->columns / 4); // four to a word
     if (packed)
-        return read_integers(module, WEIGHT_PACKED,
-                             shape_is(packed, (Shape){2, {module->rows, module->columns / 4}}) ? 8
-                                                                                               : 4);
+        return read_integers(module, WEIGHT_PACKED, shape_is(packed, bytes) ? 8 : 4);
     if (weight && dtype_is(weight, "F8_E4M3"))
         return read_fp8(module);
     if (weight && dtype_is(weight, "I8"))
@@ -273,15 +285,17 @@ static Status read_any(Module *module) {
     TRY(take(module, WEIGHT, &weight));
     if (!dtype_is_float(weight, &type))
         return refuse_dtype(weight, "BF16, F16, F32, F8_E4M3, I8 or U8", module->error);
-    return stored_from_tensor(weight, (Shape){2, {module->rows, module->columns}}, module->matrix,
-                              module->error);
+    return stored_from_tensor(weight, lines_shape(module, module->rows, module->columns),
+                              module->matrix, module->error);
 }
 
-Status stored_from_module(const Tensors *tensors, const Scheme *scheme, const char *name, int rows,
-                          int columns, StoredMatrix *matrix, Error *error) {
-    Module module = {name, rows, columns, scheme, .matrix = matrix, .error = error};
+Status stored_from_module(const Tensors *tensors, const Scheme *scheme, const char *name,
+                          Shape shape, StoredMatrix *matrix, Error *error) {
+    const size_t rows = shape.sizes[shape.rank - 2], columns = shape.sizes[shape.rank - 1];
+    const size_t stack = shape.rank > 2 ? shape.sizes[0] : 1;
+    Module module = {name, rows, columns, stack, scheme, .matrix = matrix, .error = error};
     find_tensors(tensors, name, SUFFIX_COUNT, module.unused);
-    matrix->columns = columns;
+    matrix->columns = (int)columns;
     TRY(read_any(&module));
     for (Suffix suffix = 0; suffix < SUFFIX_COUNT; suffix++)
         if (module.unused[suffix])
