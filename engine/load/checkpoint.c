@@ -155,7 +155,7 @@ static bool exists(const Checkpoint *checkpoint, const char *name) {
 static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *config,
                           WeightName name) {
     FullName first = {{0}};
-    const Rename *rename = is_gguf(checkpoint) ? NULL : config->family->renames;
+    const Rename *rename = name.layer >= 0 && !is_gguf(checkpoint) ? config->family->renames : NULL;
     for (; rename && rename->name; rename++) {
         const size_t length = strlen(rename->name);
         if (strncmp(name.text, rename->name, length) != 0 ||

@@ -42,6 +42,6 @@ typedef struct {
 bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name);
 
 // Checks the weights of a linear module or a stack of them, in any format, or else of one tensor.
-// It reads no data.
+// It reads no data. The vision tower passes no `config`, and only names with NO_LAYER.
 Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
                        bool is_module, Shape shape, Weights *weights, Error *error);

@@ -41,7 +41,7 @@ typedef struct Family {
     const char *model_type;       // a config may add "_text"
     const char *architectures[2]; // the second may be NULL
     KeyNames keys[KEY_COUNT];
-    const Rename *renames; // in safetensors, or NULL; the first that the checkpoint has is taken
+    const Rename *renames; // of layers' safetensors, or NULL; the first that exists is taken
 
     struct {
         const char *architecture;
