@@ -2,13 +2,14 @@
 
 #include "engine/base/sizes.h"
 
-#define DENSE_FFN [KEY_DENSE_WIDTH] = {"intermediate_size", "feed_forward_length"}
+#define DENSE_FFN [KEY_DENSE_WIDTH] = {"intermediate_size", "feed_forward_length", NULL}
 #define SHARED_EXPERT                                                                              \
-    [KEY_DENSE_WIDTH] = {"shared_expert_intermediate_size", "expert_shared_feed_forward_length"}
+    [KEY_DENSE_WIDTH] = {"shared_expert_intermediate_size", "expert_shared_feed_forward_length",   \
+                         NULL}
 #define QWEN_EXPERTS                                                                               \
     [KEY_EXPERTS] = {"num_experts", "expert_count", "num_local_experts"},                          \
-    [KEY_ACTIVE_EXPERTS] = {"num_experts_per_tok", "expert_used_count"},                           \
-    [KEY_EXPERT_WIDTH] = {"moe_intermediate_size", "expert_feed_forward_length"}
+    [KEY_ACTIVE_EXPERTS] = {"num_experts_per_tok", "expert_used_count", NULL},                     \
+    [KEY_EXPERT_WIDTH] = {"moe_intermediate_size", "expert_feed_forward_length", NULL}
 
 // Three gated delta layers to each of gated attention, and an MTP head.
 #define QWEN_HYBRID                                                                                \
@@ -53,7 +54,7 @@ static const Family families[] = {
         .model_type = "qwen3_next",
         .architectures = {"Qwen3NextForCausalLM"},
         .keys = {QWEN_EXPERTS, SHARED_EXPERT},
-        .gguf = {"qwen3next", hybrid_gguf_names},
+        .gguf = {"qwen3next", .renames = hybrid_gguf_names},
         QWEN_HYBRID,
         .fuses_delta_inputs = true,
         .top_k_norm = TOP_K_UNLESS_DISABLED,
@@ -62,7 +63,7 @@ static const Family families[] = {
         .model_type = "qwen3_moe",
         .architectures = {"Qwen3MoeForCausalLM"},
         .keys = {QWEN_EXPERTS},
-        .gguf = {"qwen3moe"},
+        .gguf = {.architecture = "qwen3moe"},
         .qk_norm = true,
         .top_k_norm = TOP_K_ONLY_IF_ENABLED,
     },
@@ -70,7 +71,7 @@ static const Family families[] = {
         .model_type = "qwen3",
         .architectures = {"Qwen3ForCausalLM"},
         .keys = {DENSE_FFN},
-        .gguf = {"qwen3"},
+        .gguf = {.architecture = "qwen3"},
         .qk_norm = true,
         .head_size = 128,
     },
@@ -79,13 +80,13 @@ static const Family families[] = {
         .architectures = {"GraniteMoeForCausalLM"},
         .keys =
             {
-                [KEY_EXPERTS] = {"num_local_experts", "expert_count"},
-                [KEY_ACTIVE_EXPERTS] = {"num_experts_per_tok", "expert_used_count"},
-                [KEY_EXPERT_WIDTH] = {"intermediate_size", "feed_forward_length"},
-                [KEY_EMBEDDING_MULTIPLIER] = {"embedding_multiplier", "embedding_scale"},
-                [KEY_RESIDUAL_MULTIPLIER] = {"residual_multiplier", "residual_scale"},
-                [KEY_ATTENTION_MULTIPLIER] = {"attention_multiplier", "attention.scale"},
-                [KEY_LOGITS_DIVISOR] = {"logits_scaling", "logit_scale"},
+                [KEY_EXPERTS] = {"num_local_experts", "expert_count", NULL},
+                [KEY_ACTIVE_EXPERTS] = {"num_experts_per_tok", "expert_used_count", NULL},
+                [KEY_EXPERT_WIDTH] = {"intermediate_size", "feed_forward_length", NULL},
+                [KEY_EMBEDDING_MULTIPLIER] = {"embedding_multiplier", "embedding_scale", NULL},
+                [KEY_RESIDUAL_MULTIPLIER] = {"residual_multiplier", "residual_scale", NULL},
+                [KEY_ATTENTION_MULTIPLIER] = {"attention_multiplier", "attention.scale", NULL},
+                [KEY_LOGITS_DIVISOR] = {"logits_scaling", "logit_scale", NULL},
             },
         .renames = granite_names,
         .gguf = {"granitemoe", .pairs_rotary_rows = true},
