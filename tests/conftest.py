@@ -7,9 +7,8 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import hub_files
 import pytest
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError
 
 TOP = Path(__file__).resolve().parent.parent
 
@@ -41,8 +40,7 @@ def miniature_gguf() -> Path:
 @pytest.fixture(scope="session")
 def smollm2() -> Path:
     """The snapshot of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
-    files = ["*.json", "*.safetensors"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+    return hub_files.snapshot("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @pytest.fixture(scope="session")
@@ -50,11 +48,11 @@ def granite() -> Path:
     """The snapshot of Granite 3.1 1B-A400M, a trained MoE. Skips if the Hub will not give it."""
     name = "ibm-granite/granite-3.1-1b-a400m-instruct"
     try:
-        return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
-    except HfHubHTTPError as error:
-        if error.response.status_code not in (403, 404):
-            raise
-        pytest.skip(f"needs {name}, for which the Hub answers {error.response.status_code}")
+        return hub_files.snapshot(name)
+    except OSError as error:
+        if status := hub_files.refusal(error):
+            pytest.skip(f"needs {name}, for which the Hub answers {status}")
+        raise
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@
 #include "engine/load/gguf/choose.h"
 #include "engine/load/gguf/parts.h"
 #include "engine/load/hub/download.h"
+#include "engine/load/hub/gguf_check.h"
 #include "engine/load/hub/name.h"
 #include "engine/load/safetensors_index.h"
 
@@ -137,7 +138,25 @@ static Status choose_listed(const HubId *id, const HubListing *listing, char **g
     return status;
 }
 
+// It goes by the file that would be read first. If the choice of a GGUF model fails, any file will
+// do, and the listing shows whether it fails for good.
+static Status fetch_listing(const HubId *id, const HubQuery *query, HubListing *listing,
+                            Error *error) {
+    HubListing outline;
+    Status status = hub_outline_fetch(query, &outline, error);
+    if (status == STATUS_OK) {
+        char *gguf;
+        const bool is_chosen = choose_listed(id, &outline, &gguf, error) == STATUS_OK;
+        const char *other = is_chosen || outline.count == 0 ? CONFIG_NAME : outline.files->path;
+        status = hub_listing_fetch(query, &outline, gguf ? gguf : other, listing, error);
+        free(gguf);
+    }
+    hub_listing_free(&outline);
+    return status;
+}
+
 static Status download_gguf(const HubSource *source, const char *gguf, int count, Error *error) {
+    TRY(hub_check_gguf(source, gguf, error));
     char **parts = mem_alloc(count, sizeof *parts);
     for (int number = 0; number < count; number++)
         parts[number] = gguf_part_path(gguf, number);
@@ -224,8 +243,8 @@ static Status resolve_online(const Wanted *wanted, char **path, Error *error) {
     HubHttp *http = hub_http_open(&wanted->settings);
     const HubQuery query = {http, wanted->id.repo, wanted->revision,
                             wanted->settings.query_timeout_seconds, cached ? 0 : QUERY_RETRIES};
-    HubListing listing;
-    Status status = hub_listing_fetch(&query, &listing, error);
+    HubListing listing = {0};
+    Status status = fetch_listing(&wanted->id, &query, &listing, error);
     if (status == STATUS_OK) {
         status = update_snapshot(wanted, http, &listing, path, error);
         if (status != STATUS_OK)

@@ -8,6 +8,7 @@
 // `model` is a folder, a GGUF file or a Hub id, as hub/name.h has them. `revision` may be NULL.
 // `*path`, which the caller frees, is a folder in transformers' layout, or the first part of a GGUF
 // model. Without `with_weights`, only what holds the configuration, tokenizer and template is
-// fetched. STATUS_REFUSED means that the Hub answered and would not give the model.
+// fetched, and for GGUF that is the first part, once its header has shown that Tessera can run it.
+// STATUS_REFUSED means that the Hub answered and would not give the model.
 Status hub_resolve(const char *model, const char *revision, bool with_weights, char **path,
                    Error *error);

@@ -21,8 +21,13 @@ PAGE_ENTRIES = 4
 @dataclass(frozen=True)
 class Request:
     method: str
-    subject: str  # "revision", "tree" or a file's path
+    subject: str  # "revision", "tree", "head" or a file's path
     headers: dict[str, str]  # with lower-case names
+
+    @property
+    def last_byte(self) -> int | None:
+        last = self.headers.get("range", "").partition("-")[2]
+        return int(last) if last else None
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,9 @@ class MockHub(ThreadingHTTPServer):
         self.faults: dict[str, list[Fault]] = defaultdict(list)  # by subject; each acts once
         self.storage_url: str | None = None  # where large files redirect to
         self.link_url = self.url  # what links to the next page name
+        self.api_commit: str | None = None  # a stale mirror's API names one that it lacks
+        self.marks_missing_files = True  # with their commit, as the Hub does and a mirror may not
+        self.heeds_ranges = True
         self.requests: list[Request] = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -77,8 +85,9 @@ class MockHub(ThreadingHTTPServer):
         return git_hash(repr([(path, etag_of(data)) for path, data in self.files.items()]).encode())
 
     def downloads(self) -> list[str]:
-        subjects = [request.subject for request in self.requests if request.method == "GET"]
-        return [subject for subject in subjects if subject not in ("revision", "tree")]
+        """The files that were asked for up to their ends."""
+        subjects = [each.subject for each in self.requests if each.last_byte is None]
+        return [subject for subject in subjects if subject not in ("revision", "tree", "head")]
 
     def ranges(self, path: str) -> list[str | None]:
         return [each.headers.get("range") for each in self.requests if each.subject == path]
@@ -92,9 +101,11 @@ class MockHub(ThreadingHTTPServer):
                 subject, reply = "revision", self.describe(revision)
             case ["api", "models", "owner", "model", "tree", self.commit]:
                 subject, reply = "tree", self.page(int(parse_qs(url.query).get("cursor", "0")[0]))
+            case ["api", "models", "owner", "model", "tree", _]:
+                subject, reply = "tree", Reply(404)
             case ["owner", "model", "resolve", self.commit | self.branch, *parts]:
-                subject = "/".join(parts)
-                reply = self.serve_file(subject, url.path, headers.get("range"))
+                subject = "head" if method == "HEAD" else "/".join(parts)
+                reply = self.serve_file("/".join(parts), url.path, headers.get("range"))
             case _:
                 subject, reply = url.path, Reply(401, headers={"X-Error-Code": "RepoNotFound"})
         self.requests.append(Request(method, subject, headers))
@@ -104,7 +115,7 @@ class MockHub(ThreadingHTTPServer):
         if revision not in (self.branch, self.commit):
             return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         siblings = [{"rfilename": path} for path in self.files]
-        about = {"id": REPO, "sha": self.commit, "siblings": siblings}
+        about = {"id": REPO, "sha": self.api_commit or self.commit, "siblings": siblings}
         return Reply(200, json.dumps(about).encode())
 
     def entry(self, path: str) -> dict[str, Any]:
@@ -126,18 +137,20 @@ class MockHub(ThreadingHTTPServer):
     def serve_file(self, path: str, url_path: str, wanted_range: str | None) -> Reply:
         headers = {"X-Repo-Commit": self.commit}
         if path not in self.files:
-            return Reply(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
+            headers["X-Error-Code"] = "EntryNotFound"
+            return Reply(404, headers=headers if self.marks_missing_files else {})
         contents = self.files[path]
         size, etag = len(contents), f'"{etag_of(contents)}"'
         if self.storage_url and size >= LARGE_BYTES:
             headers |= {"X-Linked-Etag": etag, "X-Linked-Size": str(size)}
             return Reply(302, b"Found", headers | {"Location": self.storage_url + url_path})
         headers["ETag"] = etag
-        if not wanted_range:
+        if not wanted_range or not self.heeds_ranges:
             return Reply(200, contents, headers)
-        start = int(wanted_range.removeprefix("bytes=").removesuffix("-"))
-        headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
-        return Reply(206, contents[start:], headers)
+        first, last = wanted_range.removeprefix("bytes=").split("-")
+        start, end = int(first), int(last) + 1 if last else size
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+        return Reply(206, contents[start:end], headers)
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -603,6 +603,96 @@ def test_a_gguf_file_of_any_name_is_known_by_its_start(client):
     assert client.resolve("sha256-0123") == Path("sha256-0123")
 
 
+# Caching mirrors
+
+
+@pytest.fixture
+def mirror(hub):
+    """Its API names a commit that it cannot list, and it serves the files of another."""
+    hub.api_commit, hub.marks_missing_files = "1" * 40, False
+    return hub
+
+
+def test_goes_by_the_commit_that_a_mirror_serves(client, mirror):
+    mirror.faults["head"] = [answer(503, headers=NO_WAIT)]
+    mirror.faults[SHARD] = [lambda reply: replace(reply, body=reply.body[::-1])]
+    assert "does not match its hash" in client.fail(IO)
+    folder = client.resolve()
+    assert list((client.repo / "snapshots").iterdir()) == [folder]
+    assert folder.name == (client.repo / "refs/main").read_text() == mirror.commit
+    assert contents(folder) == SMALL | WEIGHTS
+    assert client.resolve() == folder
+    assert client.log == ""
+    assert "no such revision" in client.fail(REFUSED, REPO, mirror.api_commit)
+
+
+@pytest.mark.parametrize("choice", ["", ":BF16", f"/{SPLIT[1]}"])
+@pytest.mark.parametrize("storage_is_down", [False, True])
+def test_a_mirror_of_only_gguf_files(client, mirror, start_hub, choice, storage_is_down):
+    """A large file's commit comes with its redirect, and not from the storage behind that."""
+    storage = start_hub()
+    mirror.files = storage.files = {name: name.encode() * 1000 for name in SPLIT}
+    mirror.storage_url = storage.url
+    storage.faults["head"] = [answer(503 if storage_is_down else 200)]
+    snapshot = client.repo / "snapshots" / mirror.commit
+    assert client.resolve(REPO + choice) == snapshot / SPLIT[0]
+    assert contents(snapshot) == mirror.files
+
+
+def test_a_mirror_lists_the_gguf_models_to_choose_from(client, mirror):
+    mirror.files = {name: GGUF_FILES[name] for name in MODELS + SPLIT}
+    assert client.fail(INVALID).endswith(CHOICES)
+
+
+def test_a_branch_that_moves_during_a_download(client, mirror):
+    def move(reply):
+        mirror.files[SHARD] = b"new weights"
+        return reply
+
+    mirror.faults["tokenizer.json"] = [move]
+    client.fail(REFUSED)
+    assert not (client.repo / "refs/main").exists()
+    assert contents(client.resolve()) == SMALL | WEIGHTS | {SHARD: b"new weights"}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        answer(200),
+        answer(405),
+        answer(200, headers={"X-Repo-Commit": "../../escaped"}),
+        answer(200, headers={"X-Repo-Commit": "2" * 40}),
+    ],
+    ids=["unsaid", "no HEAD", "no commit", "not listed"],
+)
+def test_the_apis_commit_serves_if_the_files_name_none(client, hub, fault):
+    hub.faults["head"] = [fault]
+    assert client.resolve().name == hub.commit
+
+
+def test_the_tests_own_downloads_go_through_a_mirror(client, mirror):
+    tests = str(Path(__file__).parents[1])
+    code = f"import hub_files\nprint(hub_files.snapshot({REPO!r}))"
+    with pytest.raises(subprocess.CalledProcessError):
+        client.python(f"hf.snapshot_download({REPO!r})")
+    (folder,) = client.python(code, PYTHONPATH=tests)
+    assert Path(folder).name == mirror.commit
+    wanted = [path for path in mirror.files if path.endswith((".json", ".safetensors"))]
+    assert contents(Path(folder)) == {path: mirror.files[path] for path in wanted}
+    assert client.python(code, PYTHONPATH=tests, HF_HUB_OFFLINE="1") == [folder]
+    assert client.resolve(HF_HUB_OFFLINE="1") == Path(folder)
+
+
+@pytest.mark.parametrize(("code", "refusal"), [(403, 403), (404, 404), (400, None)])
+def test_the_tests_tell_a_refusal_from_a_failure(client, hub, code, refusal):
+    hub.faults["head"] = [answer(code)] * 10
+    program = (
+        f"import hub_files\ntry: hub_files.snapshot({REPO!r})\n"
+        "except OSError as error: print(hub_files.refusal(error))"
+    )
+    assert client.python(program, PYTHONPATH=str(Path(__file__).parents[1])) == [str(refusal)]
+
+
 # Sharing the cache with huggingface_hub
 
 

@@ -44,6 +44,8 @@ static const BlockType block_types[] = {
 // Nothing says how long the header is, so it is read as the parser advances.
 typedef struct {
     TensorFile *file;
+    GgufReader *read;
+    const void *context;
     GgufKeys *keys; // its `header` holds the first `loaded` bytes of the file
     size_t at, loaded;
 } Parser;
@@ -61,7 +63,7 @@ static Status advance(Parser *parser, uint64_t count, size_t item_bytes, Error *
     const size_t had = parser->loaded;
     parser->loaded = MIN(parser->at + had / 2 + FIRST_READ_BYTES, parser->file->size);
     char *header = parser->keys->header = mem_resize(parser->keys->header, parser->loaded, 1);
-    return tensor_file_read(parser->file, had, parser->loaded - had, header + had, error);
+    return parser->read(parser->context, had, parser->loaded - had, header + had, error);
 }
 
 static Status read_number(Parser *parser, size_t bytes, uint64_t *number, Error *error) {
@@ -200,16 +202,10 @@ static Status place_tensors(const Parser *parser, Error *error) {
     return tensor_file_check_end(file, end, error);
 }
 
-static bool starts_with_magic(const TensorFile *file) {
-    char head[MAGIC_BYTES];
-    return tensor_file_read(file, 0, sizeof head, head, &(Error){{0}}) == STATUS_OK &&
-           str_is((Str){head, sizeof head}, MAGIC);
-}
-
 static Status parse_header(Parser *parser, Error *error) {
-    if (!starts_with_magic(parser->file))
+    TRY(advance(parser, 1, MIN(MAGIC_BYTES, parser->file->size), error));
+    if (parser->at < MAGIC_BYTES || !str_is((Str){parser->keys->header, MAGIC_BYTES}, MAGIC))
         return FAIL(error, STATUS_INVALID, "it is not a GGUF file");
-    TRY(advance(parser, 1, MAGIC_BYTES, error));
     uint64_t version, tensor_count, key_count;
     TRY(read_number(parser, 4, &version, error));
     if (version != 0 && version % (1 << 24) == 0)
@@ -230,17 +226,30 @@ static Status parse_header(Parser *parser, Error *error) {
     return place_tensors(parser, error);
 }
 
+Status gguf_header_read(TensorFile *file, GgufReader *read, const void *context, GgufKeys *keys,
+                        Error *error) {
+    *keys = (GgufKeys){0};
+    Parser parser = {.file = file, .read = read, .context = context, .keys = keys};
+    return tensor_file_explain(file, parse_header(&parser, error), error);
+}
+
+static Status read_file(const void *file, uint64_t offset, size_t size, void *out, Error *error) {
+    return tensor_file_read(file, offset, size, out, error);
+}
+
 Status gguf_file_open(TensorFile *file, const char *path, GgufKeys *keys, Error *error) {
     *keys = (GgufKeys){0};
     TRY(tensor_file_open(file, path, error));
-    Parser parser = {.file = file, .keys = keys};
-    return tensor_file_explain(file, parse_header(&parser, error), error);
+    return gguf_header_read(file, read_file, file, keys, error);
 }
 
 bool gguf_has_magic(const char *path) {
     TensorFile file;
-    const bool found =
-        tensor_file_open(&file, path, &(Error){{0}}) == STATUS_OK && starts_with_magic(&file);
+    char head[MAGIC_BYTES];
+    Error ignored;
+    const bool found = tensor_file_open(&file, path, &ignored) == STATUS_OK &&
+                       tensor_file_read(&file, 0, sizeof head, head, &ignored) == STATUS_OK &&
+                       str_is((Str){head, sizeof head}, MAGIC);
     tensor_file_close(&file);
     return found;
 }

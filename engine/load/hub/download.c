@@ -1,5 +1,6 @@
 #include "engine/load/hub/download.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
@@ -71,28 +72,29 @@ static Status write_piece(void *context, uint64_t offset, Str piece, Error *erro
     return STATUS_OK;
 }
 
+// Fills in what all requests for `file` share.
+static Status request_file(const HubSource *source, const HubFile *file, HubRequest request,
+                           Error *error) {
+    Buffer path = {0};
+    buffer_printf(&path, "/%s/resolve/%s/", source->repo, source->listing->commit);
+    hub_http_append_encoded(&path, file->path, true);
+    request.path = path.data;
+    request.timeout_seconds = source->timeout_seconds;
+    request.retries = RETRIES;
+    request.size = file->size;
+    const Status status = hub_http_request(source->http, &request, error);
+    buffer_free(&path);
+    return status;
+}
+
 // Keeps the first `have` bytes of the partial blob, and fetches the rest.
 static Status fetch_from(Download *download, uint64_t have, Error *error) {
     if (ftruncate(download->descriptor, (off_t)have) != 0)
         return hub_cache_write_failed(download->partial_path, error);
     if (have == download->file->size)
         return STATUS_OK;
-    const HubSource *source = download->source;
-    Buffer path = {0};
-    buffer_printf(&path, "/%s/resolve/%s/", source->repo, source->listing->commit);
-    hub_http_append_encoded(&path, download->file->path, true);
-    const HubRequest request = {
-        .path = path.data,
-        .timeout_seconds = source->timeout_seconds,
-        .retries = RETRIES,
-        .size = download->file->size,
-        .have = have,
-        .receive = write_piece,
-        .context = download,
-    };
-    const Status status = hub_http_get(source->http, &request, error);
-    buffer_free(&path);
-    return status;
+    const HubRequest request = {.have = have, .receive = write_piece, .context = download};
+    return request_file(download->source, download->file, request, error);
 }
 
 // If a resumed file turns out wrong, the old part may be to blame, so it gets one fresh start.
@@ -200,4 +202,38 @@ Status hub_download(const HubSource *source, const char *const *paths, size_t co
         status = run(source, tasks, task_count, error);
     free(tasks);
     return status;
+}
+
+const HubFile *hub_file_to_fetch(const HubSource *source, const char *path) {
+    const HubFile *file = hub_listing_find(source->listing, path);
+    const bool is_needed = check_listed(file, &(Error){{0}}) == STATUS_OK &&
+                           !hub_cache_has_file(source->cache, source->listing->commit, file) &&
+                           !hub_cache_has_blob(source->cache, file);
+    return is_needed ? file : NULL;
+}
+
+typedef struct {
+    uint64_t offset;
+    char *out;
+} Excerpt;
+
+// A server that ignores ranges starts before the excerpt.
+static Status copy_piece(void *context, uint64_t offset, Str piece, Error *error) {
+    (void)error;
+    const Excerpt *excerpt = context;
+    const uint64_t skip = offset < excerpt->offset ? excerpt->offset - offset : 0;
+    if (skip < piece.size)
+        memcpy(excerpt->out + (offset + skip - excerpt->offset), piece.data + skip,
+               piece.size - skip);
+    return STATUS_OK;
+}
+
+Status hub_read(const HubSource *source, const HubFile *file, uint64_t offset, size_t size,
+                void *out, Error *error) {
+    assert(size > 0 && offset + size <= file->size);
+    const HubRequest request = {.have = offset,
+                                .end = offset + size,
+                                .receive = copy_piece,
+                                .context = &(Excerpt){offset, out}};
+    return request_file(source, file, request, error);
 }

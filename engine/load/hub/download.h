@@ -14,3 +14,11 @@ typedef struct {
 
 // Skips what the snapshot has. Every path must stay inside it; one that is not listed is an error.
 Status hub_download(const HubSource *source, const char *const *paths, size_t count, Error *error);
+
+// NULL unless hub_download would have to fetch the file, and could.
+const HubFile *hub_file_to_fetch(const HubSource *source, const char *path);
+
+// Reads a part of a file straight from the Hub. No hash covers that, so it is for refusing the
+// file, and never for loading it.
+Status hub_read(const HubSource *source, const HubFile *file, uint64_t offset, size_t size,
+                void *out, Error *error);

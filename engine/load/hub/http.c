@@ -11,6 +11,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
+#include "engine/base/sizes.h"
 #include "engine/load/hub/progress.h"
 
 enum {
@@ -78,10 +79,22 @@ void hub_http_close(HubHttp **http) {
     *http = NULL;
 }
 
-const char *hub_http_header(HubHttp *http, const char *name) {
+// Responses are numbered from 0, and -1 is the last.
+static const char *header_of(HubHttp *http, int response, const char *name) {
     struct curl_header *header;
-    const CURLHcode code = curl_easy_header(http->curl, name, 0, CURLH_HEADER, -1, &header);
+    const CURLHcode code = curl_easy_header(http->curl, name, 0, CURLH_HEADER, response, &header);
     return code == CURLHE_OK ? header->value : "";
+}
+
+const char *hub_http_header(HubHttp *http, const char *name) {
+    return header_of(http, -1, name);
+}
+
+const char *hub_http_first_header(HubHttp *http, const char *name) {
+    const char *value = "";
+    for (int response = 0; response <= MAX_REDIRECTS && !*value; response++)
+        value = header_of(http, response, name);
+    return value;
 }
 
 void hub_http_append_encoded(Buffer *url, const char *text, bool keep_slashes) {
@@ -190,6 +203,8 @@ static Status take_piece(Transfer *transfer, Str piece) {
         TRY(accept_body(transfer));
     if (request->size > 0 && piece.size > request->size - transfer->offset)
         return wrong_size(transfer);
+    if (request->end > 0)
+        piece.size = MIN(piece.size, request->end - transfer->offset);
     TRY(request->receive(request->context, transfer->offset, piece, transfer->error));
     transfer->offset += piece.size;
     return STATUS_OK;
@@ -199,23 +214,32 @@ static Status take_piece(Transfer *transfer, Str piece) {
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
     Transfer *transfer = context;
     transfer->status = take_piece(transfer, (Str){data, size * count});
-    return transfer->status == STATUS_OK ? size * count : 0;
+    // A server that ignores ranges would go on to send the whole file.
+    const bool has_enough = transfer->request->end > 0 &&
+                            transfer->offset == transfer->request->end &&
+                            response_fact(transfer->http, CURLINFO_RESPONSE_CODE) == 200;
+    return transfer->status == STATUS_OK && !has_enough ? size * count : 0;
 }
 
 static Status attempt(Transfer *transfer) {
     CURL *curl = transfer->http->curl;
-    const uint64_t size = transfer->request->size;
+    const HubRequest *request = transfer->request;
+    const uint64_t size = request->size, end = request->end;
     if (size == 0)
         transfer->offset = 0;
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", transfer->offset);
-    curl_easy_setopt(curl, CURLOPT_RANGE, transfer->offset > 0 ? range : NULL);
+    char range[48];
+    const int length = snprintf(range, sizeof range, "%" PRIu64 "-", transfer->offset);
+    if (end > 0)
+        snprintf(range + length, sizeof range - length, "%" PRIu64, end - 1);
+    curl_easy_setopt(curl, CURLOPT_RANGE, transfer->offset > 0 || end > 0 ? range : NULL);
 
     transfer->body_accepted = false;
     transfer->status = STATUS_OK;
     const CURLcode result = curl_easy_perform(curl);
     TRY(transfer->status);
-    if (size > 0 && transfer->offset == size) // however the connection ended
+    if (size > 0 && transfer->offset == (end > 0 ? end : size)) // however the connection ended
+        return STATUS_OK;
+    if (request->wanted_header && *hub_http_first_header(transfer->http, request->wanted_header))
         return STATUS_OK;
     if (result != CURLE_OK)
         return explain_network(transfer->http, result, transfer->error);
@@ -245,13 +269,14 @@ static void wait_to_retry(double seconds, const Error *why) {
     nanosleep(&(struct timespec){(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)}, NULL);
 }
 
-Status hub_http_get(HubHttp *http, const HubRequest *request, Error *error) {
+Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error) {
     if (!http->curl)
         return FAIL(error, STATUS_IO, "libcurl did not start; check its installation");
     Transfer transfer = {.http = http, .request = request, .offset = request->have, .error = error};
     char *url = mem_format("%s%s", http->settings->endpoint, request->path);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
     free(url);
+    curl_easy_setopt(http->curl, CURLOPT_NOBODY, (long)(request->wanted_header != NULL));
     curl_easy_setopt(http->curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(http->curl, CURLOPT_WRITEDATA, &transfer);
     curl_easy_setopt(http->curl, CURLOPT_CONNECTTIMEOUT, request->timeout_seconds);

@@ -1,4 +1,4 @@
-// GET requests to the Hub: redirects, the token, retries that resume, and what a failure means.
+// Requests to the Hub: redirects, the token, retries that resume, and what a failure means.
 #pragma once
 
 #include "engine/base/str.h"
@@ -15,8 +15,11 @@ typedef struct {
     int retries; // in a row, without getting further
 
     // With a `size`, the body must be that long, and a request asks only for what follows the
-    // first `have` bytes. Without, each attempt starts at 0.
-    uint64_t size, have;
+    // first `have` bytes, up to `end` if that is not 0. Without, each attempt starts at 0.
+    uint64_t size, have, end;
+
+    // If set, this is a HEAD request, and any answer that has the header is a success.
+    const char *wanted_header;
 
     // Takes the body piece by piece. `offset` never skips ahead, but it can go back.
     Status (*receive)(void *context, uint64_t offset, Str piece, Error *error);
@@ -28,9 +31,12 @@ HubHttp *hub_http_open(const HubSettings *settings);
 void hub_http_close(HubHttp **http);
 
 // An answer of 401, 403 or 404 from the Hub itself is STATUS_REFUSED.
-Status hub_http_get(HubHttp *http, const HubRequest *request, Error *error);
+Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error);
 
 // A header of the last response, or "". Valid until the next call.
 const char *hub_http_header(HubHttp *http, const char *name);
+
+// As hub_http_header, but of the first response that has it, on the way through the redirects.
+const char *hub_http_first_header(HubHttp *http, const char *name);
 
 void hub_http_append_encoded(Buffer *url, const char *text, bool keep_slashes);

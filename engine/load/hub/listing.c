@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/file.h"
 #include "engine/base/json.h"
+
+#define COMMIT_HEADER "X-Repo-Commit"
 
 enum {
     MAX_ANSWER_BYTES = 16 << 20,
@@ -40,32 +43,77 @@ static Status get_json(const HubQuery *query, const char *path, Json **answer, E
         .receive = collect,
         .context = &body,
     };
-    Status status = hub_http_get(query->http, &request, error);
+    Status status = hub_http_request(query->http, &request, error);
     if (status == STATUS_OK && json_parse(buffer_str(&body), answer, error) != STATUS_OK)
         status = unexpected("is not JSON", error);
     buffer_free(&body);
     return status;
 }
 
-static Status fetch_commit(const HubQuery *query, HubListing *listing, Error *error) {
+static const char *keep_string(HubListing *listing, const Json *value) {
+    const Str text = json_string(value);
+    return memcpy(arena_alloc(&listing->strings, text.size + 1, 1), text.data, text.size);
+}
+
+static Status add_file(HubListing *listing, const Json *path, const Json *etag, uint64_t size,
+                       Error *error) {
+    if (listing->count == MAX_FILES)
+        return unexpected("lists too many files", error);
+    listing->files =
+        mem_grow(listing->files, &listing->capacity, listing->count + 1, sizeof(HubFile));
+    listing->files[listing->count++] =
+        (HubFile){keep_string(listing, path), keep_string(listing, etag), size};
+    return STATUS_OK;
+}
+
+static bool take_commit(HubListing *listing, const char *text) {
+    const bool is_commit = hub_is_hash(text, HUB_SHA1_DIGITS);
+    if (is_commit)
+        memcpy(listing->commit, text, sizeof listing->commit);
+    return is_commit;
+}
+
+static Status read_outline(const Json *answer, HubListing *outline, Error *error) {
+    if (!take_commit(outline, json_string(json_get(answer, "sha")).data))
+        return unexpected("names no commit", error);
+    JSON_FOR_EACH (sibling, json_get(answer, "siblings"))
+        TRY(add_file(outline, json_get(sibling, "rfilename"), NULL, 0, error));
+    return STATUS_OK;
+}
+
+Status hub_outline_fetch(const HubQuery *query, HubListing *outline, Error *error) {
+    *outline = (HubListing){0};
     Buffer path = {0};
     buffer_printf(&path, "/api/models/%s/revision/", query->repo);
     hub_http_append_encoded(&path, query->revision, false);
     Json *answer;
     Status status = get_json(query, path.data, &answer, error);
-    const char *commit = json_string(json_get(answer, "sha")).data;
-    if (hub_is_hash(commit, HUB_SHA1_DIGITS))
-        memcpy(listing->commit, commit, sizeof listing->commit);
-    else if (status == STATUS_OK)
-        status = unexpected("names no commit", error);
+    if (status == STATUS_OK)
+        status = read_outline(answer, outline, error);
     json_free(&answer);
     buffer_free(&path);
     return status;
 }
 
-static const char *keep_string(HubListing *listing, const Json *value) {
-    const Str text = json_string(value);
-    return memcpy(arena_alloc(&listing->strings, text.size + 1, 1), text.data, text.size);
+// False if the Hub does not say.
+static bool find_served_commit(const HubQuery *query, const char *file, HubListing *listing) {
+    if (hub_is_hash(query->revision, HUB_SHA1_DIGITS) || !path_stays_inside(str_from(file)))
+        return false;
+    Buffer path = {0};
+    buffer_printf(&path, "/%s/resolve/", query->repo);
+    hub_http_append_encoded(&path, query->revision, false);
+    buffer_append_byte(&path, '/');
+    hub_http_append_encoded(&path, file, true);
+    const HubRequest request = {
+        .path = path.data,
+        .timeout_seconds = query->timeout_seconds,
+        .retries = query->retries,
+        .wanted_header = COMMIT_HEADER,
+    };
+    const Status status = hub_http_request(query->http, &request, &(Error){{0}});
+    buffer_free(&path);
+    return status == STATUS_OK &&
+           take_commit(listing, hub_http_first_header(query->http, COMMIT_HEADER));
 }
 
 static Status add_page(HubListing *listing, const Json *page, Error *error) {
@@ -78,15 +126,7 @@ static Status add_page(HubListing *listing, const Json *page, Error *error) {
         int64_t size;
         if (!json_to_int64(json_get(contents, "size"), &size) || size < 0 || size > MAX_FILE_BYTES)
             return unexpected("gives a file an impossible size", error);
-        if (listing->count == MAX_FILES)
-            return unexpected("lists too many files", error);
-        listing->files =
-            mem_grow(listing->files, &listing->capacity, listing->count + 1, sizeof(HubFile));
-        listing->files[listing->count++] = (HubFile){
-            .path = keep_string(listing, json_get(entry, "path")),
-            .etag = keep_string(listing, json_get(contents, "oid")),
-            .size = (uint64_t)size,
-        };
+        TRY(add_file(listing, json_get(entry, "path"), json_get(contents, "oid"), size, error));
     }
     return STATUS_OK;
 }
@@ -100,9 +140,8 @@ static Str next_page_query(const char *links) {
     return (Str){query, strcspn(query, ">")};
 }
 
-Status hub_listing_fetch(const HubQuery *query, HubListing *listing, Error *error) {
-    *listing = (HubListing){0};
-    TRY(fetch_commit(query, listing, error));
+static Status fetch_tree(const HubQuery *query, HubListing *listing, Error *error) {
+    listing->count = 0;
     Str page_query = STR("?recursive=true");
     for (int pages = 0; page_query.size > 0; pages++) {
         if (pages == MAX_PAGES)
@@ -119,6 +158,18 @@ Status hub_listing_fetch(const HubQuery *query, HubListing *listing, Error *erro
         page_query = next_page_query(hub_http_header(query->http, "Link"));
     }
     return STATUS_OK;
+}
+
+Status hub_listing_fetch(const HubQuery *query, const HubListing *outline, const char *file,
+                         HubListing *listing, Error *error) {
+    *listing = (HubListing){0};
+    if (find_served_commit(query, file, listing) && strcmp(listing->commit, outline->commit) != 0) {
+        const Status status = fetch_tree(query, listing, error);
+        if (status != STATUS_REFUSED)
+            return status;
+    }
+    take_commit(listing, outline->commit);
+    return fetch_tree(query, listing, error);
 }
 
 void hub_listing_free(HubListing *listing) {

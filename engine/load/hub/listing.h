@@ -30,8 +30,15 @@ typedef struct {
     int retries;
 } HubQuery;
 
-// Free `listing` even on failure.
-Status hub_listing_fetch(const HubQuery *query, HubListing *listing, Error *error);
+// The commit that the Hub's API gives for the revision, and only the paths of its files. Free
+// `outline` even on failure.
+Status hub_outline_fetch(const HubQuery *query, HubListing *outline, Error *error);
+
+// Lists the commit that `file` is served from, as transformers finds it: a caching mirror's API may
+// name another, which it cannot list or serve. Failing that, lists the outline's. Free `listing`
+// even on failure.
+Status hub_listing_fetch(const HubQuery *query, const HubListing *outline, const char *file,
+                         HubListing *listing, Error *error);
 void hub_listing_free(HubListing *listing);
 
 // NULL if there is no such file.
