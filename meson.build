@@ -28,6 +28,7 @@ if host_machine.cpu_family() == 'x86_64' and not get_option('libfuzzer')
   subdir('kernels_avx512')
   subdir('kernels_amx')
 endif
+tier_flags = tier_libraries.length() > 0 ? ['-DHAS_VECTOR_TIERS'] : []
 subdir('engine/backend')
 
 subdir('engine/offload')
@@ -48,7 +49,7 @@ engine = declare_dependency(
   dependencies: base,
   link_with: static_library('engine', 'engine/engine.c', 'engine/inspect.c',
     'engine/measure/machine.c', 'engine/measure/peak.c', 'engine/measure/work.c',
-    dependencies: engine_needs))
+    c_args: tier_flags, dependencies: engine_needs))
 
 subdir('server')
 executable('tessera', 'server/main.c', dependencies: server, install: true)

@@ -36,8 +36,8 @@ EngineFacts engine_facts(const Engine *engine);
 const char *engine_gguf_file(const Engine *engine);
 
 // Runs a thread in the place of each of the engine's, on its weights, for up to a second or two.
-// No request may be at work. Each `round` reads other weights.
-MachineLimits engine_measure_limits(const Engine *engine, int round);
+// No request may be at work. Each `round` reads other weights. Each peak is timed for a spell.
+MachineLimits engine_measure_limits(const Engine *engine, int round, double spell_seconds);
 
 // The bytes that cross the memory bus for each token, when `streams` requests decode together with
 // `context` tokens each.

@@ -9,7 +9,7 @@ static void matmul_bf16_codes(const MatmulArgs *args) {
 
 static void begin_thread(void) {
     flush_denormals();
-    tiles_forget_shape();
+    tiles_release();
 }
 
 void kernels_init_amx(Kernels *kernels) {

@@ -25,6 +25,7 @@ void tiles_shape(int height, int depth_bytes) {
     current_depth_bytes = depth_bytes;
 }
 
-void tiles_forget_shape(void) {
+void tiles_release(void) {
+    __asm__ volatile("tilerelease");
     current_height = 0;
 }

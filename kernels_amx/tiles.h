@@ -50,9 +50,12 @@ enum {
 #define TILE_DOT_INT8(sums, input, weights)                                                        \
     __asm__ volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(sums), "i"(input), "i"(weights))
 
-// Gives sums and inputs `height` rows, and inputs `depth_bytes` in each. A change takes about 200
-// cycles and clears the tiles, so a kernel keeps to one shape.
+// Gives sums and inputs `height` rows, and inputs `depth_bytes` in each. Every kernel that uses
+// tiles calls it first. A change takes about 200 cycles and clears the tiles, so it keeps to one
+// shape.
 void tiles_shape(int height, int depth_bytes);
 
-// The shape belongs to the thread. Call this when foreign code, such as oneDNN, may have set it.
-void tiles_forget_shape(void);
+// Leaves the thread's tiles with no shape, as a new thread's are, whatever foreign code such as
+// oneDNN has set. A kernel that omits tiles_shape then faults, instead of running on an earlier
+// one's.
+void tiles_release(void);

@@ -12,13 +12,12 @@
 _Static_assert((int)READ_PATTERNS <= (int)MAX_READ_STREAMS, "each pattern can be measured");
 
 enum {
-    PEAK_ROUNDS = 8192, // between looks at the clock
+    MAX_PEAK_ROUNDS = 8192, // between looks at the clock
     // Small, normal numbers as FP32 and as BF16. A core that multiplies zeros draws less power, and
     // may run faster.
     PEAK_FACTOR = 0x3B9D3C47,
 };
 
-static const double peak_seconds = 0.03;
 static const double least_bytes_a_thread = 128e6; // or waking the threads would show
 
 EngineFacts engine_facts(const Engine *engine) {
@@ -63,21 +62,21 @@ static void compute_until_end(const Worker *worker, void *context) {
     burst->kernels->begin_thread();
     PeakSums sums;
     double operations = 0;
-    do
-        operations += burst->loop(PEAK_ROUNDS, PEAK_FACTOR, &sums);
-    while (clock_seconds() < burst->end);
+    for (int rounds = 1; rounds == 1 || clock_seconds() < burst->end;
+         rounds = MIN(2 * rounds, MAX_PEAK_ROUNDS))
+        operations += burst->loop(rounds, PEAK_FACTOR, &sums);
     burst->operations += (uint64_t)operations;
 }
 
-static double measure_peak(Pool *pool, const Kernels *kernels, PeakLoop *loop) {
+static double measure_peak(Pool *pool, const Kernels *kernels, PeakLoop *loop, double seconds) {
     const double start = clock_seconds();
-    Burst burst = {.kernels = kernels, .loop = loop, .end = start + peak_seconds};
+    Burst burst = {.kernels = kernels, .loop = loop, .end = start + seconds};
     pool_run(pool, compute_until_end, &burst);
     return (double)burst.operations / (clock_seconds() - start);
 }
 
 // One pool spans all the replicas, so that they load the machine at the same time.
-MachineLimits engine_measure_limits(const Engine *engine, int round) {
+MachineLimits engine_measure_limits(const Engine *engine, int round, double spell_seconds) {
     const Runtime *runtime = runtime_of(engine);
     const Plan *plan = &runtime->placement->plan;
     Region regions[MAX_TEAMS];
@@ -96,7 +95,7 @@ MachineLimits engine_measure_limits(const Engine *engine, int round) {
         limits.read[i] = bandwidth_measure(pool, regions, bytes, i + 1, round * READ_PATTERNS + i);
     for (Arithmetic kind = 0; kind < ARITHMETIC_COUNT; kind++) {
         PeakLoop *loop = peak_loop(runtime->tier, kind);
-        limits.peak[kind] = loop ? measure_peak(pool, &runtime->kernels, loop) : 0;
+        limits.peak[kind] = loop ? measure_peak(pool, &runtime->kernels, loop, spell_seconds) : 0;
     }
     pool_leave();
     pool_destroy(&pool);

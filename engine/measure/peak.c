@@ -2,7 +2,7 @@
 // independent sums to hide its instruction's latency.
 #include "engine/measure/peak.h"
 
-#ifdef __x86_64__
+#ifdef HAS_VECTOR_TIERS
 
 #include <immintrin.h>
 
@@ -57,6 +57,7 @@ static void begin_tiles(uint32_t factor) {
     uint32_t row[TILE_HEIGHT];
     for (int i = 0; i < TILE_HEIGHT; i++)
         row[i] = factor;
+    tiles_shape(TILE_HEIGHT, TILE_ROW_BYTES);
     TILE_ZERO(0);
     TILE_ZERO(1);
     TILE_ZERO(2);

@@ -72,6 +72,7 @@ static Runner begin(Session *session, Subject *subject) {
         .subject = subject,
         .vocab_size = session->vocab_size,
         .profiles = session->lineup->profiles,
+        .spell_seconds = session->lineup->spell_seconds,
         .deadline = now + (session->end - now) / session->waiting--,
     };
 }

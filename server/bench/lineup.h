@@ -15,6 +15,7 @@ typedef struct {
     const char *api_key, *served_model_name; // may be NULL
     int vocab_size;                          // 0 takes the model's
     double time_limit;                       // seconds; 0 is none
+    double spell_seconds;                    // for which each peak is timed
     bool sweeps, profiles;
 } Lineup;
 

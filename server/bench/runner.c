@@ -144,8 +144,8 @@ static Status repeat_load(Runner *runner, int index, Error *error) {
             return status;
         log_repeat(runner, result, clock_seconds() - trial.start);
         if (runner->engine) {
-            const MachineLimits limits =
-                engine_measure_limits(runner->engine, runner->limit_rounds++);
+            const MachineLimits limits = engine_measure_limits(
+                runner->engine, runner->limit_rounds++, runner->spell_seconds);
             limits_add(&result->limits, &limits);
             limits_add(&runner->subject->limits, &limits);
         }

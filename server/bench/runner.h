@@ -11,7 +11,7 @@ typedef struct {
     const Remote *remote; // this is driven
     int vocab_size;
     bool profiles;
-    double deadline;
+    double spell_seconds, deadline;
 
     // What the last trial suggests. Zero them.
     double prompt_token_seconds, step_seconds;

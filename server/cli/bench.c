@@ -130,6 +130,7 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
         .served_model_name = last_word(&options->served_model_names),
         .vocab_size = bench->vocab_size,
         .time_limit = bench->time_limit,
+        .spell_seconds = options->spell_seconds,
         .sweeps = bench->sweep,
         .profiles = bench->profile,
     };

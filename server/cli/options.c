@@ -222,6 +222,8 @@ static const Flag bench[] = {
     FLAG("--repeats", "N", FLAG_INT, bench.repeats, "of each load (default 3)", 1, 1000),
     FLAG("--time-limit", "SECONDS", FLAG_FLOAT, bench.time_limit,
          "drop repeats, then loads, to end in time; 0 is none", 0, 7 * DAY),
+    FLAG("--spell", "SECONDS", FLAG_FLOAT, spell_seconds,
+         "for which each peak of arithmetic is timed (default 0.03)", 0, 60),
     FLAG("--seed", "N", FLAG_INT, seed, "of the prompts (default: new in each run)", 0, INT_MAX),
     FLAG("--sweep", "", FLAG_SWITCH, bench.sweep, "also run the other placements, and one socket"),
     FLAG("--profile", "", FLAG_SWITCH, bench.profile,

@@ -1,6 +1,7 @@
 """Executes the AVX-512 and AMX code: natively where this machine can, or else in the guest."""
 
 import ctypes
+import json
 import os
 import re
 import subprocess
@@ -39,6 +40,14 @@ def run(top, command, **variables):
     return result.stdout
 
 
+def run_on(request, tier, command):
+    top = request.config.rootpath
+    if is_native(tier):
+        return run(top, command)
+    guest = request.getfixturevalue("guest")
+    return run(top, [guest, "xeon", *command], TESSERA_TEST_THREADS="1")
+
+
 @pytest.mark.parametrize("tier", ["avx512", "amx"])
 @pytest.mark.parametrize(
     "program",
@@ -46,13 +55,19 @@ def run(top, command, **variables):
 )
 def test_tier_matches_the_reference(request, build_dir, program, tier):
     """Given a tier's name, these programs fail if they cannot run that tier."""
-    top, command = request.config.rootpath, [build_dir / "tests" / program, tier]
-    if is_native(tier):
-        output = run(top, command)
-    else:
-        guest = request.getfixturevalue("guest")
-        output = run(top, [guest, "xeon", *command], TESSERA_TEST_THREADS="1")
+    output = run_on(request, tier, [build_dir / "tests" / program, tier])
     assert re.search(r"\[  PASSED  \] [1-9]", output), output
+
+
+def test_the_benchmark_measures_the_tiles_on_threads_that_have_used_none(request, build_dir):
+    """So short a prompt takes no tiles, and leaves them to the measurement of the peaks."""
+    model = request.config.rootpath / "tests/fixtures/tiny-llama"
+    load = ["--input-len=1", "--output-len=2", "--concurrency=1", "--repeats=1"]
+    flags = ["--load-format=dummy", "--dtype=float32", "--threads=1", "--spell=0", "--json"]
+    output = run_on(request, "amx", [build_dir / "tessera", "bench", model, *load, *flags])
+    (engine,) = json.loads(output[output.index('{"version"') :])["engines"]
+    assert engine["kernels"] == "amx"
+    assert all(peak > 0 for peak in engine["limits"]["operations_per_second"].values())
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ TEST(each_loop_counts_the_products_that_it_sums) {
             continue;
         const uint32_t ones[] = {0x3F800000, 0x3F803F80, 0x01010101};
         PeakSums sums = {{0}};
+        harness.tested.begin_thread(); // so that it inherits no other kernel's tiles
         const double operations = loop(3, ones[kind], &sums);
         double products = 0;
         for (int i = 0; i < PEAK_SUM_LANES; i++)
