@@ -195,6 +195,13 @@ EngineStats engine_stats(Engine *engine) {
     return stats;
 }
 
+void engine_take_routing(Engine *engine, EngineRouting *sum) {
+    if (engine->runtime.config.ffn.experts == 0)
+        return;
+    for (int r = 0; r < engine->generator_count; r++)
+        generator_take_routing(engine->generators[r], sum);
+}
+
 void engine_take_profile(Engine *engine, EngineProfile *profile) {
     *profile = (EngineProfile){0};
     for (int r = 0; r < engine->generator_count; r++)

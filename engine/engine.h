@@ -11,6 +11,7 @@
 #include "engine/images.h"
 #include "engine/inspect.h"
 #include "engine/profile.h"
+#include "engine/routing.h"
 
 typedef struct Engine Engine;
 typedef struct Stream Stream;
@@ -56,6 +57,7 @@ typedef struct {
     int long_prefill_token_threshold;
     size_t kv_cache_memory_bytes;
     float gpu_memory_utilization; // the share of RAM
+    float expert_imbalance;       // of dummy weights: the busiest expert's tokens over the mean
 
     bool no_prefix_caching;
     size_t prefix_cache_memory_bytes;
@@ -300,3 +302,7 @@ EngineStats engine_stats(Engine *engine);
 
 // The steps that have ended since the last call. No step is timed before the first call.
 void engine_take_profile(Engine *engine, EngineProfile *profile);
+
+// Adds the routing since the last call to `sum`. The first call starts the counting, unless the
+// model has no experts.
+void engine_take_routing(Engine *engine, EngineRouting *sum);

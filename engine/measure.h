@@ -40,8 +40,10 @@ const char *engine_gguf_file(const Engine *engine);
 MachineLimits engine_measure_limits(const Engine *engine, int round, double spell_seconds);
 
 // The bytes that cross the memory bus for each token, when `streams` requests decode together with
-// `context` tokens each.
-double engine_decode_bytes(const Engine *engine, int streams, double context);
+// `context` tokens each. They take the experts that `routing` has counted, or if that is empty,
+// choose evenly.
+double engine_decode_bytes(const Engine *engine, int streams, double context,
+                           const Routing *routing);
 
 // The operations that one prompt of `length` tokens takes, if `streams` of them come together.
 void engine_prefill_operations(const Engine *engine, int streams, int length,

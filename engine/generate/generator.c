@@ -7,6 +7,7 @@
 #include "engine/generate/drafter.h"
 #include "engine/generate/job_batch.h"
 #include "engine/generate/profiler.h"
+#include "engine/generate/route_counter.h"
 #include "engine/model/transfer.h"
 
 struct Generator {
@@ -24,7 +25,8 @@ struct Generator {
     bool stopping;
     uint64_t steps[STEP_SIZE_CLASSES], step_tokens;
     double serial_seconds;
-    Profiler *profiler; // NULL until it is asked for
+    Profiler *profiler;          // NULL until it is asked for
+    RouteCounter *route_counter; // likewise
 
     // The step in flight. Only the step thread and its pool touch these.
     Assignment *plan; // [slots]
@@ -65,7 +67,7 @@ static void plan_step(Generator *generator) {
 }
 
 // Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
-static void run_step(Generator *generator, Profiler *profiler) {
+static void run_step(Generator *generator, Profiler *profiler, RouteCounter *route_counter) {
     JobBatch *step = &generator->step;
     StepTimes *times = &generator->times;
     times->start = clock_seconds();
@@ -77,7 +79,10 @@ static void run_step(Generator *generator, Profiler *profiler) {
         return;
     times->forward_start = clock_seconds();
     step->batch.watches = profiler ? profiler_begin_pass(profiler, times->forward_start) : NULL;
-    replica_forward(generator->replica, &step->batch);
+    if (route_counter)
+        route_counter_forward(route_counter, generator->replica, step->batch);
+    else
+        replica_forward(generator->replica, &step->batch);
     times->forward_end = clock_seconds();
     generator->forward_seconds = times->forward_end - times->forward_start;
     job_batch_judge(step);
@@ -160,10 +165,11 @@ static void *run_steps(void *context) {
         }
         generator->serial_seconds += clock_seconds() - serial_since;
         Profiler *profiler = generator->profiler;
+        RouteCounter *route_counter = generator->route_counter;
         pthread_mutex_unlock(&generator->lock);
         const Device *device = generator->runtime->device;
         if (!device_failure(device))
-            run_step(generator, profiler);
+            run_step(generator, profiler, route_counter);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
         if (device_failure(device))
@@ -189,6 +195,7 @@ static void drop_if_released(Scheduler *scheduler, Sequence *sequence) {
 
 static void free_generator(Generator *generator) {
     profiler_destroy(&generator->profiler);
+    route_counter_destroy(&generator->route_counter);
     archive_stop(&generator->archive);
     job_batch_free(&generator->step);
     drafter_free(&generator->drafter);
@@ -404,6 +411,14 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
         sum->drafts.accepted[i] += drafts->accepted[i];
     add_image_stats(&generator->encoder.stats, &sum->images);
     pthread_mutex_unlock(&generator->lock);
+}
+
+void generator_take_routing(Generator *generator, EngineRouting *sum) {
+    pthread_mutex_lock(&generator->lock);
+    if (!generator->route_counter)
+        generator->route_counter = route_counter_create(&generator->replica->model->config);
+    pthread_mutex_unlock(&generator->lock);
+    route_counter_take(generator->route_counter, sum);
 }
 
 void generator_take_profile(Generator *generator, EngineProfile *sum) {

@@ -40,5 +40,6 @@ double generator_load(Generator *generator, const Job *job);
 
 void generator_add_stats(Generator *generator, EngineStats *sum);
 
-// Adds to `sum`; see engine_take_profile.
+// Each adds to `sum`; see engine_take_profile and engine_take_routing.
+void generator_take_routing(Generator *generator, EngineRouting *sum);
 void generator_take_profile(Generator *generator, EngineProfile *sum);

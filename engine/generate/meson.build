@@ -3,6 +3,6 @@ generate = declare_dependency(
   dependencies: generate_needs,
   link_with: static_library('generate',
     'announce.c', 'archive.c', 'capacity.c', 'drafter.c', 'encoder.c', 'generator.c', 'job.c',
-    'job_batch.c', 'options.c', 'profiler.c', 'prompt_images.c', 'rules.c', 'runtime.c',
-    'sampler.c', 'sight.c', 'speculation.c', 'steering.c',
+    'job_batch.c', 'options.c', 'profiler.c', 'prompt_images.c', 'route_counter.c', 'rules.c',
+    'runtime.c', 'sampler.c', 'sight.c', 'speculation.c', 'steering.c',
     dependencies: generate_needs))

@@ -101,6 +101,11 @@ static Status check_prefix_cache(const EngineOptions *options, Error *error) {
 Status engine_options_check(const EngineOptions *options, Precision *precision, Error *error) {
     TRY(check_choice("--load-format", options->load_format,
                      CHOICES("auto", "safetensors", "gguf", "dummy"), error));
+    if (options->expert_imbalance != 0 && !option_is(options->load_format, "dummy"))
+        return FAIL(
+            error, STATUS_INVALID,
+            "--expert-imbalance overrides the router, so it is only for random weights; add "
+            "--load-format dummy, or leave it out");
     TRY(read_precision(options, precision, error));
     TRY(check_choice("--prefill-gemm", options->prefill_gemm, CHOICES("tessera", "onednn"), error));
     TRY(check_choice("--scheduling-policy", options->scheduling_policy, CHOICES("fcfs", "priority"),

@@ -66,15 +66,8 @@ static const Node *node_of(const Pool *pool, int thread) {
     return pool->plan->teams[pool->workers[thread].team].node;
 }
 
-static bool is_prefill(const Batch *batch) {
-    for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++)
-        if (range_size(s->rows) - s->drafts > 1)
-            return true;
-    return false;
-}
-
 void profiler_add_step(Profiler *profiler, const Batch *batch, const StepTimes *times) {
-    StepProfile *sum = is_prefill(batch) ? &profiler->sums.prefill : &profiler->sums.decode;
+    StepProfile *sum = batch_is_prefill(batch) ? &profiler->sums.prefill : &profiler->sums.decode;
     const double forward = times->forward_end - times->forward_start;
     sum->steps++;
     sum->tokens += batch->row_count;

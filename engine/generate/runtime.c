@@ -10,6 +10,7 @@
 #include "engine/load/hub.h"
 #include "engine/load/model_files.h"
 #include "engine/load/weights.h"
+#include "engine/model/dummy_routing.h"
 #include "engine/model/onednn_prefill.h"
 #include "engine/place/offload.h"
 #include "engine/place/report.h"
@@ -53,6 +54,22 @@ static Status check_format(const char *model, const char *load_format, Error *er
     return scheme_read(model, &(Scheme){0}, error);
 }
 
+static Status set_imbalance(FfnConfig *ffn, float imbalance, Error *error) {
+    if (imbalance == 0)
+        return STATUS_OK;
+    if (ffn->experts == 0)
+        return FAIL(error, STATUS_INVALID,
+                    "--expert-imbalance needs a model with experts; leave it out");
+    const float most = (float)ffn->experts / (float)ffn->active_experts;
+    if (!(imbalance >= 1 && imbalance <= most))
+        return FAIL(
+            error, STATUS_INVALID,
+            "--expert-imbalance cannot be %g when a token takes %d of %d experts; give 1 to %g",
+            imbalance, ffn->active_experts, ffn->experts, most);
+    ffn->dummy_decay = dummy_routing_decay(ffn, imbalance);
+    return STATUS_OK;
+}
+
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
     Precision precision;
     TRY(engine_options_check(options, &precision, error));
@@ -78,6 +95,7 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(apply_tuning(runtime, options, error));
     TRY(fetch(runtime, options, false, error));
+    TRY(set_imbalance(&runtime->config.ffn, options->expert_imbalance, error));
     runtime->may_lack_tokenizer = runtime->dummy || model_is_gguf(runtime->folder);
     return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options->load_format, error);
 }
@@ -187,7 +205,7 @@ static void identify(Runtime *runtime, const EngineOptions *options, uint64_t we
     const AttentionConfig *attention = &config->attention;
     const Precision *precision = &runtime->input.precision;
     const uint64_t facts[] = {
-        weights_hash + hash_variations(config),
+        weights_hash + hash_variations(config) + float_to_bits(config->ffn.dummy_decay),
         !config->family->zero_centered_norms,
         config->ffn.active_experts,
         config->delta.key_heads,

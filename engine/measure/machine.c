@@ -86,8 +86,8 @@ MachineLimits engine_measure_limits(const Engine *engine, int round, double spel
             regions[team] = model->regions[team];
     }
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
-    const size_t bytes =
-        (size_t)fmax(engine_decode_bytes(engine, 1, 0), least_bytes_a_thread * pool->thread_count);
+    const size_t bytes = (size_t)fmax(engine_decode_bytes(engine, 1, 0, &(Routing){0}),
+                                      least_bytes_a_thread * pool->thread_count);
     bandwidth_measure(pool, regions, 0, 1, 0); // starts the threads
 
     MachineLimits limits = {0};

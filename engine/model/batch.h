@@ -5,6 +5,7 @@
 #include "engine/base/tokens.h"
 #include "engine/cache/copies.h"
 #include "engine/model/stopwatch.h"
+#include "engine/routing.h"
 
 // A token's place for RoPE: time, row and column. They differ only inside an image, after which
 // they lag behind the token's index.
@@ -59,4 +60,13 @@ typedef struct {
     const float *const *embeddings; // [hidden_size] in place of the token's own, or NULL
 
     Stopwatch *watches; // [the replica's threads], to profile the forward pass; or NULL
+    Routing *routing;   // gets the experts' loads in this step, which is its latest; or NULL
 } Batch;
+
+// Whether some request has several tokens, not counting drafts.
+static inline bool batch_is_prefill(const Batch *batch) {
+    for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++)
+        if (range_size(s->rows) - s->drafts > 1)
+            return true;
+    return false;
+}

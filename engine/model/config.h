@@ -42,6 +42,7 @@ typedef struct {
     int dense_width;                           // of a dense FFN or the shared expert; 0 if neither
     int experts, active_experts, expert_width; // all 0 in a dense model
     bool normalizes_top_k; // the router's softmax is over a token's own experts, and not over all
+    float dummy_decay;     // not 0 if dummy_routing.h chooses the experts
 } FfnConfig;
 
 typedef struct {

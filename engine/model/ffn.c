@@ -1,4 +1,5 @@
 // The feed-forward block: one dense FFN, or routed experts, maybe beside a shared one.
+#include "engine/model/dummy_routing.h"
 #include "engine/model/step.h"
 
 static Product dense_gate_up(const Step *step, const Layer *layer) {
@@ -41,7 +42,7 @@ static void choose_experts(const FfnConfig *ffn, const float *logits, Route *bes
 }
 
 // Returns [rows][active_experts].
-static const Route *route(const Step *step) {
+static const Route *route(const Step *step, const Layer *layer) {
     const FfnConfig *ffn = &step->config->ffn;
     const int row_count = step->batch->row_count;
     const bool alone = row_count <= FEW_ROWS;
@@ -51,6 +52,8 @@ static const Route *route(const Step *step) {
     for (int row = rows.begin; row < rows.end; row++)
         choose_experts(ffn, step->shared->router_logits + row * router_stride(ffn),
                        routes + row * ffn->active_experts);
+    if (ffn->dummy_decay > 0)
+        dummy_routing_apply(ffn, layer->index, step->batch, rows, routes);
     if (!alone)
         step_barrier(step, PHASE_ROUTER);
     return routes;
@@ -74,6 +77,20 @@ static void sort_by_expert(const Step *step, const Route *routes) {
         const int place = ends[routes[i].expert]++;
         step->own->sorted_index[i] = place;
         step->own->sorted_rows[place] = i / ffn->active_experts;
+    }
+}
+
+// After the sort. It touches only the experts that have rows, and no other thread touches them.
+static void count_routes(const Step *step, const Layer *layer) {
+    const Routing *routing = step->routing;
+    const int *ends = step->own->expert_ends;
+    ExpertLoad *loads = routing->loads + layer->index * routing->experts;
+    for (int e = 0, begin = 0; e < routing->experts; begin = ends[e++]) {
+        if (ends[e] == begin)
+            continue;
+        loads[e].tokens += ends[e] - begin;
+        loads[e].steps += loads[e].last_step != routing->steps;
+        loads[e].last_step = routing->steps;
     }
 }
 
@@ -165,8 +182,10 @@ static void moe_block(const Step *step, const Layer *layer) {
     const PackedRows packed = pack_for_experts(step, layer);
     step_barrier(step, PHASE_ROUTER);
 
-    const Route *routes = route(step);
+    const Route *routes = route(step, layer);
     sort_by_expert(step, routes);
+    if (step->routing)
+        count_routes(step, layer);
     multiply(step, products, list_experts(step, layer, GATE_UP, packed));
     step_barrier(step, PHASE_GATE_UP);
 

@@ -167,6 +167,8 @@ static void run_thread(const Worker *worker, void *context) {
     const Pass *pass = context;
     Step step = step_begin(worker, pass->replica, pass->batch);
     step.watch = pass->batch->watches ? &pass->batch->watches[worker->index] : NULL;
+    if (step.shared->part->group->slice == 0 && worker->group_rank == worker->group_size - 1)
+        step.routing = pass->batch->routing;
     stopwatch_waited(step.watch, PHASE_EMBEDDING);
     embed_batch(&step);
     replica_barrier(&step, PHASE_EMBEDDING);

@@ -57,11 +57,13 @@ Model *model_create(const ModelConfig *config, const Plan *plan, int replica) {
         int seen[LAYER_KIND_COUNT] = {0};
         for (int i = 0; i < part->config.layer_count; i++) {
             part->layers[i].kind = part->config.layer_kinds[i];
+            part->layers[i].index = part->group->layers.begin + i;
             part->layers[i].cache_index = seen[part->layers[i].kind]++;
         }
         if (config->has_mtp && part->group->layers.end == config->layer_count) {
             part->mtp = arena_alloc(&model->arena, 1, sizeof *part->mtp);
             part->mtp->layer.kind = LAYER_ATTENTION;
+            part->mtp->layer.index = config->layer_count;
             part->mtp->layer.cache_index = part->config.layers_of_kind[LAYER_ATTENTION]++;
         }
     }

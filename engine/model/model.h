@@ -56,6 +56,7 @@ typedef struct {
 // A norm's weights are the whole factor: any `1 +` has been added, in FP32.
 typedef struct {
     LayerKind kind;
+    int index;                   // in the whole model
     int cache_index;             // among the layers of its kind
     Copies mixer_norm, ffn_norm; // [hidden_size]
     union {

@@ -16,6 +16,7 @@ typedef struct {
     const Worker *worker;
     float *residual;  // [rows][hidden_size]: the group's, or the thread's own copy
     Stopwatch *watch; // NULL unless the step is profiled
+    Routing *routing; // NULL but on the one thread that counts these layers' routes, if any does
 } Step;
 
 // Sets up the thread's registers too.

@@ -33,6 +33,7 @@ typedef struct {
     double end;
     int waiting; // engines that have not had their time yet
     Remote servers[MAX_RIVALS];
+    Dataset dataset; // the first engine tokenizes it for all
 
     // Learnt from the first engine.
     int vocab_size, threads;
@@ -70,6 +71,7 @@ static Runner begin(Session *session, Subject *subject) {
     return (Runner){
         .benchmark = session->benchmark,
         .subject = subject,
+        .dataset = session->dataset.path ? &session->dataset : NULL,
         .vocab_size = session->vocab_size,
         .profiles = session->lineup->profiles,
         .spell_seconds = session->lineup->spell_seconds,
@@ -145,6 +147,21 @@ static void plan_sweep(Session *session, Subject *first) {
     session->waiting += session->variant_count;
 }
 
+static Status tokenize_here(const void *engine, Str text, TokenList *tokens, Error *error) {
+    return engine_tokenize(engine, text, false, tokens, error);
+}
+
+static Status tokenize_there(const void *server, Str text, TokenList *tokens, Error *error) {
+    return remote_tokenize(server, text, tokens, error);
+}
+
+static Status cut_prompts(Session *session, TextTokenizer *tokenize, const void *context,
+                          Error *error) {
+    return session->dataset.path
+               ? dataset_prepare(&session->dataset, session->benchmark, tokenize, context, error)
+               : STATUS_OK;
+}
+
 static Status learn_from(Session *session, const Engine *engine, Error *error) {
     const char *gguf_file = engine_gguf_file(engine);
     const int most = engine_info(engine)->token_count;
@@ -163,7 +180,7 @@ static Status learn_from(Session *session, const Engine *engine, Error *error) {
     session->vocab_size = session->lineup->vocab_size > 0 ? session->lineup->vocab_size : most;
     session->threads = engine_facts(engine).threads;
     session->gguf_file = gguf_file ? mem_format("%s", gguf_file) : NULL;
-    return STATUS_OK;
+    return cut_prompts(session, tokenize_here, engine, error);
 }
 
 // From here on a signal ends the measuring, and what there is gets reported.
@@ -286,11 +303,15 @@ static Status check_rivals(Session *session, Error *error) {
 }
 
 static Status run_all(Session *session, Error *error) {
+    if (session->lineup->dataset_path)
+        TRY(dataset_read(&session->dataset, session->lineup->dataset_path, error));
     TRY(check_rivals(session, error));
-    if (session->engine.model)
+    if (session->engine.model) {
         TRY(run_first(session, error));
-    else
+    } else {
+        TRY(cut_prompts(session, tokenize_there, session->servers, error));
         defer_signals();
+    }
     for (int i = 0; i < session->variant_count; i++)
         run_variant(session, session->variants[i]);
     for (size_t i = 0; i < session->lineup->peers.count; i++)
@@ -331,6 +352,7 @@ Status lineup_run(const Lineup *lineup, Benchmark *benchmark, Error *error) {
     benchmark->seconds = clock_seconds() - start;
     for (size_t i = 0; i < lineup->urls.count; i++)
         remote_close(&session.servers[i]);
+    dataset_free(&session.dataset);
     free(session.gguf_file);
     return status;
 }

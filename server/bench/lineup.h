@@ -12,10 +12,10 @@ enum {
 typedef struct {
     EngineOptions engine; // has no model if only servers are measured
     Words peers, urls;
-    const char *api_key, *served_model_name; // may be NULL
-    int vocab_size;                          // 0 takes the model's
-    double time_limit;                       // seconds; 0 is none
-    double spell_seconds;                    // for which each peak is timed
+    const char *api_key, *served_model_name, *dataset_path; // may be NULL
+    int vocab_size;                                         // 0 takes the model's
+    double time_limit;                                      // seconds; 0 is none
+    double spell_seconds;                                   // for which each peak is timed
     bool sweeps, profiles;
 } Lineup;
 

@@ -90,6 +90,18 @@ static void put_profile(Buffer *out, const StepProfile *profile) {
     buffer_append(out, STR("]}"));
 }
 
+static void put_routing(Buffer *out, const Routing *routing) {
+    put_raw(out, "routing", "{");
+    put_number(out, "steps", (double)routing->steps);
+    put_number(out, "tokens", (double)routing->tokens);
+    put_number(out, "experts_per_step", routing_experts_a_step(routing));
+    put_number(out, "imbalance", routing_imbalance(routing));
+    put_raw(out, "imbalance_by_layer", "[");
+    for (int layer = 0; layer < routing->layers; layer++)
+        put_number(out, NULL, layer_imbalance(routing, layer));
+    buffer_append(out, STR("]}"));
+}
+
 static void put_stage(Buffer *out, const Benchmark *benchmark, const Subject *subject, int load,
                       Stage stage) {
     const Result *result = &subject->results[load];
@@ -116,6 +128,8 @@ static void put_stage(Buffer *out, const Benchmark *benchmark, const Subject *su
         put_by_arithmetic(out, "operations_per_prompt", result->prefill_operations);
     else if (subject->facts.kernels)
         put_number(out, "bytes_per_token", result->decode_bytes);
+    if (result_routing(result, stage)->steps > 0)
+        put_routing(out, result_routing(result, stage));
     if (result->profile)
         put_profile(out, result_profile(result, stage));
     buffer_append_byte(out, '}');
@@ -173,6 +187,7 @@ void output_json(const Benchmark *benchmark, Buffer *out) {
     put_number(out, "version", FORMAT_VERSION);
     put_text(out, "tessera", TESSERA_VERSION);
     put_text(out, "model", benchmark->model);
+    put_text(out, "dataset", benchmark->dataset);
     put_number(out, "seed", benchmark->seed);
     put_number(out, "seconds", benchmark->seconds);
     put_raw(out, "engines", "[");

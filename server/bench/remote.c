@@ -134,7 +134,7 @@ static void transfer_begin(Transfer *transfer, const Remote *remote, const char 
         curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
     if (transfer->request.size > 0)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, transfer->request.data);
-    else
+    if (!transfer->reader.timeline)
         curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)PATIENCE_SECONDS);
 }
 
@@ -168,8 +168,10 @@ static Status transfer_outcome(Transfer *transfer, CURLcode result, Error *error
                 transfer->error.message, remedy_for(code));
 }
 
-static Status get(const Remote *remote, const char *path, Json **answer, Error *error) {
-    Transfer transfer = {0};
+// It takes the `body`, and makes a GET request if that is empty.
+static Status ask(const Remote *remote, const char *path, Buffer body, Json **answer,
+                  Error *error) {
+    Transfer transfer = {.request = body};
     transfer_begin(&transfer, remote, path);
     const Status status = transfer_outcome(&transfer, curl_easy_perform(transfer.curl), error);
     if (status == STATUS_OK && answer)
@@ -179,12 +181,12 @@ static Status get(const Remote *remote, const char *path, Json **answer, Error *
 }
 
 bool remote_is_ready(const Remote *remote) {
-    return get(remote, "/health", NULL, &(Error){{0}}) == STATUS_OK;
+    return ask(remote, "/health", (Buffer){0}, NULL, &(Error){{0}}) == STATUS_OK;
 }
 
 Status remote_choose_model(Remote *remote, const char *name, Error *error) {
     Json *list = NULL;
-    TRY(get(remote, "/v1/models", &list, error));
+    TRY(ask(remote, "/v1/models", (Buffer){0}, &list, error));
     const Str first = json_string(json_get(json_first(json_get(list, "data")), "id"));
     if (name || first.size > 0)
         remote->model = mem_format("%s", name ? name : first.data);
@@ -193,6 +195,37 @@ Status remote_choose_model(Remote *remote, const char *name, Error *error) {
                          : FAIL(error, STATUS_IO,
                                 "/v1/models lists no model; check --url, or name the model with "
                                 "--served-model-name");
+}
+
+// False unless `list` is one of token ids.
+static bool append_ids(const Json *list, TokenList *tokens) {
+    JSON_FOR_EACH (item, list) {
+        int64_t id;
+        if (!json_to_int64(item, &id) || id < 0 || id > INT32_MAX)
+            return false;
+        token_list_push(tokens, (Token)id);
+    }
+    return json_type(list) == JSON_ARRAY;
+}
+
+// vLLM reads `prompt`, and llama.cpp `content`.
+Status remote_tokenize(const Remote *remote, Str text, TokenList *tokens, Error *error) {
+    Buffer body = {0};
+    buffer_append(&body, STR("{\"add_special_tokens\":false,\"model\":"));
+    json_write_string(&body, str_from(remote->model));
+    buffer_append(&body, STR(",\"prompt\":"));
+    json_write_string(&body, text);
+    buffer_append(&body, STR(",\"content\":"));
+    json_write_string(&body, text);
+    buffer_append_byte(&body, '}');
+    Json *answer = NULL;
+    Status status = ask(remote, "/tokenize", body, &answer, error);
+    if (status == STATUS_OK && !append_ids(json_get(answer, "tokens"), tokens))
+        status = FAIL(error, STATUS_IO, "/tokenize gave no token ids; check --url");
+    if (status != STATUS_OK)
+        error_set(error, "%s, or give a MODEL, whose tokenizer then serves", error->message);
+    json_free(&answer);
+    return status;
 }
 
 static Status drive(CURLM *multi, Trial *trial, Error *error) {

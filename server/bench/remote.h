@@ -22,4 +22,7 @@ bool remote_is_ready(const Remote *remote);
 // Asks for the server's models. With no `name`, it takes the first.
 Status remote_choose_model(Remote *remote, const char *name, Error *error);
 
+// Appends the tokens that /tokenize gives, with no special tokens around them.
+Status remote_tokenize(const Remote *remote, Str text, TokenList *tokens, Error *error);
+
 Status remote_run(const Remote *remote, Trial *trial, Error *error);

@@ -16,6 +16,8 @@ static void result_free(Result *result) {
         series_free(&result->latencies[stage]);
     }
     limits_free(&result->limits);
+    routing_free(&result->routing.prefill);
+    routing_free(&result->routing.decode);
     free(result->profile);
 }
 
@@ -34,6 +36,7 @@ void benchmark_free(Benchmark *benchmark) {
         free(subject->failure);
     }
     free(benchmark->model);
+    free(benchmark->dataset);
     free(benchmark->loads);
 }
 
@@ -108,6 +111,30 @@ double benchmark_ratio(const Benchmark *benchmark, const Subject *subject, int l
 
 double rate_for_each(double rate, int count) {
     return count > 0 ? rate / count : NAN;
+}
+
+double layer_imbalance(const Routing *routing, int layer) {
+    const ExpertLoad *loads = routing->loads + layer * routing->experts;
+    double most = 0, total = 0;
+    for (int e = 0; e < routing->experts; e++) {
+        most = fmax(most, (double)loads[e].tokens);
+        total += (double)loads[e].tokens;
+    }
+    return most * routing->experts / total;
+}
+
+double routing_imbalance(const Routing *routing) {
+    double sum = 0;
+    for (int layer = 0; layer < routing->layers; layer++)
+        sum += layer_imbalance(routing, layer);
+    return sum / routing->layers;
+}
+
+double routing_experts_a_step(const Routing *routing) {
+    double sum = 0;
+    for (int i = 0; i < routing->layers * routing->experts; i++)
+        sum += (double)routing->loads[i].steps;
+    return sum / routing->layers / (double)routing->steps;
 }
 
 // With replicas, a node's threads take part in only some steps. So the phases are scaled to add up

@@ -31,6 +31,7 @@ typedef struct {
     LimitSeries limits;
     double decode_bytes;                         // for each token
     double prefill_operations[ARITHMETIC_COUNT]; // for each prompt
+    EngineRouting routing;                       // empty for a dense model
     EngineProfile *profile;                      // NULL without --profile
 } Result;
 
@@ -53,7 +54,8 @@ enum {
 
 // A zeroed Benchmark may be freed.
 typedef struct {
-    char *model; // NULL if only servers are measured
+    char *model;   // NULL if only servers are measured
+    char *dataset; // NULL if the prompts are random
     int seed, repeats;
     Load *loads; // by concurrency, and then by length
     int load_count;
@@ -94,6 +96,17 @@ double rate_for_each(double rate, int count);
 // Seconds of a step that a thread spends on a phase, as the mean over one node's threads, or over
 // all if `node` is NULL. PHASE_COUNT sums the phases.
 PhaseTime profile_mean(const StepProfile *profile, const NodeProfile *node, Phase phase);
+
+static inline const Routing *result_routing(const Result *result, Stage stage) {
+    return stage == STAGE_PREFILL ? &result->routing.prefill : &result->routing.decode;
+}
+
+// The busiest expert's tokens over the mean of its layer.
+double layer_imbalance(const Routing *routing, int layer);
+
+// Means over the layers: of that, and of how many experts have any token in a step.
+double routing_imbalance(const Routing *routing);
+double routing_experts_a_step(const Routing *routing);
 
 static inline const StepProfile *result_profile(const Result *result, Stage stage) {
     return stage == STAGE_PREFILL ? &result->profile->prefill : &result->profile->decode;

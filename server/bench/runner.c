@@ -18,14 +18,21 @@ enum {
 #define LOAD_FORMAT "%d x %d tokens"
 #define LOAD_ARGS(load) (load).concurrency, (load).input_len
 
-// Call trial_free even if this fails.
-static Status run_trial(Runner *runner, Load load, int repeat, Trial *trial, Error *error) {
+// A trial of the benchmark's load `index`. Call trial_free even if this fails.
+static Status run_trial(Runner *runner, int index, int repeat, Trial *trial, Error *error) {
     const Benchmark *benchmark = runner->benchmark;
+    Load load = benchmark->loads[index];
+    if (repeat == WARM_UP_REPEAT) {
+        load.input_len = MIN(load.input_len, WARM_UP_INPUT);
+        load.output_len = MIN(load.output_len, WARM_UP_OUTPUT);
+    }
     char *label = repeat == WARM_UP_REPEAT
                       ? mem_format("%s, warming up", runner->subject->name)
                       : mem_format("%s, " LOAD_FORMAT ", %d/%d", runner->subject->name,
                                    LOAD_ARGS(load), repeat + 1, benchmark->repeats);
     *trial = trial_create(load, benchmark->seed, repeat, runner->vocab_size);
+    if (runner->dataset)
+        dataset_fill(runner->dataset, benchmark, index, repeat, trial);
     trial->label = label;
     trial->deadline = runner->deadline;
     const Status status = runner->engine ? local_run(runner->engine, trial, error)
@@ -47,7 +54,7 @@ static void note_oddities(Subject *subject, Load load, const Timeline *timeline)
                                  "prefill, and those repeats give no time to the first token.",
                      LOAD_ARGS(load));
     if (timeline->cached_tokens < 0)
-        subject_note(subject, "It does not report cached tokens. The prompts are random and "
+        subject_note(subject, "It does not report cached tokens. The prompts all differ and are "
                               "salted, so there should be none.");
     if (timeline->prompt_tokens >= 0 && timeline->prompt_tokens != load.input_len)
         subject_note(subject, "It counts %d tokens in a prompt of %d.", timeline->prompt_tokens,
@@ -82,6 +89,11 @@ static void record(Runner *runner, const Trial *trial, Result *result) {
                      LOAD_ARGS(load));
     series_add(&result->rates[STAGE_PREFILL], trial_prefill_rate(trial));
     series_add(&result->rates[STAGE_DECODE], decode);
+    if (runner->dataset && dataset_overlaps(runner->dataset, runner->benchmark, load))
+        subject_note(runner->subject,
+                     LOAD_FORMAT ": the text is so short that prompts which are sent together "
+                                 "overlap. Give a longer one, or they may route alike.",
+                     LOAD_ARGS(load));
     result->cached_tokens += cached;
     result->repeats++;
 
@@ -135,7 +147,7 @@ static Status repeat_load(Runner *runner, int index, Error *error) {
     Result *result = &runner->subject->results[index];
     while (result->repeats < runner->benchmark->repeats && may_repeat(runner, index)) {
         Trial trial;
-        const Status status = run_trial(runner, result->load, result->repeats, &trial, error);
+        const Status status = run_trial(runner, index, result->repeats, &trial, error);
         const bool counts = status == STATUS_OK && !trial.is_cut;
         if (counts)
             record(runner, &trial, result);
@@ -157,18 +169,24 @@ static Status measure_own_load(Runner *runner, int index, Error *error) {
     Engine *engine = runner->engine;
     Result *result = &runner->subject->results[index];
     const Load load = result->load;
-    if (engine_info(engine)->most_drafts == 0) // or else a step's bytes serve several tokens
-        result->decode_bytes =
-            engine_decode_bytes(engine, load.concurrency, load.input_len + load.output_len / 2.0);
     engine_prefill_operations(engine, load.concurrency, load.input_len, result->prefill_operations);
     if (runner->profiles) {
         result->profile = mem_alloc(1, sizeof *result->profile);
         engine_take_profile(engine, result->profile); // drops the steps so far
     }
+    EngineRouting earlier = {0};
+    engine_take_routing(engine, &earlier);
+    routing_free(&earlier.prefill);
+    routing_free(&earlier.decode);
     const uint64_t preemptions = engine_stats(engine).preemptions;
     const Status status = repeat_load(runner, index, error);
     if (runner->profiles)
         engine_take_profile(engine, result->profile);
+    engine_take_routing(engine, &result->routing);
+    if (engine_info(engine)->most_drafts == 0) // or else a step's bytes serve several tokens
+        result->decode_bytes =
+            engine_decode_bytes(engine, load.concurrency, load.input_len + load.output_len / 2.0,
+                                &result->routing.decode);
     if (engine_stats(engine).preemptions > preemptions)
         subject_note(runner->subject,
                      LOAD_FORMAT ": the KV cache was too small, so prompts were computed again. "
@@ -181,10 +199,11 @@ Status runner_measure(Runner *runner, int concurrency, Error *error) {
     const Benchmark *benchmark = runner->benchmark;
     if (!runner_has_time(runner, concurrency))
         return STATUS_OK;
-    const Load brief = {MIN(benchmark->loads->input_len, WARM_UP_INPUT),
-                        MIN(benchmark->loads->output_len, WARM_UP_OUTPUT), concurrency};
+    int first = 0;
+    while (benchmark->loads[first].concurrency != concurrency)
+        first++;
     Trial warm_up;
-    const Status status = run_trial(runner, brief, WARM_UP_REPEAT, &warm_up, error);
+    const Status status = run_trial(runner, first, WARM_UP_REPEAT, &warm_up, error);
     trial_free(&warm_up);
     TRY(status);
     for (int i = 0; i < benchmark->load_count; i++)

@@ -1,14 +1,15 @@
 // Takes one engine through the loads and their repeats, within its part of the time.
 #pragma once
 
+#include "server/bench/dataset.h"
 #include "server/bench/remote.h"
-#include "server/bench/report.h"
 
 typedef struct {
     const Benchmark *benchmark;
     Subject *subject;
-    Engine *engine;       // if NULL,
-    const Remote *remote; // this is driven
+    Engine *engine;         // if NULL,
+    const Remote *remote;   // this is driven
+    const Dataset *dataset; // if NULL, prompts are random ids
     int vocab_size;
     bool profiles;
     double spell_seconds, deadline;

@@ -165,6 +165,56 @@ static void add_limits(Builder *builder) {
     }
 }
 
+static void add_routing(Builder *builder, const Subject *subject, int load, Stage stage) {
+    const Result *result = &subject->results[load];
+    const Routing *routing = result_routing(result, stage);
+    if (routing->steps == 0)
+        return;
+    add_row(builder, name_load(builder, result->load));
+    add_cell(builder, subject->name);
+    add_cell(builder, stage_name(stage));
+    add_cell(builder, text(builder, "%.0f", (double)routing->tokens));
+    add_number(builder, routing_imbalance(routing));
+    add_number(builder, routing_experts_a_step(routing));
+}
+
+static void add_routings(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    const Table form = {
+        .title = "Routing",
+        .caption =
+            "Imbalance is the busiest expert's tokens over the mean. It and the experts that "
+            "a step reads are means over the layers.",
+        .texts = 0x7,
+    };
+    add_table(
+        builder, form,
+        (const char *[]){"load", "engine", "stage", "tokens", "imbalance", "experts a step", NULL});
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        for (int load = 0; load < benchmark->load_count; load++)
+            for (int s = 0; s < benchmark->subject_count; s++)
+                add_routing(builder, &benchmark->subjects[s], load, stage);
+}
+
+// Of the first engine: other placements route as it does.
+static void add_layer_imbalances(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    Routing sums[STAGE_COUNT] = {0};
+    for (int load = 0; load < benchmark->load_count; load++)
+        for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+            routing_add(&sums[stage], result_routing(&benchmark->subjects->results[load], stage));
+    add_table(builder, (Table){.title = "Imbalance by layer", .caption = "Over all loads."},
+              (const char *[]){"layer", stage_name(STAGE_PREFILL), stage_name(STAGE_DECODE), NULL});
+    for (int layer = 0; layer < MAX(sums[STAGE_PREFILL].layers, sums[STAGE_DECODE].layers);
+         layer++) {
+        add_row(builder, text(builder, "%d", layer));
+        for (const Routing *sum = sums; sum < sums + STAGE_COUNT; sum++)
+            add_number(builder, sum->steps > 0 ? layer_imbalance(sum, layer) : NAN);
+    }
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        routing_free(&sums[stage]);
+}
+
 static void add_notes(Builder *builder) {
     const Benchmark *benchmark = builder->benchmark;
     add_table(builder, (Table){.title = "Notes", .texts = 0x3},
@@ -254,6 +304,8 @@ Document document_of(const Benchmark *benchmark) {
     const char *setting = benchmark->model ? text(&builder, "%.400s on %s. ", benchmark->model,
                                                   benchmark->subjects->facts.cpu_name)
                                            : "";
+    if (benchmark->dataset)
+        setting = text(&builder, "%sPrompts from %.200s. ", setting, benchmark->dataset);
     builder.document.summary =
         text(&builder, "%sReplies of %d tokens, medians of %s, seed %d. Tessera %s took %.0f s.",
              setting, benchmark->loads->output_len, count_repeats(&builder), benchmark->seed,
@@ -262,6 +314,8 @@ Document document_of(const Benchmark *benchmark) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         add_stage(&builder, stage);
     add_limits(&builder);
+    add_routings(&builder);
+    add_layer_imbalances(&builder);
     add_notes(&builder);
     for (int s = 0; s < benchmark->subject_count; s++)
         add_profiles(&builder, s);

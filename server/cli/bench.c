@@ -72,6 +72,9 @@ static Status check_lineup(const Lineup *lineup, Error *error) {
     if (!lineup->engine.model && (lineup->peers.count > 0 || lineup->sweeps || lineup->profiles))
         return FAIL(error, STATUS_INVALID,
                     "--peer, --sweep and --profile need a MODEL; give one, or leave them out");
+    if (lineup->dataset_path && lineup->vocab_size > 0)
+        return FAIL(error, STATUS_INVALID,
+                    "--vocab-size is for random prompts; leave it out, or --dataset-path");
     if (lineup->peers.count + lineup->urls.count > MAX_RIVALS)
         return FAIL(error, STATUS_INVALID, "there are more than %d peers and URLs; give fewer",
                     MAX_RIVALS);
@@ -128,6 +131,7 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
         .urls = bench->urls,
         .api_key = last_word(&options->api_keys),
         .served_model_name = last_word(&options->served_model_names),
+        .dataset_path = bench->dataset_path,
         .vocab_size = bench->vocab_size,
         .time_limit = bench->time_limit,
         .spell_seconds = options->spell_seconds,
@@ -147,6 +151,8 @@ Status run_bench(const Options *options, Error *error) {
     Random random = {(uint64_t)(1e9 * clock_seconds())};
     Benchmark *benchmark = mem_alloc(1, sizeof *benchmark);
     benchmark->model = options->engine.model ? format_printable("%s", options->engine.model) : NULL;
+    if (options->bench.dataset_path)
+        benchmark->dataset = format_printable("%s", options->bench.dataset_path);
     benchmark->seed = options->seed >= 0 ? options->seed : random_below(&random, INT_MAX);
     benchmark->repeats = options->bench.repeats;
     const Status status = measure_and_report(options, benchmark, error);

@@ -105,6 +105,8 @@ static const Flag model[] = {
     FLAG("--hf-token", "TOKEN", FLAG_TEXT, hf_token, "in place of $HF_TOKEN"),
     FLAG("--load-format", "FORMAT", FLAG_TEXT, engine.load_format,
          "auto, safetensors, gguf, or dummy for random weights"),
+    FLAG("--expert-imbalance", "RATIO", FLAG_FLOAT, engine.expert_imbalance,
+         "for dummy: the busiest expert's tokens over the mean", 1, 1024),
     FLAG("--hf-overrides", "JSON", FLAG_JSON, engine.hf_overrides, "changes to config.json"),
     FLAG("--generation-config", "SOURCE", FLAG_TEXT, engine.generation_config,
          "of sampling defaults: auto, vllm for neutral, or a folder"),
@@ -213,6 +215,8 @@ static const Flag plan[] = {
 };
 
 static const Flag bench[] = {
+    FLAG("--dataset-path", "FILE", FLAG_TEXT, bench.dataset_path,
+         "a text to cut the prompts from (default: random tokens)"),
     FLAG("--input-len", "LIST", FLAG_TEXT, bench.input_len,
          "tokens in each prompt, such as 512,2048 (default 2048)"),
     FLAG("--output-len", "N", FLAG_INT, bench.output_len, "tokens in each reply (default 128)", 1,

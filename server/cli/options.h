@@ -10,7 +10,7 @@ typedef struct {
     int output_len, repeats, vocab_size;
     float time_limit;
     bool sweep, profile;
-    const char *html;
+    const char *dataset_path, *html;
     Words peers, urls;
 } BenchOptions;
 

@@ -70,6 +70,14 @@ def test_the_benchmark_measures_the_tiles_on_threads_that_have_used_none(request
     assert all(peak > 0 for peak in engine["limits"]["operations_per_second"].values())
 
 
+def test_the_kernels_are_timed_on_tiles_beside_onednns(request, build_dir):
+    """tessera tune times them in the same way."""
+    model = request.config.rootpath / "tests/fixtures/tiny-moe"
+    flags = ["--spell=0", "--weight-bytes=1", "--threads=1", "--formats=BF16"]
+    output = run_on(request, "amx", [build_dir / "tessera", "bench", "kernels", model, *flags])
+    assert re.search(r"^BF16 +amx +bf16 +\d", output, re.MULTILINE), output
+
+
 @pytest.mark.parametrize(
     ("machine", "flags", "tier"),
     [("xeon", [], "amx"), ("xeon-no-amx", [], "avx512"), ("xeon-no-amx", ["--isa=amx"], "avx512")],

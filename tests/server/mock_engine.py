@@ -40,6 +40,7 @@ class MockEngine(ThreadingHTTPServer):
         self.script, self.model = script, model
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[Any] = []
+        self.tokenize: Callable[[str], Any] = lambda text: list(text.encode())
         self.buffers = False  # as a proxy may, it holds each answer back until its end
 
     def __enter__(self) -> Self:
@@ -75,6 +76,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/tokenize":
+            self.send_pieces(200, [json.dumps({"tokens": self.server.tokenize(request["prompt"])})])
+            return
         self.server.requests.append(request)
         self.send_pieces(200, map(as_event, self.server.script(request)))
 
@@ -83,10 +87,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
     parser.add_argument("--record", type=Path, help="gets a line for each start")
+    parser.add_argument("--prompts", type=Path, help="gets a line for each request")
     args, _ = parser.parse_known_args()
     with args.record.open("a") as record:
         print(json.dumps({"pid": os.getpid(), "arguments": sys.argv[1:]}), file=record)
-    MockEngine(port=args.port).serve_forever()
+
+    def script(request: Any) -> Iterator[Any]:
+        if args.prompts:
+            with args.prompts.open("a") as prompts:
+                prompts.write(f"{request['prompt']}\n")
+        return reply(request)
+
+    MockEngine(script, port=args.port).serve_forever()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import random
 import re
 import shlex
 import signal
@@ -20,6 +21,7 @@ import mock_engine
 import pytest
 from mock_engine import MockEngine, reply
 from serving import PATIENCE, Server, failure_line, run
+from tokenizers import Tokenizer
 
 BRIEF = ["--input-len", 24, "--output-len", 6, "--concurrency", 1, "--repeats", 1]
 TWO_SOCKETS = "pack:2 numa:2 core:1 pu:1"
@@ -79,13 +81,9 @@ def test_bytes_and_operations_are_those_of_the_config(bench, miniature):
     packed, plain = Geometry(miniature, 16), Geometry(miniature, 1)
     loads = [(each["concurrency"], each["input_len"]) for each in engine["results"]]
     assert loads == [(1, 24), (1, 200), (3, 24), (3, 200)]
-    choices = [(1 << a | 1 << b) for a in range(packed.experts) for b in range(a)]
-    assert packed.active == 2
     for (streams, length), result in zip(loads, engine["results"], strict=True):
-        distinct = statistics.mean(
-            sum(any(choice >> expert & 1 for choice in step) for expert in range(packed.experts))
-            for step in product(choices, repeat=streams)
-        )
+        distinct = result["decode"]["routing"]["experts_per_step"]  # see tests/oracle
+        assert packed.active <= distinct <= streams * packed.active
         weights = 2 * (packed.common + packed.head + packed.layers * distinct * packed.expert)
         own = 2 * 4 * (packed.state + packed.windows) + 2 * packed.kv * (length + 3)
         assert result["decode"]["bytes_per_token"] == pytest.approx(weights / streams + own)
@@ -176,6 +174,181 @@ def test_a_terminal_shows_progress_and_tables(tessera, miniature):
     assert b"\r\x1b[Ktessera: tessera, 1 x 24 tokens: repeat 1 of 1" in shown
     assert len(re.findall(r"^  1 x 24  tessera +\d", result.stdout, re.MULTILINE)) == 2
     assert re.search(r"^  delta rule +\d", result.stdout, re.MULTILINE)
+
+
+# Routing
+
+LARGE_ROUTER = json.dumps({"num_experts": 48, "num_experts_per_tok": 6})
+
+
+def dummy(model, imbalance):
+    flags = ["--load-format", "dummy", "--hf-overrides", LARGE_ROUTER]
+    return [model, *flags, "--expert-imbalance", imbalance, "--seed", 1]
+
+
+@pytest.mark.parametrize("imbalance", [1, 2.8, 8])
+def test_dummy_weights_route_as_unevenly_as_is_asked(bench, miniature, imbalance):
+    """The mean expert gets 2,048 tokens, so chance gives the busiest of 48 up to 7% more."""
+    load = ["--input-len", 256, "--output-len", 1, "--concurrency", 64]
+    (engine,) = bench(*dummy(miniature, imbalance), *load)
+    routing = engine["results"][0]["prefill"]["routing"]
+    assert routing["tokens"] == 64 * 256
+    layers = routing["imbalance_by_layer"]
+    assert layers == pytest.approx([imbalance] * Geometry(miniature, 1).layers, rel=0.08)
+    assert routing["imbalance"] == pytest.approx(statistics.mean(layers))
+    assert "routing" not in engine["results"][0]["decode"]
+
+
+def test_a_batch_reads_fewer_experts_if_they_are_chosen_unevenly(bench, miniature):
+    load = ["--input-len", 4, "--output-len", 200, "--concurrency", "1,8"]
+    (even,), (uneven,) = (bench(*dummy(miniature, ratio), *load) for ratio in (1, 8))
+    for engine in even, uneven:
+        assert engine["results"][0]["decode"]["routing"]["experts_per_step"] == 6
+    many, few = (engine["results"][1]["decode"] for engine in (even, uneven))
+    assert many["routing"]["tokens"] == 8 * many["routing"]["steps"]
+    experts = [each["routing"]["experts_per_step"] for each in (many, few)]
+    assert experts[0] == pytest.approx(48 * (1 - (1 - 6 / 48) ** 8), rel=0.03)
+    assert experts[1] < 0.7 * experts[0]
+    sizes = Geometry(miniature, 16)
+    saved = 2 * sizes.layers * sizes.expert * (experts[0] - experts[1]) / 8
+    assert many["bytes_per_token"] - few["bytes_per_token"] == pytest.approx(saved)
+
+
+@pytest.mark.parametrize("length", [5, 300])
+def test_dummy_routing_is_the_same_under_every_placement(bench, miniature, length):
+    flags = ["--topology", TWO_SOCKETS, "--sweep", "--input-len", length, "--repeats", 2]
+    engines = bench(*dummy(miniature, 2.8), *flags)
+    engines += bench(*dummy(miniature, 2.8), *flags[3:], "--threads", 1)
+    first, *others = (engine["results"][0]["prefill"]["routing"] for engine in engines)
+    assert (first["steps"], first["tokens"]) == (2, 2 * length)
+    assert others == [first] * 5
+
+
+def test_dummy_routing_lets_drafts_change_nothing(tessera, miniature):
+    command = ["generate", *dummy(miniature, 2.8), "--prompt=x", "--max-tokens=24"]
+    command += ["--temperature=0", "--dtype=float32", "--ignore-eos"]
+    plain, drafted = (run(tessera, *command, *more) for more in ([], ["-sc", '{"method":"mtp"}']))
+    assert (drafted.returncode, drafted.stdout) == (0, plain.stdout)
+
+
+def test_the_tables_show_the_routing(tessera, bench, miniature, tmp_path):
+    page, flags = tmp_path / "report.html", [miniature, "--seed", 1, "--threads", 1]
+    text = run(tessera, "bench", *BRIEF, *flags, "--html", page).stdout
+    routing = bench(*flags)[0]["results"][0]["prefill"]["routing"]
+    assert re.search(rf"1 x 24 +tessera +prefill +24 +{routing['imbalance']:.2f} ", text)
+    for layer, imbalance in enumerate(routing["imbalance_by_layer"]):
+        assert re.search(rf"^ +{layer} +{imbalance:.2f} ", text, re.MULTILINE)
+        assert f"<tr><td>{layer}</td><td>{imbalance:.2f}</td>" in page.read_text()
+
+
+def test_a_dense_model_has_no_routing(tessera, miniature):
+    command = ["bench", miniature.with_name("tiny-llama"), *BRIEF, "--load-format", "dummy"]
+    text = run(tessera, *command).stdout
+    assert "Decode" in text
+    assert "mbalance" not in text
+    assert "a model with experts" in failure_line(run(tessera, *command, "--expert-imbalance", 2))
+
+
+# Prompts from a text
+
+
+def write_prose(path, lines):
+    choose = random.Random(0).choices
+    words = ["the", "river", "naïve", "runs", "東京", "under", "a", "stone", "bridge", "of", "old"]
+    text = "".join(" ".join(choose(words, k=12)) + ".\n" for _ in range(lines))
+    path.write_bytes(text.encode())
+    return text
+
+
+def prompts_of(mock):
+    return sorted(request["prompt"] for request in mock.requests)
+
+
+def test_every_engine_gets_the_same_pieces_of_a_text(
+    tessera, bench, miniature, miniature_gguf, peer, tmp_path
+):
+    path, record = tmp_path / "text", tmp_path / "prompts"
+    tokenizer = Tokenizer.from_file(str(miniature / "tokenizer.json"))
+    ids = tokenizer.encode(write_prose(path, 300), add_special_tokens=False).ids
+    flags = ["--dataset-path", path, "--input-len", "40,60", "--concurrency", "1,3", "--repeats", 2]
+    peer += f" --record /dev/null --prompts {record}"
+    with MockEngine() as mock, MockEngine() as alone, MockEngine() as later:
+        engines = bench(miniature_gguf, *flags, "--seed", 7, "--url", mock.url, "--peer", peer)
+        with Server(tessera, "serve", miniature, "--max-model-len", 128) as server:
+            served, _ = bench(*flags, "--seed", 7, "--url", server.url, "--url", alone.url)
+        bench(miniature, *flags, "--seed", 8, "--url", later.url)
+    prompts = prompts_of(mock)
+    assert sorted(map(len, prompts)) == [32] * 4 + [40] * 8 + [60] * 8
+    assert all(f" {str(prompt)[1:-1]}," in f" {str(ids)[1:-1]}," for prompt in prompts)
+    assert len({tuple(prompt[:16]) for prompt in prompts}) == len(prompts)
+    assert sorted(map(json.loads, record.read_text().splitlines())) == prompts
+    assert prompts_of(alone) == prompts != prompts_of(later)
+    assert not any(has_note(engine, "overlap") for engine in [*engines, served])
+
+
+@pytest.fixture
+def cut_from(bench, tmp_path):
+    """The prompts that a server gets from a file. Its tokens are bytes."""
+
+    def cut(contents, *flags):
+        (tmp_path / "text").write_bytes(contents)
+        with MockEngine(partial(reply, gap=0)) as mock:
+            flags = [*flags, "--dataset-path", tmp_path / "text", "--url", mock.url, "--seed", 1]
+            (engine,) = bench(*flags)
+        return [bytes(prompt) for prompt in prompts_of(mock)], engine
+
+    return cut
+
+
+def test_a_text_may_be_saved_in_any_usual_way(cut_from, tmp_path):
+    text = write_prose(tmp_path / "text", 3)
+    forms = [text, f"\ufeff{text}", text.replace("\n", "\r\n"), text.replace("\n", "\r")]
+    first, *others = (cut_from(form.encode(), "--input-len", 200)[0] for form in forms)
+    assert others == [first] * 3
+    assert all(prompt in text.encode() for prompt in first)
+
+
+def test_a_text_that_repeats_itself_gives_no_prompt_twice(cut_from):
+    flags = ["--concurrency", 4, "--repeats", 5, "--input-len", 100]
+    prompts, engine = cut_from(b"All work and no play makes a dull day. " * 500, *flags)
+    assert len({prompt[:16] for prompt in prompts}) == len(prompts) == 24
+    assert has_note(engine, "overlap")
+
+
+@pytest.mark.parametrize("separator", [" ", "é"])
+def test_a_long_text_is_tokenized_in_pieces_and_only_in_part(cut_from, separator):
+    text = separator.join(map(str, range(3_000_000))).encode()
+    assert len(text) > 16 << 20
+    prompts, _ = cut_from(text, "--input-len", 100_000, "--repeats", 2)
+    assert all(prompt in text[:500_000] for prompt in prompts)
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        (b"", "the 0 tokens of"),
+        (b"too short", "give a longer text"),
+        (b"a" * 1000, "give 1 different prompts of 24 tokens, and these loads need 2"),
+        ("one\r\ntwo\r\nnaïve".encode("latin-1"), "line 3 of"),
+        ("text".encode("utf-16"), "save the file as plain UTF-8"),
+        ("text".encode("utf-16-le"), "save the file as plain UTF-8"),
+    ],
+    ids=["empty", "short", "repetitive", "latin-1", "utf-16", "utf-16 with no BOM"],
+)
+def test_a_text_that_will_not_do(tessera, tmp_path, contents, words):
+    (tmp_path / "text").write_bytes(contents)
+    with MockEngine() as mock:
+        flags = ["--url", mock.url, "--dataset-path", tmp_path / "text"]
+        assert words in failure_line(run(tessera, "bench", *BRIEF, *flags))
+    assert mock.requests == []
+
+
+@pytest.mark.parametrize("tokens", [None, [-1], ["a"], [2**31]])
+def test_a_server_that_cannot_tokenize(tessera, tokens):
+    with MockEngine() as mock:
+        mock.tokenize = lambda _: tokens
+        flags = ["--url", mock.url, "--dataset-path", __file__]
+        assert "give a MODEL" in failure_line(run(tessera, "bench", *BRIEF, *flags))
 
 
 # Servers
@@ -393,6 +566,11 @@ def test_the_page(tessera, miniature, browser, tmp_path, build_dir):
         (["--input-len", "1M"], "--input-len and --output-len set"),
         (["--max-model-len", 64], "need a context of 2176 tokens"),
         (["--vocab-size", "1M"], "--vocab-size is more"),
+        (["--dataset-path", "/nowhere/text"], "cannot read /nowhere"),
+        (["--dataset-path", "/"], "Is a directory"),
+        (["--dataset-path", __file__, "--vocab-size", 9], "is for random prompts"),
+        (["--expert-imbalance", 2], "add --load-format dummy"),
+        (["--expert-imbalance", 500, "--load-format", "dummy"], "give 1 to"),
         (["--html", "/nowhere/report.html"], "cannot write /nowhere"),
         (["--peer", "/nowhere/llama-server"], "names no program"),
         (["--peer", "'/bin/true"], "close its quotes"),
