@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from oracle import reference
 from server.mock_engine import MockEngine
+
+from oracle import reference
 
 TEXT = Path(__file__).parents[1] / "fixtures/smollm2/text.txt"
 REPEATS = 3

@@ -82,8 +82,10 @@ def test_bytes_and_operations_are_those_of_the_config(bench, miniature):
     loads = [(each["concurrency"], each["input_len"]) for each in engine["results"]]
     assert loads == [(1, 24), (1, 200), (3, 24), (3, 200)]
     for (streams, length), result in zip(loads, engine["results"], strict=True):
-        distinct = result["decode"]["routing"]["experts_per_step"]  # see tests/oracle
-        assert packed.active <= distinct <= streams * packed.active
+        routing = result["decode"]["routing"]  # which tests/oracle checks
+        together = routing["tokens"] / routing["steps"]  # so short a reply may end before the next
+        assert together in range(1, streams + 1)
+        distinct = routing["experts_per_step"] * streams / together
         weights = 2 * (packed.common + packed.head + packed.layers * distinct * packed.expert)
         own = 2 * 4 * (packed.state + packed.windows) + 2 * packed.kv * (length + 3)
         assert result["decode"]["bytes_per_token"] == pytest.approx(weights / streams + own)
@@ -91,6 +93,20 @@ def test_bytes_and_operations_are_those_of_the_config(bench, miniature):
         token = plain.common + plain.layers * plain.active * plain.expert + 3 * plain.state
         products = plain.head + sum(token + 2 * plain.query * (at + 1) for at in range(length))
         assert sum(result["prefill"]["operations_per_prompt"].values()) == 2 * products
+
+
+def test_bytes_and_operations_with_a_tied_head_and_no_shared_expert(bench, granite):
+    (engine,) = bench(granite, "--threads", 1)
+    (result,) = engine["results"]
+    c = json.loads((granite / "config.json").read_text())
+    hidden, layers, vocabulary = c["hidden_size"], c["num_hidden_layers"], c["vocab_size"]
+    kv = 2 * hidden * c["num_key_value_heads"] // c["num_attention_heads"]
+    experts = c["num_experts_per_tok"] * 3 * c["intermediate_size"]
+    token = layers * hidden * (2 * hidden + kv + c["num_local_experts"] + experts)
+    weights = token + hidden * -(-vocabulary // 16) * 16
+    assert result["decode"]["bytes_per_token"] == pytest.approx(2 * (weights + layers * kv * 27))
+    products = hidden * vocabulary + sum(token + 2 * layers * hidden * (at + 1) for at in range(24))
+    assert sum(result["prefill"]["operations_per_prompt"].values()) == 2 * products
 
 
 def test_the_figures_follow_from_the_samples(bench, miniature_gguf):
@@ -301,7 +317,7 @@ def cut_from(bench, tmp_path):
 
 
 def test_a_text_may_be_saved_in_any_usual_way(cut_from, tmp_path):
-    text = write_prose(tmp_path / "text", 3)
+    text = write_prose(tmp_path / "text", 4)
     forms = [text, f"\ufeff{text}", text.replace("\n", "\r\n"), text.replace("\n", "\r")]
     first, *others = (cut_from(form.encode(), "--input-len", 200)[0] for form in forms)
     assert others == [first] * 3
