@@ -19,7 +19,7 @@ def snapshot(repo: str) -> Path:
 
 def refusal(error: BaseException | None) -> int | None:
     """403 or 404, if that answer of the Hub's is the cause of an error."""
-    while error and not isinstance(error, HfHubHTTPError):
-        error = error.__cause__
-    status = error.response.status_code if error else None
+    if not isinstance(error, HfHubHTTPError):
+        return refusal(error.__cause__) if error else None
+    status = error.response.status_code
     return status if status in (403, 404) else None
