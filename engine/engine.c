@@ -295,7 +295,7 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
 }
 
 static Status constrain(Engine *engine, const Request *request, Job *job, Error *error) {
-    const Demand demand = {request->form, request->chat};
+    const Demand demand = {request->form, request->chat, engine->chat.traits.syntax};
     if (!demand_binds(demand))
         return STATUS_OK;
     TRY(need_tokenizer(engine, error));
@@ -331,6 +331,7 @@ static Generator *route(Engine *engine, Job *job) {
 
 Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
     TRY(job_check(request, &engine->info, error));
+    TRY(chat_format_check_rules(&engine->chat, request->chat, error));
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
     ReplyParser *parser = NULL;
     Status status = STATUS_OK;
@@ -371,10 +372,14 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
 // As in vLLM, the token that stops a reply adds no text, unless the request keeps stop strings.
 static void add_text(Stream *stream, Event *event) {
     const bool is_stop_token = event->finish == FINISH_STOP;
+    const Engine *engine = stream->engine;
+    const bool is_tag =
+        stream->parser &&
+        reply_parser_reads_tag(stream->parser, engine_token_bytes(engine, event->token));
     const Str bytes =
         is_stop_token && !stream->include_stop
             ? STR("")
-            : visible_bytes(stream->engine, event->token, stream->skip_special_tokens);
+            : visible_bytes(engine, event->token, stream->skip_special_tokens && !is_tag);
     const bool may_stop = ++stream->tokens_read > stream->min_tokens;
     if (stream->parser) {
         reply_parser_add(stream->parser, bytes, may_stop, event);

@@ -39,7 +39,7 @@ typedef struct {
     const char *override_generation_config;   // a JSON object laid over that
     const char *scheduling_policy;            // fcfs or priority
     const char *reasoning_parser;             // qwen3
-    const char *tool_call_parser;             // qwen3_coder or qwen3_xml
+    const char *tool_call_parser;             // qwen3_coder, hermes or granite
     const char *default_chat_template_kwargs; // a JSON object
     const char *speculative_config;           // a JSON object
     const char *offload;                      // a list of head, dense and vision

@@ -37,6 +37,7 @@ typedef enum {
     STYLE_JSON,
     STYLE_BARE,       // a string, without quotes or escapes
     STYLE_PARAMETERS, // an object, as the blocks of a call
+    STYLE_ARGUMENTS,  // an object, as the JSON of a call
 } Style;
 
 typedef struct {
@@ -123,6 +124,9 @@ Term quote(Compiler *compiler, Term contents, Style style);
 
 // The keys that a call can spell.
 Term parameter_keys(Compiler *compiler);
+
+// A set of ValueKind: the types that the reader of calls finds for a parameter.
+unsigned parameter_kinds(Compiler *compiler, Str name, Style style);
 
 // One block of a call. `name` is the text of `key`, or empty if that has many.
 Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets);

@@ -11,7 +11,8 @@ enum {
 
 typedef struct {
     AnswerForm form;
-    const ChatRules *chat; // or NULL
+    const ChatRules *chat;    // or NULL
+    const ToolSyntax *syntax; // if that has tools
 } Demand;
 
 // Whether there is a form, a call is due, or a tool is strict.

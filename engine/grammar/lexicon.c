@@ -62,6 +62,19 @@ static void fill_plain_masks(Lexicon *lexicon, const Entry *entries, size_t coun
         masks[at] |= masks[at - words];
 }
 
+bool lexicon_has(const Tokenizer *tokenizer, Token id) {
+    const Str bytes = tokenizer_bytes(tokenizer, id);
+    return bytes.size > 0 && bytes.size + tokenizer_is_special(tokenizer, id) <= LONGEST_TOKEN &&
+           !memchr(bytes.data, SPECIAL_MARK, bytes.size);
+}
+
+static Str mark_as_special(Arena *arena, Str spelling) {
+    uint8_t *bytes = arena_alloc(arena, spelling.size + 1, 1);
+    bytes[0] = SPECIAL_MARK;
+    memcpy(bytes + 1, spelling.data, spelling.size);
+    return (Str){(char *)bytes, spelling.size + 1};
+}
+
 Lexicon lexicon_create(const Tokenizer *tokenizer) {
     const int size = tokenizer_size(tokenizer);
     Lexicon lexicon = {.tokenizer = tokenizer, .mask_words = CEIL_DIV(size, 64)};
@@ -69,10 +82,13 @@ Lexicon lexicon_create(const Tokenizer *tokenizer) {
     const Term plain = pattern_term(&terms, SPELL_RAW, PLAIN_CHARACTER "*");
     Entry *entries = mem_alloc(size, sizeof *entries);
     size_t count = 0;
+    Arena marked = {0};
     for (Token id = 0; id < size; id++) {
-        const Str bytes = tokenizer_bytes(tokenizer, id);
-        if (bytes.size == 0 || bytes.size > LONGEST_TOKEN || tokenizer_is_special(tokenizer, id))
+        if (!lexicon_has(tokenizer, id))
             continue;
+        Str bytes = tokenizer_bytes(tokenizer, id);
+        if (tokenizer_is_special(tokenizer, id))
+            bytes = mark_as_special(&marked, bytes);
         const uint32_t length = term_matches(&terms, plain, bytes) ? count_characters(bytes) : 0;
         entries[count++] = (Entry){bytes, id, length};
         lexicon.longest_plain = MAX(lexicon.longest_plain, length);
@@ -83,6 +99,7 @@ Lexicon lexicon_create(const Tokenizer *tokenizer) {
     lexicon.plain = build_trie(entries, count, true);
     lexicon.other = build_trie(entries, count, false);
     free(entries);
+    arena_free(&marked);
     return lexicon;
 }
 

@@ -11,7 +11,11 @@
 #define PLAIN_CHARACTER "[^\\0-\\x1f\"\\\\<\\u2028\\u2029]"
 
 enum {
-    LONGEST_TOKEN = 255 // bytes; a longer one is never allowed
+    LONGEST_TOKEN = 255, // bytes; a longer one is never allowed
+
+    // To a term, a special token is this byte and then its spelling. No text holds the byte, so
+    // such a token is allowed only where a term asks for it.
+    SPECIAL_MARK = 0xFF,
 };
 
 // In depth-first order.
@@ -27,7 +31,6 @@ typedef struct {
     size_t count, capacity;
 } Trie;
 
-// Special tokens are in neither trie.
 typedef struct {
     const Tokenizer *tokenizer;
     size_t mask_words; // a mask has a bit for each token
@@ -39,6 +42,9 @@ typedef struct {
 static inline void mask_add(uint64_t *mask, Token id) {
     mask[id / 64] |= UINT64_C(1) << id % 64;
 }
+
+// Whether any term can allow the token.
+bool lexicon_has(const Tokenizer *tokenizer, Token id);
 
 // Borrows `tokenizer`.
 Lexicon lexicon_create(const Tokenizer *tokenizer);

@@ -48,10 +48,11 @@ size_t matcher_bytes(const Matcher *matcher) {
 
 Term matcher_advance(Matcher *matcher, Term state, Token id) {
     const Tokenizer *tokenizer = matcher->lexicon->tokenizer;
-    const Str bytes = tokenizer_bytes(tokenizer, id);
-    if (bytes.size == 0 || tokenizer_is_special(tokenizer, id))
+    if (!lexicon_has(tokenizer, id))
         return TERM_NONE;
-    return term_after(&matcher->terms, state, bytes);
+    if (tokenizer_is_special(tokenizer, id))
+        state = term_derive(&matcher->terms, state, SPECIAL_MARK);
+    return term_after(&matcher->terms, state, tokenizer_bytes(tokenizer, id));
 }
 
 // Whether each of `texts` begins a match of `state`, or with `whole` is one. It follows the two

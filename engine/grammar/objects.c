@@ -102,14 +102,18 @@ static Facets value_facets(const Object *object, const Str *name, unsigned patte
     return facets;
 }
 
+// With NULL `facets`, the member is a call's parameter that keeps only its type.
 static Term compile_member(const Object *object, Term key, Str name, const Facets *facets) {
     Compiler *compiler = object->compiler;
     Terms *terms = compiler->terms;
     key = term_prune(terms, term_and(terms, key, object->keys));
     if (object->style == STYLE_PARAMETERS)
-        return compile_parameter(compiler, key, name, facets);
-    return SEQUENCE(terms, key, term_text(terms, STR(":")), compiler->space,
-                    compile_value(compiler, facets));
+        return compile_parameter(compiler, key, name, facets ? facets : &(Facets){0});
+    const Term value =
+        facets ? compile_value(compiler, facets)
+               : compile_styled(compiler, &(Facets){0},
+                                parameter_kinds(compiler, name, object->style), STYLE_JSON);
+    return SEQUENCE(terms, key, term_text(terms, STR(":")), compiler->space, value);
 }
 
 // A parameter that cannot be enforced keeps only its type. Each may take a share of the fuel that
@@ -131,7 +135,7 @@ static Term compile_parameter_leniently(const Object *object, Term key, Str name
     compiler->has_lapsed = true;
     compiler->status = STATUS_OK;
     compiler->value_count = value_count;
-    return compile_member(object, key, name, &(Facets){0});
+    return compile_member(object, key, name, NULL);
 }
 
 static Term compile_declared(const Object *object, Str name) {
@@ -141,7 +145,7 @@ static Term compile_declared(const Object *object, Str name) {
     for (int i = 0; i < object->pattern_count; i++)
         patterns |= (unsigned)term_can_match(terms, term_and(terms, key, object->patterns[i].keys))
                     << i;
-    if (object->style == STYLE_PARAMETERS)
+    if (object->style != STYLE_JSON)
         return compile_parameter_leniently(object, key, name, patterns);
     const Facets facets = value_facets(object, &name, patterns);
     return compile_member(object, key, name, &facets);
@@ -163,12 +167,20 @@ static Term compile_other(const Object *object, int chosen) {
 
     // A key that must differ from others may have only one spelling.
     Term keys = chosen >= 0 ? object->patterns[chosen].keys : TERM_ALL;
-    if (chosen < 0 && object->style == STYLE_JSON) {
+    if (chosen < 0 && object->key_style == STYLE_JSON) {
         const Term character =
             taken == TERM_NONE ? compiler->character : term_any_character(terms, SPELL_JSON);
         keys = quote(compiler, term_repeat(terms, character, 0, UNBOUNDED), STYLE_JSON);
     }
     return compile_member(object, term_and(terms, keys, term_not(terms, taken)), STR(""), &facets);
+}
+
+static Term enclose(const Compiler *compiler, Term members, bool may_be_empty) {
+    Terms *terms = compiler->terms;
+    const Term inside = term_then(terms, members, compiler->space);
+    return SEQUENCE(terms, term_text(terms, STR("{")), compiler->space,
+                    may_be_empty ? term_optional(terms, inside) : inside,
+                    term_text(terms, STR("}")));
 }
 
 // `others` is how many undeclared members there may be.
@@ -188,24 +200,35 @@ static Term arrange_json(const Object *object, Term other, uint32_t others, bool
                         member->required ? TERM_NONE : first);
         later = term_then(terms, member->required ? item : term_optional(terms, item), later);
     }
-    const Term inside = term_then(terms, first, compiler->space);
-    return SEQUENCE(terms, term_text(terms, STR("{")), compiler->space,
-                    may_be_empty ? term_optional(terms, inside) : inside,
-                    term_text(terms, STR("}")));
+    return enclose(compiler, first, may_be_empty);
 }
 
-// Models write a call's parameters in any order.
-static Term arrange_parameters(const Object *object, Term other, uint32_t others,
-                               bool may_be_empty) {
+// Models write a call's parameters in any order. Each comes after `lead`.
+static Term shuffle(const Object *object, Term lead, Term other, uint32_t others) {
     Terms *terms = object->compiler->terms;
     Term all = TERM_EMPTY;
     for (size_t i = object->count; i-- > 0;) {
         const Member *member = &object->members[i];
-        const Term item = member->required ? member->term : term_optional(terms, member->term);
-        all = (object->count <= MAX_IN_ANY_ORDER ? term_any_order : term_then)(terms, item, all);
+        const Term item = term_then(terms, lead, member->term);
+        all = (object->count <= MAX_IN_ANY_ORDER ? term_any_order : term_then)(
+            terms, member->required ? item : term_optional(terms, item), all);
     }
-    all = term_then(terms, all, term_repeat(terms, other, 0, others));
+    return term_then(terms, all, term_repeat(terms, term_then(terms, lead, other), 0, others));
+}
+
+static Term arrange_parameters(const Object *object, Term other, uint32_t others,
+                               bool may_be_empty) {
+    Terms *terms = object->compiler->terms;
+    const Term all = shuffle(object, TERM_EMPTY, other, others);
     return may_be_empty ? all : term_and(terms, all, term_not(terms, TERM_EMPTY));
+}
+
+// Every member gets a comma, and the derivative takes off the first, with its one space.
+static Term arrange_arguments(const Object *object, Term other, uint32_t others,
+                              bool may_be_empty) {
+    const Compiler *compiler = object->compiler;
+    const Term all = shuffle(object, compiler->comma, other, others);
+    return enclose(compiler, term_after(compiler->terms, all, STR(", ")), may_be_empty);
 }
 
 Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
@@ -214,8 +237,8 @@ Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
         .compiler = compiler,
         .facets = facets,
         .style = style,
-        .key_style = style == STYLE_JSON ? STYLE_JSON : STYLE_BARE,
-        .keys = style == STYLE_JSON ? TERM_ALL : parameter_keys(compiler),
+        .key_style = style == STYLE_PARAMETERS ? STYLE_BARE : STYLE_JSON,
+        .keys = style == STYLE_PARAMETERS ? parameter_keys(compiler) : TERM_ALL,
     };
     read_object(&object);
     uint32_t required = 0;
@@ -234,7 +257,9 @@ Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
     if (size.most < object.count)
         compiler_refuse(compiler, "maxProperties", "below the number of declared keys");
     const uint32_t others = size.most == UNBOUNDED ? UNBOUNDED : size.most - object.count;
-    const Term term = (style == STYLE_JSON ? arrange_json : arrange_parameters)(
+    const Term term = (style == STYLE_JSON        ? arrange_json
+                       : style == STYLE_ARGUMENTS ? arrange_arguments
+                                                  : arrange_parameters)(
         &object, other, others, required == 0 && size.least == 0);
     free(object.members);
     return term;

@@ -7,7 +7,13 @@ Term parameter_keys(Compiler *compiler) {
     return pattern_term(compiler->terms, SPELL_RAW, "[^\\0- <>]([^\\0-\\x1f<>]{0,62}[^\\0- <>])?");
 }
 
-static unsigned kinds_of(unsigned types) {
+unsigned parameter_kinds(Compiler *compiler, Str name, Style style) {
+    if (!compiler_spend(compiler, json_count(json_get(compiler->root, "properties"))))
+        return 0;
+    const Parameter parameter = schema_find_parameter(compiler->function, name);
+    if (style == STYLE_ARGUMENTS && !parameter.typed)
+        return KIND_ANY;
+    const unsigned types = parameter.types;
     return (types & TYPE_NULL ? KIND_NULL : 0) | (types & TYPE_BOOLEAN ? KIND_BOOLEAN : 0) |
            (types & TYPE_NUMBER ? KIND_NUMBER : 0) | (types & TYPE_STRING ? KIND_STRING : 0) |
            (types & TYPE_ARRAY ? KIND_ARRAY : 0) | (types & TYPE_OBJECT ? KIND_OBJECT : 0);
@@ -43,9 +49,7 @@ static Term add_python_words(Terms *terms, Term json) {
 
 Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets) {
     Terms *terms = compiler->terms;
-    if (!compiler_spend(compiler, json_count(json_get(compiler->root, "properties"))))
-        return TERM_NONE;
-    const unsigned kinds = kinds_of(schema_find_parameter(compiler->function, name).types);
+    const unsigned kinds = parameter_kinds(compiler, name, STYLE_PARAMETERS);
     const Term tags = pattern_term(terms, SPELL_RAW, "</parameter>|<parameter=|</function>");
     const Term untagged = term_not(terms, SEQUENCE(terms, TERM_ALL, tags, TERM_ALL));
 

@@ -15,9 +15,6 @@ enum {
     CALLS_RESERVE = 1 << 22, // of fuel: enough to call every tool with unchecked arguments
 };
 
-// Room for any usual layout, and none for a model that would write white space without end.
-#define SPACE " ?|\\r?\\n[ \\t]{0,40}"
-
 #define HEX "[0-9a-fA-F]"
 #define OTHER_ESCAPES                                                                              \
     "\\\\(/|u([0-9a-cefA-CEF]" HEX "{3}|[dD][0-7]" HEX "{2}|[dD][89abAB]" HEX                      \
@@ -252,9 +249,14 @@ Term compile_value(Compiler *compiler, const Facets *facets) {
     return rule;
 }
 
+// Room for any usual layout, and none for a model that would write white space without end.
+Term schema_space(Terms *terms) {
+    return pattern_term(terms, SPELL_RAW, " ?|\\r?\\n[ \\t]{0,40}");
+}
+
 static Term compile_root(Compiler *compiler, unsigned kinds, Style style) {
     Terms *terms = compiler->terms;
-    compiler->space = pattern_term(terms, SPELL_RAW, SPACE);
+    compiler->space = schema_space(terms);
     compiler->comma = term_then(terms, literal(compiler, ","), compiler->space);
     compiler->character = term_or(terms, term_any_character(terms, SPELL_JSON),
                                   pattern_term(terms, SPELL_RAW, OTHER_ESCAPES));
@@ -271,21 +273,25 @@ Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error
     return compiler.status;
 }
 
-Term schema_any_arguments(Terms *terms) {
-    Error unused;
-    return compile_root(&(Compiler){.terms = terms, .error = &unused}, KIND_OBJECT,
-                        STYLE_PARAMETERS);
+static Style style_of(CallBody body) {
+    return body == BODY_XML ? STYLE_PARAMETERS : STYLE_ARGUMENTS;
 }
 
-Status schema_compile_arguments(Terms *terms, const Json *function, Term *term, Error *error) {
+Term schema_any_arguments(Terms *terms, CallBody body) {
+    Error unused;
+    return compile_root(&(Compiler){.terms = terms, .error = &unused}, KIND_OBJECT, style_of(body));
+}
+
+Status schema_compile_arguments(Terms *terms, CallBody body, const Json *function, Term *term,
+                                Error *error) {
     const Json *schema = json_get(function, "parameters");
     if (!json_first(schema) || terms->exhausted) {
-        *term = TERM_EMPTY;
+        *term = body == BODY_XML ? TERM_EMPTY : term_text(terms, STR("{}"));
         return STATUS_OK;
     }
     Compiler compiler = {.terms = terms, .root = schema, .function = function, .error = error};
     const Attempt attempt = terms_begin_attempt(terms, CALLS_RESERVE);
-    const Term arguments = compile_root(&compiler, KIND_OBJECT, STYLE_PARAMETERS);
+    const Term arguments = compile_root(&compiler, KIND_OBJECT, style_of(body));
     if (!compiler_end_attempt(&compiler, attempt, arguments))
         return compiler.status;
     *term = arguments;

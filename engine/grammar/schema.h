@@ -5,6 +5,7 @@
 
 #include "engine/base/json.h"
 #include "engine/grammar/terms.h"
+#include "engine/text/tool_syntax.h"
 
 #define TOO_COMPLEX "the schema or pattern is too complex to enforce; send a simpler one"
 #define UNSATISFIABLE                                                                              \
@@ -14,9 +15,13 @@
 // JSON text. With a NULL `schema`, any object.
 Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error);
 
-// The parameter blocks of a call, with any names and values.
-Term schema_any_arguments(Terms *terms);
+// The white space that may stand between the parts of JSON text.
+Term schema_space(Terms *terms);
+
+// A call's arguments, with any names and values.
+Term schema_any_arguments(Terms *terms, CallBody body);
 
 // Those of a call to `function`, which is a tool's. A failure says what is not enforced, and no
 // more: a parameter then keeps only its type, or if that is not enough, `*term` stays as it was.
-Status schema_compile_arguments(Terms *terms, const Json *function, Term *term, Error *error);
+Status schema_compile_arguments(Terms *terms, CallBody body, const Json *function, Term *term,
+                                Error *error);

@@ -4,10 +4,17 @@
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
-#include "engine/text/reply/tool_call.h"
 
 static bool is_either(const char *name, const char *one, const char *other) {
     return strcmp(name, one) == 0 || strcmp(name, other) == 0;
+}
+
+static Status ask_for_syntax(const char *cause, const char *remedy, Error *error) {
+    Buffer names = {0};
+    tool_syntax_list_names(&names);
+    error_set(error, "%s; %s %s", cause, remedy, names.data);
+    buffer_free(&names);
+    return STATUS_UNSUPPORTED;
 }
 
 Status chat_format_configure(ChatFormat *format, const EngineOptions *options, Error *error) {
@@ -15,10 +22,10 @@ Status chat_format_configure(ChatFormat *format, const EngineOptions *options, E
     if (reasoning && !is_either(reasoning, "qwen3", "deepseek_r1"))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "--reasoning-parser '%.80s' is not supported; use qwen3", reasoning);
-    if (calls && !is_either(calls, "qwen3_coder", "qwen3_xml"))
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "--tool-call-parser '%.80s' is not supported; use qwen3_coder or qwen3_xml",
-                    calls);
+    if (calls && !(format->traits.syntax = tool_syntax_named(calls))) {
+        error_set(error, "--tool-call-parser '%.80s' is not supported", calls);
+        return ask_for_syntax(error->message, "use", error);
+    }
     const char *kwargs = options->default_chat_template_kwargs;
     if (kwargs && (json_parse(str_from(kwargs), &format->default_kwargs, error) != STATUS_OK ||
                    json_type(format->default_kwargs) != JSON_OBJECT))
@@ -27,7 +34,6 @@ Status chat_format_configure(ChatFormat *format, const EngineOptions *options, E
                     "'{\"enable_thinking\": false}'");
     format->think_open = format->think_close = -1;
     format->splits_reasoning = reasoning != NULL;
-    format->reads_calls = calls != NULL;
     return STATUS_OK;
 }
 
@@ -44,9 +50,15 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
         format->splits_reasoning = false;
     }
     TRY(chat_template_open(folder, options->chat_template, &format->template, error));
+    const ToolSyntax *chosen = format->traits.syntax;
     if (format->template)
         format->traits = conversation_probe(format->template);
-    format->reads_calls |= format->traits.writes_calls;
+    if (chosen && format->traits.syntax && chosen != format->traits.syntax)
+        log_warning("--tool-call-parser is %s, but the chat template has calls in the %s syntax; "
+                    "leave out the flag if calls come back as text",
+                    chosen->name, format->traits.syntax->name);
+    if (chosen)
+        format->traits.syntax = chosen;
     return STATUS_OK;
 }
 
@@ -88,16 +100,20 @@ static Status gather_variables(const ChatFormat *format, const Chat *chat, Json 
     return status;
 }
 
+static Status encode(const ChatFormat *format, const PromptText *prompt, TokenList *tokens,
+                     Error *error) {
+    const EncodeOptions options = {.plain = prompt->plain, .plain_count = prompt->plain_count};
+    return tokenizer_encode(format->tokenizer, buffer_str(&prompt->text), options, tokens, error);
+}
+
 static Status tokenize(const ChatFormat *format, Chat chat, TokenList *tokens, Error *error) {
     Json *variables;
     TRY(gather_variables(format, &chat, &variables, error));
     chat.template_kwargs = variables;
     PromptText prompt;
     Status status = conversation_render(format->template, format->traits, &chat, &prompt, error);
-    const EncodeOptions options = {.plain = prompt.plain, .plain_count = prompt.plain_count};
     if (status == STATUS_OK)
-        status =
-            tokenizer_encode(format->tokenizer, buffer_str(&prompt.text), options, tokens, error);
+        status = encode(format, &prompt, tokens, error);
     prompt_text_free(&prompt);
     json_free(&variables);
     return status;
@@ -151,26 +167,29 @@ static Status encode_opening(const ChatFormat *format, const ChatRules *rules, b
     Str name = rules->forced_tool;
     if (name.size == 0 && json_count(rules->tools) == 1)
         name = json_string(json_get(json_get(json_first(rules->tools), "function"), "name"));
-    Buffer text = {0};
-    buffer_append(&text, after_thinking ? STR("\n\n") : STR(""));
+    PromptText opening = {0};
+    buffer_append(&opening.text, after_thinking ? STR("\n\n") : STR(""));
     if (begins_call)
-        buffer_append(&text, STR(CALL_OPEN "\n" FUNCTION_OPEN));
-    if (begins_call && name.size > 0)
-        buffer_printf(&text, "=%.*s>\n", STR_ARG(name));
-    const Status status =
-        tokenizer_encode(format->tokenizer, buffer_str(&text), (EncodeOptions){0}, tokens, error);
-    buffer_free(&text);
+        tool_syntax_write_opening(format->traits.syntax, name,
+                                  (CallWriter){prompt_text_write_call, &opening});
+    const Status status = encode(format, &opening, tokens, error);
+    prompt_text_free(&opening);
     return status;
+}
+
+Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error) {
+    if (!rules || !rules->tools || (format->traits.syntax && format->tokenizer))
+        return STATUS_OK;
+    return ask_for_syntax("this model's template has no tool calls in a syntax that can be read",
+                          "leave out tools, set tool_choice to \"none\", or start the server with "
+                          "--tool-call-parser",
+                          error);
 }
 
 Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
                                bool is_constrained, Steering *steering, ReplyParser **parser,
                                Error *error) {
     const ChatRules *rules = request->chat;
-    if (rules->tools && !(format->reads_calls && format->tokenizer))
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "this model's template does not write tool calls in the qwen3_coder format; "
-                    "leave out tools, or set tool_choice to \"none\"");
     const ReplyStart start = find_start(format, request);
     *steering = (Steering){
         .think_open = format->think_open,
@@ -188,7 +207,7 @@ Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
     if (steering->phase != STEER_NO_MORE)
         TRY(encode_opening(format, rules, steering->phase != STEER_WRITING, begins_call,
                            &steering->opening, error));
-    *parser = reply_parser_create(request, start, format->think_close);
+    *parser = reply_parser_create(request, format->traits.syntax, start, format->think_close);
     if (is_constrained)
         reply_parser_trust_grammar(*parser);
     return STATUS_OK;

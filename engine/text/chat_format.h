@@ -10,10 +10,10 @@
 typedef struct {
     const Tokenizer *tokenizer;
     ChatTemplate *template; // may be NULL
-    TemplateTraits traits;
+    TemplateTraits traits;  // with the syntax of --tool-call-parser, if that is given
     Json *default_kwargs;
     Token think_open, think_close; // -1 if the model does not think
-    bool splits_reasoning, reads_calls;
+    bool splits_reasoning;
 } ChatFormat;
 
 // Checks the options, which needs no model, and so can come before a long download.
@@ -27,8 +27,11 @@ void chat_format_close(ChatFormat *format);
 Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
                             Error *error);
 
-// For a request that has ChatRules. Its answer `is_constrained` by a grammar, or not. Free
-// `steering` even on failure.
+// Fails if the rules, which may be NULL, have tools whose calls could not be read.
+Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error);
+
+// For a request that has such ChatRules as pass. Its answer `is_constrained` by a grammar, or not.
+// Free `steering` even on failure.
 Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
                                bool is_constrained, Steering *steering, ReplyParser **parser,
                                Error *error);

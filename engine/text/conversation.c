@@ -9,16 +9,27 @@
 // Marks where a continued message ends. Its space shows whether the template trims content.
 #define END_MARK "END_OF_THE_FINAL_MESSAGE"
 
-static bool shows(const ChatTemplate *template, const char *messages_json, Str wanted) {
-    Json *messages;
+// Marks where a turn's calls belong, if the template would not write them.
+#define CALLS_MARK "CALLS_OF_THE_MESSAGE"
+
+// Empty if the template refuses. `chat_json` holds "messages", and perhaps "tools".
+static RenderedChat try_chat(const ChatTemplate *template, const char *chat_json) {
+    Json *json;
     RenderedChat rendered = {0};
     Error unused;
-    const bool shown = json_parse(str_from(messages_json), &messages, &unused) == STATUS_OK &&
-                       chat_template_render(template, &(Chat){.messages = messages}, &rendered,
-                                            &unused) == STATUS_OK &&
-                       str_find(buffer_str(&rendered.text), wanted) != STR_NOT_FOUND;
+    if (json_parse(str_from(chat_json), &json, &unused) == STATUS_OK) {
+        const Chat chat = {.messages = json_get(json, "messages"),
+                           .tools = json_get(json, "tools")};
+        chat_template_render(template, &chat, &rendered, &unused);
+    }
+    json_free(&json);
+    return rendered;
+}
+
+static bool shows_probe(const ChatTemplate *template, const char *chat_json) {
+    RenderedChat rendered = try_chat(template, chat_json);
+    const bool shown = str_find(buffer_str(&rendered.text), STR("PROBE")) != STR_NOT_FOUND;
     rendered_chat_free(&rendered);
-    json_free(&messages);
     return shown;
 }
 
@@ -26,14 +37,23 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
 #define QUERY "{\"role\":\"user\",\"content\":\"query\"}"
 #define SYSTEM "{\"role\":\"system\",\"content\":\"PROBE\"}"
 #define CALL                                                                                       \
-    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":"                                     \
-    "[{\"function\":{\"name\":\"PROBE\",\"arguments\":{}}}]}"
-    return (TemplateTraits){
-        .needs_query = !shows(template, "[" SYSTEM "]", STR("PROBE")) &&
-                       shows(template, "[" SYSTEM "," QUERY "]", STR("PROBE")),
-        .needs_system_first = !shows(template, "[" QUERY "," SYSTEM "]", STR("PROBE")),
-        .writes_calls = shows(template, "[" QUERY "," CALL "]", STR("<function=PROBE>")),
+    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"type\":\"function\","             \
+    "\"id\":\"123456789\",\"function\":{\"name\":\"PROBE\",\"arguments\":{}}}]}"
+#define TOOL                                                                                       \
+    "{\"type\":\"function\",\"function\":{\"name\":\"tool\",\"description\":\"\","                 \
+    "\"parameters\":{\"type\":\"object\",\"properties\":{}}}}"
+#define CHAT(messages) "{\"messages\":[" messages "]}"
+    const char *const loop = "{\"messages\":[" QUERY "," CALL "],\"tools\":[" TOOL "]}";
+    RenderedChat with_tools = try_chat(template, loop);
+    const TemplateTraits traits = {
+        .needs_query =
+            !shows_probe(template, CHAT(SYSTEM)) && shows_probe(template, CHAT(SYSTEM "," QUERY)),
+        .needs_system_first = !shows_probe(template, CHAT(QUERY "," SYSTEM)),
+        .drops_calls = with_tools.text.size > 0 && !shows_probe(template, loop),
+        .syntax = tool_syntax_shown_in(buffer_str(&with_tools.text)),
     };
+    rendered_chat_free(&with_tools);
+    return traits;
 }
 
 // Adapting the messages
@@ -46,8 +66,13 @@ typedef enum {
 } TurnKind;
 
 typedef struct {
+    TurnKind kind;
+    const Json *calls; // that CALLS_MARK stands for, or NULL
+} Turn;
+
+typedef struct {
     Buffer json;
-    TurnKind *kinds; // [count]
+    Turn *list; // [count]
     size_t count;
 } Turns;
 
@@ -61,7 +86,7 @@ static Str content_of(const Json *message) {
 
 static void begin_turn(Turns *turns, TurnKind kind) {
     buffer_append(&turns->json, turns->count > 0 ? STR(",") : STR(""));
-    turns->kinds[turns->count++] = kind;
+    turns->list[turns->count++].kind = kind;
 }
 
 // Frees `content`. The turn's other members are those of `message`, which may be NULL.
@@ -106,7 +131,7 @@ static bool has_query(const Json *messages) {
 }
 
 static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
-    turns->kinds = mem_alloc(json_count(chat->messages) + 1, sizeof *turns->kinds);
+    turns->list = mem_alloc(json_count(chat->messages) + 1, sizeof *turns->list);
     buffer_append_byte(&turns->json, '[');
     const Json *message = join_leading_system(turns, chat->messages);
     Buffer content = {0};
@@ -122,6 +147,12 @@ static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
             buffer_append(&content, content_of(message));
             buffer_append(&content, STR(END_MARK " "));
             add_rewritten(turns, TURN_ASSISTANT, message, "assistant", &content);
+        } else if (traits.drops_calls && traits.syntax && has_role(message, "assistant") &&
+                   json_first(json_get(message, "tool_calls"))) {
+            buffer_append(&content, content_of(message));
+            buffer_append(&content, content.size > 0 ? STR("\n" CALLS_MARK) : STR(CALLS_MARK));
+            add_rewritten(turns, TURN_ASSISTANT, message, "assistant", &content);
+            turns->list[turns->count - 1].calls = json_get(message, "tool_calls");
         } else {
             begin_turn(turns, has_role(message, "assistant") ? TURN_ASSISTANT : TURN_ORDINARY);
             json_write(&turns->json, message);
@@ -145,6 +176,7 @@ static Status check_continuation(const Chat *chat, Error *error) {
 
 typedef struct {
     const Turns *turns;
+    const ToolSyntax *syntax;
     Str text;         // as rendered, up to where the prompt ends
     const Span *span; // copying only moves forward, and has come this far
     PromptText *prompt;
@@ -157,26 +189,49 @@ static size_t find_last(Str text, Str needle) {
     return STR_NOT_FOUND;
 }
 
-static TurnKind kind_of(const Editor *editor, const Span *span) {
-    return span->message < 0 ? TURN_ORDINARY : editor->turns->kinds[span->message];
+static Turn turn_of(const Editor *editor, const Span *span) {
+    return span->message < 0 ? (Turn){TURN_ORDINARY} : editor->turns->list[span->message];
+}
+
+static void append_plain(PromptText *prompt, Str text, bool keeps_tags) {
+    prompt->plain = mem_grow(prompt->plain, &prompt->plain_capacity, prompt->plain_count + 1,
+                             sizeof *prompt->plain);
+    prompt->plain[prompt->plain_count++] =
+        (PlainRange){prompt->text.size, prompt->text.size + text.size, keeps_tags};
+    buffer_append(&prompt->text, text);
+}
+
+void prompt_text_write_call(void *context, Str text, bool is_markup) {
+    PromptText *prompt = context;
+    if (is_markup)
+        buffer_append(&prompt->text, text);
+    else
+        append_plain(prompt, text, true);
 }
 
 static void copy_range(Editor *editor, size_t begin, size_t end) {
-    PromptText *prompt = editor->prompt;
     while (begin < end) {
         while (editor->span->end <= begin)
             editor->span++;
         const Str piece = str_slice(editor->text, begin, MIN(end, editor->span->end));
-        if (editor->span->kind == SPAN_MESSAGE) {
-            prompt->plain = mem_grow(prompt->plain, &prompt->plain_capacity,
-                                     prompt->plain_count + 1, sizeof *prompt->plain);
-            prompt->plain[prompt->plain_count++] =
-                (PlainRange){prompt->text.size, prompt->text.size + piece.size,
-                             kind_of(editor, editor->span) == TURN_ASSISTANT};
-        }
-        buffer_append(&prompt->text, piece);
+        if (editor->span->kind == SPAN_MESSAGE)
+            append_plain(editor->prompt, piece,
+                         turn_of(editor, editor->span).kind == TURN_ASSISTANT);
+        else
+            buffer_append(&editor->prompt->text, piece);
         begin += piece.size;
     }
+}
+
+static void copy_with_calls(Editor *editor, size_t begin, size_t end, const Json *calls) {
+    const size_t mark = find_last(str_slice(editor->text, begin, end), STR(CALLS_MARK));
+    if (mark != STR_NOT_FOUND) {
+        copy_range(editor, begin, begin + mark);
+        tool_syntax_write_calls(editor->syntax, calls,
+                                (CallWriter){prompt_text_write_call, editor->prompt});
+        begin += mark + STR(CALLS_MARK).size;
+    }
+    copy_range(editor, begin, end);
 }
 
 // Where the role is not written as ChatML writes it, the turn stays the user's.
@@ -206,10 +261,12 @@ static void copy_turns(Editor *editor, const RenderedChat *rendered) {
             last++;
         const size_t end = MIN(spans[last].end, editor->text.size);
         const size_t begin = MIN(spans[first].begin, end);
-        const TurnKind kind = kind_of(editor, &spans[first]);
-        if (kind == TURN_LATE_SYSTEM)
+        const Turn turn = turn_of(editor, &spans[first]);
+        if (turn.kind == TURN_LATE_SYSTEM)
             copy_late_system(editor, begin, end);
-        else if (kind != TURN_STAND_IN || !is_bare_stand_in(editor, begin, end))
+        else if (turn.calls)
+            copy_with_calls(editor, begin, end, turn.calls);
+        else if (turn.kind != TURN_STAND_IN || !is_bare_stand_in(editor, begin, end))
             copy_range(editor, begin, end);
     }
 }
@@ -249,7 +306,7 @@ Status conversation_render(const ChatTemplate *template, TemplateTraits traits, 
     if (status == STATUS_OK)
         status = chat_template_render(template, &adapted, &rendered, error);
 
-    Editor editor = {&turns, buffer_str(&rendered.text), rendered.spans, prompt};
+    Editor editor = {&turns, traits.syntax, buffer_str(&rendered.text), rendered.spans, prompt};
     if (status == STATUS_OK && chat->continue_final_message)
         status = cut_at_mark(&editor.text, &rendered, error);
     if (status == STATUS_OK)
@@ -257,7 +314,7 @@ Status conversation_render(const ChatTemplate *template, TemplateTraits traits, 
     rendered_chat_free(&rendered);
     json_free(&messages);
     buffer_free(&turns.json);
-    free(turns.kinds);
+    free(turns.list);
     return status;
 }
 

@@ -4,12 +4,14 @@
 
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
+#include "engine/text/tool_syntax.h"
 
 // What a template does, found by trying it.
 typedef struct {
-    bool needs_query;        // it refuses a conversation without a user message
-    bool needs_system_first; // it refuses, or drops, a later system message
-    bool writes_calls;       // in the qwen3_coder format
+    bool needs_query;         // it refuses a conversation without a user message
+    bool needs_system_first;  // it refuses, or drops, a later system message
+    bool drops_calls;         // it does not show the calls of earlier turns
+    const ToolSyntax *syntax; // of the calls that it shows or asks for, or NULL
 } TemplateTraits;
 
 TemplateTraits conversation_probe(const ChatTemplate *template);
@@ -24,3 +26,6 @@ typedef struct {
 Status conversation_render(const ChatTemplate *template, TemplateTraits traits, const Chat *chat,
                            PromptText *prompt, Error *error);
 void prompt_text_free(PromptText *prompt);
+
+// For a CallWriter whose context is a PromptText.
+void prompt_text_write_call(void *context, Str text, bool is_markup);

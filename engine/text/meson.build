@@ -21,8 +21,9 @@ chat_template = declare_dependency(
 reply_text = declare_dependency(
   dependencies: base,
   link_with: static_library('reply_text',
-    'reply_text.c', 'reply_parser.c', 'reply/argument.c', 'reply/pieces.c', 'reply/scanner.c',
-    'reply/schema.c', 'reply/tool_call.c',
+    'reply_text.c', 'reply_parser.c', 'tool_syntax.c', 'reply/argument.c', 'reply/json_call.c',
+    'reply/json_copy.c', 'reply/pieces.c', 'reply/scanner.c', 'reply/schema.c', 'reply/tool_call.c',
+    'reply/xml_call.c',
     dependencies: base))
 
 chat_needs = [chat_template, reply_text, text]

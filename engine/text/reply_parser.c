@@ -3,10 +3,21 @@
 //
 // A call inside the reasoning is a draft. It is held back, and counts as a call only if the reply
 // ends with no answer and no other call; otherwise it is released as the reasoning that it was.
+// Likewise, a call that proves to be malformed is released as text.
 #include "engine/text/reply_parser.h"
 
+#include <assert.h>
+#include <stdio.h>
+
+#include "engine/text/reply/pieces.h"
 #include "engine/text/reply/tool_call.h"
 #include "engine/text/reply_text.h"
+
+typedef enum {
+    NO_CALL,
+    CALL_OPENED, // and nothing of it has been sent
+    CALL_BEGUN,
+} CallPhase;
 
 struct ReplyParser {
     ChatRules rules;
@@ -21,8 +32,13 @@ struct ReplyParser {
     bool at_line_start;
     bool has_content;
     bool after_call; // and nothing but white space since
+    char marks[8];   // the bytes with which markup can begin
+
+    CallPhase call_phase;
     ToolCall call;
+    Buffer call_text; // as it was written
     size_t calls_made;
+    bool has_open_call; // one was begun, and its arguments will never be whole
 
     PieceList drafts;
     Buffer draft_text; // as it was written, until it is released
@@ -34,7 +50,15 @@ struct ReplyParser {
     Str stop_string;
 };
 
-ReplyParser *reply_parser_create(const Request *request, ReplyStart start, Token think_close) {
+static void find_marks(ReplyParser *parser, const ToolSyntax *syntax) {
+    const char *other = syntax && syntax->other_tags.open ? syntax->other_tags.open : "";
+    snprintf(parser->marks, sizeof parser->marks, "<%.1s%.1s%s", syntax ? syntax->tags.open : "",
+             other, syntax && syntax->body != BODY_XML ? "[{" : "");
+}
+
+ReplyParser *reply_parser_create(const Request *request, const ToolSyntax *syntax, ReplyStart start,
+                                 Token think_close) {
+    assert(syntax || !request->chat->tools);
     ReplyParser *parser = mem_alloc(1, sizeof *parser);
     *parser = (ReplyParser){
         .rules = *request->chat,
@@ -45,7 +69,9 @@ ReplyParser *reply_parser_create(const Request *request, ReplyStart start, Token
                                    request->include_stop_str_in_output),
         .phase = start,
         .at_line_start = true,
+        .call = {.syntax = syntax, .tools = request->chat->tools},
     };
+    find_marks(parser, syntax);
     return parser;
 }
 
@@ -58,6 +84,7 @@ void reply_parser_free(ReplyParser **parser) {
     buffer_free(&p->unread);
     buffer_free(&p->gap);
     tool_call_free(&p->call);
+    buffer_free(&p->call_text);
     pieces_free(&p->drafts);
     buffer_free(&p->draft_text);
     pieces_free(&p->pieces);
@@ -68,6 +95,10 @@ void reply_parser_free(ReplyParser **parser) {
 
 void reply_parser_trust_grammar(ReplyParser *parser) {
     parser->has_grammar = true;
+}
+
+bool reply_parser_reads_tag(const ReplyParser *parser, Str spelling) {
+    return parser->rules.tools && tool_syntax_has_tag(parser->call.syntax, spelling);
 }
 
 // Sending
@@ -163,39 +194,78 @@ static void pass_think_tag(ReplyParser *parser, Str tag, ReplyStart phase) {
     buffer_truncate(&parser->gap, 0);
     send_think_markup(parser, tag);
     parser->phase = phase;
+    parser->call.in_list = false;
     parser->after_think_tag = parser->at_line_start = true;
 }
 
-static void begin_call(ReplyParser *parser, CallHead head, const Json *tool, Str markup) {
+static PieceList *call_pieces(ReplyParser *parser) {
+    return parser->phase == START_THINKING ? &parser->drafts : &parser->pieces;
+}
+
+static void begin_call(ReplyParser *parser) {
     if (parser->phase == START_THINKING) {
         if (parser->draft_text.size == 0) // reasoning has come between: the last drafts are void
             pieces_clear(&parser->drafts);
         buffer_append(&parser->draft_text, buffer_str(&parser->gap));
-        buffer_append(&parser->draft_text, markup);
-        tool_call_begin(&parser->call, head, tool, &parser->drafts);
     } else {
         abandon_drafts(parser);
         send_content(parser, STR(""), true);
-        tool_call_begin(&parser->call, head, tool, &parser->pieces);
     }
+    pieces_add(call_pieces(parser), PIECE_CALL, buffer_str(&parser->call.name));
     buffer_truncate(&parser->gap, 0);
+    parser->call_phase = CALL_BEGUN;
     parser->after_think_tag = false;
     parser->at_line_start = true;
 }
 
-static void read_call(ReplyParser *parser, Scanner *scanner) {
+static void end_call(ReplyParser *parser, bool is_whole) {
+    parser->call_phase = NO_CALL;
+    if (parser->phase == START_THINKING) {
+        buffer_append(&parser->draft_text, buffer_str(&parser->call_text));
+        if (!is_whole || !parser->call.well_formed)
+            abandon_drafts(parser);
+        return;
+    }
+    parser->calls_made++;
+    parser->has_open_call |= !is_whole;
+    parser->after_call = true;
+    parser->is_over |= is_whole && parser->rules.single_call;
+}
+
+// What has been sent of a call cannot be taken back, so it stays open. The text is not read again.
+static void release_call(ReplyParser *parser) {
+    const bool is_draft = parser->call_phase == CALL_BEGUN && parser->phase == START_THINKING;
+    if (parser->call_phase == CALL_BEGUN)
+        end_call(parser, false);
+    parser->call_phase = NO_CALL;
+    if (!is_draft)
+        send_text(parser, buffer_str(&parser->call_text));
+}
+
+// A tool that was not declared is still called, so that the client can correct the model. But such
+// a call is no draft, and must have its opening tag.
+static bool call_counts(const ReplyParser *parser) {
+    const ToolCall *call = &parser->call;
+    return call->tool || (call->wrapped && parser->phase != START_THINKING);
+}
+
+// False if the call goes on, and there is no more to read.
+static bool read_call(ReplyParser *parser, Scanner *scanner) {
     const Str start = scanner->rest;
     ToolCall *call = &parser->call;
-    tool_call_read(call, scanner);
-    if (parser->phase == START_THINKING) {
-        buffer_append(&parser->draft_text, str_slice(start, 0, start.size - scanner->rest.size));
-        if (call->phase == CALL_NONE && !call->well_formed)
-            abandon_drafts(parser);
-    } else if (call->phase == CALL_NONE) {
-        parser->calls_made++;
-        parser->after_call = true;
-        parser->is_over = parser->rules.single_call;
+    const CallStep step = tool_call_read(call, scanner);
+    buffer_append(&parser->call_text, str_slice(start, 0, start.size - scanner->rest.size));
+    if (step == CALL_NAMED && call_counts(parser))
+        begin_call(parser);
+    if (parser->call_phase == CALL_BEGUN) {
+        pieces_add(call_pieces(parser), PIECE_ARGUMENTS, buffer_str(&call->arguments));
+        buffer_truncate(&call->arguments, 0);
     }
+    if (step == CALL_ENDED)
+        end_call(parser, true);
+    else if (step == CALL_MALFORMED || (step == CALL_NAMED && parser->call_phase != CALL_BEGUN))
+        release_call(parser);
+    return step != CALL_GOES_ON;
 }
 
 // Ordinary tokens that spell </think> are likely a quotation, unless the template's two line breaks
@@ -210,34 +280,24 @@ static bool scan_spelled_think_close(Scanner *scanner) {
     return closes;
 }
 
-// A tool that was not declared is still called, so that the client can correct the model. But such
-// a call is no draft; and one without <tool_call> must be declared, and begin a line of the answer.
-static bool scan_call(const ReplyParser *parser, Scanner *scanner, CallHead *head,
-                      const Json **tool) {
-    const Str start = scanner->rest;
-    const bool is_barred = parser->phase == START_THINKING
-                               ? parser->has_grammar
-                               : parser->has_form && parser->has_content;
-    if (!parser->rules.tools || is_barred || !tool_call_scan_head(scanner, head))
-        return false;
-    *tool = schema_find_tool(parser->rules.tools, head->name);
-    const bool counts = parser->phase == START_THINKING
-                            ? head->wrapped && *tool
-                            : head->wrapped || (*tool && parser->at_line_start);
-    if (!counts)
-        scanner->rest = start;
-    return counts;
+// JSON without a tag may be the answer, and under a grammar it is.
+static bool scan_call(ReplyParser *parser, Scanner *scanner) {
+    const bool in_answer = parser->phase != START_THINKING;
+    const bool is_barred = in_answer ? (parser->has_form && parser->has_content) ||
+                                           (parser->rules.single_call && parser->calls_made > 0)
+                                     : parser->has_grammar;
+    return parser->rules.tools && !is_barred &&
+           tool_call_open(&parser->call, scanner, in_answer && parser->at_line_start,
+                          in_answer && !parser->has_content && !parser->has_grammar);
 }
 
 // Reads one tag, or the text up to where the next may begin.
 static void read_text(ReplyParser *parser, Scanner *scanner) {
     const Str start = scanner->rest;
-    CallHead head;
-    const Json *tool = NULL;
     const bool opens = parser->phase == START_EITHER && scan_literal(scanner, STR(THINK_OPEN));
     const bool closes = parser->phase == START_THINKING && !parser->has_grammar &&
                         scan_spelled_think_close(scanner);
-    const bool calls = !opens && !closes && scan_call(parser, scanner, &head, &tool);
+    const bool calls = !opens && !closes && scan_call(parser, scanner);
     if (scanner->starved) {
         scanner->rest = start;
         return;
@@ -245,22 +305,26 @@ static void read_text(ReplyParser *parser, Scanner *scanner) {
     if (parser->phase == START_EITHER)
         parser->phase = START_ANSWER;
     const Str markup = str_slice(start, 0, start.size - scanner->rest.size);
-    if (opens || closes)
+    if (opens || closes) {
         pass_think_tag(parser, markup, opens ? START_THINKING : START_ANSWER);
-    else if (calls)
-        begin_call(parser, head, tool, markup);
-    else
-        send_text(parser, scan_text(scanner, "<"));
+    } else if (calls) {
+        parser->call_phase = CALL_OPENED;
+        buffer_truncate(&parser->call_text, 0);
+        buffer_append(&parser->call_text, markup);
+    } else {
+        send_text(parser, scan_text(scanner, parser->marks));
+    }
 }
 
 static void read_unread(ReplyParser *parser, bool is_last) {
     Scanner scanner = {.rest = buffer_str(&parser->unread), .is_last = is_last};
-    while (!parser->is_over && !scanner.starved) {
-        if (parser->call.phase != CALL_NONE)
-            read_call(parser, &scanner);
-        if (parser->call.phase != CALL_NONE || parser->is_over || scanner.rest.size == 0)
-            break;
-        read_text(parser, &scanner);
+    for (bool has_more = true; has_more && !parser->is_over && !scanner.starved;) {
+        if (parser->call_phase != NO_CALL)
+            has_more = read_call(parser, &scanner);
+        else if (scanner.rest.size > 0)
+            read_text(parser, &scanner);
+        else
+            has_more = false;
     }
     buffer_drop_front(&parser->unread, parser->unread.size - scanner.rest.size);
 }
@@ -268,20 +332,30 @@ static void read_unread(ReplyParser *parser, bool is_last) {
 // Reads all that is left of the reasoning or of the answer.
 static void read_to_end(ReplyParser *parser) {
     read_unread(parser, true);
-    if (parser->phase == START_THINKING && parser->call.phase != CALL_NONE) {
-        parser->call.phase = CALL_NONE;
-        abandon_drafts(parser);
-    }
+    if (parser->phase == START_THINKING && parser->call_phase != NO_CALL)
+        release_call(parser);
+}
+
+// Whether what is held back is a call's markup, and holds nothing else.
+static bool is_in_markup(const ReplyParser *parser) {
+    const ToolCall *call = &parser->call;
+    if (parser->call_phase == CALL_OPENED)
+        return call->wrapped && !tool_call_has_arguments(call);
+    Scanner unread = {.rest = buffer_str(&parser->unread), .is_last = true};
+    return parser->call_phase == CALL_BEGUN || call->in_list ||
+           (parser->rules.tools && scan_opening_tag(call->syntax, &unread));
 }
 
 // A call that the token limit cuts off is left open, so that half a file does not look whole.
 static void end_reply(ReplyParser *parser, Finish finish) {
-    const bool in_markup = parser->call.phase != CALL_NONE ||
-                           str_starts_with(buffer_str(&parser->unread), STR(CALL_OPEN));
-    if (finish != FINISH_STOP && in_markup && parser->phase != START_THINKING)
+    const bool is_cut = finish != FINISH_STOP && parser->phase != START_THINKING;
+    if (is_cut && is_in_markup(parser)) {
         parser->after_call = true;
-    else
+    } else {
+        if (is_cut && parser->call_phase == CALL_OPENED)
+            release_call(parser);
         read_to_end(parser);
+    }
     if (parser->is_over)
         return;
 
@@ -307,8 +381,8 @@ static void fill_event(ReplyParser *parser, Event *event) {
     event->stop_string = parser->stop_string;
     if (parser->is_over)
         event->finish = FINISH_STOP;
-    event->awaits_tools =
-        event->finish == FINISH_STOP && parser->calls_made > 0 && parser->call.phase == CALL_NONE;
+    event->awaits_tools = event->finish == FINISH_STOP && parser->calls_made > 0 &&
+                          parser->call_phase == NO_CALL && !parser->has_open_call;
 }
 
 void reply_parser_add(ReplyParser *parser, Str bytes, bool may_stop, Event *event) {

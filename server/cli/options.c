@@ -32,7 +32,7 @@ static const Flag serve[] = {
     FLAG("--reasoning-field", "NAME", FLAG_TEXT, reasoning_field,
          "both (default), reasoning or reasoning_content"),
     FLAG("--tool-call-parser", "NAME", FLAG_TEXT, engine.tool_call_parser,
-         "qwen3_coder or qwen3_xml (default: as the template writes calls)"),
+         "qwen3_coder, hermes or granite (default: as the template has calls)"),
     FLAG("--enable-auto-tool-choice", "", FLAG_SWITCH, enable_auto_tool_choice, "always on"),
     FLAG("--root-path", "PATH", FLAG_TEXT, service.root_path,
          "a prefix that a proxy leaves on paths"),

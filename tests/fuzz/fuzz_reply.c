@@ -1,8 +1,9 @@
 // An input is a byte of settings, a model's output, and perhaps a form feed and a list of tools.
-// However the output is split, it reads the same, as valid UTF-8; and every finished call's
-// arguments are a JSON object.
+// In each syntax, however the output is split, it reads the same, as valid UTF-8; and if the reply
+// awaits tools, every call's arguments are a JSON object.
 #include <string.h>
 
+#include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/text/scripted_reply.h"
@@ -22,7 +23,7 @@ static void check_arguments(const Transcript *transcript) {
         if (json_parse(str_slice(rest, 0, end), &arguments, &error) == STATUS_OK)
             REQUIRE(json_type(arguments) == JSON_OBJECT);
         else if (!strstr(error.message, "nest")) // the object adds a level to its values'
-            REQUIRE(next == STR_NOT_FOUND && !transcript->awaits_tools);
+            REQUIRE(!transcript->awaits_tools);
         json_free(&arguments);
         rest = str_slice(rest, end, rest.size);
     }
@@ -53,14 +54,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error;
     json_parse(has_tools ? str_slice(input, cut + 1, input.size) : str_from(usual_tools), &tools,
                &error);
-    const Script script = {
+    Script script = {
         .output = str_slice(input, 0, has_tools ? cut : input.size),
         .start = (ReplyStart)(settings % 4 % 3),
         .finish = settings & 4 ? FINISH_LENGTH : FINISH_STOP,
         .rules = {.tools = tools, .single_call = settings & 8, .split_reasoning = settings & 16},
         .stop = settings & 32 ? STR("Q:\n") : STR(""),
     };
-    check(&script, settings & 64);
+    static const char *const syntaxes[] = {"qwen3_coder", "hermes", "granite"};
+    for (size_t i = 0; i < COUNT_OF(syntaxes); i++) {
+        script.syntax = tool_syntax_named(syntaxes[i]);
+        check(&script, settings & 64);
+    }
     json_free(&tools);
     return 0;
 }

@@ -2,6 +2,7 @@
 // must be called, or a tools that may be. If it compiles, a random reply to it never meets a dead
 // end, its masks hold just the tokens that can be taken, and what a schema lets end is JSON.
 #include "engine/base/random.h"
+#include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "engine/grammar/matcher.h"
 #include "tests/fuzz/fuzz.h"
@@ -70,10 +71,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size == 0 ||
         json_parse((Str){(const char *)data + 1, size - 1}, &value, &error) != STATUS_OK)
         return 0;
+    static const char *const syntaxes[] = {"qwen3_coder", "hermes", "granite"};
     const ChatRules rules = {.tools = value, .must_call = data[0] == 't'};
     const Demand demand =
         data[0] == 't' || data[0] == 'a'
-            ? (Demand){.chat = &rules}
+            ? (Demand){.chat = &rules,
+                       .syntax = tool_syntax_named(syntaxes[size % COUNT_OF(syntaxes)])}
             : (Demand){.form = {data[0] == 'r' ? ANSWER_REGEX : ANSWER_SCHEMA, value}};
     Matcher matcher;
     if (matcher_init(&matcher, &lexicon, demand, &error) == STATUS_OK)

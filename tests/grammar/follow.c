@@ -1,6 +1,7 @@
 // follow FOLDER CASES.json, for test_grammar.py. A case holds "texts", and a "schema", a "regex",
-// or "tools" that must be called. For each case it prints a line: the error, or a digit for each
-// text, which is 1 if the masks allow its tokens one by one and then allow it to end.
+// or "tools" that must be called, unless it is "auto", in a "syntax" and perhaps a "single" time.
+// For each case it prints a line: the error, or a digit for each text, which is 1 if the masks
+// allow its tokens one by one and then allow it to end.
 //
 // A mask gets a step's fuel at a time, or with "stingy" 1, 2, 4 and so on. Some are compared with
 // what trying every token gives, in a matcher that never runs out.
@@ -56,8 +57,13 @@ static bool accepts(Constraint *constraint, Matcher *matcher, TokenList tokens, 
 
 static void answer(ConstraintPool *pool, const Json *item) {
     const Lexicon *lexicon = &pool->lexicon;
-    const ChatRules rules = {.tools = json_get(item, "tools"), .must_call = true};
-    Demand demand = {.chat = &rules};
+    const ChatRules rules = {.tools = json_get(item, "tools"),
+                             .must_call = !json_is_true(json_get(item, "auto")),
+                             .single_call = json_is_true(json_get(item, "single"))};
+    const Json *syntax = json_get(item, "syntax");
+    Demand demand = {.chat = &rules,
+                     .syntax =
+                         tool_syntax_named(syntax ? json_string(syntax).data : "qwen3_coder")};
     if (json_get(item, "schema"))
         demand.form = (AnswerForm){ANSWER_SCHEMA, json_get(item, "schema")};
     if (json_get(item, "regex"))

@@ -17,3 +17,7 @@ test('reply_parser',
   executable('test_reply_parser', 'test_reply_parser.c', 'scripted_reply.c',
     dependencies: [unit, reply_text]),
   kwargs: unit_options)
+test('json_calls',
+  executable('test_json_calls', 'test_json_calls.c', 'scripted_reply.c',
+    dependencies: [unit, reply_text]),
+  kwargs: unit_options)

@@ -41,7 +41,8 @@ static Str next_token(Str rest, size_t size, bool has_think_token) {
 Transcript transcribe(const Script *script, Split split) {
     const Request request = {
         .stop = &script->stop, .stop_count = script->stop.size > 0, .chat = &script->rules};
-    ReplyParser *parser = reply_parser_create(&request, script->start, THINK_CLOSE_TOKEN);
+    ReplyParser *parser =
+        reply_parser_create(&request, script->syntax, script->start, THINK_CLOSE_TOKEN);
     Transcript transcript = {0};
     Str rest = script->output;
     Event event = {0};

@@ -8,6 +8,7 @@ typedef struct {
     Finish finish;
     ReplyStart start;
     ChatRules rules;
+    const ToolSyntax *syntax;
     Str stop; // or empty
 } Script;
 

@@ -1,8 +1,6 @@
-// Scripted replies. Each is read whole, byte by byte, and in two parts cut at every byte, both with
-// </think> as one token and with it spelled out; all must give the expected transcript.
+// Scripted replies, with reasoning and with calls in the qwen3_coder syntax.
 #include "engine/base/sizes.h"
-#include "tests/text/scripted_reply.h"
-#include "tests/unit.h"
+#include "tests/text/expect_reply.h"
 
 #define OPEN(name) "<tool_call>\n<function=" name ">\n"
 #define ARG(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
@@ -55,6 +53,7 @@ static Script thinking(const char *output) {
     return (Script){.output = str_from(output),
                     .finish = FINISH_STOP,
                     .start = START_THINKING,
+                    .syntax = tool_syntax_named("qwen3_coder"),
                     .rules = {.split_reasoning = true, .tools = tools}};
 }
 
@@ -62,29 +61,6 @@ static Script answering(const char *output) {
     Script script = thinking(output);
     script.start = START_ANSWER;
     return script;
-}
-
-static Script cut(Script script) {
-    script.finish = FINISH_LENGTH;
-    return script;
-}
-
-static void expect_split(const Script *script, Split split, const char *expected) {
-    Transcript transcript = transcribe(script, split);
-    assert_str_equal(buffer_str(&transcript.text), str_from(expected));
-    transcript_free(&transcript);
-}
-
-static void expect_tokens(Script script, bool has_think_token, const char *expected) {
-    const size_t size = script.output.size;
-    expect_split(&script, (Split){1, 1, has_think_token}, expected);
-    for (size_t first = 1; first <= size; first++)
-        expect_split(&script, (Split){first, size, has_think_token}, expected);
-}
-
-static void expect(Script script, const char *expected) {
-    expect_tokens(script, true, expected);
-    expect_tokens(script, false, expected);
 }
 
 #define expect_arguments(name, markup, json)                                                       \

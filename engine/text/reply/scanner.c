@@ -32,15 +32,23 @@ bool scan_literal(Scanner *scanner, Str literal) {
     return true;
 }
 
+bool scan_one_of(Scanner *scanner, const char *bytes) {
+    return !ends_at(scanner, 0) && is_one_of(scanner->rest.data[0], bytes) && take(scanner, 1).size;
+}
+
+Str scan_name(Scanner *scanner, const char *marks) {
+    size_t size = 0;
+    while (size < MAX_TOOL_NAME_BYTES && !ends_at(scanner, size) &&
+           !is_one_of(scanner->rest.data[size], marks))
+        size++;
+    return take(scanner, size);
+}
+
 bool scan_named_tag(Scanner *scanner, Str opening, Str *name) {
     const Str start = scanner->rest;
     if (!scan_literal(scanner, opening))
         return false;
-    size_t size = 0;
-    while (size < MAX_TOOL_NAME_BYTES && !ends_at(scanner, size) &&
-           !is_one_of(scanner->rest.data[size], "<>\n"))
-        size++;
-    *name = str_trim(take(scanner, size));
+    *name = str_trim(scan_name(scanner, "<>\n"));
     if (name->size > 0 && scan_literal(scanner, STR(">")))
         return true;
     scanner->rest = start;

@@ -13,6 +13,10 @@ typedef struct {
 
 // These step over what they match. One that fails leaves `rest` as it was.
 bool scan_literal(Scanner *scanner, Str literal);
+bool scan_one_of(Scanner *scanner, const char *bytes);
+
+// A text of bounded length, perhaps empty, that holds none of `marks`.
+Str scan_name(Scanner *scanner, const char *marks);
 
 // `opening`, a name of bounded length, and '>'.
 bool scan_named_tag(Scanner *scanner, Str opening, Str *name);

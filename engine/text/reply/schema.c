@@ -149,7 +149,8 @@ Parameter schema_find_parameter(const Json *tool, Str name) {
     Parameter found = search.found;
     if (!found.declared)
         found.types = allowed_types(&search, json_get(search.root, "additionalProperties"), 0);
-    if (!found.types)
+    found.typed = found.types != 0;
+    if (!found.typed)
         found.types = TYPE_STRING;
     return found;
 }

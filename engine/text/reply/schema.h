@@ -16,6 +16,7 @@ typedef enum {
 typedef struct {
     unsigned types; // a set of ValueType; a string, if the schema does not say
     bool declared, required;
+    bool typed; // the schema does say
 } Parameter;
 
 ValueType schema_type_of(const Json *value);

@@ -1,0 +1,100 @@
+#include "engine/grammar/calls.h"
+
+#include "engine/base/log.h"
+#include "engine/grammar/characters.h"
+#include "engine/grammar/lexicon.h"
+#include "engine/text/reply/schema.h"
+
+bool tool_is_strict(const Json *tool) {
+    return json_is_true(json_get(json_get(tool, "function"), "strict"));
+}
+
+static Term literal(Terms *terms, const char *text) {
+    return text ? term_text(terms, str_from(text)) : TERM_NONE;
+}
+
+// As ordinary tokens, or as a special one.
+static Term spell_tag(Terms *terms, const char *tag) {
+    const Term mark = term_optional(terms, term_bytes(terms, SPECIAL_MARK, SPECIAL_MARK));
+    return tag && tag[0] ? term_then(terms, mark, literal(terms, tag)) : literal(terms, tag);
+}
+
+// The part of a call's body that depends on the tool. The name comes first, so that it can be sent
+// at once, and only one tool's schema is followed.
+static Term compile_function(Terms *terms, CallBody body, Term space, Str name, Term arguments) {
+    if (body == BODY_XML)
+        return SEQUENCE(terms, term_text(terms, name), literal(terms, ">\n"), arguments);
+    Buffer json = {0};
+    json_write_string(&json, name);
+    const Term quoted = term_text(terms, buffer_str(&json));
+    buffer_free(&json);
+    return SEQUENCE(terms, quoted, literal(terms, ","), space, literal(terms, "\"arguments\":"),
+                    space, arguments);
+}
+
+static Term compile_functions(Terms *terms, CallBody body, Term space, const ChatRules *rules) {
+    const Term unchecked = schema_any_arguments(terms, body);
+    bool has_warned = false;
+    const size_t height = terms->height;
+    JSON_FOR_EACH (tool, rules->tools) {
+        const Json *function = json_get(tool, "function");
+        const Str name = json_string(json_get(function, "name"));
+        if ((rules->forced_tool.size > 0 && !str_equal(name, rules->forced_tool)) ||
+            schema_find_tool(rules->tools, name) != function) // of two, the first is read
+            continue;
+        Term arguments = unchecked;
+        Error lapse;
+        const bool has_lapsed =
+            (rules->must_call || tool_is_strict(tool)) &&
+            schema_compile_arguments(terms, body, function, &arguments, &lapse) != STATUS_OK;
+        if (has_lapsed && tool_is_strict(tool) && !has_warned) {
+            log_warning("the strict tool \"%.80s\" is not held to all of its schema: %s", name.data,
+                        lapse.message);
+            has_warned = true;
+        }
+        terms_push(terms, compile_function(terms, body, space, name, arguments));
+    }
+    return terms_pop_choices(terms, height);
+}
+
+static Term join(Terms *terms, Term item, Term separator, bool only_one) {
+    const Term another = term_then(terms, separator, item);
+    return term_then(terms, item, term_repeat(terms, another, 0, only_one ? 0 : UNBOUNDED));
+}
+
+static Term wrap(Terms *terms, const ToolSyntax *syntax, Term inside) {
+    const CallTags tags = syntax->tags, other = syntax->other_tags;
+    const Term open = term_or(terms, spell_tag(terms, tags.open), spell_tag(terms, other.open));
+    const Term close = term_or(terms, spell_tag(terms, tags.close), spell_tag(terms, other.close));
+    const Term padding = literal(terms, syntax->padding);
+    return SEQUENCE(terms, open, padding, inside, padding, close);
+}
+
+Term compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules) {
+    const Term space = schema_space(terms);
+    const Term functions = compile_functions(terms, syntax->body, space, rules);
+    const Term body = syntax->body == BODY_XML
+                          ? SEQUENCE(terms, literal(terms, FUNCTION_OPEN "="), functions,
+                                     literal(terms, "</function>"))
+                          : SEQUENCE(terms, literal(terms, "{"), space, literal(terms, "\"name\":"),
+                                     space, functions, space, literal(terms, "}"));
+    if (syntax->body != BODY_JSON_LIST)
+        return join(terms, wrap(terms, syntax, body), literal(terms, syntax->padding),
+                    rules->single_call);
+    const Term comma = term_then(terms, literal(terms, ","), space);
+    return wrap(terms, syntax,
+                SEQUENCE(terms, literal(terms, "["), space,
+                         join(terms, body, comma, rules->single_call), space, literal(terms, "]")));
+}
+
+Term compile_prose(Terms *terms, const ToolSyntax *syntax) {
+    const Term text = term_repeat(terms, term_any_character(terms, SPELL_RAW), 0, UNBOUNDED);
+    if (!syntax)
+        return text;
+    const size_t height = terms->height;
+    terms_push(terms, literal(terms, syntax->tags.open));
+    terms_push(terms, literal(terms, syntax->other_tags.open));
+    terms_push(terms, literal(terms, syntax->body == BODY_XML ? FUNCTION_OPEN "=" : NULL));
+    const Term openings = terms_pop_choices(terms, height);
+    return term_and(terms, text, term_not(terms, SEQUENCE(terms, TERM_ALL, openings, TERM_ALL)));
+}

@@ -1,0 +1,13 @@
+// The tool calls of a reply, as a term.
+#pragma once
+
+#include "engine/chat.h"
+#include "engine/grammar/schema.h"
+
+bool tool_is_strict(const Json *tool);
+
+// One call, and more unless the rules forbid that.
+Term compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules);
+
+// Text in which nothing would be read as a call. `syntax` may be NULL.
+Term compile_prose(Terms *terms, const ToolSyntax *syntax);
