@@ -220,3 +220,81 @@ def test_what_cannot_be_enforced_is_named(follow):
     errors = follow([{"schema": schema, "texts": ["1"]} for _, schema in refused])
     for (words, _), error in zip(refused, errors, strict=True):
         assert re.search(f"{words}.*; ", error)
+
+
+def hermes(*bodies):
+    return "\n".join(f"<tool_call>\n{body}\n</tool_call>" for body in bodies)
+
+
+def granite(*bodies):
+    return f"<|tool_call|>[{', '.join(bodies)}]"
+
+
+def body(arguments, name="f"):
+    """`arguments` is text."""
+    return f'{{"name": {json.dumps(name)}, "arguments": {arguments}}}'
+
+
+json_syntaxes = pytest.mark.parametrize("wrap", [hermes, granite])
+
+
+def calls_case(wrap, tools, texts, **options):
+    return {"syntax": wrap.__name__, "tools": tools, "texts": texts, **options}
+
+
+@json_syntaxes
+def test_json_arguments_are_accepted_just_if_they_are_valid(follow, wrap):
+    """Each schema is a parameter's, and gets its own instances and some of the others'."""
+    dice = random.Random(1)
+    everything = [value for _, values in SCHEMAS for value in values]
+    cases, checks = [], []
+    for schema, values in SCHEMAS:
+        if '"$ref"' in json.dumps(schema):  # it points from the root, and so must be that
+            if not all(isinstance(value, dict) for value in values):
+                continue
+            root, own, others = schema, values, dice.sample(everything, 20)
+        else:
+            root, own = closed(a=schema), [{"a": value} for value in values]
+            others = [{"a": value} for value in dice.sample(everything, 20)]
+        meant = {wrap(body(text)): value for value in own + others for text in layouts(value)}
+        cases.append(calls_case(wrap, function(root), list(meant)))
+        checks.append((Draft202012Validator(root), meant, own))
+    for (validator, meant, own), accepted in zip(checks, follow(cases), strict=True):
+        assert {wrap(body(text)) for value in own for text in layouts(value)} <= set(accepted)
+        assert all(validator.is_valid(meant[text]) for text in accepted)
+
+
+@json_syntaxes
+def test_json_arguments_come_in_any_order(follow, wrap):
+    schema = closed(a=integer(), b=string(), c=array(integer())) | {"required": ["b"]}
+    members = [("a", 1), ("b", "</tool_call>"), ("c", [2]), ("d", 3)]
+    values = [dict(each) for n in range(4) for each in itertools.permutations(members, n)]
+    texts = {wrap(body(json.dumps(value))): value for value in values}
+    valid = [text for text in texts if Draft202012Validator(schema).is_valid(texts[text])]
+    bad = ['{"b": "", "b": ""}', '{, "b": ""}', '{"b": "",}', '{"b": "" "a": 1}', '"{}"']
+    case = calls_case(wrap, function(schema), [*texts, *(wrap(body(text)) for text in bad)])
+    assert follow([case]) == [valid]
+
+
+@json_syntaxes
+def test_json_calls_follow_the_choice_of_tools(follow, wrap):
+    tools = function(closed(n=integer())) + function({}, 'g"')
+    tools[0]["function"]["strict"] = True
+    f, g, lax = body('{"n": 1}'), body("{}", 'g"'), body('{"x": [{}]}', 'g"')
+    one, two = [wrap(f), wrap(g)], [wrap(f, g)]
+    free = [wrap(lax), "", "A <tool> [{", "So. " + wrap(f)]
+    bad = [wrap(body("{}")), wrap(body("{}", "h")), wrap(f)[:-1], wrap(f) + " Done.", call()]
+    bad.append((granite if wrap is hermes else hermes)(f).replace("|", ""))
+    texts = one + two + free + bad
+    choices = [{"single": True}, {}, {"auto": True}]
+    accepted = follow([calls_case(wrap, tools, texts, **choice) for choice in choices])
+    assert accepted == [one, one + two, one + two + free]
+
+
+@json_syntaxes
+def test_a_json_argument_that_cannot_be_enforced_keeps_its_type(follow, wrap):
+    schema = closed(a=array({}, uniqueItems=True), b={"$ref": "other.json"}, n=integer(maximum=5))
+    good = {"a": [1, 1], "b": {"any": 1}, "n": 5}
+    texts = [wrap(body(json.dumps(good | change))) for change in ({}, {"a": "x"}, {"n": 6})]
+    cases = [calls_case(wrap, function(each), texts) for each in (schema, {"if": {}})]
+    assert follow(cases) == [texts[:1], texts]

@@ -177,6 +177,17 @@ def test_smollm2s_template(render, smollm2, smollm2_gguf):
     check_chats(render, source, smollm2, TEXT_CHATS, False, smollm2_gguf)
 
 
+def test_granites_template(render, granite):
+    source = json.loads((granite / "tokenizer_config.json").read_text())["chat_template"]
+    check_chats(render, source, granite, TEXT_CHATS, override=False)
+    documents = [{"text": "One <b>."}, {"text": "Two é."}]
+    controls = [{}, {"controls": {"citations": True, "hallucinations": True, "length": "short"}}]
+    for tools, control in itertools.product([None, TOOLS], controls):
+        options = {"tools": tools, "documents": documents, "add_generation_prompt": True, **control}
+        ours = render(None, granite, TEXT_CHATS[0], **options)
+        assert ours == expected(source, granite, TEXT_CHATS[0], **options)
+
+
 def test_the_named_tokens_of_a_gguf_file(render, smollm2, smollm2_gguf):
     source = "{{ [bos_token, eos_token, unk_token, pad_token, mask_token is defined] }}"
     assert render(source, smollm2_gguf) == expected(source, smollm2)
