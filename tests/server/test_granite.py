@@ -30,7 +30,8 @@ def calls_of(choice):
 
 
 def test_a_chat(served):
-    (choice,) = served.chat(question("What is the capital of France?"), max_tokens=40).choices
+    messages = question("What is the capital of France? Answer in one word.")
+    (choice,) = served.chat(messages, max_tokens=40).choices
     assert "Paris" in choice.message.content
     assert choice.finish_reason == "stop"
 
