@@ -1,8 +1,8 @@
 #include "engine/grammar/calls.h"
 
 #include "engine/base/log.h"
-#include "engine/grammar/characters.h"
 #include "engine/grammar/lexicon.h"
+#include "engine/grammar/pattern.h"
 #include "engine/text/reply/schema.h"
 
 bool tool_is_strict(const Json *tool) {
@@ -70,7 +70,7 @@ static Term wrap(Terms *terms, const ToolSyntax *syntax, Term inside) {
     return SEQUENCE(terms, open, padding, inside, padding, close);
 }
 
-Term compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules) {
+Calls compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules) {
     const Term space = schema_space(terms);
     const Term functions = compile_functions(terms, syntax->body, space, rules);
     const Term body = syntax->body == BODY_XML
@@ -78,23 +78,46 @@ Term compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rule
                                      literal(terms, "</function>"))
                           : SEQUENCE(terms, literal(terms, "{"), space, literal(terms, "\"name\":"),
                                      space, functions, space, literal(terms, "}"));
-    if (syntax->body != BODY_JSON_LIST)
-        return join(terms, wrap(terms, syntax, body), literal(terms, syntax->padding),
-                    rules->single_call);
     const Term comma = term_then(terms, literal(terms, ","), space);
-    return wrap(terms, syntax,
-                SEQUENCE(terms, literal(terms, "["), space,
-                         join(terms, body, comma, rules->single_call), space, literal(terms, "]")));
+    const Term list =
+        SEQUENCE(terms, literal(terms, "["), space, join(terms, body, comma, rules->single_call),
+                 space, literal(terms, "]"));
+    return (Calls){
+        .wrapped = syntax->body == BODY_JSON_LIST
+                       ? wrap(terms, syntax, list)
+                       : join(terms, wrap(terms, syntax, body), literal(terms, syntax->padding),
+                              rules->single_call),
+        .bare = syntax->body == BODY_XML ? TERM_NONE
+                                         : term_then(terms, space, term_or(terms, body, list)),
+    };
 }
 
-Term compile_prose(Terms *terms, const ToolSyntax *syntax) {
-    const Term text = term_repeat(terms, term_any_character(terms, SPELL_RAW), 0, UNBOUNDED);
-    if (!syntax)
-        return text;
+// All the ways in which an answer could begin a bare call for the lenient reader: with arguments,
+// with a tool's name, or with a name that has escapes.
+static Term compile_bare_openings(Terms *terms, const Json *tools) {
+#define QUOTE "[\"']"
+#define FIRST_KEY "\\s*\\[?\\s*\\{\\s*,?\\s*" QUOTE
+#define NAME_KEY FIRST_KEY "name" QUOTE "\\s*:\\s*"
     const size_t height = terms->height;
-    terms_push(terms, literal(terms, syntax->tags.open));
-    terms_push(terms, literal(terms, syntax->other_tags.open));
-    terms_push(terms, literal(terms, syntax->body == BODY_XML ? FUNCTION_OPEN "=" : NULL));
-    const Term openings = terms_pop_choices(terms, height);
-    return term_and(terms, text, term_not(terms, SEQUENCE(terms, TERM_ALL, openings, TERM_ALL)));
+    JSON_FOR_EACH (tool, tools)
+        terms_push(terms,
+                   term_text(terms, json_string(json_get(json_get(tool, "function"), "name"))));
+    const Term names = terms_pop_choices(terms, height);
+    return term_or(terms,
+                   pattern_term(terms, SPELL_RAW,
+                                FIRST_KEY "(arguments|parameters)|" NAME_KEY
+                                          "(\"[^\"]*|'[^']*)\\\\"),
+                   SEQUENCE(terms, pattern_term(terms, SPELL_RAW, NAME_KEY QUOTE), names,
+                            pattern_term(terms, SPELL_RAW, QUOTE)));
+}
+
+Term compile_prose(Terms *terms, const ToolSyntax *syntax, const Json *tools) {
+    const Term tags =
+        term_or(terms, literal(terms, syntax->tags.open), literal(terms, syntax->other_tags.open));
+    const Term bare = syntax->body == BODY_XML
+                          ? term_then(terms, TERM_ALL, literal(terms, FUNCTION_OPEN "="))
+                          : compile_bare_openings(terms, tools);
+    const Term openings = term_or(terms, term_then(terms, TERM_ALL, tags), bare);
+    const Term text = term_repeat(terms, term_any_character(terms, SPELL_RAW), 0, UNBOUNDED);
+    return term_and(terms, text, term_not(terms, term_then(terms, openings, TERM_ALL)));
 }

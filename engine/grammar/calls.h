@@ -7,7 +7,12 @@
 bool tool_is_strict(const Json *tool);
 
 // One call, and more unless the rules forbid that.
-Term compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules);
+typedef struct {
+    Term wrapped;
+    Term bare; // JSON without tags, which is read as calls only if it is the whole answer
+} Calls;
 
-// Text in which nothing would be read as a call. `syntax` may be NULL.
-Term compile_prose(Terms *terms, const ToolSyntax *syntax);
+Calls compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules);
+
+// Text in which nothing would be read as a call.
+Term compile_prose(Terms *terms, const ToolSyntax *syntax, const Json *tools);

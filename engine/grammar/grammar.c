@@ -43,31 +43,32 @@ static Status compile_regex(Terms *terms, Str regex, Term *term, Error *error) {
     return STATUS_OK;
 }
 
-static Status compile_form(Terms *terms, Demand demand, Term *term, Error *error) {
-    const AnswerForm form = demand.form;
+static Status compile_form(Terms *terms, AnswerForm form, Term *term, Error *error) {
     if (form.kind == ANSWER_REGEX)
         return compile_regex(terms, json_string(form.value), term, error);
     if (form.kind == ANSWER_OBJECT || form.kind == ANSWER_SCHEMA)
         return schema_compile(terms, form.kind == ANSWER_SCHEMA ? form.value : NULL, term, error);
-    *term = form.kind == ANSWER_CHOICE ? compile_choices(terms, form.value)
-                                       : compile_prose(terms, demand.syntax);
+    *term = compile_choices(terms, form.value);
     return STATUS_OK;
 }
 
 Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error) {
-    const bool must_call = tools_of(demand) && demand.chat->must_call;
-    Term calls = TERM_NONE, answer = TERM_NONE;
-    if (!must_call)
-        TRY(compile_form(terms, demand, &answer, error));
-    if (tools_of(demand))
-        calls = compile_calls(terms, demand.syntax, demand.chat);
-    *start = must_call || demand.form.kind != ANSWER_FREE
-                 ? term_or(terms, answer, calls)
-                 : term_then(terms, answer, term_optional(terms, calls));
+    const Json *tools = tools_of(demand);
+    const bool must_call = tools && demand.chat->must_call;
+    const bool has_prose = tools && !must_call && demand.form.kind == ANSWER_FREE;
+    Term answer = TERM_NONE;
+    if (has_prose)
+        answer = compile_prose(terms, demand.syntax, tools);
+    else if (!must_call)
+        TRY(compile_form(terms, demand.form, &answer, error));
+    const Calls calls = tools ? compile_calls(terms, demand.syntax, demand.chat) : (Calls){0};
+    *start = has_prose ? term_or(terms, calls.bare,
+                                 term_then(terms, answer, term_optional(terms, calls.wrapped)))
+                       : term_or(terms, answer, calls.wrapped);
     terms_seal(terms);
     if (terms->exhausted)
         return FAIL(error, STATUS_UNSUPPORTED, TOO_COMPLEX);
-    if (terms->nodes[must_call ? calls : answer].barren)
+    if (terms->nodes[must_call ? calls.wrapped : answer].barren)
         return FAIL(error, STATUS_INVALID, UNSATISFIABLE);
     return STATUS_OK;
 }

@@ -280,7 +280,7 @@ static bool scan_spelled_think_close(Scanner *scanner) {
     return closes;
 }
 
-// JSON without a tag may be the answer, and under a grammar it is.
+// Where the answer has a form, JSON without a tag is that answer.
 static bool scan_call(ReplyParser *parser, Scanner *scanner) {
     const bool in_answer = parser->phase != START_THINKING;
     const bool is_barred = in_answer ? (parser->has_form && parser->has_content) ||
@@ -288,7 +288,7 @@ static bool scan_call(ReplyParser *parser, Scanner *scanner) {
                                      : parser->has_grammar;
     return parser->rules.tools && !is_barred &&
            tool_call_open(&parser->call, scanner, in_answer && parser->at_line_start,
-                          in_answer && !parser->has_content && !parser->has_grammar);
+                          in_answer && !parser->has_content && !parser->has_form);
 }
 
 // Reads one tag, or the text up to where the next may begin.

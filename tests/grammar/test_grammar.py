@@ -283,8 +283,10 @@ def test_json_calls_follow_the_choice_of_tools(follow, wrap):
     f, g, lax = body('{"n": 1}'), body("{}", 'g"'), body('{"x": [{}]}', 'g"')
     one, two = [wrap(f), wrap(g)], [wrap(f, g)]
     free = [wrap(lax), "", "A <tool> [{", "So. " + wrap(f)]
+    free += [f, f"[{f}, {lax}]", '{"name": "Bob"}', "So. " + body("{}")]  # bare calls, and prose
     bad = [wrap(body("{}")), wrap(body("{}", "h")), wrap(f)[:-1], wrap(f) + " Done.", call()]
     bad.append((granite if wrap is hermes else hermes)(f).replace("|", ""))
+    bad += [body("{}"), "[{'name': 'f'}]", '{"arguments": {}}', '{"name": "\\u0066"}']
     texts = one + two + free + bad
     choices = [{"single": True}, {}, {"auto": True}]
     accepted = follow([calls_case(wrap, tools, texts, **choice) for choice in choices])
