@@ -22,8 +22,10 @@ static const ToolSyntax syntaxes[] = {
         .name = "granite",
         .sign = "<|tool_call|>",
         .body = BODY_JSON_LIST,
-        .tags = {"<|tool_call|>", ""},
-        .other_tags = {"<tool_call>", "</tool_call>"},
+        // The template asks for the sign, but Granite 3.1 writes this, and keeps to the syntax
+        // better when its history has this too.
+        .tags = {"<tool_call>", ""},
+        .other_tags = {"<|tool_call|>", "</tool_call>"},
         .padding = "",
     },
 };

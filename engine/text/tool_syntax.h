@@ -21,7 +21,7 @@ typedef struct {
     const char *sign;         // in the prompts of a template that has this syntax
     CallBody body;
     CallTags tags;       // around each body
-    CallTags other_tags; // that models write in their place, or NULLs
+    CallTags other_tags; // that are read too, but never written; or NULLs
     const char *padding; // inside the tags, and between one pair and the next
 } ToolSyntax;
 

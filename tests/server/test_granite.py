@@ -50,12 +50,16 @@ def test_a_tool_loop(served, granite):
     assert (choice.finish_reason, choice.message.tool_calls) == ("stop", None)
 
     turns = (
-        '<|tool_call|>[{"name": "get_weather", "arguments": {"city": "Boston"}}]<|end_of_text|>\n'
+        '<tool_call>[{"name": "get_weather", "arguments": {"city": "Boston"}}]<|end_of_text|>\n'
         f"<|start_of_role|>tool<|end_of_role|>{result['content']}<|end_of_text|>\n"
         "<|start_of_role|>assistant<|end_of_role|>"
     )
     ids = Tokenizer.from_file(str(granite / "tokenizer.json")).encode(turns).ids
     assert served.post("/tokenize", messages=messages, tools=TOOLS)["tokens"][-len(ids) :] == ids
+
+    messages += [choice.message.model_dump(), *question("And in Rome?")]
+    (choice,) = served.chat(messages, tools=TOOLS, max_tokens=60).choices
+    assert calls_of(choice) == [("get_weather", {"city": "Rome"})]
 
 
 def test_two_calls_in_a_stream(served):

@@ -249,7 +249,7 @@ REPLAYED = {
     "</parameter>\n</function>\n</tool_call>\n<tool_call>\n<function=g>\n</function>\n</tool_call>",
     "hermes": '<tool_call>\n{"name": "f", "arguments": {"s": "x", "n": [1]}}\n</tool_call>\n'
     '<tool_call>\n{"name": "g", "arguments": {}}\n</tool_call>',
-    "granite": MARKER + '[{"name": "f", "arguments": {"s": "x", "n": [1]}}, '
+    "granite": '<tool_call>[{"name": "f", "arguments": {"s": "x", "n": [1]}}, '
     '{"name": "g", "arguments": {}}]',
 }
 
