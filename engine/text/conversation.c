@@ -190,7 +190,7 @@ static size_t find_last(Str text, Str needle) {
 }
 
 static Turn turn_of(const Editor *editor, const Span *span) {
-    return span->message < 0 ? (Turn){TURN_ORDINARY} : editor->turns->list[span->message];
+    return span->message < 0 ? (Turn){.kind = TURN_ORDINARY} : editor->turns->list[span->message];
 }
 
 static void append_plain(PromptText *prompt, Str text, bool keeps_tags) {
