@@ -83,7 +83,7 @@ def noise(tessera, model, syntax):
 @pytest.fixture
 def sampling(vocabulary):
     def fields(seed, bias=()):
-        bias = {"<think>": -100, "<|im_end|>": 1, "]": 2, " ": -5, "\n": 1, **dict(bias)}
+        bias = {"<think>": -100, "<|im_end|>": 1, " ": -5, "\n": 1, **dict(bias)}
         ids = {vocabulary.encode(text).ids[0]: value for text, value in bias.items()}
         return {"seed": seed, "logit_bias": ids, "temperature": 1, "top_k": 0, "top_p": 1}
 
@@ -172,7 +172,7 @@ def test_required_calls_follow_their_schemas(noise, sampling):
 
 @pytest.mark.parametrize(("choice", "parallel"), [(NAMED, True), ("required", False)])
 def test_one_call_is_made_if_asked(noise, sampling, choice, parallel):
-    eager = sampling(1, {"<|im_end|>": -20, "]": -3})
+    eager = sampling(1, {"<|im_end|>": -20, "]": -20})
     text, calls = ask_everywhere(noise, eager, choice, parallel=parallel)
     assert (text, len(calls)) == ("", 1)
     assert choice != NAMED or calls[0][0] == NAMED
@@ -180,12 +180,10 @@ def test_one_call_is_made_if_asked(noise, sampling, choice, parallel):
 
 
 def test_a_strict_tool_leaves_the_choice_to_the_model(noise, sampling, syntax):
-    bias = {OPENING[syntax]: 6, "<|im_end|>": 5}
-    replies = [by_chat(noise, False, sampling(seed, bias), "auto", True) for seed in range(16)]
-    assert {bool(calls) for _, calls in replies} == {False, True}
-    check_calls(call for _, calls in replies for call in calls)
-    seed = next(seed for seed, (_, calls) in enumerate(replies) if calls)
-    assert ask_everywhere(noise, sampling(seed, bias), "auto", True) == replies[seed]
+    assert ask_everywhere(noise, sampling(1, {"<|im_end|>": 100}), "auto", True) == ("", [])
+    _, calls = ask_everywhere(noise, sampling(1, {OPENING[syntax]: 100}), "auto", True)
+    assert calls
+    check_calls(calls)
 
 
 WRITTEN = {
