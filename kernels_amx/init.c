@@ -27,7 +27,6 @@ void kernels_init_amx(Kernels *kernels) {
     kernels->codes_int8.vector_rows = 4;
     kernels->codes_int8.prefetch_bytes = 1024;
     kernels->most_int8_rows = 64;
-    kernels->most_fp8_rows = TILE_ROWS;
     kernels->codes_int16.prefetch_bytes = 1024;
     kernels->matmul_int16 = (MatmulKernel){0}; // tiles of BF16 are faster
 

@@ -107,9 +107,9 @@ static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int ind
 typedef int16_t Words __attribute__((vector_size(sizeof(Vector))));
 
 enum {
-    WORD_ROWS = 4, // in a tile of matmul_int16.c
-    // Every so many of those rows are multiplied as they are. Here that would save nothing.
-    PLAIN_ROW_PERIOD = INT32_MAX,
+    WORD_ROWS = 4,         // in a tile of matmul_int16.c
+    WORD_QUADS = 8,        // in a turn of its loop
+    HAS_FUSED_DOT = false, // words_dot_add is one instruction
 };
 
 // Adds each pair's two products to its quad of `sum`.

@@ -74,11 +74,12 @@ static inline void dot_add(Dot *dot, Bytes levels, Bytes input, int run, int ind
 typedef int16_t Words __attribute__((vector_size(sizeof(Vector))));
 
 enum {
-    WORD_ROWS = 8,
-    PLAIN_ROW_PERIOD = 4, // Zen has four units, of which two multiply: this mix keeps all busy
+    WORD_ROWS = 6,
+    WORD_QUADS = 2, // with more, GCC copies the sums between registers
+    HAS_FUSED_DOT = true,
 };
 
-// As assembly, or GCC would regroup the sums and copy them between registers.
+// As assembly, or GCC would regroup the sums.
 static inline void words_dot_add(Bytes *sum, Words a, Words b) {
     __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
 }

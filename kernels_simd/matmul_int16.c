@@ -153,8 +153,9 @@ static void words_from_codes(const MatmulArgs *args, Chunk *chunk, WeightWords *
 
 // Products
 
+// Of Zen's four units two multiply. Where a product takes no adder, this mix keeps all four busy.
 static bool is_plain_row(int row) {
-    return (row + 1) % PLAIN_ROW_PERIOD == 0;
+    return HAS_FUSED_DOT && row % 3 == 1;
 }
 
 INLINE void multiply_quad(const Words weights[2][TILE_VECTORS], const InputWords *input,
@@ -183,13 +184,13 @@ INLINE void multiply_quad(const Words weights[2][TILE_VECTORS], const InputWords
 INLINE void multiply_tile(const WeightWords *weights, const InputWords *input, size_t stride,
                           int rows, Lookahead ahead[TILE_PANELS], RowSums *out) {
     Bytes dots[WORD_ROWS][TILE_VECTORS] = {0};
-    for (size_t block = 0; block < (size_t)weights->quads; block += BLOCK_QUADS) {
+    for (size_t quad = 0; quad < (size_t)weights->quads; quad += WORD_QUADS) {
         UNROLL
-        for (int i = 0; i < BLOCK_QUADS; i++) {
+        for (int i = 0; i < WORD_QUADS; i++) {
             look_ahead(&ahead[i % TILE_PANELS], 1, INTO_L1);
-            if (i < rows) // the next tile's input, from L2
-                __builtin_prefetch(input[(rows + i) * stride].pairs[block]);
-            multiply_quad(weights->pairs[block + i], input, block + i, stride, rows, dots);
+            if (WORD_QUADS * QUAD == DEPTH_STEP && i < rows) // a line of the next tile's input
+                __builtin_prefetch(input[(rows + i) * stride].pairs[quad]);
+            multiply_quad(weights->pairs[quad + i], input, quad + i, stride, rows, dots);
         }
     }
 

@@ -81,16 +81,15 @@ void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
     const Layout *layout = &matrix->layout;
     const bool has_int16 = kernels->matmul_int16.multiply;
     const MatmulKernel *wide = has_int16 ? &kernels->matmul_int16 : &kernels->codes_bf16;
+    const int most_float_rows = has_int16 ? kernels->most_float_rows : INT32_MAX;
     if (layout_is_float(layout, FLOAT_BF16) && !exact) {
-        choose(matrix, &kernels->matmul_bf16, has_int16 ? kernels->most_float_rows : INT32_MAX,
-               wide);
+        choose(matrix, &kernels->matmul_bf16, most_float_rows, wide);
     } else if (layout->codes == CODES_NONE) {
         choose(matrix, &kernels->matmul_exact[layout->type], INT32_MAX, NULL);
     } else if (exact) {
         choose(matrix, &kernels->codes_exact, INT32_MAX, NULL);
     } else if (layout->codes == CODES_FP8) {
-        choose(matrix, &kernels->codes_exact,
-               has_int16 ? kernels->most_float_rows : kernels->most_fp8_rows, wide);
+        choose(matrix, &kernels->codes_exact, MIN(most_float_rows, kernels->most_fp8_rows), wide);
     } else if (layout->codes == CODES_8) {
         choose(matrix, &kernels->codes_int16, kernels->most_byte_rows, wide);
     } else if (has_int16 && layout->top > kernels->top_int8_level) {

@@ -66,8 +66,8 @@ int knob_default(Tier tier, Knob knob) {
         return *switch_of(&setup, knob);
     if (knob == KNOB_PREFETCH)
         return tier > TIER_REFERENCE ? *number_of(&setup.kernels, knob) : NO_VALUE;
-    const bool needs_int16 = knob == KNOB_FLOAT_ROWS || knob == KNOB_INT16_BLOCK;
-    if (setup.kernels.matmul_int16.multiply ? knob == KNOB_FP8_ROWS : needs_int16)
+    if (!setup.kernels.matmul_int16.multiply &&
+        (knob == KNOB_FLOAT_ROWS || knob == KNOB_INT16_BLOCK))
         return NO_VALUE;
     const int value = knobs[knob].unit == UNIT_ROWS
                           ? *number_of(&setup.kernels, knob)
