@@ -1,5 +1,5 @@
 #include "kernels_avx2/kernels.h"
-#include "kernels_simd/int8_block.h"
+#include "kernels_simd/simd.h"
 
 void kernels_init_avx2(Kernels *kernels) {
     simd_init(kernels);
@@ -8,6 +8,5 @@ void kernels_init_avx2(Kernels *kernels) {
     kernels->matmul_bf16 = kernels->matmul_exact[FLOAT_BF16];
     kernels->codes_int8.multiply = matmul_int8_codes_avx2;
     kernels->top_int8_level = 63; // see dot_run
-    kernels->most_byte_rows = FEW_DOT_ROWS;
     kernels->most_float_rows = 12;
 }

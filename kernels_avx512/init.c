@@ -14,7 +14,6 @@ void kernels_init_avx512(Kernels *kernels) {
     kernels->codes_int8.prefetch_bytes = 8192; // Zen 5 reads one stream fastest
     kernels->codes_int16.prefetch_bytes = 8192;
     kernels->top_int8_level = 255;
-    kernels->most_byte_rows = 8;
     kernels->most_fp8_rows = TILE_ROWS;
     kernels->most_float_rows = 64;
 }

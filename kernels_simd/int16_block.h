@@ -4,11 +4,15 @@
 #include "kernels_simd/int8_block.h"
 #include "kernels_simd/words.h"
 
+enum {
+    WIDE_ROWS = LANES / 2 // in a tile
+};
+
 INLINE void multiply_wide_group(int halves, const char *block, int half, const Affines *group,
                                 const WideBlock *input, size_t stride, int rows, RowSums *sums) {
     const int quads = BLOCK_QUADS / halves;
     const int chains = rows * PANEL_VECTORS <= 2 ? 2 : 1; // or each product waits for the last
-    Bytes dots[FEW_DOT_ROWS][PANEL_VECTORS][2] = {0};
+    Bytes dots[WIDE_ROWS][PANEL_VECTORS][2] = {0};
     UNROLL
     for (int q = half * quads; q < (half + 1) * quads; q++) {
         Words levels[2][PANEL_VECTORS]; // of the even columns, and of the odd ones

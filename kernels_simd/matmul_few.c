@@ -10,8 +10,12 @@ enum {
 typedef struct {
     ScaleCursor cursor;
     Affines groups[2];
-    RowSums sums[FEW_DOT_ROWS];
+    RowSums sums[MAX((int)FEW_DOT_ROWS, (int)WIDE_ROWS)];
 } Stream;
+
+INLINE int tile_rows(bool is_wide) {
+    return is_wide ? WIDE_ROWS : FEW_DOT_ROWS;
+}
 
 INLINE void multiply_panels(const MatmulArgs *args, Variant variant, bool is_wide, int row,
                             int rows, Stream *streams, int count) {
@@ -37,7 +41,7 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, bool is_wid
             if (is_wide)
                 multiply_wide_block(variant.halves, block, s->groups, (const WideBlock *)input,
                                     stride, rows, s->sums);
-            else
+            else if (rows <= FEW_DOT_ROWS)
                 multiply_block(variant, &table, block, s->groups, (const InputBlock *)input, stride,
                                rows, s->sums);
         }
@@ -47,8 +51,8 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, bool is_wid
 INLINE void multiply_rows(const MatmulArgs *args, Variant variant, bool is_wide, Range tile,
                           Stream *streams, int count) {
     WITH_CONSTANT_ROWS(rows, range_size(tile),
-                       if (rows <= FEW_DOT_ROWS) multiply_panels(args, variant, is_wide, tile.begin,
-                                                                 rows, streams, count))
+                       if (rows <= tile_rows(is_wide)) multiply_panels(
+                           args, variant, is_wide, tile.begin, rows, streams, count))
 }
 
 typedef void PanelsKernel(const MatmulArgs *args, Range tile, Stream *streams, int count);
@@ -68,14 +72,14 @@ PANELS_KERNEL(multiply_table_to_255, CODES_4, true, 255, false)
 PANELS_KERNEL(multiply_8_wide, CODES_8, false, 255, true)
 
 // The kernel subtracts `bias` from each level. A second tile of rows finds the panels in the cache.
-static void multiply_streams(const MatmulArgs *args, PanelsKernel *kernel, int bias) {
+static void multiply_streams(const MatmulArgs *args, PanelsKernel *kernel, bool is_wide, int bias) {
     const size_t bytes = layout_panel_bytes(args->layout, args->depth);
     const int apart =
         CEIL_DIV(args->panels, args->prefetch_bytes >= ONE_STREAM_PREFETCH ? 1 : STREAMS);
     Stream streams[STREAMS];
     for (int first = 0; first < apart; first++) {
         for (int row = 0, rows; row < args->rows; row += rows) {
-            rows = next_rows(args->rows - row, FEW_DOT_ROWS);
+            rows = next_rows(args->rows - row, tile_rows(is_wide));
             int count = 0;
             for (int panel = first; panel < args->panels; panel += apart, count++) {
                 cursor_start(&streams[count].cursor, args->layout,
@@ -98,11 +102,11 @@ void TIERED(matmul_int8_few)(const MatmulArgs *args) {
                            : !layout->levels             ? multiply_4
                            : dot_run(top) >= dot_run(63) ? multiply_table_to_63
                                                          : multiply_table_to_255;
-    multiply_streams(args, kernel, dot_bias(dot_run(top)));
+    multiply_streams(args, kernel, false, dot_bias(dot_run(top)));
 }
 
 static void matmul_int16_few(const MatmulArgs *args) {
-    multiply_streams(args, multiply_8_wide, 0);
+    multiply_streams(args, multiply_8_wide, true, 0);
 }
 
 void TIERED(matmul_few_init)(Kernels *kernels) {
@@ -112,4 +116,5 @@ void TIERED(matmul_few_init)(Kernels *kernels) {
     kernels->codes_int16.pack_row = TIERED(pack_row_int16);
     kernels->codes_int16.multiply = matmul_int16_few;
     kernels->most_int8_rows = INT32_MAX;
+    kernels->most_byte_rows = WIDE_ROWS;
 }

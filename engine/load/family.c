@@ -89,7 +89,7 @@ static const Family families[] = {
                 [KEY_LOGITS_DIVISOR] = {"logits_scaling", "logit_scale", NULL},
             },
         .renames = granite_names,
-        .gguf = {"granitemoe", .pairs_rotary_rows = true},
+        .gguf = {"granitemoe", .pre_tokenizer = {"refact", "gpt-2"}, .pairs_rotary_rows = true},
     },
     {
         .model_type = "llama",

@@ -46,6 +46,7 @@ typedef struct Family {
     struct {
         const char *architecture;
         const Rename *renames;  // or NULL; they come before the usual names of gguf_names.c
+        Rename pre_tokenizer;   // that the converter names, and that tokenizer.json had
         bool pairs_rotary_rows; // rows of q and k that turn together are neighbours
         bool tiles_value_heads; // those of one key head are not
     } gguf;

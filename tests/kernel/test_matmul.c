@@ -100,7 +100,7 @@ TEST(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does) {
 // Widths are below, at and above a block, a span and a chunk.
 static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *reference, Codes first,
                         Codes last) {
-    static const int rows[] = {1, 1, 1, 2, 3, 4, 5, 7, 8, 9, 17, 33, 65};
+    static const int rows[] = {1, 1, 1, 2, 3, 4, 5, 7, 8, 9, 17, 33, 65, 6};
     static const int columns[] = {16, 32, 48, 128, 256, 272, 544};
     for (size_t i = 0; i < COUNT_OF(sample_layouts); i++) {
         const Layout *layout = &sample_layouts[i];

@@ -58,7 +58,9 @@ def test_an_unsupported_architecture(tessera, copy):
     (copy / "config.json").write_text(json.dumps(config))
     cause, _, remedy = fail_to_load(tessera, copy).partition("; ")
     assert "gpt2" in cause.lower()
-    assert "Qwen3" in remedy
+    assert remedy.strip().endswith(
+        "qwen3_5_moe, qwen3_5, qwen3_next, qwen3_moe, qwen3, granitemoe or llama"
+    )
 
 
 def test_too_little_memory(tessera, miniature):

@@ -204,6 +204,12 @@ def test_the_cuts_that_a_gguf_file_names(pre, compare, corpus, tmp_path):
     compare(oracle, corpus, gguf_files.write(tmp_path / "model.gguf", "llama", keys))
 
 
+def test_granites_gguf_file_cuts_as_its_source_does(granite, compare, corpus, tmp_path):
+    """The converter calls it "refact", which cuts white space before a digit otherwise."""
+    path = gguf_files.write_metadata(tmp_path / "model.gguf", granite, "granitemoe", "refact")
+    compare(load(granite), [*corpus, "a  1\n\n2", "Steps:\n\n1.", "[\n    1"], path)
+
+
 def test_a_gguf_file_that_adds_tokens_at_both_ends(miniature, miniature_with, compare):
     oracle = load(miniature)
     ids = {name: oracle.token_to_id(name) for name in ["<|im_start|>", "<|im_end|>"]}

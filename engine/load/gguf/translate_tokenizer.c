@@ -5,6 +5,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/sizes.h"
+#include "engine/load/family.h"
 #include "engine/load/gguf/translate.h"
 
 #define DOWNLOAD_AGAIN "; delete the file and download it again"
@@ -145,8 +146,19 @@ static void write_post_processor(const GgufKeys *keys, const PreTokenizer *pre, 
                   add_eos ? ",{\"SpecialToken\":{\"id\":\"eos\"}}" : "", bos, eos);
 }
 
-static Status find_pre_tokenizer(const GgufKeys *keys, const PreTokenizer **found, Error *error) {
+// The converter names it by how a sample text comes out, which two of them may have in common.
+static Str pre_tokenizer_name(const GgufKeys *keys) {
     const Str name = gguf_string(get(keys, "pre"));
+    const Family *family;
+    if (family_find_gguf(gguf_string(gguf_get(keys, "general.architecture")), &family,
+                         &(Error){{0}}) != STATUS_OK)
+        return name;
+    const Rename own = family->gguf.pre_tokenizer;
+    return own.name && str_is(name, own.name) ? str_from(own.stored) : name;
+}
+
+static Status find_pre_tokenizer(const GgufKeys *keys, const PreTokenizer **found, Error *error) {
+    const Str name = pre_tokenizer_name(keys);
     for (*found = pre_tokenizers; *found < pre_tokenizers + COUNT_OF(pre_tokenizers); (*found)++)
         for (const char *const *known = (*found)->names; *known; known++)
             if (str_is(name, *known))
