@@ -58,7 +58,7 @@ if nvcc.found() # beside the program, which looks for it there
     install: true, install_dir: module_dir)
 endif
 subdir('server/deploy')
-install_data('README.md', 'LICENSE', install_dir: doc_dir)
+install_data('README.md', 'CHANGELOG.md', 'LICENSE', install_dir: doc_dir)
 install_subdir('docs', install_dir: doc_dir)
 install_subdir('topologies', install_dir: get_option('datadir') / 'tessera',
   exclude_files: 'generate.py')

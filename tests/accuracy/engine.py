@@ -13,6 +13,7 @@ from accuracy.metrics import Rows, log_softmax
 
 TIERS = ["reference", "avx2", "avx512", "amx"]
 SMOLLM2_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE_ID = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TIER_MISSING = 77
 FEW_TOKENS = {"chunk": "4"}  # in a step, so that the kernels are those of decode
 
@@ -30,11 +31,20 @@ def as_arguments(flags: Mapping[str, object]) -> list[str]:
     return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
 
 
-def bytes_per_token(build_dir: Path, model: Path | str, **flags: object) -> int:
-    """The bytes of packed weights that decoding a token reads, as `tessera plan` counts them."""
+def plan_total(build_dir: Path, model: Path | str, key: str, flags: Mapping[str, object]) -> int:
     command = [str(build_dir / "tessera"), "plan", str(model), "--json", *as_arguments(flags)]
     plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return sum(node["bytes_per_token"] for node in plan["nodes"])
+    return sum(node[key] for node in plan["nodes"])
+
+
+def bytes_per_token(build_dir: Path, model: Path | str, **flags: object) -> int:
+    """The bytes of packed weights that decoding a token reads, as `tessera plan` counts them."""
+    return plan_total(build_dir, model, "bytes_per_token", flags)
+
+
+def weight_bytes(build_dir: Path, model: Path | str, **flags: object) -> int:
+    """Likewise, all the weights."""
+    return plan_total(build_dir, model, "weight_bytes", flags)
 
 
 def logprobs(build_dir: Path, model: Path | str, tokens: Sequence[int], **flags: object) -> Rows:

@@ -9,7 +9,7 @@ Rows = NDArray[np.floating]
 TOLERANCE = 1e-3
 
 # On SmolLM2: the most mean KL with int8 weights, and the most that int8 KV may add.
-INT8_KL, INT8_KV_KL = 0.006, 0.002
+INT8_KL, INT8_KV_KL = 0.002, 0.002
 
 
 def log_softmax(logits: Rows) -> Rows:

@@ -40,15 +40,20 @@ def test_int8_weights(build_dir, expected, default_kl):
 
 
 def test_int8_weights_in_steps_of_a_few_tokens(build_dir, expected):
-    """Those take decode's kernels, which round their input further than a batch's may."""
+    """Those take decode's kernels."""
     flags = engine.all_weights("int8") | engine.FEW_TOKENS
     assert kl_with(build_dir, expected, flags) <= INT8_KL
 
 
-def test_int4_weights_are_as_close_as_q4_0_and_no_larger(build_dir, expected):
-    flags = engine.all_weights("int4")
-    assert engine.bytes_per_token(build_dir, engine.SMOLLM2_ID, **flags) <= YARDSTICKS["q4_0_bytes"]
-    assert kl_with(build_dir, expected, flags) <= YARDSTICKS["q4_0_kl"]
+def test_int4_weights_have_q4_0s_size_but_for_the_sensitive_matrices(build_dir):
+    """Those take half a byte more for each weight: k and v in 30 layers, and the last FFN."""
+    sensitive = 30 * 2 * 192 * 576 + 3 * 1536 * 576
+    size = engine.bytes_per_token(build_dir, engine.SMOLLM2_ID, **engine.all_weights("int4"))
+    assert size == YARDSTICKS["q4_0_bytes"] + sensitive // 2
+
+
+def test_int4_weights_lose_under_half_of_what_q4_0_does(build_dir, expected):
+    assert kl_with(build_dir, expected, engine.all_weights("int4")) <= YARDSTICKS["q4_0_kl"] / 2
 
 
 def test_int8_kv(build_dir, expected, default_kl):

@@ -4,6 +4,7 @@
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "tests/model/feed.h"
+#include "tests/numa/machine.h"
 
 enum {
     EXIT_NO_SUCH_TIER = 77
@@ -13,9 +14,11 @@ static const char usage[] =
     "usage: dump-logits MODEL TOKENS OUT [--dtype float32] [--isa TIER] [--prefill-gemm onednn]\n"
     "                   [--chunk N] [--rows-from I] [--quantization TYPE]\n"
     "                   [--dense-quantization TYPE] [--kv-cache-dtype TYPE]\n"
+    "                   [--machine SHAPE] [--placement NAME]\n"
     "TOKENS holds raw int32 ids. OUT gets raw float32 [tokens - I][vocab_size].\n";
 
-static bool parse_flags(int argc, char **argv, EngineOptions *options, Feed *feed) {
+static bool parse_flags(int argc, char **argv, EngineOptions *options, Feed *feed,
+                        const char **machine) {
     for (int i = 4; i + 1 < argc; i += 2) {
         const char *flag = argv[i], *value = argv[i + 1];
         if (strcmp(flag, "--dtype") == 0)
@@ -30,6 +33,10 @@ static bool parse_flags(int argc, char **argv, EngineOptions *options, Feed *fee
             options->dense_quantization = value;
         else if (strcmp(flag, "--kv-cache-dtype") == 0)
             options->kv_cache_dtype = value;
+        else if (strcmp(flag, "--placement") == 0)
+            options->placement = value;
+        else if (strcmp(flag, "--machine") == 0)
+            *machine = value;
         else if (strcmp(flag, "--chunk") == 0)
             feed->chunks[0] = (int)strtol(value, NULL, 10);
         else if (strcmp(flag, "--rows-from") == 0)
@@ -61,7 +68,8 @@ static Status write_logits(Runtime *runtime, const Feed *feed, const char *path,
 int main(int argc, char **argv) {
     EngineOptions options = {.model = argv[1], .max_num_seqs = 1};
     Feed feed = {.copies = 1, .chunks = {2048}};
-    if (!parse_flags(argc, argv, &options, &feed)) {
+    const char *machine = NULL; // as machine_of takes it
+    if (!parse_flags(argc, argv, &options, &feed, &machine)) {
         fputs(usage, stderr);
         return EXIT_FAILURE;
     }
@@ -79,6 +87,8 @@ int main(int argc, char **argv) {
     options.max_num_batched_tokens = MIN(feed.chunks[0], feed.count);
     if (status == STATUS_OK)
         status = runtime_prepare(&runtime, &options, &error);
+    if (status == STATUS_OK && machine)
+        machine_of(machine, &runtime.settings.topology);
     if (status == STATUS_OK)
         status = runtime_load(&runtime, &options, &error);
     if (status == STATUS_OK)

@@ -1,6 +1,6 @@
 """Prints what each way of quantizing SmolLM2 loses and saves, as docs/accuracy.md has it.
 
-In tests/: python -m oracle.quantization_table ../build fixtures/smollm2 [FILE.gguf]...
+In tests/: python -m oracle.quantization_table ../build [FILE.gguf]...
 """
 
 import argparse
@@ -10,7 +10,7 @@ from accuracy import engine
 from accuracy.engine import SMOLLM2_ID
 from accuracy.metrics import mean_kl, top_agreement, worst_error
 
-from oracle import reference, smollm2
+from oracle import reference, summary
 
 KV = {"kv-cache-dtype": "int8"}
 OPTIONS = [
@@ -31,10 +31,9 @@ OPTIONS = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("fixture", type=Path)
     parser.add_argument("files", type=Path, nargs="*", help="GGUF files of the same model")
     arguments = parser.parse_args()
-    build, tokens = arguments.build, smollm2.read_tokens(arguments.fixture)
+    build, tokens = arguments.build, summary.read_tokens(SMOLLM2_ID)
     model = reference.load(SMOLLM2_ID)
     exact = reference.logprobs(model, tokens)
     weight_count = sum(weight.numel() for weight in model.parameters() if weight.ndim == 2)

@@ -18,7 +18,7 @@ PATHS = {tier: {"isa": tier} for tier in engine.TIERS} | {
 
 @pytest.fixture(scope="module")
 def runs():
-    return smollm2.run(FIXTURE)
+    return smollm2.run()
 
 
 def test_fixture_is_current(runs):
