@@ -23,4 +23,5 @@ load = declare_dependency(
     'weights.c',
     'format/expect.c', 'format/module.c', 'format/planes.c', 'format/quantize.c', 'format/repack.c',
     'format/scheme.c', 'format/single.c', 'format/stored.c',
+    c_args: '-fno-trapping-math', # or GCC leaves the quantizers' clamps scalar
     dependencies: [media, model, model_files, xxhash]))

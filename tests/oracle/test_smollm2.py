@@ -50,7 +50,7 @@ def kl_with(build_dir, runs, flags):
 
 @pytest.mark.parametrize("chunk", [2048, 2], ids=["prefill", "few rows"])
 def test_quantized_weights(build_dir, runs, chunk):
-    for kind, bound in ("int8", INT8_KL), ("int4", mean_kl(runs.float32, runs.q4_0)):
+    for kind, bound in ("int8", INT8_KL), ("int4", mean_kl(runs.float32, runs.q4_0) / 2):
         assert kl_with(build_dir, runs, engine.all_weights(kind) | {"chunk": chunk}) <= bound
 
 
