@@ -12,12 +12,14 @@ typedef enum {
 
 typedef struct {
     // An array of {role, content, reasoning_content, tool_calls}, in the form that templates take.
-    // System messages may stand anywhere, and there need be no user message.
+    // System messages may stand anywhere, and there need be no user message. A role may be one of
+    // the template's own.
     const Json *messages;
     // The content of a user's or a tool's message may be a list of {type: "text", text} and of
     // {type: "image"}, which stands for the next of these. NULL if there is none.
     const ImageList *images;
-    const Json *tools; // an array of {type, function: {name, description, parameters}}, or NULL
+    const Json *tools;     // an array of {type, function: {name, description, parameters}}, or NULL
+    const Json *documents; // an array of {title, text}, or NULL
 
     // The template's further variables. Each of these wins over those before it, and all of them
     // over the engine's defaults.
@@ -27,6 +29,7 @@ typedef struct {
 
     bool add_generation_prompt;
     bool continue_final_message; // the prompt ends where that message's content does
+    bool add_special_tokens;     // what the tokenizer puts around a text, such as a BOS
 } Chat;
 
 enum {

@@ -38,7 +38,7 @@ typedef struct {
     const char *generation_config;            // auto, vllm or a folder
     const char *override_generation_config;   // a JSON object laid over that
     const char *scheduling_policy;            // fcfs or priority
-    const char *reasoning_parser;             // qwen3
+    const char *reasoning_parser;             // qwen3 or none
     const char *tool_call_parser;             // qwen3_coder, hermes or granite
     const char *default_chat_template_kwargs; // a JSON object
     const char *speculative_config;           // a JSON object
@@ -90,7 +90,7 @@ typedef struct {
     int max_num_seqs;        // in all replicas together
     double numa_local_ratio; // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;      // dummy weights and GGUF files may lack one: then there is no text
-    bool splits_reasoning;   // a reasoning parser was asked for, and the model thinks
+    bool splits_reasoning;   // the model thinks, and the reasoning parser is not "none"
     int most_drafts;         // 0 without speculation
     bool caches_prefixes;
     bool takes_images;
@@ -128,7 +128,8 @@ Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, 
                        Error *error);
 
 // Renders the chat template. Spellings of special tokens inside messages stay text, and so do tags
-// such as <think>, except in the assistant's own messages. Needs 1 MiB of stack.
+// such as <think>, but for the assistant's and those of a client that formats tools itself. Needs
+// 1 MiB of stack.
 Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
                             Error *error);
 

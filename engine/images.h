@@ -40,6 +40,10 @@ typedef struct {
     double seconds; // that they have taken, which is limited
 } ImageList;
 
+// Of the images from `begin` up to `end`: their tokens; and a hold on each, for another list.
+size_t image_list_tokens(const ImageList *images, size_t begin, size_t end);
+void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end);
+
 // Before the engine is closed. Requests that were submitted keep what they need.
 void image_list_free(ImageList *images);
 

@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/sizes.h"
 
 Str str_from(const char *c_string) {
     return (Str){c_string, strlen(c_string)};
@@ -43,8 +45,24 @@ size_t str_find(Str text, Str needle) {
     return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
 }
 
+size_t str_find_last(Str text, Str needle) {
+    for (size_t end = text.size + 1; end-- > needle.size;)
+        if (str_ends_with(str_slice(text, 0, end), needle))
+            return end - needle.size;
+    return STR_NOT_FOUND;
+}
+
 int compare_c_strings(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+int str_truth(Str text) {
+    static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off",
+                                        "on",    "f",    "t", "n", "y",  "0.0", "1.0"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (text.size == strlen(words[i]) && strncasecmp(text.data, words[i], text.size) == 0)
+            return (int)(i % 2);
+    return -1;
 }
 
 Str str_trim(Str text) {

@@ -26,6 +26,7 @@ bool str_is(Str text, const char *c_string);
 bool str_starts_with(Str text, Str prefix);
 bool str_ends_with(Str text, Str suffix);
 size_t str_find(Str text, Str needle);
+size_t str_find_last(Str text, Str needle);
 
 // For qsort and bsearch over an array of C strings.
 int compare_c_strings(const void *a, const void *b);
@@ -36,6 +37,9 @@ static inline bool is_space(char byte) {
 }
 
 Str str_trim(Str text);
+
+// 0 or 1 for a boolean in any spelling that pydantic takes, and -1 for anything else.
+int str_truth(Str text);
 
 // A zeroed Buffer is empty and ready. Once anything is appended, a NUL follows the contents.
 typedef struct {

@@ -1,5 +1,7 @@
 #include "engine/media/image.h"
 
+#include "engine/base/memory.h"
+
 Image *image_hold(Image *image) {
     image->holders++;
     return image;
@@ -12,6 +14,22 @@ void image_release(Image **image) {
         free(*image);
     }
     *image = NULL;
+}
+
+size_t image_list_tokens(const ImageList *images, size_t begin, size_t end) {
+    size_t tokens = 0;
+    for (size_t i = begin; i < end; i++)
+        tokens += image_tokens(images->items[i]);
+    return tokens;
+}
+
+void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++) {
+        to->items =
+            (Image **)mem_grow((void *)to->items, &to->capacity, to->count + 1, sizeof(Image *));
+        to->items[to->count++] = image_hold(from->items[i]);
+    }
+    to->tokens += image_list_tokens(from, begin, end);
 }
 
 void image_list_free(ImageList *images) {

@@ -1,6 +1,7 @@
 #include "engine/text/chat_format.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
@@ -17,11 +18,31 @@ static Status ask_for_syntax(const char *cause, const char *remedy, Error *error
     return STATUS_UNSUPPORTED;
 }
 
+// To a template the string "false" is true, and 0 is not false. Gives 0 or 1 for a variable that is
+// to be made a boolean, and otherwise -1.
+static int truth_of(const Json *variable) {
+    const bool is_string = json_type(variable) == JSON_STRING;
+    const Str text = is_string ? json_string(variable) : json_number_text(variable);
+    const bool is_switch = str_is(json_key(variable), "enable_thinking") ||
+                           str_is(json_key(variable), "preserve_thinking");
+    const bool is_word = strcasecmp(text.data, "true") == 0 || strcasecmp(text.data, "false") == 0;
+    return is_switch || is_word ? str_truth(text) : -1;
+}
+
+static Status check_thinking_switch(const Json *kwargs, const char *name, Error *error) {
+    const Json *value = json_get(kwargs, "enable_thinking");
+    if (!value || json_type(value) == JSON_BOOL || truth_of(value) >= 0)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "enable_thinking in %s is no boolean; give true or false",
+                name);
+}
+
 Status chat_format_configure(ChatFormat *format, const EngineOptions *options, Error *error) {
     const char *reasoning = options->reasoning_parser, *calls = options->tool_call_parser;
-    if (reasoning && !is_either(reasoning, "qwen3", "deepseek_r1"))
+    format->splits_reasoning = !reasoning || is_either(reasoning, "qwen3", "deepseek_r1");
+    if (!format->splits_reasoning && strcmp(reasoning, "none") != 0)
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "--reasoning-parser '%.80s' is not supported; use qwen3", reasoning);
+                    "--reasoning-parser '%.80s' is not supported; use qwen3 or none", reasoning);
     if (calls && !(format->traits.syntax = tool_syntax_named(calls))) {
         error_set(error, "--tool-call-parser '%.80s' is not supported", calls);
         return ask_for_syntax(error->message, "use", error);
@@ -33,8 +54,7 @@ Status chat_format_configure(ChatFormat *format, const EngineOptions *options, E
                     "--default-chat-template-kwargs is not a JSON object; give one, such as "
                     "'{\"enable_thinking\": false}'");
     format->think_open = format->think_close = -1;
-    format->splits_reasoning = reasoning != NULL;
-    return STATUS_OK;
+    return check_thinking_switch(format->default_kwargs, "--default-chat-template-kwargs", error);
 }
 
 Status chat_format_open(ChatFormat *format, const char *folder, const EngineOptions *options,
@@ -46,7 +66,8 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
         format->think_open = open;
         format->think_close = close;
     } else if (format->splits_reasoning) {
-        log_warning("--reasoning-parser has no effect: this model has no " THINK_OPEN " token");
+        if (options->reasoning_parser)
+            log_info("--reasoning-parser has no effect: this model has no " THINK_OPEN " token");
         format->splits_reasoning = false;
     }
     TRY(chat_template_open(folder, options->chat_template, &format->template, error));
@@ -73,7 +94,11 @@ static void write_members(Buffer *out, const Json *object) {
     JSON_FOR_EACH (member, object) {
         json_write_string(out, json_key(member));
         buffer_append_byte(out, ':');
-        json_write(out, member);
+        const int truth = truth_of(member);
+        if (truth < 0)
+            json_write(out, member);
+        else
+            buffer_append(out, truth ? STR("true") : STR("false"));
         buffer_append_byte(out, ',');
     }
 }
@@ -93,6 +118,11 @@ static Status gather_variables(const ChatFormat *format, const Chat *chat, Json 
         buffer_append_byte(&json, ',');
     }
     write_members(&json, chat->template_kwargs);
+    if (chat->documents) {
+        buffer_append(&json, STR("\"documents\":"));
+        json_write(&json, chat->documents);
+        buffer_append_byte(&json, ',');
+    }
     buffer_truncate(&json, MAX(json.size - 1, 1));
     buffer_append_byte(&json, '}');
     const Status status = json_parse(buffer_str(&json), variables, error);
@@ -100,9 +130,9 @@ static Status gather_variables(const ChatFormat *format, const Chat *chat, Json 
     return status;
 }
 
-static Status encode(const ChatFormat *format, const PromptText *prompt, TokenList *tokens,
-                     Error *error) {
-    const EncodeOptions options = {.plain = prompt->plain, .plain_count = prompt->plain_count};
+static Status encode(const ChatFormat *format, const PromptText *prompt, bool add_special_tokens,
+                     TokenList *tokens, Error *error) {
+    const EncodeOptions options = {add_special_tokens, prompt->plain, prompt->plain_count};
     return tokenizer_encode(format->tokenizer, buffer_str(&prompt->text), options, tokens, error);
 }
 
@@ -113,7 +143,7 @@ static Status tokenize(const ChatFormat *format, Chat chat, TokenList *tokens, E
     PromptText prompt;
     Status status = conversation_render(format->template, format->traits, &chat, &prompt, error);
     if (status == STATUS_OK)
-        status = encode(format, &prompt, tokens, error);
+        status = encode(format, &prompt, chat.add_special_tokens, tokens, error);
     prompt_text_free(&prompt);
     json_free(&variables);
     return status;
@@ -135,6 +165,10 @@ Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenLis
         return FAIL(error, STATUS_INVALID,
                     "this model has no chat template; give it one with --chat-template, or send a "
                     "plain prompt");
+    TRY(check_thinking_switch(chat->template_kwargs, "chat_template_kwargs", error));
+    if (chat->documents && format->traits.drops_documents)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "the chat template does not show documents; put their text in a message");
     const Status status = tokenize(format, *chat, tokens, error);
     Chat retry = *chat;
     retry.reasoning_effort = nearest_effort(chat->reasoning_effort);
@@ -172,7 +206,7 @@ static Status encode_opening(const ChatFormat *format, const ChatRules *rules, b
     if (begins_call)
         tool_syntax_write_opening(format->traits.syntax, name,
                                   (CallWriter){prompt_text_write_call, &opening});
-    const Status status = encode(format, &opening, tokens, error);
+    const Status status = encode(format, &opening, false, tokens, error);
     prompt_text_free(&opening);
     return status;
 }

@@ -1,10 +1,7 @@
 #include "engine/text/conversation.h"
 
 #include "engine/base/sizes.h"
-
-// The stock templates do not count a user message inside these tags as a query.
-#define RESULT_OPEN STR("<tool_response>")
-#define RESULT_CLOSE STR("</tool_response>")
+#include "engine/text/client_tags.h"
 
 // Marks where a continued message ends. Its space shows whether the template trims content.
 #define END_MARK "END_OF_THE_FINAL_MESSAGE"
@@ -12,14 +9,15 @@
 // Marks where a turn's calls belong, if the template would not write them.
 #define CALLS_MARK "CALLS_OF_THE_MESSAGE"
 
-// Empty if the template refuses. `chat_json` holds "messages", and perhaps "tools".
+// Empty if the template refuses. `chat_json` holds "messages", and perhaps other variables.
 static RenderedChat try_chat(const ChatTemplate *template, const char *chat_json) {
     Json *json;
     RenderedChat rendered = {0};
     Error unused;
     if (json_parse(str_from(chat_json), &json, &unused) == STATUS_OK) {
         const Chat chat = {.messages = json_get(json, "messages"),
-                           .tools = json_get(json, "tools")};
+                           .tools = json_get(json, "tools"),
+                           .template_kwargs = json};
         chat_template_render(template, &chat, &rendered, &unused);
     }
     json_free(&json);
@@ -42,6 +40,7 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
 #define TOOL                                                                                       \
     "{\"type\":\"function\",\"function\":{\"name\":\"tool\",\"description\":\"\","                 \
     "\"parameters\":{\"type\":\"object\",\"properties\":{}}}}"
+#define DOCUMENT "{\"doc_id\":\"1\",\"title\":\"title\",\"text\":\"PROBE\"}"
 #define CHAT(messages) "{\"messages\":[" messages "]}"
     const char *const loop = "{\"messages\":[" QUERY "," CALL "],\"tools\":[" TOOL "]}";
     RenderedChat with_tools = try_chat(template, loop);
@@ -50,6 +49,8 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
             !shows_probe(template, CHAT(SYSTEM)) && shows_probe(template, CHAT(SYSTEM "," QUERY)),
         .needs_system_first = !shows_probe(template, CHAT(QUERY "," SYSTEM)),
         .drops_calls = with_tools.text.size > 0 && !shows_probe(template, loop),
+        .drops_documents =
+            !shows_probe(template, "{\"messages\":[" QUERY "],\"documents\":[" DOCUMENT "]}"),
         .syntax = tool_syntax_shown_in(buffer_str(&with_tools.text)),
     };
     rendered_chat_free(&with_tools);
@@ -68,6 +69,8 @@ typedef enum {
 typedef struct {
     TurnKind kind;
     const Json *calls; // that CALLS_MARK stands for, or NULL
+    ClientTags tags;
+    const Json *vital; // the message, if it is a loss for the template to leave it out
 } Turn;
 
 typedef struct {
@@ -130,14 +133,22 @@ static bool has_query(const Json *messages) {
     return false;
 }
 
+// Templates pass over roles that they do not know.
+static bool is_vital(const Json *message) {
+    return !has_role(message, "assistant") && !has_role(message, "user") &&
+           str_trim(content_of(message)).size > 0;
+}
+
 static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
     turns->list = mem_alloc(json_count(chat->messages) + 1, sizeof *turns->list);
     buffer_append_byte(&turns->json, '[');
     const Json *message = join_leading_system(turns, chat->messages);
+    if (turns->count > 0 && !chat->tools)
+        turns->list[0].tags.kind = CLIENT_TAGS_INSTRUCTIONS;
     Buffer content = {0};
     if (traits.needs_query && !has_query(chat->messages))
         add_rewritten(turns, TURN_STAND_IN, NULL, "user", &content);
-    for (; message; message = json_next(message)) {
+    for (const Json *previous = NULL; message; previous = message, message = json_next(message)) {
         if (traits.needs_system_first && has_role(message, "system")) {
             buffer_append(&content, RESULT_OPEN);
             buffer_append(&content, str_trim(content_of(message)));
@@ -156,6 +167,8 @@ static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
         } else {
             begin_turn(turns, has_role(message, "assistant") ? TURN_ASSISTANT : TURN_ORDINARY);
             json_write(&turns->json, message);
+            turns->list[turns->count - 1].tags = client_tags_of_results(message, previous);
+            turns->list[turns->count - 1].vital = is_vital(message) ? message : NULL;
         }
     }
     buffer_append_byte(&turns->json, ']');
@@ -172,6 +185,23 @@ static Status check_continuation(const Chat *chat, Error *error) {
     return STATUS_OK;
 }
 
+static Status check_shown(const Turns *turns, const RenderedChat *rendered, Error *error) {
+    size_t *shown = mem_alloc(turns->count, sizeof *shown); // bytes of each message
+    for (const Span *span = rendered->spans; span < rendered->spans + rendered->span_count; span++)
+        if (span->message >= 0 && span->kind == SPAN_MESSAGE)
+            shown[span->message] += span->end - span->begin;
+    const Json *lost = NULL;
+    for (size_t i = 0; i < turns->count && !lost; i++)
+        lost = shown[i] == 0 ? turns->list[i].vital : NULL;
+    free(shown);
+    if (lost)
+        return FAIL(error, STATUS_INVALID,
+                    "the chat template leaves out a message with the role \"%.64s\"; send its text "
+                    "in another role",
+                    json_string(json_get(lost, "role")).data);
+    return STATUS_OK;
+}
+
 // Editing the text
 
 typedef struct {
@@ -181,13 +211,6 @@ typedef struct {
     const Span *span; // copying only moves forward, and has come this far
     PromptText *prompt;
 } Editor;
-
-static size_t find_last(Str text, Str needle) {
-    for (size_t end = text.size; end >= needle.size; end--)
-        if (str_ends_with(str_slice(text, 0, end), needle))
-            return end - needle.size;
-    return STR_NOT_FOUND;
-}
 
 static Turn turn_of(const Editor *editor, const Span *span) {
     return span->message < 0 ? (Turn){.kind = TURN_ORDINARY} : editor->turns->list[span->message];
@@ -209,22 +232,38 @@ void prompt_text_write_call(void *context, Str text, bool is_markup) {
         append_plain(prompt, text, true);
 }
 
-static void copy_range(Editor *editor, size_t begin, size_t end) {
+static void copy_spans(Editor *editor, size_t begin, size_t end, bool keeps_tags) {
     while (begin < end) {
         while (editor->span->end <= begin)
             editor->span++;
         const Str piece = str_slice(editor->text, begin, MIN(end, editor->span->end));
         if (editor->span->kind == SPAN_MESSAGE)
             append_plain(editor->prompt, piece,
-                         turn_of(editor, editor->span).kind == TURN_ASSISTANT);
+                         keeps_tags || turn_of(editor, editor->span).kind == TURN_ASSISTANT);
         else
             buffer_append(&editor->prompt->text, piece);
         begin += piece.size;
     }
 }
 
+static void copy_range(Editor *editor, size_t begin, size_t end) {
+    copy_spans(editor, begin, end, false);
+}
+
+static void copy_with_tags(Editor *editor, size_t begin, size_t end, ClientTags tags) {
+    size_t copied = begin;
+    TagSearch search = client_tags_search(tags, str_slice(editor->text, begin, end));
+    for (Str tag; client_tags_next(&search, &tag);) {
+        const size_t at = tag.data - editor->text.data;
+        copy_range(editor, copied, at);
+        copied = at + tag.size;
+        copy_spans(editor, at, copied, true);
+    }
+    copy_range(editor, copied, end);
+}
+
 static void copy_with_calls(Editor *editor, size_t begin, size_t end, const Json *calls) {
-    const size_t mark = find_last(str_slice(editor->text, begin, end), STR(CALLS_MARK));
+    const size_t mark = str_find_last(str_slice(editor->text, begin, end), STR(CALLS_MARK));
     if (mark != STR_NOT_FOUND) {
         copy_range(editor, begin, begin + mark);
         tool_syntax_write_calls(editor->syntax, calls,
@@ -237,7 +276,7 @@ static void copy_with_calls(Editor *editor, size_t begin, size_t end, const Json
 // Where the role is not written as ChatML writes it, the turn stays the user's.
 static void copy_late_system(Editor *editor, size_t begin, size_t end) {
     const Str turn = str_slice(editor->text, begin, end), role = STR("user\n");
-    const size_t open = str_find(turn, RESULT_OPEN), close = find_last(turn, RESULT_CLOSE);
+    const size_t open = str_find(turn, RESULT_OPEN), close = str_find_last(turn, RESULT_CLOSE);
     if (close == STR_NOT_FOUND || open > close) {
         copy_range(editor, begin, end);
         return;
@@ -267,7 +306,7 @@ static void copy_turns(Editor *editor, const RenderedChat *rendered) {
         else if (turn.calls)
             copy_with_calls(editor, begin, end, turn.calls);
         else if (turn.kind != TURN_STAND_IN || !is_bare_stand_in(editor, begin, end))
-            copy_range(editor, begin, end);
+            copy_with_tags(editor, begin, end, turn.tags);
     }
 }
 
@@ -275,7 +314,7 @@ static void copy_turns(Editor *editor, const RenderedChat *rendered) {
 // template's own white space stays, so an empty message is followed by the usual start of an
 // answer.
 static Status cut_at_mark(Str *text, const RenderedChat *rendered, Error *error) {
-    size_t end = find_last(*text, STR(END_MARK));
+    size_t end = str_find_last(*text, STR(END_MARK));
     if (end == STR_NOT_FOUND)
         return FAIL(error, STATUS_INVALID,
                     "the chat template does not show the last message; leave out "
@@ -305,6 +344,8 @@ Status conversation_render(const ChatTemplate *template, TemplateTraits traits, 
     adapted.messages = messages;
     if (status == STATUS_OK)
         status = chat_template_render(template, &adapted, &rendered, error);
+    if (status == STATUS_OK)
+        status = check_shown(&turns, &rendered, error);
 
     Editor editor = {&turns, traits.syntax, buffer_str(&rendered.text), rendered.spans, prompt};
     if (status == STATUS_OK && chat->continue_final_message)

@@ -42,6 +42,21 @@ static void add_line(Translation *translation, Str text) {
     translation_add_text(translation, STR("\n"));
 }
 
+static void add_part(Translation *translation, const Json *block, bool is_in_result);
+
+// A document of text, or a search result.
+static void add_source(Translation *translation, const Json *block, const Json *body) {
+    static const char *const headings[] = {"title", "source", "context"};
+    for (size_t i = 0; i < COUNT_OF(headings); i++)
+        if (json_string(json_get(block, headings[i])).size > 0)
+            add_line(translation, json_string(json_get(block, headings[i])));
+    translation_add_text(translation, json_string(body));
+    JSON_FOR_EACH (part, body) {
+        add_part(translation, part, true);
+        translation_add_text(translation, STR("\n"));
+    }
+}
+
 static void add_part(Translation *translation, const Json *block, bool is_in_result) {
     Call *call = translation->call;
     const Str type = type_of(block);
@@ -50,8 +65,12 @@ static void add_part(Translation *translation, const Json *block, bool is_in_res
         translation_add_text(translation, text_in(call, block, "text"));
     else if (str_is(type, "image"))
         add_image(translation, source);
-    else if (str_is(type, "document") && str_is(type_of(source), "text"))
-        translation_add_text(translation, text_in(call, source, "data"));
+    else if (str_is(type, "document") && has_type(source, "text"))
+        add_source(translation, block, field_of_type(call, source, "data", JSON_STRING));
+    else if (str_is(type, "document") && has_type(source, "content"))
+        add_source(translation, block, json_get(source, "content"));
+    else if (str_is(type, "search_result"))
+        add_source(translation, block, json_get(block, "content"));
     else if (is_in_result && str_is(type, "tool_reference"))
         add_line(translation, text_in(call, block, "tool_name"));
     else if (is_in_result && type.size > 0)
@@ -168,8 +187,15 @@ static void add_tools(Translation *translation) {
                              "the tool type \"%.40s\" is Anthropic's own; send only tools with an "
                              "input_schema",
                              type_of(tool).data);
-        translation_add_tool(translation, json_string(json_get(tool, "name")), tool,
-                             "input_schema");
+        Buffer notes = {0};
+        if (json_first(json_get(tool, "input_examples"))) {
+            buffer_append(&notes, STR("Examples of arguments: "));
+            json_write(&notes, json_get(tool, "input_examples"));
+        }
+        translation_add_tool(translation, (ToolTranslation){json_string(json_get(tool, "name")),
+                                                            tool, buffer_str(&notes),
+                                                            json_get(tool, "input_schema"), NULL});
+        buffer_free(&notes);
     }
     const Json *choice = field_of_type(call, call->body, "tool_choice", JSON_OBJECT);
     const Str type = type_of(choice);
@@ -195,7 +221,8 @@ static void set_thinking(Translation *translation, const Json *config) {
     if (thinking && !thinks && !str_is(type_of(thinking), "disabled"))
         call_set_failure(call, 400, "thinking",
                          "thinking must have the type enabled, adaptive or disabled");
-    buffer_printf(&translation->members, "\"enable_thinking\":%s,", thinks ? "true" : "false");
+    if (thinking || !json_get(call->body, "enable_thinking"))
+        buffer_printf(&translation->members, "\"enable_thinking\":%s,", thinks ? "true" : "false");
     if (field_integer(call, thinking, "budget_tokens", 0, INT_MAX, -1) >= 0)
         translation_set(translation, "thinking_token_budget", json_get(thinking, "budget_tokens"));
     if (thinks)

@@ -4,15 +4,6 @@
 #include "server/api/prompt.h"
 #include "server/api/routes.h"
 
-// A call that was cut off has no input, so that half a file does not look whole.
-static Str input_of(const Block *block) {
-    Json *input = NULL;
-    Error unused;
-    const bool is_whole = json_parse(buffer_str(&block->text), &input, &unused) == STATUS_OK;
-    json_free(&input);
-    return is_whole ? buffer_str(&block->text) : STR("{}");
-}
-
 // Clients expect thinking to be signed. Nothing checks the signature, so the block's id serves.
 static void write_block(Buffer *out, const Block *block) {
     const Str text = buffer_str(&block->text);
@@ -26,7 +17,7 @@ static void write_block(Buffer *out, const Block *block) {
     } else {
         buffer_printf(out, "{\"type\":\"tool_use\",\"id\":\"toolu_%s\"", block->id);
         write_string_member(out, "name", buffer_str(&block->name));
-        buffer_printf(out, ",\"input\":%s", input_of(block).data);
+        buffer_printf(out, ",\"input\":%s", block_arguments(block).data);
     }
     buffer_append_byte(out, '}');
 }
@@ -156,7 +147,7 @@ Status route_messages(Call *call) {
 Status route_count_tokens(Call *call) {
     Tokens tokens;
     TRY(anthropic_translate(call));
-    TRY(prompt_from_messages(call, &tokens));
+    TRY(prompt_from_messages(call, SIZE_MAX, &tokens));
     Buffer json = {0};
     buffer_printf(&json, "{\"input_tokens\":%zu}", tokens.count);
     call_respond(call, &json);

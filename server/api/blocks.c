@@ -7,6 +7,14 @@
 #include "server/api/generation.h"
 #include "server/api/random_id.h"
 
+Str block_arguments(const Block *block) {
+    Json *input = NULL;
+    Error unused;
+    const bool is_whole = json_parse(buffer_str(&block->text), &input, &unused) == STATUS_OK;
+    json_free(&input);
+    return is_whole ? buffer_str(&block->text) : STR("{}");
+}
+
 Status block_reply_read_order(BlockReply *reply) {
     TRY(chat_read_order(reply->call, &reply->chat));
     reply->chat.rules.split_reasoning = true;
@@ -38,6 +46,8 @@ static Block *open_block(BlockReply *reply, BlockKind kind, Str name) {
 }
 
 static void add_piece(BlockReply *reply, Piece piece) {
+    if (piece.kind == PIECE_REASONING && !reply->chat.order.style.reasoning_fields)
+        return;
     if (piece.kind == PIECE_CALL) {
         open_block(reply, BLOCK_CALL, piece.text);
         return;
@@ -48,14 +58,20 @@ static void add_piece(BlockReply *reply, Piece piece) {
     const bool goes_on = reply->count > 0 && reply->blocks[reply->count - 1].kind == kind;
     Block *block = goes_on ? &reply->blocks[reply->count - 1] : open_block(reply, kind, STR(""));
     buffer_append(&block->text, piece.text);
+    block->newest_scores = block->scores.size;
+    if (kind == BLOCK_TEXT)
+        text_scores_take(&reply->scores, piece.text, &block->scores);
     if (reply->chat.order.stream)
         reply->events->extend(reply, block, piece.text);
 }
 
 static void add_token(BlockReply *reply, const Event *event) {
     reply->cached_tokens = event->reuse.exact;
-    if (reply->output_tokens++ == 0 && reply->chat.order.stream)
+    if (reply->output_tokens == 0 && reply->chat.order.stream)
         reply->events->begin(reply);
+    reply->output_tokens++;
+    if (reply->chat.order.request.logprobs && !event->is_reasoning)
+        text_scores_add(&reply->scores, reply->call->engine, event);
     reply->reasoning_tokens += event->is_reasoning;
     reply->finish = event->finish;
     reply->awaits_tools = event->awaits_tools;
@@ -107,8 +123,10 @@ void block_reply_free(BlockReply *reply) {
     for (size_t i = 0; i < reply->count; i++) {
         buffer_free(&reply->blocks[i].name);
         buffer_free(&reply->blocks[i].text);
+        buffer_free(&reply->blocks[i].scores);
     }
     free(reply->blocks);
+    text_scores_free(&reply->scores);
     buffer_free(&reply->stop_string);
 }
 

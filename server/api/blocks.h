@@ -3,6 +3,7 @@
 #pragma once
 
 #include "server/api/chat_completions.h"
+#include "server/api/text_scores.h"
 
 typedef enum {
     BLOCK_REASONING,
@@ -17,7 +18,14 @@ typedef struct {
     Buffer name; // of the tool
     Buffer text; // or the arguments
     bool is_cut; // the reply has ended inside it
+
+    // Of text, if they were asked for: its tokens' logprobs as JSON, each behind a comma.
+    Buffer scores;
+    size_t newest_scores; // where those of the last piece begin
 } Block;
+
+// A call's arguments, or {} if it was cut off, so that half a file does not look whole.
+Str block_arguments(const Block *block);
 
 typedef struct BlockReply BlockReply;
 
@@ -43,6 +51,7 @@ struct BlockReply {
     Finish finish;
     bool awaits_tools;
     Buffer stop_string;
+    TextScores scores;
 };
 
 // Reads the call's body, which is that of a chat completion.

@@ -12,35 +12,13 @@ static void write_content(Buffer *out, const Choice *choice, bool streamed) {
     chat_message_write(out, &choice->message, buffer_str(&choice->text), streamed);
 }
 
-// Leaves the object open. The bytes stay raw, so that a client can join split characters.
-static void begin_score(Buffer *out, const Engine *engine, TokenScore score, bool as_id) {
-    const Str bytes = engine_token_bytes(engine, score.id);
-    buffer_append(out, STR("{\"token\":"));
-    Buffer name = {0};
-    openai_name_token(&name, engine, score.id, as_id);
-    json_write_string(out, buffer_str(&name));
-    buffer_free(&name);
-    buffer_append(out, STR(",\"logprob\":"));
-    json_write_double(out, score.value);
-    buffer_append(out, STR(",\"bytes\":["));
-    for (size_t i = 0; i < bytes.size; i++)
-        buffer_printf(out, "%s%d", i > 0 ? "," : "", (uint8_t)bytes.data[i]);
-    buffer_append_byte(out, ']');
-}
-
 static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
     buffer_append(out, STR("{\"content\":["));
     for (size_t i = 0; i < choice->token_count; i++) {
         const ScoredToken *token = &choice->tokens[i];
-        if (i > 0)
-            buffer_append_byte(out, ',');
-        begin_score(out, engine, token->chosen, choice->tokens_as_ids);
-        buffer_append(out, STR(",\"top_logprobs\":["));
-        for (int rank = 0; rank < token->top_count; rank++) {
-            begin_score(out, engine, token->top[rank], choice->tokens_as_ids);
-            buffer_append(out, rank + 1 < token->top_count ? STR("},") : STR("}"));
-        }
-        buffer_append(out, STR("]}"));
+        buffer_append(out, i > 0 ? STR(",") : STR(""));
+        openai_write_score(out, engine, token->chosen, token->top, token->top_count,
+                           choice->tokens_as_ids);
     }
     buffer_append(out, STR("]}"));
 }
@@ -74,12 +52,31 @@ static void read_rules(Call *call, bool has_form, ChatRules *rules, MessageStyle
     };
 }
 
+// The longest prompt that leaves the reply room: what it asks for, up to half of the context.
+static size_t longest_prompt(const Call *call, const ChatOrder *chat) {
+    const int context = engine_info(call->engine)->max_model_len;
+    const int wanted = chat->order.request.max_tokens;
+    if (!chat->drops_messages)
+        return SIZE_MAX;
+    return context - (wanted > 0 ? MIN(wanted, context / 2) : CEIL_DIV(context, 8));
+}
+
+// As in vLLM, it is the last message if that is the assistant's.
+static Str read_echo(Call *call) {
+    const Json *last = json_first(json_get(call->body, "messages"));
+    while (json_next(last))
+        last = json_next(last);
+    if (!field_bool(call, call->body, "echo", false) ||
+        !str_is(json_string(json_get(last, "role")), "assistant"))
+        return STR("");
+    return json_string(field_of_type(call, last, "content", JSON_STRING));
+}
+
 Status chat_read_order(Call *call, ChatOrder *chat) {
-    static const char *const unsupported[] = {"audio", "functions"};
+    static const char *const unsupported[] = {"audio", "functions", "web_search_options"};
     const Json *body = call->body;
     Order *order = &chat->order;
     TRY(openai_read_order(call, order));
-    field_refuse_true(call, "echo");
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
     const bool has_form = order->request.form.kind != ANSWER_FREE;
     read_rules(call, has_form, &chat->rules, &order->style);
@@ -97,10 +94,10 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
     request->top_logprobs = (int)field_integer(call, body, "top_logprobs", 0, MAX_TOP_LOGPROBS, 0);
     if (request->top_logprobs > 0 && !request->logprobs)
         return REJECT(call, "top_logprobs", "top_logprobs needs logprobs; set that to true");
+    chat->prompt = (Prompt){.echo = read_echo(call)};
     TRY(call_status(call));
 
-    chat->prompt = (Prompt){0};
-    TRY(prompt_from_messages(call, &chat->prompt.tokens));
+    TRY(prompt_from_messages(call, longest_prompt(call, chat), &chat->prompt.tokens));
     chat->prompt.tokens = openai_truncate(call, order, chat->prompt.tokens);
     request->images = &call->images;
     order->prompts = &chat->prompt;
@@ -109,7 +106,7 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
 }
 
 Status route_chat_completions(Call *call) {
-    ChatOrder chat;
+    ChatOrder chat = {0};
     TRY(chat_read_order(call, &chat));
     return openai_answer(call, &chat.order, &dialect);
 }

@@ -5,6 +5,7 @@
 
 // It points into itself, and so must not be moved.
 typedef struct {
+    bool drops_messages; // the oldest, where the reply would lack room; the caller sets it
     Order order;
     ChatRules rules;
     Prompt prompt;

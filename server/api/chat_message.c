@@ -92,8 +92,12 @@ void chat_message_write(Buffer *out, const ChatMessage *message, Str content, bo
         write_member(out, "content", content);
     else if (!streamed)
         buffer_append(out, STR(",\"content\":null"));
+    if (!streamed)
+        buffer_append(out, STR(",\"refusal\":null,\"audio\":null,\"function_call\":null"));
     if (reasoning.size > 0 && message->style.reasoning_fields & FIELD_REASONING)
         write_member(out, "reasoning", reasoning);
+    else if (!streamed)
+        buffer_append(out, STR(",\"reasoning\":null"));
     if (reasoning.size > 0 && message->style.reasoning_fields & FIELD_REASONING_CONTENT)
         write_member(out, "reasoning_content", reasoning);
     if (message->call_count > 0)

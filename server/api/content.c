@@ -4,6 +4,7 @@
 
 typedef enum {
     PART_TEXT,
+    PART_THINKING,
     PART_IMAGE,
     PART_VIDEO,
     PART_AUDIO,
@@ -16,10 +17,21 @@ static PartKind kind_of(const Json *part) {
         const char *type;
         PartKind kind;
     } kinds[] = {
-        {"image_url", PART_IMAGE},   {"input_image", PART_IMAGE}, {"video_url", PART_VIDEO},
-        {"video", PART_VIDEO},       {"input_video", PART_VIDEO}, {"audio_url", PART_AUDIO},
-        {"input_audio", PART_AUDIO}, {"audio", PART_AUDIO},       {"text", PART_TEXT},
-        {"input_text", PART_TEXT},   {"output_text", PART_TEXT},  {"refusal", PART_TEXT},
+        {"image_url", PART_IMAGE},
+        {"input_image", PART_IMAGE},
+        {"video_url", PART_VIDEO},
+        {"video", PART_VIDEO},
+        {"input_video", PART_VIDEO},
+        {"audio_url", PART_AUDIO},
+        {"input_audio", PART_AUDIO},
+        {"audio", PART_AUDIO},
+        {"text", PART_TEXT},
+        {"input_text", PART_TEXT},
+        {"output_text", PART_TEXT},
+        {"refusal", PART_TEXT},
+        {"thinking", PART_THINKING},
+        {"reasoning", PART_THINKING},
+        {"redacted_thinking", PART_THINKING},
     };
     const Str type = json_string(json_get(part, "type"));
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
@@ -66,6 +78,19 @@ static Status add_text(Buffer *text, const Json *part, size_t index, Error *erro
     return STATUS_OK;
 }
 
+// Mistral's clients nest a list of text parts in it.
+static Status add_thinking(Buffer *reasoning, const Json *part, size_t index, Error *error) {
+    const Json *thinking = json_get(part, "thinking");
+    thinking = thinking ? thinking : json_get(part, "reasoning");
+    thinking = thinking ? thinking : json_get(part, "text");
+    if (thinking && json_type(thinking) != JSON_STRING && json_type(thinking) != JSON_ARRAY)
+        return FAIL(error, STATUS_INVALID, "content[%zu].thinking must be a string", index);
+    buffer_append(reasoning, json_string(thinking));
+    JSON_FOR_EACH (piece, thinking)
+        TRY(add_text(reasoning, piece, index, error));
+    return STATUS_OK;
+}
+
 static Status refuse_part(const Json *part, size_t index, Error *error) {
     const PartKind kind = kind_of(part);
     if (kind == PART_UNKNOWN)
@@ -91,11 +116,18 @@ static void end_text(Buffer *parts, Buffer *text) {
 // Texts are joined with nothing between them, as the Qwen3.5 templates join them. `parts` gets
 // all up to the last image, and `text` the rest.
 static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer *text,
-                         Error *error) {
+                         Buffer *reasoning, Error *error) {
+    const bool is_assistant = str_is(json_string(json_get(message, "role")), "assistant");
+    const bool has_lines = call->service->options.joins_parts_as_lines && !call->original;
     size_t index = 0;
     JSON_FOR_EACH (part, json_get(message, "content")) {
         const PartKind kind = kind_of(part);
+        if (kind == PART_THINKING) { // in another's message it is text, as in vLLM
+            TRY(add_thinking(is_assistant ? reasoning : text, part, index++, error));
+            continue;
+        }
         if (kind == PART_TEXT) {
+            buffer_append(text, has_lines && index > 0 && text->size > 0 ? STR("\n") : STR(""));
             TRY(add_text(text, part, index++, error));
             continue;
         }
@@ -113,13 +145,18 @@ static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer 
     return STATUS_OK;
 }
 
-Status content_write(Call *call, const Json *message, Buffer *out, Error *error) {
+Status content_write(Call *call, const Json *message, Str label, Buffer *out, Buffer *reasoning,
+                     Error *error) {
     const Json *content = json_get(message, "content");
     const JsonType type = json_type(content);
     if (type != JSON_NULL && type != JSON_STRING && type != JSON_ARRAY)
         return FAIL(error, STATUS_INVALID, "content must be a string or a list of parts");
     Buffer parts = {0}, text = {0};
-    const Status status = read_parts(call, message, &parts, &text, error);
+    buffer_append(&text, label);
+    buffer_append(&text, json_string(content));
+    const Status status = read_parts(call, message, &parts, &text, reasoning, error);
+    if (text.size == 0 && parts.size == 0)
+        buffer_append(&text, json_string(json_get(message, "refusal")));
     buffer_append(out, STR(",\"content\":"));
     if (parts.size > 0) {
         end_text(&parts, &text);
@@ -127,7 +164,7 @@ Status content_write(Call *call, const Json *message, Buffer *out, Error *error)
         buffer_append(out, str_slice(buffer_str(&parts), 0, parts.size - 1));
         buffer_append_byte(out, ']');
     } else {
-        json_write_string(out, type == JSON_ARRAY ? buffer_str(&text) : json_string(content));
+        json_write_string(out, buffer_str(&text));
     }
     buffer_free(&parts);
     buffer_free(&text);

@@ -4,5 +4,7 @@
 #include "server/api/call.h"
 
 // Appends `,"content":` and one string; or, if the message has images, a list of text and image
-// parts. The images join the call's. An error starts with the path of the member at fault.
-Status content_write(Call *call, const Json *message, Buffer *out, Error *error);
+// parts. `label` goes in front. The images join the call's, and the assistant's thinking parts go
+// to `reasoning`. An error starts with the path of the member at fault.
+Status content_write(Call *call, const Json *message, Str label, Buffer *out, Buffer *reasoning,
+                     Error *error);

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #include "engine/base/sizes.h"
 
@@ -33,22 +32,10 @@ static bool parse_integer(Str text, int64_t *number) {
     return true;
 }
 
-// 0 or 1 for a boolean in any spelling, and -1 for anything else.
-static int truth_of(const Json *value) {
-    static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off",
-                                        "on",    "f",    "t", "n", "y",  "0.0", "1.0"};
-    if (json_type(value) == JSON_BOOL)
-        return json_is_true(value);
-    const Str text = spelling(value);
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (text.size == strlen(words[i]) && strcasecmp(text.data, words[i]) == 0)
-            return (int)(i % 2);
-    return -1;
-}
-
 bool field_bool(Call *call, const Json *object, const char *name, bool fallback) {
     const Json *value = json_get(object, name);
-    const int truth = truth_of(value);
+    const int truth =
+        json_type(value) == JSON_BOOL ? json_is_true(value) : str_truth(spelling(value));
     if (value && truth < 0)
         call_set_failure(call, 400, name, "%s must be true or false", name);
     return truth < 0 ? fallback : truth;
@@ -95,8 +82,10 @@ static Token parse_token(Call *call, Str text, const char *name) {
     int64_t id;
     if (parse_integer(text, &id) && 0 <= id && id < vocab_size)
         return (Token)id;
-    call_set_failure(call, 400, name, "%s takes token ids, which are integers from 0 to %d", name,
-                     vocab_size - 1);
+    call_set_failure(
+        call, 400, name,
+        "%s takes token ids, which are integers from 0 to %d; \"%.40s\" is out of vocabulary", name,
+        vocab_size - 1, text.data);
     return 0;
 }
 

@@ -74,6 +74,10 @@ typedef struct {
 // Appends what logprobs call a token: its text, with U+FFFD for a part of a character, or its id.
 void openai_name_token(Buffer *name, const Engine *engine, Token id, bool as_id);
 
+// Appends an item of a chat's logprobs: a token, with its alternatives.
+void openai_write_score(Buffer *out, const Engine *engine, TokenScore chosen, const TokenScore *top,
+                        int top_count, bool as_ids);
+
 // Appends an item of prompt_logprobs, for an EVENT_PROMPT_TOKEN.
 void openai_write_prompt_score(Buffer *out, const Engine *engine, const Event *event,
                                int top_count);

@@ -18,7 +18,14 @@ static const char *const unsupported_fields[] = {"guided_grammar", "guided_white
                                                  "logits_processors", "structural_tag"};
 
 static void refuse_unsupported(Call *call, int64_t n) {
-    field_refuse_true(call, "use_beam_search");
+    static const char *const switches[] = {"return_prompt_text", "return_token_offsets",
+                                           "use_beam_search", "watermarking"};
+    for (size_t i = 0; i < COUNT_OF(switches); i++)
+        field_refuse_true(call, switches[i]);
+    if (json_get(json_get(call->body, "kv_transfer_params"), "prompt_token_ids"))
+        call_set_failure(call, 400, "kv_transfer_params",
+                         "prompt_token_ids in kv_transfer_params is not supported; send them as "
+                         "the prompt of a completion");
     fields_refuse(call, unsupported_fields, COUNT_OF(unsupported_fields));
     if (field_integer(call, call->body, "best_of", 1, INT_MAX, n) > n)
         call_set_failure(call, 400, "best_of", "best_of is not supported; leave it out");

@@ -7,5 +7,5 @@
 Status prompt_from_text(Call *call, Str text, Tokens *tokens);
 
 // Renders the body's "messages" and "tools", which are in OpenAI's form, with the chat template.
-// Their images become the call's.
-Status prompt_from_messages(Call *call, Tokens *tokens);
+// Their images become the call's. Past `most` tokens, the oldest messages are dropped.
+Status prompt_from_messages(Call *call, size_t most, Tokens *tokens);

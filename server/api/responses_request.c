@@ -2,123 +2,6 @@
 
 #include "engine/base/sizes.h"
 #include "server/api/responses.h"
-#include "server/api/translation.h"
-
-static bool has_type(const Json *object, const char *type) {
-    return str_is(json_string(json_get(object, "type")), type);
-}
-
-static Str name_of(const Json *object) {
-    return json_string(json_get(object, "name"));
-}
-
-// Tools
-
-// The model has no namespaces, so one is a prefix to its tools' names.
-static Str flatten(Buffer *flat, Str space, Str name) {
-    buffer_truncate(flat, 0);
-    buffer_append(flat, str_slice(space, 0, MIN(space.size, MAX_TOOL_NAME_BYTES)));
-    if (space.size > 0 && !str_ends_with(space, STR("__")))
-        buffer_append(flat, STR("__"));
-    buffer_append(flat, name);
-    return buffer_str(flat);
-}
-
-// Of a call or a choice.
-static Str flatten_reference(Buffer *flat, const Json *object) {
-    return flatten(flat, json_string(json_get(object, "namespace")), name_of(object));
-}
-
-typedef void ToolVisitor(void *context, const Json *tool, Str space, Str flat_name);
-
-// Hosted tools such as web_search are passed over, since Codex sends them unasked.
-static void visit_tools(const Json *tools, Str space, ToolVisitor *visit, void *context) {
-    Buffer flat = {0};
-    JSON_FOR_EACH (tool, tools) {
-        if (has_type(tool, "namespace"))
-            visit_tools(json_get(tool, "tools"), name_of(tool), visit, context);
-        else if (has_type(tool, "function") || has_type(tool, "custom") || !json_get(tool, "type"))
-            visit(context, tool, space, flatten(&flat, space, name_of(tool)));
-    }
-    buffer_free(&flat);
-}
-
-typedef struct {
-    Str wanted;
-    ClientTool found;
-} ToolSearch;
-
-static void match_tool(void *context, const Json *tool, Str space, Str flat_name) {
-    ToolSearch *search = context;
-    if (str_equal(flat_name, search->wanted))
-        search->found = (ClientTool){name_of(tool), space, has_type(tool, "custom")};
-}
-
-ClientTool responses_find_tool(const Call *call, Str name) {
-    ToolSearch search = {name, {.name = name}};
-    visit_tools(json_get(call->original, "tools"), STR(""), match_tool, &search);
-    return search.found;
-}
-
-// The model reads the grammar, and nothing enforces it.
-static void describe_grammar(Translation *translation, const Json *tool) {
-    const Json *format = json_get(tool, "format");
-    const Str definition = json_string(json_get(format, "definition"));
-    if (definition.size == 0)
-        call_set_failure(translation->call, 400, "tools",
-                         "a custom tool's format must be text, or a grammar with a definition");
-    Buffer text = {0};
-    buffer_append(&text, json_string(json_get(tool, "description")));
-    buffer_printf(&text, "%sThe " CUSTOM_INPUT " must follow this ", text.size > 0 ? "\n\n" : "");
-    buffer_append(&text, json_string(json_get(format, "syntax")));
-    buffer_append(&text, STR(" grammar:\n"));
-    buffer_append(&text, definition);
-    buffer_append(&translation->tools, STR(",\"description\":"));
-    json_write_string(&translation->tools, buffer_str(&text));
-    buffer_free(&text);
-}
-
-static void add_tool(void *context, const Json *tool, Str space, Str flat_name) {
-    (void)space;
-    Translation *translation = context;
-    if (name_of(tool).size == 0)
-        call_set_failure(translation->call, 400, "tools", "each tool needs a name beside its type");
-    if (!has_type(tool, "custom")) {
-        translation_add_tool(translation, flat_name, tool, "parameters");
-        return;
-    }
-    const bool has_grammar =
-        json_get(tool, "format") && !has_type(json_get(tool, "format"), "text");
-    translation_begin_tool(translation, flat_name,
-                           has_grammar ? NULL : json_get(tool, "description"));
-    if (has_grammar)
-        describe_grammar(translation, tool);
-    buffer_append(&translation->tools,
-                  STR(",\"parameters\":{\"type\":\"object\",\"properties\":{\"" CUSTOM_INPUT
-                      "\":{\"type\":\"string\"}},\"required\":[\"" CUSTOM_INPUT "\"]}}},"));
-}
-
-static void add_tools(Translation *translation) {
-    Call *call = translation->call;
-    visit_tools(field_of_type(call, call->body, "tools", JSON_ARRAY), STR(""), add_tool,
-                translation);
-    const Json *choice = json_get(call->body, "tool_choice");
-    Buffer flat = {0};
-    if (has_type(choice, "function") || has_type(choice, "custom"))
-        translation_set_forced_tool(translation, flatten_reference(&flat, choice));
-    else if (json_type(choice) == JSON_OBJECT)
-        call_set_failure(
-            call, 400, "tool_choice",
-            "tool_choice must be none, auto or required, or name a function or a custom "
-            "tool");
-    else
-        translation_set(translation, "tool_choice", choice);
-    buffer_free(&flat);
-    translation_set(translation, "parallel_tool_calls",
-                    json_get(call->body, "parallel_tool_calls"));
-}
-
-// Input
 
 // Chat completions take these parts as they are.
 static void add_content(Translation *translation, const Json *content, bool is_output) {
@@ -130,6 +13,10 @@ static void add_content(Translation *translation, const Json *content, bool is_o
     JSON_FOR_EACH (part, content) {
         if (is_output && has_type(part, "input_file")) {
             translation_add_omission(translation, STR("file"));
+            continue;
+        }
+        if (has_type(part, "encrypted_content")) { // Codex leaves it plain for other providers
+            translation_add_text(translation, json_string(json_get(part, "encrypted_content")));
             continue;
         }
         json_write(&translation->parts, part);
@@ -176,10 +63,27 @@ static void add_call(Translation *translation, const Json *item) {
         buffer_append(&arguments, json_string(given));
     }
     translation_speak(translation, "assistant");
-    translation_add_call(translation, json_get(item, "call_id"), flatten_reference(&flat, item),
+    translation_add_call(translation, json_get(item, "call_id"),
+                         has_type(item, "tool_search_call") ? STR(TOOL_SEARCH)
+                                                            : client_tool_flatten(&flat, item),
                          buffer_str(&arguments));
     buffer_free(&arguments);
     buffer_free(&flat);
+}
+
+// The tools join the request's, where the model was trained to find them.
+static void add_found_tools(Translation *translation, const Json *item, ClientTools *tools) {
+    Call *call = translation->call;
+    Buffer names = {0};
+    client_tools_add(tools, call, field_of_type(call, item, "tools", JSON_ARRAY), &names);
+    if (has_type(item, "tool_search_output")) {
+        translation_speak(translation, "tool");
+        translation_add_text(translation, names.size > 0 ? STR("These tools can now be called:\n")
+                                                         : STR("No tool was found."));
+        translation_add_text(translation, buffer_str(&names));
+        translation_end_message(translation, json_get(item, "call_id"));
+    }
+    buffer_free(&names);
 }
 
 // The record of a tool that OpenAI's servers ran, in a conversation that began there.
@@ -193,12 +97,17 @@ static bool is_hosted_call(const Json *item) {
     return false;
 }
 
-static void add_item(Translation *translation, const Json *item) {
+static void add_item(Translation *translation, const Json *item, ClientTools *tools) {
     if (has_type(item, "message") || !json_get(item, "type")) {
         add_message(translation, json_string(json_get(item, "role")), json_get(item, "content"));
+    } else if (has_type(item, "agent_message")) {
+        add_message(translation, STR("user"), json_get(item, "content"));
+    } else if (has_type(item, "additional_tools") || has_type(item, "tool_search_output")) {
+        add_found_tools(translation, item, tools);
     } else if (has_type(item, "reasoning")) {
         add_reasoning(translation, item);
-    } else if (has_type(item, "function_call") || has_type(item, "custom_tool_call")) {
+    } else if (has_type(item, "function_call") || has_type(item, "custom_tool_call") ||
+               has_type(item, "tool_search_call")) {
         add_call(translation, item);
     } else if (has_type(item, "function_call_output") ||
                has_type(item, "custom_tool_call_output")) {
@@ -214,7 +123,7 @@ static void add_item(Translation *translation, const Json *item) {
     }
 }
 
-static void add_input(Translation *translation) {
+static void add_input(Translation *translation, ClientTools *tools) {
     Call *call = translation->call;
     const Json *instructions = field_of_type(call, call->body, "instructions", JSON_STRING);
     const Json *input = json_get(call->body, "input");
@@ -226,11 +135,12 @@ static void add_input(Translation *translation) {
         call_set_failure(call, 400, "input",
                          "input must be a string, or a list of at least one item");
     JSON_FOR_EACH (item, input)
-        add_item(translation, item);
+        add_item(translation, item, tools);
 }
 
 static void refuse_state(Call *call) {
-    static const char *const stateful[] = {"previous_response_id", "conversation", "prompt"};
+    static const char *const stateful[] = {"previous_response_id", "conversation", "prompt",
+                                           "previous_input_messages"};
     for (size_t i = 0; i < COUNT_OF(stateful); i++)
         if (json_get(call->body, stateful[i]))
             call_set_failure(call, 400, stateful[i],
@@ -238,17 +148,31 @@ static void refuse_state(Call *call) {
                              "conversation as input",
                              stateful[i]);
     field_refuse_true(call, "background");
+    field_refuse_true(call, "enable_response_messages");
 }
 
-Status responses_translate(Call *call) {
+static void set_logprobs(Translation *translation) {
+    Call *call = translation->call;
+    bool is_wanted = field_integer(call, call->body, "top_logprobs", -1, INT_MAX, 0) != 0;
+    JSON_FOR_EACH (name, field_of_type(call, call->body, "include", JSON_ARRAY))
+        is_wanted |= str_is(json_string(name), "message.output_text.logprobs");
+    buffer_append(&translation->members, is_wanted ? STR("\"logprobs\":true,") : STR(""));
+    translation_set(translation, "top_logprobs", json_get(call->body, "top_logprobs"));
+}
+
+Status responses_translate(Call *call, ResponsesSettings *settings) {
     const Json *body = call->body;
     refuse_state(call);
-    if (field_integer(call, body, "top_logprobs", 0, INT_MAX, 0) > 0)
-        call_set_failure(call, 400, "top_logprobs",
-                         "top_logprobs is not supported here; use /v1/chat/completions");
+    const Json *truncation = json_get(body, "truncation");
+    settings->truncates = str_is(json_string(truncation), "auto");
+    if (truncation && !settings->truncates && !str_is(json_string(truncation), "disabled"))
+        call_set_failure(call, 400, "truncation", "truncation must be auto or disabled");
+
     Translation translation = {.call = call};
-    add_input(&translation);
-    add_tools(&translation);
+    client_tools_add(&settings->tools, call, field_of_type(call, body, "tools", JSON_ARRAY), NULL);
+    add_input(&translation, &settings->tools);
+    client_tools_translate(&settings->tools, &translation);
+    set_logprobs(&translation);
     if (field_integer(call, body, "max_output_tokens", 1, INT_MAX, 0) > 0)
         translation_set(&translation, "max_tokens", json_get(body, "max_output_tokens"));
     translation_set(&translation, "reasoning_effort",

@@ -9,6 +9,7 @@
 
 typedef struct {
     BlockReply reply; // first, so that its pointer is the response's too
+    ResponsesSettings settings;
     time_t created;
     ClientTool tool; // of the call that is being streamed
 } Response;
@@ -21,6 +22,16 @@ static const struct {
     [BLOCK_TEXT] = {"message", "msg", "output_text"},
     [BLOCK_CALL] = {"function_call", "fc", "function_call_arguments"},
 };
+
+static ClientTool tool_of(const BlockReply *reply, const Block *block) {
+    return block->kind == BLOCK_CALL ? client_tools_find(&((const Response *)reply)->settings.tools,
+                                                         buffer_str(&block->name))
+                                     : (ClientTool){0};
+}
+
+static void write_logprobs(Buffer *out, Str scores) {
+    buffer_printf(out, ",\"logprobs\":[%s]", scores.data + (scores.size > 0));
+}
 
 // Appends a member with what was written for a custom tool, which is nothing if it was cut off.
 static void write_custom_input(Buffer *out, const char *name, const Block *block) {
@@ -35,18 +46,28 @@ static void write_custom_input(Buffer *out, const char *name, const Block *block
 static void write_part(Buffer *out, const Block *block) {
     buffer_printf(out, "{\"type\":\"%s\"", items[block->kind].stream);
     write_string_member(out, "text", buffer_str(&block->text));
-    buffer_append(out, block->kind == BLOCK_TEXT ? STR(",\"annotations\":[],\"logprobs\":[]}")
-                                                 : STR("}"));
+    if (block->kind == BLOCK_TEXT) {
+        buffer_append(out, STR(",\"annotations\":[]"));
+        write_logprobs(out, buffer_str(&block->scores));
+    }
+    buffer_append_byte(out, '}');
 }
 
 static void write_call(Buffer *out, const BlockReply *reply, const Block *block) {
-    const ClientTool tool = responses_find_tool(reply->call, buffer_str(&block->name));
-    buffer_printf(out, ",\"type\":\"%s\",\"call_id\":\"call_%s\"",
-                  tool.is_custom ? "custom_tool_call" : items[BLOCK_CALL].type, block->id);
+    static const char *const types[] = {[TOOL_FUNCTION] = "function_call",
+                                        [TOOL_CUSTOM] = "custom_tool_call",
+                                        [TOOL_SEARCH_BY_CLIENT] = "tool_search_call"};
+    const ClientTool tool = tool_of(reply, block);
+    buffer_printf(out, ",\"type\":\"%s\",\"call_id\":\"call_%s\"", types[tool.kind], block->id);
+    if (tool.kind == TOOL_SEARCH_BY_CLIENT) {
+        buffer_printf(out, ",\"execution\":\"client\",\"arguments\":%s",
+                      block_arguments(block).data);
+        return;
+    }
     write_string_member(out, "name", tool.name);
     if (tool.space.size > 0)
         write_string_member(out, "namespace", tool.space);
-    if (tool.is_custom)
+    if (tool.kind == TOOL_CUSTOM)
         write_custom_input(out, "input", block);
     else
         write_string_member(out, "arguments", buffer_str(&block->text));
@@ -81,6 +102,17 @@ static void write_settings(Buffer *out, const Json *request) {
                                               {"top_p", "null"},
                                               {"tool_choice", "\"auto\""},
                                               {"tools", "[]"},
+                                              {"background", "false"},
+                                              {"frequency_penalty", "null"},
+                                              {"max_tool_calls", "null"},
+                                              {"presence_penalty", "null"},
+                                              {"previous_response_id", "null"},
+                                              {"prompt_cache_key", "null"},
+                                              {"safety_identifier", "null"},
+                                              {"service_tier", "\"auto\""},
+                                              {"top_logprobs", "0"},
+                                              {"truncation", "\"disabled\""},
+                                              {"user", "null"},
                                               {"text", "{\"format\":{\"type\":\"text\"}}"}};
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         const Json *value = json_get(request, settings[i][0]);
@@ -127,6 +159,10 @@ static void write_response(Buffer *out, const BlockReply *reply, bool is_over) {
                   is_over && !has_failed && reply->finish != FINISH_STOP
                       ? "{\"reason\":\"max_output_tokens\"}"
                       : "null");
+    if (is_over && !has_failed && reply->finish == FINISH_STOP)
+        buffer_printf(out, ",\"completed_at\":%lld", (long long)time(NULL));
+    else
+        buffer_append(out, STR(",\"completed_at\":null"));
     write_string_member(out, "model", str_from(call->service->model.names[0]));
     write_settings(out, call->original);
     buffer_append(out, STR(",\"output\":["));
@@ -197,47 +233,51 @@ static void send_part(BlockReply *reply, const Block *block, const char *step) {
 }
 
 static void send_text(BlockReply *reply, const Block *block, const char *step, const char *member,
-                      Str text) {
+                      Str text, Str scores) {
+    const ClientToolKind kind = ((Response *)reply)->tool.kind;
+    if (kind == TOOL_SEARCH_BY_CLIENT) // its arguments have no events
+        return;
     Buffer json = locate(block);
-    const bool is_custom = ((Response *)reply)->tool.is_custom;
+    const bool is_custom = kind == TOOL_CUSTOM;
     if (is_custom)
         write_custom_input(&json, member, block);
     else
         write_string_member(&json, member, text);
     if (block->kind == BLOCK_TEXT)
-        buffer_append(&json, STR(",\"logprobs\":[]"));
+        write_logprobs(&json, scores);
     send_event(reply, is_custom ? "custom_tool_call_input" : items[block->kind].stream, step,
                &json);
 }
 
 static void send_opening(BlockReply *reply, const Block *block) {
-    ((Response *)reply)->tool = block->kind == BLOCK_CALL
-                                    ? responses_find_tool(reply->call, buffer_str(&block->name))
-                                    : (ClientTool){0};
+    ((Response *)reply)->tool = tool_of(reply, block);
     send_item(reply, block, false);
     send_part(reply, block, "added");
 }
 
 // A custom tool's input is known only once its arguments are whole.
 static void send_delta(BlockReply *reply, const Block *block, Str text) {
-    if (!((Response *)reply)->tool.is_custom)
-        send_text(reply, block, "delta", "delta", text);
+    if (((Response *)reply)->tool.kind != TOOL_CUSTOM)
+        send_text(reply, block, "delta", "delta", text,
+                  str_slice(buffer_str(&block->scores), block->newest_scores, block->scores.size));
 }
 
 static void send_closing(BlockReply *reply, const Block *block) {
-    const bool is_custom = ((Response *)reply)->tool.is_custom;
+    const bool is_custom = ((Response *)reply)->tool.kind == TOOL_CUSTOM;
     const Str text = buffer_str(&block->text);
     if (is_custom)
-        send_text(reply, block, "delta", "delta", text);
+        send_text(reply, block, "delta", "delta", text, STR(""));
     const char *member = block->kind != BLOCK_CALL ? "text" : is_custom ? "input" : "arguments";
-    send_text(reply, block, "done", member, text);
+    send_text(reply, block, "done", member, text, buffer_str(&block->scores));
     send_part(reply, block, "done");
     send_item(reply, block, true);
 }
 
 static Status answer(BlockReply *reply) {
     Call *call = reply->call;
-    TRY(responses_translate(call));
+    ResponsesSettings *settings = &((Response *)reply)->settings;
+    TRY(responses_translate(call, settings));
+    reply->chat.drops_messages = settings->truncates;
     TRY(block_reply_read_order(reply));
     const Status status = block_reply_run(reply);
     // Codex learns that it must compact only from an event.
@@ -261,5 +301,6 @@ Status route_responses(Call *call) {
     Response response = {.reply = {.call = call, .events = &events}, .created = time(NULL)};
     const Status status = answer(&response.reply);
     block_reply_free(&response.reply);
+    client_tools_free(&response.settings.tools);
     return status;
 }

@@ -17,9 +17,10 @@ typedef struct {
 
 typedef struct {
     AccessOptions access;
-    const char *root_path; // a prefix that paths may have, or NULL
-    int max_requests;      // that run the model or wait for it
-    float queue_timeout;   // seconds; 0 waits without end
+    const char *root_path;     // a prefix that paths may have, or NULL
+    int max_requests;          // that run the model or wait for it
+    float queue_timeout;       // seconds; 0 waits without end
+    bool joins_parts_as_lines; // as vLLM does for --chat-template-content-format string
     bool no_request_log, force_include_usage, tokens_as_ids;
 } ServiceOptions;
 

@@ -5,7 +5,7 @@
 
 static Status read_tokens(Call *call, Tokens *tokens) {
     if (json_get(call->body, "messages"))
-        return prompt_from_messages(call, tokens);
+        return prompt_from_messages(call, SIZE_MAX, tokens);
     const Json *prompt = field_of_type(call, call->body, "prompt", JSON_STRING);
     if (!prompt)
         return REJECT(call, "prompt", "there is nothing to tokenize; send prompt or messages");
@@ -41,6 +41,8 @@ Status route_tokenize(Call *call) {
             write_spelling(&json, engine_token_bytes(call->engine, tokens.ids[i]));
         }
         buffer_append_byte(&json, ']');
+    } else {
+        buffer_append(&json, STR(",\"token_strs\":null"));
     }
     buffer_append_byte(&json, '}');
     call_respond(call, &json);
@@ -49,7 +51,7 @@ Status route_tokenize(Call *call) {
 
 Status route_render(Call *call) {
     Tokens tokens;
-    TRY(prompt_from_messages(call, &tokens));
+    TRY(prompt_from_messages(call, SIZE_MAX, &tokens));
     Buffer json = {0};
     buffer_printf(&json, "{\"request_id\":\"chatcmpl-%s\",\"model\":", call->id);
     json_write_string(&json, str_from(call->service->model.names[0]));

@@ -3,7 +3,6 @@
 #include "engine/base/sizes.h"
 
 enum {
-    MAX_TOOLS = 1024,
     MAX_TOOLS_BYTES = 4 << 20,
     MAX_TOOL_MEMBERS = 64, // of a tool, and of its function
 };

@@ -3,6 +3,10 @@
 
 #include "server/api/fields.h"
 
+enum {
+    MAX_TOOLS = 1024
+};
+
 // Checks the tools, and writes them as the template is to see them. Writes nothing if there are
 // none.
 Status tools_write(Call *call, Buffer *json);

@@ -36,21 +36,26 @@ void translation_set_forced_tool(Translation *translation, Str name) {
     buffer_append(&translation->members, STR("}},"));
 }
 
-void translation_begin_tool(Translation *translation, Str name, const Json *description) {
-    buffer_append(&translation->tools, STR("{\"function\":{"));
-    write_member(&translation->tools, "description", description);
-    buffer_append(&translation->tools, STR("\"name\":"));
-    json_write_string(&translation->tools, name);
-}
-
-void translation_add_tool(Translation *translation, Str name, const Json *tool,
-                          const char *schema_member) {
+void translation_add_tool(Translation *translation, ToolTranslation tool) {
     Buffer *out = &translation->tools;
-    translation_begin_tool(translation, name, json_get(tool, "description"));
+    buffer_append(out, STR("{\"function\":{\"name\":"));
+    json_write_string(out, tool.name);
+    const Json *given = field_of_type(translation->call, tool.tool, "description", JSON_STRING);
+    if (given || tool.notes.size > 0) {
+        Buffer description = {0};
+        buffer_append(&description, json_string(given));
+        buffer_append(&description, description.size && tool.notes.size ? STR("\n\n") : STR(""));
+        buffer_append(&description, tool.notes);
+        buffer_append(out, STR(",\"description\":"));
+        json_write_string(out, buffer_str(&description));
+        buffer_free(&description);
+    }
     buffer_append_byte(out, ',');
-    write_member(out, "parameters", json_get(tool, schema_member));
+    write_member(out, "parameters", tool.schema);
+    if (!tool.schema && tool.usual_schema)
+        buffer_printf(out, "\"parameters\":%s,", tool.usual_schema);
     buffer_printf(out, "\"strict\":%s}},",
-                  field_bool(translation->call, tool, "strict", false) ? "true" : "false");
+                  field_bool(translation->call, tool.tool, "strict", false) ? "true" : "false");
 }
 
 void translation_speak(Translation *translation, const char *role) {
@@ -99,30 +104,19 @@ void translation_end_message(Translation *translation, const Json *call_id) {
     translation->role = NULL;
 }
 
+// Fields of a chat completion that mean the same in the other APIs.
+// clang-format off
+static const char *const shared[] = {
+    "allowed_token_ids", "bad_words", "cache_salt", "chat_template", "chat_template_kwargs",
+    "enable_thinking", "frequency_penalty", "guided_choice", "guided_grammar", "guided_json",
+    "guided_regex", "ignore_eos", "include_reasoning", "include_stop_str_in_output", "logit_bias",
+    "media_io_kwargs", "min_p", "min_tokens", "mm_processor_kwargs", "prefix_reuse",
+    "presence_penalty", "priority", "repetition_detection", "repetition_penalty", "response_format",
+    "seed", "skip_special_tokens", "stop", "stop_token_ids", "stream", "structured_outputs",
+    "temperature", "thinking_token_budget", "top_k", "top_p", "watermarking"};
+// clang-format on
+
 Status translation_finish(Translation *translation) {
-    static const char *const shared[] = {"bad_words",
-                                         "cache_salt",
-                                         "chat_template_kwargs",
-                                         "frequency_penalty",
-                                         "ignore_eos",
-                                         "logit_bias",
-                                         "min_p",
-                                         "min_tokens",
-                                         "mm_processor_kwargs",
-                                         "prefix_reuse",
-                                         "presence_penalty",
-                                         "priority",
-                                         "repetition_detection",
-                                         "repetition_penalty",
-                                         "response_format",
-                                         "seed",
-                                         "stop",
-                                         "stream",
-                                         "structured_outputs",
-                                         "temperature",
-                                         "thinking_token_budget",
-                                         "top_k",
-                                         "top_p"};
     Call *call = translation->call;
     translation_end_message(translation, NULL);
     Buffer body = {0};

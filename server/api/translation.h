@@ -14,16 +14,25 @@ typedef struct {
     Buffer reasoning; // plain text
 } Translation;
 
+static inline bool has_type(const Json *object, const char *type) {
+    return str_is(json_string(json_get(object, "type")), type);
+}
+
 // Sets a member of the new body, unless `value` is NULL.
 void translation_set(Translation *translation, const char *name, const Json *value);
 
 void translation_set_schema(Translation *translation, const Json *schema);
 void translation_set_forced_tool(Translation *translation, Str name);
 
-// Leaves the function's object open, after its name. A NULL description is left out.
-void translation_begin_tool(Translation *translation, Str name, const Json *description);
-void translation_add_tool(Translation *translation, Str name, const Json *tool,
-                          const char *schema_member);
+typedef struct {
+    Str name;
+    const Json *tool; // has the description, and "strict"
+    Str notes;        // follow the description
+    const Json *schema;
+    const char *usual_schema; // JSON text, for a NULL schema; or NULL
+} ToolTranslation;
+
+void translation_add_tool(Translation *translation, ToolTranslation tool);
 
 // Begins a message, unless the one in progress has this role.
 void translation_speak(Translation *translation, const char *role);

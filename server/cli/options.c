@@ -28,7 +28,7 @@ static const Flag serve[] = {
     FLAG("--served-model-name", "NAME...", FLAG_WORDS, served_model_names,
          "what clients call the model (default MODEL)"),
     FLAG("--reasoning-parser", "NAME", FLAG_TEXT, engine.reasoning_parser,
-         "qwen3 splits reasoning from content"),
+         "qwen3 (default), or none to leave reasoning in content"),
     FLAG("--reasoning-field", "NAME", FLAG_TEXT, reasoning_field,
          "both (default), reasoning or reasoning_content"),
     FLAG("--tool-call-parser", "NAME", FLAG_TEXT, engine.tool_call_parser,

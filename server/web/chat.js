@@ -4,7 +4,6 @@ import { byId, element, formatRate, plural, updateChildren } from "./dom.js";
 import { giveBack, hasImages, startImages, takeImages } from "./images.js";
 import { renderMarkdown } from "./markdown.js";
 
-const THINK_END = "</think>";
 const NOTICE_MS = 3000;
 
 function copyButton(getText) {
@@ -47,12 +46,6 @@ class Reply {
     const { delta, finish_reason } = chunk.choices[0] ?? {};
     this.reasoning += delta?.reasoning ?? delta?.reasoning_content ?? "";
     this.content += delta?.content ?? "";
-    // Without --reasoning-parser, the content holds both parts and the tag between them.
-    const tag = this.reasoning ? -1 : this.content.indexOf(THINK_END);
-    if (tag >= 0) {
-      this.reasoning = this.content.slice(0, tag).replace(/^\s*<think>/, "");
-      this.content = this.content.slice(tag + THINK_END.length);
-    }
     if (finish_reason === "length") this.ending = "cut off at the token limit";
     this.usage = chunk.usage ?? this.usage;
     if (delta) {

@@ -100,10 +100,10 @@ def optimization_of(tmp_path):
 
 @pytest.fixture(scope="session")
 def greeting(miniature):
-    """A chat's body, and what transformers replies to it."""
+    """A chat's body, and the answer in what transformers replies to it."""
     case = json.loads((miniature / "expected.json").read_text())[0]
     body = {"messages": case["messages"], "enable_thinking": case["enable_thinking"]}
-    return body | {"temperature": 0}, case["reply"].removesuffix("<|im_end|>")
+    return body | {"temperature": 0}, case["reply"].removesuffix("<|im_end|>").split("\n\n")[-1]
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,14 @@ def server(tessera: Path, miniature: Path) -> Iterator[Server]:
 
 
 @pytest.fixture(scope="session")
+def raw_server(tessera: Path, miniature: Path) -> Iterator[Server]:
+    """The same, with all that the model writes in `content`."""
+    flags = ["--dtype", "float32", "--max-model-len", "2K", "--reasoning-parser", "none"]
+    with Server(tessera, "serve", miniature, *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def cases(miniature: Path) -> Any:
     """What transformers replies."""
     return json.loads((miniature / "expected.json").read_text())

@@ -198,3 +198,8 @@ def failure_line(result: subprocess.CompletedProcess[str], status: int = 1) -> s
 def text_of(case: dict[str, Any]) -> str:
     """The reply of a case in the miniature's expected.json, as a client sees it."""
     return str(case["reply"]).removesuffix("<|im_end|>")
+
+
+def answer_of(case: dict[str, Any]) -> str:
+    """The same, without its reasoning."""
+    return text_of(case).rpartition("</think>\n\n")[2]

@@ -254,7 +254,8 @@ def test_namespaces_and_custom_tools_come_back_as_they_were_declared(server, str
         return {"function": {"name": name, "arguments": arguments}}
 
     calls = [as_chat("mcp__db__query", {"n": 1}), as_chat("write_file", {"input": custom.input})]
-    same = [*HELLO, {"role": "assistant", "tool_calls": calls}, {"role": "tool", "content": "ok"}]
+    results = [{"role": "tool", "content": text} for text in ("[no result]", "ok")]
+    same = [*HELLO, {"role": "assistant", "tool_calls": calls}, *results]
     result = {"type": "custom_tool_call_output", "call_id": custom.call_id, "output": "ok"}
     replayed = respond(server, [*HELLO, call, custom, result], max_output_tokens=1)
     assert replayed.usage.input_tokens == server.post("/tokenize", messages=same)["count"]
@@ -388,3 +389,19 @@ def test_keys_heartbeats_and_failures_in_a_stream(tessera, miniature):
     assert pings[-1]["error"]["type"] == "overloaded_error"
     assert outline(progress) == ["response.created", "response.in_progress", "response.failed"]
     assert progress[-1]["response"]["error"]["code"] == "server_error"
+
+
+def test_titles_search_results_and_examples_reach_the_model(server):
+    def count(content, **tool):
+        tools = [{"name": "f", "input_schema": {}} | tool]
+        body = {"messages": [{"role": "user", "content": content}], "tools": tools}
+        return server.post("/v1/messages/count_tokens", **body)["input_tokens"]
+
+    text = [{"type": "text", "text": "Owls hunt."}]
+    found = {"type": "search_result", "title": "Birds", "source": "a.org", "content": text}
+    assert count([found]) == count("Birds\na.org\nOwls hunt.")
+    for source in [{"type": "text", "data": "Owls hunt."}, {"type": "content", "content": text}]:
+        document = {"type": "document", "title": "Birds", "context": "Old", "source": source}
+        assert count([document]) == count("Birds\nOld\nOwls hunt.")
+    described = count("Hi", description='Examples of arguments: [{"n": 1}]')
+    assert count("Hi", input_examples=[{"n": 1}]) == described

@@ -116,7 +116,7 @@ def test_overflow_has_the_words_that_clients_look_for(server, body):
     assert "this model's maximum context length is 2048" in message.lower()
 
 
-def test_values_are_coerced_and_nulls_and_unknown_fields_pass(server, hello):
+def test_values_are_coerced_and_nulls_and_unknown_fields_pass(raw_server, hello):
     body = dict.fromkeys(BAD_ANYWHERE | BAD_IN_CHAT) | {
         "messages": HELLO,
         "stream": "true",
@@ -131,7 +131,7 @@ def test_values_are_coerced_and_nulls_and_unknown_fields_pass(server, hello):
         "use_beam_search": False,
         "a_field_of_the_future": {"x": 1},
     }
-    chunks = server.post(CHAT, **body)
+    chunks = raw_server.post(CHAT, **body)
     assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks) == text_of(hello)
 
 

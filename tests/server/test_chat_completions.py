@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from serving import HELLO, Server, text_of
+from serving import HELLO, Server, answer_of, text_of
 from tokenizers import Tokenizer
 
 STORY = [{"role": "user", "content": "Tell a story about a fox."}]
@@ -33,18 +33,18 @@ def streamed_text(chunks, index=0):
     return "".join(choice.delta.content for choice in choices)
 
 
-def test_replies_equal_those_of_transformers(server, cases):
+def test_replies_equal_those_of_transformers(raw_server, cases):
     for case in cases:
-        reply = ask(server, case)
+        reply = ask(raw_server, case)
         assert content(reply) == text_of(case)
         assert reply.choices[0].finish_reason == "stop"
         assert reply.usage.prompt_tokens == len(case["prompt_ids"])
         assert reply.usage.completion_tokens == len(case["reply_ids"])
 
 
-def test_concurrent_streams_equal_them_too(server, cases):
+def test_concurrent_streams_equal_them_too(raw_server, cases):
     with ThreadPoolExecutor(8) as pool:
-        texts = pool.map(lambda case: streamed_text(ask(server, case, stream=True)), cases)
+        texts = pool.map(lambda case: streamed_text(ask(raw_server, case, stream=True)), cases)
     assert list(texts) == [text_of(case) for case in cases]
 
 
@@ -56,7 +56,15 @@ def test_shape_of_a_response(server, hello):
     assert reply["choices"] == [
         {
             "index": 0,
-            "message": {"role": "assistant", "content": text_of(hello)},
+            "message": {
+                "role": "assistant",
+                "content": answer_of(hello),
+                "reasoning": "A greeting.",
+                "reasoning_content": "A greeting.",
+                "refusal": None,
+                "audio": None,
+                "function_call": None,
+            },
             "logprobs": None,
             "finish_reason": "stop",
             "stop_reason": None,
@@ -99,13 +107,13 @@ def test_max_completion_tokens_wins(server):
 
 
 @pytest.mark.parametrize("stop", ["I am", ["never", "x", "y", "z", "I am"]])
-def test_stop_strings(server, hello, stop):
+def test_stop_strings(raw_server, hello, stop):
     before = text_of(hello).partition("I am")[0]
-    choice = server.chat(stop=stop).choices[0]
+    choice = raw_server.chat(stop=stop).choices[0]
     assert choice.message.content == before
     assert (choice.finish_reason, choice.stop_reason) == ("stop", "I am")
-    assert streamed_text(server.chat(stop=stop, stream=True)) == before
-    kept = server.chat(stop=stop, extra_body={"include_stop_str_in_output": True})
+    assert streamed_text(raw_server.chat(stop=stop, stream=True)) == before
+    kept = raw_server.chat(stop=stop, extra_body={"include_stop_str_in_output": True})
     assert content(kept) == before + "I am"
 
 
@@ -115,13 +123,13 @@ def test_stop_token_ids(server, hello):
     assert (reply.usage.completion_tokens, reply.choices[0].stop_reason) == (2, token)
 
 
-def test_going_past_the_end(server, hello):
+def test_going_past_the_end(raw_server, hello):
     length = len(hello["reply_ids"]) + 5
     extra = {"ignore_eos": True, "skip_special_tokens": False}
-    reply = server.chat(max_tokens=length, extra_body=extra)
+    reply = raw_server.chat(max_tokens=length, extra_body=extra)
     assert content(reply).startswith(hello["reply"])
     assert reply.usage.completion_tokens == length
-    longer = server.chat(max_tokens=length + 9, extra_body={"min_tokens": length})
+    longer = raw_server.chat(max_tokens=length + 9, extra_body={"min_tokens": length})
     assert longer.usage.completion_tokens >= length
 
 
@@ -141,25 +149,25 @@ def test_logprobs(server, hello, miniature):
     assert [(score.token, score.top_logprobs) for score in streamed] == [(n, []) for n in names]
 
 
-def test_characters_split_across_tokens(server):
+def test_characters_split_across_tokens(raw_server):
     messages = [{"role": "user", "content": "Repeat: owl 🦊 你好"}]
-    choice = server.chat(messages, logprobs=True).choices[0]
+    choice = raw_server.chat(messages, logprobs=True).choices[0]
     assert choice.message.content.endswith("🦊 你好")
-    assert streamed_text(server.chat(messages, stream=True)) == choice.message.content
+    assert streamed_text(raw_server.chat(messages, stream=True)) == choice.message.content
     scores = choice.logprobs.content
     assert any("\ufffd" in score.token for score in scores)
     raw = b"".join(bytes(score.bytes) for score in scores)
     assert raw.decode() == choice.message.content + "<|im_end|>"
 
 
-def test_choices_differ_and_a_seed_repeats_them(server):
+def test_choices_differ_and_a_seed_repeats_them(raw_server):
     fields = {"temperature": 1, "n": 3, "seed": -(2**63)}
-    reply = server.chat(STORY, **fields)
+    reply = raw_server.chat(STORY, **fields)
     texts = [choice.message.content for choice in reply.choices]
     assert [choice.index for choice in reply.choices] == [0, 1, 2]
     assert len(set(texts)) == 3
-    assert reply.usage.prompt_tokens == server.chat(STORY, max_tokens=1).usage.prompt_tokens
-    chunks = list(server.chat(STORY, stream=True, **fields))
+    assert reply.usage.prompt_tokens == raw_server.chat(STORY, max_tokens=1).usage.prompt_tokens
+    chunks = list(raw_server.chat(STORY, stream=True, **fields))
     assert [streamed_text(chunks, index) for index in range(3)] == texts
 
 
@@ -175,9 +183,9 @@ def test_penalties_change_a_repetitive_story(server, name):
     assert content(penalised) != content(server.chat(STORY, max_tokens=80))
 
 
-def test_logit_bias(server):
-    (token,) = server.post("/tokenize", prompt="x")["tokens"]
-    assert content(server.chat(max_tokens=3, logit_bias={str(token): 100})) == "xxx"
+def test_logit_bias(raw_server):
+    (token,) = raw_server.post("/tokenize", prompt="x")["tokens"]
+    assert content(raw_server.chat(max_tokens=3, logit_bias={str(token): 100})) == "xxx"
 
 
 def test_the_client_sees_errors_by_their_class(server):

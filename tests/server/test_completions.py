@@ -126,7 +126,7 @@ def test_tokenize_and_detokenize(server, tokenizer):
     text = "owl 🦊\0 你好<|im_end|>\r\n"
     ids = tokenizer.encode(text).ids
     reply = server.post("/tokenize", prompt=text)
-    assert reply == {"tokens": ids, "count": len(ids), "max_model_len": 2048}
+    assert reply == {"tokens": ids, "count": len(ids), "max_model_len": 2048, "token_strs": None}
     assert server.post("/detokenize", tokens=ids) == {"prompt": text}
     assert server.post("/tokenize", prompt="")["tokens"] == []
     assert server.post("/detokenize", tokens=[]) == {"prompt": ""}

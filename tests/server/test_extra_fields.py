@@ -4,6 +4,8 @@ import json
 
 import pytest
 from serving import HELLO, Server, text_of
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 
@@ -113,9 +115,9 @@ def test_repetition_detection(server, cases):
     assert (choice["finish_reason"], choice["stop_reason"]) == ("repetition", "repetition_detected")
 
 
-def test_a_stray_byte_is_replaced_and_its_logprob_stays_raw(server, tokenizer):
+def test_a_stray_byte_is_replaced_and_its_logprob_stays_raw(raw_server, tokenizer):
     only_ff = {"allowed_token_ids": [tokenizer.token_to_id("ÿ")]}
-    choice = server.chat(max_tokens=2, logprobs=True, extra_body=only_ff).choices[0]
+    choice = raw_server.chat(max_tokens=2, logprobs=True, extra_body=only_ff).choices[0]
     assert choice.message.content == "\ufffd\ufffd"
     assert [score.bytes for score in choice.logprobs.content] == [[0xFF], [0xFF]]
 
@@ -180,12 +182,50 @@ def test_token_strs(server, tokenizer):
     assert reply["token_strs"] == tokenizer.encode(text).tokens
 
 
-def test_render_invocations_and_ping(server, hello):
-    assert server.post(f"{CHAT}/render", messages=HELLO)["token_ids"] == hello["prompt_ids"]
-    chat = server.post("/invocations", messages=HELLO, temperature=0)
-    plain = server.post("/invocations", prompt=hello["prompt_ids"], temperature=0)
+def test_render_invocations_and_ping(raw_server, hello):
+    assert raw_server.post(f"{CHAT}/render", messages=HELLO)["token_ids"] == hello["prompt_ids"]
+    chat = raw_server.post("/invocations", messages=HELLO, temperature=0)
+    plain = raw_server.post("/invocations", prompt=hello["prompt_ids"], temperature=0)
     assert chat["choices"][0]["message"]["content"] == plain["choices"][0]["text"] == text_of(hello)
     assert plain["usage"]["prompt_tokens_details"] == {
         "cached_tokens": len(hello["prompt_ids"]) - 1
     }
-    assert server.request("POST", "/ping").status == 200
+    assert raw_server.request("POST", "/ping").status == 200
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_chat_can_echo_the_message_that_it_continues(server, stream):
+    messages = [*HELLO, {"role": "assistant", "content": "Hello! I"}]
+    fields = {"echo": True, "continue_final_message": True, "temperature": 0, "stream": stream}
+    reply = server.post("/v1/chat/completions", messages=messages, **fields)
+    parts = [
+        each["choices"][0]["delta" if stream else "message"]
+        for each in (reply if stream else [reply])
+    ]
+    assert "".join(part.get("content", "") for part in parts) == "Hello! I am a miniature."
+
+
+def test_a_chat_can_have_the_tokenizers_special_tokens(tessera, copy):
+    tokenizer = Tokenizer.from_file(str(copy / "tokenizer.json"))
+    start = ("<|endoftext|>", tokenizer.token_to_id("<|endoftext|>"))
+    tokenizer.post_processor = TemplateProcessing("<|endoftext|> $A", special_tokens=[start])
+    tokenizer.save(str(copy / "tokenizer.json"))
+    with Server(tessera, "serve", copy) as server:
+        plain = server.post("/tokenize", messages=HELLO)["tokens"]
+        added = server.post("/tokenize", messages=HELLO, add_special_tokens=True)["tokens"]
+    assert added == [start[1], *plain]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"watermarking": True},
+        {"return_prompt_text": True},
+        {"return_token_offsets": True},
+        {"web_search_options": {"search_context_size": "low"}},
+        {"kv_transfer_params": {"prompt_token_ids": [1]}},
+    ],
+)
+def test_fields_that_would_change_the_reply_are_not_ignored(server, fields):
+    error = server.request("POST", "/v1/chat/completions", {"messages": HELLO} | fields).error(400)
+    assert error["param"] in fields

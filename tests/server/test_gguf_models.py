@@ -3,7 +3,7 @@
 import gguf_files
 import pytest
 from load.mock_hub import REPO
-from serving import HELLO, Server, failure_line, run, text_of
+from serving import HELLO, Server, answer_of, failure_line, run
 
 FLAGS = ["--max-model-len", "2K"]
 
@@ -28,7 +28,7 @@ def test_a_split_model_from_the_hub_chats(tessera, rewrite, hub, hello):
     with Server(tessera, "serve", f"{REPO}:Q8_0", *FLAGS, env=hub.env) as server:
         assert server.model == f"{REPO}:Q8_0"
         reply = server.chat()
-    assert reply.choices[0].message.content == text_of(hello)
+    assert reply.choices[0].message.content == answer_of(hello)
     assert reply.choices[0].finish_reason == "stop"
     assert reply.usage.prompt_tokens == len(hello["prompt_ids"])
     assert hub.downloads() == sorted(parts)

@@ -7,7 +7,7 @@ import select
 import subprocess
 
 import pytest
-from serving import PATIENCE, Server, run, text_of
+from serving import PATIENCE, Server, answer_of, run
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def helps(tessera):
 def test_the_program_serves_with_its_page(prefix, miniature, hello):
     with Server(prefix / "bin/tessera", "serve", miniature, "--dtype=float32") as server:
         body = {"chat_template_kwargs": {"enable_thinking": hello["enable_thinking"]}}
-        assert server.chat(extra_body=body).choices[0].message.content == text_of(hello)
+        assert server.chat(extra_body=body).choices[0].message.content == answer_of(hello)
         assert server.request("GET", "/web/app.js").status == 200
 
 

@@ -96,8 +96,15 @@ def test_shape_of_streamed_calls(agent, weather):
         assert joined == whole["function"]["arguments"]
 
 
-def test_calls_need_no_flags(server, weather):
-    reply = ask(server, weather["messages"], tools=weather["tools"])
+@both_ways
+def test_calls_and_reasoning_need_no_flags(server, weather, stream):
+    reply = ask(server, weather["messages"], stream, tools=weather["tools"])
+    assert (message_of(reply).reasoning, message_of(reply).content or "") == parts_of(weather)
+    assert [name for name, _ in calls_of(reply)] == ["get_weather"] * 2
+
+
+def test_reasoning_can_stay_in_the_content(raw_server, weather):
+    reply = ask(raw_server, weather["messages"], tools=weather["tools"])
     assert message_of(reply).content == weather["reply"].partition("<tool_call>")[0]
     assert [name for name, _ in calls_of(reply)] == ["get_weather"] * 2
 
@@ -172,38 +179,48 @@ def test_reasoning_has_both_names_and_is_counted(agent, hello, stream):
     [
         NO_THINKING,
         {"enable_thinking": "false"},
+        *(
+            {"chat_template_kwargs": {"enable_thinking": off}}
+            for off in ("false", "False", 0, "no")
+        ),
         {"reasoning_effort": "none"},
         {"reasoning_effort": "high"} | NO_THINKING,
     ],
 )
 def test_thinking_can_be_turned_off(agent, hello, extra):
     reply = ask(agent, extra_body=extra)
-    assert message_of(reply).to_dict() == {"role": "assistant", "content": parts_of(hello)[1]}
+    assert message_of(reply).to_dict(exclude_none=True) == {
+        "role": "assistant",
+        "content": parts_of(hello)[1],
+    }
     assert reply.usage.completion_tokens_details.reasoning_tokens == 0
 
 
 @both_ways
-def test_reasoning_can_be_left_out(agent, server, hello, stream):
-    for each in (agent, server):
+def test_reasoning_can_be_left_out(agent, raw_server, hello, stream):
+    for each in (agent, raw_server):
         reply = ask(each, stream=stream, extra_body={"include_reasoning": False})
         assert (message_of(reply).content, message_of(reply).model_extra) == (
             parts_of(hello)[1],
-            {},
+            {} if stream else {"reasoning": None},
         )
         assert reply.usage.completion_tokens == len(hello["reply_ids"])
 
 
 def test_the_servers_defaults(tessera, miniature, hello):
-    flags = ["--reasoning-parser=qwen3", "--reasoning-field=reasoning_content"]
-    flags += ["--default-chat-template-kwargs", '{"enable_thinking": false}']
+    flags = ["--reasoning-field=reasoning_content"]
+    flags += ["--default-chat-template-kwargs", '{"enable_thinking": "false"}']
     with Server(tessera, "serve", miniature, *flags) as server:
-        assert message_of(ask(server)).model_extra == {}
+        assert message_of(ask(server)).model_extra == {"reasoning": None}
         for extra in [
             {"reasoning_effort": "low"},
             {"chat_template_kwargs": {"enable_thinking": 1}},
         ]:
             message = message_of(ask(server, extra_body=extra))
-            assert message.model_extra == {"reasoning_content": parts_of(hello)[0]}
+            assert message.model_extra == {
+                "reasoning_content": parts_of(hello)[0],
+                "reasoning": None,
+            }
 
 
 @both_ways
@@ -251,7 +268,10 @@ def test_stop_strings_wait_for_the_answer(agent, hello, stream):
 def test_the_final_message_can_be_continued(agent):
     begun = {"role": "assistant", "reasoning": "A greeting.", "content": "Hello! I "}
     reply = ask(agent, [*HELLO, begun], extra_body={"continue_final_message": True})
-    assert message_of(reply).to_dict() == {"role": "assistant", "content": " am a miniature."}
+    assert message_of(reply).to_dict(exclude_none=True) == {
+        "role": "assistant",
+        "content": " am a miniature.",
+    }
 
 
 def tool(**function):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from caching import CHAT, EXACTLY, TEXT, TWO_SOCKETS
 from load.edited import Stored, read_tensors, write_tensors
-from serving import ENDLESS, HELLO, Server, failure_line, run, text_of
+from serving import ENDLESS, HELLO, Server, answer_of, failure_line, run
 
 STORY = [{"role": "user", "content": "Tell a story about a fox."}]
 PARSERS = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice"]
@@ -298,7 +298,7 @@ def test_a_checkpoint_without_a_head_says_so_and_serves(tessera, copy, hello):
 )
 def test_what_only_vllm_has_still_starts(tessera, miniature, hello, config, warning):
     with Server(tessera, "serve", miniature, *EXACTLY, "--speculative-config", config) as server:
-        assert server.chat(HELLO).choices[0].message.content == text_of(hello)
+        assert server.chat(HELLO).choices[0].message.content == answer_of(hello)
         speculates = "spec_decode_num_drafts_total" in server.metrics()
     assert speculates == ("ngram" in config or "mtp" in config)
     assert [warning in line for line in server.log if "warning" in line] == [True] * bool(warning)

@@ -23,7 +23,7 @@ def notes(server):
             [],
             "split",
         ),
-        (f"--model {MODEL} --host 0.0.0.0 --port 8000", [], "inline"),
+        (f"--model {MODEL} --host 0.0.0.0 --port 8000", [], "split"),
         (
             f"serve {MODEL} --gpu-memory-utilization 0.8 --enable-prefix-caching "
             "--reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser qwen3_coder",
@@ -47,7 +47,7 @@ def test_published_command_lines(tessera, hub, hello, line, ignored, thinking):
         reply = server.post("/v1/chat/completions", model=MODEL, messages=HELLO, temperature=0)
     message = reply["choices"][0]["message"]
     reasoning, answer = text_of(hello).split("\n</think>\n\n")
-    assert message["content"] == (text_of(hello) if thinking == "inline" else answer)
+    assert message["content"] == answer
     assert (reasoning in (message.get("reasoning") or "")) == (thinking == "split")
     assert notes(server) == ignored
 
