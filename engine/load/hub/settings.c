@@ -2,15 +2,14 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
+#include "engine/base/path.h"
 #include "engine/base/utf8.h"
 
 enum {
@@ -36,57 +35,14 @@ static bool is_true(const char *value) {
                      !strcasecmp(value, "true"));
 }
 
-static const char *user_home(void) {
-    const char *home = VARIABLE("HOME");
-    const struct passwd *user = home ? NULL : getpwuid(getuid());
-    return user ? user->pw_dir : home;
-}
-
-// If `text` starts with $NAME or ${NAME} and that is set, appends its value and returns the length
-// of the reference.
-static size_t expand_variable(Buffer *out, const char *text) {
-    if (text[0] != '$')
-        return 0;
-    const bool braced = text[1] == '{';
-    const char *name = text + 1 + braced, *end = name;
-    while (isalnum((uint8_t)*end) || *end == '_')
-        end++;
-    char *copy = mem_format("%.*s", (int)(end - name), name);
-    const char *value = getenv(copy);
-    free(copy);
-    if (!value || (braced && *end != '}'))
-        return 0;
-    buffer_append(out, str_from(value));
-    return (size_t)(end - text) + braced;
-}
-
-// Expands ~ and $NAME, as a shell would have but a unit file or a Dockerfile has not.
-static char *expand_path(const char *path) {
-    if (!path)
-        return NULL;
-    Buffer out = {0};
-    const char *home = path[0] == '~' && (!path[1] || path[1] == '/') ? user_home() : NULL;
-    if (home) {
-        buffer_append(&out, str_from(home));
-        path++;
-    }
-    while (*path) {
-        const size_t length = expand_variable(&out, path);
-        if (length == 0)
-            buffer_append_byte(&out, *path++);
-        path += length;
-    }
-    return out.data;
-}
-
 // `chosen` if that is set, and otherwise `name` in the Hugging Face home folder.
 static char *path_or_default(const char *chosen, const char *name) {
     if (chosen)
-        return expand_path(chosen);
+        return path_expand(chosen);
     const char *home = VARIABLE("HF_HOME"), *caches = VARIABLE("XDG_CACHE_HOME");
     char *path = home ? mem_format("%s/%s", home, name)
                       : mem_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
-    char *expanded = expand_path(path);
+    char *expanded = path_expand(path);
     free(path);
     return expanded;
 }
@@ -151,8 +107,8 @@ static Status read_token(HubSettings *settings, Error *error) {
 Status hub_settings_read(HubSettings *settings, Error *error) {
     *settings = (HubSettings){
         .cache = path_or_default(VARIABLE("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub"),
-        .ca_file = expand_path(VARIABLE("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")),
-        .ca_folder = expand_path(VARIABLE("SSL_CERT_DIR")),
+        .ca_file = path_expand(VARIABLE("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")),
+        .ca_folder = path_expand(VARIABLE("SSL_CERT_DIR")),
         .offline = is_true(VARIABLE("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")),
     };
     if (!settings->cache || !*settings->cache)
