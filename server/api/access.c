@@ -1,18 +1,50 @@
 #include "server/api/access.h"
 
+#include <ctype.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <string.h>
 #include <strings.h>
 
-#include "engine/base/log.h"
 #include "engine/base/memory.h"
 
 // Keys are compared by their digests, which hides their lengths too.
-static KeyDigest digest_of(const char *key) {
+static KeyDigest digest_of(const char *text) {
+    const Str key = str_trim(str_from(text));
     KeyDigest digest;
-    SHA256((const uint8_t *)key, strlen(key), digest.bytes);
+    SHA256((const uint8_t *)key.data, key.size, digest.bytes);
     return digest;
+}
+
+// As a shell, Compose, Kubernetes or a template would have replaced it.
+static bool is_placeholder(Str key) {
+    const bool is_bare_name =
+        key.size > 1 && key.data[0] == '$' && !isdigit((uint8_t)key.data[1]) &&
+        strspn(key.data + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == key.size - 1;
+    return is_bare_name || (strstr(key.data, "${") && str_ends_with(key, STR("}"))) ||
+           (str_starts_with(key, STR("$(")) && str_ends_with(key, STR(")"))) ||
+           (str_starts_with(key, STR("{{")) && str_ends_with(key, STR("}}")));
+}
+
+Status access_check_key(const char *text, Error *error) {
+    const Str key = str_trim(str_from(text));
+    if (key.size == 0 || str_is(key, "\"\"") || str_is(key, "''"))
+        return FAIL(error, STATUS_INVALID,
+                    "the API key is empty; give one, or remove the setting to let anyone in");
+    for (size_t i = 0; i < key.size; i++)
+        if (key.data[i] < ' ' || key.data[i] > '~')
+            return FAIL(error, STATUS_INVALID,
+                        "character %zu of the API key cannot be sent in a header; use printable "
+                        "ASCII",
+                        i + 1);
+    if (is_placeholder(key))
+        return FAIL(error, STATUS_INVALID,
+                    "the API key is the name of a variable, and not its value; give the key "
+                    "itself, or in a config file just ${NAME}");
+    if (str_starts_with(key, STR("[")) && str_ends_with(key, STR("]")))
+        return FAIL(error, STATUS_INVALID,
+                    "the API key is a list in one string; give each key as a value of its own");
+    return STATUS_OK;
 }
 
 static Status parse_list(const char *flag, const char *text, Json **list, Error *error) {
@@ -30,10 +62,7 @@ Status access_init(Access *access, const AccessOptions *options, Error *error) {
     *access = (Access){.keys = mem_alloc(options->key_count, sizeof *access->keys),
                        .allow_credentials = options->allow_credentials};
     for (size_t i = 0; i < options->key_count; i++)
-        if (*options->keys[i])
-            access->keys[access->key_count++] = digest_of(options->keys[i]);
-    if (options->key_count > 0 && access->key_count == 0)
-        log_warning("the API key is empty, so none is asked for");
+        access->keys[access->key_count++] = digest_of(options->keys[i]);
 
     const char *any = "[\"*\"]";
     TRY(parse_list("--allowed-methods", options->allowed_methods ? options->allowed_methods : any,

@@ -6,8 +6,9 @@
 
 // The values of the flags of the same names. The lists are JSON, or NULL.
 typedef struct {
-    const char *const *keys;
+    const char *const *keys; // which access_check_key has passed
     size_t key_count;
+    const char *host;
     const char *allowed_origins, *allowed_methods, *allowed_headers;
     bool allow_credentials;
 } AccessOptions;
@@ -23,6 +24,10 @@ typedef struct {
     Json *origins, *methods, *headers; // arrays of strings, of which "*" is any
     bool allow_credentials;
 } Access;
+
+// Fails, without quoting it, if no client could send the key or anyone could guess it. White space
+// around a key is no part of it, as in a header.
+Status access_check_key(const char *key, Error *error);
 
 // Call access_free even if this fails.
 Status access_init(Access *access, const AccessOptions *options, Error *error);

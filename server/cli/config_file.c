@@ -1,138 +1,217 @@
 #include "server/cli/config_file.h"
 
-#include <strings.h>
-#include <yaml.h>
+#include <ctype.h>
 
-#include "engine/base/file.h"
-#include "engine/base/json.h"
+#include "server/cli/yaml_file.h"
 
-enum {
-    MAX_FILE_BYTES = 1 << 20, // also of a value, which aliases can make larger than its file
-};
+#define VARIABLE_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
+// One line of the file's top level, and the arguments that it stands for.
 typedef struct {
-    yaml_document_t document;
-    Arena *arena;
-    Words *arguments;
-} Reader;
+    FlagParser *parser;
+    const YamlFile *file;
+    const yaml_node_t *key, *value;
+    size_t line; // that an error names
+    FlagUse use;
+    Words arguments;
+} Setting;
 
-static const yaml_node_t *node_at(Reader *reader, int index) {
-    return yaml_document_get_node(&reader->document, index);
+static Status find_flag(const FlagParser *parser, const yaml_node_t *key, FlagUse *use,
+                        Error *error) {
+    // What follows a name may be a secret that lacks its space: {api-key:abc}.
+    const Str name = node_text(key);
+    if (strspn(name.data, VARIABLE_CHARACTERS "-.") < name.size || !isalpha((uint8_t)*name.data))
+        return FAIL(error, STATUS_INVALID, "it names no flag; write lines like 'port: 8000'");
+    Buffer typed = {0};
+    buffer_printf(&typed, "--%s", name.data);
+    return flags_find(parser, str_from(flags_keep(parser->arena, &typed)), use, error);
 }
 
-// Empty if the node is no scalar.
-static Str text_of(const yaml_node_t *node) {
-    return node->type == YAML_SCALAR_NODE
-               ? (Str){(const char *)node->data.scalar.value, node->data.scalar.length}
-               : STR("");
-}
-
-static bool is_bare(const yaml_node_t *node) {
-    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
-}
-
-// The JSON word that a scalar stands for, or "".
-static Str keyword_of(const yaml_node_t *node) {
-    static const char *const words[][2] = {
-        {"true", "true"}, {"yes", "true"},  {"on", "true"}, {"false", "false"}, {"no", "false"},
-        {"off", "false"}, {"null", "null"}, {"~", "null"},  {"", "null"},
-    };
-    for (size_t i = 0; is_bare(node) && i < sizeof words / sizeof *words; i++)
-        if (strcasecmp(text_of(node).data, words[i][0]) == 0)
-            return str_from(words[i][1]);
-    return STR("");
-}
-
-// False if it is too deep or too large.
-static bool write_json(Buffer *out, Reader *reader, const yaml_node_t *node, int depth) {
-    bool fits = depth < JSON_MAX_DEPTH && out->size < MAX_FILE_BYTES;
-    if (node->type == YAML_SEQUENCE_NODE) {
-        const yaml_node_item_t *first = node->data.sequence.items.start;
-        buffer_append_byte(out, '[');
-        for (const int *item = first; fits && item < node->data.sequence.items.top; item++) {
-            buffer_append(out, item == first ? STR("") : STR(","));
-            fits = write_json(out, reader, node_at(reader, *item), depth + 1);
-        }
-        buffer_append_byte(out, ']');
-    } else if (node->type == YAML_MAPPING_NODE) {
-        const yaml_node_pair_t *first = node->data.mapping.pairs.start;
-        buffer_append_byte(out, '{');
-        for (const yaml_node_pair_t *pair = first; fits && pair < node->data.mapping.pairs.top;
-             pair++) {
-            buffer_append(out, pair == first ? STR("") : STR(","));
-            json_write_string(out, text_of(node_at(reader, pair->key)));
-            buffer_append_byte(out, ':');
-            fits = write_json(out, reader, node_at(reader, pair->value), depth + 1);
-        }
-        buffer_append_byte(out, '}');
-    } else if (is_bare(node)) {
-        flags_write_json_value(out, keyword_of(node).size > 0 ? keyword_of(node) : text_of(node));
-    } else {
-        json_write_string(out, text_of(node));
-    }
-    return fits;
-}
-
-// A null adds nothing. A list is JSON, which a flag that takes words reads as those words.
-static Status add_flag(Reader *reader, Str name, const yaml_node_t *value, Error *error) {
-    const Str keyword = keyword_of(value);
-    if (str_is(keyword, "null"))
+// A flag that is indented under another would become a member of its JSON, and do nothing. Members
+// have no dashes, but may be spelled like other flags: dtype, max_model_len.
+static Status refuse_nested_flags(Setting *setting, const yaml_node_t *node, Error *error) {
+    const YamlFile *file = setting->file;
+    if (node->type == YAML_SEQUENCE_NODE)
+        YAML_FOR_EACH_ITEM (item, node)
+            TRY(refuse_nested_flags(setting, yaml_file_node(file, *item), error));
+    if (node->type != YAML_MAPPING_NODE)
         return STATUS_OK;
-    Buffer flag = {0};
-    buffer_printf(&flag, "--%s%.*s", str_is(keyword, "false") ? "no-" : "", STR_ARG(name));
-    bool fits = true;
-    if (keyword.size == 0) {
-        buffer_append_byte(&flag, '=');
-        if (value->type == YAML_SCALAR_NODE)
-            buffer_append(&flag, text_of(value));
-        else
-            fits = write_json(&flag, reader, value, 0);
+    YAML_FOR_EACH_PAIR (pair, node) {
+        const yaml_node_t *key = yaml_file_node(file, pair->key);
+        FlagUse use;
+        if (find_flag(setting->parser, key, &use, error) == STATUS_OK &&
+            (use.flag->guards || strchr(node_text(key).data, '-'))) {
+            setting->line = node_line(key);
+            return FAIL(error, STATUS_INVALID, "%s is indented under %s; start it at the margin",
+                        node_text(key).data, node_text(setting->key).data);
+        }
+        TRY(refuse_nested_flags(setting, yaml_file_node(file, pair->value), error));
     }
-    words_add(reader->arguments, flags_keep(reader->arena, &flag));
-    return fits ? STATUS_OK
-                : FAIL(error, STATUS_INVALID, "%.60s is too deep or too large; simplify it",
-                       name.data);
-}
-
-static Status add_flags(Reader *reader, Error *error) {
-    const yaml_node_t *root = yaml_document_get_root_node(&reader->document);
-    if (!root)
-        return STATUS_OK;
-    if (root->type != YAML_MAPPING_NODE)
-        return FAIL(error, STATUS_INVALID, "it is not a mapping; write lines like 'port: 8000'");
-    for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start;
-         pair < root->data.mapping.pairs.top; pair++)
-        TRY(add_flag(reader, text_of(node_at(reader, pair->key)), node_at(reader, pair->value),
-                     error));
     return STATUS_OK;
 }
 
-static Status parse(Reader *reader, Str text, Error *error) {
-    yaml_parser_t parser;
-    if (!yaml_parser_initialize(&parser))
-        return FAIL(error, STATUS_NO_MEMORY, "out of memory; free some");
-    yaml_parser_set_input_string(&parser, (const uint8_t *)text.data, text.size);
-    Status status;
-    if (yaml_parser_load(&parser, &reader->document)) {
-        status = add_flags(reader, error);
-        yaml_document_delete(&reader->document);
-    } else {
-        status = FAIL(error, STATUS_INVALID, "%s at line %zu; correct the YAML",
-                      parser.problem ? parser.problem : "a failure", parser.problem_mark.line + 1);
+// A # with a space after it is a comment, unless it interrupts a sentence.
+static bool is_cut_by_comment(const Setting *setting, const yaml_node_t *scalar) {
+    const Str text = node_text(scalar);
+    if (!node_is_plain(scalar) || !flag_takes_any_text(setting->use.flag))
+        return false;
+    char *before = text.size > 0 ? mem_format("%s", text.data)
+                                 : mem_format("%s:", node_text(setting->key).data);
+    const char *comment = yaml_file_comment_after(setting->file, str_from(before));
+    free(before);
+    return comment && (!is_space(*comment) || strchr(text.data, ' '));
+}
+
+// A text that is all ${NAME} stands for that variable.
+static Status look_up(Str *text, Error *error) {
+    if (!str_starts_with(*text, STR("${")) || !str_ends_with(*text, STR("}")) ||
+        strspn(text->data + 2, VARIABLE_CHARACTERS) != text->size - 3)
+        return STATUS_OK;
+    char *name = mem_format("%.*s", (int)text->size - 3, text->data + 2);
+    const char *value = getenv(name);
+    free(name);
+    if (!value || !*value)
+        return FAIL(error, STATUS_INVALID, "the variable %.80s is %s; give it a value", text->data,
+                    value ? "empty" : "not set");
+    *text = str_from(value);
+    return STATUS_OK;
+}
+
+// `text` is NULL for a switch.
+static void add_argument(Setting *setting, const char *prefix, const char *text) {
+    Buffer argument = {0};
+    buffer_printf(&argument, "--%s%s%s%s", prefix, node_text(setting->key).data, text ? "=" : "",
+                  text ? text : "");
+    words_add(&setting->arguments, flags_keep(setting->parser->arena, &argument));
+}
+
+static Status add_word(Setting *setting, const yaml_node_t *node, Error *error) {
+    const char *name = node_text(setting->key).data;
+    Str text = node_text(node);
+    setting->line = node_line(node);
+    if (node->type != YAML_SCALAR_NODE)
+        return FAIL(error, STATUS_INVALID,
+                    "%s takes no %s; check the indentation, or put quotes around the value", name,
+                    node->type == YAML_MAPPING_NODE ? "mapping" : "list here");
+    if (is_cut_by_comment(setting, node))
+        return FAIL(error, STATUS_INVALID,
+                    "a # cuts the value of %s short, as it begins a comment; put quotes around "
+                    "the value",
+                    name);
+    if (node_keyword(node).size > 0)
+        return FAIL(error, STATUS_INVALID,
+                    "%s has no value, or one that YAML takes for %s; give one, in quotes", name,
+                    node_keyword(node).data);
+    TRY(look_up(&text, error));
+    add_argument(setting, "", text.data);
+    return STATUS_OK;
+}
+
+static Status add_words(Setting *setting, Error *error) {
+    YAML_FOR_EACH_ITEM (item, setting->value)
+        TRY(add_word(setting, yaml_file_node(setting->file, *item), error));
+    if (setting->arguments.count == 0 && setting->use.flag->guards)
+        return FAIL(error, STATUS_INVALID, "%s is an empty list; fill it, or remove the line",
+                    node_text(setting->key).data);
+    return STATUS_OK;
+}
+
+// Null leaves the default, unless it may be a slip that opens the server or loses a value.
+static Status check_null(Setting *setting, Error *error) {
+    const Flag *flag = setting->use.flag;
+    const char *name = node_text(setting->key).data;
+    if (is_cut_by_comment(setting, setting->value))
+        return add_word(setting, setting->value, error);
+    if (flag->guards)
+        return FAIL(error, STATUS_INVALID, "%s has no value; give one, or remove the line", name);
+    if (flag_takes_path(flag) && str_is(node_text(setting->value), "~"))
+        return FAIL(error, STATUS_INVALID,
+                    "%s is ~, which YAML takes for null; write ~/ for the home folder, or null",
+                    name);
+    return STATUS_OK;
+}
+
+// `json` is the value's.
+static Status add_arguments(Setting *setting, const char *json, Error *error) {
+    const Flag *flag = setting->use.flag;
+    const yaml_node_t *value = setting->value;
+    const Str keyword = node_keyword(value);
+    const bool is_scalar = value->type == YAML_SCALAR_NODE;
+    if (str_is(keyword, "null"))
+        return check_null(setting, error);
+    if (!*flag->value && keyword.size > 0)
+        add_argument(setting, str_is(keyword, "false") ? "no-" : "", NULL);
+    else if (!*flag->value && flag->type != FLAG_REFUSED)
+        return FAIL(error, STATUS_INVALID, "%s is a switch; write true or false, without quotes",
+                    node_text(setting->key).data);
+    else if (setting->use.keys.size > 0 ||
+             (!is_scalar && (flag->type >= FLAG_IGNORED || strcmp(flag->value, "JSON") == 0)))
+        add_argument(setting, "", json);
+    else if (flag->type == FLAG_WORDS && value->type == YAML_SEQUENCE_NODE)
+        return add_words(setting, error);
+    else
+        return add_word(setting, value, error);
+    return STATUS_OK;
+}
+
+// Under another spelling, or as a whole after one of its members.
+static Status refuse_repeat(const Setting *setting, const Setting *first, Error *error) {
+    const FlagUse use = setting->use;
+    for (const Setting *earlier = first; use.keys.size == 0 && earlier < setting; earlier++)
+        if (earlier->use.flag == use.flag)
+            return FAIL(error, STATUS_INVALID, "it sets what line %zu does; keep one",
+                        node_line(earlier->key));
+    return STATUS_OK;
+}
+
+// The settings from `first` up to this one have been applied.
+static Status apply(Setting *setting, const Setting *first, Error *error) {
+    TRY(find_flag(setting->parser, setting->key, &setting->use, error));
+    TRY(refuse_repeat(setting, first, error));
+    if (strcmp(setting->use.flag->name, "--config") == 0)
+        return FAIL(error, STATUS_INVALID,
+                    "one file cannot name another; give --config for each on the command line");
+    Buffer json = {0};
+    Status status = yaml_file_write_json(&json, setting->file, setting->value)
+                        ? refuse_nested_flags(setting, setting->value, error)
+                        : FAIL(error, STATUS_INVALID, "%.60s is too deep or too large; simplify it",
+                               node_text(setting->key).data);
+    if (status == STATUS_OK)
+        status = add_arguments(setting, buffer_str(&json).data, error);
+    buffer_free(&json);
+    TRY(status);
+    setting->line = node_line(setting->key);
+    words_add(&setting->arguments, NULL);
+    return flags_parse(setting->parser, (char *const *)setting->arguments.items, error);
+}
+
+static Status apply_all(FlagParser *parser, const YamlFile *file, Error *error) {
+    if (file->root->type != YAML_MAPPING_NODE)
+        return FAIL(error, STATUS_INVALID,
+                    "line %zu: it is not a mapping; write lines like 'port: 8000'",
+                    node_line(file->root));
+    const yaml_node_pair_t *pairs = file->root->data.mapping.pairs.start;
+    const size_t count = file->root->data.mapping.pairs.top - pairs;
+    Setting *settings = mem_alloc(count, sizeof *settings);
+    Status status = STATUS_OK;
+    for (size_t i = 0; i < count && status == STATUS_OK; i++) {
+        const yaml_node_t *key = yaml_file_node(file, pairs[i].key);
+        settings[i] = (Setting){parser, file, key, yaml_file_node(file, pairs[i].value),
+                                .line = node_line(key)};
+        status = apply(&settings[i], settings, error);
+        if (status != STATUS_OK)
+            error_prefix(error, "line %zu", settings[i].line);
+        free(settings[i].arguments.items);
     }
-    yaml_parser_delete(&parser);
+    free(settings);
     return status;
 }
 
-Status config_file_read(const char *path, Arena *arena, Words *arguments, Error *error) {
-    Buffer text = {0};
-    Status status = file_read(path, MAX_FILE_BYTES, &text, error);
-    if (status == STATUS_OK) {
-        status = parse(&(Reader){.arena = arena, .arguments = arguments}, buffer_str(&text), error);
-        if (status != STATUS_OK)
-            error_prefix(error, "%s", path);
-    }
-    words_add(arguments, NULL);
-    buffer_free(&text);
+Status config_file_parse(FlagParser *parser, const char *path, Error *error) {
+    YamlFile file;
+    Status status = yaml_file_open(&file, path, error);
+    if (status == STATUS_OK && file.root && (status = apply_all(parser, &file, error)))
+        error_prefix(error, "%s", path);
+    yaml_file_close(&file);
     return status;
 }

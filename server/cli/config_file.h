@@ -1,7 +1,8 @@
-// --config: a YAML mapping from the names of flags to their values, as vLLM reads it.
+// --config: a YAML mapping from the names of flags to their values, as vLLM reads it. What YAML
+// would drop or change without a word is refused.
 #pragma once
 
 #include "server/cli/flags.h"
 
-// Appends the arguments that the file stands for, which live in `arena`, and then a NULL.
-Status config_file_read(const char *path, Arena *arena, Words *arguments, Error *error);
+// Sets the flags that the file names. An error gives the path and the line, and quotes no key.
+Status config_file_parse(FlagParser *parser, const char *path, Error *error);

@@ -9,6 +9,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/path.h"
 #include "engine/base/sizes.h"
 
 enum {
@@ -35,6 +36,38 @@ void flags_write_json_value(Buffer *out, Str text) {
     else
         json_write_string(out, text);
     json_free(&value);
+}
+
+static bool value_is_among(const Flag *flag, const char *const *names) {
+    for (; *names; names++)
+        if (str_is((Str){flag->value, strcspn(flag->value, ".")}, *names))
+            return true;
+    return false;
+}
+
+bool flag_takes_path(const Flag *flag) {
+    static const char *const names[] = {"FILE",     "FOLDER",   "MODEL", "SOURCE",
+                                        "TEMPLATE", "TOPOLOGY", NULL};
+    return flag->type < FLAG_IGNORED && value_is_among(flag, names);
+}
+
+bool flag_takes_any_text(const Flag *flag) {
+    return value_is_among(flag, (const char *[]){"KEY", "TOKEN", "TEXT", "TEMPLATE", NULL});
+}
+
+Status flags_expand_path(Arena *arena, const char **path, Error *error) {
+    if (strstr(*path, "://") || strstr(*path, "{{") || strstr(*path, "{%"))
+        return STATUS_OK;
+    char *expanded = path_expand(*path);
+    const Str text = str_from(expanded);
+    *path = memcpy(arena_alloc(arena, text.size + 1, 1), text.data, text.size);
+    free(expanded);
+    if (**path == '~' || **path == '$' || strstr(*path, "${"))
+        return FAIL(error, STATUS_INVALID,
+                    "'%.200s' names a home folder or a variable that does not exist; write the "
+                    "whole path, or ./ before a name that starts so",
+                    *path);
+    return STATUS_OK;
 }
 
 // Negative numbers, and text such as "- an item", are values.
@@ -88,21 +121,15 @@ static const Flag *find_nearest(const FlagGroup *const *groups, const char *name
     return nearest;
 }
 
-// One use of a flag: --[no-]name[.keys]
-typedef struct {
-    const Flag *flag;
-    bool negated;
-    Str keys; // with a dot before each
-} Use;
-
-static Status find_flag(const FlagGroup *const *groups, Str typed, Use *use, Error *error) {
+Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *error) {
+    const FlagGroup *const *groups = parser->groups;
     const size_t name_size = MIN(strcspn(typed.data, "."), typed.size);
     char name[MAX_NAME], positive[MAX_NAME];
     snprintf(name, sizeof name, "%.*s", (int)name_size, typed.data);
     for (char *underscore = name; (underscore = strchr(underscore, '_'));)
         *underscore = '-';
 
-    *use = (Use){find_exactly(groups, name), .keys = str_slice(typed, name_size, typed.size)};
+    *use = (FlagUse){find_exactly(groups, name), .keys = str_slice(typed, name_size, typed.size)};
     if (!use->flag && strncmp(name, "--no-", 5) == 0) {
         snprintf(positive, sizeof positive, "--%s", name + 5);
         const Flag *flag = find_exactly(groups, positive);
@@ -159,8 +186,8 @@ static Status parse_float(const Flag *flag, const char *text, float *number, Err
 }
 
 // Merges {"a": {"b": text}}, for the keys ".a.b", into the object that `*json` holds.
-static Status store_json_member(FlagParser *parser, Use use, const char *text, const char **json,
-                                Error *error) {
+static Status store_json_member(FlagParser *parser, FlagUse use, const char *text,
+                                const char **json, Error *error) {
     Buffer nested = {0}, merged = {0};
     size_t depth = 0;
     for (size_t at = 0, size; at < use.keys.size; at += 1 + size, depth++) {
@@ -194,20 +221,7 @@ static void store_words(FlagParser *parser, const char *text, Words *words) {
     if (words->pass != parser->pass)
         words->count = 0;
     words->pass = parser->pass;
-    Json *list = NULL;
-    if (parser->takes_lists)
-        json_parse(str_from(text), &list, &(Error){{0}});
-    if (json_type(list) != JSON_ARRAY)
-        words_add(words, text);
-    JSON_FOR_EACH (item, json_type(list) == JSON_ARRAY ? list : NULL) {
-        Buffer word = {0};
-        if (json_type(item) == JSON_STRING)
-            buffer_append(&word, json_string(item));
-        else
-            json_write(&word, item);
-        words_add(words, flags_keep(parser->arena, &word));
-    }
-    json_free(&list);
+    words_add(words, text);
 }
 
 static Status check_choice(const Flag *flag, const char *text, Error *error) {
@@ -223,10 +237,14 @@ static Status check_choice(const Flag *flag, const char *text, Error *error) {
                       flag->name, text, flag->choices);
 }
 
-static Status store(FlagParser *parser, Use use, const char *text, Error *error) {
+static Status store(FlagParser *parser, FlagUse use, const char *text, Error *error) {
     const Flag *flag = use.flag;
     void *member = (char *)parser->options + flag->offset;
     int64_t whole;
+    if (flag->check)
+        TRY(flag->check(text, error));
+    if (flag_takes_path(flag))
+        TRY(flags_expand_path(parser->arena, &text, error));
     switch (flag->type) {
     case FLAG_IGNORED:
         return check_choice(flag, text, error);
@@ -257,7 +275,7 @@ static const char *take_value(char *const **arguments) {
 }
 
 // `attached` is what followed an equals sign, or NULL.
-static Status take_values(FlagParser *parser, Use use, const char *attached,
+static Status take_values(FlagParser *parser, FlagUse use, const char *attached,
                           char *const **arguments, Error *error) {
     const Flag *flag = use.flag;
     if (!*flag->value) {
@@ -280,8 +298,8 @@ static Status take_values(FlagParser *parser, Use use, const char *attached,
 static Status take_flag(FlagParser *parser, char *const **arguments, Error *error) {
     const char *argument = *(*arguments)++;
     const size_t size = strcspn(argument, "=");
-    Use use;
-    TRY(find_flag(parser->groups, (Str){argument, size}, &use, error));
+    FlagUse use;
+    TRY(flags_find(parser, (Str){argument, size}, &use, error));
     const Flag *flag = use.flag;
     if (flag->type == FLAG_REFUSED && !use.negated)
         return FAIL(error, STATUS_UNSUPPORTED, "%s is not supported; %s", flag->name, flag->help);

@@ -38,7 +38,13 @@ typedef struct {
     bool may_be_auto;    // "auto" and -1 set an int to 0
     const char *alias;   // a second name, or NULL
     const char *choices; // of FLAG_IGNORED, parted by spaces; NULL takes any value
+    bool guards;         // who can reach what depends on it, so a config file may not blank it
+    Status (*check)(const char *text, Error *error); // of each value, or NULL
 } Flag;
+
+// These go by what the help calls the value: FILE or FOLDER, say, and KEY or TEXT.
+bool flag_takes_path(const Flag *flag);
+bool flag_takes_any_text(const Flag *flag);
 
 typedef struct {
     const char *title;
@@ -51,12 +57,24 @@ typedef struct {
     void *options;
     Arena *arena;        // for values that are not strings of argv
     const char *operand; // the one argument that belongs to no flag; it may stand anywhere
-    bool takes_lists;    // a JSON list stands for its words
     int pass;            // how many lists of arguments it has begun
 } FlagParser;
 
 // `arguments` ends with NULL. The last of repeated flags wins, but within one list words add up.
 Status flags_parse(FlagParser *parser, char *const *arguments, Error *error);
+
+// One use of a flag: --[no-]name[.keys]
+typedef struct {
+    const Flag *flag;
+    bool negated;
+    Str keys; // with a dot before each
+} FlagUse;
+
+// `use` borrows from `typed`, which a NUL follows sooner or later.
+Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *error);
+
+// Expands ~ and variables, into the arena. A URL and a template stay as they are.
+Status flags_expand_path(Arena *arena, const char **path, Error *error);
 
 // Reads a number as a FLAG_INT or FLAG_BYTES takes it.
 Status flags_parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/base/log.h"
+#include "engine/base/path.h"
 #include "engine/base/sizes.h"
 #include "engine/tune.h"
 #include "server/cli/config_file.h"
@@ -23,7 +24,7 @@ enum {
 
 static const Flag serve[] = {
     FLAG("--host", "HOST", FLAG_TEXT, http.host,
-         "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)"),
+         "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)", .guards = true),
     FLAG("--port", "N", FLAG_INT, http.port, "0 takes a free port (default 8000)", 0, 65535),
     FLAG("--served-model-name", "NAME...", FLAG_WORDS, served_model_names,
          "what clients call the model (default MODEL)"),
@@ -57,13 +58,14 @@ static const Flag serve[] = {
 
 static const Flag access[] = {
     FLAG("--api-key", "KEY...", FLAG_WORDS, api_keys,
-         "clients must send one (default $VLLM_API_KEY)"),
+         "clients must send one (default $VLLM_API_KEY)", .guards = true,
+         .check = access_check_key),
     FLAG("--allowed-origins", "JSON", FLAG_TEXT, service.access.allowed_origins,
-         "the web pages that may call (default none)"),
+         "the web pages that may call (default none)", .guards = true),
     FLAG("--allowed-methods", "JSON", FLAG_TEXT, service.access.allowed_methods,
-         "the methods that they may use (default any)"),
+         "the methods that they may use (default any)", .guards = true),
     FLAG("--allowed-headers", "JSON", FLAG_TEXT, service.access.allowed_headers,
-         "the headers that they may send (default any)"),
+         "the headers that they may send (default any)", .guards = true),
     FLAG("--allow-credentials", "", FLAG_SWITCH, service.access.allow_credentials,
          "they may send cookies"),
 };
@@ -167,9 +169,9 @@ static const Flag images[] = {
     FLAG("--mm-processor-cache-gb", "GIB", FLAG_TEXT, engine.images.mm_processor_cache_gb,
          "for each replica's encoded images (default 0.5)"),
     FLAG("--media-io-kwargs", "JSON", FLAG_JSON, engine.images.media_io_kwargs,
-         "image.rgba_background_color shows through transparency"),
+         "image.rgba_background_color is behind transparency (default white)"),
     FLAG("--allowed-media-domains", "HOST...", FLAG_WORDS, allowed_media_domains,
-         "fetch only from these, private ones too (default: any public host)"),
+         "fetch only from these, private ones too (default: any public host)", .guards = true),
 };
 
 static const Flag placement[] = {
@@ -269,30 +271,20 @@ const FlagGroup bench_flags = {"Benchmark", bench, COUNT_OF(bench)};
 const FlagGroup rival_flags = {"Other engines", rivals, COUNT_OF(rivals)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
 
-// The value of the last --config, or NULL.
-static const char *find_config(char *const *arguments) {
-    const char *path = NULL;
+// Reads the file of each --config, in turn.
+static Status parse_configs(FlagParser *parser, char *const *arguments, Error *error) {
     for (; *arguments; arguments++) {
+        const char *path = NULL;
         if (strcmp(*arguments, "--config") == 0)
             path = arguments[1];
         else if (str_starts_with(str_from(*arguments), STR("--config=")))
             path = strchr(*arguments, '=') + 1;
+        if (path) {
+            TRY(flags_expand_path(parser->arena, &path, error));
+            TRY(config_file_parse(parser, path, error));
+        }
     }
-    return path;
-}
-
-static Status parse_config(FlagParser *parser, const char *path, Error *error) {
-    Words arguments = {0};
-    Status status = config_file_read(path, parser->arena, &arguments, error);
-    if (status == STATUS_OK) {
-        parser->takes_lists = true;
-        status = flags_parse(parser, (char *const *)arguments.items, error);
-        parser->takes_lists = false;
-        if (status != STATUS_OK)
-            error_prefix(error, "%s", path);
-    }
-    free(arguments.items);
-    return status;
+    return STATUS_OK;
 }
 
 // Values that vLLM takes, and the nearest that we have.
@@ -315,7 +307,34 @@ static void translate_values(EngineOptions *engine) {
     }
 }
 
+// No shell has read the variables of a unit or a container. The Hub's client expands its own.
+static void expand_path_variables(void) {
+    static const char *const names[] = {"TESSERA_TUNING", "TESSERA_OFFLOAD_MODULE",
+                                        "XDG_CONFIG_HOME", "SSL_CERT_FILE"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char *path = path_expand(getenv(names[i]));
+        if (path)
+            setenv(names[i], path, true);
+        free(path);
+    }
+}
+
+// An empty variable is what a secret that failed to arrive looks like, so a server refuses it too.
+static Status take_key_variable(const FlagParser *parser, Options *options, Error *error) {
+    const char *key = getenv("VLLM_API_KEY");
+    if (!key || options->api_keys.count > 0 || options->help || options->version)
+        return STATUS_OK;
+    words_add(&options->api_keys, key);
+    FlagUse use;
+    if (flags_find(parser, STR("--api-key"), &use, error) != STATUS_OK || !use.flag->check ||
+        use.flag->check(key, error) == STATUS_OK)
+        return STATUS_OK;
+    error_prefix(error, "VLLM_API_KEY");
+    return STATUS_INVALID;
+}
+
 static void meet_environment(Options *options) {
+    expand_path_variables();
     if (options->download_dir)
         setenv("HF_HUB_CACHE", options->download_dir, true);
     if (options->hf_token)
@@ -324,9 +343,7 @@ static void meet_environment(Options *options) {
         options->engine.tuning = options->found_tuning = tuning_find();
         options->engine.tuning_is_optional = true;
     }
-    const char *key = getenv("VLLM_API_KEY");
-    if (key && options->api_keys.count == 0)
-        words_add(&options->api_keys, key);
+    options->service.access.host = options->http.host;
     options->service.access.keys = options->api_keys.items;
     options->service.access.key_count = options->api_keys.count;
 }
@@ -351,16 +368,17 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
         .spell_seconds = 0.03F,
     };
     FlagParser parser = {.groups = groups, .options = options, .arena = &options->arena};
-    const char *config = find_config(arguments);
-    if (config)
-        TRY(parse_config(&parser, config, error));
+    TRY(parse_configs(&parser, arguments, error));
     const char *configured_model = options->engine.model;
     TRY(flags_parse(&parser, arguments, error));
     if (parser.operand && options->engine.model != configured_model)
         return FAIL(error, STATUS_INVALID, "both '%.200s' and --model name a model; give only one",
                     parser.operand);
-    if (parser.operand)
+    if (parser.operand) {
         options->engine.model = parser.operand;
+        TRY(flags_expand_path(&options->arena, &options->engine.model, error));
+    }
+    TRY(take_key_variable(&parser, options, error));
     options->engine.no_prefix_caching = !options->enable_prefix_caching;
     options->engine.images.allowed_media_domains = options->allowed_media_domains.items;
     options->engine.images.allowed_media_domain_count = options->allowed_media_domains.count;

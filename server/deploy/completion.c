@@ -45,9 +45,7 @@ static void list_words(const char *help, Values *values) {
 }
 
 static Values values_of(const Flag *flag) {
-    Values values = {.is_path = *flag->value &&
-                                strstr("FILE FOLDER MODEL TEMPLATE TOPOLOGY", flag->value) &&
-                                flag->type == FLAG_TEXT};
+    Values values = {.is_path = flag_takes_path(flag)};
     if (flag->type == FLAG_TEXT && !values.is_path)
         list_words(flag->help, &values);
     return values;

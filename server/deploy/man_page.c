@@ -12,7 +12,7 @@ typedef struct {
 static const Entry environment[] = {
     {"TESSERA_HOST", "The default of --host."},
     {"TESSERA_TUNING", "Where the tuning profile is saved and looked for, or none."},
-    {"VLLM_API_KEY", "The default of --api-key."},
+    {"VLLM_API_KEY", "The default of --api-key. The server does not start if it is empty."},
     {"HF_HOME, HF_HUB_CACHE", "Where models are kept. The default is ~/.cache/huggingface."},
     {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE", "As in the Hugging Face libraries."},
     {"OMP_NUM_THREADS", "The default of --threads."},
