@@ -118,7 +118,8 @@ static void end_text(Buffer *parts, Buffer *text) {
 static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer *text,
                          Buffer *reasoning, Error *error) {
     const bool is_assistant = str_is(json_string(json_get(message, "role")), "assistant");
-    const bool has_lines = call->service->options.joins_parts_as_lines && !call->original;
+    const char *format = call->service->options.content_format;
+    const bool has_lines = format && str_is(str_from(format), "string") && !call->original;
     size_t index = 0;
     JSON_FOR_EACH (part, json_get(message, "content")) {
         const PartKind kind = kind_of(part);

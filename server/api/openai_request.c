@@ -1,6 +1,7 @@
 // Reads the shared fields. This checks types and sizes; the engine checks the ranges of sampling.
 #include <limits.h>
 
+#include "engine/base/random.h"
 #include "engine/base/sizes.h"
 #include "server/api/answer_form.h"
 #include "server/api/openai.h"
@@ -165,6 +166,18 @@ static void read_reporting(Call *call, Order *order) {
                          "prompt_logprobs cannot be streamed; leave out one of the two");
 }
 
+// Under --seed, the requests that have none are given one after another from its stream.
+static void read_seed(Call *call, Request *request) {
+    Service *service = call->service;
+    request->has_seed = json_get(call->body, "seed") != NULL;
+    request->seed = (uint64_t)field_integer(call, call->body, "seed", INT64_MIN, INT64_MAX, 0);
+    if (request->has_seed || !service->options.seed)
+        return;
+    Random stream = {strtoull(service->options.seed, NULL, 10)};
+    request->has_seed = true;
+    request->seed = random_bits(&stream) + MAX_N * service->seeds_drawn++;
+}
+
 Status openai_read_order(Call *call, Order *order) {
     const Json *body = call->body;
     *order = (Order){0};
@@ -176,8 +189,7 @@ Status openai_read_order(Call *call, Order *order) {
 
     Request *request = &order->request;
     request->sampling = read_sampling(call);
-    request->has_seed = json_get(body, "seed") != NULL;
-    request->seed = (uint64_t)field_integer(call, body, "seed", INT64_MIN, INT64_MAX, 0);
+    read_seed(call, request);
     request->priority = field_integer(call, body, "priority", INT64_MIN, INT64_MAX, 0);
     request->min_tokens = (int)field_integer(call, body, "min_tokens", 0, INT_MAX, 0);
     request->ignore_eos = field_bool(call, body, "ignore_eos", false);

@@ -17,10 +17,11 @@ typedef struct {
 
 typedef struct {
     AccessOptions access;
-    const char *root_path;     // a prefix that paths may have, or NULL
-    int max_requests;          // that run the model or wait for it
-    float queue_timeout;       // seconds; 0 waits without end
-    bool joins_parts_as_lines; // as vLLM does for --chat-template-content-format string
+    const char *root_path;      // a prefix that paths may have, or NULL
+    int max_requests;           // that run the model or wait for it
+    float queue_timeout;        // seconds; 0 waits without end
+    const char *content_format; // auto, openai or string; or NULL
+    const char *seed;           // a whole number, or NULL
     bool no_request_log, force_include_usage, tokens_as_ids;
 } ServiceOptions;
 
@@ -37,10 +38,11 @@ typedef struct {
     Access access;
     Metrics metrics;
     _Atomic(ServicePhase) phase;
-    atomic_int calls;    // being answered
-    atomic_int uploads;  // those of them that have a body
-    atomic_int requests; // those of them that run the model
-    ServedModel model;   // set once, before the phase is READY
+    atomic_int calls;             // being answered
+    atomic_int uploads;           // those of them that have a body
+    atomic_int requests;          // those of them that run the model
+    _Atomic uint64_t seeds_drawn; // from options.seed
+    ServedModel model;            // set once, before the phase is READY
 } Service;
 
 // The service answers 503 until it is started. Call service_free even if this fails.

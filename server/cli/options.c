@@ -1,6 +1,7 @@
 // Where vLLM has a flag for the same thing, ours has its name. docs/commands.md lists them all.
 #include "server/cli/options.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <string.h>
@@ -22,6 +23,21 @@ enum {
         .offset = offsetof(Options, member), .help = __VA_ARGS__                                   \
     }
 
+static Status check_content_format(const char *text, Error *error) {
+    if (strcmp(text, "auto") == 0 || strcmp(text, "openai") == 0 || strcmp(text, "string") == 0)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "'%.40s' is no format; use auto, openai or string", text);
+}
+
+static Status check_seed(const char *text, Error *error) {
+    char *end;
+    errno = 0;
+    (void)strtoull(text, &end, 10);
+    if (end > text && !*end && errno == 0)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "'%.40s' is no seed; give a whole number of 64 bits", text);
+}
+
 static const Flag serve[] = {
     FLAG("--host", "HOST", FLAG_TEXT, http.host,
          "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)", .guards = true),
@@ -35,6 +51,11 @@ static const Flag serve[] = {
     FLAG("--tool-call-parser", "NAME", FLAG_TEXT, engine.tool_call_parser,
          "qwen3_coder, hermes or granite (default: as the template has calls)"),
     FLAG("--enable-auto-tool-choice", "", FLAG_SWITCH, enable_auto_tool_choice, "always on"),
+    FLAG("--chat-template-content-format", "FORMAT", FLAG_TEXT, service.content_format,
+         "string puts a line break between a message's texts; auto or openai",
+         .check = check_content_format),
+    FLAG("--seed", "N", FLAG_TEXT, service.seed,
+         "requests without a seed get theirs from it, in turn", .check = check_seed),
     FLAG("--root-path", "PATH", FLAG_TEXT, service.root_path,
          "a prefix that a proxy leaves on paths"),
     FLAG("--max-num-queued-reqs", "N", FLAG_INT, service.max_requests,

@@ -141,10 +141,9 @@ void print_man_page(void) {
     print_entries("ENVIRONMENT", environment);
     print_entries("FILES", files);
     print_entries("EXIT STATUS", exit_statuses);
-    print_line(".SH EXAMPLES\n.nf\n",
-               "tessera doctor\n"
-               "tessera serve Qwen/Qwen3.5-35B-A3B --reasoning-parser qwen3\n"
-               "tessera generate " DEFAULT_MODEL " --chat --prompt Hello");
+    print_line(".SH EXAMPLES\n.nf\n", "tessera doctor\n"
+                                      "tessera serve Qwen/Qwen3.5-35B-A3B\n"
+                                      "tessera generate " DEFAULT_MODEL " --chat --prompt Hello");
     puts(".fi\n.SH SEE ALSO\nThe whole manual is in\n.I share/doc/tessera\n"
          "under the prefix of the installation.");
 }

@@ -72,6 +72,9 @@ def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
         ("--middleware m", 2, "--middleware is not supported"),
         ("--logprobs-mode processed_logits", 2, "use one of: raw_logprobs"),
         ("--kv-cache-dtype fp9", 1, "fp9 is not supported"),
+        ("--seed seven", 2, "no seed"),
+        ("--chat-template-content-format list", 2, "use auto, openai or string"),
+        ("--default-chat-template-kwargs.enable_thinking never", 1, "no boolean"),
         ("--enforce-eagre", 2, "did you mean --enforce-eager?"),
         ("--no-port", 2, "unknown flag --no-port"),
         ("--port.x 1", 2, "--port takes no JSON"),
@@ -146,3 +149,28 @@ def test_the_source_of_sampling_defaults(tessera, copy, tmp_path):
     assert replies("--generation-config", tmp_path, top_k=0) == (1, 72)
     overrides = ["--override-generation-config", '{"top_k": 0}']
     assert replies(*overrides, "--override-generation-config.max_new_tokens", 5) == (8, 40)
+
+
+def test_servers_with_one_seed_give_the_same_replies(tessera, miniature):
+    story = [{"role": "user", "content": "Tell a story about a fox."}]
+
+    def replies(seed):
+        with Server(tessera, "serve", miniature, "--seed", seed) as server:
+            chats = [server.chat(story, temperature=1, n=2).choices for _ in range(2)]
+            texts = [choice.message.content for choices in chats for choice in choices]
+            return texts, server.chat(story, temperature=1, seed=1).choices
+
+    (first, own), (second, _), (other, same) = replies(7), replies(7), replies(2**32)
+    assert first == second
+    assert len(set(first + other)) == 8
+    assert own == same
+
+
+def test_texts_can_be_joined_as_lines(tessera, miniature):
+    parts = [{"type": "text", "text": "One"}, {"type": "text", "text": "Two"}]
+    with Server(tessera, "serve", miniature, "--chat-template-content-format=string") as server:
+        given, same = (
+            server.post("/tokenize", messages=[{"role": "user", "content": content}])
+            for content in (parts, "One\nTwo")
+        )
+    assert given == same
