@@ -98,14 +98,14 @@ def test_generate_answers_a_message(tessera, miniature, cases):
     assert stopped.stdout == text_of(case).partition("</think>")[0] + "\n"
 
 
-def test_generate_samples_as_the_server_does(tessera, miniature, server):
+def test_generate_samples_as_the_server_does(tessera, miniature, raw_server):
     message = "Tell a story about a fox."
     sampling = {"seed": 5, "temperature": 1.5, "top_k": 30, "top_p": 0.99, "min_p": 0.01}
     sampling |= {"presence_penalty": -0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.2}
     sampling |= {"max_tokens": 60}
     flags = [word for name, value in sampling.items() for word in (f"--{name}", value)]
     result = run(tessera, "generate", miniature, "--chat", "--prompt", message, *GREEDY, *flags)
-    reply = server.chat([{"role": "user", "content": message}], extra_body=sampling)
+    reply = raw_server.chat([{"role": "user", "content": message}], extra_body=sampling)
     assert result.stdout == reply.choices[0].message.content + "\n"
 
 
