@@ -312,6 +312,10 @@ static Status constrain(Engine *engine, const Request *request, Job *job, Error 
                               &job->constraint, error);
 }
 
+static bool allows_calls(void *constraint, Str calls) {
+    return constraint_allows(constraint, calls);
+}
+
 // Gives the job to the replica that would have the least to do: as a rule, the one with its prefix.
 static Generator *route(Engine *engine, Job *job) {
     pthread_mutex_lock(&engine->routing);
@@ -343,8 +347,9 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
     if (status == STATUS_OK)
         status = constrain(engine, request, job, error);
     if (status == STATUS_OK && request->chat)
-        status = chat_format_begin_reply(&engine->chat, request, job->constraint != NULL,
-                                         &job->steering, &parser, error);
+        status = chat_format_begin_reply(&engine->chat, request,
+                                         (CallCheck){allows_calls, job->constraint}, &job->steering,
+                                         &parser, error);
     if (status != STATUS_OK) {
         job_free(job);
         return status;
@@ -415,6 +420,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         .top = report->pick.top,
         .top_count = report->pick.top_count,
         .rank = report->pick.rank,
+        .is_forced_close = report->pick.is_forced_close,
         .finish = report->finish,
         .stop_string = STR(""),
         .stop_token = -1,

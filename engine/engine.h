@@ -236,8 +236,10 @@ typedef struct {
     // only that can match a stop string.
     const Piece *pieces;
     size_t piece_count;
-    bool is_reasoning; // the token counts as reasoning
-    bool awaits_tools; // the reply stops here, having made calls that are all whole
+    bool is_reasoning;    // the reasoning has begun, and is not known to be over
+    int reasoning_tokens; // that are now known to be such: this one, or some that were in doubt
+    bool is_forced_close; // the token is a </think> that the server has written
+    bool awaits_tools;    // the reply stops here, having made calls that are all whole
 
     // The model's own log-probabilities, before penalties, bias and temperature. They are finite.
     float logprob;

@@ -220,13 +220,13 @@ bool job_prepare_mask(Job *job, int row, int64_t *budget) {
     Steering steering = job->steering;
     size_t answered = 0; // of the drafts, the last
     for (int i = 0; i < row; i++)
-        answered += steering_advance(&steering, drafts[i]);
+        answered += steering_advance(&steering, drafts[i], false);
     job->masks[row] = NULL;
     if (!steering_may_answer(&steering))
         return true;
     uint64_t *mask = constraint_mask(job->constraint, row, drafts + row - answered, answered,
                                      &job->stop_tokens, budget);
-    if (mask && steering.phase == STEER_MAY_THINK)
+    if (mask && steering.reasoning.phase == REASONING_MAY_BEGIN)
         mask_add(mask, steering.think_open);
     job->masks[row] = mask;
     return mask != NULL;
@@ -274,14 +274,18 @@ Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const
 
     const SampleRules rules = rules_for(job, next);
     const Token sampled = sampler_choose(sampler, logits, &rules);
+    if (sampled < 0) // the sampler has failed
+        return (Pick){.token = sampled};
     Steering steering = job->steering;
     for (int draft = job->sequence.length; draft < next; draft++)
-        steering_advance(&steering, job->tokens.ids[draft]);
-    const Token token =
-        steering_choose(&steering, sampled, token_list_has(&job->stop_tokens, sampled));
-    if (token < 0 || !job->logprobs)
-        return (Pick){.token = token};
-    return sampler_score(sampler, logits, token, job->top_logprobs);
+        steering_advance(&steering, job->tokens.ids[draft], false);
+    const bool closes =
+        steering_forces_close(&steering, token_list_has(&job->stop_tokens, sampled));
+    const Token token = closes ? steering.think_close : steering_choose(&steering, sampled);
+    Pick pick = job->logprobs ? sampler_score(sampler, logits, token, job->top_logprobs)
+                              : (Pick){.token = token};
+    pick.is_forced_close = closes;
+    return pick;
 }
 
 bool job_note_pick(Job *job, int position, const Pick *pick) {
@@ -292,7 +296,9 @@ bool job_note_pick(Job *job, int position, const Pick *pick) {
     drafts->last_pick = pick->token;
     if (pick->token < 0 && index >= 0 && job->masks[index])
         job->is_stuck = constraint_is_stuck(job->constraint, index);
-    if (index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1])
+    // The rows after a draft have taken it for the model's own token.
+    if (index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1] &&
+        !pick->is_forced_close)
         drafts->right++;
     return true;
 }
@@ -323,7 +329,7 @@ Report job_advance(Job *job, int position, const Pick *pick) {
     job->sequence.length++;
     if (sampling_has_penalties(&job->sampling))
         history_add(&job->history, job->vocab_size, pick->token, true);
-    if (steering_advance(&job->steering, pick->token) && job->constraint)
+    if (steering_advance(&job->steering, pick->token, pick->is_forced_close) && job->constraint)
         constraint_advance(job->constraint, pick->token);
     job->awaits_mask = job->constraint != NULL;
     Report report = {.kind = EVENT_TOKEN, .pick = *pick};

@@ -9,9 +9,10 @@
 #include "engine/kernel/kernel.h"
 
 typedef struct {
-    Token token;   // -1 if the logits were not finite
-    float logprob; // this and `top` are filled only on request
-    int rank;      // of the token, from 1; filled only for a prompt's
+    Token token;          // -1 if the logits were not finite
+    float logprob;        // this and `top` are filled only on request
+    int rank;             // of the token, from 1; filled only for a prompt's
+    bool is_forced_close; // the token is a </think> that steering has chosen
     int top_count;
     TokenScore top[MAX_TOP_LOGPROBS];
 } Pick;

@@ -1,38 +1,50 @@
 #include "engine/generate/steering.h"
 
-Token steering_choose(const Steering *steering, Token sampled, bool is_stop) {
-    if (sampled < 0) // the sampler has failed
-        return sampled;
-    if (steering->phase == STEER_WRITING)
-        return steering->opening.ids[steering->written];
-    if (steering->phase == STEER_THINKING &&
-        (steering->budget == 0 || (is_stop && steering->must_answer)))
-        return steering->think_close;
-    return sampled;
+bool steering_forces_close(const Steering *steering, bool is_stop) {
+    const Reasoning *reasoning = &steering->reasoning;
+    return reasoning->phase == REASONING_GOES_ON &&
+           ((reasoning->has_budget && steering->budget == 0) ||
+            (reasoning->must_answer && is_stop));
 }
 
-bool steering_advance(Steering *steering, Token written) {
-    const bool might_answer = steering_may_answer(steering);
-    switch (steering->phase) {
-    case STEER_MAY_THINK:
-        steering->phase = written == steering->think_open ? STEER_THINKING : STEER_NO_MORE;
-        break;
-    case STEER_THINKING:
-        if (written == steering->think_close)
-            steering->phase =
-                steering->budget == 0 || steering->must_answer ? STEER_WRITING : STEER_NO_MORE;
-        else if (steering->budget > 0)
-            steering->budget--;
-        break;
-    case STEER_WRITING:
-        steering->written++;
-        break;
-    case STEER_NO_MORE:
-        break;
+Token steering_choose(const Steering *steering, Token sampled) {
+    const TokenList *opening = &steering->opening;
+    return steering->unwritten > 0 ? opening->ids[opening->count - steering->unwritten] : sampled;
+}
+
+static Str text_of(const Steering *steering, Token id) {
+    const Str bytes = tokenizer_bytes(steering->tokenizer, id);
+    const bool is_skipped = steering->skips_special_tokens && !is_think_tag(bytes) &&
+                            tokenizer_is_special(steering->tokenizer, id);
+    return is_skipped ? STR("") : bytes;
+}
+
+// Without the blank line, if the model has written that itself.
+static void begin_opening(Steering *steering) {
+    steering->unwritten = steering->opening.count;
+    while (steering->reasoning.close.has_blank_line && steering->unwritten > 0 &&
+           is_line_breaks(text_of(steering, steering_choose(steering, -1))))
+        steering->unwritten--;
+}
+
+bool steering_advance(Steering *steering, Token written, bool is_forced_close) {
+    Reasoning *reasoning = &steering->reasoning;
+    if (steering->unwritten > 0) {
+        steering->unwritten--;
+        return false;
     }
-    if (steering->phase == STEER_WRITING && steering->written == steering->opening.count)
-        steering->phase = STEER_NO_MORE;
-    return might_answer && steering->phase == STEER_NO_MORE;
+    if (reasoning->phase == REASONING_OVER)
+        return true;
+    const bool was_thinking = reasoning->phase == REASONING_GOES_ON;
+    reasoning_add(reasoning, text_of(steering, written),
+                  token_role(written == steering->think_close, is_forced_close));
+    if (!was_thinking)
+        return reasoning->phase == REASONING_OVER;
+    if (reasoning->phase == REASONING_GOES_ON)
+        steering->budget -= steering->budget > 0;
+    else if (is_forced_close || reasoning->must_answer)
+        begin_opening(steering);
+    return false;
 }
 
 void steering_free(Steering *steering) {

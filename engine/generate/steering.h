@@ -2,33 +2,32 @@
 // or that would leave out an answer which the request demands, and the line breaks after that.
 #pragma once
 
-#include "engine/base/tokens.h"
+#include "engine/text/reply/reasoning.h"
+#include "engine/text/tokenizer.h"
 
-typedef enum {
-    STEER_NO_MORE,
-    STEER_MAY_THINK, // the reply's first token decides
-    STEER_THINKING,
-    STEER_WRITING, // the opening
-} SteeringPhase;
-
-// A zeroed Steering forces nothing.
+// A zeroed Steering forces nothing. A copy may be advanced, to look past some drafts.
 typedef struct {
-    SteeringPhase phase;
+    Reasoning reasoning;
+    const Tokenizer *tokenizer;
+    bool skips_special_tokens; // as the reply's reader does
     Token think_open, think_close;
-    int budget;        // tokens of reasoning that are left, or -1 for any number
-    bool must_answer;  // the reply may not end while it reasons
+    int budget; // tokens of reasoning that are left, if it has one
+
     TokenList opening; // of the answer
-    size_t written;
+    size_t unwritten;  // of those, the last; 0 until they are due
 } Steering;
 
-// The token to write in place of `sampled`, which would end the reply if `is_stop`.
-Token steering_choose(const Steering *steering, Token sampled, bool is_stop);
+// Whether </think> is to be written in place of a token, which would end the reply if `is_stop`.
+bool steering_forces_close(const Steering *steering, bool is_stop);
+
+// Otherwise, the token to write in place of `sampled`.
+Token steering_choose(const Steering *steering, Token sampled);
 
 // Whether the next token can be a part of the answer, and not of the reasoning or its markup.
 static inline bool steering_may_answer(const Steering *steering) {
-    return steering->phase == STEER_NO_MORE || steering->phase == STEER_MAY_THINK;
+    return steering->reasoning.phase != REASONING_GOES_ON && steering->unwritten == 0;
 }
 
 // True if the token is a part of the answer.
-bool steering_advance(Steering *steering, Token written);
+bool steering_advance(Steering *steering, Token written, bool is_forced_close);
 void steering_free(Steering *steering);

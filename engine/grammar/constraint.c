@@ -5,18 +5,27 @@
 
 #include "engine/base/sizes.h"
 #include "engine/engine.h"
+#include "engine/text/reply/quotation.h"
 
 enum {
     MAX_FORM_BYTES = 1 << 20,
     FUEL_PER_MASK = 1 << 19, // a reply's income; what is not used adds up, to GRAMMAR_FUEL
 };
 
+// How far an answer has come.
+typedef struct {
+    Term state;
+    Quotation quotation;
+} Place;
+
 struct Constraint {
     ConstraintPool *pool;
     Buffer key; // the demand and the salt
     Matcher matcher;
-    Term state;
-    TokenList unread;                // of the answer, after `state`
+    bool has_prose; // whose quotations are free of the grammar, which never sees them
+    Token tags[2];  // that open a call, and so may be quoted though they are special; or -1
+    Place place;
+    TokenList unread;                // of the answer, after `place`
     int64_t fuel;                    // that the reply has left
     size_t bytes;                    // that the pool counts for it
     uint64_t *masks[MAX_DRAFTS + 1]; // made when first needed
@@ -108,6 +117,10 @@ static Status compile(ConstraintPool *pool, Demand demand, Str key, Constraint *
     return STATUS_OK;
 }
 
+static Token find_tag(const Tokenizer *tokenizer, const char *tag) {
+    return tag ? tokenizer_find_added(tokenizer, str_from(tag)) : -1;
+}
+
 Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
                           Constraint **constraint, Error *error) {
     Buffer key = {0};
@@ -126,7 +139,11 @@ Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Dema
     const Status status = c ? STATUS_OK : compile(pool, demand, buffer_str(&key), &c, error);
     buffer_free(&key);
     TRY(status);
-    c->state = c->matcher.start;
+    c->has_prose = demand.chat && demand.chat->tools && !demand.chat->must_call &&
+                   demand.form.kind == ANSWER_FREE;
+    c->tags[0] = c->has_prose ? find_tag(tokenizer, demand.syntax->tags.open) : -1;
+    c->tags[1] = c->has_prose ? find_tag(tokenizer, demand.syntax->other_tags.open) : -1;
+    c->place = (Place){.state = c->matcher.start};
     c->unread.count = 0;
     c->fuel = GRAMMAR_FUEL;
     *constraint = c;
@@ -163,10 +180,44 @@ void constraint_advance(Constraint *constraint, Token id) {
     token_list_push(&constraint->unread, id);
 }
 
-static Term follow(Matcher *matcher, Term state, const Token *tokens, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        state = matcher_advance(matcher, state, tokens[i]);
-    return state;
+// Prose may end after any character, and a call only after its last. So the backticks in a call
+// open no quotation.
+static void follow_prose(Matcher *matcher, Place *place, Token id) {
+    Terms *terms = &matcher->terms;
+    const Tokenizer *tokenizer = matcher->lexicon->tokenizer;
+    const Str bytes = tokenizer_bytes(tokenizer, id);
+    if (tokenizer_is_special(tokenizer, id) && !quotation_is_open(&place->quotation))
+        place->state = term_derive(terms, place->state, SPECIAL_MARK);
+    for (size_t at = 0; at < bytes.size; at++) {
+        const bool is_prose = term_is_nullable(terms, place->state);
+        if (is_prose)
+            quotation_add(&place->quotation, bytes.data[at]);
+        if (!is_prose || place->quotation.kind == QUOTE_NONE)
+            place->state = term_derive(terms, place->state, bytes.data[at]);
+    }
+}
+
+static Place follow(Constraint *constraint, Place place, const Token *tokens, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (constraint->has_prose)
+            follow_prose(&constraint->matcher, &place, tokens[i]);
+        else
+            place.state = matcher_advance(&constraint->matcher, place.state, tokens[i]);
+    }
+    return place;
+}
+
+static size_t fill_mask(Constraint *constraint, Place place, uint64_t *mask) {
+    Matcher *matcher = &constraint->matcher;
+    Terms *terms = &matcher->terms;
+    if (!quotation_is_open(&place.quotation) || !term_is_nullable(terms, place.state))
+        return matcher_fill_mask(matcher, place.state, mask);
+    const Term text = term_repeat(terms, term_bytes(terms, 0, SPECIAL_MARK - 1), 0, UNBOUNDED);
+    const size_t walk = matcher_fill_mask(matcher, text, mask);
+    for (size_t i = 0; i < COUNT_OF(constraint->tags) && !terms->exhausted; i++)
+        if (constraint->tags[i] >= 0)
+            mask_add(mask, constraint->tags[i]);
+    return walk;
 }
 
 uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, size_t draft_count,
@@ -185,14 +236,14 @@ uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, 
         return memset(mask, 0, words * sizeof *mask);
 
     const int64_t lent = terms->fuel = MIN(*budget, constraint->fuel);
-    Term state =
-        follow(matcher, constraint->state, constraint->unread.ids, constraint->unread.count);
+    Place place =
+        follow(constraint, constraint->place, constraint->unread.ids, constraint->unread.count);
     if (!terms->exhausted) {
-        constraint->state = state;
+        constraint->place = place;
         constraint->unread.count = 0;
     }
-    state = follow(matcher, state, drafts, draft_count);
-    const size_t walk = matcher_fill_mask(matcher, state, mask);
+    place = follow(constraint, place, drafts, draft_count);
+    const size_t walk = fill_mask(constraint, place, mask);
     const int64_t spent = lent - MAX(terms->fuel, 0);
     *budget -= spent + (int64_t)walk;
     constraint->fuel -= spent;
@@ -201,11 +252,17 @@ uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, 
         return NULL;
     }
     constraint->fuel = MIN(constraint->fuel + FUEL_PER_MASK, GRAMMAR_FUEL);
-    const bool may_end = !terms->exhausted && term_is_nullable(terms, state);
+    const bool may_end = !terms->exhausted && term_is_nullable(terms, place.state);
     for (size_t i = 0; i < stops->count && may_end; i++)
         if ((size_t)stops->ids[i] < 64 * words)
             mask_add(mask, stops->ids[i]);
     return mask;
+}
+
+bool constraint_allows(Constraint *constraint, Str answer) {
+    Terms *terms = &constraint->matcher.terms;
+    terms->fuel = GRAMMAR_FUEL;
+    return term_matches(terms, constraint->matcher.start, answer) && !terms->exhausted;
 }
 
 bool constraint_is_stuck(const Constraint *constraint, int row) {

@@ -1,4 +1,5 @@
-// Keeps one reply within its grammar.
+// Keeps one reply within its grammar. Where that allows any text before the calls, what stands in a
+// quotation is free, so that a quoted tag begins no call.
 #pragma once
 
 #include <pthread.h>
@@ -54,6 +55,9 @@ void constraint_advance(Constraint *constraint, Token id);
 // has run out first: ask again with a new one, and what was learnt is not lost.
 uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, size_t draft_count,
                           const TokenList *stops, int64_t *budget);
+
+// Whether the grammar allows this as a whole answer. For when no more masks will be asked for.
+bool constraint_allows(Constraint *constraint, Str answer);
 
 // Whether the row's last mask is empty: the vocabulary cannot spell what is due, or the grammar has
 // taken more work or memory than a reply may use.

@@ -182,15 +182,17 @@ Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenLis
 // The last turn's tokens tell, whatever the template and its variables: no user can forge them.
 static ReplyStart find_start(const ChatFormat *format, const Request *request) {
     if (format->think_open < 0)
-        return START_ANSWER;
+        return START_PLAIN;
+    bool has_text = false;
     for (size_t i = request->prompt_count; i-- > 0;) {
         const Token id = request->prompt[i];
         if (id == format->think_open)
             return START_THINKING;
         if (id == format->think_close)
-            return START_ANSWER;
+            return has_text ? START_PLAIN : START_ANSWER;
         if (tokenizer_is_special(format->tokenizer, id))
             break;
+        has_text |= str_trim(tokenizer_bytes(format->tokenizer, id)).size > 0;
     }
     return START_EITHER;
 }
@@ -220,29 +222,28 @@ Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules,
                           error);
 }
 
-Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
-                               bool is_constrained, Steering *steering, ReplyParser **parser,
-                               Error *error) {
+Status chat_format_begin_reply(const ChatFormat *format, const Request *request, CallCheck grammar,
+                               Steering *steering, ReplyParser **parser, Error *error) {
     const ChatRules *rules = request->chat;
     const ReplyStart start = find_start(format, request);
+    const bool has_grammar = grammar.context != NULL;
     *steering = (Steering){
+        .reasoning = reply_reasoning_at(request, start, has_grammar),
+        .tokenizer = format->tokenizer,
+        .skips_special_tokens = request->skip_special_tokens,
         .think_open = format->think_open,
         .think_close = format->think_close,
-        .budget = rules->has_thinking_budget ? rules->thinking_budget : -1,
-        .must_answer = is_constrained || rules->must_call,
+        .budget = rules->thinking_budget,
     };
-    const bool begins_call = rules->must_call && !is_constrained;
-    if (start == START_THINKING)
-        steering->phase = STEER_THINKING;
-    else if (begins_call)
-        steering->phase = STEER_WRITING;
-    else if (start == START_EITHER)
-        steering->phase = STEER_MAY_THINK;
-    if (steering->phase != STEER_NO_MORE)
-        TRY(encode_opening(format, rules, steering->phase != STEER_WRITING, begins_call,
-                           &steering->opening, error));
+    const bool begins_call = rules->must_call && !has_grammar;
+    if (begins_call && start != START_THINKING)
+        steering->reasoning.phase = REASONING_OVER;
+    const bool may_think = steering->reasoning.phase != REASONING_OVER;
+    if (may_think || begins_call)
+        TRY(encode_opening(format, rules, may_think, begins_call, &steering->opening, error));
+    steering->unwritten = may_think ? 0 : steering->opening.count;
     *parser = reply_parser_create(request, format->traits.syntax, start, format->think_close);
-    if (is_constrained)
-        reply_parser_trust_grammar(*parser);
+    if (has_grammar)
+        reply_parser_trust_grammar(*parser, grammar);
     return STATUS_OK;
 }

@@ -30,8 +30,7 @@ Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenLis
 // Fails if the rules, which may be NULL, have tools whose calls could not be read.
 Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error);
 
-// For a request that has such ChatRules as pass. Its answer `is_constrained` by a grammar, or not.
+// For a request that has such ChatRules as pass. `grammar` has no context if the answer is free.
 // Free `steering` even on failure.
-Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
-                               bool is_constrained, Steering *steering, ReplyParser **parser,
-                               Error *error);
+Status chat_format_begin_reply(const ChatFormat *format, const Request *request, CallCheck grammar,
+                               Steering *steering, ReplyParser **parser, Error *error);

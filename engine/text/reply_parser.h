@@ -3,19 +3,21 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/text/reply/reasoning.h"
 #include "engine/text/tool_syntax.h"
-
-#define THINK_OPEN "<think>"
-#define THINK_CLOSE "</think>"
 
 typedef struct ReplyParser ReplyParser;
 
 // Where the prompt leaves off.
 typedef enum {
-    START_ANSWER,
+    START_ANSWER, // as START_EITHER, unless the answer must be calls or have a form
     START_THINKING,
     START_EITHER, // the reply thinks if it begins with <think>
+    START_PLAIN,  // the answer has begun, or the model has no such tag
 } ReplyStart;
+
+// What the parser begins with, and so what steers the reply must.
+Reasoning reply_reasoning_at(const Request *request, ReplyStart start, bool has_grammar);
 
 // Takes the request's stop strings and its ChatRules. `think_close` is the token for </think>.
 // Without tools, `syntax` may be NULL.
@@ -23,13 +25,20 @@ ReplyParser *reply_parser_create(const Request *request, const ToolSyntax *synta
                                  Token think_close);
 void reply_parser_free(ReplyParser **parser);
 
-// For a reply whose answer follows a grammar, so that nothing else is taken for a part of it:
-// reasoning ends only with its token, and has no drafts; and an answer in a form holds no calls.
-void reply_parser_trust_grammar(ReplyParser *parser);
+// Whether a grammar allows some calls as an answer. It is asked only with the reply's last token.
+typedef struct {
+    bool (*allows)(void *context, Str calls);
+    void *context;
+} CallCheck;
+
+// For a reply whose answer follows a grammar, so that nothing else is taken for a part of it: the
+// reasoning has no drafts, and calls that were written free of the grammar must pass `check`.
+void reply_parser_trust_grammar(ReplyParser *parser, CallCheck check);
 
 // Whether it needs the text of a special token, even where the request skips those.
 bool reply_parser_reads_tag(const ReplyParser *parser, Str spelling);
 
-// `bytes` are those of the event's token. Reads the event's `token` and `finish`, and sets its text
-// and pieces. If a stop string or the only call allowed ends the reply, it sets `finish` too.
+// `bytes` are those of the event's token. Reads the event's `token`, `is_forced_close` and
+// `finish`, and sets its text and all that it has with ChatRules. If a stop string or the only call
+// allowed ends the reply, it sets `finish` too.
 void reply_parser_add(ReplyParser *parser, Str bytes, bool may_stop, Event *event);

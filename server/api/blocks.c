@@ -72,7 +72,7 @@ static void add_token(BlockReply *reply, const Event *event) {
     reply->output_tokens++;
     if (reply->chat.order.request.logprobs && !event->is_reasoning)
         text_scores_add(&reply->scores, reply->call->engine, event);
-    reply->reasoning_tokens += event->is_reasoning;
+    reply->reasoning_tokens += event->reasoning_tokens;
     reply->finish = event->finish;
     reply->awaits_tools = event->awaits_tools;
     buffer_append(&reply->stop_string, event->stop_string);

@@ -30,7 +30,7 @@ static MessageCall *add_call(ChatMessage *message) {
 
 void chat_message_add(ChatMessage *message, const Event *event) {
     message->is_thinking = event->is_reasoning && message->style.splits_reasoning;
-    message->reasoning_tokens += event->is_reasoning;
+    message->reasoning_tokens += event->reasoning_tokens;
     message->ends_in_calls = event->awaits_tools && !message->style.names_tool;
     for (size_t i = 0; i < event->piece_count; i++) {
         const Piece *piece = &event->pieces[i];

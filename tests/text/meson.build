@@ -21,3 +21,13 @@ test('json_calls',
   executable('test_json_calls', 'test_json_calls.c', 'scripted_reply.c',
     dependencies: [unit, reply_text]),
   kwargs: unit_options)
+test('quotations',
+  executable('test_quotations', 'test_quotations.c', 'scripted_reply.c',
+    dependencies: [unit, reply_text]),
+  kwargs: unit_options)
+test('random_replies',
+  executable('test_random_replies', 'test_random_replies.c', 'scripted_reply.c',
+    dependencies: [unit, reply_text]),
+  kwargs: unit_options)
+executable('scripted_tessera', 'scripted_model.c', '../../server/main.c',
+  link_args: '-Wl,--wrap=sampler_choose', dependencies: server)

@@ -21,7 +21,12 @@ static void write_down(Transcript *transcript, const Event *event) {
         if (piece.kind == PIECE_CALL || piece.kind == PIECE_ARGUMENTS)
             buffer_append(&transcript->arguments,
                           piece.kind == PIECE_CALL ? STR("\f") : piece.text);
+        else
+            buffer_append(piece.kind == PIECE_CONTENT ? &transcript->content
+                                                      : &transcript->reasoning,
+                          piece.text);
     }
+    transcript->reasoning_tokens += event->reasoning_tokens;
     transcript->awaits_tools = event->awaits_tools;
     if (event->finish == FINISH_STOP)
         buffer_append(&transcript->text, event->awaits_tools ? STR("{tools}") : STR("{stop}"));
@@ -65,5 +70,7 @@ Transcript transcribe(const Script *script, Split split) {
 
 void transcript_free(Transcript *transcript) {
     buffer_free(&transcript->text);
+    buffer_free(&transcript->reasoning);
+    buffer_free(&transcript->content);
     buffer_free(&transcript->arguments);
 }

@@ -25,6 +25,8 @@ typedef struct {
     PieceKind last_kind;
     size_t most_held; // the most bytes that were fed in a row and released nothing
 
+    Buffer reasoning, content;
+    int reasoning_tokens;
     Buffer arguments; // of each call, after a form feed
     bool awaits_tools;
 } Transcript;

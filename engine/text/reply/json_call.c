@@ -112,22 +112,28 @@ static bool read_value(ToolCall *call, Scanner *scanner) {
     return fits;
 }
 
-// A brace too many is forgiven, like one too few.
+// Braces too many are forgiven, like one too few, and so are stray closing tags.
 static CallStep read_tail(ToolCall *call, Scanner *scanner) {
-    const Str start = scanner->rest;
-    scan_closer(scanner, "}");
-    const bool ends_list = scan_closer(scanner, "]");
-    const Str before_tag = scanner->rest;
-    scan_space(scanner);
-    const bool has_tag = scan_closing_tag(call->syntax, scanner);
-    if (scanner->starved) {
-        scanner->rest = start;
-        return CALL_GOES_ON;
+    JsonCall *json = &call->json;
+    for (bool has_tag = false; !has_tag;) {
+        const Str start = scanner->rest;
+        scan_space(scanner);
+        Str name;
+        const bool ends_list = scan_literal(scanner, STR("]"));
+        has_tag = !ends_list && scan_closing_tag(call->syntax, scanner);
+        const bool is_markup =
+            ends_list || has_tag || scan_literal(scanner, STR("}")) ||
+            (call->wrapped ? scan_any_closing_tag(scanner, &name) : scan_stray_tag(scanner));
+        if (scanner->starved || !is_markup) {
+            scanner->rest = start;
+            break;
+        }
+        json->ends_list |= ends_list || has_tag;
     }
-    if (!has_tag)
-        scanner->rest = before_tag;
+    if (scanner->starved)
+        return CALL_GOES_ON;
     call->well_formed = true;
-    call->in_list = !ends_list && !has_tag;
+    call->in_list = !json->ends_list;
     return CALL_ENDED;
 }
 

@@ -14,7 +14,7 @@ static Str take(Scanner *scanner, size_t size) {
     return taken;
 }
 
-static bool is_one_of(char byte, const char *set) {
+bool is_one_of(char byte, const char *set) {
     return byte != '\0' && strchr(set, byte);
 }
 

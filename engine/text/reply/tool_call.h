@@ -13,20 +13,40 @@ typedef enum {
     CALL_MALFORMED, // before or after it was named; the scanner is at what does not fit
 } CallStep;
 
+enum {
+    MAX_STRAY_TAGS = 16 // that are looked at together, so that little text is looked at twice
+};
+
+// What is open of a call that a value holds, as a file about calls may.
+typedef enum {
+    NESTED_NONE,
+    NESTED_CALL,
+    NESTED_LINE,  // a value that follows its tag directly
+    NESTED_LINES, // a value on lines of its own
+} Nesting;
+
+// What is known of a value's text so far.
+typedef struct {
+    bool is_framed;             // a line break came before it
+    bool has_tag, has_call_tag; // opening ones: any, and one whose name is like a call's
+    Nesting nesting;
+} ValueText;
+
 typedef struct {
     enum {
         XML_HEAD,
         XML_BETWEEN_VALUES,
         XML_VALUE_START,
         XML_VALUE,
-        XML_TAIL, // after </function>
         XML_OVER,
     } phase;
-    size_t written; // arguments
+    size_t written;        // arguments
+    bool has_function_end; // since the last value
 
     Buffer keys; // of the arguments so far, each between line breaks
     Buffer key;
     Parameter parameter;
+    ValueText text;
     Buffer value;   // what has not been sent
     bool streaming; // the value is a string, and its opening quote has been sent
 } XmlCall;
@@ -42,14 +62,16 @@ typedef struct {
     } phase;
     JsonCopy copy; // of the member's value
     Buffer value;  // unless that is the object of arguments
-    bool has_arguments, has_other_members, is_named;
+    bool has_arguments, has_other_members, is_named, ends_list;
 } JsonCall;
 
 // Begin with {.syntax, .tools}. One serves for all the calls of a reply.
 typedef struct {
     const ToolSyntax *syntax;
     const Json *tools;
+    bool has_grammar; // that the calls were written under, so that they have no slips
 
+    bool is_xml; // models mix up the bodies, so either is read after an opening tag
     Buffer name;
     const Json *tool; // NULL if it was not declared
     Buffer arguments; // for the caller to take, once the call is named
@@ -75,11 +97,32 @@ static inline bool tool_call_has_arguments(const ToolCall *call) {
 
 void tool_call_free(ToolCall *call);
 
+// Steps over a closing tag whose name is like a call's, if that comes next.
+bool scan_stray_tag(Scanner *scanner);
+
 // For the readers of the bodies
 
 // Each steps over one of the syntax's tags, if that comes next.
 bool scan_opening_tag(const ToolSyntax *syntax, Scanner *scanner);
 bool scan_closing_tag(const ToolSyntax *syntax, Scanner *scanner);
+
+// Any at all, even without its '>' at the end of a line.
+bool scan_any_closing_tag(Scanner *scanner, Str *name);
+
+// Whether it is the name of one of a call's tags, however misspelled.
+bool is_call_tag_name(Str name);
+
+static inline bool is_function_tag_name(Str name) {
+    return str_starts_with(name, STR("func"));
+}
+
+#define PARAMETER_OPEN STR("<parameter=")
+
+// Steps over the line break that ends a value, if the value ends next.
+bool xml_value_scan_end(const ToolCall *call, Scanner *scanner, bool at_line_start);
+
+// Otherwise, over some of its text, of which there is at least a byte.
+Str xml_value_scan_text(ToolCall *call, Scanner *scanner);
 
 CallStep xml_call_read(ToolCall *call, Scanner *scanner);
 CallStep json_call_read(ToolCall *call, Scanner *scanner);

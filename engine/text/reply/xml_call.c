@@ -6,12 +6,8 @@
 //   </parameter>
 //   </function>
 //
-// It only looks like XML. Nothing is escaped, so a tag ends a value only if what follows fits too.
+// It only looks like XML. Nothing is escaped, and xml_value.c finds where a value ends.
 #include "engine/text/reply/tool_call.h"
-
-#define FUNCTION_CLOSE STR("</function>")
-#define PARAMETER_OPEN STR("<parameter=")
-#define PARAMETER_CLOSE STR("</parameter>")
 
 static void send(ToolCall *call, Str json) {
     buffer_append(&call->arguments, json);
@@ -36,7 +32,7 @@ static void send_key(ToolCall *call) {
 static void begin_value(ToolCall *call, Str key) {
     call->xml.phase = XML_VALUE_START;
     call->xml.parameter = schema_find_parameter(call->tool, key);
-    call->xml.streaming = false;
+    call->xml.streaming = call->xml.has_function_end = call->well_formed = false;
     buffer_truncate(&call->xml.key, 0);
     buffer_append(&call->xml.key, key);
     buffer_append(&call->xml.keys, key);
@@ -71,88 +67,74 @@ static void end_value(ToolCall *call) {
     buffer_truncate(&call->xml.value, 0);
 }
 
-static bool is_awaited(const ToolCall *call, Str key) {
-    Buffer line = {0};
-    buffer_append_byte(&line, '\n');
-    buffer_append(&line, key);
-    buffer_append_byte(&line, '\n');
-    const bool seen = str_find(buffer_str(&call->xml.keys), buffer_str(&line)) != STR_NOT_FOUND;
-    buffer_free(&line);
-    return !seen && schema_find_parameter(call->tool, key).declared;
-}
-
-static bool scan_call_end(const ToolCall *call, Scanner *scanner) {
-    if (!scan_literal(scanner, FUNCTION_CLOSE))
-        return false;
-    if (!call->wrapped)
-        return true;
-    scan_space(scanner);
-    return scan_closing_tag(call->syntax, scanner) || scan_opening_tag(call->syntax, scanner) ||
-           scan_end(scanner);
-}
-
-// Steps over the end of a value, if that comes next. </parameter> may be missing, but then it takes
-// more to end the value: a line that ends the call, or that opens a parameter which is still due.
-static bool scan_value_end(const ToolCall *call, Scanner *scanner, bool at_line_start) {
-    const Str start = scanner->rest;
-    at_line_start |= scan_literal(scanner, STR("\n"));
-    const bool closed = scan_literal(scanner, PARAMETER_CLOSE);
-    const Str after = scanner->rest;
-    Str key;
-    bool ends = false;
-    if (closed) {
-        scan_space(scanner);
-        ends = scan_named_tag(scanner, PARAMETER_OPEN, &key) ||
-               scan_closing_tag(call->syntax, scanner) || scan_end(scanner) ||
-               scan_call_end(call, scanner);
-    } else if (at_line_start) {
-        ends = scan_named_tag(scanner, PARAMETER_OPEN, &key) ? is_awaited(call, key)
-                                                             : scan_call_end(call, scanner);
-    }
-    scanner->rest = ends ? after : start;
-    return ends;
-}
-
 // Each of these steps changes the call only if the scanner has not starved.
 
 // One line break on each side frames a value. In an empty value, one may serve as both.
 static void read_value(ToolCall *call, Scanner *scanner) {
-    const bool framed = call->xml.phase == XML_VALUE_START && scan_literal(scanner, STR("\n"));
-    const bool ends = scan_value_end(call, scanner, framed);
+    XmlCall *xml = &call->xml;
+    const bool is_start = xml->phase == XML_VALUE_START;
+    const bool framed = is_start && scan_literal(scanner, STR("\n"));
+    const Str start = scanner->rest;
+    Str key;
+    if (is_start && scan_named_tag(scanner, PARAMETER_OPEN, &key) &&
+        str_equal(key, buffer_str(&xml->key)))
+        return; // the opening tag once more
+    scanner->rest = start;
+    if (is_start)
+        xml->text = (ValueText){.is_framed = framed};
+    const bool ends = xml_value_scan_end(call, scanner, framed);
+    const bool has_text = !ends && !scanner->starved && start.size > 0;
+    const Str text = has_text ? xml_value_scan_text(call, scanner) : STR("");
     if (scanner->starved)
         return;
-    call->xml.phase = XML_VALUE;
+    xml->phase = XML_VALUE;
     if (ends)
         end_value(call);
-    else if (scanner->rest.size > 0)
-        extend_value(call, scan_text(scanner, "<\n"));
+    else if (has_text)
+        extend_value(call, text);
 }
 
-// Anything unexpected ends the call, and is left for the caller as text.
-static void read_between_values(ToolCall *call, Scanner *scanner) {
-    scan_space(scanner);
-    Str key;
-    const bool has_value = scan_named_tag(scanner, PARAMETER_OPEN, &key);
-    const bool has_tail = !has_value && scan_literal(scanner, FUNCTION_CLOSE);
-    const bool closed = has_tail || (!has_value && scan_closing_tag(call->syntax, scanner));
-    if (scanner->starved)
-        return;
-    if (has_value) {
-        begin_value(call, key);
-        return;
-    }
+static void end_call(ToolCall *call) {
     send(call, STR("}"));
-    call->well_formed = closed;
-    call->xml.phase = has_tail ? XML_TAIL : XML_OVER;
+    call->xml.phase = XML_OVER;
 }
 
-static void read_tail(ToolCall *call, Scanner *scanner) {
+// Steps over the call's own opening, if that comes once more before any value.
+static bool scan_repeated_head(const ToolCall *call, Scanner *scanner) {
+    const Str start = scanner->rest;
+    Str name;
+    if (call->xml.key.size == 0 && !call->well_formed &&
+        scan_named_tag(scanner, STR(FUNCTION_OPEN "="), &name) &&
+        str_equal(name, buffer_str(&call->name)))
+        return true;
+    scanner->rest = start;
+    return false;
+}
+
+// Closing tags may come in any number and order, and only </function> and then the outer tag end
+// the call at once. Anything unexpected ends it too, and is left for the caller as text.
+static void read_between_values(ToolCall *call, Scanner *scanner) {
     const Str start = scanner->rest;
     scan_space(scanner);
-    if (!scan_closing_tag(call->syntax, scanner))
+    Str name;
+    const bool has_value = scan_named_tag(scanner, PARAMETER_OPEN, &name);
+    const bool has_closer = !has_value && scan_any_closing_tag(scanner, &name) &&
+                            (call->wrapped || !call->well_formed || is_call_tag_name(name));
+    const bool has_head = !has_value && !has_closer && scan_repeated_head(call, scanner);
+    if (scanner->starved || has_head)
+        return;
+    if (has_value) {
+        begin_value(call, name);
+    } else if (has_closer) {
+        const bool is_outer = str_is(name, "tool_call");
+        call->xml.has_function_end |= is_function_tag_name(name);
+        call->well_formed |= is_outer || call->xml.has_function_end;
+        if (is_outer && call->xml.has_function_end)
+            end_call(call);
+    } else {
         scanner->rest = start;
-    if (!scanner->starved)
-        call->xml.phase = XML_OVER;
+        end_call(call);
+    }
 }
 
 CallStep xml_call_read(ToolCall *call, Scanner *scanner) {
@@ -167,8 +149,6 @@ CallStep xml_call_read(ToolCall *call, Scanner *scanner) {
         const Str start = scanner->rest;
         if (xml->phase == XML_BETWEEN_VALUES)
             read_between_values(call, scanner);
-        else if (xml->phase == XML_TAIL)
-            read_tail(call, scanner);
         else if (start.size == 0)
             break;
         else
