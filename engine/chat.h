@@ -38,7 +38,8 @@ enum {
 
 // How to steer and read a reply to a Chat.
 typedef struct {
-    bool split_reasoning; // or else it is content, tags and all
+    bool split_reasoning;   // or else it is content, tags and all
+    bool continues_message; // which may have left a quotation open
 
     bool has_thinking_budget;
     int thinking_budget; // after this many tokens of reasoning, the answer must begin

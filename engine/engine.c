@@ -354,6 +354,8 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
         job_free(job);
         return status;
     }
+    if (job->constraint && steering_may_answer(&job->steering))
+        constraint_resume(job->constraint, job->steering.reasoning.quotation);
     job->awaits_mask = !job_prepare_mask(job, 0, &(int64_t){GRAMMAR_FUEL});
     Stream *s = *stream = mem_alloc(1, sizeof *s);
     *s = (Stream){

@@ -5,7 +5,6 @@
 
 #include "engine/base/sizes.h"
 #include "engine/engine.h"
-#include "engine/text/reply/quotation.h"
 
 enum {
     MAX_FORM_BYTES = 1 << 20,
@@ -174,6 +173,11 @@ void constraint_release(Constraint **constraint) {
         pthread_mutex_unlock(&pool->lock);
     }
     constraint_free(spare);
+}
+
+void constraint_resume(Constraint *constraint, Quotation quotation) {
+    if (constraint->has_prose)
+        constraint->place.quotation = quotation;
 }
 
 void constraint_advance(Constraint *constraint, Token id) {

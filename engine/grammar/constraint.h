@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "engine/grammar/matcher.h"
+#include "engine/text/reply/quotation.h"
 
 typedef struct Constraint Constraint;
 
@@ -43,6 +44,9 @@ void constraint_pool_free(ConstraintPool *pool);
 Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
                           Constraint **constraint, Error *error);
 void constraint_release(Constraint **constraint);
+
+// Before the first token, if the answer begins in a quotation.
+void constraint_resume(Constraint *constraint, Quotation quotation);
 
 // Takes in the answer's next token. The work is left to the next mask.
 void constraint_advance(Constraint *constraint, Token id);

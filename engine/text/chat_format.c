@@ -197,6 +197,21 @@ static ReplyStart find_start(const ChatFormat *format, const Request *request) {
     return START_EITHER;
 }
 
+// The one that a continued message has left open, if any.
+static Quotation find_quotation(const ChatFormat *format, const Request *request) {
+    size_t first = request->prompt_count;
+    for (; request->chat->continues_message && first > 0; first--) {
+        const Token id = request->prompt[first - 1];
+        if (id == format->think_open || id == format->think_close ||
+            tokenizer_is_special(format->tokenizer, id))
+            break;
+    }
+    Quotation quotation = {0};
+    for (size_t i = first; i < request->prompt_count; i++)
+        quotation_add_text(&quotation, tokenizer_bytes(format->tokenizer, request->prompt[i]));
+    return quotation_is_open(&quotation) ? quotation : (Quotation){0};
+}
+
 // Where no grammar sees to a call that is due, the reply is made to begin one.
 static Status encode_opening(const ChatFormat *format, const ChatRules *rules, bool after_thinking,
                              bool begins_call, TokenList *tokens, Error *error) {
@@ -225,7 +240,10 @@ Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules,
 Status chat_format_begin_reply(const ChatFormat *format, const Request *request, CallCheck grammar,
                                Steering *steering, ReplyParser **parser, Error *error) {
     const ChatRules *rules = request->chat;
-    const ReplyStart start = find_start(format, request);
+    const Quotation quotation = find_quotation(format, request);
+    ReplyStart start = find_start(format, request);
+    if (start == START_EITHER && quotation_is_open(&quotation))
+        start = START_PLAIN;
     const bool has_grammar = grammar.context != NULL;
     *steering = (Steering){
         .reasoning = reply_reasoning_at(request, start, has_grammar),
@@ -243,6 +261,10 @@ Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
         TRY(encode_opening(format, rules, may_think, begins_call, &steering->opening, error));
     steering->unwritten = may_think ? 0 : steering->opening.count;
     *parser = reply_parser_create(request, format->traits.syntax, start, format->think_close);
+    if (start == START_THINKING || !rules->must_call) { // a demanded call starts afresh
+        steering->reasoning.quotation = quotation;
+        reply_parser_resume(*parser, quotation);
+    }
     if (has_grammar)
         reply_parser_trust_grammar(*parser, grammar);
     return STATUS_OK;

@@ -123,6 +123,10 @@ void reply_parser_free(ReplyParser **parser) {
     *parser = NULL;
 }
 
+void reply_parser_resume(ReplyParser *parser, Quotation quotation) {
+    parser->quotation = parser->reasoning.quotation = quotation;
+}
+
 void reply_parser_trust_grammar(ReplyParser *parser, CallCheck check) {
     parser->has_grammar = parser->call.has_grammar = parser->reasoning.must_answer = true;
     parser->check = check;

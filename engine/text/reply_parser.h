@@ -25,6 +25,9 @@ ReplyParser *reply_parser_create(const Request *request, const ToolSyntax *synta
                                  Token think_close);
 void reply_parser_free(ReplyParser **parser);
 
+// Before the first token, if the prompt ends in a quotation.
+void reply_parser_resume(ReplyParser *parser, Quotation quotation);
+
 // Whether a grammar allows some calls as an answer. It is asked only with the reply's last token.
 typedef struct {
     bool (*allows)(void *context, Str calls);

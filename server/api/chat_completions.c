@@ -80,7 +80,8 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
     const bool has_form = order->request.form.kind != ANSWER_FREE;
     read_rules(call, has_form, &chat->rules, &order->style);
-    if (has_form && field_bool(call, body, "continue_final_message", false))
+    chat->rules.continues_message = field_bool(call, body, "continue_final_message", false);
+    if (has_form && chat->rules.continues_message)
         return REJECT(call, "continue_final_message",
                       "structured output cannot continue a message; leave out one of the two");
     order->request.chat = &chat->rules;

@@ -152,6 +152,17 @@ def test_a_strict_call_keeps_its_value_whatever_that_resembles(scripted, write, 
     assert by_chat(scripted, True, False, True) == (lead, calls)
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_continued_message_may_have_opened_the_fence(scripted, write, strict):
+    rest = f"\n{call(days='soon')}\n```"
+    write(f"{rest}\n{call(city='Lima')}")
+    messages = [*HELLO, {"role": "assistant", "content": "Like so:\n```xml"}]
+    extra = {"continue_final_message": True, "enable_thinking": False}
+    message = scripted.chat(messages, tools=tools(strict), extra_body=extra).choices[0].message
+    assert message.content == rest
+    assert calls_of(message) == [{"name": "get_weather", "arguments": {"city": "Lima"}}]
+
+
 def think(server, **extra):
     reply = server.chat(extra_body={"enable_thinking": True} | extra)
     message = reply.choices[0].message
