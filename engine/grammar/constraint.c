@@ -196,8 +196,12 @@ static void follow_prose(Matcher *matcher, Place *place, Token id) {
         const bool is_prose = term_is_nullable(terms, place->state);
         if (is_prose)
             quotation_add(&place->quotation, bytes.data[at]);
-        if (!is_prose || place->quotation.kind == QUOTE_NONE)
-            place->state = term_derive(terms, place->state, bytes.data[at]);
+        if (is_prose && place->quotation.kind != QUOTE_NONE)
+            continue;
+        // The token that shows a quotation to be over was still free, and may be broken UTF-8.
+        const Term next = term_derive(terms, place->state, bytes.data[at]);
+        if (next != TERM_NONE || (uint8_t)bytes.data[at] < 0x80)
+            place->state = next;
     }
 }
 

@@ -22,9 +22,9 @@ reply_text = declare_dependency(
   dependencies: base,
   link_with: static_library('reply_text',
     'reply_text.c', 'reply_parser.c', 'tool_syntax.c', 'reply/argument.c', 'reply/json_call.c',
-    'reply/json_copy.c', 'reply/lookahead.c', 'reply/pieces.c', 'reply/quotation.c',
-    'reply/reasoning.c', 'reply/scanner.c', 'reply/schema.c', 'reply/tool_call.c',
-    'reply/xml_call.c', 'reply/xml_value.c',
+    'reply/json_copy.c', 'reply/lookahead.c', 'reply/markup.c', 'reply/pieces.c',
+    'reply/quotation.c', 'reply/reasoning.c', 'reply/scanner.c', 'reply/schema.c',
+    'reply/sending.c', 'reply/tool_call.c', 'reply/xml_call.c', 'reply/xml_value.c',
     dependencies: base))
 
 chat_needs = [chat_template, reply_text, text]

@@ -28,14 +28,17 @@ def script(tmp_path_factory):
     return tmp_path_factory.mktemp("script") / "tokens"
 
 
-@pytest.fixture(scope="module", params=["plain", "drafting"])
-def scripted(request, build_dir, miniature, script):
-    flags = ["--threads", 1, "--language-model-only", "--reasoning-parser", "qwen3"]
-    if request.param == "drafting":
-        flags += ["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 4}']
+@pytest.fixture(scope="module")
+def serve(build_dir, miniature, script):
     program = build_dir / "tests" / "text" / "scripted_tessera"
-    env = os.environ | {"TESSERA_SCRIPT": str(script)}
-    with Server(program, "serve", miniature, *flags, env=env) as running:
+    words = [program, "serve", miniature, "--threads", 1, "--language-model-only"]
+    return lambda *flags: Server(*words, *flags, env=os.environ | {"TESSERA_SCRIPT": str(script)})
+
+
+@pytest.fixture(scope="module", params=["plain", "drafting"])
+def scripted(request, serve):
+    drafts = ["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 4}']
+    with serve(*drafts if request.param == "drafting" else []) as running:
         yield running
 
 
@@ -161,6 +164,19 @@ def test_a_continued_message_may_have_opened_the_fence(scripted, write, strict):
     message = scripted.chat(messages, tools=tools(strict), extra_body=extra).choices[0].message
     assert message.content == rest
     assert calls_of(message) == [{"name": "get_weather", "arguments": {"city": "Lima"}}]
+
+
+def test_broken_text_after_a_quotation_is_no_failure(scripted, script, encode, tokenizer):
+    ids = [*encode("`a`"), tokenizer.token_to_id("¡"), *encode(" b<|im_end|>")]  # the byte A1
+    script.write_bytes(array("i", ids).tobytes())
+    assert by_chat(scripted, True, False, True) == ("`a`\ufffd b", [])
+
+
+def test_a_dropped_tag_lets_no_call_past_a_strict_schema(serve, write):
+    wrong = json.dumps({"name": "get_weather", "arguments": {"days": "soon"}})
+    write(f"</think>{wrong}")
+    with serve("--tool-call-parser", "hermes") as server:
+        assert by_chat(server, True, False, True) == (wrong, [])
 
 
 def think(server, **extra):
