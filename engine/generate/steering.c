@@ -3,8 +3,7 @@
 bool steering_forces_close(const Steering *steering, bool is_stop) {
     const Reasoning *reasoning = &steering->reasoning;
     return reasoning->phase == REASONING_GOES_ON &&
-           ((reasoning->has_budget && steering->budget == 0) ||
-            (reasoning->must_answer && is_stop));
+           (reasoning_is_spent(reasoning) || (reasoning->must_answer && is_stop));
 }
 
 Token steering_choose(const Steering *steering, Token sampled) {
@@ -40,9 +39,7 @@ bool steering_advance(Steering *steering, Token written, bool is_forced_close) {
                   token_role(written == steering->think_close, is_forced_close));
     if (!was_thinking)
         return reasoning->phase == REASONING_OVER;
-    if (reasoning->phase == REASONING_GOES_ON)
-        steering->budget -= steering->budget > 0;
-    else if (is_forced_close || reasoning->must_answer)
+    if (reasoning->phase == REASONING_OVER && (is_forced_close || reasoning->must_answer))
         begin_opening(steering);
     return false;
 }

@@ -11,7 +11,6 @@ typedef struct {
     const Tokenizer *tokenizer;
     bool skips_special_tokens; // as the reply's reader does
     Token think_open, think_close;
-    int budget; // tokens of reasoning that are left, if it has one
 
     TokenList opening; // of the answer
     size_t unwritten;  // of those, the last; 0 until they are due

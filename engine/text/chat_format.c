@@ -251,7 +251,6 @@ Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
         .skips_special_tokens = request->skip_special_tokens,
         .think_open = format->think_open,
         .think_close = format->think_close,
-        .budget = rules->thinking_budget,
     };
     const bool begins_call = rules->must_call && !has_grammar;
     if (begins_call && start != START_THINKING)

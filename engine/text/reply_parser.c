@@ -19,6 +19,7 @@ Reasoning reply_reasoning_at(const Request *request, ReplyStart start, bool has_
                                 : may_begin             ? REASONING_MAY_BEGIN
                                                         : REASONING_OVER,
                        .has_budget = rules->has_thinking_budget,
+                       .budget = rules->thinking_budget,
                        .must_answer = has_grammar || rules->must_call};
 }
 

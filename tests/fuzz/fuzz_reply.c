@@ -61,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .rules = {.tools = tools,
                   .single_call = settings & 8,
                   .split_reasoning = settings & 16,
-                  .has_thinking_budget = settings & 128},
+                  .continues_message = settings & 128},
         .stop = settings & 32 ? STR("Q:\n") : STR(""),
     };
     static const char *const syntaxes[] = {"qwen3_coder", "hermes", "granite"};

@@ -119,7 +119,7 @@ TEST(a_call_that_breaks_once_begun_stays_open_and_comes_back_as_text) {
     expect(hermes(BROKEN), "{F}write{A}{\"text\": {C}" BROKEN "{stop}");
     expect(hermes(WRITING "\"ab"), "{F}write{A}{\"text\": \"ab{C}" WRITING "\"ab{stop}");
     Script script = hermes(BROKEN TAGGED(CLOCK));
-    expect(script, "{F}write{A}{\"text\": {C}" WRITING "soon}}" CLOCKED "{stop}");
+    expect(script, "{F}write{A}{\"text\": {C}" BROKEN CLOCKED "{stop}");
     script.rules.single_call = true;
     expect(script, "{F}write{A}{\"text\": {C}" BROKEN TAGGED(CLOCK) "{stop}");
 }

@@ -92,9 +92,16 @@ static bool may_call(const ReplyParser *parser) {
     return parser->rules.tools && !is_barred;
 }
 
+// Closing tags belong to a call that is content: one that broke, or that the prompt may have begun.
+static bool keeps_closing_tags(const ReplyParser *parser) {
+    return parser->has_open_call || (parser->rules.continues_message && parser->calls_made == 0);
+}
+
 // Where the answer has a form, JSON without a tag is that answer.
 static bool scan_call(ReplyParser *parser, Scanner *scanner) {
     const bool in_answer = !parser->is_thinking;
+    if (keeps_closing_tags(parser) && str_starts_with(scanner->rest, STR("</")))
+        return false;
     return may_call(parser) &&
            tool_call_open(&parser->call, scanner, in_answer && parser->at_line_start,
                           in_answer && !parser->has_content && !parser->has_form &&
@@ -114,7 +121,7 @@ static bool scan_stray_think_tags(Scanner *scanner) {
 
 // After a call, even an opening tag may be meant to close it.
 static bool scan_stray_call_tag(const ReplyParser *parser, Scanner *scanner) {
-    if (parser->has_open_call) // its text is content, tags and all
+    if (keeps_closing_tags(parser))
         return false;
     if (parser->is_thinking ? parser->draft_text.size > 0 : parser->after_call) {
         const Str start = scanner->rest;

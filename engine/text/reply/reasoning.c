@@ -48,7 +48,7 @@ static void take_blank_line(Reasoning *reasoning, Str rest) {
     if (tag.is_paired || (reasoning->must_answer && !is_line_breaks(rest)))
         return;
     tag.has_blank_line = true;
-    if (tag.in_fence && !reasoning->has_budget && !reasoning->must_answer)
+    if (tag.in_fence && !reasoning->must_answer)
         reasoning->doubt = tag;
     else
         end_at(reasoning, tag);
@@ -100,6 +100,11 @@ static Str add_opener(Reasoning *reasoning, Str bytes) {
     return str_slice(bytes, at, bytes.size);
 }
 
+// For when a doubt must be settled early.
+static bool is_likely_real(ThinkTag doubt) {
+    return doubt.has_blank_line && !doubt.has_closer;
+}
+
 void reasoning_add(Reasoning *reasoning, Str bytes, TokenRole role) {
     const bool had_begun = reasoning->phase == REASONING_GOES_ON;
     if (reasoning->phase == REASONING_MAY_BEGIN)
@@ -110,6 +115,9 @@ void reasoning_add(Reasoning *reasoning, Str bytes, TokenRole role) {
         for (size_t at = 0; at < bytes.size && reasoning->phase == REASONING_GOES_ON; at++)
             add_byte(reasoning, bytes.data[at], str_slice(bytes, at + 1, bytes.size));
     reasoning->tokens += had_begun;
+    if (reasoning->phase == REASONING_GOES_ON && reasoning_is_spent(reasoning) &&
+        is_likely_real(reasoning->doubt))
+        end_at(reasoning, reasoning->doubt);
 }
 
 void reasoning_finish(Reasoning *reasoning, bool is_cut) {
@@ -120,7 +128,7 @@ void reasoning_finish(Reasoning *reasoning, bool is_cut) {
     if (reasoning->phase == REASONING_OVER)
         return;
     const ThinkTag doubt = reasoning->doubt, last = reasoning->last;
-    if (doubt.exists && (!is_cut || (doubt.has_blank_line && !doubt.has_closer)))
+    if (doubt.exists && (!is_cut || is_likely_real(doubt)))
         end_at(reasoning, doubt);
     else if (last.exists && (!is_cut || reasoning->quotation.kind == QUOTE_NONE))
         end_at(reasoning, last);

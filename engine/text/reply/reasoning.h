@@ -10,7 +10,7 @@
 // Until then the last kind is in doubt. A blank line after it, as templates have, tells against a
 // quotation, unless that has a <think> too. It ends a span. In a fence it keeps the tag in doubt
 // even past a closing line, which may be the answer's, until a later tag or the reply's end
-// decides; but a reply that is being steered cannot wait for that, and takes the tag at its word.
+// decides, or the budget runs out. A grammar cannot wait for that, and takes the tag at its word.
 #pragma once
 
 #include "engine/text/reply/quotation.h"
@@ -42,10 +42,11 @@ typedef struct {
     bool in_fence, is_paired, has_blank_line, has_closer;
 } ThinkTag;
 
-// Begin with {.phase, .has_budget, .must_answer}. It owns nothing, and may be copied.
+// Begin with {.phase, .has_budget, .budget, .must_answer}. It owns nothing, and may be copied.
 typedef struct {
     ReasoningPhase phase;
     bool has_budget;
+    int budget;       // of tokens
     bool must_answer; // under a grammar, so no token may hold both markup and some of the answer
 
     bool has_opener; // the reply began with <think>
@@ -60,6 +61,10 @@ typedef struct {
 } Reasoning;
 
 void reasoning_add(Reasoning *reasoning, Str bytes, TokenRole role);
+
+static inline bool reasoning_is_spent(const Reasoning *reasoning) {
+    return reasoning->has_budget && reasoning->tokens >= reasoning->budget;
+}
 
 // After the reply's last token. The reasoning goes on if nothing has ended it.
 void reasoning_finish(Reasoning *reasoning, bool is_cut);
