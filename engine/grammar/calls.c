@@ -1,6 +1,5 @@
 #include "engine/grammar/calls.h"
 
-#include "engine/base/log.h"
 #include "engine/grammar/lexicon.h"
 #include "engine/grammar/pattern.h"
 #include "engine/text/reply/schema.h"
@@ -32,9 +31,9 @@ static Term compile_function(Terms *terms, CallBody body, Term space, Str name, 
                     space, arguments);
 }
 
-static Term compile_functions(Terms *terms, CallBody body, Term space, const ChatRules *rules) {
+static Status compile_functions(Terms *terms, CallBody body, Term space, const ChatRules *rules,
+                                Term *functions, Error *error) {
     const Term unchecked = schema_any_arguments(terms, body);
-    bool has_warned = false;
     const size_t height = terms->height;
     JSON_FOR_EACH (tool, rules->tools) {
         const Json *function = json_get(tool, "function");
@@ -43,18 +42,18 @@ static Term compile_functions(Terms *terms, CallBody body, Term space, const Cha
             schema_find_tool(rules->tools, name) != function) // of two, the first is read
             continue;
         Term arguments = unchecked;
-        Error lapse;
-        const bool has_lapsed =
-            (rules->must_call || tool_is_strict(tool)) &&
-            schema_compile_arguments(terms, body, function, &arguments, &lapse) != STATUS_OK;
-        if (has_lapsed && tool_is_strict(tool) && !has_warned) {
-            log_warning("the strict tool \"%.80s\" is not held to all of its schema: %s", name.data,
-                        lapse.message);
-            has_warned = true;
-        }
+        const bool is_strict = tool_is_strict(tool);
+        const Status status =
+            rules->must_call || is_strict
+                ? schema_compile_arguments(terms, body, function, is_strict, &arguments, error)
+                : STATUS_OK;
+        if (status != STATUS_OK)
+            return FAIL(error, status, "the strict tool \"%.80s\": %s, or set strict to false",
+                        name.data, error->message);
         terms_push(terms, compile_function(terms, body, space, name, arguments));
     }
-    return terms_pop_choices(terms, height);
+    *functions = terms_pop_choices(terms, height);
+    return STATUS_OK;
 }
 
 static Term join(Terms *terms, Term item, Term separator, bool only_one) {
@@ -70,9 +69,11 @@ static Term wrap(Terms *terms, const ToolSyntax *syntax, Term inside) {
     return SEQUENCE(terms, open, padding, inside, padding, close);
 }
 
-Calls compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules) {
+Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules, Calls *calls,
+                     Error *error) {
     const Term space = schema_space(terms);
-    const Term functions = compile_functions(terms, syntax->body, space, rules);
+    Term functions = TERM_NONE;
+    TRY(compile_functions(terms, syntax->body, space, rules, &functions, error));
     const Term body = syntax->body == BODY_XML
                           ? SEQUENCE(terms, literal(terms, FUNCTION_OPEN "="), functions,
                                      literal(terms, "</function>"))
@@ -82,7 +83,7 @@ Calls compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rul
     const Term list =
         SEQUENCE(terms, literal(terms, "["), space, join(terms, body, comma, rules->single_call),
                  space, literal(terms, "]"));
-    return (Calls){
+    *calls = (Calls){
         .wrapped = syntax->body == BODY_JSON_LIST
                        ? wrap(terms, syntax, list)
                        : join(terms, wrap(terms, syntax, body), literal(terms, syntax->padding),
@@ -90,6 +91,7 @@ Calls compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rul
         .bare = syntax->body == BODY_XML ? TERM_NONE
                                          : term_then(terms, space, term_or(terms, body, list)),
     };
+    return STATUS_OK;
 }
 
 // All the ways in which an answer could begin a bare call for the lenient reader: with arguments,

@@ -12,7 +12,9 @@ typedef struct {
     Term bare; // JSON without tags, which is read as calls only if it is the whole answer
 } Calls;
 
-Calls compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules);
+// Refuses a strict tool whose schema cannot be enforced, by name.
+Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules, Calls *calls,
+                     Error *error);
 
 // Text in which nothing would be read as a call.
 Term compile_prose(Terms *terms, const ToolSyntax *syntax, const Json *tools);

@@ -40,6 +40,14 @@ typedef enum {
     STYLE_ARGUMENTS,  // an object, as the JSON of a call
 } Style;
 
+// What a lenient compiler leaves out, step by step, of a parameter that is too costly.
+typedef enum {
+    ALL_KEYWORDS,
+    WITHOUT_MIN_LENGTH,
+    WITHOUT_PATTERNS, // nor formats, nor minLength
+    TYPE_ALONE,
+} Effort;
+
 typedef struct {
     Terms *terms;
     const Json *root;
@@ -52,14 +60,21 @@ typedef struct {
     int depth;
     Status status;
     Error *error;
-    bool has_lapsed; // a parameter is not enforced, and `error` says why
+
+    // For a tool that is not strict: a keyword that cannot be enforced is passed over.
+    bool is_lenient;
+    Effort effort;
 } Compiler;
 
 // keywords.c: reading schemas
 
-// Both give TERM_NONE.
+// Gives TERM_NONE.
 Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) PRINTF_LIKE(3, 4);
-Term compiler_refuse(Compiler *compiler, const char *keyword, const char *reason);
+
+// For a keyword that is malformed or cannot be enforced. Both fail unless the compiler is lenient,
+// so the caller goes on as if the keyword were absent.
+void compiler_reject(Compiler *compiler, Status status, const char *format, ...) PRINTF_LIKE(3, 4);
+void compiler_refuse(Compiler *compiler, const char *keyword, const char *reason);
 
 // False once there is a failure, or no fuel.
 bool compiler_spend(Compiler *compiler, size_t fuel);
@@ -74,7 +89,7 @@ void facets_add(Compiler *compiler, Facets *facets, const Json *schema);
 // The same for a schema that the facet at `owner` leads to, or with -1 none. Refuses a cycle.
 void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *schema);
 
-// NULL if it is absent, or fails for being of another type.
+// NULL if it is absent, or is rejected for being of another type.
 const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *keyword,
                             JsonType type);
 
@@ -91,10 +106,12 @@ typedef struct {
 
 Counts facets_counts(Compiler *compiler, const Facets *facets, const char *least, const char *most);
 
+bool values_are_equal(Compiler *compiler, const Json *a, const Json *b);
+
 // Whether a value is a schema's const or in its enum, where it has those.
 bool schema_lists_value(Compiler *compiler, const Json *schema, const Json *value);
 
-// Fails unless no value can satisfy two of the branches of `schema`'s oneOf.
+// Refuses `schema`'s oneOf if a value may satisfy two of its branches.
 void check_exclusive(Compiler *compiler, const Facets *facets, const Json *schema);
 
 // The key that tells the branches of a union apart, or NULL. It counts as required.
@@ -110,14 +127,19 @@ Term compile_styled(Compiler *compiler, const Facets *facets, unsigned kinds, St
 // A string with this text.
 Term compile_text(Compiler *compiler, Str text, Style style);
 
+// The JSON of `value` if `allowed` matches it, or else TERM_NONE.
+Term compile_if_allowed(Compiler *compiler, const Json *value, Term allowed);
+
 // One kind of value each
 
 Term compile_number(Compiler *compiler, const Facets *facets, bool with_fraction);
 Term compile_string(Compiler *compiler, const Facets *facets, Style style);
+Term compile_array(Compiler *compiler, const Facets *facets);
 Term compile_object(Compiler *compiler, const Facets *facets, Style style);
 
-// strings.c. Neither is pruned.
-Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style);
+// strings.c. Neither is pruned. A pattern that is rejected gives `fallback`.
+Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style,
+                     Term fallback);
 Term quote(Compiler *compiler, Term contents, Style style);
 
 // parameters.c

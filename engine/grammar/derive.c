@@ -45,6 +45,18 @@ static Term derive_any_order(Terms *terms, Term list, uint8_t byte) {
     return terms_pop_choices(terms, height);
 }
 
+static Term derive_multiple(Terms *terms, TermNode node, uint8_t byte) {
+    const bool is_past_point = node.c >= PAST_POINT;
+    if (byte == '.' && !is_past_point)
+        return term_multiple(terms, node.a, node.b, node.c + PAST_POINT);
+    if (node.c == PAST_POINT)
+        return byte == '0' ? term_multiple(terms, node.a, node.b, node.c) : TERM_NONE;
+    if (byte < '0' || byte > '9')
+        return TERM_NONE;
+    return term_multiple(terms, node.a, (node.b * 10 + byte - '0') % node.a,
+                         node.c - is_past_point);
+}
+
 static Term derive(Terms *terms, Term term, uint8_t byte) {
     const TermNode node = terms->nodes[term];
     switch ((NodeKind)node.kind) {
@@ -67,9 +79,7 @@ static Term derive(Terms *terms, Term term, uint8_t byte) {
     case NODE_ANY_ORDER:
         return derive_any_order(terms, term, byte);
     case NODE_MULTIPLE:
-        return byte >= '0' && byte <= '9'
-                   ? term_multiple(terms, node.a, (node.b * 10 + byte - '0') % node.a)
-                   : TERM_NONE;
+        return derive_multiple(terms, node, byte);
     case NODE_PRUNED:
         return term_prune(terms, term_derive(terms, node.a, byte));
     case NODE_RULE:

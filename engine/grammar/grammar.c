@@ -61,7 +61,9 @@ Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error) {
         answer = compile_prose(terms, demand.syntax, tools);
     else if (!must_call)
         TRY(compile_form(terms, demand.form, &answer, error));
-    const Calls calls = tools ? compile_calls(terms, demand.syntax, demand.chat) : (Calls){0};
+    Calls calls = {0};
+    if (tools)
+        TRY(compile_calls(terms, demand.syntax, demand.chat, &calls, error));
     *start = has_prose ? term_or(terms, calls.bare,
                                  term_then(terms, answer, term_optional(terms, calls.wrapped)))
                        : term_or(terms, answer, calls.wrapped);

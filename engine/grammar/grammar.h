@@ -22,6 +22,6 @@ bool demand_binds(Demand demand);
 void form_describe(AnswerForm form, Buffer *out);
 void calls_describe(Demand demand, Buffer *out);
 
-// Only the form can be refused. What cannot be enforced of a tool is left unchecked, with a warning
-// in the log if the tool is strict.
+// The form and the strict tools can be refused. Of any other tool, a keyword that cannot be
+// enforced is passed over.
 Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error);

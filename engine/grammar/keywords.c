@@ -13,21 +13,35 @@ enum {
     LOOKUPS = 16, // about how often a schema's members are searched
 };
 
-Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) {
+static PRINTF_LIKE(3, 0) void fail_with(Compiler *compiler, Status status, const char *format,
+                                        va_list arguments) {
     if (compiler->status != STATUS_OK)
-        return TERM_NONE;
+        return;
+    error_set_list(compiler->error, format, arguments);
+    compiler->status = status;
+}
+
+Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    error_set_list(compiler->error, format, arguments);
+    fail_with(compiler, status, format, arguments);
     va_end(arguments);
-    compiler->status = status;
     return TERM_NONE;
 }
 
-Term compiler_refuse(Compiler *compiler, const char *keyword, const char *reason) {
-    return compiler_fail(compiler, STATUS_UNSUPPORTED,
-                         "the keyword \"%s\" cannot be enforced%s%s; change it or leave it out",
-                         keyword, *reason ? " " : "", reason);
+void compiler_reject(Compiler *compiler, Status status, const char *format, ...) {
+    if (compiler->is_lenient)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    fail_with(compiler, status, format, arguments);
+    va_end(arguments);
+}
+
+void compiler_refuse(Compiler *compiler, const char *keyword, const char *reason) {
+    compiler_reject(compiler, STATUS_UNSUPPORTED,
+                    "the keyword \"%s\" cannot be enforced%s%s; change it or leave it out", keyword,
+                    *reason ? " " : "", reason);
 }
 
 bool compiler_spend(Compiler *compiler, size_t fuel) {
@@ -48,11 +62,11 @@ const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *
     const Json *value = json_get(schema, keyword);
     if (!value || json_type(value) == type)
         return value;
-    compiler_fail(compiler, STATUS_INVALID, "the keyword \"%s\" has the wrong type; give it %s",
-                  keyword,
-                  type == JSON_ARRAY    ? "a list"
-                  : type == JSON_OBJECT ? "an object"
-                                        : "a string");
+    compiler_reject(compiler, STATUS_INVALID, "the keyword \"%s\" has the wrong type; give it %s",
+                    keyword,
+                    type == JSON_ARRAY    ? "a list"
+                    : type == JSON_OBJECT ? "an object"
+                                          : "a string");
     return NULL;
 }
 
@@ -114,10 +128,11 @@ static const Json *follow_reference(Compiler *compiler, const Json *schema) {
     }
     buffer_free(&key);
     if (!target)
-        compiler_fail(compiler, STATUS_INVALID,
-                      "the \"$ref\" \"%.120s\" leads to no part of the schema; use a pointer like "
-                      "#/$defs/Name",
-                      pointer.data);
+        compiler_reject(
+            compiler, STATUS_INVALID,
+            "the \"$ref\" \"%.120s\" leads to no part of the schema; use a pointer like "
+            "#/$defs/Name",
+            pointer.data);
     return target;
 }
 
@@ -139,9 +154,10 @@ static bool forbids_all(Compiler *compiler, const Json *schema) {
     const Json *negated = json_get(schema, "not");
     if (!negated || json_type(negated) == JSON_BOOL)
         return json_is_true(negated);
-    if (json_type(negated) != JSON_OBJECT || json_first(negated))
-        compiler_refuse(compiler, "not", "");
-    return true;
+    if (json_type(negated) == JSON_OBJECT && !json_first(negated))
+        return true;
+    compiler_refuse(compiler, "not", "");
+    return false;
 }
 
 // A schema that leads back to itself, with no value in between, means nothing.
@@ -169,9 +185,9 @@ void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *
         return;
     }
     if (json_type(schema) != JSON_OBJECT) {
-        compiler_fail(compiler, STATUS_INVALID,
-                      "a schema is neither an object nor a boolean; write it like {\"type\": "
-                      "\"string\"}");
+        compiler_reject(compiler, STATUS_INVALID,
+                        "a schema is neither an object nor a boolean; write it like {\"type\": "
+                        "\"string\"}");
         return;
     }
     for (int i = 0; i < facets->count; i++) {
@@ -203,10 +219,11 @@ static unsigned kinds_named(Compiler *compiler, const Json *name) {
     for (size_t i = 0; i < COUNT_OF(names) && compiler_spend(compiler, 1); i++)
         if (str_is(text, names[i][0]) || (compiler->function && str_is(text, names[i][1])))
             return 1U << i == KIND_FRACTION ? KIND_NUMBER : 1U << i;
-    return compiler_fail(compiler, STATUS_INVALID,
-                         "the \"type\" \"%.40s\" is unknown; use object, array, string, number, "
-                         "integer, boolean or null",
-                         text.data);
+    compiler_reject(compiler, STATUS_INVALID,
+                    "the \"type\" \"%.40s\" is unknown; use object, array, string, number, "
+                    "integer, boolean or null",
+                    text.data);
+    return KIND_ANY;
 }
 
 unsigned schema_kinds(Compiler *compiler, const Json *schema) {
@@ -233,8 +250,8 @@ static uint32_t read_count(Compiler *compiler, const Json *schema, const char *k
     if (json_to_double(value, &count) && count >= 0 && count == floor(count))
         return (uint32_t)fmin(count, UNBOUNDED);
     if (value)
-        compiler_fail(compiler, STATUS_INVALID,
-                      "the keyword \"%s\" is no count; give it a whole number from 0", keyword);
+        compiler_reject(compiler, STATUS_INVALID,
+                        "the keyword \"%s\" is no count; give it a whole number from 0", keyword);
     return fallback;
 }
 
@@ -251,7 +268,7 @@ Counts facets_counts(Compiler *compiler, const Facets *facets, const char *least
 
 // Listed values
 
-static bool are_equal(Compiler *compiler, const Json *a, const Json *b) {
+bool values_are_equal(Compiler *compiler, const Json *a, const Json *b) {
     double x, y;
     if (!compiler_spend(compiler, 1 + json_string(a).size / 64))
         return false;
@@ -264,7 +281,7 @@ static bool are_equal(Compiler *compiler, const Json *a, const Json *b) {
     JSON_FOR_EACH (item, a) {
         const Json *other =
             json_type(a) == JSON_OBJECT ? find_member(compiler, b, json_key(item)) : next;
-        if (!other || !are_equal(compiler, item, other))
+        if (!other || !values_are_equal(compiler, item, other))
             return false;
         next = json_next(next);
     }
@@ -274,10 +291,10 @@ static bool are_equal(Compiler *compiler, const Json *a, const Json *b) {
 bool schema_lists_value(Compiler *compiler, const Json *schema, const Json *value) {
     const Json *constant = json_member(schema, "const");
     const Json *list = keyword_of_type(compiler, schema, "enum", JSON_ARRAY);
-    if (constant && !are_equal(compiler, constant, value))
+    if (constant && !values_are_equal(compiler, constant, value))
         return false;
     const Json *item = json_first(list);
-    while (item && compiler_spend(compiler, 0) && !are_equal(compiler, item, value))
+    while (item && compiler_spend(compiler, 0) && !values_are_equal(compiler, item, value))
         item = json_next(item);
     return !list || item;
 }

@@ -118,6 +118,9 @@ static Room find_room(Matcher *matcher, Term state) {
             room.twin = term_then(terms, room.twin, node.b);
         else
             room.characters = 0;
+    } else if (node.kind == NODE_OR && node.b == TERM_EMPTY) {
+        room = find_room(matcher, node.a);
+        room.twin = term_optional(terms, room.twin);
     } else if (node.kind == NODE_AND) {
         room = find_room(matcher, node.a);
         const Term other = room.characters > 0 ? node.b : node.a;

@@ -2,7 +2,7 @@ grammar_needs = [reply_text, text]
 grammar = declare_dependency(
   dependencies: grammar_needs,
   link_with: static_library('grammar',
-    'calls.c', 'characters.c', 'constraint.c', 'derive.c', 'grammar.c', 'keywords.c', 'lexicon.c',
-    'matcher.c', 'numbers.c', 'objects.c', 'parameters.c', 'pattern.c', 'schema.c', 'strings.c',
-    'terms.c',
+    'arrays.c', 'calls.c', 'characters.c', 'constraint.c', 'derive.c', 'grammar.c', 'keywords.c',
+    'lexicon.c', 'matcher.c', 'numbers.c', 'objects.c', 'parameters.c', 'pattern.c', 'schema.c',
+    'strings.c', 'terms.c',
     dependencies: [grammar_needs, utf8proc]))

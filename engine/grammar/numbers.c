@@ -7,7 +7,8 @@
 #include "engine/grammar/pattern.h"
 
 enum {
-    MAX_DIVISOR = 1000,
+    MAX_DIVISOR = 1024, // of multipleOf, without its point and the zeros at its end
+    MAX_PLACES = 15,
     USUAL_DIGITS = 20, // before the point, unless a bound needs more
 };
 
@@ -75,7 +76,6 @@ static Term numbers_above(Terms *terms, const Decimal *bound, bool or_equal) {
 typedef struct {
     Term allowed;
     size_t digits; // before the point
-    bool with_fraction;
 } Limits;
 
 static void add_bound(Compiler *compiler, Limits *limits, const Json *schema, const char *keyword,
@@ -85,8 +85,8 @@ static void add_bound(Compiler *compiler, Limits *limits, const Json *schema, co
     if (!number)
         return;
     if (!json_to_double(number, &value) || !isfinite(value)) {
-        compiler_fail(compiler, STATUS_INVALID,
-                      "the keyword \"%s\" is no finite number; give it one", keyword);
+        compiler_reject(compiler, STATUS_INVALID,
+                        "the keyword \"%s\" is no finite number; give it one", keyword);
         return;
     }
     Terms *terms = compiler->terms;
@@ -106,23 +106,47 @@ static void add_side(Compiler *compiler, Limits *limits, const Json *schema, boo
         add_bound(compiler, limits, schema, exclusive, is_lower, false);
 }
 
+// The divisor is `significand` times ten to the power of `exponent`.
+static Term multiples_of(Terms *terms, uint32_t significand, int exponent) {
+    const Term zero = term_text(terms, STR("0"));
+    const Term multiples = term_multiple(terms, significand, 0, MAX(-exponent, 0));
+    if (exponent <= 0)
+        return multiples;
+    const Term whole = term_and(terms, multiples, pattern_term(terms, SPELL_RAW, "\\d+"));
+    return term_then(
+        terms,
+        term_or(terms, zero, term_then(terms, whole, term_repeat(terms, zero, exponent, exponent))),
+        pattern_term(terms, SPELL_RAW, "(\\.0+)?"));
+}
+
 static void add_divisor(Compiler *compiler, Limits *limits, const Json *number) {
     Terms *terms = compiler->terms;
-    double divisor;
-    if (!json_to_double(number, &divisor) || divisor < 1 || divisor > MAX_DIVISOR ||
-        divisor != floor(divisor)) {
-        compiler_refuse(compiler, "multipleOf", "unless it is a whole number from 1 to 1000");
+    double value;
+    if (!json_to_double(number, &value) || !isfinite(value) || value <= 0) {
+        compiler_reject(compiler, STATUS_INVALID,
+                        "the keyword \"multipleOf\" is no number above 0; give it one");
+        return;
+    }
+    Decimal divisor = decimal_of(number, value);
+    Buffer *digits = &divisor.digits;
+    while (digits->data[digits->size - 1] == '0')
+        buffer_truncate(digits, digits->size - 1);
+    const long exponent = (long)divisor.point - (long)digits->size;
+    const unsigned long significand = strtoul(digits->data, NULL, 10);
+    buffer_free(digits);
+    if (significand > MAX_DIVISOR || labs(exponent) > MAX_PLACES) {
+        compiler_refuse(compiler, "multipleOf",
+                        "unless it is a number from 1 to 1024 times a power of ten, such as 0.25");
         return;
     }
     const Term multiples = term_then(terms, pattern_term(terms, SPELL_RAW, "-?"),
-                                     term_multiple(terms, (uint32_t)divisor, 0));
+                                     multiples_of(terms, (uint32_t)significand, (int)exponent));
     limits->allowed = term_and(terms, limits->allowed, multiples);
-    limits->with_fraction = false;
 }
 
 Term compile_number(Compiler *compiler, const Facets *facets, bool with_fraction) {
     Terms *terms = compiler->terms;
-    Limits limits = {TERM_ALL, USUAL_DIGITS, with_fraction};
+    Limits limits = {TERM_ALL, USUAL_DIGITS};
     FOR_EACH_FACET (schema, facets) {
         add_side(compiler, &limits, schema, true);
         add_side(compiler, &limits, schema, false);
@@ -133,7 +157,7 @@ Term compile_number(Compiler *compiler, const Facets *facets, bool with_fraction
         term_or(terms, term_text(terms, STR("0")),
                 term_then(terms, pattern_term(terms, SPELL_RAW, "-?[1-9]"),
                           term_repeat(terms, term_bytes(terms, '0', '9'), 0, limits.digits - 1)));
-    if (!limits.with_fraction)
+    if (!with_fraction)
         return term_prune(terms, term_and(terms, whole, limits.allowed));
     if (limits.allowed == TERM_ALL)
         return term_then(

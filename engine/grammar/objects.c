@@ -47,8 +47,8 @@ static void read_key_rules(Object *object, const Json *schema) {
             compiler_refuse(compiler, "patternProperties", "with more than 8 patterns");
             return;
         }
-        const Term text =
-            compile_pattern(compiler, "patternProperties", json_key(rule), object->key_style);
+        const Term text = compile_pattern(compiler, "patternProperties", json_key(rule),
+                                          object->key_style, TERM_NONE);
         object->patterns[object->pattern_count].owner = schema;
         object->patterns[object->pattern_count].schema = rule;
         object->patterns[object->pattern_count++].keys = quote(compiler, text, object->key_style);
@@ -116,25 +116,34 @@ static Term compile_member(const Object *object, Term key, Str name, const Facet
     return SEQUENCE(terms, key, term_text(terms, STR(":")), compiler->space, value);
 }
 
-// A parameter that cannot be enforced keeps only its type. Each may take a share of the fuel that
-// is left, so that many such cost little more than a few.
-static Term compile_parameter_leniently(const Object *object, Term key, Str name,
-                                        unsigned patterns) {
+// A call's parameter is tried on its own, so that a failure can name it, or can be made good with
+// less effort. Then each try may take only a share of the fuel that is left, so that many costly
+// parameters take little more than a few.
+static Term try_parameter(const Object *object, Term key, Str name, unsigned patterns) {
     Compiler *compiler = object->compiler;
-    if (!compiler_spend(compiler, 0))
-        return TERM_NONE;
+    Terms *terms = compiler->terms;
     const size_t value_count = compiler->value_count;
-    const Attempt attempt = terms_begin_attempt(compiler->terms, compiler->terms->fuel / 8 * 7);
-    const Facets facets = value_facets(object, &name, patterns);
-    const Term term = compile_member(object, key, name, &facets);
-    // It is no mistake if nothing satisfies `false`, or one branch of a union of calls.
-    const bool may_be_barren = facets.impossible || compiler->depth > 1;
-    if (compiler_end_attempt(compiler, attempt, may_be_barren ? TERM_EMPTY : term))
-        return term;
-    error_prefix(compiler->error, "the parameter \"%.80s\"", name.data);
-    compiler->has_lapsed = true;
-    compiler->status = STATUS_OK;
-    compiler->value_count = value_count;
+    for (compiler->effort = ALL_KEYWORDS; compiler->effort < TYPE_ALONE; compiler->effort++) {
+        if (!compiler_spend(compiler, 0))
+            return TERM_NONE;
+        const Attempt attempt =
+            terms_begin_attempt(terms, compiler->is_lenient ? terms->fuel / 8 * 7 : 0);
+        const Facets facets = value_facets(object, &name, patterns);
+        const Term term = compile_member(object, key, name, &facets);
+        // It is no mistake if nothing satisfies `false`, or one branch of a union of calls.
+        const bool may_be_barren = facets.impossible || compiler->depth > 1;
+        const bool succeeds =
+            compiler_end_attempt(compiler, attempt, may_be_barren ? TERM_EMPTY : term);
+        if (!succeeds || compiler->effort != ALL_KEYWORDS)
+            compiler->value_count = value_count; // so that no other parameter reuses these
+        if (succeeds)
+            return term;
+        if (!compiler->is_lenient) {
+            error_prefix(compiler->error, "the parameter \"%.80s\"", name.data);
+            return TERM_NONE;
+        }
+        compiler->status = STATUS_OK;
+    }
     return compile_member(object, key, name, NULL);
 }
 
@@ -145,8 +154,11 @@ static Term compile_declared(const Object *object, Str name) {
     for (int i = 0; i < object->pattern_count; i++)
         patterns |= (unsigned)term_can_match(terms, term_and(terms, key, object->patterns[i].keys))
                     << i;
-    if (object->style != STYLE_JSON)
-        return compile_parameter_leniently(object, key, name, patterns);
+    if (object->style != STYLE_JSON) {
+        const Term parameter = try_parameter(object, key, name, patterns);
+        object->compiler->effort = ALL_KEYWORDS;
+        return parameter;
+    }
     const Facets facets = value_facets(object, &name, patterns);
     return compile_member(object, key, name, &facets);
 }
@@ -156,7 +168,9 @@ static Term compile_other(const Object *object, int chosen) {
     Compiler *compiler = object->compiler;
     Terms *terms = compiler->terms;
     const Facets facets = value_facets(object, NULL, chosen < 0 ? 0 : 1U << chosen);
-    if (facets.impossible)
+    // In a union of calls, the reader may take this key's type from another branch.
+    const bool may_be_misread = object->style == STYLE_PARAMETERS && compiler->depth > 1;
+    if (facets.impossible || (may_be_misread && facets.count > 0))
         return TERM_NONE;
     const size_t height = terms->height;
     for (size_t i = 0; i < object->count; i++)
@@ -256,7 +270,8 @@ Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
         compiler_refuse(compiler, "minProperties", "above 1 and the number of required keys");
     if (size.most < object.count)
         compiler_refuse(compiler, "maxProperties", "below the number of declared keys");
-    const uint32_t others = size.most == UNBOUNDED ? UNBOUNDED : size.most - object.count;
+    const uint32_t others =
+        size.most == UNBOUNDED ? UNBOUNDED : size.most - MIN(size.most, object.count);
     const Term term = (style == STYLE_JSON        ? arrange_json
                        : style == STYLE_ARGUMENTS ? arrange_arguments
                                                   : arrange_parameters)(

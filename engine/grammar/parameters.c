@@ -19,13 +19,13 @@ unsigned parameter_kinds(Compiler *compiler, Str name, Style style) {
            (types & TYPE_ARRAY ? KIND_ARRAY : 0) | (types & TYPE_OBJECT ? KIND_OBJECT : 0);
 }
 
-// The texts that could be read as a value of one of these kinds, and so not as a string. A null is
-// not among them: where one is read, it is valid.
+// The texts that could be read as a value of one of these kinds, and so not as a string.
 static Term lookalikes(Terms *terms, unsigned kinds) {
     static const struct {
         unsigned kinds;
         const char *pattern;
     } rivals[] = {
+        {KIND_NULL, "[nN]([uU][lL][lL]|[oO][nN][eE])"},
         {KIND_BOOLEAN, "[tT][rR][uU][eE]|[fF][aA][lL][sS][eE]"},
         {KIND_NUMBER, "-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?"},
         {KIND_ARRAY, "\\[[^]*\\]"},
@@ -47,18 +47,33 @@ static Term add_python_words(Terms *terms, Term json) {
     return json;
 }
 
+// The texts in which the reader finds no markup, whole or misspelled. A tag is barred from its name
+// on, or a model that may not close a value yet would go on to write that name into it.
+static Term free_of_markup(Terms *terms) {
+    const Term anywhere = pattern_term(terms, SPELL_RAW, "</parameter|<parameter=|</function>");
+    const Term as_line =
+        pattern_term(terms, SPELL_RAW, "[ \\t\\r]*(</function|<function=|</?tool_call)");
+    const Term line_start =
+        term_optional(terms, term_then(terms, TERM_ALL, term_text(terms, STR("\n"))));
+    return term_not(terms, term_or(terms, SEQUENCE(terms, TERM_ALL, anywhere, TERM_ALL),
+                                   SEQUENCE(terms, line_start, as_line, TERM_ALL)));
+}
+
 Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets) {
     Terms *terms = compiler->terms;
     const unsigned kinds = parameter_kinds(compiler, name, STYLE_PARAMETERS);
-    const Term tags = pattern_term(terms, SPELL_RAW, "</parameter>|<parameter=|</function>");
-    const Term untagged = term_not(terms, SEQUENCE(terms, TERM_ALL, tags, TERM_ALL));
-
+    const Term untagged = free_of_markup(terms);
     const Term json =
         add_python_words(terms, compile_styled(compiler, facets, kinds & ~KIND_STRING, STYLE_JSON));
     const Term text = compile_styled(compiler, facets, kinds & KIND_STRING, STYLE_BARE);
-    const Term safe = term_and(terms, untagged, term_not(terms, lookalikes(terms, kinds)));
+    // Where a null is valid, it does no harm if a string is read as one.
+    const unsigned rivals = term_matches(terms, json, STR("null")) ? kinds & ~KIND_NULL : kinds;
+    const Term safe = term_and(terms, untagged, term_not(terms, lookalikes(terms, rivals)));
     const Term value = term_or(terms, term_and(terms, json, untagged),
                                term_prune(terms, term_and(terms, text, safe)));
+    // An empty value may do without a line of its own.
+    const Term lines = term_or(terms, term_then(terms, value, term_text(terms, STR("\n"))),
+                               term_is_nullable(terms, value) ? TERM_EMPTY : TERM_NONE);
     return SEQUENCE(terms, term_text(terms, STR("<parameter=")), key, term_text(terms, STR(">\n")),
-                    value, term_text(terms, STR("\n</parameter>\n")));
+                    lines, term_text(terms, STR("</parameter>\n")));
 }

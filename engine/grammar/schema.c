@@ -37,57 +37,6 @@ Term compile_text(Compiler *compiler, Str text, Style style) {
     return term;
 }
 
-// Arrays
-
-// Before draft 2020, a tuple is a list under "items".
-static const Json *tuple_of(Compiler *compiler, const Json *schema) {
-    const Json *items = json_get(schema, "items");
-    return json_type(items) == JSON_ARRAY
-               ? items
-               : keyword_of_type(compiler, schema, "prefixItems", JSON_ARRAY);
-}
-
-static Term compile_item(Compiler *compiler, const Facets *array, size_t index) {
-    Facets facets = {0};
-    FOR_EACH_FACET (schema, array) {
-        const Json *item = json_first(tuple_of(compiler, schema)),
-                   *rest = json_get(schema, "items");
-        for (size_t i = 0; item && i < index && compiler_spend(compiler, 1); i++)
-            item = json_next(item);
-        if (json_type(rest) == JSON_ARRAY)
-            rest = json_get(schema, "additionalItems");
-        facets_add(compiler, &facets, item ? item : rest);
-    }
-    return compile_value(compiler, &facets);
-}
-
-static Term compile_array(Compiler *compiler, const Facets *facets) {
-    Terms *terms = compiler->terms;
-    const Counts size = facets_counts(compiler, facets, "minItems", "maxItems");
-    size_t own = 1; // items that are compiled one by one
-    FOR_EACH_FACET (schema, facets) {
-        const size_t count = json_count(tuple_of(compiler, schema));
-        own = MAX(own, count);
-        if (json_is_true(json_get(schema, "uniqueItems")) && size.most > 1)
-            return compiler_refuse(compiler, "uniqueItems", "");
-    }
-    if (size.least > size.most)
-        return TERM_NONE;
-    own = MIN(own, size.most);
-    Term rest = TERM_EMPTY;
-    if (size.most > own)
-        rest = term_repeat(
-            terms, term_then(terms, compiler->comma, compile_item(compiler, facets, own)),
-            MAX(size.least, own) - own, size.most == UNBOUNDED ? UNBOUNDED : size.most - own);
-    for (size_t i = own; i-- > 0;) {
-        const Term item = compile_item(compiler, facets, i);
-        rest = i > 0 ? SEQUENCE(terms, compiler->comma, item, rest)
-                     : SEQUENCE(terms, item, rest, compiler->space);
-        rest = i < size.least ? rest : term_optional(terms, rest);
-    }
-    return SEQUENCE(terms, literal(compiler, "["), compiler->space, rest, literal(compiler, "]"));
-}
-
 // Listed values
 
 static Term compile_constant(Compiler *compiler, const Json *value) {
@@ -115,6 +64,15 @@ static Term compile_constant(Compiler *compiler, const Json *value) {
     return SEQUENCE(terms, literal(compiler, is_object ? "{" : "["), compiler->space, rest);
 }
 
+Term compile_if_allowed(Compiler *compiler, const Json *value, Term allowed) {
+    Buffer json = {0};
+    json_write(&json, value);
+    const bool fits = compiler_spend(compiler, json.size) &&
+                      term_matches(compiler->terms, allowed, buffer_str(&json));
+    buffer_free(&json);
+    return fits ? compile_constant(compiler, value) : TERM_NONE;
+}
+
 // `value` is one that `source` lists. `allowed` is what the facets' other keywords leave.
 static Term compile_listed(Compiler *compiler, const Facets *facets, const Json *source,
                            const Json *value, Term allowed, Style style) {
@@ -127,12 +85,7 @@ static Term compile_listed(Compiler *compiler, const Facets *facets, const Json 
         return json_type(value) == JSON_STRING && term_matches(terms, allowed, json_string(value))
                    ? term_text(terms, json_string(value))
                    : TERM_NONE;
-    Buffer json = {0};
-    json_write(&json, value);
-    const bool fits =
-        compiler_spend(compiler, json.size) && term_matches(terms, allowed, buffer_str(&json));
-    buffer_free(&json);
-    return fits ? compile_constant(compiler, value) : TERM_NONE;
+    return compile_if_allowed(compiler, value, allowed);
 }
 
 static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, Style style) {
@@ -141,8 +94,10 @@ static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, 
         const Json *list = keyword_of_type(compiler, schema, "enum", JSON_ARRAY);
         if (!constant && !list)
             continue;
-        if (style == STYLE_PARAMETERS)
-            return compiler_refuse(compiler, constant ? "const" : "enum", "on a whole call");
+        if (style == STYLE_PARAMETERS) {
+            compiler_refuse(compiler, constant ? "const" : "enum", "on a whole call");
+            break;
+        }
         if (constant)
             return compile_listed(compiler, facets, schema, constant, allowed, style);
         const size_t height = compiler->terms->height;
@@ -201,7 +156,7 @@ static Term compile_unions(Compiler *compiler, const Facets *facets, int next, u
             keyword_of_type(compiler, schema, next % 2 ? "oneOf" : "anyOf", JSON_ARRAY);
         if (!branches)
             continue;
-        if (next % 2)
+        if (next % 2 && !compiler->is_lenient)
             check_exclusive(compiler, facets, schema);
         const size_t height = compiler->terms->height;
         JSON_FOR_EACH (branch, branches) {
@@ -282,18 +237,21 @@ Term schema_any_arguments(Terms *terms, CallBody body) {
     return compile_root(&(Compiler){.terms = terms, .error = &unused}, KIND_OBJECT, style_of(body));
 }
 
-Status schema_compile_arguments(Terms *terms, CallBody body, const Json *function, Term *term,
-                                Error *error) {
+Status schema_compile_arguments(Terms *terms, CallBody body, const Json *function, bool is_strict,
+                                Term *term, Error *error) {
     const Json *schema = json_get(function, "parameters");
     if (!json_first(schema) || terms->exhausted) {
         *term = body == BODY_XML ? TERM_EMPTY : term_text(terms, STR("{}"));
         return STATUS_OK;
     }
-    Compiler compiler = {.terms = terms, .root = schema, .function = function, .error = error};
+    Compiler compiler = {.terms = terms,
+                         .root = schema,
+                         .function = function,
+                         .error = error,
+                         .is_lenient = !is_strict};
     const Attempt attempt = terms_begin_attempt(terms, CALLS_RESERVE);
     const Term arguments = compile_root(&compiler, KIND_OBJECT, style_of(body));
-    if (!compiler_end_attempt(&compiler, attempt, arguments))
-        return compiler.status;
-    *term = arguments;
-    return compiler.has_lapsed ? STATUS_UNSUPPORTED : STATUS_OK;
+    if (compiler_end_attempt(&compiler, attempt, arguments))
+        *term = arguments;
+    return is_strict ? compiler.status : STATUS_OK;
 }

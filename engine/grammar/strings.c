@@ -31,7 +31,12 @@
 #define URI                                                                                        \
     "[a-z][a-z0-9+.-]{0,15}://(" DOMAIN "|localhost|" IPV4 ")(:[1-5]?\\d{1,4})?([/?]" URL_END      \
     ")?|(mailto|urn|tel|data):\\w" URL_END
-#define BASE64 "[A-Za-z0-9+/]"
+#define URI_REFERENCE URI "|(/?[\\w.~-]+([/?]" URL_END ")?|/|#" URL_TEXT ")"
+#define HOSTNAME LABEL "(\\." LABEL "){0,2}|(?=.{1,253}$)" DOMAIN
+#define IPV4_INTERFACE IPV4 "(/([12]?\\d|3[0-2]))?"
+#define IPV6_INTERFACE "(" IPV6 ")(/([1-9]?\\d|1[01]\\d|12[0-8]))?"
+#define JSON_POINTER "(/([^/~]|~[01])*)*"
+#define BASE64(digit) "(" digit "{4})*(" digit "{2}==|" digit "{3}=)?"
 
 // A NULL pattern allows any text.
 static const struct {
@@ -43,18 +48,33 @@ static const struct {
     {"duration", "P(" SPAN_OF_DAYS "(" SPAN_OF_HOURS ")?|" SPAN_OF_HOURS "|" N "W)"},
     {"email", EMAIL},
     {"idn-email", EMAIL},
-    {"hostname", LABEL "(\\." LABEL "){0,2}|(?=.{1,253}$)" DOMAIN},
+    {"name-email", "([a-zA-Z0-9]+( [a-zA-Z0-9]+)* <" EMAIL ">|" EMAIL ")"},
+    {"hostname", HOSTNAME},
+    {"idn-hostname", HOSTNAME},
     {"ipv4", IPV4},
     {"ipv6", IPV6},
     {"ipvanyaddress", IPV4 "|" IPV6},
+    {"ipv4interface", IPV4_INTERFACE},
+    {"ipv6interface", IPV6_INTERFACE},
+    {"ipvanyinterface", IPV4_INTERFACE "|" IPV6_INTERFACE},
     {"uuid", UUID(HEX, HEX)},
+    {"uuid1", UUID("1", "[89abAB]")},
+    {"uuid3", UUID("3", "[89abAB]")},
     {"uuid4", UUID("4", "[89abAB]")},
+    {"uuid5", UUID("5", "[89abAB]")},
+    {"uuid6", UUID("6", "[89abAB]")},
+    {"uuid7", UUID("7", "[89abAB]")},
+    {"uuid8", UUID("8", "[89abAB]")},
     {"uri", URI},
     {"url", URI},
     {"iri", URI},
-    {"uri-reference", URI "|(/?[\\w.~-]+([/?]" URL_END ")?|/|#" URL_TEXT ")"},
-    {"json-pointer", "(/([^/~]|~[01])*)*"},
-    {"base64", "(" BASE64 "{4})*(" BASE64 "{2}==|" BASE64 "{3}=)?"},
+    {"uri-reference", URI_REFERENCE},
+    {"iri-reference", URI_REFERENCE},
+    {"json-pointer", JSON_POINTER},
+    {"relative-json-pointer", "(0|[1-9]\\d{0,5})(#|" JSON_POINTER ")"},
+    {"base64", BASE64("[A-Za-z0-9+/]")},
+    {"byte", BASE64("[A-Za-z0-9+/]")},
+    {"base64url", BASE64("[\\w-]")},
     {"binary", NULL},
     {"password", NULL},
     {"path", NULL},
@@ -71,7 +91,8 @@ Term quote(Compiler *compiler, Term contents, Style style) {
     return SEQUENCE(compiler->terms, mark, contents, mark);
 }
 
-Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style) {
+Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style,
+                     Term fallback) {
     Term term = TERM_NONE;
     Error error;
     const Status status = compiler_spend(compiler, pattern.size)
@@ -80,9 +101,10 @@ Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style
                               : STATUS_OK;
     if (status == STATUS_OK)
         return term;
-    return compiler_fail(compiler, status,
-                         "the \"%s\" /%.120s/ cannot be enforced: %s; change it or leave it out",
-                         keyword, pattern.data, error.message);
+    compiler_reject(compiler, status,
+                    "the \"%s\" /%.120s/ cannot be enforced: %s; change it or leave it out",
+                    keyword, pattern.data, error.message);
+    return fallback;
 }
 
 // Zod names formats of its own, and spells each out in a pattern beside it.
@@ -92,28 +114,38 @@ static Term compile_format(Compiler *compiler, Str name, bool has_pattern, Style
             return formats[i].pattern
                        ? pattern_term(compiler->terms, spelling_of(style), formats[i].pattern)
                        : TERM_ALL;
-    if (has_pattern)
-        return TERM_ALL;
-    return compiler_fail(compiler, STATUS_UNSUPPORTED,
-                         "the \"format\" \"%.40s\" cannot be enforced; give a pattern for it, or "
-                         "leave it out",
-                         name.data);
+    if (!has_pattern)
+        compiler_reject(compiler, STATUS_UNSUPPORTED,
+                        "the \"format\" \"%.40s\" cannot be enforced; give a pattern for it, or "
+                        "leave it out",
+                        name.data);
+    return TERM_ALL;
 }
 
-Term compile_string(Compiler *compiler, const Facets *facets, Style style) {
+static Term compile_patterns(Compiler *compiler, const Facets *facets, Style style) {
     Terms *terms = compiler->terms;
     Term text = TERM_ALL;
     FOR_EACH_FACET (schema, facets) {
         const Json *pattern = keyword_of_type(compiler, schema, "pattern", JSON_STRING);
         const Json *format = keyword_of_type(compiler, schema, "format", JSON_STRING);
         if (pattern)
-            text = term_and(terms, text,
-                            compile_pattern(compiler, "pattern", json_string(pattern), style));
+            text = term_and(
+                terms, text,
+                compile_pattern(compiler, "pattern", json_string(pattern), style, TERM_ALL));
         if (format)
             text = term_and(terms, text,
                             compile_format(compiler, json_string(format), pattern != NULL, style));
     }
-    const Counts length = facets_counts(compiler, facets, "minLength", "maxLength");
+    return text;
+}
+
+Term compile_string(Compiler *compiler, const Facets *facets, Style style) {
+    Terms *terms = compiler->terms;
+    Term text =
+        compiler->effort < WITHOUT_PATTERNS ? compile_patterns(compiler, facets, style) : TERM_ALL;
+    Counts length = facets_counts(compiler, facets, "minLength", "maxLength");
+    if (compiler->effort >= WITHOUT_MIN_LENGTH)
+        length.least = 0;
     if (text == TERM_ALL || length.least > 0 || length.most != UNBOUNDED) {
         const Term character =
             style == STYLE_JSON ? compiler->character : term_any_character(terms, SPELL_RAW);

@@ -243,12 +243,17 @@ Term term_not(Terms *terms, Term term) {
                                     .doubtful = true});
 }
 
-Term term_multiple(Terms *terms, uint32_t divisor, uint32_t remainder) {
+Term term_multiple(Terms *terms, uint32_t divisor, uint32_t remainder, uint32_t places) {
+    uint32_t at_end = remainder; // if only zeros follow
+    for (uint32_t i = 0; i < places % PAST_POINT; i++)
+        at_end = at_end * 10 % divisor;
     return intern(terms, (TermNode){.kind = NODE_MULTIPLE,
                                     .a = divisor,
                                     .b = remainder,
+                                    .c = places,
                                     .firsts = UINT64_MAX,
-                                    .nullable = remainder == 0});
+                                    .nullable = at_end == 0,
+                                    .doubtful = true});
 }
 
 Term term_prune(Terms *terms, Term term) {

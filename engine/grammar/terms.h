@@ -16,6 +16,7 @@ enum {
 
     MAX_TERMS = 1 << 21,
     DERIVATIVE_SLOTS = 1 << 16,
+    PAST_POINT = 1 << 8,
 };
 
 #define UNBOUNDED UINT32_MAX
@@ -29,7 +30,7 @@ typedef enum {
     NODE_NOT,       // anything but a
     NODE_REPEAT,    // a, from b to c times
     NODE_ANY_ORDER, // a, and the items of the list b, in any order
-    NODE_MULTIPLE,  // digits that, after a remainder of b, make a multiple of a
+    NODE_MULTIPLE,  // the rest of a numeral, which makes a multiple of a: see term_multiple
     NODE_PRUNED,    // a, but only by bytes after which it can still be completed
     NODE_RULE,      // a, which may be made later and refer to this
 } NodeKind;
@@ -119,10 +120,15 @@ Term terms_pop_choices(Terms *terms, size_t height);
 // `others` is TERM_EMPTY or a result of this function.
 Term term_any_order(Terms *terms, Term item, Term others);
 
-// What these three make can lead into dead ends, until it has been through term_prune.
+// What these two and term_multiple make can lead into dead ends, until it has been through
+// term_prune.
 Term term_and(Terms *terms, Term a, Term b);
 Term term_not(Terms *terms, Term term);
-Term term_multiple(Terms *terms, uint32_t divisor, uint32_t remainder);
+
+// Digits, perhaps with a point, that make a multiple of `divisor` once the point has been moved
+// right by `places`. Those before them have left `remainder`. If they had the point, PAST_POINT is
+// added to the places that are still to come.
+Term term_multiple(Terms *terms, uint32_t divisor, uint32_t remainder, uint32_t places);
 
 // `term` holds no recursion.
 Term term_prune(Terms *terms, Term term);

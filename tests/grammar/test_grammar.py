@@ -103,6 +103,23 @@ def test_bounds_are_exact(follow):
     ]
 
 
+def test_multiples_are_exact(follow):
+    texts = [str(n) for n in [*range(-30, 130), 1024, 3600, 7200, 36000, 3601, 10**6]]
+    texts += [f"{n / 1000:.{places}f}" for n in range(0, 8000, 25) for places in (1, 3)] + ["-7.5"]
+    divisors = [0.01, 0.05, 0.125, 0.3, 0.5, 1, 2.5, 10, 1024, 3600, 1e6]
+    cases = [{"schema": {"type": "number", "multipleOf": d}, "texts": texts} for d in divisors]
+    expected = [[t for t in texts if Decimal(t) % Decimal(str(d)) == 0] for d in divisors]
+    assert follow(cases) == expected
+
+
+def test_listed_items_can_be_unique(follow):
+    schema = array({"enum": ["a", "ab", 1, 12]}, uniqueItems=True, minItems=2, maxItems=3)
+    lists = [each for n in range(5) for each in itertools.product(["a", "ab", 1, 12], repeat=n)]
+    texts = [json.dumps(each) for each in lists]
+    valid = [text for text in texts if Draft202012Validator(schema).is_valid(json.loads(text))]
+    assert follow([{"schema": schema, "texts": texts}]) == [valid]
+
+
 def test_patterns_match_as_in_python(follow):
     patterns = ["a", "^a|b$", "^(a|b1)*$", "^a{2}b?", "[^a]{2,}", r"^\d*é", "(?=.*1)^[ab1]+$"]
     patterns += ["^(?!a$)..?$", r'^["-\\]+?$', "(^a)?b", "^(?:a$|b)1?", r"\W\w", "^[1-]{,2}$"]
@@ -128,8 +145,8 @@ def call(*blocks):
     return f"<tool_call>\n<function=f>\n{inside}</function>\n</tool_call>"
 
 
-def function(parameters, name="f"):
-    return [{"function": {"name": name, "parameters": parameters}}]
+def function(parameters, name="f", **members):
+    return [{"function": {"name": name, "parameters": parameters, **members}}]
 
 
 def test_calls_take_their_parameters_in_any_order(follow):
@@ -145,35 +162,85 @@ def test_calls_take_their_parameters_in_any_order(follow):
     assert follow([{"tools": tools, "texts": good + bad}]) == [good]
 
 
-def test_a_parameter_that_cannot_be_enforced_keeps_its_type_and_spares_the_others(follow):
-    lapses = [  # a schema, a value of its type, and one of another
-        (array(integer(), uniqueItems=True), "[1, 1]", "1"),
-        ({"type": "number", "multipleOf": 0.01}, "0.125", "soon"),
-        (string(format="colour"), "red", "</function>"),
-        ({"oneOf": [integer(), {"type": "number"}]}, "1", "[]"),
-        (string(pattern=r"\bword\b"), "other", "</function>"),
-        ({"type": "object", "required": True}, "{}", "[]"),
-        (string(minLength=2000), "short", "</function>"),
-        (string(enum=[1, 2]), "1", "</function>"),
-        ({"$ref": "other.json"}, "text", "</function>"),
-        ({"type": "float", "maximum": 1}, "0.5", "1.5"),
-        ({"type": "dict", "properties": {"k": {"type": "int"}}}, '{"k": 1}', '{"k": 0.5}'),
-    ]
+def test_an_empty_value_needs_no_line_of_its_own(follow):
+    schemas = [string(), string(maxLength=20), {"enum": ["", "a"]}, string(minLength=1), integer()]
+    texts = [call(("a", "")), call(("a", "")).replace("\n\n", "\n")]
+    cases = [{"tools": function(closed(a=each)), "texts": texts} for each in schemas]
+    assert follow(cases) == [texts] * 3 + [[]] * 2
+
+
+def test_a_value_holds_no_markup_of_a_call(follow):
+    good = ["<div>\n</div>", "a <tool_call> tag", "</", "a\n"]
+    bad = ["</parameter", "a</parameter b", "a\n</function_call>", "</tool_call>", "\n<function=f>"]
+    texts = [call(("a", value)) for value in good + bad]
+    assert follow([{"tools": function(closed(a=string())), "texts": texts}]) == [texts[: len(good)]]
+
+
+# A keyword that cannot be enforced, and a schema with it. Then a value that breaks that keyword
+# alone, and one that breaks another.
+LAPSES = [
+    ("uniqueItems", array(integer(), uniqueItems=True, maxItems=2), [1, 1], [1, 2, 3]),
+    ("multipleOf", {"type": "number", "multipleOf": 0.12345, "minimum": 5}, 6, 3),
+    ("format", string(format="colour", maxLength=3), "red", "green"),
+    ("oneOf", {"oneOf": [integer(maximum=1), {"type": "number", "maximum": 2}]}, 1, 3),
+    ("pattern", string(pattern=r"\bword\b", maxLength=5), "other", "a word"),
+    ("required", closed(k=integer()) | {"required": True}, {}, {"k": "x"}),
+    ("not", integer(minimum=1, **{"not": {"const": 2}}), 2, 0),
+    ("contains", closed(k=array({}, contains=integer())), {"k": []}, {}),
+    ("$ref", string(maxLength=2, **{"$ref": "other.json"}), "ab", "abc"),
+    ("maxProperties", closed(k=integer()) | {"maxProperties": 0}, {"k": 1}, {"k": None}),
+    ("minLength", string(minLength=-1, enum=["a"]), "a", "b"),
+]
+
+
+def xml_text(a, n):
+    return call(("a", a if isinstance(a, str) else json.dumps(a)), ("n", n))
+
+
+def hermes_text(a, n):
+    return hermes(body(json.dumps({"a": a, "n": n})))
+
+
+@pytest.mark.parametrize(("syntax", "write"), [("qwen3_coder", xml_text), ("hermes", hermes_text)])
+def test_a_keyword_that_cannot_be_enforced_spares_the_others(follow, syntax, write):
+    costly = string(minLength=100_000, pattern="^[a-z]+$")
+    lapses = [lapse[1:] for lapse in LAPSES] + [(costly, "short", "Short")]
+    lapses += [({"type": "float", "maximum": 1}, 0.5, 1.5), (integer(minimum=3, maximum=2), 1, [])]
+    whole = {"if": {}, "dependentRequired": {}}
     cases = [
         {
-            "tools": function(closed(a=schema, n=integer(maximum=5))) + function({}, "g"),
-            "texts": [call(("a", a), ("n", n)) for a, n in [(good, 5), (good, 6), (bad, 5)]],
+            "syntax": syntax,
+            "tools": function(closed(a=schema, n=integer(maximum=5)) | whole) + function({}, "g"),
+            "texts": [write(good, 5), write(good, 6), write(bad, 5)],
         }
         for schema, good, bad in lapses
     ]
     assert follow(cases) == [case["texts"][:1] for case in cases]
 
 
-def test_a_tool_that_cannot_be_enforced_takes_any_parameters(follow):
-    costly = {f"p{n}": string(minLength=2000 + n) for n in range(100)}
-    wholes = [{"if": {}}, {"type": "string"}, {"required": ["<"]}, closed(**costly)]
+@pytest.mark.parametrize("syntax", ["qwen3_coder", "hermes", "granite"])
+@pytest.mark.parametrize("auto", [False, True])
+def test_a_strict_tool_that_cannot_be_enforced_is_refused(follow, syntax, auto):
+    refused = [(f'parameter "a": .*"{re.escape(k)}"', closed(a=each)) for k, each, *_ in LAPSES]
+    refused += [('"if"', {"if": {}}), ("satisfies", closed(a=integer(minimum=3, maximum=2)))]
+    cases = [
+        {"syntax": syntax, "auto": auto, "tools": function(each, strict=True), "texts": [""]}
+        for _, each in refused
+    ]
+    for (words, _), error in zip(refused, follow(cases), strict=True):
+        assert re.search(f'the strict tool "f": .*{words}.*; .*strict to false', error)
+
+
+def test_a_tool_that_no_call_satisfies_takes_any_parameters(follow):
+    wholes = [{"type": "string"}, {"required": ["<"]}]
     cases = [{"tools": function(each), "texts": [call(("x", 1))]} for each in wholes]
     assert follow(cases) == [case["texts"] for case in cases]
+
+
+def test_many_costly_parameters_do_not_fail_a_tool(follow):
+    costly = {f"p{n}": string(minLength=2000 + n) for n in range(100)}
+    case = {"tools": function(closed(**costly)), "texts": [call(*((key, "a") for key in costly))]}
+    assert follow([case]) == [case["texts"]]
 
 
 def test_an_untyped_branch_allows_a_string(follow):
@@ -198,7 +265,7 @@ def test_what_cannot_be_enforced_is_named(follow):
         ('"dependentRequired"', {"dependentRequired": {"a": ["b"]}}),
         ('"oneOf"', {"oneOf": [integer(), {"type": "number"}]}),
         ('"oneOf"', {"oneOf": [{"properties": {"k": {"const": n}}} for n in range(2)]}),
-        ('"multipleOf"', {"multipleOf": 0.01}),
+        ('"multipleOf"', {"multipleOf": 0.12345}),
         ('"minProperties"', {"minProperties": 2}),
         ('"format" "colour"', string(format="colour")),
         ('"pattern" .* back reference', string(pattern=r"(a)\1")),
@@ -291,12 +358,3 @@ def test_json_calls_follow_the_choice_of_tools(follow, wrap):
     choices = [{"single": True}, {}, {"auto": True}]
     accepted = follow([calls_case(wrap, tools, texts, **choice) for choice in choices])
     assert accepted == [one, one + two, one + two + free]
-
-
-@json_syntaxes
-def test_a_json_argument_that_cannot_be_enforced_keeps_its_type(follow, wrap):
-    schema = closed(a=array({}, uniqueItems=True), b={"$ref": "other.json"}, n=integer(maximum=5))
-    good = {"a": [1, 1], "b": {"any": 1}, "n": 5}
-    texts = [wrap(body(json.dumps(good | change))) for change in ({}, {"a": "x"}, {"n": 6})]
-    cases = [calls_case(wrap, function(each), texts) for each in (schema, {"if": {}})]
-    assert follow(cases) == [texts[:1], texts]

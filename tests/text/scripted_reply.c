@@ -48,6 +48,8 @@ Transcript transcribe(const Script *script, Split split) {
         .stop = &script->stop, .stop_count = script->stop.size > 0, .chat = &script->rules};
     ReplyParser *parser =
         reply_parser_create(&request, script->syntax, script->start, THINK_CLOSE_TOKEN);
+    if (script->has_grammar)
+        reply_parser_trust_grammar(parser);
     Transcript transcript = {0};
     Str rest = script->output;
     Event event = {0};

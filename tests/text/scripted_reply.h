@@ -10,6 +10,7 @@ typedef struct {
     ChatRules rules;
     const ToolSyntax *syntax;
     Str stop; // or empty
+    bool has_grammar;
 } Script;
 
 // Where the output is cut into tokens: after `first` bytes, and then after every `size`.
