@@ -45,9 +45,9 @@ typedef struct {
     int thinking_budget; // after this many tokens of reasoning, the answer must begin
 
     // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text. A function
-    // that is "strict" is held to its schema, as far as that can be enforced.
+    // that is "strict" is held to its schema, or refused if that cannot be enforced.
     const Json *tools;
-    bool must_call;   // the answer is calls, held to their schemas likewise
+    bool must_call;   // the answer is calls, held to what can be enforced of their schemas
     Str forced_tool;  // of this tool, unless it is empty
     bool single_call; // the reply ends with its first call
 } ChatRules;

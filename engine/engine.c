@@ -299,14 +299,10 @@ static Status constrain(Engine *engine, const Request *request, Job *job, Error 
     if (!demand_binds(demand))
         return STATUS_OK;
     TRY(need_tokenizer(engine, error));
-    if (request->allowed_token_count > 0 && request->form.kind == ANSWER_FREE) {
-        log_warning("calls are not held to their schemas, since the request has allowed_token_ids");
-        return STATUS_OK;
-    }
     if (request->allowed_token_count > 0)
         return FAIL(error, STATUS_INVALID,
-                    "allowed_token_ids cannot be combined with structured output; leave out one of "
-                    "the two");
+                    "allowed_token_ids cannot be combined with structured output, a demanded call "
+                    "or a strict tool; leave out one of the two");
     job_stop_at_eos(job, &engine->runtime.generation);
     return constraint_acquire(&engine->constraints, engine->tokenizer, demand, request->cache_salt,
                               &job->constraint, error);

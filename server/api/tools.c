@@ -37,6 +37,9 @@ static Status check_tool(const Json *tool, Error *error) {
         return FAIL(error, STATUS_INVALID, "function.description must be a string");
     if (parameters && json_type(parameters) != JSON_OBJECT)
         return FAIL(error, STATUS_INVALID, "function.parameters must be an object");
+    const Json *strict = json_get(function, "strict");
+    if (strict && json_type(strict) != JSON_BOOL)
+        return FAIL(error, STATUS_INVALID, "function.strict must be true or false");
     return STATUS_OK;
 }
 
