@@ -117,27 +117,36 @@ def test_a_strict_tool_gets_valid_arguments_if_it_is_called(babble):
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
-def test_a_strict_tool_that_cannot_be_enforced_gets_a_warning(tessera, miniature, choice):
+def test_a_strict_tool_that_cannot_be_enforced_gets_a_400(noise, babble, choice):
     schema = closed(tags=array(string(), uniqueItems=True))
-    with serve_noise(tessera, miniature) as server:
-        for name, strict in [("lax", False), ("exact", True)]:
-            tools = [tool(name, schema, strict=strict)]
-            sample(server, {}, tools=tools, tool_choice=choice, max_tokens=1)
-    (warning,) = [line for line in server.log if "not held" in line]
-    assert re.search('"exact".*"tags".*"uniqueItems"', warning)
+    assert babble(tools=[tool("lax", schema)], tool_choice=choice, max_tokens=1)
+    fields = {"tools": [tool("exact", schema, strict=True)], "tool_choice": choice}
+    response = noise.request("POST", "/v1/chat/completions", {"messages": HELLO, **fields})
+    assert re.search('"exact".*"tags".*"uniqueItems"', response.error(400)["message"])
+
+
+def test_a_strict_tool_gets_a_multiple_of_a_fraction(server):
+    schema = closed(city=string(), days={"type": "number", "minimum": 5, "multipleOf": 0.5})
+    question = {"role": "user", "content": "What is the weather in Oslo for 3 days?"}
+    tools = [tool("get_weather", schema, strict=True)]
+    fields = {"messages": [question], "tools": tools, "tool_choice": "required", "temperature": 0}
+    (choice,) = server.post("/v1/chat/completions", **fields)["choices"]
+    validate(schema, choice["message"]["tool_calls"][0]["function"]["arguments"])
+
+
+def test_an_empty_string_does_not_take_in_the_closing_tag(server):
+    schema = closed(name=string(maxLength=20), population=integer())
+    question = {"role": "user", "content": "Describe Porto in JSON with name and population"}
+    fields = {"tools": [tool("describe", schema)], "tool_choice": "required", "temperature": 0}
+    (choice,) = server.post("/v1/chat/completions", messages=[question], **fields)["choices"]
+    arguments = choice["message"]["tool_calls"][0]["function"]["arguments"]
+    validate(schema, arguments)
+    assert "</" not in arguments
 
 
 def test_a_large_tool_can_be_demanded(babble):
     tools = [tool("f", {}, strict=True, notes="x" * 2**20)]
     assert babble(tools=tools, tool_choice="required")[0]["message"]["tool_calls"]
-
-
-def test_with_allowed_tokens_a_demanded_call_is_only_begun(noise, babble):
-    allowed = noise.post("/tokenize", prompt="a")["tokens"]
-    fields = {"allowed_token_ids": allowed, "max_tokens": 30, "return_token_ids": True}
-    for choice in babble(tools=[tool("f", {}, strict=True)], tool_choice="required", **fields):
-        assert choice["message"]["tool_calls"][0]["function"]["name"] == "f"
-        assert choice["token_ids"][-5:] == allowed * 5
 
 
 def test_the_rest_of_a_prefilled_call_is_content(server, loops):
@@ -273,6 +282,12 @@ def test_speculation_changes_no_constrained_reply(tessera, miniature, server, ca
         ({"structured_outputs": {"grammar": "root ::= 'a'"}}, "grammar is not supported"),
         ({"structured_outputs": {"choice": ["a"], "regex": "a"}}, "only one"),
         ({"guided_regex": "a", "allowed_token_ids": [1]}, "allowed_token_ids"),
+        ({"tools": [tool("f", {}, strict=True)], "allowed_token_ids": [1]}, "allowed_token_ids"),
+        (
+            {"tools": [tool("f", {})], "tool_choice": "required", "allowed_token_ids": [1]},
+            "allowed",
+        ),
+        ({"tools": [tool("f", {}, strict="true")]}, "strict must be true or false"),
         ({"guided_regex": "a", "continue_final_message": True}, "cannot continue"),
     ],
 )

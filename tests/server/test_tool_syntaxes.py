@@ -214,12 +214,6 @@ def test_a_model_may_open_its_own_reasoning_before_a_call(noise, sampling):
     check_calls([(NAMED, json.loads(message.tool_calls[0].function.arguments))])
 
 
-def test_with_allowed_tokens_a_demanded_call_is_begun(noise, vocabulary):
-    extra = {"allowed_token_ids": vocabulary.encode("{").ids}
-    reply = noise.chat(tools=TOOLS, tool_choice=TOOLS[0], max_tokens=45, extra_body=extra)
-    assert reply.choices[0].message.tool_calls[0].function.name == NAMED
-
-
 def test_a_special_token_may_open_a_call_and_stand_nowhere_else(tessera, model, vocabulary):
     marker = vocabulary.token_to_id(MARKER)
     fields = {"messages": HELLO, "logit_bias": {marker: 100}, "return_token_ids": True, "seed": 1}
