@@ -2,8 +2,9 @@
 text = declare_dependency(
   dependencies: base,
   link_with: static_library('text',
-    'tokenizer.c', 'tokenizer/added.c', 'tokenizer/bpe.c', 'tokenizer/from_json.c',
-    'tokenizer/nfc.c', 'tokenizer/split.c', 'tokenizer/vocabulary.c',
+    'tokenizer.c', 'tokenizer/added.c', 'tokenizer/bpe.c', 'tokenizer/class.c',
+    'tokenizer/from_json.c', 'tokenizer/named_tokens.c', 'tokenizer/nfc.c', 'tokenizer/split.c',
+    'tokenizer/vocabulary.c',
     dependencies: [model_files, dependency('libpcre2-8'), utf8proc, xxhash]))
 
 

@@ -2,6 +2,7 @@
 //   added tokens -> NFC -> added tokens marked "normalized" -> each split pattern -> BPE
 #include "engine/text/tokenizer.h"
 
+#include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "engine/text/tokenizer/added.h"
 #include "engine/text/tokenizer/bpe.h"
@@ -28,6 +29,7 @@ typedef struct {
     const Tokenizer *tokenizer;
     TokenList *tokens;
     Buffer normalized, repaired;
+    PlainRange *plain; // [the count of the options], of `normalized`
     Splitter *splitters[MAX_SPLIT_PATTERNS];
     BpeScratch scratch;
 } Encoder;
@@ -40,11 +42,6 @@ static void append_tokens(TokenList *list, TokenList more) {
 static Status add_token(Tokenizer *tokenizer, AddedToken token, Error *error) {
     if (!token.normalized || !tokenizer->nfc)
         return added_insert(&tokenizer->added, token, error);
-    if (token.special) // plain ranges cannot be followed through NFC
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "token %d is special and normalized, which is not implemented with NFC; set "
-                    "its \"normalized\" to false",
-                    token.id);
     Buffer spelling = {0};
     nfc_append(&spelling, token.spelling);
     token.spelling = buffer_str(&spelling);
@@ -65,6 +62,7 @@ static Status copy_known(const Tokenizer *tokenizer, TokenList ids, TokenList *c
 
 static Status build_parts(Tokenizer *tokenizer, const TokenizerSpec *spec, Error *error) {
     tokenizer->nfc = spec->nfc;
+    tokenizer->added.skips_special = spec->split_special_tokens;
     tokenizer->pattern_count = spec->pattern_count;
     for (int i = 0; i < spec->pattern_count; i++)
         TRY(split_pattern_compile(spec->patterns[i], &tokenizer->patterns[i], error));
@@ -126,14 +124,42 @@ static Status encode_ordinary(Encoder *encoder, Str text, Error *error) {
     return encode_split(encoder, buffer_str(&encoder->repaired), 0, error);
 }
 
-// Turns a search of the raw text into one of its normal form.
+// Normalises the raw text from `*done` up to `end`, and gives the place that this has reached.
+static size_t normalize_to(Encoder *encoder, Str raw, size_t *done, size_t end) {
+    nfc_append(&encoder->normalized, str_slice(raw, *done, end));
+    *done = end;
+    return encoder->normalized.size;
+}
+
+// Turns a search of the raw text into one of its normal form. A plain range grows by any characters
+// that might combine with it.
 static AddedSearch normalize(Encoder *encoder, AddedSearch raw) {
     raw.normalized = true;
     if (!encoder->tokenizer->nfc)
         return raw;
     buffer_truncate(&encoder->normalized, 0);
-    nfc_append(&encoder->normalized, raw.text);
-    return (AddedSearch){.text = buffer_str(&encoder->normalized), .normalized = true};
+    const Str text = raw.text;
+    size_t done = 0, count = 0;
+    for (size_t i = added_first_range(&raw, 0);
+         i < raw.plain_count && raw.plain[i].begin < raw.offset + text.size; i++) {
+        PlainRange range = raw.plain[i];
+        if (range.begin == range.end)
+            continue;
+        size_t begin = MAX(range.begin, raw.offset + done) - raw.offset;
+        size_t end = MAX(MIN(range.end - raw.offset, text.size), begin);
+        while (begin > done && !nfc_can_cut(text, begin))
+            begin--;
+        while (!nfc_can_cut(text, end))
+            end++;
+        range.begin = normalize_to(encoder, text, &done, begin);
+        range.end = normalize_to(encoder, text, &done, end);
+        encoder->plain[count++] = range;
+    }
+    normalize_to(encoder, text, &done, text.size);
+    return (AddedSearch){.text = buffer_str(&encoder->normalized),
+                         .plain = encoder->plain,
+                         .plain_count = count,
+                         .normalized = true};
 }
 
 static Status encode_added(Encoder *encoder, AddedSearch search, Error *error) {
@@ -154,6 +180,7 @@ Status tokenizer_encode(const Tokenizer *tokenizer, Str text, EncodeOptions opti
         return FAIL(error, STATUS_INVALID, "the text has more than %d bytes; shorten it",
                     MAX_TEXT_BYTES);
     Encoder encoder = {.tokenizer = tokenizer, .tokens = tokens};
+    encoder.plain = mem_alloc(options.plain_count, sizeof *encoder.plain);
     for (int i = 0; i < tokenizer->pattern_count; i++)
         encoder.splitters[i] = splitter_new(tokenizer->patterns[i]);
 
@@ -173,6 +200,7 @@ Status tokenizer_encode(const Tokenizer *tokenizer, Str text, EncodeOptions opti
     bpe_scratch_free(&encoder.scratch);
     buffer_free(&encoder.normalized);
     buffer_free(&encoder.repaired);
+    free(encoder.plain);
     return status;
 }
 

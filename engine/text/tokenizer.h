@@ -6,7 +6,7 @@
 
 typedef struct Tokenizer Tokenizer;
 
-// Reads the model's tokenizer.json, and the added tokens of tokenizer_config.json if that exists.
+// Reads the model's tokenizer.json, and what tokenizer_config.json and config.json change of it.
 // STATUS_NOT_FOUND if there is no tokenizer.json, or no vocabulary in a GGUF file. A component that
 // is not implemented is refused by name.
 Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error);

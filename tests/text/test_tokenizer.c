@@ -42,6 +42,9 @@ enum {
     "'special_tokens': {'x': {'ids': " ids "}}}}"
 #define X_THEN_TEXT "[{'SpecialToken': {'id': 'x'}}, {'Sequence': {'id': 'A'}}]"
 #define ADDED(fields) "{'added_tokens': [{" fields "}]}"
+#define NORMALIZED_TOKENS                                                                          \
+    "{'normalizer': {'type': 'NFC'}, 'added_tokens': [{'id': 13, 'content': '<b>'},"               \
+    "{'id': 8, 'content': '<s>', 'special': true, 'normalized': true}]}"
 
 static Json *parse(const char *quoted) {
     char *text = mem_format("%s", quoted);
@@ -146,6 +149,7 @@ TEST(special_tokens_stay_text_in_plain_ranges) {
         "{'normalizer': {'type': 'NFC'}}",
         ADDED("'id': 8, 'content': '<s>', 'special': true, 'normalized': true},"
               "{'id': 13, 'content': '<b>', 'normalized': false"),
+        NORMALIZED_TOKENS,
     };
     for (size_t i = 0; i < COUNT_OF(patches); i++) {
         Tokenizer *tokenizer = must_open(patches[i], NULL);
@@ -240,11 +244,20 @@ TEST(what_is_not_implemented_is_refused_by_name) {
         {ADDED("'id': 13, 'content': 'x', 'lstrip': true"), "\"x\": lstrip"},
         {ADDED("'id': 13, 'content': 'x', 'rstrip': true"), "rstrip"},
         {ADDED("'id': 13, 'content': 'x', 'single_word': true"), "single_word"},
-        {"{'normalizer': {'type': 'NFC'},"
-         "'added_tokens': [{'id': 13, 'content': 'x', 'special': true, 'normalized': true}]}",
-         "special and normalized"},
     };
     check_refusals(refusals, COUNT_OF(refusals), STATUS_UNSUPPORTED);
+}
+
+// Each "e" and its accent shrink by a byte. The vocabulary has no token for them.
+TEST(plain_ranges_are_followed_through_nfc) {
+    Tokenizer *tokenizer = must_open(NORMALIZED_TOKENS, NULL);
+    const char *text = "e\u0301e\u0301e\u0301<b><b><b>";
+    assert_ids(tokenizer, text, DEFAULTS, ORDINARY, ORDINARY, ORDINARY);
+    assert_ids(tokenizer, text, PLAIN({0, 12, false}), OPEN, B, CLOSE, ORDINARY, ORDINARY);
+    assert_ids(tokenizer, text, PLAIN({1, 4, false}, {12, 15, false}, {15, 18, true}), ORDINARY,
+               OPEN, B, CLOSE, ORDINARY);
+    assert_ids(tokenizer, "<b>\u00e9<b>", PLAIN({3, 5, false}), ORDINARY, ORDINARY);
+    tokenizer_close(&tokenizer);
 }
 
 TEST(malformed_files_are_refused) {
@@ -329,6 +342,7 @@ int main(void) {
         cmocka_unit_test(a_pattern_that_explodes_fails_and_appends_nothing),
         cmocka_unit_test(what_is_not_implemented_is_refused_by_name),
         cmocka_unit_test(malformed_files_are_refused),
+        cmocka_unit_test(plain_ranges_are_followed_through_nfc),
         cmocka_unit_test(threads_share_a_tokenizer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

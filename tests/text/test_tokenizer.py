@@ -6,6 +6,7 @@ import unicodedata
 
 import gguf_files
 import pytest
+import resaved
 from tokenizer_corpus import WRITTEN, random_texts
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
@@ -122,6 +123,15 @@ def test_qwen_vectors(qwen_data, tokenize):
         assert ids == (vector.get("ids") or list(map(id_of, vector["tokens"]))), vector["text"]
 
 
+def test_qwen_as_an_older_tool_saves_it(qwen_data, tokenize, tmp_path):
+    """The ids are those of transformers."""
+    text = resaved.without_marks((qwen_data / "tokenizer/tokenizer.json").read_text("utf-8"))
+    config = json.loads((qwen_data / "tokenizer/tokenizer_config.json").read_text())
+    folder = resaved.write(tmp_path, text, config, model_type="qwen3_5_moe")
+    ids = [34469, 168607, 153295, 171512, 203245, 150816, 148423, 155564, 160107]
+    assert tokenize(folder, [resaved.THAI]) == [(ids, resaved.THAI)]
+
+
 PRE_TOKENIZERS = {
     "qwen": split_on(QWEN_PATTERN),
     "llama3": split_on(LLAMA3_PATTERN),
@@ -134,6 +144,32 @@ PRE_TOKENIZERS = {
 @pytest.mark.parametrize("name", PRE_TOKENIZERS)
 def test_every_cut(name, compare, corpus):
     compare(revealing(PRE_TOKENIZERS[name], corpus), corpus)
+
+
+QWEN2_CLASS = {"tokenizer_class": "Qwen2Tokenizer"}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config"),
+    [
+        ("qwen3_5_moe", QWEN2_CLASS),
+        ("qwen3_5_text", QWEN2_CLASS),
+        ("qwen3_next", QWEN2_CLASS | {"pretokenize_regex": QWEN_PATTERN}),
+    ],
+)
+def test_the_class_mends_a_pattern_without_marks(model_type, config, compare, tmp_path):
+    texts = [*WRITTEN, resaved.THAI, "नमस्ते दुनिया", "வணக்கம் உலகம்"]
+    oracle = revealing(PRE_TOKENIZERS["qwen"], texts, ignore_merges=False)
+    text = resaved.without_marks(oracle.to_str())
+    compare(oracle, texts, resaved.write(tmp_path, text, config, model_type=model_type))
+
+
+def test_a_gguf_file_of_qwen35_that_was_converted_from_such_a_file(
+    miniature_gguf, tmp_path, compare
+):
+    oracle = revealing(PRE_TOKENIZERS["qwen"], [resaved.THAI], ignore_merges=False)
+    keys = gguf_files.read(miniature_gguf)[0] | gguf_files.vocabulary_keys(oracle.to_str(), "qwen2")
+    compare(oracle, [resaved.THAI], gguf_files.write(tmp_path / "model.gguf", "qwen35moe", keys))
 
 
 def test_nfc_of_whatever_decomposes(miniature, compare):

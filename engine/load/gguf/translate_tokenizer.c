@@ -7,6 +7,7 @@
 #include "engine/base/sizes.h"
 #include "engine/load/family.h"
 #include "engine/load/gguf/translate.h"
+#include "engine/load/split_patterns.h"
 
 #define DOWNLOAD_AGAIN "; delete the file and download it again"
 #define OTHER_TOKENIZER "; use a model with a tokenizer like Qwen's, SmolLM's or Llama 3's"
@@ -19,11 +20,6 @@ enum {
     TOKEN_UNUSED = 5, // pads the list to the rows of the embedding
 };
 
-// The published patterns differ in what counts as a letter, and in how digits are grouped.
-#define WORDS(letters, digits)                                                                     \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[" letters "]+|" digits "| ?[^\\s" letters \
-    "\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 typedef struct {
     const char *names[4]; // in tokenizer.ggml.pre
     const char *pattern;  // may be NULL
@@ -32,12 +28,9 @@ typedef struct {
 } PreTokenizer;
 
 static const PreTokenizer pre_tokenizers[] = {
-    {{"qwen35"}, WORDS("\\p{L}\\p{M}", "\\p{N}"), .nfc = true},
-    {{"qwen2", "deepseek-r1-qwen"}, WORDS("\\p{L}", "\\p{N}"), .nfc = true},
-    {{"llama-bpe", "llama3", "llama-v3"},
-     WORDS("\\p{L}", "\\p{N}{1,3}"),
-     .ignore_merges = true,
-     .add_bos = true},
+    {{"qwen35"}, QWEN35_PATTERN, .nfc = true},
+    {{"qwen2", "deepseek-r1-qwen"}, QWEN2_PATTERN, .nfc = true},
+    {{"llama-bpe", "llama3", "llama-v3"}, LLAMA3_PATTERN, .ignore_merges = true, .add_bos = true},
     {{"smollm", "starcoder", "refact"}, "\\p{N}", .then_gpt2_pattern = true},
     {{"gpt-2", "gpt2"}, .then_gpt2_pattern = true},
 };

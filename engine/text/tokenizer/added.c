@@ -68,17 +68,22 @@ Token added_find(const AddedTrie *trie, Str spelling) {
     return node ? node->id : -1;
 }
 
-static bool stays_text(const AddedNode *node, const AddedSearch *search, size_t begin, size_t end) {
-    if (!node->special && !node->is_tag)
-        return false;
-    size_t low = 0, high = search->plain_count; // closes on the first range to end after `begin`
+size_t added_first_range(const AddedSearch *search, size_t at) {
+    size_t low = 0, high = search->plain_count;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
-        if (search->plain[middle].end <= search->offset + begin)
+        if (search->plain[middle].end <= search->offset + at)
             low = middle + 1;
         else
             high = middle;
     }
+    return low;
+}
+
+static bool stays_text(const AddedNode *node, const AddedSearch *search, size_t begin, size_t end) {
+    if (!node->special && !node->is_tag)
+        return false;
+    size_t low = added_first_range(search, begin);
     for (; low < search->plain_count && search->plain[low].begin < search->offset + end; low++)
         if (search->plain[low].begin < search->plain[low].end &&
             (node->special || !search->plain[low].keeps_tags))
@@ -95,7 +100,7 @@ static Token match_at(const AddedTrie *trie, const AddedSearch *search, size_t b
         if (!node)
             break;
         if (node->id >= 0 && node->normalized == search->normalized &&
-            !stays_text(node, search, begin, at + 1)) {
+            !(node->special && trie->skips_special) && !stays_text(node, search, begin, at + 1)) {
             longest = node->id;
             *end = at + 1;
         }

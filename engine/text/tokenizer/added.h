@@ -7,6 +7,7 @@
 typedef struct {
     struct AddedNode *by_first_byte[256];
     Arena nodes;
+    bool skips_special; // a search never finds those
 } AddedTrie;
 
 // Adding a token again replaces its flags.
@@ -23,6 +24,9 @@ typedef struct {
     size_t plain_count;
     bool normalized; // which of the two kinds of added token to look for
 } AddedSearch;
+
+// The index of the first plain range that ends after byte `at` of the text.
+size_t added_first_range(const AddedSearch *search, size_t at);
 
 // Steps over the next token, and gives the text before it. If there is none, that is all the rest,
 // and the result is -1.

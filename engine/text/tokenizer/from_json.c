@@ -1,7 +1,9 @@
 // Reads tokenizer.json and tokenizer_config.json into a TokenizerSpec. "truncation" and "padding"
-// are passed over: transformers sets both anew for every call.
+// are passed over: transformers sets both anew for every call. So are "add_bos_token" and
+// "add_eos_token", which it drops wherever there is a tokenizer.json.
 #include "engine/load/model_files.h"
-#include "engine/text/tokenizer/spec.h"
+#include "engine/text/tokenizer/class.h"
+#include "engine/text/tokenizer/named_tokens.h"
 
 enum {
     MAX_TEMPLATE_SIZE = 64 // items of a TemplateProcessing, and ids on either side of the text
@@ -12,8 +14,8 @@ enum {
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 typedef struct {
-    TokenizerSpec spec; // points into the two trees and the arena
-    Json *file, *config;
+    TokenizerSpec spec; // points into the trees and the arena
+    Json *file, *config, *model_config;
     Arena arena;
     bool seen_byte_level, seen_template;
 } Reader;
@@ -260,21 +262,42 @@ static Status read_added_tokens(Reader *reader, Error *error) {
     return STATUS_OK;
 }
 
-static Status read_and_build(Reader *reader, Tokenizer **tokenizer, Error *error) {
+// How text is cut before merging.
+static Status read_cuts(Reader *reader, Error *error) {
     const Json *file = reader->file;
-    TRY(read_model(reader, json_get(file, "model"), error));
+    const Str pattern = tokenizer_class_pattern(reader->model_config, reader->config);
+    if (pattern.size > 0) {
+        reader->spec.nfc = true;
+        reader->spec.ignore_merges = reader->spec.has_unknown_token = false;
+        TRY(refuse_options(reader->config, (const char *[]){"add_prefix_space", NULL}, error));
+        return add_pattern(reader, pattern, error);
+    }
     TRY(read_steps(reader, json_get(file, "normalizer"), "normalizers", read_normalizer, error));
     TRY(read_steps(reader, json_get(file, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer,
                    error));
-    if (!reader->seen_byte_level)
-        return unsupported("a pre_tokenizer without ByteLevel", error);
+    return reader->seen_byte_level ? STATUS_OK
+                                   : unsupported("a pre_tokenizer without ByteLevel", error);
+}
+
+// The rows of the model's embedding, or 0 if that is not known.
+static Token count_rows(const Json *model_config) {
+    const Json *text = json_get(model_config, "text_config");
+    Token rows = 0;
+    to_id(json_get(text ? text : model_config, "vocab_size"), &rows);
+    return rows;
+}
+
+static Status read_and_build(Reader *reader, Tokenizer **tokenizer, Error *error) {
+    const Json *file = reader->file, *config = reader->config;
+    TRY(read_model(reader, json_get(file, "model"), error));
+    TRY(read_cuts(reader, error));
     TRY(read_steps(reader, json_get(file, "post_processor"), "processors", read_post_processor,
                    error));
     TRY(read_steps(reader, json_get(file, "decoder"), "decoders", read_decoder, error));
     TRY(read_added_tokens(reader, error));
-
-    const Json *eos = json_get(reader->config, "eos_token");
-    reader->spec.eos = json_string(json_type(eos) == JSON_OBJECT ? json_get(eos, "content") : eos);
+    named_tokens_add(&reader->spec, config, count_rows(reader->model_config), &reader->arena);
+    reader->spec.split_special_tokens = json_is_true(json_get(config, "split_special_tokens"));
+    reader->spec.eos = named_token_spelling(json_get(config, "eos_token"));
     return tokenizer_build(&reader->spec, tokenizer, error);
 }
 
@@ -286,6 +309,8 @@ Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error) {
     if (status == STATUS_OK)
         status = model_read_optional_json(model, "tokenizer_config.json", &reader.config, error);
     if (status == STATUS_OK) {
+        // What is wrong with config.json is for its own reader to say.
+        model_read_json(model, "config.json", &reader.model_config, &(Error){{0}});
         status = read_and_build(&reader, tokenizer, error);
         if (status != STATUS_OK)
             error_prefix(error, "%s", path);
@@ -295,6 +320,7 @@ Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error) {
     arena_free(&reader.arena);
     json_free(&reader.file);
     json_free(&reader.config);
+    json_free(&reader.model_config);
     free(path);
     return status;
 }

@@ -96,3 +96,13 @@ void nfc_append(Buffer *out, Str text) {
     flush_composed(&pending, out);
     free(pending.points);
 }
+
+// ASCII combines with nothing before it, and only with marks after it.
+bool nfc_can_cut(Str text, size_t at) {
+    if (at == 0 || at == text.size || (uint8_t)text.data[at] < 0x80)
+        return true;
+    if ((uint8_t)text.data[at - 1] >= 0x80)
+        return false;
+    const int32_t next = utf8_next(text, &at);
+    return next < 0 || combining_class(next) == 0;
+}

@@ -41,8 +41,9 @@ typedef struct {
     bool nfc;
     Str patterns[MAX_SPLIT_PATTERNS]; // in Oniguruma's syntax; each cuts the pieces of the last
     int pattern_count;
-    bool ignore_merges;     // a piece that is in the vocabulary is one token
-    bool has_unknown_token; // otherwise a byte that has no token is dropped
+    bool ignore_merges;        // a piece that is in the vocabulary is one token
+    bool split_special_tokens; // their spellings are always text
+    bool has_unknown_token;    // otherwise a byte that has no token is dropped
 
     TokenList prefix, suffix; // what add_special_tokens puts around the text
     Str eos;                  // may be empty

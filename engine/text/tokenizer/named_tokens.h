@@ -1,0 +1,12 @@
+// The tokens that tokenizer_config.json gives a role, such as pad_token, or lists as special.
+#pragma once
+
+#include "engine/base/json.h"
+#include "engine/text/tokenizer/spec.h"
+
+// A token is written as its spelling, or as an object that holds that.
+Str named_token_spelling(const Json *token);
+
+// As transformers does, makes a special token of each that is not yet an added one. It keeps its id
+// in the vocabulary, or else gets the next that is free, if that is below `id_limit`.
+void named_tokens_add(TokenizerSpec *spec, const Json *config, Token id_limit, Arena *arena);
