@@ -1,8 +1,10 @@
 #include "engine/text/chat_template.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "engine/base/file.h"
+#include "engine/base/sizes.h"
 #include "engine/load/model_files.h"
 #include "engine/text/jinja/jinja.h"
 
@@ -15,6 +17,8 @@ struct ChatTemplate {
     const Statement *usual, *with_tools;
     Scope special_tokens;
     Buffer source; // of `usual`
+    char *name;    // of where that came from
+    bool uses_messages;
 };
 
 // What a template is made from.
@@ -106,11 +110,37 @@ static void define_special_tokens(Run *run, const Json *object, Dict *variables)
     }
 }
 
+// A page that shows a template holds its tags too, but only after these.
+static bool is_web_page(Str source) {
+    const Str openings[] = {STR("<!doctype html"), STR("<html")};
+    for (size_t at = 0; at < source.size && source.data[at] != '{'; at++)
+        for (size_t i = 0; i < COUNT_OF(openings); i++)
+            if (source.size - at >= openings[i].size &&
+                strncasecmp(source.data + at, openings[i].data, openings[i].size) == 0)
+                return true;
+    return false;
+}
+
+// To Jinja, what a wrong link or file gives is a template like any other.
+static void refuse_other_files(Run *run, Str source) {
+    if (is_web_page(source))
+        run_fail(
+            run,
+            "this is an HTML page, as the link to a file's page gives instead of the raw file");
+    json_parse(source, &run->json, &(Error){{0}});
+    if (json_get(run->json, "chat_template"))
+        run_fail(run, "this is JSON, of which only the text of \"chat_template\" is the template");
+    if (json_type(run->json) == JSON_OBJECT)
+        run_fail(run, "this is JSON, such as a failed download leaves, and no Jinja template");
+    json_free(&run->json);
+}
+
 static const Statement *parse_source(Run *run, Str source) {
     if (source.size == 0)
         run_fail(run, "the template is empty");
     if (source.size > MAX_TEMPLATE_BYTES)
         run_fail(run, "the template is larger than %d bytes", MAX_TEMPLATE_BYTES);
+    refuse_other_files(run, source);
     return jinja_parse(run, source);
 }
 
@@ -123,6 +153,8 @@ static void compile(Run *run, void *context) {
     template->usual = parse_source(run, sources->usual);
     template->with_tools =
         sources->with_tools.data ? parse_source(run, sources->with_tools) : template->usual;
+    template->uses_messages = jinja_has_name(run, sources->usual, "messages");
+    template->name = mem_format("%s", sources->name);
     buffer_append(&template->source, sources->usual);
     template->arena = run->arena;
     run->arena = (Arena){0};
@@ -155,9 +187,19 @@ void chat_template_close(ChatTemplate **template) {
     if (*template) {
         arena_free(&(*template)->arena);
         buffer_free(&(*template)->source);
+        free((*template)->name);
     }
     free(*template);
     *template = NULL;
+}
+
+Status chat_template_check(const ChatTemplate *template, Error *error) {
+    if (!template || template->uses_messages)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID,
+                "%s never uses `messages`, so every chat would get the same prompt; give a Jinja "
+                "chat template with --chat-template",
+                template->name);
 }
 
 Str chat_template_source(const ChatTemplate *template) {

@@ -12,6 +12,9 @@ Status chat_template_open(const char *model, const char *override, ChatTemplate 
                           Error *error);
 void chat_template_close(ChatTemplate **template);
 
+// Refuses a template that cannot show a conversation, such as plain text. It may be NULL.
+Status chat_template_check(const ChatTemplate *template, Error *error);
+
 // The text of the template for a chat without tools.
 Str chat_template_source(const ChatTemplate *template);
 

@@ -135,6 +135,9 @@ TEST(turns_are_found_however_the_template_loops) {
         (Job){.source = "{% for m in messages[1:] %}<{{ messages[0].content }}>{% endfor %}",
               .messages = TWO_TURNS},
         "@1<«a»>");
+    assert_spans((Job){.source = "{{ ('[\"' ~ messages[0].content ~ '\"]') | from_json | first }}",
+                       .messages = TWO_TURNS},
+                 "@0«a»");
 }
 
 static int make_folder(void **state) {
@@ -188,6 +191,11 @@ static void names_the_file_that_is_wrong(void **state) {
         {"chat_template.jinja", "", "chat_template.jinja: the template is empty", STATUS_INVALID},
         {"chat_template.jinja", "caf\xE9", "is not UTF-8", STATUS_INVALID},
         {"chat_template.jinja", "version https://git-lfs", "Git LFS pointer", STATUS_INVALID},
+        {"chat_template.jinja", "\n<!DOCTYPE html><pre>{{ messages }}</pre>", "an HTML page",
+         STATUS_INVALID},
+        {"chat_template.jinja", "{\"error\": \"Not found\"}", "this is JSON", STATUS_INVALID},
+        {"chat_template.jinja", "{\"chat_template\": \"{{ messages }}\"}", "only the text of",
+         STATUS_INVALID},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         folder_write(*state, cases[i].file, cases[i].text);

@@ -37,6 +37,7 @@ JINJA2 = jinja2.sandbox.ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
 )
 JINJA2.filters["tojson"] = tojson
+JINJA2.filters["from_json"] = JINJA2.filters["fromjson"] = json.loads  # not transformers'
 JINJA2.globals["raise_exception"] = raise_exception
 JINJA2.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
 compiled = functools.cache(JINJA2.from_string)
@@ -116,6 +117,48 @@ def test_a_missing_construct_is_refused_by_name_and_line(render, miniature, sour
         render("one\n{# two\n#}" + source, miniature, **VARIABLES)
     assert failure.value.code == UNSUPPORTED
     assert f"line 3: {name}" in str(failure.value)
+
+
+UNKNOWN = ["s | unknown(1) | upper", "s is unknown", "s is not unknown 3 and s", "s.unknown()"]
+UNKNOWN += ["[] | map('unknown') | list", "[] | select('unknown') | list"]
+PLACES = [
+    "{{ X }}",
+    "{% if false %}{{ X }}{% endif %}",
+    "{% if true %}{{ X }}{% endif %}",
+    "{% if true %}a{% elif X %}b{% else %}{% set a = X %}{% endif %}",
+    "{{ (X) if false else 1 }}{{ 2 if true else X }}",
+    "{{ s or X }}",
+    "{% if s or X %}a{% endif %}",
+    "{% for x in [] %}{{ X }}{% endfor %}",
+    "{% for x in n %}{% if false %}{{ X }}{% endif %}{{ x }}{% endfor %}",
+    "{% if false %}{% for x in n %}{{ X }}{% endfor %}{% endif %}",
+    "{% if false %}{% for x in (X) %}{% endfor %}{% endif %}",
+    "{% if false %}{% set a %}{{ X }}{% endset %}{% endif %}",
+    "{% macro m() %}{{ X }}{% endmacro %}",
+    "{% macro m() %}{% if s %}{{ X }}{% endif %}{% endmacro %}",
+]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_an_unknown_name_fails_just_where_it_does_in_jinja(render, miniature, place):
+    for source in (place.replace("X", each) for each in UNKNOWN):
+        try:
+            text = expected(source, miniature, **VARIABLES)
+        except jinja2.TemplateError:
+            with pytest.raises(RenderError, match="'unknown' is not supported"):
+                render(source, miniature, **VARIABLES)
+        else:
+            assert render(source, miniature, **VARIABLES) == text
+
+
+def test_from_json(render, miniature):
+    value = {"b": [1, 2.5, None, True, 10**30], "a": {"é": 'x"\n'}}
+    source = (
+        "{% for k, v in (text | from_json).items() %}{{ k, v }}{% endfor %}{{ '7' | fromjson + 1 }}"
+    )
+    text = json.dumps(value)
+    assert render(source, miniature, text=text) == expected(source, miniature, text=text)
+    assert render(source, miniature, text=value) == expected(source, miniature, text=text)
 
 
 def say(role, content, **fields):

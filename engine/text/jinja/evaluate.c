@@ -95,12 +95,21 @@ static Value call_macro(Run *run, Value macro, const Arguments *arguments) {
     return capture(run, scope, definition->body, outer_turn);
 }
 
+static void refuse_unknown_method(Run *run, Str name) {
+    for (ValueKind kind = VALUE_STRING; kind <= VALUE_LOOP; kind++)
+        if (builtin_find_method(kind, name))
+            return;
+    run_refuse(run, "the method '%.*s'", STR_ARG(name));
+}
+
 static Value evaluate_call(Run *run, const Scope *scope, const Expression *call, Value left) {
     const Arguments arguments = evaluate_arguments(run, scope, call);
     if (call->kind == EXPRESSION_BUILTIN)
         return builtin_call(run, call->builtin, left, &arguments);
     if (left.kind == VALUE_MACRO)
         return call_macro(run, left, &arguments);
+    if (left.kind == VALUE_UNDEFINED && call->left->kind == EXPRESSION_ATTRIBUTE)
+        refuse_unknown_method(run, text_str(call->left->value.text));
     if (left.kind != VALUE_FUNCTION)
         value_mismatch(run, left, "a function");
     return builtin_call(run, left.function.builtin,
@@ -154,6 +163,8 @@ static Value evaluate_kind(Run *run, const Scope *scope, const Expression *expre
                         value_is_true(evaluate(run, scope, expression->condition))
                             ? expression->left
                             : expression->right);
+    case EXPRESSION_UNKNOWN:
+        run_refuse(run, "%.*s", STR_ARG(text_str(expression->value.text)));
     case EXPRESSION_CAPTURE:
         return capture(run, scope_new(run, scope), expression->body, run->turn);
     default:

@@ -116,6 +116,12 @@ static Value filter_tojson(const Call *call) {
     return value_string(value_to_json(run, call->self, &style));
 }
 
+// Not Jinja's, but templates use it on a call's arguments, which have been parsed already here.
+static Value filter_from_json(const Call *call) {
+    return call->self.kind == VALUE_STRING ? value_parse_json(call->run, call->self.text)
+                                           : call->self;
+}
+
 static Value filter_abs(const Call *call) {
     if (!value_is_number(call->self))
         value_mismatch(call->run, call->self, "a number");
@@ -175,6 +181,8 @@ const Builtin jinja_filters[] = {
     {"first", filter_end, .variant = SIDE_LEFT},
     {"float", filter_number, {"default"}, .variant = VALUE_FLOAT},
     {"format", filter_format, {VARIADIC}, .required = 0},
+    {"from_json", filter_from_json, .required = 0},
+    {"fromjson", filter_from_json, .required = 0},
     {"indent", filter_indent, {"width", "first", "blank"}, .required = 0},
     {"int", filter_number, {"default"}, .variant = VALUE_INTEGER},
     {"items", filter_items, .required = 0},

@@ -1,4 +1,4 @@
-// A Jinja interpreter for chat templates, set up as transformers sets up Python's jinja2. Both
+// A Jinja interpreter for chat templates, set up as transformers sets up Python's jinja2. Its
 // functions are called under run_protected.
 #pragma once
 
@@ -15,5 +15,8 @@ typedef struct Scope {
 
 // The tree lives in the run's arena and never changes, so other runs may render it at once.
 const Statement *jinja_parse(Run *run, Str source);
+
+// Whether any tag has this name in it.
+bool jinja_has_name(Run *run, Str source, const char *name);
 
 Text jinja_render(Run *run, const Statement *program, const Scope *inputs);

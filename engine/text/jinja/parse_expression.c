@@ -172,18 +172,6 @@ static Expression *parse_arguments(Parser *parser, Expression *call) {
     return call;
 }
 
-static Expression *parse_call(Parser *parser, const Expression *callee) {
-    if (callee->kind == EXPRESSION_ATTRIBUTE) {
-        const Str name = text_str(callee->value.text);
-        bool known = false;
-        for (ValueKind kind = VALUE_STRING; kind <= VALUE_LOOP; kind++)
-            known = known || builtin_find_method(kind, name);
-        if (!known)
-            run_refuse(parser->run, "the method '%.*s'", STR_ARG(name));
-    }
-    return parse_arguments(parser, expression_new(parser, EXPRESSION_CALL, callee));
-}
-
 static Expression *parse_slice_bound(Parser *parser) {
     return parser_sees(parser, ":") || parser_sees(parser, "]")
                ? expression_constant(parser, value_none())
@@ -227,7 +215,7 @@ static Expression *parse_postfix(Parser *parser) {
         else if (parser_accept(parser, "["))
             subject = parse_subscript(parser, subject);
         else if (parser_accept(parser, "("))
-            subject = parse_call(parser, subject);
+            subject = parse_arguments(parser, expression_new(parser, EXPRESSION_CALL, subject));
         else
             return subject;
     }
@@ -248,13 +236,35 @@ static Expression *parse_builtin_name(Parser *parser, const Expression *subject,
                                       const Builtin *table, const char *noun) {
     const Str name = parser_expect_name(parser)->spelling;
     Expression *call = expression_new(parser, EXPRESSION_BUILTIN, subject);
-    call->builtin = builtin_require(parser->run, table, noun, name);
+    call->builtin = builtin_find(table, name);
+    if (!call->builtin) {
+        Buffer *words = run_scratch(parser->run);
+        buffer_printf(words, "the %s '%.*s'", noun, STR_ARG(name));
+        call->kind = EXPRESSION_UNKNOWN;
+        call->value = value_string(text_copy(parser->run, buffer_str(words), (Origin){0}));
+        parser->unknown = parser->unknown ? parser->unknown : call;
+    }
     return call;
+}
+
+void parser_refuse_unknown(const Parser *parser) {
+    if (!parser->unknown)
+        return;
+    parser->run->line = parser->unknown->line;
+    run_refuse(parser->run, "%.*s", STR_ARG(text_str(parser->unknown->value.text)));
 }
 
 Expression *parse_filter(Parser *parser, const Expression *subject) {
     Expression *filter = parse_builtin_name(parser, subject, jinja_filters, "filter");
     return parser_accept(parser, "(") ? parse_arguments(parser, filter) : filter;
+}
+
+static bool sees_argument(const Parser *parser) {
+    if (parser->next->kind != LEXEME_NAME)
+        return parser->next->kind == LEXEME_CONSTANT || parser_sees(parser, "[") ||
+               parser_sees(parser, "{");
+    return !parser_sees(parser, "else") && !parser_sees(parser, "or") &&
+           !parser_sees(parser, "and");
 }
 
 // Follows `is`. A single argument needs no brackets.
@@ -263,7 +273,7 @@ static Expression *parse_test(Parser *parser, const Expression *subject) {
     Expression *test = parse_builtin_name(parser, subject, jinja_tests, "test");
     if (parser_accept(parser, "("))
         parse_arguments(parser, test);
-    else if (test->builtin->required > 0)
+    else if (test->builtin ? test->builtin->required > 0 : sees_argument(parser))
         test->items = parse_postfix(parser);
     return negated ? expression_new(parser, EXPRESSION_NOT, test) : test;
 }
@@ -324,6 +334,7 @@ Expression *parse_unconditional(Parser *parser) {
 
 Expression *parse_expression(Parser *parser) {
     run_enter(parser->run);
+    const Expression *unknown = parser->unknown;
     Expression *expression = parse_unconditional(parser);
     while (parser_accept(parser, "if")) {
         expression = expression_new(parser, EXPRESSION_CONDITIONAL, expression);
@@ -331,6 +342,7 @@ Expression *parse_expression(Parser *parser) {
         expression->right = parser_accept(parser, "else")
                                 ? parse_expression(parser)
                                 : expression_constant(parser, value_undefined(STR("the else")));
+        parser->unknown = unknown;
     }
     run_leave(parser->run);
     return expression;

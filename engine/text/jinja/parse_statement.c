@@ -28,13 +28,24 @@ static Statement *parse_body(Parser *parser, bool in_loop, const char *closer) {
     return body;
 }
 
-static Statement *parse_last_body(Parser *parser, bool in_loop, const char *closer) {
+// That of any block but `if`.
+static Statement *parse_unguarded_body(Parser *parser, bool in_loop, const char *closer) {
+    const Expression *unknown = parser->unknown;
+    parser->unknown = NULL;
     Statement *body = parse_body(parser, in_loop, closer);
+    parser_refuse_unknown(parser);
+    parser->unknown = unknown;
+    return body;
+}
+
+static Statement *parse_last_body(Parser *parser, bool in_loop, const char *closer) {
+    Statement *body = parse_unguarded_body(parser, in_loop, closer);
     parser_expect(parser, closer);
     return body;
 }
 
 static Statement *parse_if(Parser *parser) {
+    const Expression *unknown = parser->unknown;
     Statement *first = statement_new(parser, STATEMENT_IF);
     for (Statement *branch = first;;) {
         branch->condition = parse_bare_tuple(parser, parse_unconditional);
@@ -51,6 +62,7 @@ static Statement *parse_if(Parser *parser) {
         parser_expect(parser, "elif");
     }
     parser_expect(parser, "endif");
+    parser->unknown = unknown;
     return first;
 }
 
@@ -86,9 +98,9 @@ static Statement *parse_for(Parser *parser) {
         loop->condition = parse_expression(parser);
     if (parser_accept(parser, "recursive"))
         run_refuse(parser->run, "a 'recursive' loop");
-    loop->body = parse_body(parser, true, "endfor");
+    loop->body = parse_unguarded_body(parser, true, "endfor");
     if (parser_accept(parser, "else"))
-        loop->otherwise = parse_body(parser, parser->in_loop, "endfor");
+        loop->otherwise = parse_unguarded_body(parser, parser->in_loop, "endfor");
     parser_expect(parser, "endfor");
     return loop;
 }
@@ -224,5 +236,13 @@ const Statement *jinja_parse(Run *run, Str source) {
     const Statement *program = parse_statements(&parser);
     if (parser_accept(&parser, "{%"))
         run_fail(run, "'%.*s' belongs to no block", STR_ARG(parser.next->spelling));
+    parser_refuse_unknown(&parser);
     return program;
+}
+
+bool jinja_has_name(Run *run, Str source, const char *name) {
+    for (const Lexeme *lexeme = jinja_lex(run, source); lexeme->kind != LEXEME_END; lexeme++)
+        if (lexeme->kind == LEXEME_NAME && str_is(lexeme->spelling, name))
+            return true;
+    return false;
 }

@@ -8,6 +8,10 @@ typedef struct {
     Run *run;
     const Lexeme *next;
     bool in_loop; // whether `break` and `continue` are allowed
+
+    // The first filter or test that is not implemented and that no `if` guards, or NULL. As in
+    // Jinja, an `if` guards all that it holds, but for the bodies of other blocks.
+    const Expression *unknown;
 } Parser;
 
 // `spelling` is that of a name or a symbol.
@@ -16,6 +20,9 @@ bool parser_accept(Parser *parser, const char *spelling);
 void parser_expect(Parser *parser, const char *spelling);
 const Lexeme *parser_expect_name(Parser *parser);
 const Lexeme *parser_advance(Parser *parser);
+
+// Refuses the `unknown`, if there is one.
+void parser_refuse_unknown(const Parser *parser);
 
 Expression *expression_new(Parser *parser, ExpressionKind kind, const Expression *left);
 Expression *expression_constant(Parser *parser, Value value);

@@ -22,6 +22,7 @@ Status run_protected(Run *run, void (*body)(Run *run, void *context), void *cont
 void run_free(Run *run) {
     arena_free(&run->arena);
     buffer_free(&run->scratch);
+    json_free(&run->json);
 }
 
 static _Noreturn void leave_with(Run *run, Status status) {

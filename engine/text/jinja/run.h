@@ -4,6 +4,7 @@
 
 #include <setjmp.h>
 
+#include "engine/base/json.h"
 #include "engine/base/memory.h"
 #include "engine/base/str.h"
 
@@ -11,6 +12,7 @@
 typedef struct {
     Arena arena;
     Buffer scratch; // for a few bytes, briefly
+    Json *json;     // while it is being made into a value
     size_t steps;
     int depth;
     int line; // of the template, for errors

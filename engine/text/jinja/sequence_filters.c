@@ -54,7 +54,8 @@ static List items_if_any(const Call *call) {
     return value_is_true(call->self) ? value_items(call->run, call->self) : (List){0};
 }
 
-// The argument at `position` names a filter or a test, and those after it are passed on.
+// The argument at `position` names a filter or a test, and those after it are passed on. As in
+// Jinja, it is looked up only if there is an item.
 static const Builtin *named_builtin(const Call *call, size_t position, const Builtin *table,
                                     const char *noun, Arguments *passed) {
     const List given = call->all->positional;
@@ -68,11 +69,11 @@ Value filter_select(const Call *call) {
     const bool by_attribute = call->variant & SELECT_BY_ATTRIBUTE;
     const bool rejects = call->variant & SELECT_REJECTS;
     const Value path = by_attribute ? list_at(call->all->positional, 0) : value_none();
+    const List items = items_if_any(call);
     Arguments passed;
-    const Builtin *test = call->all->positional.count > (size_t)by_attribute
+    const Builtin *test = items.count > 0 && call->all->positional.count > (size_t)by_attribute
                               ? named_builtin(call, by_attribute, jinja_tests, "test", &passed)
                               : NULL;
-    const List items = items_if_any(call);
     List kept = {0};
     for (size_t i = 0; i < items.count; i++) {
         const Value tested = follow(run, list_at(items, i), path);
@@ -97,9 +98,10 @@ Value filter_map(const Call *call) {
     static const Builtin by_attribute = {"map", map_attribute, {"attribute", "default"}, 1, 0};
     if (call->all->positional.count == 0)
         return builtin_call(call->run, &by_attribute, call->self, call->all);
-    Arguments passed;
-    const Builtin *filter = named_builtin(call, 0, jinja_filters, "filter", &passed);
     const List items = items_if_any(call);
+    Arguments passed;
+    const Builtin *filter =
+        items.count > 0 ? named_builtin(call, 0, jinja_filters, "filter", &passed) : NULL;
     List mapped = {0};
     for (size_t i = 0; i < items.count; i++)
         list_push(call->run, &mapped, builtin_call(call->run, filter, list_at(items, i), &passed));

@@ -17,6 +17,7 @@ typedef enum {
     EXPRESSION_SLICE,       // left[items], always three
     EXPRESSION_CALL,        // left(items)
     EXPRESSION_BUILTIN,     // left | builtin(items), or left is builtin(items)
+    EXPRESSION_UNKNOWN,     // a filter or a test that is not implemented: value says which
     EXPRESSION_SIGN,        // -left or +left: value is -1 or 1
     EXPRESSION_BINARY,      // left op right
     EXPRESSION_NOT,         // not left

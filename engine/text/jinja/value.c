@@ -5,6 +5,10 @@
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 
+enum {
+    MAX_JSON_BYTES = 1 << 20 // its tree is outside the arena
+};
+
 Value value_literal(Run *run, Str bytes) {
     return value_string(text_borrow(run, bytes, (Origin){0}));
 }
@@ -16,7 +20,9 @@ Value value_pair(Run *run, Value first, Value second) {
     return value_sequence(VALUE_TUPLE, pair);
 }
 
-Value value_from_json(Run *run, const Json *json, Origin origin) {
+// `keep` is text_borrow or text_copy.
+static Value import_json(Run *run, const Json *json, Origin origin,
+                         Text (*keep)(Run *run, Str bytes, Origin origin)) {
     Value value = value_none();
     switch (json_type(json)) {
     case JSON_NULL:
@@ -27,30 +33,47 @@ Value value_from_json(Run *run, const Json *json, Origin origin) {
     case JSON_INTEGER:
         value.kind = VALUE_INTEGER;
         if (!json_to_int64(json, &value.integer))
-            value = (Value){.kind = VALUE_HUGE_INTEGER, .spelling = json_number_text(json)};
+            value = (Value){.kind = VALUE_HUGE_INTEGER,
+                            .spelling = text_str(keep(run, json_number_text(json), origin))};
         break;
     case JSON_FLOAT:
         value.kind = VALUE_FLOAT;
         json_to_double(json, &value.real);
         break;
     case JSON_STRING:
-        value = value_string(text_borrow(run, json_string(json), origin));
+        value = value_string(keep(run, json_string(json), origin));
         break;
     case JSON_ARRAY:
         value = value_sequence(VALUE_LIST, (List){0});
         JSON_FOR_EACH (item, json)
-            list_push(run, &value.list, value_from_json(run, item, origin));
+            list_push(run, &value.list, import_json(run, item, origin, keep));
         break;
     case JSON_OBJECT:
         value = value_dict(dict_new(run));
         JSON_FOR_EACH (member, json) {
-            Value key = value_string(text_borrow(run, json_key(member), origin));
+            Value key = value_string(keep(run, json_key(member), origin));
             key.origin = origin;
-            dict_set(run, value.dict, key, value_from_json(run, member, origin));
+            dict_set(run, value.dict, key, import_json(run, member, origin, keep));
         }
         break;
     }
     value.origin = origin;
+    return value;
+}
+
+Value value_from_json(Run *run, const Json *json, Origin origin) {
+    return import_json(run, json, origin, text_borrow);
+}
+
+Value value_parse_json(Run *run, Text text) {
+    if (text.size > MAX_JSON_BYTES)
+        run_fail(run, "cannot read more than %d bytes as JSON", MAX_JSON_BYTES);
+    run_spend(run, text.size);
+    Error error;
+    if (json_parse(text_str(text), &run->json, &error) != STATUS_OK)
+        run_fail(run, "%s", error.message);
+    const Value value = import_json(run, run->json, text_origin(run, text), text_copy);
+    json_free(&run->json);
     return value;
 }
 

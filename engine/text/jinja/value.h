@@ -152,6 +152,9 @@ Value value_pair(Run *run, Value first, Value second);
 // Borrows the strings of `json`.
 Value value_from_json(Run *run, const Json *json, Origin origin);
 
+// All of it comes from the request if any of `text` does.
+Value value_parse_json(Run *run, Text text);
+
 // As Python names it.
 const char *value_type_name(Value value);
 
