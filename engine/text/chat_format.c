@@ -71,6 +71,7 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
         format->splits_reasoning = false;
     }
     TRY(chat_template_open(folder, options->chat_template, &format->template, error));
+    TRY(chat_template_check(format->template, error));
     const ToolSyntax *chosen = format->traits.syntax;
     if (format->template)
         format->traits = conversation_probe(format->template);

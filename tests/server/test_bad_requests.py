@@ -148,8 +148,8 @@ def test_odd_encodings_give_the_same_tokens(server):
 def test_a_template_that_raises_or_recurses_without_end(tessera, miniature):
     """The recursion goes deeper than the stack of a CivetWeb worker."""
     template = (
-        "{% macro dive() %}{{ dive() }}{% endmacro %}"
-        "{{ dive() if deep else raise_exception('No greetings') }}"
+        "{% macro dive(m) %}{{ dive(m) }}{% endmacro %}"
+        "{{ dive(messages) if deep else raise_exception('No greetings') }}"
     )
     with Server(tessera, "serve", miniature, "--chat-template", template) as server:
         assert "No greetings" in server.request("POST", CHAT, GOOD).error(400)["message"]

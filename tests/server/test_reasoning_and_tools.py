@@ -302,7 +302,7 @@ def test_bad_fields(agent, fields, words):
 
 
 def test_a_template_without_calls_refuses_tools(tessera, miniature):
-    with Server(tessera, "serve", miniature, "--chat-template={{ 'Once' }}") as server:
+    with Server(tessera, "serve", miniature, "--chat-template={{ messages[0].role }}") as server:
         body = {"messages": HELLO, "tools": [tool()], "max_tokens": 1}
         error = server.request("POST", "/v1/chat/completions", body).error(400)
         assert "qwen3_coder" in error["message"]
