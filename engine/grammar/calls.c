@@ -95,10 +95,10 @@ Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *ru
 }
 
 // All the ways in which an answer could begin a bare call for the lenient reader: with arguments,
-// with a tool's name, or with a name that has escapes.
+// with a tool's name, or with a name that has escapes. The reader drops stray tags of reasoning.
 static Term compile_bare_openings(Terms *terms, const Json *tools) {
 #define QUOTE "[\"']"
-#define FIRST_KEY "\\s*\\[?\\s*\\{\\s*,?\\s*" QUOTE
+#define FIRST_KEY "(\\s|" THINK_OPEN "|" THINK_CLOSE ")*\\[?\\s*\\{\\s*,?\\s*" QUOTE
 #define NAME_KEY FIRST_KEY "name" QUOTE "\\s*:\\s*"
     const size_t height = terms->height;
     JSON_FOR_EACH (tool, tools)

@@ -354,6 +354,7 @@ def test_json_calls_follow_the_choice_of_tools(follow, wrap):
     bad = [wrap(body("{}")), wrap(body("{}", "h")), wrap(f)[:-1], wrap(f) + " Done.", call()]
     bad.append((granite if wrap is hermes else hermes)(f).replace("|", ""))
     bad += [body("{}"), "[{'name': 'f'}]", '{"arguments": {}}', '{"name": "\\u0066"}']
+    bad.append("</think>\n" + body("{}"))
     texts = one + two + free + bad
     choices = [{"single": True}, {}, {"auto": True}]
     accepted = follow([calls_case(wrap, tools, texts, **choice) for choice in choices])
