@@ -3,6 +3,7 @@
 #include "engine/grammar/lexicon.h"
 #include "engine/grammar/pattern.h"
 #include "engine/text/reply/schema.h"
+#include "engine/text/reply_parser.h"
 
 bool tool_is_strict(const Json *tool) {
     return json_is_true(json_get(json_get(tool, "function"), "strict"));

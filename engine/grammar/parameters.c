@@ -68,9 +68,12 @@ Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *fac
     const Term text = compile_styled(compiler, facets, kinds & KIND_STRING, STYLE_BARE);
     // Where a null is valid, it does no harm if a string is read as one.
     const unsigned rivals = term_matches(terms, json, STR("null")) ? kinds & ~KIND_NULL : kinds;
-    const Term safe = term_and(terms, untagged, term_not(terms, lookalikes(terms, rivals)));
-    const Term value = term_or(terms, term_and(terms, json, untagged),
-                               term_prune(terms, term_and(terms, text, safe)));
+    const Term misread = lookalikes(terms, rivals);
+    const Term safe = term_and(terms, text, term_and(terms, untagged, term_not(terms, misread)));
+    // A mere count of characters leads into no dead end, and to search a long one takes long.
+    const bool is_count = terms->nodes[text].kind == NODE_REPEAT && misread == TERM_NONE;
+    const Term value =
+        term_or(terms, term_and(terms, json, untagged), is_count ? safe : term_prune(terms, safe));
     // An empty value may do without a line of its own.
     const Term lines = term_or(terms, term_then(terms, value, term_text(terms, STR("\n"))),
                                term_is_nullable(terms, value) ? TERM_EMPTY : TERM_NONE);

@@ -68,6 +68,7 @@ static const struct {
     {"uri", URI},
     {"url", URI},
     {"iri", URI},
+    {"multi-host-uri", URI},
     {"uri-reference", URI_REFERENCE},
     {"iri-reference", URI_REFERENCE},
     {"json-pointer", JSON_POINTER},
@@ -107,19 +108,25 @@ Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style
     return fallback;
 }
 
-// Zod names formats of its own, and spells each out in a pattern beside it.
-static Term compile_format(Compiler *compiler, Str name, bool has_pattern, Style style) {
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (str_is(name, formats[i].name))
-            return formats[i].pattern
-                       ? pattern_term(compiler->terms, spelling_of(style), formats[i].pattern)
-                       : TERM_ALL;
-    if (!has_pattern)
+// `pattern` is that beside the format, or TERM_ALL. Zod names formats of its own, and means a known
+// one in its own way, as a time without a zone. Its pattern then says what it takes.
+static Term compile_format(Compiler *compiler, Str name, Term pattern, Style style) {
+    Terms *terms = compiler->terms;
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (!str_is(name, formats[i].name))
+            continue;
+        const Term format = formats[i].pattern
+                                ? pattern_term(terms, spelling_of(style), formats[i].pattern)
+                                : TERM_ALL;
+        const Term both = term_and(terms, format, pattern);
+        return pattern == TERM_ALL || term_can_match(terms, both) ? both : pattern;
+    }
+    if (pattern == TERM_ALL)
         compiler_reject(compiler, STATUS_UNSUPPORTED,
                         "the \"format\" \"%.40s\" cannot be enforced; give a pattern for it, or "
                         "leave it out",
                         name.data);
-    return TERM_ALL;
+    return pattern;
 }
 
 static Term compile_patterns(Compiler *compiler, const Facets *facets, Style style) {
@@ -128,13 +135,12 @@ static Term compile_patterns(Compiler *compiler, const Facets *facets, Style sty
     FOR_EACH_FACET (schema, facets) {
         const Json *pattern = keyword_of_type(compiler, schema, "pattern", JSON_STRING);
         const Json *format = keyword_of_type(compiler, schema, "format", JSON_STRING);
-        if (pattern)
-            text = term_and(
-                terms, text,
-                compile_pattern(compiler, "pattern", json_string(pattern), style, TERM_ALL));
+        Term own = pattern
+                       ? compile_pattern(compiler, "pattern", json_string(pattern), style, TERM_ALL)
+                       : TERM_ALL;
         if (format)
-            text = term_and(terms, text,
-                            compile_format(compiler, json_string(format), pattern != NULL, style));
+            own = compile_format(compiler, json_string(format), own, style);
+        text = term_and(terms, text, own);
     }
     return text;
 }

@@ -23,6 +23,7 @@ NULL = {"type": "null"}
 AWKWARD = [
     string(maxLength=20),
     string(minLength=1),
+    string(pattern="^[^a]*$", maxLength=14),
     string(minLength=30, maxLength=40),
     {"enum": ["", "none", "1", "\n", " true "]},
     string(enum=["none", "low"], nullable=True),

@@ -169,6 +169,18 @@ def test_an_empty_value_needs_no_line_of_its_own(follow):
     assert follow(cases) == [texts] * 3 + [[]] * 2
 
 
+def test_a_strict_tool_may_ask_for_a_long_string(follow):
+    tools = function(closed(a={"anyOf": [string(minLength=5000), {"type": "null"}]}), strict=True)
+    texts = [call(("a", "word " * 1000)), call(("a", "word " * 999))]
+    assert follow([{"tools": tools, "texts": texts}]) == [texts[:1]]
+
+
+def test_a_pattern_wins_over_a_format_that_it_contradicts(follow):
+    schemas = [string(format="time", pattern=each) for each in (r"^\d\d:\d\d$", "^12")]
+    texts = ['"12:30"', '"12:30:00Z"', '"13:30:00Z"']
+    assert follow([{"schema": each, "texts": texts} for each in schemas]) == [texts[:1], texts[1:2]]
+
+
 def test_a_value_holds_no_markup_of_a_call(follow):
     good = ["<div>\n</div>", "a <tool_call> tag", "</", "a\n"]
     bad = ["</parameter", "a</parameter b", "a\n</function_call>", "</tool_call>", "\n<function=f>"]
@@ -238,7 +250,7 @@ def test_a_tool_that_no_call_satisfies_takes_any_parameters(follow):
 
 
 def test_many_costly_parameters_do_not_fail_a_tool(follow):
-    costly = {f"p{n}": string(minLength=2000 + n) for n in range(100)}
+    costly = {f"p{n}": string(minLength=2000 + n, pattern="a") for n in range(100)}
     case = {"tools": function(closed(**costly)), "texts": [call(*((key, "a") for key in costly))]}
     assert follow([case]) == [case["texts"]]
 
