@@ -13,21 +13,11 @@ test('chat_template',
 test('reply_text',
   executable('test_reply_text', 'test_reply_text.c', dependencies: [unit, reply_text]),
   kwargs: unit_options)
-test('reply_parser',
-  executable('test_reply_parser', 'test_reply_parser.c', 'scripted_reply.c',
-    dependencies: [unit, reply_text]),
-  kwargs: unit_options)
-test('json_calls',
-  executable('test_json_calls', 'test_json_calls.c', 'scripted_reply.c',
-    dependencies: [unit, reply_text]),
-  kwargs: unit_options)
-test('quotations',
-  executable('test_quotations', 'test_quotations.c', 'scripted_reply.c',
-    dependencies: [unit, reply_text]),
-  kwargs: unit_options)
-test('random_replies',
-  executable('test_random_replies', 'test_random_replies.c', 'scripted_reply.c',
-    dependencies: [unit, reply_text]),
-  kwargs: unit_options)
+foreach name : ['reply_parser', 'json_calls', 'quotations', 'random_replies']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c', 'scripted_reply.c',
+      dependencies: [unit, reply_text]),
+    kwargs: unit_options)
+endforeach
 executable('scripted_tessera', 'scripted_model.c', '../../server/main.c',
   link_args: '-Wl,--wrap=sampler_choose', dependencies: server)

@@ -224,7 +224,7 @@ TEST(a_value_keeps_the_tags_that_are_its_own) {
         "a\n</div>",
         "<tool_call>\n{}\n</tool_call>\n<tool_call>\n{}\n</tool_call>",
         "```\n" OSLO "\n" LIMA "\n```",
-        "<tool_call>" ONE_LINE "</tool_call>",
+        ("<tool_call>" ONE_LINE "</tool_call>"),
         "Begin with `<function=f><parameter=a>`, or <function=g>",
     };
     for (size_t i = 0; i < COUNT_OF(values); i++) {
