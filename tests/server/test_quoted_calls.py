@@ -211,7 +211,9 @@ def test_the_tag_that_demands_an_answer_counts_in_a_fence(scripted, write):
     assert (message.reasoning, message.content) == ("```\n<think>\nls", "7")
 
 
-@pytest.mark.parametrize("reasoning", [*QUOTING, f"```\na{END}b\n```\nSo.", "Say `", "```\n<think>"])
+@pytest.mark.parametrize(
+    "reasoning", [*QUOTING, f"```\na{END}b\n```\nSo.", "Say `", "```\n<think>"]
+)
 def test_a_budget_outlasts_quoted_tags_and_its_own_counts(scripted, script, encode, reasoning):
     overruled = encode("x") * len(encode("</think>\n\n"))
     ids = encode(reasoning) + overruled + encode("` Done.<|im_end|>")
