@@ -43,13 +43,19 @@ static Str next_token(Str rest, size_t size, bool has_think_token) {
     return str_slice(rest, 0, size);
 }
 
+// A script that has a grammar has followed it all the way, even in a quotation.
+static bool allows_all(void *context, Str calls) {
+    (void)context, (void)calls;
+    return true;
+}
+
 Transcript transcribe(const Script *script, Split split) {
     const Request request = {
         .stop = &script->stop, .stop_count = script->stop.size > 0, .chat = &script->rules};
     ReplyParser *parser =
         reply_parser_create(&request, script->syntax, script->start, THINK_CLOSE_TOKEN);
     if (script->has_grammar)
-        reply_parser_trust_grammar(parser);
+        reply_parser_trust_grammar(parser, (CallCheck){.allows = allows_all});
     Transcript transcript = {0};
     Str rest = script->output;
     Event event = {0};
