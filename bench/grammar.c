@@ -82,7 +82,7 @@ static Status time_case(ConstraintPool *pool, const Tokenizer *tokenizer, size_t
     const ChatRules rules = {.tools = schema, .must_call = true};
     const Demand demand = cases[index].is_call
                               ? (Demand){.chat = &rules, .syntax = tool_syntax_named("qwen3_coder")}
-                              : (Demand){.form = {ANSWER_SCHEMA, schema}};
+                              : (Demand){.form = {ANSWER_SCHEMA, .value = schema}};
     TokenList reply = {0};
     Status status = tokenizer_encode(tokenizer, str_from(cases[index].reply), (EncodeOptions){0},
                                      &reply, error);

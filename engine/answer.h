@@ -14,4 +14,5 @@ typedef enum {
 typedef struct {
     AnswerKind kind;
     const Json *value;
+    bool is_compact; // JSON has one space after each comma and colon, and no other
 } AnswerForm;

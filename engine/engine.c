@@ -105,6 +105,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
+        .prefers_compact_json = engine->chat.settings.prefers_compact_json,
         .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
         .caches_prefixes = caches_prefixes,
         .takes_images = runtime->sight.towers[0] != NULL,
@@ -343,9 +344,8 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
     if (status == STATUS_OK)
         status = constrain(engine, request, job, error);
     if (status == STATUS_OK && request->chat)
-        status = chat_format_begin_reply(&engine->chat, request,
-                                         (CallCheck){allows_calls, job->constraint}, &job->steering,
-                                         &parser, error);
+        parser = chat_format_begin_reply(
+            &engine->chat, request, (CallCheck){allows_calls, job->constraint}, &job->steering);
     if (status != STATUS_OK) {
         job_free(job);
         return status;

@@ -39,6 +39,8 @@ typedef struct {
     const char *override_generation_config;   // a JSON object laid over that
     const char *scheduling_policy;            // fcfs or priority
     const char *reasoning_parser;             // qwen3 or none
+    const char *reasoning_config;             // a JSON object
+    const char *structured_outputs_config;    // a JSON object
     const char *tool_call_parser;             // qwen3_coder, hermes or granite
     const char *default_chat_template_kwargs; // a JSON object
     const char *speculative_config;           // a JSON object
@@ -86,12 +88,13 @@ typedef struct {
     int vocab_size;  // valid token ids are below this
     int token_count; // and those that are ever generated, below this
     int max_model_len;
-    int max_new_tokens;      // caps every reply
-    int max_num_seqs;        // in all replicas together
-    double numa_local_ratio; // the share of weight pages on their planned node; NaN if unknown
-    bool has_tokenizer;      // dummy weights and GGUF files may lack one: then there is no text
-    bool splits_reasoning;   // the model thinks, and the reasoning parser is not "none"
-    int most_drafts;         // 0 without speculation
+    int max_new_tokens;        // caps every reply
+    int max_num_seqs;          // in all replicas together
+    double numa_local_ratio;   // the share of weight pages on their planned node; NaN if unknown
+    bool has_tokenizer;        // dummy weights and GGUF files may lack one: then there is no text
+    bool splits_reasoning;     // the model thinks, and the reasoning parser is not "none"
+    bool prefers_compact_json; // what a form's is_compact is unless its client chooses
+    int most_drafts;           // 0 without speculation
     bool caches_prefixes;
     bool takes_images;
     bool approximates; // what a request's may_approximate is unless its client chooses

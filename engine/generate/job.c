@@ -178,7 +178,6 @@ void job_free(Job *job) {
     free(job->drafts.hidden);
     free(job->drafts.marks);
     history_free(&job->history);
-    steering_free(&job->steering);
     constraint_release(&job->constraint);
     free(job->sequence.pages);
     free(job->bias);

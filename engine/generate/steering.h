@@ -5,15 +5,18 @@
 #include "engine/text/reply/reasoning.h"
 #include "engine/text/tokenizer.h"
 
-// A zeroed Steering forces nothing. A copy may be advanced, to look past some drafts.
+// A zeroed Steering forces nothing. It owns nothing, and a copy may be advanced, to look past some
+// drafts.
 typedef struct {
     Reasoning reasoning;
     const Tokenizer *tokenizer;
     bool skips_special_tokens; // as the reply's reader does
     Token think_open, think_close;
 
-    TokenList opening; // of the answer
-    size_t unwritten;  // of those, the last; 0 until they are due
+    const TokenList *transition; // from a budget's end to the </think>
+    size_t transited;            // of those, the first
+    const TokenList *opening;    // of the answer
+    size_t unwritten;            // of those, the last; 0 until they are due
 } Steering;
 
 // Whether </think> is to be written in place of a token, which would end the reply if `is_stop`.
@@ -29,4 +32,3 @@ static inline bool steering_may_answer(const Steering *steering) {
 
 // True if the token is a part of the answer.
 bool steering_advance(Steering *steering, Token written, bool is_forced_close);
-void steering_free(Steering *steering);

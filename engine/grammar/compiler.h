@@ -52,7 +52,8 @@ typedef struct {
     Terms *terms;
     const Json *root;
     const Json *function; // whose call is being compiled, or NULL
-    Term space, comma;
+    bool is_compact;      // see AnswerForm
+    Term space, comma, colon;
     Term character; // of a JSON string, in any spelling
 
     struct CompiledValue *values;

@@ -15,7 +15,7 @@ bool demand_binds(Demand demand) {
 }
 
 void form_describe(AnswerForm form, Buffer *out) {
-    buffer_printf(out, "%d ", (int)form.kind);
+    buffer_printf(out, "%d %d ", (int)form.kind, form.is_compact);
     json_write(out, form.value);
 }
 
@@ -47,7 +47,8 @@ static Status compile_form(Terms *terms, AnswerForm form, Term *term, Error *err
     if (form.kind == ANSWER_REGEX)
         return compile_regex(terms, json_string(form.value), term, error);
     if (form.kind == ANSWER_OBJECT || form.kind == ANSWER_SCHEMA)
-        return schema_compile(terms, form.kind == ANSWER_SCHEMA ? form.value : NULL, term, error);
+        return schema_compile(terms, form.kind == ANSWER_SCHEMA ? form.value : NULL,
+                              form.is_compact, term, error);
     *term = compile_choices(terms, form.value);
     return STATUS_OK;
 }

@@ -113,7 +113,7 @@ static Term compile_member(const Object *object, Term key, Str name, const Facet
         facets ? compile_value(compiler, facets)
                : compile_styled(compiler, &(Facets){0},
                                 parameter_kinds(compiler, name, object->style), STYLE_JSON);
-    return SEQUENCE(terms, key, term_text(terms, STR(":")), compiler->space, value);
+    return SEQUENCE(terms, key, compiler->colon, value);
 }
 
 // A call's parameter is tried on its own, so that a failure can name it, or can be made good with

@@ -25,8 +25,8 @@ static Term lookalikes(Terms *terms, unsigned kinds) {
         unsigned kinds;
         const char *pattern;
     } rivals[] = {
-        {KIND_NULL, "[nN]([uU][lL][lL]|[oO][nN][eE])"},
-        {KIND_BOOLEAN, "[tT][rR][uU][eE]|[fF][aA][lL][sS][eE]"},
+        {KIND_NULL, "null|None"},
+        {KIND_BOOLEAN, "[tT]rue|[fF]alse"},
         {KIND_NUMBER, "-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?"},
         {KIND_ARRAY, "\\[[^]*\\]"},
         {KIND_OBJECT, "\\{[^]*\\}"},

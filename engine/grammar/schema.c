@@ -53,7 +53,7 @@ static Term compile_constant(Compiler *compiler, const Json *value) {
     JSON_FOR_EACH (item, value) {
         const Term key = is_object
                              ? SEQUENCE(terms, compile_text(compiler, json_key(item), STYLE_JSON),
-                                        literal(compiler, ":"), compiler->space)
+                                        compiler->colon)
                              : TERM_EMPTY;
         terms_push(terms, SEQUENCE(terms, key, compile_constant(compiler, item),
                                    json_next(item) ? compiler->comma : compiler->space));
@@ -211,8 +211,10 @@ Term schema_space(Terms *terms) {
 
 static Term compile_root(Compiler *compiler, unsigned kinds, Style style) {
     Terms *terms = compiler->terms;
-    compiler->space = schema_space(terms);
-    compiler->comma = term_then(terms, literal(compiler, ","), compiler->space);
+    compiler->space = compiler->is_compact ? TERM_EMPTY : schema_space(terms);
+    const Term gap = compiler->is_compact ? literal(compiler, " ") : compiler->space;
+    compiler->comma = term_then(terms, literal(compiler, ","), gap);
+    compiler->colon = term_then(terms, literal(compiler, ":"), gap);
     compiler->character = term_or(terms, term_any_character(terms, SPELL_JSON),
                                   pattern_term(terms, SPELL_RAW, OTHER_ESCAPES));
     Facets facets = {0};
@@ -222,8 +224,8 @@ static Term compile_root(Compiler *compiler, unsigned kinds, Style style) {
     return term;
 }
 
-Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error) {
-    Compiler compiler = {.terms = terms, .root = schema, .error = error};
+Status schema_compile(Terms *terms, const Json *schema, bool is_compact, Term *term, Error *error) {
+    Compiler compiler = {.terms = terms, .root = schema, .is_compact = is_compact, .error = error};
     *term = compile_root(&compiler, schema ? KIND_ANY : KIND_OBJECT, STYLE_JSON);
     return compiler.status;
 }

@@ -13,7 +13,7 @@
     "contradict one another, or a reference that never ends"
 
 // JSON text. With a NULL `schema`, any object.
-Status schema_compile(Terms *terms, const Json *schema, Term *term, Error *error);
+Status schema_compile(Terms *terms, const Json *schema, bool is_compact, Term *term, Error *error);
 
 // The white space that may stand between the parts of JSON text.
 Term schema_space(Terms *terms);

@@ -6,10 +6,6 @@
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 
-static bool is_either(const char *name, const char *one, const char *other) {
-    return strcmp(name, one) == 0 || strcmp(name, other) == 0;
-}
-
 static Status ask_for_syntax(const char *cause, const char *remedy, Error *error) {
     Buffer names = {0};
     tool_syntax_list_names(&names);
@@ -38,11 +34,8 @@ static Status check_thinking_switch(const Json *kwargs, const char *name, Error 
 }
 
 Status chat_format_configure(ChatFormat *format, const EngineOptions *options, Error *error) {
-    const char *reasoning = options->reasoning_parser, *calls = options->tool_call_parser;
-    format->splits_reasoning = !reasoning || is_either(reasoning, "qwen3", "deepseek_r1");
-    if (!format->splits_reasoning && strcmp(reasoning, "none") != 0)
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "--reasoning-parser '%.80s' is not supported; use qwen3 or none", reasoning);
+    TRY(chat_settings_read(options, &format->settings, error));
+    const char *calls = options->tool_call_parser;
     if (calls && !(format->traits.syntax = tool_syntax_named(calls))) {
         error_set(error, "--tool-call-parser '%.80s' is not supported", calls);
         return ask_for_syntax(error->message, "use", error);
@@ -65,11 +58,13 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
     if (open >= 0 && close >= 0) {
         format->think_open = open;
         format->think_close = close;
-    } else if (format->splits_reasoning) {
-        if (options->reasoning_parser)
-            log_info("--reasoning-parser has no effect: this model has no " THINK_OPEN " token");
-        format->splits_reasoning = false;
+        format->splits_reasoning = format->settings.splits_reasoning;
+    } else if (options->reasoning_parser && format->settings.splits_reasoning) {
+        log_info("--reasoning-parser has no effect: this model has no " THINK_OPEN " token");
     }
+    TRY(tokenizer_encode(tokenizer, buffer_str(&format->settings.transition), (EncodeOptions){0},
+                         &format->transition, error));
+    TRY(tokenizer_encode(tokenizer, STR("\n\n"), (EncodeOptions){0}, &format->blank_line, error));
     TRY(chat_template_open(folder, options->chat_template, &format->template, error));
     TRY(chat_template_check(format->template, error));
     const ToolSyntax *chosen = format->traits.syntax;
@@ -87,6 +82,9 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
 void chat_format_close(ChatFormat *format) {
     chat_template_close(&format->template);
     json_free(&format->default_kwargs);
+    buffer_free(&format->settings.transition);
+    token_list_free(&format->transition);
+    token_list_free(&format->blank_line);
 }
 
 // Prompts
@@ -131,20 +129,16 @@ static Status gather_variables(const ChatFormat *format, const Chat *chat, Json 
     return status;
 }
 
-static Status encode(const ChatFormat *format, const PromptText *prompt, bool add_special_tokens,
-                     TokenList *tokens, Error *error) {
-    const EncodeOptions options = {add_special_tokens, prompt->plain, prompt->plain_count};
-    return tokenizer_encode(format->tokenizer, buffer_str(&prompt->text), options, tokens, error);
-}
-
 static Status tokenize(const ChatFormat *format, Chat chat, TokenList *tokens, Error *error) {
     Json *variables;
     TRY(gather_variables(format, &chat, &variables, error));
     chat.template_kwargs = variables;
     PromptText prompt;
     Status status = conversation_render(format->template, format->traits, &chat, &prompt, error);
+    const EncodeOptions options = {chat.add_special_tokens, prompt.plain, prompt.plain_count};
     if (status == STATUS_OK)
-        status = encode(format, &prompt, chat.add_special_tokens, tokens, error);
+        status =
+            tokenizer_encode(format->tokenizer, buffer_str(&prompt.text), options, tokens, error);
     prompt_text_free(&prompt);
     json_free(&variables);
     return status;
@@ -213,22 +207,6 @@ static Quotation find_quotation(const ChatFormat *format, const Request *request
     return quotation_is_open(&quotation) ? quotation : (Quotation){0};
 }
 
-// Where no grammar sees to a call that is due, the reply is made to begin one.
-static Status encode_opening(const ChatFormat *format, const ChatRules *rules, bool after_thinking,
-                             bool begins_call, TokenList *tokens, Error *error) {
-    Str name = rules->forced_tool;
-    if (name.size == 0 && json_count(rules->tools) == 1)
-        name = json_string(json_get(json_get(json_first(rules->tools), "function"), "name"));
-    PromptText opening = {0};
-    buffer_append(&opening.text, after_thinking ? STR("\n\n") : STR(""));
-    if (begins_call)
-        tool_syntax_write_opening(format->traits.syntax, name,
-                                  (CallWriter){prompt_text_write_call, &opening});
-    const Status status = encode(format, &opening, false, tokens, error);
-    prompt_text_free(&opening);
-    return status;
-}
-
 Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error) {
     if (!rules || !rules->tools || (format->traits.syntax && format->tokenizer))
         return STATUS_OK;
@@ -238,8 +216,8 @@ Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules,
                           error);
 }
 
-Status chat_format_begin_reply(const ChatFormat *format, const Request *request, CallCheck grammar,
-                               Steering *steering, ReplyParser **parser, Error *error) {
+ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *request,
+                                     CallCheck grammar, Steering *steering) {
     const ChatRules *rules = request->chat;
     const Quotation quotation = find_quotation(format, request);
     ReplyStart start = find_start(format, request);
@@ -252,20 +230,16 @@ Status chat_format_begin_reply(const ChatFormat *format, const Request *request,
         .skips_special_tokens = request->skip_special_tokens,
         .think_open = format->think_open,
         .think_close = format->think_close,
+        .transition = &format->transition,
+        .opening = &format->blank_line,
     };
-    const bool begins_call = rules->must_call && !has_grammar;
-    if (begins_call && start != START_THINKING)
-        steering->reasoning.phase = REASONING_OVER;
-    const bool may_think = steering->reasoning.phase != REASONING_OVER;
-    if (may_think || begins_call)
-        TRY(encode_opening(format, rules, may_think, begins_call, &steering->opening, error));
-    steering->unwritten = may_think ? 0 : steering->opening.count;
-    *parser = reply_parser_create(request, format->traits.syntax, start, format->think_close);
+    ReplyParser *parser =
+        reply_parser_create(request, format->traits.syntax, start, format->think_close);
     if (start == START_THINKING || !rules->must_call) { // a demanded call starts afresh
         steering->reasoning.quotation = quotation;
-        reply_parser_resume(*parser, quotation);
+        reply_parser_resume(parser, quotation);
     }
     if (has_grammar)
-        reply_parser_trust_grammar(*parser, grammar);
-    return STATUS_OK;
+        reply_parser_trust_grammar(parser, grammar);
+    return parser;
 }

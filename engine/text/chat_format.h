@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/generate/steering.h"
+#include "engine/text/chat_settings.h"
 #include "engine/text/conversation.h"
 #include "engine/text/reply_parser.h"
 
@@ -11,8 +12,10 @@ typedef struct {
     const Tokenizer *tokenizer;
     ChatTemplate *template; // may be NULL
     TemplateTraits traits;  // with the syntax of --tool-call-parser, if that is given
+    ChatSettings settings;
     Json *default_kwargs;
-    Token think_open, think_close; // -1 if the model does not think
+    TokenList transition, blank_line; // before and after a </think> that the server writes
+    Token think_open, think_close;    // -1 if the model does not think
     bool splits_reasoning;
 } ChatFormat;
 
@@ -31,6 +34,6 @@ Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenLis
 Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error);
 
 // For a request that has such ChatRules as pass. `grammar` has no context if the answer is free.
-// Free `steering` even on failure.
-Status chat_format_begin_reply(const ChatFormat *format, const Request *request, CallCheck grammar,
-                               Steering *steering, ReplyParser **parser, Error *error);
+// `steering` borrows from the format.
+ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *request,
+                                     CallCheck grammar, Steering *steering);

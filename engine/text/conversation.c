@@ -2,6 +2,7 @@
 
 #include "engine/base/sizes.h"
 #include "engine/text/client_tags.h"
+#include "engine/text/reply/reasoning.h"
 
 // Marks where a continued message ends. Its space shows whether the template trims content.
 #define END_MARK "END_OF_THE_FINAL_MESSAGE"
@@ -133,6 +134,27 @@ static bool has_query(const Json *messages) {
     return false;
 }
 
+// Given no reasoning_content, the stock templates take all before a </think> for reasoning, and
+// drop it. That is right for a reply that was never split, but not for an answer that names the
+// tag.
+static bool only_mentions_think_close(const Json *message) {
+    const Str content = content_of(message);
+    if (!has_role(message, "assistant") || json_get(message, "reasoning_content") ||
+        str_starts_with(str_trim(content), STR(THINK_OPEN)))
+        return false;
+    Quotation quotation = {0};
+    bool mentions = false;
+    for (size_t at = 0; at < content.size; at++) {
+        if (str_starts_with(str_slice(content, at, content.size), STR(THINK_CLOSE))) {
+            if (!quotation_is_open(&quotation) && (at == 0 || content.data[at - 1] != ' '))
+                return false;
+            mentions = true;
+        }
+        quotation_add(&quotation, content.data[at]);
+    }
+    return mentions;
+}
+
 // Templates pass over roles that they do not know.
 static bool is_vital(const Json *message) {
     return !has_role(message, "assistant") && !has_role(message, "user") &&
@@ -169,6 +191,10 @@ static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
             json_write(&turns->json, message);
             turns->list[turns->count - 1].tags = client_tags_of_results(message, previous);
             turns->list[turns->count - 1].vital = is_vital(message) ? message : NULL;
+        }
+        if (only_mentions_think_close(message)) {
+            buffer_truncate(&turns->json, turns->json.size - 1);
+            buffer_append(&turns->json, STR(",\"reasoning_content\":\"\"}"));
         }
     }
     buffer_append_byte(&turns->json, ']');
@@ -224,7 +250,8 @@ static void append_plain(PromptText *prompt, Str text, bool keeps_tags) {
     buffer_append(&prompt->text, text);
 }
 
-void prompt_text_write_call(void *context, Str text, bool is_markup) {
+// For a CallWriter whose context is a PromptText.
+static void prompt_text_write_call(void *context, Str text, bool is_markup) {
     PromptText *prompt = context;
     if (is_markup)
         buffer_append(&prompt->text, text);

@@ -27,6 +27,3 @@ typedef struct {
 Status conversation_render(const ChatTemplate *template, TemplateTraits traits, const Chat *chat,
                            PromptText *prompt, Error *error);
 void prompt_text_free(PromptText *prompt);
-
-// For a CallWriter whose context is a PromptText.
-void prompt_text_write_call(void *context, Str text, bool is_markup);

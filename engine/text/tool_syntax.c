@@ -110,7 +110,7 @@ static void write_json_rest(const Json *arguments, CallWriter writer) {
     write_markup(writer, "}");
 }
 
-void tool_syntax_write_opening(const ToolSyntax *syntax, Str name, CallWriter writer) {
+static void write_opening(const ToolSyntax *syntax, Str name, CallWriter writer) {
     write_markup(writer, syntax->tags.open);
     write_markup(writer, syntax->padding);
     write_markup(writer, syntax->body == BODY_JSON_LIST ? "[" : "");
@@ -125,7 +125,7 @@ void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWr
         const bool is_first = call == json_first(calls);
         if (!is_first)
             write_markup(writer, is_list ? ", " : syntax->padding);
-        (is_list && !is_first ? write_head : tool_syntax_write_opening)(syntax, name, writer);
+        (is_list && !is_first ? write_head : write_opening)(syntax, name, writer);
         (syntax->body == BODY_XML ? write_xml_rest
                                   : write_json_rest)(json_get(function, "arguments"), writer);
         if (is_list && json_next(call))

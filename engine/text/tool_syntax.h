@@ -42,6 +42,3 @@ typedef struct {
 
 // Writes a message's "tool_calls" as the model would have.
 void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWriter writer);
-
-// Writes a turn's first call up to its arguments, or with an empty `name` up to that.
-void tool_syntax_write_opening(const ToolSyntax *syntax, Str name, CallWriter writer);

@@ -46,9 +46,10 @@ static void read_response_format(Call *call, AnswerForm *form) {
     const Json *schema = json_get(json_get(format, "json_schema"), "schema");
     if (str_is(type, "json_schema") || (str_is(type, "json_object") && json_get(format, "schema")))
         set_form(call, form,
-                 (AnswerForm){ANSWER_SCHEMA, schema ? schema : json_get(format, "schema")}, field);
+                 (AnswerForm){ANSWER_SCHEMA, .value = schema ? schema : json_get(format, "schema")},
+                 field);
     else if (str_is(type, "json_object"))
-        set_form(call, form, (AnswerForm){ANSWER_OBJECT, NULL}, field);
+        set_form(call, form, (AnswerForm){ANSWER_OBJECT, .value = NULL}, field);
     else if (format && !str_is(type, "text"))
         call_set_failure(call, 400, field, "%s must have the type text, json_object or json_schema",
                          field);
@@ -61,8 +62,7 @@ AnswerForm answer_form_read(Call *call) {
     } forms[] = {{"json", "guided_json", ANSWER_SCHEMA},
                  {"choice", "guided_choice", ANSWER_CHOICE},
                  {"regex", "guided_regex", ANSWER_REGEX}};
-    static const char *const unsupported[] = {"grammar", "structural_tag", "whitespace_pattern",
-                                              "disable_any_whitespace"};
+    static const char *const unsupported[] = {"grammar", "structural_tag", "whitespace_pattern"};
     const char *field = "structured_outputs";
     const Json *outputs = field_of_type(call, call->body, field, JSON_OBJECT);
     AnswerForm form = {0};
@@ -71,12 +71,13 @@ AnswerForm answer_form_read(Call *call) {
         const Json *newer = json_get(outputs, forms[i].member);
         const Json *older = json_get(call->body, forms[i].older_field);
         if (newer)
-            set_form(call, &form, (AnswerForm){forms[i].kind, newer}, field);
+            set_form(call, &form, (AnswerForm){forms[i].kind, .value = newer}, field);
         if (older)
-            set_form(call, &form, (AnswerForm){forms[i].kind, older}, forms[i].older_field);
+            set_form(call, &form, (AnswerForm){forms[i].kind, .value = older},
+                     forms[i].older_field);
     }
     if (field_bool(call, outputs, "json_object", false))
-        set_form(call, &form, (AnswerForm){ANSWER_OBJECT, NULL}, field);
+        set_form(call, &form, (AnswerForm){ANSWER_OBJECT, .value = NULL}, field);
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         const Json *value = json_get(outputs, unsupported[i]);
         if (value && (json_type(value) != JSON_BOOL || json_is_true(value)))
@@ -85,5 +86,7 @@ AnswerForm answer_form_read(Call *call) {
     }
     if (json_first(outputs) && form.kind == ANSWER_FREE)
         call_set_failure(call, 400, field, "%s needs json, json_object, choice or regex", field);
+    form.is_compact = field_bool(call, outputs, "disable_any_whitespace",
+                                 engine_info(call->engine)->prefers_compact_json);
     return form;
 }

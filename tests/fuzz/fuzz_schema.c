@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         data[0] == 't' || data[0] == 'a'
             ? (Demand){.chat = &rules,
                        .syntax = tool_syntax_named(syntaxes[size % COUNT_OF(syntaxes)])}
-            : (Demand){.form = {data[0] == 'r' ? ANSWER_REGEX : ANSWER_SCHEMA, value}};
+            : (Demand){.form = {data[0] == 'r' ? ANSWER_REGEX : ANSWER_SCHEMA, .value = value}};
     Matcher matcher;
     if (matcher_init(&matcher, &lexicon, demand, &error) == STATUS_OK)
         walk(&matcher, demand, (Random){size});

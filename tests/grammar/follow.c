@@ -65,9 +65,9 @@ static void answer(ConstraintPool *pool, const Json *item) {
                      .syntax =
                          tool_syntax_named(syntax ? json_string(syntax).data : "qwen3_coder")};
     if (json_get(item, "schema"))
-        demand.form = (AnswerForm){ANSWER_SCHEMA, json_get(item, "schema")};
+        demand.form = (AnswerForm){ANSWER_SCHEMA, .value = json_get(item, "schema")};
     if (json_get(item, "regex"))
-        demand.form = (AnswerForm){ANSWER_REGEX, json_get(item, "regex")};
+        demand.form = (AnswerForm){ANSWER_REGEX, .value = json_get(item, "regex")};
     Matcher matcher;
     Error error;
     Status status = matcher_init(&matcher, lexicon, demand, &error);

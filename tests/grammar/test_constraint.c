@@ -31,7 +31,7 @@ static int tear_down(void **state) {
 }
 
 static Status acquire(Fixture *fixture, Str salt, Constraint **constraint) {
-    const Demand demand = {.form = {ANSWER_SCHEMA, fixture->schema}};
+    const Demand demand = {.form = {ANSWER_SCHEMA, .value = fixture->schema}};
     return constraint_acquire(&fixture->pool, fixture->tokenizer, demand, salt, constraint,
                               &(Error){{0}});
 }
@@ -40,9 +40,9 @@ static Status acquire_regex(Fixture *fixture, const char *json, Constraint **con
     Error error;
     Json *regex;
     assert_int_equal(json_parse(str_from(json), &regex, &error), STATUS_OK);
-    const Status status =
-        constraint_acquire(&fixture->pool, fixture->tokenizer,
-                           (Demand){.form = {ANSWER_REGEX, regex}}, STR(""), constraint, &error);
+    const Status status = constraint_acquire(&fixture->pool, fixture->tokenizer,
+                                             (Demand){.form = {ANSWER_REGEX, .value = regex}},
+                                             STR(""), constraint, &error);
     json_free(&regex);
     return status;
 }

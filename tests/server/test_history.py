@@ -220,6 +220,16 @@ def test_reasoning_may_be_a_part_of_the_content(served):
         assert tokens(served, [*HELLO, calling(content=content), RESULT]) == same
 
 
+@pytest.mark.parametrize("answer", ["Write `</think>` there.", "The </think> tag ends it."])
+def test_an_answer_that_names_the_end_of_reasoning_is_replayed_whole(served, answer):
+    assert answer in text(served, [*HELLO, say("assistant", answer), *HELLO])
+
+
+def test_a_reply_that_was_never_split_is_left_to_the_template(served, template):
+    prompt = text(served, [*HELLO, say("assistant", "Hm.\n</think>\n\nYes."), *HELLO])
+    assert ("Hm." in prompt) == (template in ("own", "strict", "qwen3_8"))
+
+
 def test_older_members_of_a_message_are_not_lost(served):
     older = {"role": "assistant", "function_call": {"name": "f", "arguments": "{}"}}
     assert tokens(served, [*HELLO, older, say("function", "ok")]) == tokens(

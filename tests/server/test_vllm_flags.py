@@ -72,6 +72,10 @@ def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
         ("--middleware m", 2, "--middleware is not supported"),
         ("--logprobs-mode processed_logits", 2, "use one of: raw_logprobs"),
         ("--kv-cache-dtype fp9", 1, "fp9 is not supported"),
+        ("--reasoning-config.reasoning_end_str [/THINK]", 1, "end it with one </think>"),
+        ("--reasoning-config.reasoning_start_str [THINK]", 1, "use <think>"),
+        ("--reasoning-config.reasoning_parser mistral", 1, "use qwen3 or none"),
+        ("--structured-outputs-config.enable_in_reasoning true", 1, "enable_in_reasoning is not"),
         ("--seed seven", 2, "no seed"),
         ("--chat-template-content-format list", 2, "use auto, openai or string"),
         ("--default-chat-template-kwargs.enable_thinking never", 1, "no boolean"),
@@ -174,3 +178,32 @@ def test_texts_can_be_joined_as_lines(tessera, miniature):
             for content in (parts, "One\nTwo")
         )
     assert given == same
+
+
+@pytest.mark.parametrize("drafts", [[], ["-sc", '{"method": "mtp", "num_speculative_tokens": 3}']])
+def test_a_budget_ends_with_the_words_of_the_reasoning_config(tessera, miniature, hello, drafts):
+    config = {"reasoning_start_str": "<think>", "reasoning_end_str": " I must answer.\n</think>"}
+    flags = ["--reasoning-config", json.dumps(config), *drafts]
+    with Server(tessera, "serve", miniature, *flags) as server:
+        cut, whole = (server.chat(extra_body={"thinking_token_budget": n}) for n in (1, 100))
+    assert cut.choices[0].message.reasoning == "A I must answer."
+    assert cut.choices[0].message.content
+    assert whole.choices[0].message.reasoning == text_of(hello).partition("\n")[0]
+
+
+def test_json_can_be_held_to_one_layout(tessera, miniature):
+    item = {
+        "properties": {"a": {"const": [1, {"b": 2}]}, "c": {"enum": [3]}},
+        "required": ["a", "c"],
+    }
+    schema = {"type": "array", "items": {"type": "object"} | item, "minItems": 2, "maxItems": 2}
+    config = '{"backend": "xgrammar", "disable_any_whitespace": true}'
+    with Server(tessera, "serve", miniature, "--structured-outputs-config", config) as server:
+
+        def layouts(**outputs):
+            fields = {"prompt": "Once", "max_tokens": 900, "temperature": 50, "n": 8, "seed": 1}
+            reply = server.post("/v1/completions", structured_outputs=outputs, **fields)
+            return {choice["text"] for choice in reply["choices"]}
+
+        assert layouts(json=schema) == {json.dumps([{"a": [1, {"b": 2}], "c": 3}] * 2)}
+        assert len(layouts(json=schema, disable_any_whitespace=False)) > 1

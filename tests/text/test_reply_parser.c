@@ -139,6 +139,8 @@ TEST(types_are_resolved) {
     expect_arguments("open", ARG("n", "1") ARG("other", "true"), "{\"n\": 1, \"other\": true}");
     expect_arguments("typed", ARG("id", "731") ARG("id", "00731") ARG("id", "7 up"),
                      "{\"id\": 731, \"id\": \"00731\", \"id\": \"7 up\"}");
+    expect_arguments("write", ARG("note", "none") ARG("note", "NULL"),
+                     "{\"note\": \"none\", \"note\": \"NULL\"}");
     expect_arguments("write", ARG("note", "None") ARG("note", "None at all") ARG("note", ""),
                      "{\"note\": null, \"note\": \"None at all\", \"note\": \"\"}");
 }

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "engine/base/sizes.h"
 #include "engine/text/reply/json_copy.h"
 
 enum {
@@ -43,10 +44,20 @@ static bool write_typed(Buffer *json, unsigned types, Str text) {
     return fits;
 }
 
+// Where a string will do, "none" and "TRUE" are strings: only JSON's and Python's words are not.
+static bool is_other_word(Str text) {
+    static const char *const words[] = {"null", "None", "true", "True", "false", "False"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (str_is(text, words[i]))
+            return false;
+    return text.size > 0 && isalpha((uint8_t)text.data[0]);
+}
+
 void argument_write(Buffer *json, Parameter parameter, Str text) {
     const Str trimmed = str_trim(text);
     if (parameter.types & TYPE_STRING) {
-        if (trimmed.size < text.size || !write_typed(json, parameter.types, text))
+        if (trimmed.size < text.size || is_other_word(text) ||
+            !write_typed(json, parameter.types, text))
             json_write_string(json, text);
     } else if (trimmed.size > 0) {
         // A null is nearer to what was meant than "None", even where it is not allowed.
