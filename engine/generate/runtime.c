@@ -7,7 +7,6 @@
 #include "engine/generate/announce.h"
 #include "engine/generate/options.h"
 #include "engine/load/family.h"
-#include "engine/load/hub.h"
 #include "engine/load/model_files.h"
 #include "engine/load/weights.h"
 #include "engine/model/dummy_routing.h"
@@ -33,12 +32,9 @@ static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error
     return STATUS_OK;
 }
 
-// The second call may find a newer revision, so each reads the config that it finds.
-static Status fetch(Runtime *runtime, const EngineOptions *options, bool with_weights,
-                    Error *error) {
-    free(runtime->folder);
-    runtime->folder = NULL;
-    TRY(hub_resolve(options->model, options->revision, with_weights, &runtime->folder, error));
+static Status open_model(Runtime *runtime, const EngineOptions *options, Error *error) {
+    TRY(hub_open(options->model, options->revision, &runtime->files, error));
+    runtime->folder = hub_path(runtime->files);
     TRY(config_read(runtime->folder, options->hf_overrides, &runtime->config, &runtime->generation,
                     error));
     return generation_customize(&runtime->generation, options->generation_config,
@@ -94,7 +90,7 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     TRY(tier_from_flag(options->isa, &runtime->tier, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(apply_tuning(runtime, options, error));
-    TRY(fetch(runtime, options, false, error));
+    TRY(open_model(runtime, options, error));
     TRY(set_imbalance(&runtime->config.ffn, options->expert_imbalance, error));
     runtime->may_lack_tokenizer = runtime->dummy || model_is_gguf(runtime->folder);
     return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options->load_format, error);
@@ -290,12 +286,14 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
     if (runtime->input.precision.offload)
         TRY(device_open(&runtime->device, error));
     if (!runtime->dummy) {
-        TRY(fetch(runtime, options, true, error));
+        TRY(hub_fetch_weights(runtime->files, error));
         TRY(checkpoint_open(runtime->folder, &runtime->input.checkpoint, error));
     }
     const Status status = place_and_load(runtime, options, error);
     pool_leave(); // threads that the caller starts would inherit its pinning
     checkpoint_close(&runtime->input.checkpoint);
+    if (status == STATUS_OK && !runtime->dummy)
+        hub_mark_loaded(runtime->files);
     return status;
 }
 
@@ -306,6 +304,6 @@ void runtime_close(Runtime *runtime) {
     checkpoint_close(&runtime->input.checkpoint);
     topology_free(&runtime->settings.topology);
     buffer_free(&runtime->description);
-    free(runtime->folder);
+    hub_close(&runtime->files);
     *runtime = (Runtime){0};
 }

@@ -6,10 +6,12 @@
 #include "engine/generate/sight.h"
 #include "engine/generate/speculation.h"
 #include "engine/load/config.h"
+#include "engine/load/hub.h"
 
 // A zeroed Runtime is empty. It must not move once it is prepared.
 typedef struct {
-    char *folder;
+    HubModel *files;
+    const char *folder; // their path
     ModelConfig config;
     GenerationConfig generation;
     bool dummy; // --load-format dummy

@@ -13,111 +13,32 @@
 #include "engine/load/gguf/parts.h"
 #include "engine/load/hub/download.h"
 #include "engine/load/hub/gguf_check.h"
-#include "engine/load/hub/name.h"
+#include "engine/load/hub/snapshot.h"
 #include "engine/load/safetensors_index.h"
-
-#define CONFIG_NAME "config.json"
 
 enum {
     QUERY_RETRIES = 2
 };
 
-// Each is fetched if the model has it.
-static const char *const small_files[] = {
-    CONFIG_NAME,
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "preprocessor_config.json",
-    "video_preprocessor_config.json",
-    "processor_config.json",
-    "hf_quant_config.json",
-    "quantize_config.json",
-    "quant_config.json",
-};
+typedef enum {
+    FROM_PATH,
+    FROM_CACHE,
+    FROM_HUB,
+} Origin;
 
-typedef struct {
-    const char *model, *revision; // as the user gave them
-    HubId id;
-    bool with_weights;
+struct HubModel {
+    char *name, *path;
+    Origin origin;
+
+    // The rest is for a Hub id.
+    Wanted wanted;
     HubSettings settings;
-    HubCache cache;
-} Wanted;
-
-// The first part has the keys, so it is needed even without the weights.
-static int parts_wanted(const Wanted *wanted, const char *gguf) {
-    return wanted->with_weights ? gguf_name_parse(gguf).count : 1;
-}
-
-// `gguf` is NULL for a model in transformers' layout.
-static char *model_path(const char *snapshot, const char *gguf) {
-    return gguf ? mem_format("%s/%s", snapshot, gguf) : mem_format("%s", snapshot);
-}
-
-// The cache. Here STATUS_NOT_FOUND comes with a cause but no remedy.
-
-static Status lacks(const char *what, Error *error) {
-    return FAIL(error, STATUS_NOT_FOUND, "the cached copy lacks %.160s", what);
-}
-
-// A snapshot holds only what someone asked for, and may have been cut off.
-static Status check_cached_folder(const Wanted *wanted, const char *snapshot, Error *error) {
-    SafetensorsIndex index = {0};
-    const char *missing = folder_has(snapshot, CONFIG_NAME) ? NULL : CONFIG_NAME;
-    if (!missing && wanted->with_weights) {
-        if (folder_has(snapshot, SAFETENSORS_INDEX_NAME))
-            TRY(safetensors_index_read(snapshot, &index, error));
-        else if (!folder_has(snapshot, SAFETENSORS_SINGLE_NAME))
-            missing = "the weights";
-    }
-    for (size_t i = 0; i < index.shard_count && !missing; i++)
-        if (!folder_has(snapshot, index.shards[i]))
-            missing = index.shards[i];
-    const Status status = missing ? lacks(missing, error) : STATUS_OK;
-    safetensors_index_free(&index);
-    return status;
-}
-
-static Status check_cached_gguf(const Wanted *wanted, const char *snapshot, const char *gguf,
-                                Error *error) {
-    Status status = STATUS_OK;
-    for (int number = 0; number < parts_wanted(wanted, gguf) && status == STATUS_OK; number++) {
-        char *part = gguf_part_path(gguf, number);
-        if (!folder_has(snapshot, part))
-            status = lacks(part, error);
-        free(part);
-    }
-    return status;
-}
-
-static Status choose_cached(const HubId *id, const char *snapshot, char **gguf, Error *error) {
-    if (id->file) {
-        *gguf = gguf_part_path(id->file, 0);
-        return STATUS_OK;
-    }
-    const Status status = folder_choose_gguf(snapshot, id->quantization, id->repo, gguf, error);
-    return status == STATUS_NOT_FOUND ? lacks(id->quantization, error) : status;
-}
-
-static Status find_cached(const Wanted *wanted, char **path, Error *error) {
-    char commit[HUB_SHA1_DIGITS + 1];
-    if (!hub_cache_read_ref(&wanted->cache, wanted->revision, commit))
-        return FAIL(error, STATUS_NOT_FOUND, "revision %.100s is not in the cache at %s",
-                    wanted->revision, wanted->settings.cache);
-    char *snapshot = hub_cache_snapshot(&wanted->cache, commit), *gguf;
-    Status status = choose_cached(&wanted->id, snapshot, &gguf, error);
-    if (status == STATUS_OK)
-        status = gguf ? check_cached_gguf(wanted, snapshot, gguf, error)
-                      : check_cached_folder(wanted, snapshot, error);
-    if (status == STATUS_OK)
-        *path = model_path(snapshot, gguf);
-    free(gguf);
-    free(snapshot);
-    return status;
-}
+    Snapshot snapshot, last_good;
+    HubHttp *http;
+    HubListing listing;    // FROM_HUB: of the snapshot's commit
+    Status listing_status; // FROM_CACHE, unless offline: why
+    Error listing_error;
+};
 
 // The Hub
 
@@ -147,7 +68,7 @@ static Status fetch_listing(const HubId *id, const HubQuery *query, HubListing *
     if (status == STATUS_OK) {
         char *gguf;
         const bool is_chosen = choose_listed(id, &outline, &gguf, error) == STATUS_OK;
-        const char *other = is_chosen || outline.count == 0 ? CONFIG_NAME : outline.files->path;
+        const char *other = is_chosen || outline.count == 0 ? HUB_CONFIG_NAME : outline.files->path;
         status = hub_listing_fetch(query, &outline, gguf ? gguf : other, listing, error);
         free(gguf);
     }
@@ -155,8 +76,12 @@ static Status fetch_listing(const HubId *id, const HubQuery *query, HubListing *
     return status;
 }
 
+static HubSource source_of(const HubModel *model) {
+    return (HubSource){model->http, &model->wanted.cache, &model->listing, model->wanted.id.repo,
+                       model->settings.download_timeout_seconds};
+}
+
 static Status download_gguf(const HubSource *source, const char *gguf, int count, Error *error) {
-    TRY(hub_check_gguf(source, gguf, error));
     char **parts = mem_alloc(count, sizeof *parts);
     for (int number = 0; number < count; number++)
         parts[number] = gguf_part_path(gguf, number);
@@ -167,133 +92,219 @@ static Status download_gguf(const HubSource *source, const char *gguf, int count
     return status;
 }
 
-static Status download_folder(const HubSource *source, bool with_weights, const char *snapshot,
-                              Error *error) {
-    const HubListing *listing = source->listing;
-    const bool sharded = hub_listing_find(listing, SAFETENSORS_INDEX_NAME);
-    if (!hub_listing_find(listing, CONFIG_NAME))
+static Status download_small_files(const HubSource *source, const char *gguf, Error *error) {
+    if (gguf) { // the first part has the keys
+        TRY(hub_check_gguf(source, gguf, error));
+        return download_gguf(source, gguf, 1, error);
+    }
+    if (!hub_listing_find(source->listing, HUB_CONFIG_NAME))
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "the repository has no " CONFIG_NAME "; choose a model in transformers format");
-    if (with_weights && !sharded && !hub_listing_find(listing, SAFETENSORS_SINGLE_NAME))
+                    "the repository has no " HUB_CONFIG_NAME
+                    "; choose a model in transformers format");
+    const char *paths[COUNT_OF(hub_small_files)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(hub_small_files); i++)
+        if (hub_listing_find(source->listing, hub_small_files[i]))
+            paths[count++] = hub_small_files[i];
+    return hub_download(source, paths, count, error);
+}
+
+static Status download_weights(const HubSource *source, const Snapshot *snapshot, Error *error) {
+    if (snapshot->gguf)
+        return download_gguf(source, snapshot->gguf, gguf_name_parse(snapshot->gguf).count, error);
+    const bool is_sharded = hub_listing_find(source->listing, SAFETENSORS_INDEX_NAME);
+    const char *first = is_sharded ? SAFETENSORS_INDEX_NAME : SAFETENSORS_SINGLE_NAME;
+    if (!hub_listing_find(source->listing, first))
         return FAIL(
             error, STATUS_UNSUPPORTED,
             "the repository has no weights in safetensors format or GGUF; choose one that has");
-
-    const char *paths[COUNT_OF(small_files) + 1];
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(small_files); i++)
-        if (hub_listing_find(listing, small_files[i]))
-            paths[count++] = small_files[i];
-    if (with_weights)
-        paths[count++] = sharded ? SAFETENSORS_INDEX_NAME : SAFETENSORS_SINGLE_NAME;
-    TRY(hub_download(source, paths, count, error));
-    if (!with_weights || !sharded)
+    TRY(hub_download(source, &first, 1, error));
+    if (!is_sharded)
         return STATUS_OK;
 
     SafetensorsIndex index;
-    TRY(safetensors_index_read(snapshot, &index, error));
+    TRY(safetensors_index_read(snapshot->folder, &index, error));
     const Status status = hub_download(source, index.shards, index.shard_count, error);
     safetensors_index_free(&index);
     return status;
 }
 
-// The ref moves last, so that an update that is cut off leaves the old snapshot in use.
-static Status update_snapshot(const Wanted *wanted, HubHttp *http, const HubListing *listing,
-                              char **path, Error *error) {
-    const HubSource source = {http, &wanted->cache, listing, wanted->id.repo,
-                              wanted->settings.download_timeout_seconds};
-    char *snapshot = hub_cache_snapshot(&wanted->cache, listing->commit), *gguf;
-    Status status = choose_listed(&wanted->id, listing, &gguf, error);
+static Status open_listed(HubModel *model, Error *error) {
+    const Wanted *wanted = &model->wanted;
+    Snapshot *snapshot = &model->snapshot;
+    model->origin = FROM_HUB;
+    memcpy(snapshot->commit, model->listing.commit, sizeof snapshot->commit);
+    snapshot->folder = hub_cache_snapshot(&wanted->cache, snapshot->commit);
+    const HubSource source = source_of(model);
+    Status status = choose_listed(&wanted->id, &model->listing, &snapshot->gguf, error);
     if (status == STATUS_OK)
-        status = gguf ? download_gguf(&source, gguf, parts_wanted(wanted, gguf), error)
-                      : download_folder(&source, wanted->with_weights, snapshot, error);
+        status = download_small_files(&source, snapshot->gguf, error);
     if (status == STATUS_OK)
-        status = hub_cache_write_ref(&wanted->cache, wanted->revision, listing->commit, error);
-    if (status == STATUS_OK)
-        *path = model_path(snapshot, gguf);
-    free(gguf);
-    free(snapshot);
+        snapshot_mark_listed(wanted, snapshot->commit);
+    else
+        error_prefix(error, "%s", wanted->id.repo);
     return status;
 }
 
-static const char *kind_of_path(const char *model) {
-    return gguf_has_suffix(model) ? "file" : "folder";
+// The cache
+
+static const char *kind_of_path(const char *name) {
+    return gguf_has_suffix(name) ? "file" : "folder";
 }
 
-// The name may be a mistyped path, and the Hub cannot tell us.
-static void name_both_meanings(const char *model, Error *error) {
-    error_set(error, "there is no %s %s, and as a Hub id: %s", kind_of_path(model), model,
-              error->message);
+// Why neither the cache nor the Hub has the files. The name may also be a mistyped path.
+static Status explain_lack(const HubModel *model, Error *error) {
+    if (!model->settings.offline)
+        *error = model->listing_error;
+    else if (model->snapshot.folder)
+        *error = model->snapshot.lack;
+    else
+        error_set(error, "revision %.100s is not in the cache at %s", model->wanted.revision,
+                  model->settings.cache);
+    error_set(error, "there is no %s %s, and as a Hub id: %s%s", kind_of_path(model->name),
+              model->name, error->message,
+              model->settings.offline
+                  ? "; check the spelling, or unset HF_HUB_OFFLINE to download it"
+                  : "");
+    return model->settings.offline ? STATUS_NOT_FOUND : model->listing_status;
 }
 
-static Status resolve_offline(const Wanted *wanted, char **path, Error *error) {
-    const Status status = find_cached(wanted, path, error);
-    if (status == STATUS_NOT_FOUND) {
-        error_set(error, "%s; check the spelling, or unset HF_HUB_OFFLINE to download it",
-                  error->message);
-        name_both_meanings(wanted->model, error);
-    }
-    return status;
+static Status open_cached(HubModel *model, Error *error) {
+    const Wanted *wanted = &model->wanted;
+    model->origin = FROM_CACHE;
+    model->snapshot = snapshot_choose(wanted);
+    if (model->snapshot.holds == HOLDS_NOTHING)
+        return explain_lack(model, error);
+    if (!model->settings.offline)
+        log_warning("using the cached copy of %s, because %s", model->name,
+                    model->listing_error.message);
+    char *ref = hub_cache_ref(&wanted->cache, wanted->revision), named[HUB_SHA1_DIGITS + 1];
+    if (hub_cache_read_commit(ref, named) && strcmp(named, model->snapshot.commit) != 0)
+        log_warning("using commit %s of %s, because the cache has only a part of %s, which %s "
+                    "names",
+                    model->snapshot.commit, model->name, named, wanted->revision);
+    free(ref);
+    return STATUS_OK;
 }
 
-static Status resolve_online(const Wanted *wanted, char **path, Error *error) {
-    char *cached = NULL;
-    find_cached(wanted, &cached, error);
+// Either
 
-    HubHttp *http = hub_http_open(&wanted->settings);
-    const HubQuery query = {http, wanted->id.repo, wanted->revision,
-                            wanted->settings.query_timeout_seconds, cached ? 0 : QUERY_RETRIES};
-    HubListing listing = {0};
-    Status status = fetch_listing(&wanted->id, &query, &listing, error);
-    if (status == STATUS_OK) {
-        status = update_snapshot(wanted, http, &listing, path, error);
-        if (status != STATUS_OK)
-            error_prefix(error, "%s", wanted->id.repo);
-    } else if (cached) {
-        log_warning("using the cached copy of %s, because %s", wanted->model, error->message);
-        *path = mem_format("%s", cached);
-        status = STATUS_OK;
-    } else {
-        name_both_meanings(wanted->model, error);
-    }
-    hub_listing_free(&listing);
-    hub_http_close(&http);
-    free(cached);
-    return status;
+static Status open_online(HubModel *model, Error *error) {
+    model->http = hub_http_open(&model->settings);
+    const HubQuery query = {model->http, model->wanted.id.repo, model->wanted.revision,
+                            model->settings.query_timeout_seconds,
+                            model->last_good.holds >= HOLDS_WEIGHTS ? 0 : QUERY_RETRIES};
+    model->listing_status =
+        fetch_listing(&model->wanted.id, &query, &model->listing, &model->listing_error);
+    return model->listing_status == STATUS_OK ? open_listed(model, error)
+                                              : open_cached(model, error);
 }
 
-static Status resolve_id(Wanted *wanted, char **path, Error *error) {
+static Status open_id(HubModel *model, Error *error) {
+    Wanted *wanted = &model->wanted;
     if (!path_stays_inside(str_from(wanted->revision)))
         return FAIL(error, STATUS_INVALID,
                     "\"%.100s\" is not a revision; name a branch, a tag or a commit",
                     wanted->revision);
     if (wanted->id.file && gguf_is_projector(wanted->id.file))
-        return FAIL(error, STATUS_UNSUPPORTED, "%.400s " GGUF_IS_PROJECTOR, wanted->model);
-    Status status = hub_settings_read(&wanted->settings, error);
-    if (status == STATUS_OK) {
-        wanted->cache = hub_cache_locate(wanted->settings.cache, wanted->id.repo);
-        status = wanted->settings.offline ? resolve_offline(wanted, path, error)
-                                          : resolve_online(wanted, path, error);
-        hub_cache_free(&wanted->cache);
-    }
-    hub_settings_free(&wanted->settings);
-    return status;
+        return FAIL(error, STATUS_UNSUPPORTED, "%.400s " GGUF_IS_PROJECTOR, model->name);
+    TRY(hub_settings_read(&model->settings, error));
+    wanted->cache = hub_cache_locate(model->settings.cache, wanted->id.repo);
+    model->last_good = snapshot_last_good(wanted);
+    TRY(model->settings.offline ? open_cached(model, error) : open_online(model, error));
+    const Snapshot *snapshot = &model->snapshot;
+    model->path = snapshot->gguf ? mem_format("%s/%s", snapshot->folder, snapshot->gguf)
+                                 : mem_format("%s", snapshot->folder);
+    return STATUS_OK;
 }
 
-Status hub_resolve(const char *model, const char *revision, bool with_weights, char **path,
-                   Error *error) {
-    TRY(local_model_find(model, path, error));
-    if (*path)
+Status hub_open(const char *name, const char *revision, HubModel **model, Error *error) {
+    HubModel *self = *model = mem_alloc(1, sizeof *self);
+    self->name = mem_format("%s", name);
+    TRY(local_model_find(name, &self->path, error));
+    if (self->path)
         return STATUS_OK;
-    const int reason = access(model, F_OK) == 0 ? ENOENT : errno;
-    Wanted wanted = {
-        .model = model, .revision = revision ? revision : "main", .with_weights = with_weights};
-    if (!hub_id_parse(model, &wanted.id))
+    const int reason = access(name, F_OK) == 0 ? ENOENT : errno;
+    HubId id;
+    if (!hub_id_parse(self->name, &id))
         return FAIL(error, STATUS_NOT_FOUND,
                     "cannot open the %s \"%.400s\": %s; check the path, or give a Hub id of the "
                     "form OWNER/NAME",
-                    kind_of_path(model), model, strerror(reason));
-    const Status status = resolve_id(&wanted, path, error);
-    free(wanted.id.repo);
+                    kind_of_path(name), name, strerror(reason));
+    self->wanted = (Wanted){.id = id, .revision = mem_format("%s", revision ? revision : "main")};
+    return open_id(self, error);
+}
+
+void hub_close(HubModel **model) {
+    HubModel *self = *model;
+    if (!self)
+        return;
+    hub_listing_free(&self->listing);
+    hub_http_close(&self->http);
+    snapshot_free(&self->snapshot);
+    snapshot_free(&self->last_good);
+    hub_settings_free(&self->settings);
+    hub_cache_free(&self->wanted.cache);
+    free(self->wanted.id.repo);
+    free(self->wanted.revision);
+    free(self->path);
+    free(self->name);
+    free(self);
+    *model = NULL;
+}
+
+const char *hub_path(const HubModel *model) {
+    return model->path;
+}
+
+static bool has_file(const HubModel *model, const char *name) {
+    return model->origin == FROM_HUB
+               ? !model->snapshot.gguf && hub_listing_find(&model->listing, name)
+               : folder_has(model->path, name);
+}
+
+// transformers applies an adapter that lies beside the weights, and vLLM does not. Nothing shows
+// whether it has been merged into them.
+static Status refuse_adapter(const HubModel *model, Error *error) {
+    if (!has_file(model, "adapter_config.json") ||
+        !(has_file(model, "adapter_model.safetensors") || has_file(model, "adapter_model.bin")))
+        return STATUS_OK;
+    return FAIL(error, STATUS_UNSUPPORTED,
+                "%.300s has an adapter (adapter_config.json), which is not implemented; merge it "
+                "into the weights if it is not yet, and serve a folder without its files",
+                model->name);
+}
+
+Status hub_fetch_weights(HubModel *model, Error *error) {
+    TRY(refuse_adapter(model, error));
+    if (model->origin == FROM_CACHE && model->snapshot.holds < HOLDS_WEIGHTS)
+        return explain_lack(model, error);
+    if (model->origin != FROM_HUB)
+        return STATUS_OK;
+    const HubSource source = source_of(model);
+    const Status status = download_weights(&source, &model->snapshot, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", model->wanted.id.repo);
+    hub_http_close(&model->http); // a server keeps no connection to the Hub
     return status;
+}
+
+void hub_mark_loaded(const HubModel *model) {
+    const Wanted *wanted = &model->wanted;
+    if (model->origin == FROM_PATH)
+        return;
+    snapshot_mark_loaded(wanted, model->snapshot.commit);
+    if (model->origin == FROM_CACHE || hub_is_hash(wanted->revision, HUB_SHA1_DIGITS))
+        return;
+    char *ref = hub_cache_ref(&wanted->cache, wanted->revision);
+    Error error;
+    if (hub_cache_write_commit(&wanted->cache, ref, model->snapshot.commit, &error) != STATUS_OK)
+        log_warning("a start without the Hub will not find this commit: %s", error.message);
+    free(ref);
+}
+
+const char *hub_fallback(const HubModel *model) {
+    const bool has_other = model && model->last_good.holds >= HOLDS_WEIGHTS &&
+                           strcmp(model->last_good.commit, model->snapshot.commit) != 0;
+    return has_other ? model->last_good.commit : NULL;
 }

@@ -1,4 +1,4 @@
-// A model's small files, by the names that transformers gives them. `model` is what hub_resolve
+// A model's small files, by the names that transformers gives them. `model` is what hub_path
 // returns: a folder, or a GGUF file, whose keys stand in for config.json, generation_config.json,
 // tokenizer.json and tokenizer_config.json.
 #pragma once

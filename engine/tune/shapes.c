@@ -17,11 +17,12 @@ Status geometry_read(const EngineOptions *options, ModelConfig *config, Error *e
     };
     if (!options->model)
         return STATUS_OK;
-    char *folder = NULL;
-    Status status = hub_resolve(options->model, options->revision, false, &folder, error);
+    HubModel *files;
+    Status status = hub_open(options->model, options->revision, &files, error);
     if (status == STATUS_OK)
-        status = config_read(folder, options->hf_overrides, config, &(GenerationConfig){0}, error);
-    free(folder);
+        status = config_read(hub_path(files), options->hf_overrides, config, &(GenerationConfig){0},
+                             error);
+    hub_close(&files);
     return status;
 }
 

@@ -77,6 +77,8 @@ class MockHub(ThreadingHTTPServer):
         self.api_commit: str | None = None  # a stale mirror's API names one that it lacks
         self.marks_missing_files = True  # with their commit, as the Hub does and a mirror may not
         self.heeds_ranges = True
+        self.knows_commits = True  # or only the branch, as a mirror may
+        self.answer_to_tokens: int | None = None  # a status, for every request that has one
         self.requests: list[Request] = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -94,21 +96,24 @@ class MockHub(ThreadingHTTPServer):
 
     def reply_to(self, method: str, target: str, headers: dict[str, str]) -> Reply:
         url = urlsplit(target)
+        names = [self.branch, self.commit] if self.knows_commits else [self.branch]
         match [unquote(part) for part in url.path.split("/")[1:]]:
             case ["api", "models", "owner", "model"]:
                 subject, reply = "revision", self.describe("main")
             case ["api", "models", "owner", "model", "revision", revision]:
                 subject, reply = "revision", self.describe(revision)
-            case ["api", "models", "owner", "model", "tree", self.commit]:
+            case ["api", "models", "owner", "model", "tree", name] if name in names:
                 subject, reply = "tree", self.page(int(parse_qs(url.query).get("cursor", "0")[0]))
             case ["api", "models", "owner", "model", "tree", _]:
                 subject, reply = "tree", Reply(404)
-            case ["owner", "model", "resolve", self.commit | self.branch, *parts]:
+            case ["owner", "model", "resolve", name, *parts] if name in names:
                 subject = "head" if method == "HEAD" else "/".join(parts)
                 reply = self.serve_file("/".join(parts), url.path, headers.get("range"))
             case _:
                 subject, reply = url.path, Reply(401, headers={"X-Error-Code": "RepoNotFound"})
         self.requests.append(Request(method, subject, headers))
+        if self.answer_to_tokens and "authorization" in headers:
+            return Reply(self.answer_to_tokens, b'{"error": "Invalid credentials"}')
         return self.faults[subject].pop(0)(reply) if self.faults[subject] else reply
 
     def describe(self, revision: str) -> Reply:

@@ -251,7 +251,10 @@ def test_odd_settings(client, hub):
     client.resolve(HF_HUB_ETAG_TIMEOUT="1500000000", HF_ENDPOINT=hub.url + "//")
     assert "HF_HUB_ETAG_TIMEOUT" in client.fail(INVALID, HF_HUB_ETAG_TIMEOUT="soon")
     assert "HF_ENDPOINT" in client.fail(INVALID, HF_ENDPOINT=hub.url.removeprefix("http://"))
-    assert "control character" in client.fail(INVALID, HF_TOKEN=f"{TOKEN}\r\nX-Forged: 1")
+    hub.requests.clear()
+    client.resolve(HF_TOKEN=f"{TOKEN}\r\nX-Forged: 1")
+    assert "control character" in client.log
+    assert tokens_seen(hub) == {None}
     write(client.home / "file", "")
     assert "set HF_HUB_CACHE" in client.fail(IO, HF_HUB_CACHE="~/file")
 
@@ -336,6 +339,30 @@ def test_refusals(client, hub, subject, code, kind, remedy):
 def test_a_gated_model_with_masked_hashes(client, hub):
     hub.listed_as["tokenizer.json"] = {"lfs": {"oid": "*" * 64, "size": 20_000}}
     assert "accept its terms" in client.fail(REFUSED)
+
+
+@pytest.mark.parametrize("code", [401, 403])
+def test_a_refused_token_does_not_block_a_public_model(client, hub, code):
+    hub.answer_to_tokens = code
+    assert contents(client.resolve(HF_TOKEN=TOKEN)) == SMALL | WEIGHTS
+    assert client.log.count("token was refused") == 1
+    assert sum("authorization" in request.headers for request in hub.requests) == 1
+
+
+def test_a_refused_token_is_named_where_one_is_needed(client, hub):
+    hub.answer_to_tokens = 401
+    assert "your token (HF_TOKEN)" in client.fail(REFUSED, "owner/private", HF_TOKEN=TOKEN)
+    hub.faults["config.json"] = [answer(401, headers={"X-Error-Code": "GatedRepo"})]
+    message = client.fail(REFUSED, HF_TOKEN=TOKEN)
+    assert "gated (HTTP 401), and the Hub refused your token" in message
+    assert "HF_TOKEN" in message
+
+
+def test_a_good_token_outlives_a_refusal_that_is_not_about_it(client, hub):
+    hub.faults["head"] = [answer(403)] * 2
+    client.resolve(HF_TOKEN=TOKEN)
+    assert "token" not in client.log
+    assert hub.requests[-1].headers["authorization"] == f"Bearer {TOKEN}"
 
 
 # Interruptions
@@ -443,6 +470,81 @@ def test_a_failed_update_leaves_the_old_snapshot_in_use(client, hub):
     hub.faults[SHARD] = [answer(400)]
     assert "HTTP 400" in client.fail(IO)
     assert client.resolve(HF_HUB_OFFLINE="1") == old
+
+
+def test_only_a_whole_snapshot_gets_a_ref(client, hub):
+    old = client.resolve(weights=False)
+    assert not (client.repo / "refs").exists()
+    client.resolve()
+    hub.files[SHARD] = b"new weights"
+    assert client.resolve(weights=False) != old
+    assert (client.repo / "refs/main").read_text() == old.name
+    assert client.resolve(weights=False, HF_HUB_OFFLINE="1") == old
+
+
+def forget_records(client):
+    """Leaves the cache as huggingface_hub would have filled it."""
+    shutil.rmtree(client.repo / ".tessera")
+
+
+@pytest.mark.parametrize("has_records", [True, False])
+@pytest.mark.parametrize("absent", [SHARD, INDEX, "tokenizer.json", "config.json"])
+def test_a_ref_that_huggingface_hub_moved_too_soon(client, hub, dead_url, absent, has_records):
+    client.resolve()
+    hub.files[SHARD] = b"good weights"
+    good = client.resolve()
+    if not has_records:
+        forget_records(client)
+    hub.files[SHARD] = b"new weights"
+    client.python(f"hf.snapshot_download({REPO!r}, ignore_patterns=[{absent!r}])")
+    assert (client.repo / "refs/main").read_text() == hub.commit
+    for env in [{"HF_HUB_OFFLINE": "1"}, {"HF_ENDPOINT": dead_url}]:
+        assert client.resolve(**env) == good
+        assert f"using commit {good.name}" in client.log
+
+
+def test_an_update_by_huggingface_hub_counts_once_it_is_whole(client, hub):
+    old = client.resolve()
+    hub.files[SHARD] = b"new weights"
+    del hub.files["preprocessor_config.json"]
+    client.python(f"hf.snapshot_download({REPO!r}, ignore_patterns=['*.jinja'])")
+    write(client.repo / ".no_exist" / hub.commit / "preprocessor_config.json", "")
+    assert client.resolve(HF_HUB_OFFLINE="1") == old
+    client.python(f"hf.snapshot_download({REPO!r})")
+    assert client.resolve(HF_HUB_OFFLINE="1").name == hub.commit
+
+
+def test_another_branch_never_stands_in(client, hub):
+    hub.branch = "refs/pr/1"
+    client.resolve(REPO, hub.branch)
+    hub.branch, hub.files[SHARD] = "main", b"other weights"
+    client.python(f"hf.hf_hub_download({REPO!r}, 'config.json')")
+    assert "lacks the weights" in client.fail(NOT_FOUND, HF_HUB_OFFLINE="1")
+    client.resolve(REPO, hub.commit)
+    assert "not in the cache" in client.fail(NOT_FOUND, REPO, "v2", HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize("has_records", [True, False])
+@pytest.mark.parametrize("choice", [":Q4_K_M", "/Model-Q4_K_M.gguf", ""])
+def test_an_update_of_another_model_in_the_repository(client, hub, choice, has_records):
+    hub.files |= {"Model-Q4_K_M.gguf": b"four", "Model-Q8_0.gguf": b"eight"}
+    old = client.resolve(REPO + choice)
+    if not has_records:
+        forget_records(client)
+    hub.files["Model-Q8_0.gguf"] = b"new"
+    new = client.resolve(f"{REPO}:Q8_0")
+    assert client.resolve(REPO + choice, HF_HUB_OFFLINE="1") == old
+    assert client.resolve(f"{REPO}:Q8_0", HF_HUB_OFFLINE="1") == new
+
+
+def test_an_adapter_beside_the_weights(client, hub):
+    hub.files["adapter_config.json"] = b"{}"
+    folder = shutil.copytree(client.resolve(), client.home / "local")
+    hub.files["adapter_model.safetensors"] = b"adapter"
+    assert "adapter_config.json" in client.fail(UNSUPPORTED)
+    write(folder / "adapter_config.json", "{}")
+    write(folder / "adapter_model.bin", "adapter")
+    assert "adapter_config.json" in client.fail(UNSUPPORTED, "local")
 
 
 # Wrong and hostile answers
@@ -587,7 +689,7 @@ def test_gguf_files_that_are_missing_or_no_model(client, hub):
     assert f"{SPLIT[1]}: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}:BF16")
     assert "other.gguf: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}/other.gguf")
     assert "vision projector" in client.fail(UNSUPPORTED, f"{REPO}/mmproj-BF16.gguf")
-    assert hub.downloads() == []
+    assert hub.downloads() == SPLIT[:1]
     assert "there is no file typo.gguf" in client.fail(REFUSED, "typo.gguf")
 
     client.resolve(f"{REPO}:BF16", weights=False)
@@ -624,6 +726,13 @@ def test_goes_by_the_commit_that_a_mirror_serves(client, mirror):
     assert client.resolve() == folder
     assert client.log == ""
     assert "no such revision" in client.fail(REFUSED, REPO, mirror.api_commit)
+
+
+def test_a_mirror_that_knows_its_commit_only_by_the_branch(client, mirror):
+    mirror.knows_commits = False
+    folder = client.resolve()
+    assert folder.name == mirror.commit
+    assert contents(folder) == SMALL | WEIGHTS
 
 
 @pytest.mark.parametrize("choice", ["", ":BF16", f"/{SPLIT[1]}"])

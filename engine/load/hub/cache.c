@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,10 @@ HubCache hub_cache_locate(const char *root, const char *repo) {
 void hub_cache_free(HubCache *cache) {
     free(cache->folder);
     free(cache->locks);
+}
+
+char *hub_cache_ref(const HubCache *cache, const char *revision) {
+    return mem_format("%s/refs/%s", cache->folder, revision);
 }
 
 char *hub_cache_snapshot(const HubCache *cache, const char *commit) {
@@ -61,18 +66,10 @@ static Status make_parents(const char *path, Error *error) {
     return status;
 }
 
-bool hub_cache_read_ref(const HubCache *cache, const char *revision,
-                        char commit[static HUB_SHA1_DIGITS + 1]) {
+bool hub_cache_read_commit(const char *path, char commit[static HUB_SHA1_DIGITS + 1]) {
     Buffer text = {0};
-    if (hub_is_hash(revision, HUB_SHA1_DIGITS)) {
-        buffer_append(&text, str_from(revision));
-    } else {
-        char *path = mem_format("%s/refs/%s", cache->folder, revision);
-        Error ignored;
-        if (file_read(path, HUB_SHA1_DIGITS + 2, &text, &ignored) == STATUS_OK)
-            buffer_truncate(&text, strcspn(buffer_str(&text).data, "\r\n")); // written by hand
-        free(path);
-    }
+    if (file_read(path, HUB_SHA1_DIGITS + 2, &text, &(Error){{0}}) == STATUS_OK)
+        buffer_truncate(&text, strcspn(buffer_str(&text).data, "\r\n")); // written by hand
     const bool known = hub_is_hash(buffer_str(&text).data, HUB_SHA1_DIGITS);
     if (known)
         memcpy(commit, text.data, HUB_SHA1_DIGITS + 1);
@@ -80,22 +77,41 @@ bool hub_cache_read_ref(const HubCache *cache, const char *revision,
     return known;
 }
 
-static Status replace_file(const char *path, char *draft, Str contents, Error *error) {
-    TRY(make_parents(path, error));
-    return file_replace(path, draft, contents) ? STATUS_OK : hub_cache_write_failed(path, error);
+static bool holds_commit(const char *path, const char *commit) {
+    char known[HUB_SHA1_DIGITS + 1];
+    return hub_cache_read_commit(path, known) && strcmp(known, commit) == 0;
 }
 
-Status hub_cache_write_ref(const HubCache *cache, const char *revision, const char *commit,
-                           Error *error) {
-    char known[HUB_SHA1_DIGITS + 1];
-    if (hub_cache_read_ref(cache, revision, known) && strcmp(known, commit) == 0)
+Status hub_cache_write_commit(const HubCache *cache, const char *path, const char *commit,
+                              Error *error) {
+    if (holds_commit(path, commit))
         return STATUS_OK; // so a cache that is up to date may be read-only
-    char *path = mem_format("%s/refs/%s", cache->folder, revision);
+    TRY(make_parents(path, error));
     char *draft = mem_format("%s/.ref-XXXXXX", cache->folder);
-    const Status status = replace_file(path, draft, str_from(commit), error);
+    const Status status = file_replace(path, draft, str_from(commit))
+                              ? STATUS_OK
+                              : hub_cache_write_failed(path, error);
     free(draft);
-    free(path);
     return status;
+}
+
+bool hub_cache_has_ref_to(const HubCache *cache, const char *commit) {
+    char *roots[] = {hub_cache_ref(cache, ""), NULL};
+    FTS *tree = fts_open(roots, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+    bool found = false;
+    for (const FTSENT *entry; tree && !found && (entry = fts_read(tree));)
+        found = entry->fts_info == FTS_F && holds_commit(entry->fts_path, commit);
+    if (tree)
+        fts_close(tree);
+    free(*roots);
+    return found;
+}
+
+bool hub_cache_knows_absent(const HubCache *cache, const char *commit, const char *path) {
+    char *marker = mem_format("%s/.no_exist/%s/%s", cache->folder, commit, path);
+    const bool found = file_exists(marker);
+    free(marker);
+    return found;
 }
 
 // Frees `path`. Gives UINT64_MAX if there is no such file.

@@ -4,6 +4,8 @@
 //     models--OWNER--NAME/blobs/ETAG.incomplete    those so far
 //     models--OWNER--NAME/snapshots/COMMIT/PATH    a relative link to a blob
 //     models--OWNER--NAME/refs/REVISION            the commit that a branch or tag last named
+//     models--OWNER--NAME/.no_exist/COMMIT/PATH    marks a file that the commit does not have
+//     models--OWNER--NAME/.tessera/REVISION/       the records of snapshot.h
 //     .locks/models--OWNER--NAME/ETAG.lock         held, by flock, while writing a blob
 //
 // Callers have checked every commit, etag, path and revision.
@@ -20,15 +22,20 @@ HubCache hub_cache_locate(const char *root, const char *repo);
 void hub_cache_free(HubCache *cache);
 
 // The caller frees these paths.
+char *hub_cache_ref(const HubCache *cache, const char *revision);
 char *hub_cache_snapshot(const HubCache *cache, const char *commit);
 char *hub_cache_blob(const HubCache *cache, const HubFile *file);
 char *hub_cache_partial_blob(const HubCache *cache, const HubFile *file);
 
-// False if the revision is no commit itself, and the cache does not know which it names.
-bool hub_cache_read_ref(const HubCache *cache, const char *revision,
-                        char commit[static HUB_SHA1_DIGITS + 1]);
-Status hub_cache_write_ref(const HubCache *cache, const char *revision, const char *commit,
-                           Error *error);
+// `path` is a ref, or another file in the cache's folder that holds a commit.
+bool hub_cache_read_commit(const char *path, char commit[static HUB_SHA1_DIGITS + 1]);
+Status hub_cache_write_commit(const HubCache *cache, const char *path, const char *commit,
+                              Error *error);
+
+bool hub_cache_has_ref_to(const HubCache *cache, const char *commit);
+
+// Whether huggingface_hub has found that the commit has no such file.
+bool hub_cache_knows_absent(const HubCache *cache, const char *commit, const char *path);
 
 // These go by size. The hash is checked only before a blob gets its name.
 bool hub_cache_has_file(const HubCache *cache, const char *commit, const HubFile *file);

@@ -76,7 +76,9 @@ static Status write_piece(void *context, uint64_t offset, Str piece, Error *erro
 static Status request_file(const HubSource *source, const HubFile *file, HubRequest request,
                            Error *error) {
     Buffer path = {0};
-    buffer_printf(&path, "/%s/resolve/%s/", source->repo, source->listing->commit);
+    buffer_printf(&path, "/%s/resolve/", source->repo);
+    hub_http_append_encoded(&path, source->listing->revision, false);
+    buffer_append_byte(&path, '/');
     hub_http_append_encoded(&path, file->path, true);
     request.path = path.data;
     request.timeout_seconds = source->timeout_seconds;

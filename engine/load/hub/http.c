@@ -14,6 +14,8 @@
 #include "engine/base/sizes.h"
 #include "engine/load/hub/progress.h"
 
+#define PLAIN_BODY "Accept-Encoding: identity"
+
 enum {
     MAX_REDIRECTS = 10,
     MAX_BACKOFF_SECONDS = 16,
@@ -24,7 +26,8 @@ enum {
 struct HubHttp {
     const HubSettings *settings;
     CURL *curl; // one handle, so that connections are reused
-    struct curl_slist *headers;
+    struct curl_slist *headers, *anonymous_headers;
+    bool token_is_refused; // where none was needed, so it is no longer sent
     char reason[CURL_ERROR_SIZE];
 };
 
@@ -41,7 +44,8 @@ typedef struct {
 HubHttp *hub_http_open(const HubSettings *settings) {
     HubHttp *http = mem_alloc(1, sizeof *http);
     http->settings = settings;
-    http->headers = curl_slist_append(NULL, "Accept-Encoding: identity");
+    http->headers = curl_slist_append(NULL, PLAIN_BODY);
+    http->anonymous_headers = curl_slist_append(NULL, PLAIN_BODY);
     if (settings->token) {
         char *line = mem_format("Authorization: Bearer %s", settings->token);
         http->headers = curl_slist_append(http->headers, line);
@@ -50,7 +54,6 @@ HubHttp *hub_http_open(const HubSettings *settings) {
 
     curl_global_init(CURL_GLOBAL_DEFAULT);
     CURL *curl = http->curl = curl_easy_init();
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, http->headers);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "tessera");
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, http->reason);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -74,6 +77,7 @@ void hub_http_close(HubHttp **http) {
         return;
     curl_easy_cleanup((*http)->curl);
     curl_slist_free_all((*http)->headers);
+    curl_slist_free_all((*http)->anonymous_headers);
     curl_global_cleanup();
     free(*http);
     *http = NULL;
@@ -125,7 +129,8 @@ static Status explain_refusal(HubHttp *http, long code, Error *error) {
         cause = "the model has no such revision";
         remedy = "name one of its branches, tags or commits";
     }
-    return FAIL(error, STATUS_REFUSED, "%s (HTTP %ld); %s", cause, code, remedy);
+    return FAIL(error, STATUS_REFUSED, "%s (HTTP %ld)%s; %s", cause, code,
+                http->token_is_refused ? ", and the Hub refused your token" : "", remedy);
 }
 
 static Status explain_status(Transfer *transfer, long code) {
@@ -269,13 +274,13 @@ static void wait_to_retry(double seconds, const Error *why) {
     nanosleep(&(struct timespec){(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)}, NULL);
 }
 
-Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error) {
-    if (!http->curl)
-        return FAIL(error, STATUS_IO, "libcurl did not start; check its installation");
+static Status perform(HubHttp *http, const HubRequest *request, bool with_token, Error *error) {
     Transfer transfer = {.http = http, .request = request, .offset = request->have, .error = error};
     char *url = mem_format("%s%s", http->settings->endpoint, request->path);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
     free(url);
+    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER,
+                     with_token ? http->headers : http->anonymous_headers);
     curl_easy_setopt(http->curl, CURLOPT_NOBODY, (long)(request->wanted_header != NULL));
     curl_easy_setopt(http->curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(http->curl, CURLOPT_WRITEDATA, &transfer);
@@ -296,4 +301,28 @@ Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error) 
             return STATUS_IO;
         wait_to_retry(seconds_to_wait(http, failures), error);
     }
+}
+
+Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error) {
+    if (!http->curl)
+        return FAIL(error, STATUS_IO, "libcurl did not start; check its installation");
+    const bool with_token = http->settings->token && !http->token_is_refused;
+    Status status = perform(http, request, with_token, error);
+    const long code = response_fact(http, CURLINFO_RESPONSE_CODE);
+    if (status != STATUS_REFUSED || !with_token || code == 404)
+        return status;
+
+    // The Hub refuses an expired token even for a public model.
+    const Error refusal = *error;
+    status = perform(http, request, false, error);
+    if (status == STATUS_REFUSED)
+        *error = refusal;
+    if (status == STATUS_OK) {
+        http->token_is_refused = true;
+        hub_progress_erase();
+        log_warning("the token was refused by the Hub (HTTP %ld), so going on without it; renew "
+                    "or unset it (HF_TOKEN, or the file `token` in HF_HOME)",
+                    code);
+    }
+    return status;
 }

@@ -30,7 +30,8 @@ typedef struct {
 HubHttp *hub_http_open(const HubSettings *settings);
 void hub_http_close(HubHttp **http);
 
-// An answer of 401, 403 or 404 from the Hub itself is STATUS_REFUSED.
+// An answer of 401, 403 or 404 from the Hub itself is STATUS_REFUSED. If it refuses the token, the
+// request is made again without.
 Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error);
 
 // A header of the last response, or "". Valid until the next call.

@@ -146,30 +146,51 @@ static Status fetch_tree(const HubQuery *query, HubListing *listing, Error *erro
     for (int pages = 0; page_query.size > 0; pages++) {
         if (pages == MAX_PAGES)
             return unexpected("lists too many files", error);
-        char *path = mem_format("/api/models/%s/tree/%s%.*s", query->repo, listing->commit,
-                                STR_ARG(page_query));
+        Buffer path = {0};
+        buffer_printf(&path, "/api/models/%s/tree/", query->repo);
+        hub_http_append_encoded(&path, listing->revision, false);
+        buffer_append(&path, page_query);
         Json *page;
-        Status status = get_json(query, path, &page, error);
+        Status status = get_json(query, path.data, &page, error);
         if (status == STATUS_OK)
             status = add_page(listing, page, error);
         json_free(&page);
-        free(path);
+        buffer_free(&path);
         TRY(status);
         page_query = next_page_query(hub_http_header(query->http, "Link"));
     }
     return STATUS_OK;
 }
 
+// The files' hashes hold the downloads to this listing, even if the revision moves on.
+static Status fetch_tree_by_name(const HubQuery *query, const char *file, HubListing *listing,
+                                 Error *error) {
+    listing->revision = query->revision;
+    TRY(fetch_tree(query, listing, error));
+    HubListing later = {0};
+    if (find_served_commit(query, file, &later) && strcmp(later.commit, listing->commit) == 0)
+        return STATUS_OK;
+    return FAIL(error, STATUS_IO, "the revision moved while it was listed; try again");
+}
+
 Status hub_listing_fetch(const HubQuery *query, const HubListing *outline, const char *file,
                          HubListing *listing, Error *error) {
-    *listing = (HubListing){0};
-    if (find_served_commit(query, file, listing) && strcmp(listing->commit, outline->commit) != 0) {
-        const Status status = fetch_tree(query, listing, error);
-        if (status != STATUS_REFUSED)
-            return status;
+    *listing = (HubListing){.revision = listing->commit};
+    HubListing served = {0};
+    const bool is_served = find_served_commit(query, file, &served);
+    Status status = STATUS_REFUSED;
+    if (is_served && strcmp(served.commit, outline->commit) != 0) {
+        take_commit(listing, served.commit);
+        status = fetch_tree(query, listing, error);
     }
-    take_commit(listing, outline->commit);
-    return fetch_tree(query, listing, error);
+    if (status == STATUS_REFUSED) {
+        take_commit(listing, outline->commit);
+        status = fetch_tree(query, listing, error);
+    }
+    if (status != STATUS_REFUSED || !is_served)
+        return status;
+    take_commit(listing, served.commit);
+    return fetch_tree_by_name(query, file, listing, error);
 }
 
 void hub_listing_free(HubListing *listing) {

@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     char commit[HUB_SHA1_DIGITS + 1]; // checked
+    const char *revision;             // what to ask the Hub for: as a rule, `commit` itself
     HubFile *files;
     size_t count, capacity;
     Arena strings;
@@ -35,8 +36,8 @@ typedef struct {
 Status hub_outline_fetch(const HubQuery *query, HubListing *outline, Error *error);
 
 // Lists the commit that `file` is served from, as transformers finds it: a caching mirror's API may
-// name another, which it cannot list or serve. Failing that, lists the outline's. Free `listing`
-// even on failure.
+// name another, which it cannot list or serve. Failing that, lists the outline's, and then the
+// revision by its name. Free `listing` even on failure, and do not move it.
 Status hub_listing_fetch(const HubQuery *query, const HubListing *outline, const char *file,
                          HubListing *listing, Error *error);
 void hub_listing_free(HubListing *listing);

@@ -14,7 +14,7 @@ typedef struct {
 // False if `text` is no Hub id. Otherwise the caller frees `id->repo`.
 bool hub_id_parse(const char *text, HubId *id);
 
-// Resolves a folder, FOLDER:QUANTIZATION or a GGUF file, as hub_resolve does. Succeeds with NULL if
+// Resolves a folder, FOLDER:QUANTIZATION or a GGUF file, as hub_open does. Succeeds with NULL if
 // there is no such path.
 Status local_model_find(const char *text, char **path, Error *error);
 

@@ -85,23 +85,24 @@ static Status take_token(HubSettings *settings, Str text, const char *source, Er
     return STATUS_OK;
 }
 
-static Status read_token(HubSettings *settings, Error *error) {
+// Public models need none, so one that cannot be used stops nothing.
+static void read_token(HubSettings *settings) {
     if (settings->offline || is_true(VARIABLE("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
-        return STATUS_OK;
+        return;
     const char *token = VARIABLE("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-    if (token)
-        return take_token(settings, str_from(token), "HF_TOKEN", error);
-
     char *path = path_or_default(VARIABLE("HF_TOKEN_PATH"), "token");
     Buffer text = {0};
+    Error error;
     Status status = STATUS_OK;
-    if (file_read(path, MAX_TOKEN_BYTES, &text, error) == STATUS_OK)
-        status = take_token(settings, buffer_str(&text), path, error);
-    else if (file_exists(path)) // another user's, in a shared home; public models need none
-        log_warning("going on without a token: %s", error->message);
+    if (token)
+        status = take_token(settings, str_from(token), "HF_TOKEN", &error);
+    else if (file_exists(path) &&
+             (status = file_read(path, MAX_TOKEN_BYTES, &text, &error)) == STATUS_OK)
+        status = take_token(settings, buffer_str(&text), path, &error);
+    if (status != STATUS_OK)
+        log_warning("going on without a token: %s", error.message);
     buffer_free(&text);
     free(path);
-    return status;
 }
 
 Status hub_settings_read(HubSettings *settings, Error *error) {
@@ -116,7 +117,8 @@ Status hub_settings_read(HubSettings *settings, Error *error) {
     TRY(read_timeout("HF_HUB_ETAG_TIMEOUT", &settings->query_timeout_seconds, error));
     TRY(read_timeout("HF_HUB_DOWNLOAD_TIMEOUT", &settings->download_timeout_seconds, error));
     TRY(read_endpoint(settings, error));
-    return read_token(settings, error);
+    read_token(settings);
+    return STATUS_OK;
 }
 
 void hub_settings_free(HubSettings *settings) {
