@@ -127,13 +127,36 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     return STATUS_OK;
 }
 
-Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
+static Status open_anew(const EngineOptions *options, Engine **engine, Error *error) {
     *engine = mem_alloc(1, sizeof **engine);
     pthread_mutex_init(&(*engine)->routing, NULL);
     (*engine)->constraints = CONSTRAINT_POOL_INITIALIZER;
-    const Status status = start(*engine, options, error);
+    return start(*engine, options, error);
+}
+
+// An update that fails must not keep a server down. All is read again, so that no two commits mix.
+static bool open_last_good(EngineOptions options, Engine **engine, const Error *why) {
+    const char *fallback = hub_fallback((*engine)->runtime.files);
+    if (!fallback)
+        return false;
+    char *commit = mem_format("%s", fallback);
+    log_warning("using the cached commit %s of %s, because the latest fails: %s", commit,
+                options.model, why->message);
+    engine_close(engine);
+    options.revision = commit;
+    Error error;
+    const Status status = open_anew(&options, engine, &error);
     if (status != STATUS_OK)
-        engine_close(engine);
+        log_warning("that commit fails too: %s", error.message);
+    free(commit);
+    return status == STATUS_OK;
+}
+
+Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
+    const Status status = open_anew(options, engine, error);
+    if (status == STATUS_OK || open_last_good(*options, engine, error))
+        return STATUS_OK;
+    engine_close(engine);
     return status;
 }
 
