@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/base/random.h"
+#include "engine/load/format/finite.h"
 #include "engine/load/format/quantize.h"
 
 void sources_free(Sources *sources) {
@@ -87,11 +88,10 @@ static Status read_row(const MatrixSource *source, int piece, size_t row, Stagin
     const RawRow raw =
         reader_row(&staging->reader, row,
                    shuffle_applies(columns.order) ? (Range){0, stored->columns} : columns.range);
-    if (stored->check)
-        TRY(stored->check(stored, &raw, error));
+    LooseRow decoded;
+    TRY(row_decode_checked(stored, &raw, staging->decoded, &decoded, error));
     if (staging->hashes && source->hashed)
         staging->hash += raw_row_hash(stored, &raw);
-    const LooseRow decoded = stored->decode(stored, &raw, staging->decoded);
     const Layout *to = &source->matrix->layout;
     if (source->role != ROLE_DRAFT_HEAD) {
         *out = row_repack(&stored->layout, decoded, columns, to, staging->repacked);
@@ -213,5 +213,9 @@ Status source_read_vector(const VectorSource *source, Staging *staging, Error *e
     for (int i = 0; i < source->count; i++)
         (*source->values)[i] = convert(source, stored[source->first + i]) * source->factor;
     free(stored);
-    return status;
+    TRY(status);
+    // Checked as converted, since an A_log of -inf is only a head that never forgets.
+    return isfinite(largest_magnitude(*source->values, (int)source_vector_size(source)))
+               ? STATUS_OK
+               : refuse_not_finite(source->weights->matrix.planes[PLANE_CODES].tensor, error);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/base/str.h"
+#include "engine/load/format/finite.h"
 #include "engine/load/format/single.h"
 
 #define PATCH_WEIGHT "patch_embed.proj.weight"
@@ -45,11 +46,12 @@ static Status read_rows(Walk *walk, const StoredMatrix *matrix, Range rows, floa
     Status status = reader_load(&walk->reader, matrix, rows.begin, range_size(rows), walk->error);
     for (int row = rows.begin; row < rows.end && status == STATUS_OK; row++) {
         const RawRow raw = reader_row(&walk->reader, row, columns.range);
-        if (matrix->check && (status = matrix->check(matrix, &raw, walk->error)) != STATUS_OK)
+        LooseRow decoded;
+        if ((status = row_decode_checked(matrix, &raw, space, &decoded, walk->error)) != STATUS_OK)
             break;
         walk->hash += raw_row_hash(matrix, &raw);
-        const LooseRow widened = row_repack(&matrix->layout, matrix->decode(matrix, &raw, space),
-                                            columns, &floats, (LooseRow){(uint8_t *)out, NULL});
+        const LooseRow widened = row_repack(&matrix->layout, decoded, columns, &floats,
+                                            (LooseRow){(uint8_t *)out, NULL});
         memmove(out, widened.codes, matrix->columns * sizeof *out);
         out += matrix->columns;
     }

@@ -114,7 +114,10 @@ def test_output_that_is_not_finite_is_an_error(tessera, copy):
     (weights,) = copy.glob("*.safetensors")
     data = weights.read_bytes()
     header = data[: 8 + int.from_bytes(data[:8], "little")]
-    weights.write_bytes(header.ljust(len(data), b"\xff"))  # NaN in every float type
+    entry = json.loads(header[8:])["model.language_model.norm.weight"]
+    begin, end = (len(header) + offset for offset in entry["data_offsets"])
+    largest = b"\x7f" * (end - begin)  # finite, but no product with it is
+    weights.write_bytes(data[:begin] + largest + data[end:])
     with Server(tessera, "serve", copy) as server:
         error = server.request("POST", "/v1/completions", {"prompt": "x"}).error(500)
         assert "not finite" in error["message"]

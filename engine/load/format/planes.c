@@ -1,6 +1,7 @@
 #include "engine/load/format/planes.h"
 
 #include "engine/load/format/e2m1.h"
+#include "engine/load/format/finite.h"
 
 const uint8_t e2m1_levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
@@ -99,10 +100,10 @@ static Status check_unused_zeros(const StoredMatrix *matrix, const RawRow *raw, 
 }
 
 Status planes_check(const StoredMatrix *matrix, const RawRow *raw, Error *error) {
-    if (!isfinite(global_scale(matrix, raw)))
-        return FAIL(error, STATUS_INVALID,
-                    "the tensor %s makes the weights infinite; download it again",
-                    matrix->planes[PLANE_GLOBAL_SCALE].tensor->name);
+    const uint8_t *global = raw->lines[PLANE_GLOBAL_SCALE];
+    if (global && !(isfinite(float_load(matrix->global_type, global, 0)) &&
+                    isfinite(global_scale(matrix, raw))))
+        return refuse_not_finite(matrix->planes[PLANE_GLOBAL_SCALE].tensor, error);
     if (raw->index == 0 && raw->lines[PLANE_GROUP_INDEX])
         TRY(check_group_index(matrix, raw, error));
     if (raw->lines[PLANE_ZEROS] && matrix->layout.offset == OFFSET_NONE)
