@@ -8,6 +8,7 @@
 #include "engine/generate/options.h"
 #include "engine/load/family.h"
 #include "engine/load/model_files.h"
+#include "engine/load/unread.h"
 #include "engine/load/weights.h"
 #include "engine/model/dummy_routing.h"
 #include "engine/model/onednn_prefill.h"
@@ -32,22 +33,21 @@ static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error
     return STATUS_OK;
 }
 
-static Status open_model(Runtime *runtime, const EngineOptions *options, Error *error) {
-    TRY(hub_open(options->model, options->revision, &runtime->files, error));
-    runtime->folder = hub_path(runtime->files);
+static Status read_configs(Runtime *runtime, const EngineOptions *options, Error *error) {
     TRY(config_read(runtime->folder, options->hf_overrides, &runtime->config, &runtime->generation,
                     error));
     return generation_customize(&runtime->generation, options->generation_config,
                                 options->override_generation_config, error);
 }
 
-static Status check_format(const char *model, const char *load_format, Error *error) {
+static Status check_format(const char *model, const EngineOptions *options, Error *error) {
+    const char *load_format = options->load_format;
     if (option_is(load_format, model_is_gguf(model) ? "safetensors" : "gguf"))
         return FAIL(error, STATUS_INVALID,
                     "--load-format %s does not fit %s; leave it out, and for GGUF name the .gguf "
                     "file or MODEL:Q4_K_M",
                     load_format, model);
-    return scheme_read(model, &(Scheme){0}, error);
+    return scheme_read(model, options->hf_overrides, &(Scheme){0}, error);
 }
 
 static Status set_imbalance(FfnConfig *ffn, float imbalance, Error *error) {
@@ -66,6 +66,19 @@ static Status set_imbalance(FfnConfig *ffn, float imbalance, Error *error) {
     return STATUS_OK;
 }
 
+// Until the weights have been seen, and for random ones, there is a head if the family has one.
+static Status check_mtp_head(const Runtime *runtime, Error *error) {
+    const ModelConfig *config = &runtime->config;
+    const Checkpoint *checkpoint = &runtime->input.checkpoint;
+    if (runtime->speculation.method != DRAFT_MTP ||
+        (checkpoint->tensors ? checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"})
+                             : config->family->has_mtp))
+        return STATUS_OK;
+    return FAIL(error, STATUS_UNSUPPORTED,
+                "--speculative-config: the checkpoint has no MTP head (the tensor mtp.fc.weight, "
+                "or nextn.eh_proj.weight in GGUF); use one that has it, or the method ngram");
+}
+
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
     Precision precision;
     TRY(engine_options_check(options, &precision, error));
@@ -81,7 +94,8 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         .wanted_slots = options->max_num_seqs > 0 ? options->max_num_seqs : WANTED_SLOTS,
         .kv_bytes_a_replica = options->kv_cache_memory_bytes,
     };
-    TRY(speculation_read(options->speculative_config, &runtime->speculation, error));
+    TRY(speculation_read(options->speculative_config, options->model, &runtime->speculation,
+                         error));
     TRY(sight_open(&runtime->sight, &options->images, error));
     if (precision.offload & OFFLOAD_HEAD && runtime->speculation.method == DRAFT_MTP &&
         runtime->speculation.draft_vocabulary == 0)
@@ -90,26 +104,18 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
     TRY(tier_from_flag(options->isa, &runtime->tier, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(apply_tuning(runtime, options, error));
-    TRY(open_model(runtime, options, error));
+    TRY(hub_open(options->model, options->revision, &runtime->files, error));
+    runtime->folder = hub_path(runtime->files);
+    TRY(read_configs(runtime, options, error));
+    TRY(check_mtp_head(runtime, error));
     TRY(set_imbalance(&runtime->config.ffn, options->expert_imbalance, error));
     runtime->may_lack_tokenizer = runtime->dummy || model_is_gguf(runtime->folder);
-    return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options->load_format, error);
+    return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options, error);
 }
 
-// Random weights, and a plan that has seen none, have a head if the family does.
 static void prepare_for_drafts(Runtime *runtime) {
-    Speculation *speculation = &runtime->speculation;
+    const Speculation *speculation = &runtime->speculation;
     ModelConfig *config = &runtime->config;
-    const Checkpoint *checkpoint = &runtime->input.checkpoint;
-    const bool has_head = checkpoint->tensors
-                              ? checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"})
-                              : config->family->has_mtp;
-    if (speculation->method == DRAFT_MTP && !has_head) {
-        log_warning("--speculative-config is ignored: the checkpoint has no MTP head (the tensor "
-                    "mtp.fc.weight, or nextn.eh_proj.weight in GGUF); use one that has it, or the "
-                    "method ngram");
-        *speculation = (Speculation){0};
-    }
     config->checks_drafts = speculation->method != DRAFT_NONE;
     config->has_mtp = speculation->method == DRAFT_MTP;
     config->layers_of_kind[LAYER_ATTENTION] += config->has_mtp;
@@ -118,7 +124,9 @@ static void prepare_for_drafts(Runtime *runtime) {
 
 // `total` is what --gpu-memory-utilization takes its share of.
 static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
+    TRY(check_mtp_head(runtime, error));
     prepare_for_drafts(runtime);
+    TRY(checkpoint_check_tie(&runtime->input.checkpoint, &runtime->config, error));
     const double share = options->gpu_memory_utilization * (double)total;
     const size_t available = runtime->settings.topology.host_memory;
     runtime->input.memory_limit =
@@ -133,8 +141,9 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
     runtime->input.tower_device_bytes = tower ? tower->device_bytes : 0;
     if (!tower && runtime->input.precision.offload & OFFLOAD_VISION)
         log_warning("--offload vision has no effect, since no vision tower is loaded");
-    return placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement,
-                            error);
+    TRY(placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement, error));
+    return unread_check_text(&runtime->placement->sources, &runtime->input.checkpoint,
+                             &runtime->config, error);
 }
 
 static Status size_caches(Runtime *runtime, EngineOptions options, size_t total, Error *error) {
@@ -166,10 +175,11 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
     // A plan downloads no weights, but their headers give their formats if they are here.
     Error refusal;
     Scheme scheme;
+    const char *folder = runtime->folder, *overrides = options->hf_overrides;
     if (!runtime->dummy &&
-        checkpoint_open(runtime->folder, &runtime->input.checkpoint, &refusal) != STATUS_OK &&
-        (model_is_gguf(runtime->folder) ||
-         (scheme_read(runtime->folder, &scheme, &refusal) == STATUS_OK && scheme.is_present)))
+        checkpoint_open(folder, overrides, &runtime->input.checkpoint, &refusal) != STATUS_OK &&
+        (model_is_gguf(folder) ||
+         (scheme_read(folder, overrides, &scheme, &refusal) == STATUS_OK && scheme.is_present)))
         log_warning("the plan is for BF16 weights, since the checkpoint's own cannot be read yet");
     TRY(place(runtime, options, total, error));
     const bool starts = size_caches(runtime, *options, total, &refusal) == STATUS_OK;
@@ -287,7 +297,10 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
         TRY(device_open(&runtime->device, error));
     if (!runtime->dummy) {
         TRY(hub_fetch_weights(runtime->files, error));
-        TRY(checkpoint_open(runtime->folder, &runtime->input.checkpoint, error));
+        if (model_is_gguf(runtime->folder)) // its config depends on the tensors of all its parts
+            TRY(read_configs(runtime, options, error));
+        TRY(checkpoint_open(runtime->folder, options->hf_overrides, &runtime->input.checkpoint,
+                            error));
     }
     const Status status = place_and_load(runtime, options, error);
     pool_leave(); // threads that the caller starts would inherit its pinning

@@ -16,7 +16,7 @@ typedef struct {
     GenerationConfig generation;
     bool dummy; // --load-format dummy
     bool may_lack_tokenizer;
-    Speculation speculation; // its method is DRAFT_NONE if the checkpoint cannot do it
+    Speculation speculation;
     Tier tier;
     Kernels kernels;
     PlacementSettings settings;

@@ -14,45 +14,68 @@ enum {
     LONGEST_MATCH = 8,
 };
 
-// vLLM has a name for each family's MTP, and takes "ngram" as a model too.
-static DraftMethod read_method(Fields *fields) {
-    const char *model = field_text(fields, "model", NULL);
-    const char *name = field_text(fields, "method", model ? model : "mtp");
-    if (str_ends_with(str_from(name), STR("mtp")))
-        return DRAFT_MTP;
-    if (strcmp(name, "ngram") == 0 || strcmp(name, "[ngram]") == 0 ||
-        strcmp(name, "ngram_gpu") == 0)
-        return DRAFT_NGRAM;
-    log_warning("--speculative-config is ignored: the method %.60s is not implemented; use mtp or "
-                "ngram",
-                name);
-    return DRAFT_NONE;
+static bool names_ngram(const char *name) {
+    return IS_AMONG(name, "ngram", "[ngram]", "ngram_gpu");
 }
 
-static void warn_of_other_keys(const Json *root) {
-    static const char *const known[] = {"method",
-                                        "model",
-                                        "num_speculative_tokens",
-                                        "prompt_lookup_min",
-                                        "prompt_lookup_max",
-                                        "adaptive",
-                                        "draft_head",
-                                        "draft_vocabulary"};
-    JSON_FOR_EACH (member, root) {
-        size_t i = 0;
-        while (i < COUNT_OF(known) && !str_is(json_key(member), known[i]))
-            i++;
-        if (i == COUNT_OF(known))
-            log_warning("--speculative-config: %.60s is ignored", json_key(member).data);
+// vLLM has a name for each family's MTP.
+static bool names_mtp(const char *name) {
+    return strcmp(name, "mtp") == 0 ||
+           (str_ends_with(str_from(name), STR("_mtp")) && !strchr(name, '/'));
+}
+
+// vLLM takes a method as a model too, and the served model for its own MTP head.
+static DraftMethod read_method(Fields *fields, const char *served) {
+    const char *model = field_text(fields, "model", served);
+    const char *name = field_text(fields, "method", names_ngram(model) ? model : "mtp");
+    if (names_ngram(name))
+        return DRAFT_NGRAM;
+    if (!names_mtp(name))
+        fields_fail(fields, STATUS_UNSUPPORTED,
+                    "the method \"%.60s\" is not implemented; use mtp or ngram", name);
+    if (strcmp(model, served) != 0 && !names_mtp(model))
+        fields_fail(fields, STATUS_UNSUPPORTED,
+                    "drafting with another model (%.200s) is not implemented; leave `model` out, "
+                    "and use the method mtp or ngram",
+                    model);
+    return DRAFT_MTP;
+}
+
+static bool is_read(const char *key) {
+    return IS_AMONG(key, "method", "model", "num_speculative_tokens", "prompt_lookup_min",
+                    "prompt_lookup_max", "adaptive", "draft_head", "draft_vocabulary");
+}
+
+// vLLM's settings for how drafts are made. Whatever the drafts, replies have the same distribution.
+static bool affects_only_speed(const Json *member) {
+    const char *key = json_key(member).data;
+    if (strcmp(key, "rejection_sample_method") == 0)
+        return !str_is(json_string(member), "synthetic");
+    return IS_AMONG(key, "enforce_eager", "draft_tensor_parallel_size", "quantization",
+                    "moe_backend", "attention_backend", "max_model_len", "draft_load_config",
+                    "disable_padded_drafter_batch", "disable_by_batch_size",
+                    "use_local_argmax_reduction", "draft_sample_method");
+}
+
+static void check_other_keys(Fields *fields) {
+    JSON_FOR_EACH (member, fields->objects[0]) {
+        const char *key = json_key(member).data;
+        if (is_read(key) || json_type(member) == JSON_NULL || fields->status != STATUS_OK)
+            continue;
+        if (affects_only_speed(member))
+            log_warning("--speculative-config: %s is ignored, which changes no reply", key);
+        else
+            fields_fail(fields, STATUS_UNSUPPORTED,
+                        "%.60s is not implemented; check its spelling, or leave it out", key);
     }
 }
 
-static void read_fields(Fields *fields, Speculation *speculation) {
-    speculation->method = read_method(fields);
+static void read_fields(Fields *fields, const char *served, Speculation *speculation) {
+    speculation->method = read_method(fields, served);
     speculation->is_fixed = !field_flag(fields, "adaptive", true);
     const int depth = field_count(fields, "num_speculative_tokens", DEFAULT_DEPTH, INT32_MAX);
     speculation->depth = MIN(depth, MAX_DRAFTS);
-    if (depth > MAX_DRAFTS && speculation->method != DRAFT_NONE)
+    if (depth > MAX_DRAFTS && fields->status == STATUS_OK)
         log_warning("--speculative-config: num_speculative_tokens is lowered to %d", MAX_DRAFTS);
 
     const int shortest = field_count(fields, "prompt_lookup_min", 1, 1 << 10);
@@ -68,9 +91,11 @@ static void read_fields(Fields *fields, Speculation *speculation) {
             field_width(fields, "draft_vocabulary", DEFAULT_VOCABULARY, 1 << 24);
     else if (strcmp(head, "full") != 0)
         fields_fail(fields, STATUS_INVALID, "draft_head is \"%.40s\"; use small or full", head);
+    check_other_keys(fields);
 }
 
-Status speculation_read(const char *json, Speculation *speculation, Error *error) {
+Status speculation_read(const char *json, const char *served, Speculation *speculation,
+                        Error *error) {
     *speculation = (Speculation){0};
     Json *root = NULL;
     Fields fields = {.status = json_parse(str_from(json ? json : "{}"), &root, error),
@@ -82,12 +107,10 @@ Status speculation_read(const char *json, Speculation *speculation, Error *error
         fields_fail(&fields, STATUS_INVALID,
                     "it is not an object; write it like '{\"method\": \"mtp\"}'");
     else if (json_count(root) > 0)
-        read_fields(&fields, speculation);
+        read_fields(&fields, served, speculation);
 
     if (fields.status != STATUS_OK)
         error_prefix(error, "--speculative-config");
-    else if (speculation->method != DRAFT_NONE)
-        warn_of_other_keys(root);
     json_free(&root);
     return fields.status;
 }

@@ -19,5 +19,6 @@ typedef struct {
     int draft_vocabulary;              // for DRAFT_MTP; see ModelConfig
 } Speculation;
 
-// `json` may be NULL. What only vLLM has gets a warning, so that its command lines still start.
-Status speculation_read(const char *json, Speculation *speculation, Error *error);
+// `json` may be NULL. `served` is the model as the user named it.
+Status speculation_read(const char *json, const char *served, Speculation *speculation,
+                        Error *error);

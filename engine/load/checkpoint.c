@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "engine/base/log.h"
 #include "engine/base/str.h"
 #include "engine/load/family.h"
+#include "engine/load/fields.h"
 #include "engine/load/format/module.h"
 #include "engine/load/format/quantize.h"
 #include "engine/load/format/single.h"
@@ -22,18 +24,20 @@ static size_t root_length(const char *name) {
     return length;
 }
 
+bool suffix_is_passed_over(const char *suffix) {
+    return IS_AMONG(suffix,
+                    // Scales of activations and KV, which are found at run time,
+                    "input_scale", "input_global_scale", "input_zero_point", "output_scale",
+                    "q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale", "k_zero_point",
+                    "v_zero_point",
+                    // and what the config gives.
+                    "weight_shape", "inv_freq");
+}
+
+// Some writers add biases of zeros.
 static bool is_known_suffix(const char *suffix) {
-    static const char *const others[] = {
-        "A_log", "dt_bias", "gate_up_proj", "down_proj",
-        // These are passed over: scales of activations and KV, which are found at run time,
-        "input_scale", "input_global_scale", "input_zero_point", "output_scale", "q_scale",
-        "k_scale", "v_scale", "kv_scale", "prob_scale", "k_zero_point", "v_zero_point",
-        // what the config gives, and the biases of zeros that some writers add.
-        "weight_shape", "inv_freq", "bias"};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (strcmp(suffix, others[i]) == 0)
-            return true;
-    return module_has_suffix(suffix);
+    return IS_AMONG(suffix, "A_log", "dt_bias", "gate_up_proj", "down_proj", "bias") ||
+           suffix_is_passed_over(suffix) || module_has_suffix(suffix);
 }
 
 // Here and below, `rest` is the name after its root.
@@ -81,8 +85,8 @@ static Status check_tensor(const Checkpoint *checkpoint, const StoredTensor *ten
                     "the tensor %.200s is laid out as MLX does it; use the checkpoint that this "
                     "one was converted from",
                     tensor->name);
-    const bool is_text =
-        str_starts_with(rest, STR("layers.")) || str_starts_with(rest, STR("lm_head."));
+    const bool is_text = str_starts_with(rest, STR("layers.")) ||
+                         str_starts_with(rest, STR("lm_head.")) || str_is(rest, "norm.bias");
     return is_text && str_ends_with(rest, STR(".bias")) ? check_bias(tensor, error) : STATUS_OK;
 }
 
@@ -103,9 +107,10 @@ static Status survey(Checkpoint *checkpoint, Error *error) {
     return STATUS_OK;
 }
 
-Status checkpoint_open(const char *model, Checkpoint *checkpoint, Error *error) {
+Status checkpoint_open(const char *model, const char *overrides, Checkpoint *checkpoint,
+                       Error *error) {
     *checkpoint = (Checkpoint){0};
-    TRY(scheme_read(model, &checkpoint->scheme, error));
+    TRY(scheme_read(model, overrides, &checkpoint->scheme, error));
     TRY(tensors_open(model, &checkpoint->tensors, error));
     const Status status = survey(checkpoint, error);
     if (status != STATUS_OK)
@@ -202,4 +207,36 @@ Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, 
     const StoredTensor *tensor = tensors_find(checkpoint->tensors, full.text);
     return tensor ? stored_from_tensor(tensor, shape, &weights->matrix, error)
                   : refuse_missing(full.text, "", error);
+}
+
+static Status compare(const StoredTensor *a, const StoredTensor *b, bool *are_equal, Error *error) {
+    char bytes[2][1 << 15];
+    *are_equal = dtype_is(a, b->dtype) && a->bytes == b->bytes;
+    for (size_t at = 0, size; at < a->bytes && *are_equal; at += size) {
+        size = MIN(sizeof *bytes, a->bytes - at);
+        TRY(tensor_read(a, at, size, bytes[0], error));
+        TRY(tensor_read(b, at, size, bytes[1], error));
+        *are_equal = memcmp(bytes[0], bytes[1], size) == 0;
+    }
+    return STATUS_OK;
+}
+
+static const StoredTensor *find_floats(const Checkpoint *checkpoint, const char *root,
+                                       const char *module) {
+    FullName name;
+    snprintf(name.text, sizeof name.text, "%s%s.weight", root, module);
+    const StoredTensor *tensor = tensors_find(checkpoint->tensors, name.text);
+    return tensor && dtype_is_float(tensor, &(FloatType){0}) ? tensor : NULL;
+}
+
+Status checkpoint_check_tie(const Checkpoint *checkpoint, ModelConfig *config, Error *error) {
+    if (!config->tied_head || !checkpoint->tensors)
+        return STATUS_OK;
+    const StoredTensor *head = find_floats(checkpoint, checkpoint->head_root, "lm_head");
+    const StoredTensor *embedding = find_floats(checkpoint, checkpoint->root, "embed_tokens");
+    if (head && embedding)
+        TRY(compare(head, embedding, &config->tied_head, error));
+    if (!config->tied_head)
+        log_info("the head is not tied, despite tie_word_embeddings: the checkpoint has its own");
+    return STATUS_OK;
 }

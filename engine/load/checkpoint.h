@@ -17,8 +17,10 @@ typedef struct {
         mtp_root[96]; // what comes before "layers.", "lm_head." and "mtp."
 } Checkpoint;
 
-// Refuses a tensor that may change the weights in a way that is not implemented.
-Status checkpoint_open(const char *model, Checkpoint *checkpoint, Error *error);
+// Refuses a tensor that may change the weights in a way that is not implemented. `overrides` is as
+// for config_read.
+Status checkpoint_open(const char *model, const char *overrides, Checkpoint *checkpoint,
+                       Error *error);
 void checkpoint_close(Checkpoint *checkpoint);
 
 enum {
@@ -45,3 +47,10 @@ bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, Wei
 // It reads no data. The vision tower passes no `config`, and only names with NO_LAYER.
 Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
                        bool is_module, Shape shape, Weights *weights, Error *error);
+
+// As transformers does, unties a head that the checkpoint stores with other floats than the
+// embedding's.
+Status checkpoint_check_tie(const Checkpoint *checkpoint, ModelConfig *config, Error *error);
+
+// Whether a tensor with this last part of a name leaves the weights as they are.
+bool suffix_is_passed_over(const char *suffix);

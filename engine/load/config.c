@@ -1,17 +1,15 @@
 #include "engine/load/config.h"
 
+#include "engine/base/log.h"
 #include "engine/load/family.h"
 #include "engine/load/model_files.h"
 #include "engine/load/rope.h"
-
-#define GENERATION_NAME "generation_config.json"
 
 // Far above any real model, and low enough that no size overflows.
 enum {
     MAX_HEADS = 256,
     MAX_HIDDEN_SIZE = 1 << 15,
     MAX_FFN_WIDTH = 1 << 17,
-    MAX_VOCABULARY = 1 << 22,
 };
 
 // The name under which this config has a setting of its family, or should have it.
@@ -49,6 +47,8 @@ static void refuse_variants(Fields *fields) {
     refuse(fields, field_count(fields, "decoder_sparse_step", 1, MAX_LAYERS) > 1,
            "a decoder_sparse_step above 1");
     refuse(fields, field_flag(fields, "use_sliding_window", false), "use_sliding_window");
+    refuse(fields, json_count(field(fields, "dual_chunk_attention_config")) > 0,
+           "dual_chunk_attention_config");
     refuse(fields, !field_flag(fields, "is_causal", true), "is_causal = false");
     refuse(fields, !names_silu(fields, "hidden_act"), "a hidden_act other than silu");
     refuse(fields, !names_silu(fields, "output_gate_type"), "an output_gate_type other than swish");
@@ -57,19 +57,19 @@ static void refuse_variants(Fields *fields) {
 // layer_types may be longer than the model, so that num_hidden_layers alone can shorten it.
 static void read_layer_kinds(Fields *fields, ModelConfig *config) {
     const bool hybrid = config->family->has_delta_layers;
-    const Json *types = hybrid ? field(fields, "layer_types") : NULL, *type = json_first(types);
+    const Json *types = field(fields, "layer_types"), *type = json_first(types);
     const int interval = hybrid ? field_count(fields, "full_attention_interval", 4, MAX_LAYERS) : 1;
     for (int i = 0; i < config->layer_count; i++, type = json_next(type)) {
         LayerKind kind = (i + 1) % interval == 0 ? LAYER_ATTENTION : LAYER_DELTA;
         if (str_is(json_string(type), "full_attention"))
             kind = LAYER_ATTENTION;
-        else if (str_is(json_string(type), "linear_attention"))
+        else if (hybrid && str_is(json_string(type), "linear_attention"))
             kind = LAYER_DELTA;
-        else if (types)
+        else if (hybrid ? types : type)
             fields_fail(fields, STATUS_INVALID,
                         "layer_types has no valid entry for layer %d; each of the "
-                        "num_hidden_layers needs linear_attention or full_attention",
-                        i);
+                        "num_hidden_layers needs %sfull_attention",
+                        i, hybrid ? "linear_attention or " : "");
         config->layer_kinds[i] = kind;
         config->layers_of_kind[kind]++;
     }
@@ -94,7 +94,18 @@ static void read_attention(Fields *fields, ModelConfig *config) {
                     "num_attention_heads is %d; it must be num_key_value_heads (%d) times a whole "
                     "number up to %d",
                     attention->query_heads, attention->kv_heads, MAX_QUERIES);
-    rope_read(fields, config);
+}
+
+// Within its window, windowed attention is full attention. Qwen's configs switch theirs off.
+static void limit_to_window(Fields *fields, ModelConfig *config) {
+    const char *key = field(fields, "attention_chunk_size") ? "attention_chunk_size"
+                      : field(fields, "use_sliding_window") ? NULL
+                                                            : "sliding_window";
+    const double window = key ? field_number(fields, key, 0, -1, INT32_MAX) : 0;
+    if (window >= 1 && window < config->max_positions) {
+        config->max_positions = (int)window;
+        log_info("the context is at most %d tokens, which is the config's %s", (int)window, key);
+    }
 }
 
 static void read_delta(Fields *fields, DeltaConfig *delta) {
@@ -138,7 +149,8 @@ static void read_scales(Fields *fields, ModelConfig *config) {
     config->logits_scale = 1 / read_multiplier(fields, family, KEY_LOGITS_DIVISOR, 1);
 }
 
-static Status read_geometry(const Json *root, ModelConfig *config, Error *error) {
+static Status read_geometry(const Json *root, const Json *patch, ModelConfig *config,
+                            Error *error) {
     const Family *family;
     TRY(family_find(json_string(json_first(json_get(root, "architectures"))),
                     json_string(json_get(root, "model_type")), &family, error));
@@ -155,6 +167,8 @@ static Status read_geometry(const Json *root, ModelConfig *config, Error *error)
     read_scales(&fields, config);
     read_layer_kinds(&fields, config);
     read_attention(&fields, config);
+    rope_read(&fields, patch, config);
+    limit_to_window(&fields, config);
     if (config->layers_of_kind[LAYER_DELTA] > 0)
         read_delta(&fields, &config->delta);
     read_ffn(&fields, family, &config->ffn);
@@ -166,157 +180,49 @@ static Status read_geometry(const Json *root, ModelConfig *config, Error *error)
     return fields.status;
 }
 
-void generation_add_eos(GenerationConfig *generation, Token id) {
-    for (int i = 0; i < generation->eos_count; i++)
-        if (generation->eos[i] == id)
-            return;
-    if (id >= 0 && generation->eos_count < MAX_EOS_TOKENS)
-        generation->eos[generation->eos_count++] = id;
-}
-
-// eos_token_id is an id or a list of them. One that the model cannot produce does no harm.
-static Status add_eos_ids(const Json *object, GenerationConfig *generation, Error *error) {
-    const Json *ids = json_get(object, "eos_token_id");
-    const bool is_list = json_type(ids) == JSON_ARRAY;
-    for (const Json *item = is_list ? json_first(ids) : ids; item;
-         item = is_list ? json_next(item) : NULL) {
-        int64_t id = -1;
-        if (!json_to_int64(item, &id) && json_type(item) != JSON_NULL)
-            return FAIL(error, STATUS_INVALID,
-                        "eos_token_id holds something other than a token id; write it like 2, or "
-                        "[2, 7]");
-        if (id >= 0 && id < MAX_VOCABULARY)
-            generation_add_eos(generation, (Token)id);
-    }
-    return STATUS_OK;
-}
-
-static void make_neutral(GenerationConfig *generation) {
-    generation->sampling = (Sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
-    generation->max_new_tokens = INT32_MAX;
-}
-
-// Changes what `root` names. As in vLLM, do_sample is not read.
-static Status read_sampling(const Json *root, GenerationConfig *generation, Error *error) {
-    Fields fields = {.objects = {root}, .error = error};
-    const Sampling old = generation->sampling;
-    generation->sampling = (Sampling){
-        .temperature = (float)field_number(&fields, "temperature", old.temperature, 0, 100),
-        .top_k = (int)fmax(0, field_number(&fields, "top_k", old.top_k, -1, MAX_VOCABULARY)),
-        .top_p = (float)field_number(&fields, "top_p", old.top_p, 1e-6, 1),
-        .min_p = (float)field_number(&fields, "min_p", old.min_p, 0, 1),
-        .presence_penalty =
-            (float)field_number(&fields, "presence_penalty", old.presence_penalty, -2, 2),
-        .frequency_penalty =
-            (float)field_number(&fields, "frequency_penalty", old.frequency_penalty, -2, 2),
-        .repetition_penalty =
-            (float)field_number(&fields, "repetition_penalty", old.repetition_penalty, 1e-3, 1e3),
-    };
-    generation->max_new_tokens =
-        field_count(&fields, "max_new_tokens", generation->max_new_tokens, INT32_MAX);
-    return fields.status;
-}
-
-static Status read_generation(const char *model, const Family *family, GenerationConfig *generation,
-                              Error *error) {
-    char *path = model_file_path(model, GENERATION_NAME);
-    make_neutral(generation);
-    Json *root = NULL;
-    Status status = model_read_optional_json(model, GENERATION_NAME, &root, error);
-    if (status == STATUS_OK) {
-        status = add_eos_ids(root, generation, error);
-        if (status == STATUS_OK)
-            status = read_sampling(root, generation, error);
-        if (status != STATUS_OK)
-            error_prefix(error, "%s", path);
-    }
-    if (!root && family->top_k > 0) {
-        generation->sampling.top_k = family->top_k;
-        generation->sampling.top_p = family->top_p;
-    }
-    json_free(&root);
-    free(path);
-    return status;
-}
-
-// `status` is that of parsing `root`, which this frees.
-static Status overlay(GenerationConfig *generation, const char *flag, Status status, Json *root,
-                      Error *error) {
-    if (status == STATUS_OK && json_type(root) != JSON_OBJECT)
-        status = FAIL(error, STATUS_INVALID,
-                      "it is not an object; write it like '{\"temperature\": 0.6}'");
-    if (status == STATUS_OK)
-        status = read_sampling(root, generation, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", flag);
-    json_free(&root);
-    return status;
-}
-
-Status generation_customize(GenerationConfig *generation, const char *source, const char *overrides,
-                            Error *error) {
-    if (source && strcmp(source, "auto") != 0) {
-        make_neutral(generation);
-        if (strcmp(source, "vllm") != 0) {
-            Json *file;
-            const Status status = model_read_json(source, GENERATION_NAME, &file, error);
-            TRY(overlay(generation, "--generation-config", status, file, error));
-        }
-    }
-    Json *patch = NULL;
-    const Status status = json_parse(str_from(overrides ? overrides : "{}"), &patch, error);
-    return overlay(generation, "--override-generation-config", status, patch, error);
-}
-
-static Status apply_overrides(Json *root, const char *overrides, Error *error) {
-    Json *patch = NULL;
-    Status status = json_parse(str_from(overrides), &patch, error);
+static Status parse_overrides(const char *overrides, Json **patch, Error *error) {
+    Status status = json_parse(str_from(overrides ? overrides : "{}"), patch, error);
     if (status != STATUS_OK)
         error_set(error, "%s; put single quotes around the JSON", error->message);
-    if (status == STATUS_OK && json_type(patch) != JSON_OBJECT)
+    else if (json_type(*patch) != JSON_OBJECT)
         status = FAIL(error, STATUS_INVALID,
                       "it is not an object; write it like '{\"num_hidden_layers\": 8}'");
-    Json *nested = (Json *)json_get(root, "text_config");
-    if (status == STATUS_OK && json_type(nested) == JSON_OBJECT)
-        status = json_merge(nested, patch, error);
-    if (status == STATUS_OK)
-        status = json_merge(root, patch, error);
     if (status != STATUS_OK)
         error_prefix(error, "--hf-overrides");
-    json_free(&patch);
     return status;
 }
 
-static Status read_root(const Json *root, ModelConfig *config, GenerationConfig *generation,
-                        Error *error) {
-    TRY(read_geometry(root, config, error));
-    TRY(add_eos_ids(root, generation, error));
-    return add_eos_ids(json_get(root, "text_config"), generation, error);
+// Free both even on failure.
+static Status read_patched(const char *model, const char *overrides, Json **root, Json **patch,
+                           Error *error) {
+    TRY(model_read_json(model, "config.json", root, error));
+    TRY(parse_overrides(overrides, patch, error));
+    Json *nested = (Json *)json_get(*root, "text_config");
+    if (json_type(nested) == JSON_OBJECT)
+        TRY(json_merge(nested, *patch, error));
+    return json_type(*root) == JSON_OBJECT ? json_merge(*root, *patch, error) : STATUS_OK;
 }
 
 Status config_read_json(const char *model, const char *overrides, Json **root, Error *error) {
-    TRY(model_read_json(model, "config.json", root, error));
-    const bool applies = overrides && json_type(*root) == JSON_OBJECT;
-    return applies ? apply_overrides(*root, overrides, error) : STATUS_OK;
+    Json *patch = NULL;
+    const Status status = read_patched(model, overrides, root, &patch, error);
+    json_free(&patch);
+    if (status != STATUS_OK)
+        json_free(root);
+    return status;
 }
 
 Status config_read(const char *model, const char *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error) {
-    *generation = (GenerationConfig){0};
     char *path = model_file_path(model, "config.json");
-    Json *root = NULL;
-    Status status = config_read_json(model, overrides, &root, error);
-    GenerationConfig ends = {0}; // config.json's, which come after generation_config.json's
-    if (status == STATUS_OK) {
-        status = read_root(root, config, &ends, error);
-        if (status != STATUS_OK)
-            error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
-    }
+    Json *root = NULL, *patch = NULL;
+    Status status = read_patched(model, overrides, &root, &patch, error);
+    if (status == STATUS_OK && (status = read_geometry(root, patch, config, error)) != STATUS_OK)
+        error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
     if (status == STATUS_OK)
-        status = read_generation(model, config->family, generation, error);
-    for (int i = 0; i < ends.eos_count; i++)
-        generation_add_eos(generation, ends.eos[i]);
+        status = generation_read(model, root, config->family, generation, error);
     json_free(&root);
+    json_free(&patch);
     free(path);
     return status;
 }

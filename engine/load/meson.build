@@ -18,9 +18,9 @@ hub = declare_dependency(
 # From those files to a model
 load = declare_dependency(
   dependencies: [model, model_files],
-  link_with: static_library('load', 'checkpoint.c', 'config.c', 'fields.c', 'gguf_names.c',
-    'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'vision_setup.c', 'vision_weights.c',
-    'weights.c',
+  link_with: static_library('load', 'checkpoint.c', 'config.c', 'fields.c', 'generation_config.c',
+    'gguf_names.c', 'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'unread.c',
+    'vision_setup.c', 'vision_weights.c', 'weights.c',
     'format/expect.c', 'format/finite.c', 'format/module.c', 'format/planes.c', 'format/quantize.c',
     'format/repack.c', 'format/scheme.c', 'format/single.c', 'format/stored.c',
     c_args: '-fno-trapping-math', # or GCC leaves the quantizers' clamps scalar

@@ -49,15 +49,33 @@ static void read_sections(Fields *rope, AttentionConfig *attention) {
     }
 }
 
-void rope_read(Fields *text_config, ModelConfig *config) {
+// Configs from before transformers 5 have rope_scaling, and keep the rest at the top. An override
+// in either spelling comes before the config's own, in either.
+static Fields gather(const Fields *text_config, const Json *patch) {
+    const Fields levels[] = {
+        {.objects = {json_get(patch, "text_config")}}, {.objects = {patch}}, *text_config};
+    Fields rope = {.error = text_config->error};
+    const Json **next = rope.objects;
+    for (const Fields *level = levels; level < levels + COUNT_OF(levels); level++) {
+        *next++ = field(level, "rope_scaling");
+        *next++ = field(level, "rope_parameters");
+        *next++ = level->objects[0];
+    }
+    return rope;
+}
+
+// The first object that has one decides, and `type` is the older name.
+static const char *read_type(Fields *rope) {
+    const Json *const *object = rope->objects, *const *last = object + COUNT_OF(rope->objects) - 1;
+    while (object < last && !json_get(*object, "type") && !json_get(*object, "rope_type"))
+        object++;
+    return field_text(rope, json_get(*object, "type") ? "type" : "rope_type", "default");
+}
+
+void rope_read(Fields *text_config, const Json *patch, ModelConfig *config) {
     if (text_config->status != STATUS_OK)
         return;
-    // Configs from before transformers 5 have rope_scaling, and keep the rest at the top.
-    const Json *scaling = field(text_config, "rope_scaling");
-    Fields rope = {
-        .objects = {scaling, field(text_config, "rope_parameters"), text_config->objects[0]},
-        .error = text_config->error,
-    };
+    Fields rope = gather(text_config, patch);
     AttentionConfig *attention = &config->attention;
     const double theta = field_number(&rope, "rope_theta", 10000, 2, 1e12);
     const double usual_part = config->family->partial_rotary;
@@ -76,8 +94,7 @@ void rope_read(Fields *text_config, ModelConfig *config) {
 
     read_sections(&rope, attention);
 
-    const bool old_spelling = json_get(scaling, "type") || !field(&rope, "rope_type");
-    const char *type = field_text(&rope, old_spelling ? "type" : "rope_type", "default");
+    const char *type = read_type(&rope);
     if (strcmp(type, "yarn") == 0)
         apply_yarn(&rope, theta, config);
     else if (strcmp(type, "default") != 0)

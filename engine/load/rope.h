@@ -9,4 +9,5 @@ enum {
 };
 
 // Needs the config's family, head size and max_positions. YaRN may raise the last.
-void rope_read(Fields *text_config, ModelConfig *config);
+// `patch` is --hf-overrides, which `text_config` already includes.
+void rope_read(Fields *text_config, const Json *patch, ModelConfig *config);

@@ -80,7 +80,8 @@ static const StoredTensor *list_tensors(Tensors *tensors) {
     const StoredTensor *hidden = NULL;
     for (size_t i = 0; i < tensors->shard_count; i++) {
         for (size_t j = 0; j < tensors->shards[i].file.count; j++) {
-            const StoredTensor *tensor = &tensors->shards[i].file.tensors[j];
+            StoredTensor *tensor = &tensors->shards[i].file.tensors[j];
+            tensor->index = tensors->count;
             if (table_add(&tensors->names, tensor))
                 tensors->all[tensors->count++] = tensor;
             else

@@ -24,6 +24,7 @@ typedef struct {
     size_t bytes;
     const struct TensorFile *file;
     uint64_t file_offset;
+    size_t index; // for tensors_at
 } StoredTensor;
 
 // Opens every file and checks every header. `model` is a folder or a GGUF file.

@@ -12,6 +12,10 @@ enum {
     DEFAULT_MAX_PIXELS = 1 << 24,
 };
 
+enum {
+    BICUBIC = 3 // as Pillow numbers its filters
+};
+
 static void refuse_variants(Fields *fields) {
     const char *activation = field_text(fields, "hidden_act", "gelu_pytorch_tanh");
     if (strcmp(activation, "gelu_pytorch_tanh") != 0)
@@ -60,10 +64,41 @@ static void read_channels(Fields *fields, const char *key, double least, float o
     }
 }
 
+// The tower divides a pixel's bytes by 255, so another factor goes into the mean and deviation.
+static void read_normalization(Fields *fields, VisionConfig *tower) {
+    read_channels(fields, "image_mean", 0, tower->mean);
+    read_channels(fields, "image_std", 1e-3, tower->deviation);
+    const bool normalizes = field_flag(fields, "do_normalize", true);
+    const double factor = field_flag(fields, "do_rescale", true)
+                              ? field_number(fields, "rescale_factor", 1.0 / 255, 1e-6, 1e3)
+                              : 1;
+    for (int c = 0; c < RGB; c++) {
+        tower->mean[c] = (float)((normalizes ? tower->mean[c] : 0) / (255 * factor));
+        tower->deviation[c] = (float)((normalizes ? tower->deviation[c] : 1) / (255 * factor));
+    }
+}
+
+static void refuse_other_steps(Fields *fields, const VisionConfig *tower) {
+    const struct {
+        const char *key;
+        int value;
+    } fixed[] = {
+        {"resample", BICUBIC},
+        {"patch_size", tower->patch_side},
+        {"temporal_patch_size", tower->frames},
+        {"merge_size", tower->merge_side},
+    };
+    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+        if (field_number(fields, fixed[i].key, fixed[i].value, 0, INT32_MAX) != fixed[i].value)
+            fields_fail(fields, STATUS_UNSUPPORTED, "%s is not %d", fixed[i].key, fixed[i].value);
+    if (!field_flag(fields, "do_resize", true))
+        fields_fail(fields, STATUS_UNSUPPORTED, "do_resize = false is not implemented");
+}
+
 static Status read_processor(const Json *processor, VisionSetup *setup, Error *error) {
     Fields fields = {.objects = {processor}, .error = error};
-    read_channels(&fields, "image_mean", 0, setup->tower.mean);
-    read_channels(&fields, "image_std", 1e-3, setup->tower.deviation);
+    read_normalization(&fields, &setup->tower);
+    refuse_other_steps(&fields, &setup->tower);
     setup->size =
         (SizeRule){vision_token_side(&setup->tower), DEFAULT_MIN_PIXELS, DEFAULT_MAX_PIXELS};
     TRY(fields.status);

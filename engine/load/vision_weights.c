@@ -7,6 +7,7 @@
 #include "engine/base/str.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/single.h"
+#include "engine/load/unread.h"
 
 #define PATCH_WEIGHT "patch_embed.proj.weight"
 
@@ -19,6 +20,7 @@ typedef struct {
     char scope[32]; // what the present names start with
     Error *error;
 
+    Tally tally; // only when checking
     RowReader reader;
     uint64_t hash;
 } Walk;
@@ -27,7 +29,7 @@ static bool takes_turn(Walk *walk) {
     return walk->worker && walk->turn++ % walk->worker->count == walk->worker->index;
 }
 
-static Status find(const Walk *walk, const char *name, const char *suffix, Shape shape,
+static Status find(Walk *walk, const char *name, const char *suffix, Shape shape,
                    StoredMatrix *matrix) {
     char text[96];
     snprintf(text, sizeof text, "%s%s%s", walk->scope, name, suffix);
@@ -35,6 +37,7 @@ static Status find(const Walk *walk, const char *name, const char *suffix, Shape
     TRY(checkpoint_find(&walk->checkpoint, NULL, (WeightName){NO_LAYER, text}, !*suffix, shape,
                         &weights, walk->error));
     *matrix = weights.matrix;
+    tally_add(&walk->tally, matrix);
     return STATUS_OK;
 }
 
@@ -134,6 +137,7 @@ static Status load_patch(Walk *walk) {
             flat.shape[1] = shape.sizes[1];
         }
         TRY(stored_from_tensor(&flat, shape, &matrix, walk->error));
+        tally_add(&walk->tally, &matrix);
     } else {
         TRY(find(walk, PATCH_WEIGHT, "", shape, &matrix));
     }
@@ -183,7 +187,13 @@ static Status find_root(Checkpoint *checkpoint, Error *error) {
 Status vision_weights_check(const Checkpoint *checkpoint, const Tower *tower, Error *error) {
     Walk walk = {*checkpoint, tower, .error = error};
     TRY(find_root(&walk.checkpoint, error));
-    return load_all(&walk) == STATUS_OK ? STATUS_OK : STATUS_INVALID;
+    walk.tally = tally_create(checkpoint);
+    Status status = load_all(&walk);
+    if (status == STATUS_OK)
+        status =
+            unread_check_tower(&walk.tally, walk.checkpoint.root, tower->config.layer_count, error);
+    tally_free(&walk.tally);
+    return status == STATUS_OK ? STATUS_OK : STATUS_INVALID;
 }
 
 typedef struct {

@@ -84,7 +84,7 @@ void check_tensors(const char *model) {
     tensors_close(&tensors);
 
     Checkpoint checkpoint;
-    accepted(checkpoint_open(model, &checkpoint, &error), &error);
+    accepted(checkpoint_open(model, NULL, &checkpoint, &error), &error);
     checkpoint_close(&checkpoint);
 }
 
@@ -135,7 +135,7 @@ void check_config(const char *model, const char *overrides) {
 void check_scheme(const char *model) {
     Scheme scheme;
     Error error = {{0}};
-    if (!accepted(scheme_read(model, &scheme, &error), &error))
+    if (!accepted(scheme_read(model, NULL, &scheme, &error), &error))
         return;
     REQUIRE(scheme.size_count <= MAX_SCHEME_SIZES);
     for (int i = 0; i < scheme.size_count; i++)

@@ -67,6 +67,31 @@ TEST(sampling_comes_from_the_checkpoint_or_the_family) {
     folder_remove(folder);
 }
 
+TEST(an_override_of_rope_wins_in_either_spelling) {
+    char *folder = folder_create();
+    folder_write(folder, "config.json",
+                 "{\"model_type\": \"llama\", \"vocab_size\": 9, \"hidden_size\": 32,"
+                 "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"intermediate_size\": 16,"
+                 "\"max_position_embeddings\": 99, \"rope_parameters\": {\"rope_theta\": 100},"
+                 "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 2}}");
+    read_config(folder, "{\"rope_parameters\": {\"factor\": 4}}");
+    assert_int_equal(config.max_positions, 4 * 99);
+    read_config(folder, "{\"rope_parameters\": {\"rope_type\": \"default\"}, \"rope_theta\": 256}");
+    assert_int_equal(config.max_positions, 99);
+    assert_float_equal(config.attention.rope_frequencies[1], 0.5, 1e-6); // 256 ** (-2 / 16)
+    read_config(folder, "{\"rope_scaling\": null}");
+    assert_int_equal(config.max_positions, 99);
+    folder_remove(folder);
+}
+
+TEST(a_window_that_is_in_use_limits_the_context) {
+    read_config("tests/fixtures/tiny-llama", "{\"sliding_window\": 24}");
+    assert_int_equal(config.max_positions, 24);
+    read_config("tests/fixtures/tiny-qwen3",
+                "{\"sliding_window\": 24, \"use_sliding_window\": false}");
+    assert_true(config.max_positions > 24);
+}
+
 TEST(what_cannot_be_run_is_refused_by_name) {
     static const struct {
         const char *overrides;
@@ -103,6 +128,8 @@ TEST(each_familys_variants_are_refused_by_name) {
     } cases[] = {
         {"qwen3", "{\"use_sliding_window\": true, \"sliding_window\": 8, \"max_window_layers\": 1}",
          "sliding"},
+        {"qwen3", "{\"layer_types\": [\"sliding_attention\"]}", "layer_types"},
+        {"qwen3-moe", "{\"dual_chunk_attention_config\": {\"chunk_size\": 8}}", "dual_chunk"},
         {"qwen3", "{\"is_causal\": false}", "is_causal"},
         {"qwen3", "{\"attention_bias\": true}", "attention_bias"},
         {"qwen3-moe", "{\"use_sliding_window\": true, \"sliding_window\": 8}", "sliding"},
@@ -134,6 +161,8 @@ int main(void) {
         cmocka_unit_test(overrides_reach_into_text_config),
         cmocka_unit_test(yarn_follows_the_published_recipe_in_either_spelling),
         cmocka_unit_test(sampling_comes_from_the_checkpoint_or_the_family),
+        cmocka_unit_test(an_override_of_rope_wins_in_either_spelling),
+        cmocka_unit_test(a_window_that_is_in_use_limits_the_context),
         cmocka_unit_test(what_cannot_be_run_is_refused_by_name),
         cmocka_unit_test(each_familys_variants_are_refused_by_name),
     };

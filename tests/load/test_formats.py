@@ -21,6 +21,9 @@ UP, OUT = f"{LAYER}.mlp.experts.2.up_proj", f"{LAYER}.self_attn.o_proj"
 # Tensors that the weights do not depend on.
 OPTIONAL = r"\.(input_scale|input_global_scale|weight_shape|g_idx)$"
 
+AUTO_ROUND = {"quant_method": "auto-round"}
+FOLDED = {"r1": True, "r2": True, "r3": False, "r4": False, "online_r1_rotation": False}
+
 
 @pytest.fixture
 def checkpoint(name):
@@ -197,6 +200,19 @@ def test_symmetric_gptq_with_other_zero_points(checkpoint, assert_refused):
         ("ct-w4a16", {"quant_method": "bitsandbytes"}, "bitsandbytes"),
         ("ct-w4a16", {"transform_config": {"config_groups": {"v": {}}}}, "transform_config"),
         ("ct-w4a16", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparsity_config"),
+        ("gptq-symmetric", AUTO_ROUND | {"rotation_config": {"block_size": 32}}, "rotation_config"),
+        ("gptq-symmetric", AUTO_ROUND | {"spinquant_config": {"r2": True}}, "spinquant_config"),
+        ("awq", {"spinquant_config": FOLDED | {"r4": True}}, "spinquant_config"),
+        ("ct-mxfp4", {"rotation_config": {"block_size": 32}}, "rotation_config"),
+        ("ct-mxfp4", AUTO_ROUND | {"data_type": "mx_int"}, "mx_int"),
+        ("gptq-v1", {"rotation": "hadamard"}, "rotation"),
+        ("gptq-v1", {"adapter": {"name": "lora", "rank": 32}}, "adapter"),
+        ("quark-mxfp4", {"algo_config": [{"name": "rotation", "r4": True}]}, "algo_config"),
+        (
+            "quark-mxfp4",
+            {"algo_config": [{"name": "awq"}, {"name": "rotation", "online_r1_rotation": True}]},
+            "algo_config",
+        ),
         ("gptq-v1", {"checkpoint_format": "marlin"}, "marlin"),
         ("gptq-v1", {"format": "bitblas"}, "bitblas"),
         ("gptq-v1", {"group_size": 64}, ".scales"),
@@ -211,7 +227,57 @@ def test_a_config(checkpoint, assert_refused, members, words):
     assert_refused(words)
 
 
+@pytest.mark.parametrize("name", ["gptq-v1"])
+def test_a_rotation_outside_the_quantization_config(checkpoint, assert_refused):
+    checkpoint.files["quantize_config.json"] = {"rotation": "random"}
+    assert_refused("quantize_config.json: its rotation")
+    checkpoint.config["spinquant_config"] = {"r1": True}
+    assert_refused("spinquant_config")
+
+
+@pytest.mark.parametrize("name", ["ct-w4a16"])
+@pytest.mark.parametrize(
+    "stray",
+    [
+        f"{LAYER}.pre_feedforward_layernorm.weight",
+        f"{LAYER}.self_attn.g_proj.weight",
+        f"{LAYER}.mlp.act.scales",
+        "model.language_model.norm.bias",
+    ],
+)
+def test_a_tensor_that_nothing_reads(checkpoint, assert_refused, stray):
+    checkpoint.tensors[stray] = Stored.of("F32", [1])
+    assert_refused(stray)
+
+
 # The same weights, as other writers store them
+
+
+@pytest.mark.parametrize(
+    ("name", "members"),
+    [
+        ("gptq-symmetric", AUTO_ROUND | {"spinquant_config": FOLDED, "rotation_config": None}),
+        ("gptq-v1", {"rotation": None, "adapter": {}}),
+        ("quark-mxfp4", {"algo_config": [{"name": "rotation"} | FOLDED, {"name": "awq"}]}),
+    ],
+)
+def test_a_config_whose_work_is_already_in_the_weights(checkpoint, assert_matches, members):
+    checkpoint.quantization |= members
+    assert_matches()
+
+
+@pytest.mark.parametrize("name", ["ct-w4a16"])
+def test_tensors_that_transformers_passes_over(checkpoint, assert_matches):
+    others = ["v_head.summary.weight", "model.language_model.layers.40.input_layernorm.weight"]
+    checkpoint.tensors |= dict.fromkeys(others, Stored.of("F32", [1]))
+    assert_matches()
+
+
+@pytest.mark.parametrize("name", ["ct-w8a8"])
+def test_a_head_of_its_own_that_the_config_calls_tied(checkpoint, assert_matches):
+    assert "lm_head.weight" in checkpoint.tensors
+    checkpoint.config["tie_word_embeddings"] = True
+    assert_matches()
 
 
 @pytest.mark.parametrize("name", NAMES)

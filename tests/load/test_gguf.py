@@ -275,6 +275,8 @@ def test_sampling_and_end_ids(reader, path):
         ({"*.attention.value_length": 16}, UNSUPPORTED, "a value_length of 16"),
         ({"*.rope.scaling.factor": 2.0}, UNSUPPORTED, 'RoPE type "linear"'),
         ({"*.rope.scaling.attn_factor": 2.0}, UNSUPPORTED, "rope.scaling.attn_factor is not"),
+        ({"*.expert_weights_scale": 2.5}, UNSUPPORTED, "expert_weights_scale is not"),
+        ({"*.expert_gating_func": 2}, UNSUPPORTED, "expert_gating_func is not"),
         ({"*.attention.head_count_kv": [0, 0, 0, 2]}, UNSUPPORTED, "Ollama's dialect"),
         ({"*.rope.dimension_sections": [11, 11, 10]}, UNSUPPORTED, "Ollama's dialect"),
         ({"general.type": "adapter"}, UNSUPPORTED, "general.type is adapter"),

@@ -44,6 +44,8 @@ def path(tmp_path):
         ("blk.0.ssm_a", None),
         ("blk.0.ssm_dt.bias", random_tensor(Type.F32, 2)),
         ("blk.1.ffn_up_exps.scale", random_tensor(Type.F32, 3)),
+        ("blk.1.post_ffw_norm.weight", random_tensor(Type.F32, 512)),
+        ("position_embd.weight", random_tensor(Type.F32, 4, 512)),
     ],
 )
 def test_a_tensor_is_refused_by_name(build_dir, path, name, tensor):

@@ -8,7 +8,7 @@ from accuracy.metrics import TOLERANCE
 from caching import EXACTLY, TEXT, TWO_SOCKETS, complete, random_ids, scores, scores_from_scratch
 from families import FAMILIES, FIXTURES, as_gguf, as_saved, config_of, write_gguf
 from safetensors.numpy import load_file
-from serving import Server, run, servable
+from serving import Server, failure_line, run, servable
 
 SNC3 = Path(__file__).parents[2] / "topologies/2x6980p-snc3.xml"
 NEXT = "tiny-qwen3-next"
@@ -120,13 +120,10 @@ def test_the_mtp_layer_in_gguf_drafts_as_the_published_one(tessera, model, tmp_p
 
 
 @pytest.mark.parametrize("name", [NEXT])
-def test_a_checkpoint_that_has_lost_its_mtp_layer_serves_without_drafts(tessera, model):
+def test_a_checkpoint_that_has_lost_its_mtp_layer_cannot_draft_with_it(tessera, model):
     (model / "model.safetensors").unlink()
     as_saved(NEXT, original_format=True).write(model)
-    with Server(tessera, "serve", model, *EXACTLY, *drafting("mtp")) as server:
-        checked_reply(server, random_ids(20, 4), 4)
-        assert drafted(server) == 0
-        assert "has no MTP head" in "".join(server.log)
+    assert "has no MTP head" in failure_line(run(tessera, "serve", model, *drafting("mtp")))
 
 
 def sizes(hidden, layers, heads, kv_heads, head, vocabulary=151_936, **more):

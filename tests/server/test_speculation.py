@@ -279,24 +279,32 @@ def test_sampling_keeps_the_models_distribution(plain, mtp):
     assert not is_plausible([draft if random.random() < odds[draft] else t for t in tokens], odds)
 
 
-def test_a_checkpoint_without_a_head_says_so_and_serves(tessera, copy, hello):
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["plan"]], ids=["serve", "plan"])
+def test_a_checkpoint_without_a_head(tessera, copy, command):
     for path in copy.glob("model.safetensors*"):
         path.write_bytes(path.read_bytes().replace(b'"mtp.', b'"xyz.'))
-    with Server(tessera, "serve", copy, *EXACTLY, *drafting("mtp")) as server:
-        assert reply_ids(server, hello["prompt_ids"]) == hello["reply_ids"]
-    assert "has no MTP head (the tensor mtp.fc.weight" in "".join(server.log)
+    line = failure_line(run(tessera, *command, copy, *drafting("mtp")))
+    assert "has no MTP head (the tensor mtp.fc.weight" in line
+
+
+def test_a_family_without_a_head_is_refused_before_its_weights_come(tessera, hub, miniature):
+    hub.files["config.json"] = (miniature.parent / "tiny-llama/config.json").read_bytes()
+    result = run(tessera, "serve", "owner/model", "--port", 0, *drafting("mtp"), env=hub.env)
+    assert "has no MTP head" in failure_line(result)
+    assert not any("safetensors" in path for path in hub.downloads())
 
 
 @pytest.mark.parametrize(
     ("config", "warning"),
     [
         ("{}", None),
-        ('{"method": "eagle3", "model": "a/b"}', "the method eagle3 is not implemented"),
+        ('{"method": "qwen3_5_mtp", "model": "SERVED", "revision": null}', None),
         ('{"model": "[ngram]", "num_speculative_tokens": 20}', "is lowered to 8"),
         ('{"method": "mtp", "enforce_eager": true}', "enforce_eager is ignored"),
     ],
 )
-def test_what_only_vllm_has_still_starts(tessera, miniature, hello, config, warning):
+def test_what_changes_no_reply_still_starts(tessera, miniature, hello, config, warning):
+    config = config.replace("SERVED", str(miniature))
     with Server(tessera, "serve", miniature, *EXACTLY, "--speculative-config", config) as server:
         assert server.chat(HELLO).choices[0].message.content == answer_of(hello)
         speculates = "spec_decode_num_drafts_total" in server.metrics()
@@ -313,6 +321,12 @@ def test_what_only_vllm_has_still_starts(tessera, miniature, hello, config, warn
         ('{"num_speculative_tokens": 0}', "num_speculative_tokens is 0"),
         ('{"method": "ngram", "prompt_lookup_min": 4, "prompt_lookup_max": 2}', "from 1 to 2"),
         ('{"draft_head": "tiny"}', "use small or full"),
+        ('{"method": "eagle3", "model": "a/b"}', 'the method "eagle3" is not implemented'),
+        ('{"method": "suffix"}', 'the method "suffix" is not implemented'),
+        ('{"model": "owner/small"}', "another model (owner/small)"),
+        ('{"method": "mtp", "model": "owner/head_mtp"}', "another model (owner/head_mtp)"),
+        ('{"num_speculative_token": 2}', "num_speculative_token is not implemented"),
+        ('{"rejection_sample_method": "synthetic"}', "rejection_sample_method is not"),
     ],
 )
 def test_a_bad_config(tessera, miniature, config, words):

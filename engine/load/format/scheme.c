@@ -4,6 +4,8 @@
 #include <strings.h>
 
 #include "engine/kernel/layout.h"
+#include "engine/load/config.h"
+#include "engine/load/fields.h"
 #include "engine/load/model_files.h"
 
 #define FORMATS                                                                                    \
@@ -55,6 +57,8 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
             return refuse_value(member, error);
         if (str_is(key, "dtype") && IS_ONE_OF(member, "mx"))
             return refuse_value(member, error);
+        if (str_is(key, "data_type") && str_starts_with(json_string(member), STR("mx_int")))
+            return refuse_value(member, error); // AutoRound's, whose tensors look like MXFP4's
         TRY(read_members(member, scheme, error));
     }
     return STATUS_OK;
@@ -64,18 +68,54 @@ static bool is_false(const Json *value) {
     return json_type(value) == JSON_BOOL && !json_is_true(value);
 }
 
-static Status read_compressed_tensors(const Json *config, Scheme *scheme, Error *error) {
-    static const char *const refused[] = {"transform_config", "sparsity_config"};
-    for (size_t i = 0; i < COUNT_OF(refused); i++)
-        if (json_count(json_get(config, refused[i])) > 0)
+// SpinQuant's R1 may be folded into the weights, and R2 always is. The others turn activations.
+static bool rotates_online(const Json *spinquant, bool is_online_by_default) {
+    const Json *online = json_get(spinquant, "online_r1_rotation");
+    return (!is_false(json_get(spinquant, "r1")) &&
+            (online ? !is_false(online) : is_online_by_default)) ||
+           json_is_true(json_get(spinquant, "r3")) || json_is_true(json_get(spinquant, "r4"));
+}
+
+static bool is_set(const Json *value) {
+    return json_count(value) > 0 || json_string(value).size > 0 || json_is_true(value);
+}
+
+// Whether the weights are right only with more work at run time. Often no tensor shows that.
+static bool needs_transform(const Json *member) {
+    const Str key = json_key(member);
+    if (str_is(key, "spinquant_config")) // AutoRound
+        return is_set(member) && rotates_online(member, true);
+    if (str_is(key, "algo_config")) { // Quark: a list, or one
+        const bool is_list = json_type(member) == JSON_ARRAY;
+        for (const Json *algorithm = is_list ? json_first(member) : member; algorithm;
+             algorithm = is_list ? json_next(algorithm) : NULL)
+            if (IS_ONE_OF(json_get(algorithm, "name"), "rotation", "quarot") &&
+                rotates_online(algorithm, false))
+                return true;
+    }
+    return is_set(member) &&
+           IS_AMONG(key.data, "transform_config", "sparsity_config", // compressed-tensors
+                    "rotation_config",                               // AutoRound
+                    "rotation", "adapter");                          // GPTQModel
+}
+
+// A writer may put these into another maker's config, so the method does not matter.
+static Status refuse_transforms(const Json *config, Error *error) {
+    JSON_FOR_EACH (member, json_type(config) == JSON_OBJECT ? config : NULL)
+        if (needs_transform(member))
             return FAIL(error, STATUS_UNSUPPORTED,
-                        "a %s is not supported; use a checkpoint without one", refused[i]);
+                        "its %s changes how the weights are used, which is not implemented; use a "
+                        "checkpoint that was made without it",
+                        json_key(member).data);
+    return STATUS_OK;
+}
+
+static void read_compressed_tensors(const Json *config, Scheme *scheme) {
     const Json *groups = json_get(config, "config_groups");
     scheme->is_asymmetric = json_count(groups) > 0;
     JSON_FOR_EACH (group, groups) {
         scheme->is_asymmetric &= is_false(json_get(json_get(group, "weights"), "symmetric"));
     }
-    return STATUS_OK;
 }
 
 static Status read_gptq(const Json *config, Scheme *scheme, Error *error) {
@@ -111,8 +151,10 @@ static Status read_config(const Json *config, const char *fallback, Scheme *sche
     TRY(read_members(config, scheme, error));
     const Json *named = json_get(config, "quant_method");
     const char *method = named ? json_string(named).data : fallback;
-    if (strcasecmp(method, "compressed-tensors") == 0)
-        return read_compressed_tensors(config, scheme, error);
+    if (strcasecmp(method, "compressed-tensors") == 0) {
+        read_compressed_tensors(config, scheme);
+        return STATUS_OK;
+    }
     if (strcasecmp(method, "gptq") == 0)
         return read_gptq(config, scheme, error);
     if (strcasecmp(method, "awq") == 0)
@@ -124,11 +166,23 @@ static Status read_config(const Json *config, const char *fallback, Scheme *sche
 }
 
 static const Json *config_member(const Json *root) {
-    const Json *config = json_get(root, "quantization_config");
-    return config ? config : json_get(json_get(root, "text_config"), "quantization_config");
+    const Fields fields = {.objects = {root, json_get(root, "text_config")}};
+    const Json *config = field(&fields, "quantization_config");
+    return config ? config : field(&fields, "compression_config"); // its name in older files
 }
 
-Status scheme_read(const char *model, Scheme *scheme, Error *error) {
+// The first config that is found is read, but any of them may name a transform.
+static Status read_file(const Json *root, const Json *config, const char *method, Scheme *scheme,
+                        Error *error) {
+    TRY(refuse_transforms(root, error));
+    TRY(refuse_transforms(config, error));
+    if (!config || scheme->is_present)
+        return STATUS_OK;
+    scheme->is_present = true;
+    return read_config(config, method, scheme, error);
+}
+
+Status scheme_read(const char *model, const char *overrides, Scheme *scheme, Error *error) {
     static const struct {
         const char *name, *method;
     } files[] = {
@@ -139,13 +193,12 @@ Status scheme_read(const char *model, Scheme *scheme, Error *error) {
     };
     *scheme = (Scheme){0};
     Status status = STATUS_OK;
-    bool found = model_is_gguf(model);
-    for (size_t i = 0; i < COUNT_OF(files) && !found && status == STATUS_OK; i++) {
+    for (size_t i = 0; i < COUNT_OF(files) && !model_is_gguf(model) && status == STATUS_OK; i++) {
         Json *root;
-        TRY(model_read_optional_json(model, files[i].name, &root, error));
-        const Json *config = i == 0 ? config_member(root) : root;
-        found = scheme->is_present = config != NULL;
-        status = found ? read_config(config, files[i].method, scheme, error) : STATUS_OK;
+        TRY(i == 0 ? config_read_json(model, overrides, &root, error)
+                   : model_read_optional_json(model, files[i].name, &root, error));
+        status =
+            read_file(root, i == 0 ? config_member(root) : root, files[i].method, scheme, error);
         json_free(&root);
         if (status != STATUS_OK) {
             char *path = model_file_path(model, files[i].name);

@@ -19,5 +19,6 @@ typedef struct {
     bool zeros_as_given; // GPTQ's second version
 } Scheme;
 
-// Refuses a method, version or transform that is not implemented.
-Status scheme_read(const char *model, Scheme *scheme, Error *error);
+// Refuses a method, version or transform that is not implemented. `overrides` is as for
+// config_read.
+Status scheme_read(const char *model, const char *overrides, Scheme *scheme, Error *error);

@@ -58,6 +58,8 @@ static const Mapping sampling_keys[] = {
     {"top_p", "top_p", true},
     {"min_p", "min_p", true},
     {"penalty_repeat", "repetition_penalty", true},
+    {"xtc_probability", "xtc_probability", true},
+    {"mirostat", "mirostat", true},
     {0},
 };
 
@@ -158,6 +160,32 @@ static Status refuse_dialects(const Writer *writer, const Family *family, Error 
     return STATUS_OK;
 }
 
+// Settings that would change the result if they were passed over.
+static Status refuse_variants(const Writer *writer, Error *error) {
+    static const struct {
+        const char *key;
+        double neutral, unset; // some writers mark a setting as absent with 0
+    } refused[] = {
+        {"rope.scaling.attn_factor", 1, 1},
+        {"rope.scaling.yarn_ext_factor", 1, 1},
+        {"rope.scaling.yarn_log_multiplier", 0, 0},
+        {"rope.scale_linear", 1, 1},
+        {"expert_weights_scale", 1, 0},
+        {"expert_gating_func", 1, 0}, // softmax
+        {"attention.clamp_kqv", 0, 0},
+        {"attention.max_alibi_bias", 0, 0},
+        {"attn_logit_softcapping", 0, 0},
+        {"final_logit_softcapping", 0, 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(refused); i++) {
+        const double value = gguf_number(get(writer, refused[i].key), refused[i].unset);
+        if (value != refused[i].neutral && value != refused[i].unset)
+            return FAIL(error, STATUS_UNSUPPORTED, "%s is not implemented; use a model without it",
+                        refused[i].key);
+    }
+    return STATUS_OK;
+}
+
 static Status write_family_keys(const Writer *writer, const Family *family, Error *error) {
     for (Key key = 0; key < KEY_COUNT; key++) {
         const Mapping one[] = {{family->keys[key].gguf, family->keys[key].json, false}, {0}};
@@ -226,20 +254,6 @@ static Status write_delta(const Writer *writer, Error *error) {
 }
 
 static Status write_rope_scaling(const Writer *writer, Error *error) {
-    static const struct {
-        const char *key;
-        double neutral;
-    } refused[] = {
-        {"rope.scaling.attn_factor", 1},
-        {"rope.scaling.yarn_ext_factor", 1},
-        {"rope.scaling.yarn_log_multiplier", 0},
-        {"rope.scale_linear", 1},
-    };
-    for (size_t i = 0; i < COUNT_OF(refused); i++)
-        if (gguf_number(get(writer, refused[i].key), refused[i].neutral) != refused[i].neutral)
-            return FAIL(error, STATUS_UNSUPPORTED, "%s is not implemented; use a model without it",
-                        refused[i].key);
-
     const double factor = gguf_number(get(writer, "rope.scaling.factor"), 0);
     Str type = gguf_string(get(writer, "rope.scaling.type"));
     if (type.size == 0 || str_is(type, "linear")) // llama.cpp's default
@@ -264,6 +278,7 @@ Status gguf_translate_config(const GgufModel *model, Buffer *out, Error *error) 
     TRY(find_family(&model->keys, &family, error));
     const Writer writer = {model, family->gguf.architecture, out};
     TRY(refuse_dialects(&writer, family, error));
+    TRY(refuse_variants(&writer, error));
 
     buffer_printf(out, "{\"model_type\":\"%s\",\"tie_word_embeddings\":%s,\"text_config\":{",
                   family->model_type, has_tensor(model, "output.weight", true) ? "false" : "true");
