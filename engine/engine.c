@@ -318,6 +318,25 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
     return status;
 }
 
+// A phrase with an id that has no token cannot come up.
+static void forbid_phrases(const Engine *engine, Job *job, const Phrases *phrases) {
+    TokenList phrase = {0};
+    bool can_come = true;
+    for (const Token *id = phrases->ids; id < phrases->ids + phrases->count; id++) {
+        if (*id >= 0) {
+            token_list_push(&phrase, *id);
+            can_come &= *id < engine->info.token_count;
+            continue;
+        }
+        if (can_come)
+            job_forbid(job, phrase);
+        else
+            token_list_free(&phrase);
+        phrase = (TokenList){0};
+        can_come = true;
+    }
+}
+
 static Status constrain(Engine *engine, const Request *request, Job *job, Error *error) {
     const Demand demand = {request->form, request->chat, engine->chat.traits.syntax};
     if (!demand_binds(demand))
@@ -353,10 +372,12 @@ static Generator *route(Engine *engine, Job *job) {
     return best;
 }
 
-Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
+static Status submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
     TRY(job_check(request, &engine->info, error));
     TRY(chat_format_check_rules(&engine->chat, request->chat, error));
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
+    forbid_phrases(engine, job, &engine->runtime.generation.suppressed);
+    forbid_phrases(engine, job, &engine->runtime.generation.bad_words);
     ReplyParser *parser = NULL;
     Status status = STATUS_OK;
     if (request->images && request->images->count > 0)
@@ -393,6 +414,19 @@ Status engine_submit(Engine *engine, const Request *request, Stream **stream, Er
         job->sequence.stored = disk_find(engine->disk, sequence_prefix(&job->sequence));
     s->generator = route(engine, job);
     return STATUS_OK;
+}
+
+// As in transformers, a request's stop strings replace those of the generation config.
+Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
+    const GenerationConfig *generation = &engine->runtime.generation;
+    Request whole = *request;
+    Str stops[MAX_STOP_STRINGS];
+    if (request->stop_count == 0 && !request->ignore_eos && engine->tokenizer) {
+        whole.stop = stops;
+        for (int i = 0; i < generation->stop_string_count; i++)
+            stops[whole.stop_count++] = str_from(generation->stop_strings[i]);
+    }
+    return submit(engine, &whole, stream, error);
 }
 
 // As in vLLM, the token that stops a reply adds no text, unless the request keeps stop strings.
