@@ -5,7 +5,7 @@ import json
 import pytest
 from load.edited import Checkpoint, Stored
 from media.pictures import asking, halves
-from serving import Server, failure_line, run, text_of
+from serving import Server, failure_line, run
 
 OVERRIDE = "--override-generation-config"
 
@@ -31,12 +31,11 @@ def test_banned_tokens(tessera, copy, hello, key, length):
     assert reply[2] != usual[2]
 
 
-def test_stop_strings_are_for_requests_that_have_none(tessera, copy, hello):
+def test_stop_strings_are_for_requests_that_have_none(tessera, copy):
     amend(copy / "generation_config.json", {"stop_strings": ["never said", " am"]})
     with Server(tessera, "serve", copy) as server:
-        for stop, fields in [(" am", {}), (" mini", {"stop": " mini"})]:
-            content = server.chat(**fields).choices[0].message.content
-            assert content == text_of(hello).partition(stop)[0] != text_of(hello)
+        assert server.chat().choices[0].message.content == "Hello! I"
+        assert server.chat(stop=" mini").choices[0].message.content == "Hello! I am a"
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_a_hub_that_fails_the_new_files(hub, cache, path, code):
     [
         ("config.json", lambda data: data.replace(b'"silu"', b'"gelu"'), "hidden_act"),
         ("tokenizer.json", lambda data: data[:-10], "tokenizer.json"),
-        (WEIGHTS, lambda data: data[:-100_000] + b"\xff" * 100_000, "NaN"),
+        (WEIGHTS, lambda data: data[: len(data) // 4].ljust(len(data), b"\xff"), "NaN"),
     ],
     ids=["config", "tokenizer", "weights"],
 )
