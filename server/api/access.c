@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/sizes.h"
 
 // Keys are compared by their digests, which hides their lengths too.
 static KeyDigest digest_of(const char *text) {
@@ -58,20 +59,52 @@ static Status parse_list(const char *flag, const char *text, Json **list, Error 
     return STATUS_OK;
 }
 
+// What follows the scheme: the host, and maybe a port. Empty if there is no scheme, as in "null".
+static Str authority_of(Str origin) {
+    const size_t scheme = str_find(origin, STR("://"));
+    return scheme == STR_NOT_FOUND ? STR("") : str_slice(origin, scheme + 3, origin.size);
+}
+
+static Str name_of(Str authority) {
+    return str_slice(authority, 0, MIN(strcspn(authority.data, ":"), authority.size));
+}
+
+// As a browser writes it: with no closing slash, and no port that the scheme implies.
+static Str canonical(Str origin) {
+    origin.size -= str_ends_with(origin, STR("/"));
+    const Str port = str_starts_with(origin, STR("https:")) ? STR(":443") : STR(":80");
+    return str_slice(origin, 0, origin.size - (str_ends_with(origin, port) ? port.size : 0));
+}
+
+// An entry that no Origin header can equal would allow nothing, without a word.
+static Status check_origins(const Json *origins, Error *error) {
+    JSON_FOR_EACH (item, origins) {
+        const Str entry = json_string(item), authority = authority_of(canonical(entry));
+        if (!str_is(entry, "*") && !str_is(entry, "null") && !str_is(entry, "file://") &&
+            (authority.size == 0 || strcspn(authority.data, "/*,$ ") < authority.size))
+            return FAIL(error, STATUS_INVALID,
+                        "--allowed-origins has '%.200s', which is no origin; write each like "
+                        "https://example.com:8443, with no path or wildcard",
+                        entry.data);
+    }
+    return STATUS_OK;
+}
+
 Status access_init(Access *access, const AccessOptions *options, Error *error) {
     *access = (Access){.keys = mem_alloc(options->key_count, sizeof *access->keys),
                        .allow_credentials = options->allow_credentials};
     for (size_t i = 0; i < options->key_count; i++)
         access->keys[access->key_count++] = digest_of(options->keys[i]);
+    local_names_init(&access->local, options->host);
 
     const char *any = "[\"*\"]";
     TRY(parse_list("--allowed-methods", options->allowed_methods ? options->allowed_methods : any,
                    &access->methods, error));
     TRY(parse_list("--allowed-headers", options->allowed_headers ? options->allowed_headers : any,
                    &access->headers, error));
-    return parse_list("--allowed-origins",
-                      options->allowed_origins ? options->allowed_origins : "[]", &access->origins,
-                      error);
+    TRY(parse_list("--allowed-origins", options->allowed_origins ? options->allowed_origins : "[]",
+                   &access->origins, error));
+    return check_origins(access->origins, error);
 }
 
 void access_free(Access *access) {
@@ -79,6 +112,7 @@ void access_free(Access *access) {
     json_free(&access->origins);
     json_free(&access->methods);
     json_free(&access->headers);
+    local_names_free(&access->local);
 }
 
 static bool is_key(const Access *access, const char *offered) {
@@ -99,19 +133,86 @@ bool access_is_granted(const Access *access, const HttpExchange *http) {
            is_key(access, http_header(http, "X-Api-Key"));
 }
 
+static bool equal_but_for_case(Str a, Str b) {
+    return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
+}
+
 static bool lists(const Json *list, Str name) {
-    JSON_FOR_EACH (item, list) {
-        const Str entry = json_string(item);
-        if (str_is(entry, "*") ||
-            (entry.size == name.size && strncasecmp(entry.data, name.data, name.size) == 0))
+    JSON_FOR_EACH (item, list)
+        if (str_is(json_string(item), "*") ||
+            equal_but_for_case(canonical(json_string(item)), name))
             return true;
-    }
     return false;
 }
 
 static bool origin_is_allowed(const Access *access, const HttpExchange *http) {
     const Str origin = str_from(http_header(http, "Origin"));
-    return origin.size > 0 && lists(access->origins, origin);
+    return origin.size > 0 && lists(access->origins, canonical(origin));
+}
+
+// Installed programs send these, and no page can.
+static bool is_application(Str origin) {
+    static const char *const schemes[] = {
+        "app://",   "chrome-extension://", "moz-extension://", "safari-web-extension://",
+        "tauri://", "vscode-file://",      "vscode-webview://"};
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        if (str_starts_with(origin, str_from(schemes[i])))
+            return true;
+    return false;
+}
+
+// Browsers send Sec-Fetch-Site only over HTTPS or to localhost, and a proxy may have changed Host.
+// A page cannot send either of the last two headers to another origin unless a preflight allows it.
+static bool is_same_origin(const HttpExchange *http, Str origin) {
+    const char *site = http_header(http, "Sec-Fetch-Site");
+    const Str authority = authority_of(origin);
+    if (*site || authority.size == 0)
+        return authority.size > 0 && strcmp(site, "same-origin") == 0;
+    return equal_but_for_case(authority, str_from(http_header(http, "Host"))) ||
+           equal_but_for_case(authority, str_from(http_header(http, "X-Forwarded-Host"))) ||
+           *http_header(http, "X-Tessera-Page");
+}
+
+// A page whose own name its author has pointed at this server is of the same origin, to a browser.
+// It has no certificate for a proxy's HTTPS, and a key stops it as it stops anyone.
+static Status refuse_rebinding(const Access *access, Str authority, Error *error) {
+    const Str name = name_of(authority);
+    bool is_known = access->key_count > 0 || local_names_have(&access->local, name);
+    JSON_FOR_EACH (item, access->origins)
+        is_known |= str_is(json_string(item), "*") ||
+                    equal_but_for_case(name_of(authority_of(canonical(json_string(item)))), name);
+    if (is_known)
+        return STATUS_OK;
+    const int size = (int)MIN(authority.size, 200);
+    return FAIL(error, STATUS_INVALID,
+                "a browser has reached this server as %.*s, a public name that could be anyone's; "
+                "if it is yours, start the server with --allowed-origins '[\"http://%.*s\"]'",
+                size, authority.data, size, authority.data);
+}
+
+// A GET of the page's own origin has no Origin header. Every browser's User-Agent names Gecko.
+static bool is_browser_without_tls(const HttpExchange *http) {
+    return strcmp(http_method(http), "GET") == 0 && !*http_header(http, "Sec-Fetch-Site") &&
+           strstr(http_header(http, "User-Agent"), "Gecko");
+}
+
+Status access_check_page(const Access *access, const HttpExchange *http, Error *error) {
+    const Str origin = str_from(http_header(http, "Origin"));
+    if (origin.size == 0)
+        return is_browser_without_tls(http)
+                   ? refuse_rebinding(access, str_from(http_header(http, "Host")), error)
+                   : STATUS_OK;
+    const bool has_key = access->key_count > 0 && access_is_granted(access, http);
+    if (has_key || origin_is_allowed(access, http) || is_application(origin))
+        return STATUS_OK;
+    if (!is_same_origin(http, origin))
+        return FAIL(error, STATUS_INVALID,
+                    "web pages of the origin %.200s may not call this server; to allow them, start "
+                    "it with --allowed-origins '[\"%.200s\"]'",
+                    origin.data, origin.data);
+    return str_starts_with(origin, STR("https://"))
+               ? STATUS_OK
+               : refuse_rebinding(access, authority_of(origin), error);
 }
 
 void access_add_cors_headers(const Access *access, HttpExchange *http) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/json.h"
+#include "server/api/local_names.h"
 #include "server/http/http.h"
 
 // The values of the flags of the same names. The lists are JSON, or NULL.
@@ -23,6 +24,7 @@ typedef struct {
     size_t key_count;
     Json *origins, *methods, *headers; // arrays of strings, of which "*" is any
     bool allow_credentials;
+    LocalNames local;
 } Access;
 
 // Fails, without quoting it, if no client could send the key or anyone could guess it. White space
@@ -35,6 +37,9 @@ void access_free(Access *access);
 
 // True if the request has a key, or none is needed. The time taken says nothing about the keys.
 bool access_is_granted(const Access *access, const HttpExchange *http);
+
+// Fails if a browser has sent the request for a page that is neither the server's own nor allowed.
+Status access_check_page(const Access *access, const HttpExchange *http, Error *error);
 
 // Adds the headers that let an allowed origin read the response.
 void access_add_cors_headers(const Access *access, HttpExchange *http);

@@ -24,9 +24,11 @@ export function setKey(key) {
   storage.tesseraKey = key;
 }
 
-// The key goes in X-Api-Key, which leaves Authorization to a proxy's own login.
+// The key goes in X-Api-Key, which leaves Authorization to a proxy's own login. X-Tessera-Page,
+// which no other site's page can send, tells this one apart behind a proxy that changes Host.
 export async function request(path, options = {}) {
-  const headers = { ...options.headers, ...(hasKey() && { "X-Api-Key": storage.tesseraKey }) };
+  const key = hasKey() && { "X-Api-Key": storage.tesseraKey };
+  const headers = { ...options.headers, ...key, "X-Tessera-Page": "1" };
   const response = await fetch(path, { ...options, headers, cache: "no-store" });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);

@@ -19,7 +19,7 @@ function showState(state, text) {
 async function describe(metrics) {
   const [model] = (await getJson("v1/models")).data;
   showPlacement(await getJson("placement"), model, metrics);
-  byId("model").textContent = model.id;
+  Object.assign(byId("model"), { textContent: model.id, className: "" });
   document.title = `${model.id} · Tessera`;
   isDescribed = true;
 }
@@ -30,6 +30,9 @@ function showFailure(error) {
     showState("down", "Needs a key");
     byId("key-error").hidden = !hasKey();
     byId("key-dialog").showModal();
+  } else if (error.status === 403) {
+    showState("down", "Refused");
+    Object.assign(byId("model"), { textContent: error.message, className: "error" });
   } else if (error.status === 503) {
     showState("busy", error.message.includes("loading") ? "Loading the model" : "Shutting down");
   } else {

@@ -77,7 +77,8 @@ def browser(tool):
     options = webdriver.ChromeOptions()
     options.binary_location = tool("chromium")
     flags = ["headless", "no-sandbox", "no-proxy-server", "disable-dev-shm-usage"]
-    flags += ["window-size=1280,940", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    names = "MAP *.example 127.0.0.1, MAP *.lan 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    flags += ["window-size=1280,940", f"host-resolver-rules={names}"]
     for flag in flags:
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
