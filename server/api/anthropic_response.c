@@ -157,6 +157,7 @@ Status route_count_tokens(Call *call) {
 void anthropic_send_error(HttpExchange *http, const Failure *failure) {
     const int code = failure->code;
     const char *type = code == 401   ? "authentication_error"
+                       : code == 403 ? "permission_error"
                        : code == 404 ? "not_found_error"
                        : code == 413 ? "request_too_large"
                        : code == 503 ? "overloaded_error"

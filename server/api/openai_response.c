@@ -332,6 +332,8 @@ static const char *error_type(int code) {
     switch (code) {
     case 401:
         return "AuthenticationError";
+    case 403:
+        return "PermissionDeniedError";
     case 404:
         return "NotFoundError";
     case 500:

@@ -182,6 +182,12 @@ static Status dispatch(Call *call, const Route *route) {
         return CALL_FAIL(call, 404, NULL,
                          "there is no route %.200s; the API's base URL ends in /v1",
                          http_path(call->http));
+    Error error;
+    if (route->kind >= ROUTE_MONITOR &&
+        access_check_page(access, call->http, &error) != STATUS_OK) {
+        http_close_after(call->http);
+        return CALL_FAIL(call, 403, NULL, "%s", error.message);
+    }
     if (access_answer_preflight(access, call->http))
         return STATUS_OK;
     if (strcmp(route->method, http_method(call->http)) != 0) {
