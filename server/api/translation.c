@@ -113,7 +113,8 @@ static const char *const shared[] = {
     "media_io_kwargs", "min_p", "min_tokens", "mm_processor_kwargs", "prefix_reuse",
     "presence_penalty", "priority", "repetition_detection", "repetition_penalty", "response_format",
     "seed", "skip_special_tokens", "stop", "stop_token_ids", "stream", "structured_outputs",
-    "temperature", "thinking_token_budget", "top_k", "top_p", "watermarking"};
+    "temperature", "thinking_token_budget", "top_k", "top_p", "vl_high_resolution_images",
+    "watermarking"};
 // clang-format on
 
 Status translation_finish(Translation *translation) {
