@@ -18,14 +18,22 @@ enum {
     MAX_IMAGE_FILE_BYTES = 32 << 20
 };
 
+// OpenAI's word for how large an image is to be.
+typedef enum {
+    DETAIL_AUTO,
+    DETAIL_LOW,
+    DETAIL_ORIGINAL, // as large as the engine allows
+} ImageDetail;
+
 // A JPEG, PNG or WebP file.
 typedef struct {
     Str text; // its bytes, or a data:, http: or https: URL
     bool is_url;
 
-    // These may lower the engine's limit on pixels, and cannot raise it.
-    const Json *processor_kwargs; // as --mm-processor-kwargs, or NULL
-    bool low_detail;
+    // These override the flags. Each may be NULL.
+    const Json *processor_kwargs, *media_io_kwargs; // as the flags of those names
+    const Json *part; // of a message, which may have sizes for this image alone
+    ImageDetail detail;
 
     // Asked now and then, unless it is NULL. The work is given up once it says no.
     bool (*is_wanted)(void *context);

@@ -148,6 +148,7 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
 
 static Status size_caches(Runtime *runtime, EngineOptions options, size_t total, Error *error) {
     const Topology *topology = &runtime->settings.topology;
+    sight_widen(&runtime->sight, &options, &runtime->input, runtime->placement);
     if (topology->is_numa || !topology->is_real)
         TRY(placement_check_nodes(runtime->placement, error));
 

@@ -28,5 +28,10 @@ void sight_close(Sight *sight);
 size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
                   const PlacementInput *input, FloatType type);
 
+// Lets requests ask for larger images than the default, as far as the placement has memory to spare
+// for the tower's activations. Adds those to its loads.
+void sight_widen(Sight *sight, const EngineOptions *options, const PlacementInput *input,
+                 Placement *placement);
+
 Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device,
                   Error *error);

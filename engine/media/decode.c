@@ -44,7 +44,7 @@ static Status decode_by_content(Decoding *decoding) {
 }
 
 static void flatten(uint8_t *to, const uint8_t *from, const DecodeOptions *options) {
-    const int alpha = options->has_background ? from[RGB] : 255;
+    const int alpha = from[RGB];
     memcpy(to, from, RGB);
     for (int c = 0; c < RGB && alpha < 255; c++)
         to[c] = (uint8_t)((from[c] * alpha + options->background[c] * (255 - alpha) + 127) / 255);

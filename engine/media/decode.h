@@ -7,10 +7,8 @@
 #include "engine/media/pixels.h"
 
 typedef struct {
-    size_t most_pixels; // a larger image, or a sliver, is refused from its header
-    // Alpha is dropped, unless the image is to be blended over this colour.
-    bool has_background;
-    uint8_t background[RGB];
+    size_t most_pixels;      // a larger image, or a sliver, is refused from its header
+    uint8_t background[RGB]; // what transparent pixels are blended over
 } DecodeOptions;
 
 // A file that is cut short, or whose damage can be detected, is refused.

@@ -6,7 +6,6 @@
 enum {
     DEFAULT_MOST_IMAGES = 100,
     DEFAULT_MAX_PIXELS = 1024 * 1024, // the large tower then costs as much as its tokens' prefill
-    LOW_DETAIL_PIXELS = 512 * 512,
     DEFAULT_FETCH_SECONDS = 10,
     MOST_PROMPT_SECONDS = 60, // for all of a prompt's images, unless one fetch may take longer
     MOST_DECODERS = 4,
@@ -17,6 +16,23 @@ enum {
 // Each reads a flag's object.
 typedef Status SettingsReader(Intake *intake, const Json *object, Error *error);
 
+// vLLM sizes its memory by these.
+static Status read_largest(Intake *intake, const Json *image, Error *error) {
+    const Json *width = json_get(image, "width"), *height = json_get(image, "height");
+    int64_t across, down;
+    if (!width && !height)
+        return STATUS_OK;
+    if (!json_to_int64(width ? width : height, &across) ||
+        !json_to_int64(height ? height : width, &down) || MIN(across, down) < 1 ||
+        across > MAX_PIXELS / down)
+        return FAIL(error, STATUS_INVALID,
+                    "image.width and image.height are no size; give up to %d pixels in all",
+                    MAX_PIXELS);
+    intake->settings.most_pixels = (int)(across * down);
+    intake->has_set_limit = true;
+    return STATUS_OK;
+}
+
 static Status read_limit(Intake *intake, const Json *object, Error *error) {
     const Json *image = json_get(object, "image");
     const Json *count = json_type(image) == JSON_OBJECT ? json_get(image, "count") : image;
@@ -24,25 +40,19 @@ static Status read_limit(Intake *intake, const Json *object, Error *error) {
     if (count && (!json_to_int64(count, &most) || most < 0))
         return FAIL(error, STATUS_INVALID, "image must be a count; write it like '{\"image\": 4}'");
     intake->most_images = (int)MIN(most, INT32_MAX);
-    return STATUS_OK;
+    return read_largest(intake, image, error);
 }
 
 static Status read_background(Intake *intake, const Json *object, Error *error) {
-    const Json *colour = json_get(json_get(object, "image"), "rgba_background_color");
-    const Json *item = json_first(colour);
-    intake->decoding.has_background = colour != NULL;
-    for (int c = 0; colour && c < RGB; c++, item = json_next(item)) {
-        int64_t value;
-        if (json_count(colour) != RGB || !json_to_int64(item, &value) || value < 0 || value > 255)
-            return FAIL(error, STATUS_INVALID,
-                        "image.rgba_background_color is no colour; write it like [255, 255, 255]");
-        intake->decoding.background[c] = (uint8_t)value;
-    }
-    return STATUS_OK;
+    return settings_read_media_io_kwargs(object, &intake->settings, error);
 }
 
 static Status check_sizes(Intake *intake, const Json *object, Error *error) {
-    return size_rule_read(object, &intake->size, error);
+    TRY(settings_read_processor_kwargs(object, &intake->settings, error));
+    if (intake->settings.size.min_pixels > MAX_PIXELS)
+        return FAIL(error, STATUS_INVALID, "min_pixels is above the limit of %d; lower it",
+                    MAX_PIXELS);
+    return STATUS_OK;
 }
 
 // `kept` takes the object, unless it is NULL.
@@ -100,7 +110,8 @@ static Status read_count_flag(Intake *intake, const char *text, Error *error) {
 }
 
 Status intake_open(Intake *intake, const ImageOptions *options, Error *error) {
-    *intake = (Intake){.most_images = DEFAULT_MOST_IMAGES, .decoding.most_pixels = MAX_PIXELS};
+    *intake = (Intake){.most_images = DEFAULT_MOST_IMAGES,
+                       .settings.decoding = {MAX_PIXELS, .background = {255, 255, 255}}};
     sem_init(&intake->decoders, false, MOST_DECODERS);
     TRY(read_count_flag(intake, options->limit_mm_per_prompt, error));
     TRY(read_flag(intake, "--media-io-kwargs", options->media_io_kwargs, read_background, NULL,
@@ -116,14 +127,17 @@ void intake_close(Intake *intake) {
     arena_free(&intake->arena);
 }
 
-static SizeRule no_larger(SizeRule rule, int most) {
-    return (SizeRule){rule.step, MIN(rule.min_pixels, most), MIN(rule.max_pixels, most)};
-}
-
 void intake_set_size(Intake *intake, SizeRule model) {
     Error unused; // intake_open has checked them
-    intake->size = no_larger(model, DEFAULT_MAX_PIXELS);
-    size_rule_read(intake->processor_kwargs, &intake->size, &unused);
+    ImageSettings *settings = &intake->settings;
+    const SizeRule usual = size_rule_no_larger(model, DEFAULT_MAX_PIXELS);
+    settings->size = usual;
+    settings_read_processor_kwargs(intake->processor_kwargs, settings, &unused);
+    // A max_pixels that no file can reach says only that nothing is to be scaled down.
+    const SizeRule size = settings->size;
+    const int needed =
+        size.max_pixels <= MAX_PIXELS ? size.max_pixels : MAX(usual.max_pixels, size.min_pixels);
+    settings->most_pixels = MAX(settings->most_pixels, needed);
 }
 
 // The work on one image.
@@ -161,7 +175,8 @@ static Status wait_for_decoder(Arrival *arrival, Error *error) {
     }
 }
 
-static Status prepare_pixels(Arrival *arrival, SizeRule rule, Pixels *pixels, Error *error) {
+static Status prepare_pixels(Arrival *arrival, const ImageSettings *settings, Pixels *pixels,
+                             Error *error) {
     Intake *intake = arrival->intake;
     const ImageSource *source = arrival->source;
     FetchRules fetching = intake->fetching;
@@ -175,9 +190,9 @@ static Status prepare_pixels(Arrival *arrival, SizeRule rule, Pixels *pixels, Er
     Extent extent;
     Status status = may_go_on(arrival, error);
     if (status == STATUS_OK)
-        status = image_decode(file, &intake->decoding, pixels, error);
+        status = image_decode(file, &settings->decoding, pixels, error);
     if (status == STATUS_OK)
-        status = resize_choose(pixels->extent, rule, &extent, error);
+        status = settings_choose_size(settings, pixels->extent, &extent, error);
     if (status == STATUS_OK)
         resize(pixels, extent);
     sem_post(&intake->decoders);
@@ -186,16 +201,11 @@ static Status prepare_pixels(Arrival *arrival, SizeRule rule, Pixels *pixels, Er
 
 static Status read_pixels(Intake *intake, const ImageSource *source, double deadline,
                           Pixels *pixels, Error *error) {
-    SizeRule rule = intake->size;
-    if (size_rule_read(source->processor_kwargs, &rule, error) != STATUS_OK) {
-        error_prefix(error, "mm_processor_kwargs");
-        return STATUS_INVALID;
-    }
-    rule = no_larger(rule, intake->size.max_pixels);
-    rule = source->low_detail ? no_larger(rule, LOW_DETAIL_PIXELS) : rule;
+    ImageSettings settings = intake->settings;
+    TRY(settings_read_source(source, &settings, error));
 
     Arrival arrival = {intake, source, .deadline = deadline};
-    const Status status = prepare_pixels(&arrival, rule, pixels, error);
+    const Status status = prepare_pixels(&arrival, &settings, pixels, error);
     intake->held_bytes -= arrival.counted;
     buffer_free(&arrival.body);
     return status;
@@ -204,12 +214,13 @@ static Status read_pixels(Intake *intake, const ImageSource *source, double dead
 // Takes the pixels.
 static Image *create_image(Intake *intake, Pixels pixels) {
     const Extent extent = pixels.extent;
+    const int step = intake->settings.size.step;
     const Str parts[] = {{(const char *)&intake->tower_hash, sizeof intake->tower_hash},
                          {(const char *)&extent, sizeof extent},
                          {(const char *)pixels.data, extent_area(extent) * RGB}};
     Image *image = mem_alloc(1, sizeof *image);
     image->pixels = pixels;
-    image->grid = (Extent){extent.width / intake->size.step, extent.height / intake->size.step};
+    image->grid = (Extent){extent.width / step, extent.height / step};
     image->digest = digest_of(parts, COUNT_OF(parts));
     image->held_bytes = &intake->held_bytes;
     intake->held_bytes += extent_area(extent) * RGB;

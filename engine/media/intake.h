@@ -4,19 +4,18 @@
 
 #include <semaphore.h>
 
-#include "engine/media/decode.h"
 #include "engine/media/fetch.h"
 #include "engine/media/image.h"
-#include "engine/media/resize.h"
+#include "engine/media/settings.h"
 
 // It must not move once it is open.
 typedef struct {
     int most_images; // in one prompt
     FetchRules fetching;
-    DecodeOptions decoding;
     Json *processor_kwargs;
-    SizeRule size;
-    uint64_t tower_hash; // set by the owner: of the weights and settings that images will meet
+    ImageSettings settings; // unless a request has its own
+    bool has_set_limit;     // the options gave most_pixels; if not, the owner may raise it
+    uint64_t tower_hash;    // set by the owner: of the weights and settings that images will meet
 
     Arena arena;
     sem_t decoders; // a large image takes hundreds of megabytes until it is resized

@@ -2,6 +2,6 @@ media = declare_dependency(
   dependencies: base,
   link_with: static_library('media',
     'address.c', 'decode.c', 'exif.c', 'fetch.c', 'image.c', 'intake.c', 'jpeg.c', 'png.c',
-    'resize.c', 'webp.c',
+    'resize.c', 'settings.c', 'webp.c',
     dependencies: [prefix_cache, dependency('libcurl'), dependency('libjpeg'), dependency('libpng'),
       dependency('libwebp'), dependency('libwebpdemux')]))

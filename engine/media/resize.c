@@ -11,18 +11,19 @@ enum {
     WEIGHT_BITS = 22, // with 8 for a sample, that leaves one for the sign and one for overshoot
 };
 
-// Leaves `*limit` as it is if there is none, or one that only a video could reach.
+// Leaves `*limit` as it is if there is none.
 static Status read_limit(const Json *settings, const char *name, const char *edge, int *limit,
                          Error *error) {
     const Json *value = json_get(settings, name);
     const Json *given = value ? value : json_get(json_get(settings, "size"), edge);
-    int64_t pixels;
+    double pixels;
     if (!given)
         return STATUS_OK;
-    if (!json_to_int64(given, &pixels) || pixels < 1)
-        return FAIL(error, STATUS_INVALID, "%s%s is no count of pixels; give one from 1 to %d",
-                    value ? "" : "size.", value ? name : edge, MAX_PIXELS);
-    *limit = pixels <= MAX_PIXELS ? (int)pixels : *limit;
+    if (!json_to_double(given, &pixels) || pixels < 1 || pixels != floor(pixels))
+        return FAIL(error, STATUS_INVALID,
+                    "%s%s is no count of pixels; give a whole number above 0", value ? "" : "size.",
+                    value ? name : edge);
+    *limit = (int)fmin(pixels, UNREACHED_PIXELS);
     return STATUS_OK;
 }
 
@@ -35,6 +36,11 @@ Status size_rule_read(const Json *settings, SizeRule *rule, Error *error) {
     rule->max_pixels = most > 0 ? most : MAX(rule->max_pixels, least);
     rule->min_pixels = least > 0 ? least : MIN(rule->min_pixels, rule->max_pixels);
     return STATUS_OK;
+}
+
+SizeRule size_rule_no_larger(SizeRule rule, int most_pixels) {
+    return (SizeRule){rule.step, MIN(rule.min_pixels, most_pixels),
+                      MIN(rule.max_pixels, most_pixels)};
 }
 
 Status resize_check_shape(Extent extent, Error *error) {

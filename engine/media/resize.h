@@ -5,7 +5,8 @@
 #include "engine/media/pixels.h"
 
 enum {
-    MAX_PIXELS = 1 << 26 // of any image, before or after it is resized
+    MAX_PIXELS = 1 << 26,       // of any image, before or after it is resized
+    UNREACHED_PIXELS = 1 << 30, // stands for any larger count, which has the same effect
 };
 
 typedef struct {
@@ -17,6 +18,8 @@ typedef struct {
 // max_pixels, or size.shortest_edge and size.longest_edge, which count pixels too. If it has one
 // alone, the other gives way to it.
 Status size_rule_read(const Json *settings, SizeRule *rule, Error *error);
+
+SizeRule size_rule_no_larger(SizeRule rule, int most_pixels);
 
 // Refuses a sliver, as resize_choose does.
 Status resize_check_shape(Extent extent, Error *error);

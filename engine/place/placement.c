@@ -52,6 +52,16 @@ static void measure_room(const PlacementInput *input, Placement *placement) {
     placement->room = placement->fits ? placement->room : 0;
 }
 
+void placement_add_workspace(Placement *placement, size_t bytes) {
+    const Plan *plan = &placement->plan;
+    for (int r = 0; r < plan->replica_count; r++) {
+        const Range teams = plan_teams(plan, plan->replicas[r]);
+        for (int team = teams.begin; team < teams.end; team++)
+            placement->loads[team].workspace +=
+                bytes / plan_threads(plan, teams) * plan->teams[team].threads;
+    }
+}
+
 static void clear(Placement *placement) {
     for (int r = 0; r < placement->plan.replica_count; r++)
         replica_free(&placement->replicas[r]);
@@ -83,11 +93,8 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
             footprint_measure(&placement->replicas[r], input->with_onednn, placement->loads);
         if (cost.seconds > placement->cost.seconds)
             placement->cost = cost;
-        const Range teams = plan_teams(plan, plan->replicas[r]);
-        for (int team = teams.begin; team < teams.end; team++)
-            placement->loads[team].workspace +=
-                input->tower_bytes / plan_threads(plan, teams) * plan->teams[team].threads;
     }
+    placement_add_workspace(placement, input->tower_bytes);
     measure_room(input, placement);
     return STATUS_OK;
 }

@@ -43,6 +43,9 @@ Status placement_create(const PlacementInput *input, Strategy strategy, Placemen
                         Error *error);
 void placement_free(Placement **placement);
 
+// Counts `bytes` more for each replica, which its threads touch evenly.
+void placement_add_workspace(Placement *placement, size_t bytes);
+
 // The KV for all replicas that the flags or VLLM_CPU_KVCACHE_SPACE ask for, or 0.
 size_t placement_kv_bytes(const PlacementInput *input, const Plan *plan);
 

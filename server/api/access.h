@@ -29,7 +29,7 @@ typedef struct {
 
 // Fails, without quoting it, if no client could send the key or anyone could guess it. White space
 // around a key is no part of it, as in a header.
-Status access_check_key(const char *key, Error *error);
+Status access_check_key(const char *text, Error *error);
 
 // Call access_free even if this fails.
 Status access_init(Access *access, const AccessOptions *options, Error *error);

@@ -17,21 +17,14 @@ static PartKind kind_of(const Json *part) {
         const char *type;
         PartKind kind;
     } kinds[] = {
-        {"image_url", PART_IMAGE},
-        {"input_image", PART_IMAGE},
-        {"video_url", PART_VIDEO},
-        {"video", PART_VIDEO},
-        {"input_video", PART_VIDEO},
-        {"audio_url", PART_AUDIO},
-        {"input_audio", PART_AUDIO},
-        {"audio", PART_AUDIO},
-        {"text", PART_TEXT},
-        {"input_text", PART_TEXT},
-        {"output_text", PART_TEXT},
-        {"refusal", PART_TEXT},
-        {"thinking", PART_THINKING},
-        {"reasoning", PART_THINKING},
-        {"redacted_thinking", PART_THINKING},
+        {"image_url", PART_IMAGE},    {"input_image", PART_IMAGE},
+        {"image", PART_IMAGE},        {"video_url", PART_VIDEO},
+        {"video", PART_VIDEO},        {"input_video", PART_VIDEO},
+        {"audio_url", PART_AUDIO},    {"input_audio", PART_AUDIO},
+        {"audio", PART_AUDIO},        {"text", PART_TEXT},
+        {"input_text", PART_TEXT},    {"output_text", PART_TEXT},
+        {"refusal", PART_TEXT},       {"thinking", PART_THINKING},
+        {"reasoning", PART_THINKING}, {"redacted_thinking", PART_THINKING},
     };
     const Str type = json_string(json_get(part, "type"));
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
@@ -46,25 +39,42 @@ static bool is_wanted(void *context) {
     return !call->client_left && call_check_phase(call, SERVICE_DRAINING) == STATUS_OK;
 }
 
+// DashScope's clients ask for large images with a field of the body.
+static Status read_detail(Call *call, const Json *detail, ImageDetail *out, Error *error) {
+    const Str word = json_string(detail);
+    const bool wants_large = json_is_true(json_get(call->body, "vl_high_resolution_images"));
+    *out = str_is(word, "low")                       ? DETAIL_LOW
+           : str_is(word, "original") || wants_large ? DETAIL_ORIGINAL
+                                                     : DETAIL_AUTO;
+    if (*out == DETAIL_AUTO && word.size > 0 && !str_is(word, "auto") && !str_is(word, "high"))
+        return FAIL(error, STATUS_INVALID,
+                    "detail cannot be \"%.40s\"; give auto, low, high or original", word.data);
+    return STATUS_OK;
+}
+
 static Status add_image(Call *call, const Json *message, const Json *part, Error *error) {
     const Str role = json_string(json_get(message, "role"));
     if (!str_is(role, "user") && !str_is(role, "tool"))
         return FAIL(error, STATUS_INVALID,
                     "only a user's message or a tool's result may hold an image; move it to one");
-    // OpenAI's Responses API has the members of image_url in the part itself.
-    const Json *image = json_get(part, "image_url");
+    // OpenAI's Responses API has the members of image_url in the part itself. qwen-vl-utils
+    // calls the URL image.
+    const Json *image = json_get(part, json_get(part, "image_url") ? "image_url" : "image");
     const bool is_nested = json_type(image) == JSON_OBJECT;
     const Json *url = is_nested ? json_get(image, "url") : image;
     if (json_type(url) != JSON_STRING)
         return FAIL(error, STATUS_INVALID, "image_url.url must be a string");
-    const ImageSource source = {
+    ImageSource source = {
         .text = json_string(url),
         .is_url = true,
         .is_wanted = is_wanted,
         .context = call,
         .processor_kwargs = json_get(call->body, "mm_processor_kwargs"),
-        .low_detail = str_is(json_string(json_get(is_nested ? image : part, "detail")), "low"),
+        .media_io_kwargs = json_get(call->body, "media_io_kwargs"),
+        .part = part,
     };
+    const Json *detail = json_get(json_get(image, "detail") ? image : part, "detail");
+    TRY(read_detail(call, detail, &source.detail, error));
     return engine_add_image(call->engine, &source, &call->images, error);
 }
 

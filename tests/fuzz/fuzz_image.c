@@ -4,7 +4,7 @@
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    const DecodeOptions options = {.most_pixels = 1 << 16, .has_background = size % 2};
+    const DecodeOptions options = {.most_pixels = 1 << 16};
     Pixels pixels;
     Extent extent;
     Error error = {{0}};

@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
         buffer_append_byte(&file, (char)byte);
     Pixels pixels;
     Error error;
-    const DecodeOptions options = {.most_pixels = MAX_PIXELS};
+    const DecodeOptions options = {.most_pixels = MAX_PIXELS, .background = {255, 255, 255}};
     const Status status = image_decode(buffer_str(&file), &options, &pixels, &error);
     buffer_free(&file);
     if (status != STATUS_OK) {

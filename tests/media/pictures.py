@@ -63,7 +63,7 @@ def turned(image: Image.Image, kind: str, orientation: int, endian: str = ">") -
 
 def translucent(image: Image.Image, kind: str, mode: str = "RGBA") -> bytes:
     image = image.convert(mode)
-    image.putalpha(noise(*image.size, seed=1).getchannel(0).point(lambda value: value // 8 + 1))
+    image.putalpha(noise(*image.size, seed=1).getchannel(0).point(lambda value: 255 - value // 16))
     return save(image, kind)
 
 
@@ -71,9 +71,11 @@ def chunk(name: bytes, data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
 
-def png_of(size: tuple[int, int], lines: bytes, bits: int, colour: int, interlace: int) -> bytes:
+def png_of(
+    size: tuple[int, int], lines: bytes, bits: int, colour: int, interlace: int, more: bytes = b""
+) -> bytes:
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", *size, bits, colour, 0, 0, interlace))
-    return PNG_MARK + header + chunk(b"IDAT", zlib.compress(lines)) + chunk(b"IEND", b"")
+    return PNG_MARK + header + more + chunk(b"IDAT", zlib.compress(lines)) + chunk(b"IEND", b"")
 
 
 def unusual_png(image: Image.Image, bits: int = 8, interlaced: bool = False) -> bytes:
@@ -99,7 +101,7 @@ WRITERS: dict[str, Callable[[Image.Image], bytes]] = {
     "jpeg-exif-little-endian": partial(turned, kind="JPEG", orientation=6, endian="<"),
     "png": save,
     "png-palette": lambda image: save(image.quantize(200)),
-    "png-palette-transparent": lambda image: save(image.quantize(4), transparency=0),
+    "png-palette-transparent": lambda image: save(image.quantize(4), transparency=b"\xf0\xf8"),
     "png-grey-1-bit": lambda image: save(image.convert("1", dither=Image.Dither.NONE)),
     "png-alpha": partial(translucent, kind="PNG"),
     "png-grey-alpha": partial(translucent, kind="PNG", mode="LA"),
@@ -113,6 +115,20 @@ WRITERS: dict[str, Callable[[Image.Image], bytes]] = {
     "webp-exif": partial(turned, kind="WEBP", orientation=5),
     "webp-animated": partial(animated, kind="WEBP"),
 }
+
+
+def over_white(image: Image.Image) -> Image.Image:
+    """As vLLM blends."""
+    layer, page = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    page.paste(layer, mask=layer.getchannel("A"))
+    return page
+
+
+def clear_left() -> Image.Image:
+    """Blue on the right. Under the transparent left lies black."""
+    image = halves("black", "blue").convert("RGBA")
+    image.paste((0, 0, 0, 0), (0, 0, image.width // 2, image.height))
+    return image
 
 
 def part(source: Image.Image | bytes | str, **fields: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from media.pictures import WRITERS, noise, save, unusual_png
+from media.pictures import WRITERS, chunk, noise, over_white, png_of, save, unusual_png
 from PIL import Image, ImageOps
 
 
@@ -25,21 +25,69 @@ def distance(a, b):
     return np.abs(np.asarray(a, dtype=int) - np.asarray(b, dtype=int)).max()
 
 
-def as_transformers_reads(file):
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGB")
+def as_pillow_reads(file):
+    return over_white(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_decoding_is_pillows(dump, name):
     file = WRITERS[name](noise(53, 37))
-    assert distance(dump(file), as_transformers_reads(file)) == 0
+    assert distance(dump(file), as_pillow_reads(file)) == 0
+
+
+def every_alpha():
+    """Each level of red meets each level of alpha."""
+    ramp = Image.linear_gradient("L")
+    return Image.merge("RGBA", [ramp, *noise(256, 256).split()[1:], ramp.rotate(90)])
+
+
+def keyed(image, mode):
+    image = image.convert(mode)
+    return save(image, transparency=image.getpixel((3, 3)))
+
+
+CLEAR = {
+    "png": save,
+    "png-grey": lambda image: save(image, mode="LA"),
+    "png-palette": lambda image: save(image.quantize(200)),
+    "png-palette-key": lambda image: keyed(image.convert("RGB").quantize(4), "P"),
+    "png-colour-key": lambda image: keyed(image.convert("RGB").quantize(4), "RGB"),
+    "png-grey-key": lambda image: keyed(image, "L"),
+    "png-animated": WRITERS["png-animated"],
+    "webp": WRITERS["webp"],
+    "webp-lossless": lambda image: save(image, "WEBP", lossless=True, exact=True),
+    "webp-animated": WRITERS["webp-animated"],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+@pytest.mark.parametrize("name", CLEAR)
+def test_transparency_is_blended_over_white(dump, name):
+    file = CLEAR[name](every_alpha())
+    assert distance(dump(file), as_pillow_reads(file)) == 0
+    assert distance(dump(file), Image.open(io.BytesIO(file)).convert("RGB")) > 50
+
+
+@pytest.mark.parametrize(("mode", "colour_type"), [("RGBA", 6), ("LA", 4)])
+def test_16_bit_alpha(dump, mode, colour_type):
+    image = every_alpha().convert(mode)
+    lines = b"".join(b"\0" + np.repeat(line, 2).tobytes() for line in np.asarray(image))
+    assert distance(dump(png_of(image.size, lines, 16, colour_type, 0)), over_white(image)) == 0
+
+
+@pytest.mark.parametrize(("channels", "colour_type"), [(3, 2), (1, 0)])
+def test_a_16_bit_key_is_matched_in_all_its_bits(dump, channels, colour_type):
+    """As the PNG specification has it. Pillow has only 8 bits to compare."""
+    key, near = b"\x10\x20" * channels, b"\x10\x21" * channels
+    file = png_of((2, 1), b"\0" + key + near, 16, colour_type, 0, chunk(b"tRNS", key))
+    assert np.asarray(dump(file)).tolist() == [[[255] * 3, [0x10] * 3]]
 
 
 def test_black_ink_counts(dump):
     """Pillow's own conversion to CMYK uses none."""
     inks = Image.merge("CMYK", [*noise(24, 16).split(), noise(24, 16, seed=1).getchannel(0)])
     file = save(inks, "JPEG")
-    assert distance(dump(file), as_transformers_reads(file)) <= 1
+    assert distance(dump(file), as_pillow_reads(file)) <= 1
 
 
 def test_16_bit_grey_is_scaled(dump):

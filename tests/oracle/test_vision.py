@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 
 import pytest
 import torch
@@ -45,6 +46,20 @@ def reference(miniature, served):
     kinds = (ids == model.config.image_token_id).int()
     with torch.no_grad():
         return model(ids, mm_token_type_ids=kinds, **images).logits[0], seen
+
+
+def test_a_requests_sizes_are_the_processors(build_dir, miniature):
+    processor, rng = AutoImageProcessor.from_pretrained(miniature), random.Random(1)
+    with Server(build_dir / "tessera", "serve", miniature) as server:
+        pad = server.post("/tokenize", prompt="<|image_pad|>")["tokens"][0]
+        for _ in range(40):
+            image = Image.new("RGB", (rng.randint(20, 1500), rng.randint(20, 1500)))
+            least, most = sorted(int(2 ** rng.uniform(10, 21)) for _ in range(2))
+            size = {"size": {"shortest_edge": least, "longest_edge": most}}
+            expected = int(processor([image], **size)["image_grid_thw"][0].prod()) // 4
+            for kwargs in size, {"min_pixels": least, "max_pixels": most}, {"images_kwargs": size}:
+                reply = server.post("/tokenize", messages=asking(image), mm_processor_kwargs=kwargs)
+                assert reply["tokens"].count(pad) == expected
 
 
 def test_resized_images_give_transformers_reply(served, reference):

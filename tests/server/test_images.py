@@ -273,8 +273,8 @@ def test_pixel_limits(tessera, miniature, server, tokenizer):
             return image_tokens(wide, tokenizer, messages, mm_processor_kwargs=kwargs)
 
         assert (count(large), count(small), count(large, "low")) == (400, 9, 256)
-        assert (count(large, max_pixels=4096), count(large, max_pixels=2**22)) == (4, 400)
-        assert (count(small, min_pixels=2**22), count(large, fps=2)) == (400, 400)
+        assert (count(large, max_pixels=4096), count(large, max_pixels=2**20)) == (4, 1024)
+        assert (count(small, min_pixels=2**20), count(large, fps=2)) == (1024, 400)
 
 
 def test_the_default_limit_is_below_the_published_one(tessera, copy, tokenizer):
@@ -289,11 +289,11 @@ def test_the_default_limit_is_below_the_published_one(tessera, copy, tokenizer):
 def test_the_count_limit_and_the_background(tessera, miniature, server):
     clear = RED_BLUE.convert("RGBA")
     clear.paste((220, 20, 20, 0), (0, 0, 64, 96))
-    assert answer(server, asking(clear)) == "Left red, right blue."
+    assert answer(server, asking(clear)) == "Left white, right blue."
     flags = ["--limit-mm-per-prompt", '{"image": 2, "video": 0}', "--media-io-kwargs"]
-    flags += ['{"image": {"rgba_background_color": [255, 255, 255]}}']
+    flags += ['{"image": {"rgba_background_color": [20, 180, 20]}, "video": {"fps": 1}}']
     with Server(tessera, "serve", miniature, *flags) as limited:
-        assert answer(limited, asking(clear)) == "Left white, right blue."
+        assert answer(limited, asking(clear)) == "Left green, right blue."
         limited.chat(asking(clear, clear), max_tokens=1)
         assert "At most 2 image(s)" in refusal(limited, [*asking(clear, clear), *asking(clear)])
 
@@ -305,6 +305,11 @@ def test_the_count_limit_and_the_background(tessera, miniature, server):
         ("--mm-processor-kwargs", '{"max_pixels": "many"}'),
         ("--mm-processor-kwargs", '{"min_pixels": 9000, "max_pixels": 8000}'),
         ("--media-io-kwargs", '{"image": {"rgba_background_color": [1, 2]}}'),
+        ("--mm-processor-kwargs", '{"size": {"shortest_edge": 469762048}}'),
+        ("--mm-processor-kwargs", '{"do_normalize": false}'),
+        ("--media-io-kwargs", '{"image": {"image_mode": "L"}}'),
+        ("--media-io-kwargs", '{"rgba_background_color": [0, 0, 0]}'),
+        ("--limit-mm-per-prompt", '{"image": {"width": 10000, "height": 10000}}'),
         ("--mm-processor-cache-gb", "some"),
         ("--allowed-media-domains", "https://images.example"),
     ],

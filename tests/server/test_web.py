@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from media.pictures import WRITERS, halves, save
+from media.pictures import WRITERS, clear_left, halves, save
 from selenium.webdriver import Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 from serving import PATIENCE, Server, text_of
@@ -352,6 +352,16 @@ def test_images_are_chosen_pasted_and_dropped(page, server, tmp_path):
         page.browser.execute_script(HAND_OVER, kind, list(save(halves(left, "white"))))
         page.say("What do you see?")
         assert page[".answer"].text == f"Left {left}, right white."
+
+
+@pytest.mark.parametrize("size", [(128, 96), (3000, 2000)])
+def test_a_transparent_image_is_white_at_any_size(page, server, tmp_path, size):
+    page.open(server.url)
+    (tmp_path / "clear.png").write_bytes(save(clear_left().resize(size)))
+    page["#files"].send_keys(str(tmp_path / "clear.png"))
+    page.say("What do you see?")
+    page.wait_for(".answer", "right")
+    assert page[".answer"].text == "Left white, right blue."
 
 
 def test_a_refused_image_is_given_back(page, server):

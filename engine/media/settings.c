@@ -1,0 +1,174 @@
+#include "engine/media/settings.h"
+
+#include "engine/base/sizes.h"
+
+enum {
+    LOW_DETAIL_PIXELS = 512 * 512,
+    LEAST_RESIZED_TOKENS = 4, // as in qwen-vl-utils
+};
+
+// A member that is read elsewhere or has no bearing on an image's pixels; or, with `only`, one
+// that may have just that value.
+typedef struct {
+    const char *name, *only;
+} Member;
+
+static const Member processor_members[] = {
+    {.name = "min_pixels"},
+    {.name = "max_pixels"},
+    {.name = "size"},
+    {.name = "do_resize"},
+    {.name = "images_kwargs"},
+
+    {"do_convert_rgb", "true"},
+    {"do_normalize", "true"},
+    {"do_rescale", "true"},
+    {"resample", "3"}, // Pillow's bicubic filter
+    {"truncation", "false"},
+
+    // For video and audio.
+    {.name = "audio_kwargs"},
+    {.name = "do_sample_frames"},
+    {.name = "fps"},
+    {.name = "max_frames"},
+    {.name = "min_frames"},
+    {.name = "num_frames"},
+    {.name = "return_metadata"},
+    {.name = "use_audio_in_video"},
+    {.name = "video_metadata"},
+    {.name = "videos_kwargs"},
+
+    // How Python does the work.
+    {.name = "device"},
+    {.name = "disable_grouping"},
+    {.name = "return_tensors"},
+    {.name = "use_fast"},
+    {0},
+};
+static const Member size_members[] = {{.name = "shortest_edge"}, {.name = "longest_edge"}, {0}};
+static const Member media_members[] = {
+    {.name = "image"}, {.name = "video"}, {.name = "audio"}, {0}};
+static const Member image_io_members[] = {
+    {.name = "rgba_background_color"}, {"image_mode", "\"RGB\""}, {0}};
+
+static bool is_written_as(const Json *value, const char *text) {
+    Buffer written = {0};
+    json_write(&written, value);
+    const bool is_same = str_is(buffer_str(&written), text);
+    buffer_free(&written);
+    return is_same;
+}
+
+// `name` is the object's, for an error.
+static Status check_members(const Json *object, const char *name, const Member *known,
+                            Error *error) {
+    if (object && json_type(object) != JSON_OBJECT)
+        return FAIL(error, STATUS_INVALID, "%s is not a JSON object; give one", name);
+    JSON_FOR_EACH (value, object) {
+        const Member *member = known;
+        while (member->name && !str_is(json_key(value), member->name))
+            member++;
+        if (json_type(value) == JSON_NULL)
+            continue;
+        if (!member->name)
+            return FAIL(error, STATUS_UNSUPPORTED, "%.60s is not supported; leave it out",
+                        json_key(value).data);
+        if (member->only && !is_written_as(value, member->only))
+            return FAIL(error, STATUS_UNSUPPORTED, "%s can only be %s; leave it out", member->name,
+                        member->only);
+    }
+    return STATUS_OK;
+}
+
+static Status read_processor_level(const Json *object, const char *name, ImageSettings *settings,
+                                   Error *error) {
+    TRY(check_members(object, name, processor_members, error));
+    TRY(check_members(json_get(object, "size"), "size", size_members, error));
+    const Json *resizes = json_get(object, "do_resize");
+    if (resizes && json_type(resizes) != JSON_BOOL)
+        return FAIL(error, STATUS_INVALID, "do_resize is no switch; give true or false");
+    settings->keeps_size = resizes ? !json_is_true(resizes) : settings->keeps_size;
+    return size_rule_read(object, &settings->size, error);
+}
+
+Status settings_read_processor_kwargs(const Json *object, ImageSettings *settings, Error *error) {
+    TRY(read_processor_level(object, "it", settings, error));
+    return read_processor_level(json_get(object, "images_kwargs"), "images_kwargs", settings,
+                                error);
+}
+
+Status settings_read_media_io_kwargs(const Json *object, ImageSettings *settings, Error *error) {
+    const Json *image = json_get(object, "image");
+    TRY(check_members(object, "it", media_members, error));
+    TRY(check_members(image, "image", image_io_members, error));
+    const Json *colour = json_get(image, "rgba_background_color"), *item = json_first(colour);
+    for (int c = 0; colour && c < RGB; c++, item = json_next(item)) {
+        int64_t value;
+        if (json_count(colour) != RGB || !json_to_int64(item, &value) || value < 0 || value > 255)
+            return FAIL(error, STATUS_INVALID,
+                        "image.rgba_background_color is no colour; write it like [255, 255, 255]");
+        settings->decoding.background[c] = (uint8_t)value;
+    }
+    return STATUS_OK;
+}
+
+static Status read_part(const Json *part, ImageSettings *settings, Error *error) {
+    const Json *width = json_get(part, "resized_width"), *height = json_get(part, "resized_height");
+    int64_t sides[2];
+    if (width || height) {
+        if (!json_to_int64(width, &sides[0]) || !json_to_int64(height, &sides[1]) ||
+            MIN(sides[0], sides[1]) < 1 || MAX(sides[0], sides[1]) > MAX_PIXELS)
+            return FAIL(error, STATUS_INVALID,
+                        "resized_width and resized_height are no size; give both, in pixels");
+        settings->resized = (Extent){(int)sides[0], (int)sides[1]};
+    }
+    return size_rule_read(part, &settings->size, error);
+}
+
+static Status name_field(const char *field, Status status, Error *error) {
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", field);
+    return status;
+}
+
+Status settings_read_source(const ImageSource *source, ImageSettings *settings, Error *error) {
+    if (source->detail == DETAIL_ORIGINAL)
+        settings->size.max_pixels = settings->most_pixels;
+    TRY(name_field("mm_processor_kwargs",
+                   settings_read_processor_kwargs(source->processor_kwargs, settings, error),
+                   error));
+    TRY(name_field("media_io_kwargs",
+                   settings_read_media_io_kwargs(source->media_io_kwargs, settings, error), error));
+    if (source->detail == DETAIL_LOW)
+        settings->size = size_rule_no_larger(settings->size, LOW_DETAIL_PIXELS);
+    TRY(read_part(source->part, settings, error));
+    return read_part(json_get(source->part, "image_url"), settings, error);
+}
+
+Status settings_choose_size(const ImageSettings *settings, Extent extent, Extent *chosen,
+                            Error *error) {
+    const int step = settings->size.step, most_pixels = settings->most_pixels;
+    const char *cause = "max_pixels or min_pixels";
+    SizeRule rule = settings->size;
+    if (settings->resized.width > 0) {
+        cause = "resized_width and resized_height";
+        extent = settings->resized;
+        rule = (SizeRule){step, LEAST_RESIZED_TOKENS * step * step, UNREACHED_PIXELS};
+    } else if (settings->keeps_size) {
+        if (extent.width % step != 0 || extent.height % step != 0)
+            return FAIL(error, STATUS_INVALID,
+                        "do_resize is false, and the image's %d x %d pixels are not multiples of "
+                        "%d; resize it, or leave do_resize out",
+                        extent.width, extent.height, step);
+        cause = "do_resize";
+        rule = (SizeRule){step, 1, UNREACHED_PIXELS};
+    }
+    TRY(resize_choose(extent, rule, chosen, error));
+    if (rule.max_pixels > most_pixels && extent_area(*chosen) > (size_t)most_pixels)
+        return FAIL(error, STATUS_INVALID,
+                    "by %s the image would have %d x %d pixels, and this server's limit is %d in "
+                    "all; ask for fewer, or raise the image's width and height in "
+                    "--limit-mm-per-prompt",
+                    cause, chosen->width, chosen->height, most_pixels);
+    return STATUS_OK;
+}
