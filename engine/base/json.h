@@ -19,9 +19,14 @@ typedef enum {
 enum {
     JSON_MAX_DEPTH = 64,
     JSON_MAX_BYTES = 256 << 20,
+
+    // What the heap gives for each value, and for each key, string or number beyond its bytes.
+    JSON_VALUE_BYTES = 80,
+    JSON_TEXT_BYTES = 32,
 };
 
 // Skips a BOM, and turns bad UTF-8 and lone surrogates into U+FFFD. Errors give line and column.
+// The tree is claimed from the thread's account until it is freed.
 Status json_parse(Str text, Json **root, Error *error);
 
 // As json_parse. Errors name the path, and a missing file is STATUS_NOT_FOUND.
@@ -31,6 +36,12 @@ Status json_parse_file(const char *path, Json **root, Error *error);
 Status json_parse_contents(const char *path, Str text, Json **root, Error *error);
 
 void json_free(Json **root);
+
+// The memory that a value takes, with all that is in it.
+size_t json_bytes(const Json *value);
+
+// Frees one of the container's items or members, unless `item` is NULL.
+void json_remove(Json *container, const Json *item);
 
 // Every reader takes NULL, and treats it as a JSON null.
 JsonType json_type(const Json *value);

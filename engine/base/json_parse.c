@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/account.h"
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
 
@@ -20,7 +21,8 @@ typedef struct {
     Str text;
     size_t at;
     Buffer copy;
-    const char *problem; // what was wrong at `at`
+    size_t values, texts; // so far; a text is a key, a string or a number
+    const char *problem;  // what was wrong at `at`
 } Scanner;
 
 static int peek(const Scanner *scanner) {
@@ -73,6 +75,7 @@ static bool scan_number(Scanner *scanner) {
         if (!take_digits(scanner))
             return false;
     }
+    scanner->texts++;
     buffer_append_byte(&scanner->copy, '"');
     buffer_append_byte(&scanner->copy, NUMBER_MARK);
     buffer_append(&scanner->copy, str_slice(scanner->text, start, scanner->at));
@@ -127,6 +130,7 @@ static bool scan_escape(Scanner *scanner) {
 
 // The opening quote has been copied.
 static bool scan_string(Scanner *scanner) {
+    scanner->texts++;
     for (;;) {
         const size_t start = scanner->at;
         while (peek(scanner) >= ' ' && peek(scanner) != '"' && peek(scanner) != '\\')
@@ -166,6 +170,7 @@ static bool scan_items(Scanner *scanner, bool keyed, int depth) {
 }
 
 static bool scan_value(Scanner *scanner, int depth) {
+    scanner->values++;
     if (copy_literal(scanner, STR("\"")))
         return scan_string(scanner);
     if (peek(scanner) == '-' || isdigit(peek(scanner)))
@@ -214,6 +219,26 @@ static Status report(const Scanner *scanner, Error *error) {
                 scanner->at - line_start + 1, scanner->problem);
 }
 
+static Status scan(Scanner *scanner, Error *error) {
+    if (scan_value(scanner, 0)) {
+        skip_space(scanner);
+        if (peek(scanner) >= 0)
+            reject(scanner, "text follows the value");
+    }
+    return scanner->problem ? report(scanner, error) : STATUS_OK;
+}
+
+static Status build(const Scanner *scanner, Json **root, Error *error) {
+    const size_t most =
+        scanner->values * JSON_VALUE_BYTES + scanner->texts * JSON_TEXT_BYTES + scanner->copy.size;
+    TRY(mem_claim(most, error));
+    *root = cJSON_ParseWithLength(scanner->copy.data, scanner->copy.size);
+    if (*root)
+        restore(*root);
+    mem_release(most - json_bytes(*root));
+    return *root ? STATUS_OK : FAIL(error, STATUS_NO_MEMORY, "out of memory while reading JSON");
+}
+
 Status json_parse(Str text, Json **root, Error *error) {
     *root = NULL;
     if (text.size > JSON_MAX_BYTES)
@@ -221,21 +246,15 @@ Status json_parse(Str text, Json **root, Error *error) {
     if (str_starts_with(text, STR("\xFF\xFE")) || str_starts_with(text, STR("\xFE\xFF")))
         return FAIL(error, STATUS_INVALID, "JSON must be UTF-8, and this is UTF-16");
 
+    const size_t copy_bytes = 3 * text.size; // if every byte becomes U+FFFD
+    TRY(mem_claim(copy_bytes, error));
     Scanner scanner = {.text = utf8_skip_bom(text)};
-    if (scan_value(&scanner, 0)) {
-        skip_space(&scanner);
-        if (peek(&scanner) < 0)
-            *root = cJSON_ParseWithLength(scanner.copy.data, scanner.copy.size);
-        else
-            reject(&scanner, "text follows the value");
-    }
+    Status status = scan(&scanner, error);
+    if (status == STATUS_OK)
+        status = build(&scanner, root, error);
     buffer_free(&scanner.copy);
-    if (scanner.problem)
-        return report(&scanner, error);
-    if (!*root)
-        return FAIL(error, STATUS_NO_MEMORY, "out of memory while reading JSON");
-    restore(*root);
-    return STATUS_OK;
+    mem_release(copy_bytes);
+    return status;
 }
 
 Status json_parse_contents(const char *path, Str text, Json **root, Error *error) {
@@ -256,6 +275,8 @@ Status json_parse_file(const char *path, Json **root, Error *error) {
 }
 
 void json_free(Json **root) {
+    const size_t bytes = json_bytes(*root);
     cJSON_Delete(*root);
+    mem_release(bytes);
     *root = NULL;
 }

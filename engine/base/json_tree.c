@@ -1,4 +1,4 @@
-// Reads and merges the trees that json_parse.c makes; its restore() says which field holds what.
+// Reads and edits the trees that json_parse.c makes; its restore() says which field holds what.
 #include "engine/base/json.h"
 
 #include <cjson/cJSON.h>
@@ -84,6 +84,23 @@ Str json_number_text(const Json *value) {
     return cJSON_IsNumber(value) ? str_from(value->valuestring) : STR("");
 }
 
+size_t json_bytes(const Json *value) {
+    if (!value)
+        return 0;
+    size_t bytes = JSON_VALUE_BYTES;
+    if (value->string)
+        bytes += JSON_TEXT_BYTES + json_key(value).size;
+    if (value->valuestring)
+        bytes += JSON_TEXT_BYTES + json_string(value).size + json_number_text(value).size;
+    JSON_FOR_EACH (item, value)
+        bytes += json_bytes(item);
+    return bytes;
+}
+
+void json_remove(Json *container, const Json *item) {
+    json_free(&(Json *){cJSON_DetachItemViaPointer(container, (Json *)item)});
+}
+
 // Goes through text, since cJSON_Duplicate would cut strings at a NUL.
 static Status copy_member(const Json *member, Json *target, Error *error) {
     Buffer text = {0};
@@ -107,7 +124,7 @@ Status json_merge(Json *target, const Json *patch, Error *error) {
         if (cJSON_IsObject(old) && cJSON_IsObject(member)) {
             TRY(json_merge(old, member, error));
         } else {
-            cJSON_Delete(cJSON_DetachItemViaPointer(target, old));
+            json_remove(target, old);
             TRY(copy_member(member, target, error));
         }
     }

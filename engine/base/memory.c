@@ -10,7 +10,8 @@
 #include "engine/base/sizes.h"
 
 enum {
-    ARENA_BLOCK_BYTES = 64 << 10
+    FIRST_BLOCK_BYTES = 1 << 10, // each choice of a request has a few arenas, mostly empty
+    ARENA_BLOCK_BYTES = 64 << 10,
 };
 
 typedef struct ArenaBlock {
@@ -82,7 +83,8 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
     const size_t bytes = ROUND_UP(bytes_of(count, size), alignof(max_align_t));
     ArenaBlock *block = arena->newest;
     if (!block || block->capacity - block->used < bytes) {
-        const size_t capacity = MAX(bytes, ARENA_BLOCK_BYTES);
+        const size_t capacity =
+            MAX(bytes, MIN(FIRST_BLOCK_BYTES + arena->used_bytes, ARENA_BLOCK_BYTES));
         block = mem_alloc(1, sizeof *block + capacity);
         block->older = arena->newest;
         block->capacity = capacity;

@@ -3,6 +3,6 @@ base = declare_dependency(
   include_directories: top,
   dependencies: [libm, threads],
   link_with: static_library('base',
-    'file.c', 'json_parse.c', 'json_tree.c', 'json_write.c', 'log.c', 'memory.c', 'path.c',
-    'status.c', 'str.c', 'utf8.c',
+    'account.c', 'file.c', 'json_parse.c', 'json_tree.c', 'json_write.c', 'log.c', 'memory.c',
+    'path.c', 'status.c', 'str.c', 'utf8.c',
     include_directories: top, dependencies: base_needs))
