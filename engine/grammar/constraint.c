@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "engine/base/account.h"
 #include "engine/base/sizes.h"
 #include "engine/engine.h"
 
@@ -102,6 +103,9 @@ static Status compile(ConstraintPool *pool, Demand demand, Str key, Constraint *
     Status status = matcher_init(&matcher, &pool->lexicon, demand, error);
     if (status == STATUS_OK)
         status = find_first_mask(&matcher, error);
+    // A grammar that was refused memory may lack parts, and must not be kept.
+    if (status == STATUS_OK)
+        status = mem_claim(0, error);
     if (status != STATUS_OK) {
         matcher_free(&matcher);
         return status;
@@ -146,8 +150,8 @@ Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Dema
     c->unread.count = 0;
     c->fuel = GRAMMAR_FUEL;
     *constraint = c;
-    if (count_bytes(c, pool->budget))
-        return STATUS_OK;
+    if (count_bytes(c, pool->budget)) // the caller releases it even on failure
+        return mem_claim(c->bytes + c->key.size, error);
     constraint_release(constraint);
     return FAIL(error, STATUS_BUSY,
                 "the grammars of the replies in progress fill their %zu MiB; try again later, or "

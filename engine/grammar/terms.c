@@ -4,11 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/account.h"
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 static Term append(Terms *terms, TermNode node) {
     terms->exhausted |= terms->count == MAX_TERMS;
+    if (!terms->exhausted && terms->count == terms->capacity && terms->count > TERM_ALL)
+        terms->exhausted = // the nodes double, and their table with them
+            mem_claim(2 * terms->count * sizeof node, &(Error){{0}}) != STATUS_OK;
     if (terms->exhausted)
         return TERM_NONE;
     terms->nodes = mem_grow(terms->nodes, &terms->capacity, terms->count + 1, sizeof node);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/account.h"
 #include "engine/base/sizes.h"
 #include "engine/media/codec.h"
 #include "engine/media/resize.h"
@@ -14,6 +15,8 @@ Status decoding_begin(Decoding *decoding, uint32_t width, uint32_t height) {
                     "the image has %u x %u pixels, and the limit is %zu in all; scale it down",
                     width, height, decoding->most_pixels);
     TRY(resize_check_shape((Extent){(int)width, (int)height}, decoding->error));
+    // Beside `stored` there is first libwebp's own copy, and then the upright one.
+    TRY(mem_claim(2 * area * RGBA, decoding->error));
     decoding->stored = (Pixels){{(int)width, (int)height}, malloc(area * RGBA)};
     if (!decoding->stored.data)
         return FAIL(decoding->error, STATUS_BUSY, "there is no memory for the image; try again");

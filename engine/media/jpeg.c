@@ -5,6 +5,7 @@
 
 #include <jerror.h>
 
+#include "engine/base/account.h"
 #include "engine/base/sizes.h"
 #include "engine/media/codec.h"
 
@@ -76,6 +77,9 @@ static Status read_image(Reader *reader, Decoding *decoding) {
     jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, read_exif);
     jpeg_read_header(jpeg, TRUE);
     TRY(decoding_begin(decoding, jpeg->image_width, jpeg->image_height));
+    if (jpeg_has_multiple_scans(jpeg)) // libjpeg then holds every coefficient
+        TRY(mem_claim(extent_area(decoding->stored.extent) * jpeg->num_components,
+                      decoding->error));
     decoding->orientation = reader->orientation;
 
     const bool is_cmyk = jpeg->out_color_space == JCS_CMYK;

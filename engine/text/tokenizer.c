@@ -2,6 +2,7 @@
 //   added tokens -> NFC -> added tokens marked "normalized" -> each split pattern -> BPE
 #include "engine/text/tokenizer.h"
 
+#include "engine/base/account.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "engine/text/tokenizer/added.h"
@@ -10,7 +11,12 @@
 #include "engine/text/tokenizer/split.h"
 
 enum {
-    MAX_TEXT_BYTES = 256 << 20 // repair and NFC may triple it, and BPE counts in 31 bits
+    MAX_TEXT_BYTES = 256 << 20, // repair and NFC may triple it, and BPE counts in 31 bits
+
+    // What is claimed from the thread's account, for each byte.
+    TEXT_COST = 8,   // of the text: its copies, and its tokens
+    MARK_COST = 40,  // of its longest run outside ASCII, which NFC may have to sort
+    PIECE_COST = 40, // of the longest piece that BPE works on
 };
 
 struct Tokenizer {
@@ -32,6 +38,7 @@ typedef struct {
     PlainRange *plain; // [the count of the options], of `normalized`
     Splitter *splitters[MAX_SPLIT_PATTERNS];
     BpeScratch scratch;
+    size_t longest_piece;
 } Encoder;
 
 static void append_tokens(TokenList *list, TokenList more) {
@@ -104,6 +111,10 @@ void tokenizer_close(Tokenizer **tokenizer) {
 // `text` has been through the patterns before `stage`.
 static Status encode_split(Encoder *encoder, Str text, int stage, Error *error) {
     if (stage == encoder->tokenizer->pattern_count) {
+        if (text.size > encoder->longest_piece) {
+            TRY(mem_claim(PIECE_COST * (text.size - encoder->longest_piece), error));
+            encoder->longest_piece = text.size;
+        }
         bpe_encode(&encoder->tokenizer->bpe, text, &encoder->scratch, encoder->tokens);
         return STATUS_OK;
     }
@@ -174,11 +185,23 @@ static Status encode_added(Encoder *encoder, AddedSearch search, Error *error) {
     return STATUS_OK;
 }
 
+static size_t longest_run_outside_ascii(Str text) {
+    size_t longest = 0;
+    for (size_t at = 0, run = 0; at < text.size; at++) {
+        run = (uint8_t)text.data[at] < 0x80 ? 0 : run + 1;
+        longest = MAX(longest, run);
+    }
+    return longest;
+}
+
 Status tokenizer_encode(const Tokenizer *tokenizer, Str text, EncodeOptions options,
                         TokenList *tokens, Error *error) {
     if (text.size > MAX_TEXT_BYTES)
         return FAIL(error, STATUS_INVALID, "the text has more than %d bytes; shorten it",
                     MAX_TEXT_BYTES);
+    const size_t held = mem_held();
+    const size_t marks = tokenizer->nfc ? longest_run_outside_ascii(text) : 0;
+    TRY(mem_claim(TEXT_COST * text.size + MARK_COST * marks, error));
     Encoder encoder = {.tokenizer = tokenizer, .tokens = tokens};
     encoder.plain = mem_alloc(options.plain_count, sizeof *encoder.plain);
     for (int i = 0; i < tokenizer->pattern_count; i++)
@@ -201,7 +224,9 @@ Status tokenizer_encode(const Tokenizer *tokenizer, Str text, EncodeOptions opti
     buffer_free(&encoder.normalized);
     buffer_free(&encoder.repaired);
     free(encoder.plain);
-    return status;
+    mem_release(mem_held() - held);
+    TRY(status);
+    return mem_claim(2 * (tokens->count - old_count) * sizeof(Token), error); // and a copy
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) {

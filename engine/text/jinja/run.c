@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/account.h"
 #include "engine/base/sizes.h"
 
 enum {
@@ -23,6 +24,7 @@ void run_free(Run *run) {
     arena_free(&run->arena);
     buffer_free(&run->scratch);
     json_free(&run->json);
+    mem_release(run->claimed);
 }
 
 static _Noreturn void leave_with(Run *run, Status status) {
@@ -63,6 +65,11 @@ void *run_alloc(Run *run, size_t count, size_t size) {
     if (!checked_multiply(count, size, &bytes) || bytes > MAX_MEMORY ||
         run->arena.used_bytes + bytes > MAX_MEMORY)
         run_fail(run, "needs more than %d MiB of memory", MAX_MEMORY >> 20);
+    const size_t taken = ROUND_UP(bytes + bytes / 8, 16); // with the arena's gaps
+    const Status status = mem_claim(taken, &run->error);
+    if (status != STATUS_OK)
+        leave_with(run, status);
+    run->claimed += taken;
     return arena_alloc(&run->arena, count, size);
 }
 

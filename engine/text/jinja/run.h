@@ -11,6 +11,7 @@
 // A zeroed Run is ready.
 typedef struct {
     Arena arena;
+    size_t claimed; // for that, from the thread's account
     Buffer scratch; // for a few bytes, briefly
     Json *json;     // while it is being made into a value
     size_t steps;
