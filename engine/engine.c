@@ -1,6 +1,7 @@
 // Joins text to tokens: the tokenizer and template on one side, the generator on the other.
 #include "engine/engine.h"
 
+#include "engine/base/account.h"
 #include "engine/base/log.h"
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
@@ -87,6 +88,8 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
                       error));
     TRY(runtime_load(runtime, options, error));
     const bool caches_prefixes = set_up_prefix_cache(engine, options);
+    intake_set_budget(&runtime->sight.intake, runtime->capacity.request_bytes);
+    engine->constraints.budget = MIN(engine->constraints.budget, runtime->capacity.request_bytes);
 
     const Tokenizer *tokenizer = engine->tokenizer;
     if (tokenizer) {
@@ -102,6 +105,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .max_model_len = runtime->capacity.max_model_len,
         .max_new_tokens = runtime->generation.max_new_tokens,
         .max_num_seqs = runtime->capacity.max_num_seqs * runtime->placement->plan.replica_count,
+        .request_bytes = runtime->capacity.request_bytes,
         .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
@@ -288,8 +292,11 @@ static Str visible_bytes(const Engine *engine, Token id, bool skip_special_token
 Status engine_detokenize(const Engine *engine, const Token *ids, size_t count,
                          bool skip_special_tokens, Buffer *text, Error *error) {
     TRY(need_tokenizer(engine, error));
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         TRY(job_check_token("the list of tokens", ids[i], &engine->info, error));
+        // For `bytes`, `text` and the JSON that a caller makes of it.
+        TRY(mem_claim(4 * (1 + engine_token_bytes(engine, ids[i]).size), error));
+    }
     Buffer bytes = {0};
     for (size_t i = 0; i < count; i++)
         buffer_append(&bytes, visible_bytes(engine, ids[i], skip_special_tokens));
@@ -470,6 +477,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         .token = report->pick.token,
         .time = report->time,
         .reuse = report->reuse,
+        .backlog_bytes = report->backlog_bytes,
         .text = STR(""),
         .logprob = report->pick.logprob,
         .top = report->pick.top,

@@ -58,6 +58,7 @@ typedef struct {
     int max_num_batched_tokens;
     int long_prefill_token_threshold;
     size_t kv_cache_memory_bytes;
+    size_t request_memory_bytes;
     float gpu_memory_utilization; // the share of RAM
     float expert_imbalance;       // of dummy weights: the busiest expert's tokens over the mean
 
@@ -90,6 +91,7 @@ typedef struct {
     int max_model_len;
     int max_new_tokens;        // caps every reply
     int max_num_seqs;          // in all replicas together
+    size_t request_bytes;      // the limit for a MemoryBudget, which the caches leave room for
     double numa_local_ratio;   // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;        // dummy weights and GGUF files may lack one: then there is no text
     bool splits_reasoning;     // the model thinks, and the reasoning parser is not "none"
@@ -230,6 +232,7 @@ typedef struct {
     Token token;
     double time; // clock_seconds() when it was made, however late it is read
     Reuse reuse;
+    size_t backlog_bytes; // that hold the stream's unread events; they grow behind a slow reader
 
     // EVENT_TOKEN: the text that this token releases, in whole characters. What may yet turn out to
     // be a stop string is held back, and the last token releases all that is left.

@@ -52,6 +52,9 @@ typedef struct {
 size_t image_list_tokens(const ImageList *images, size_t begin, size_t end);
 void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end);
 
+// Of their pixels.
+size_t image_list_bytes(const ImageList *images);
+
 // Before the engine is closed. Requests that were submitted keep what they need.
 void image_list_free(ImageList *images);
 

@@ -108,6 +108,14 @@ size_t quota_memory_bytes(const char *root) {
                         tightest(root, "memory", memory_left)));
 }
 
+size_t quota_address_bytes(const char *root) {
+    const char *limits = "proc/self/limits", *status = "proc/self/status";
+    return to_size(fmin(read_number(root, limits, "Max address space", 0) -
+                            1024 * read_number(root, status, "VmSize:", 0),
+                        read_number(root, limits, "Max data size", 0) -
+                            1024 * read_number(root, status, "VmData:", 0)));
+}
+
 size_t quota_memory_limit(const char *root) {
     return to_size(tightest(root, "memory", memory_limit));
 }

@@ -7,6 +7,9 @@
 // Bytes that can be taken without swapping or being killed. SIZE_MAX if Linux does not say.
 size_t quota_memory_bytes(const char *root);
 
+// Bytes that can still be mapped under `ulimit -v` and `ulimit -d`. SIZE_MAX if neither is set.
+size_t quota_address_bytes(const char *root);
+
 // The machine's RAM, or the limit on memory if that is less. 0 if Linux does not say.
 size_t quota_total_memory_bytes(const char *root);
 

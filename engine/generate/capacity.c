@@ -10,6 +10,9 @@ enum {
     // By default a prefix cache is no larger than these together, however small the model.
     AMPLE_PAGES = 1 << 15,
     AMPLE_SNAPSHOTS = 1 << 12,
+
+    AMPLE_REQUEST_BYTES = 704 << 20, // for a body or an image of the largest size
+    LEAST_REQUEST_BYTES = 64 << 20,
 };
 
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory) {
@@ -126,6 +129,49 @@ static Status size_caches(const EngineOptions *options, int wanted_len, const Me
     return size_prefix_cache(options, rooms, count, MAX(needs->replica_count, 1), capacity, error);
 }
 
+// What is left beside the weights. Of a limit on address space only a third counts: the prefix
+// cache is mapped twice over, and threads' stacks and heaps are mostly unused.
+static double memory_left(const MemoryNeeds *needs) {
+    const double fixed = (double)(needs->weights + needs->activations);
+    const double mappable = needs->mappable > 0 ? (double)needs->mappable : INFINITY;
+    return fmin((double)needs->available - fixed, fmax(0, mappable - fixed) / 3);
+}
+
+// Requests get three quarters of what the caches leave of `left`; the rest is for threads, the
+// heap's waste and the kernel. Where the caches' tenth is too little for that, they make room.
+static Status share_with_requests(const EngineOptions *options, int wanted_len, double left,
+                                  MemoryNeeds needs, Capacity *capacity, Error *error) {
+    const double asked = (double)options->request_memory_bytes;
+    const double wanted = asked > 0 ? asked : fmin(left / 4, AMPLE_REQUEST_BYTES);
+    if (wanted > 0.75 * left)
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "requests can have at most %.2f GiB of memory beside the weights; lower "
+                    "--request-memory-bytes",
+                    0.75 * left * 0x1p-30);
+    const size_t fixed = needs.weights + needs.activations, available = needs.available;
+    const double room = fmin(left, (left - wanted / 0.75) / 0.9);
+    needs.available = MIN(available, fixed + (size_t)fmin(room, 0x1p62));
+    const Status status = size_caches(options, wanted_len, &needs, capacity, error);
+    if (asked > 0) {
+        if (status != STATUS_OK)
+            error_prefix(error, "with --request-memory-bytes");
+        capacity->request_bytes = options->request_memory_bytes;
+        return status;
+    }
+
+    // The default yields to the caches' flags, and to one request of the full length.
+    if (status != STATUS_OK || capacity->max_model_len < wanted_len) {
+        needs.available =
+            status == STATUS_OK ? MIN(available, fixed + (size_t)fmin(left, 0x1p62)) : available;
+        TRY(size_caches(options, wanted_len, &needs, capacity, error));
+    }
+    const double caches = (double)capacity->pool_bytes * MAX(needs.replica_count, 1) +
+                          (double)capacity->max_num_seqs * (double)needs.slot;
+    capacity->request_bytes =
+        (size_t)fmax(LEAST_REQUEST_BYTES, fmin(0.75 * (left - caches), left / 4));
+    return STATUS_OK;
+}
+
 Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,
                      Capacity *capacity, Error *error) {
     if (options->max_model_len > model_len)
@@ -135,6 +181,7 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
                     options->max_model_len, model_len);
 
     const size_t fixed = needs.weights + needs.activations, least = fixed + needs.slot + needs.page;
+    const double left = memory_left(&needs); // the share is only for weights and caches
     const float share = options->gpu_memory_utilization;
     if (!(share >= 0 && share <= 1))
         return FAIL(error, STATUS_INVALID,
@@ -156,6 +203,6 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
                     "is available; free some memory, or use a smaller model",
                     gibibytes(least), gibibytes(needs.weights), gibibytes(needs.available));
 
-    return size_caches(options, options->max_model_len > 0 ? options->max_model_len : model_len,
-                       &needs, capacity, error);
+    const int wanted_len = options->max_model_len > 0 ? options->max_model_len : model_len;
+    return share_with_requests(options, wanted_len, left, needs, capacity, error);
 }

@@ -1,4 +1,4 @@
-// Fits the caches into memory. Pure arithmetic.
+// Fits the caches, and the budget of requests, into memory. Pure arithmetic.
 #pragma once
 
 #include "engine/place/placement.h"
@@ -11,7 +11,8 @@ typedef struct {
 // In bytes, for all replicas together.
 typedef struct {
     size_t available;
-    size_t total; // what --gpu-memory-utilization takes its share of
+    size_t total;    // what --gpu-memory-utilization takes its share of
+    size_t mappable; // under the limits on address space; 0 is no limit
     size_t weights, activations;
     size_t page, slot;          // one of each; either is 0 if the model has no such layers
     const char *kv_setting;     // what set the size of the KV cache, if not its flag
@@ -32,6 +33,8 @@ typedef struct {
     size_t prefix_bytes;            // for pages and snapshots that no running request uses
     size_t pool_bytes;              // for those and the running requests' pages together
     int mapped_pages, mapped_slots; // enough for any division of the pool between the two
+
+    size_t request_bytes; // for the requests of all replicas together
 } Capacity;
 
 // A limit that the user set is met or refused. One left to its default shrinks to fit.

@@ -311,6 +311,7 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
     const bool found = job->report_count > 0;
     if (found) {
         *report = job->reports[job->reports_read++];
+        report->backlog_bytes = job->report_capacity * sizeof *report;
         if (job->reports_read == job->report_count)
             job->reports_read = job->report_count = 0;
     }

@@ -19,6 +19,7 @@ typedef struct {
     double time;
     Reuse reuse;
     bool is_stuck;
+    size_t backlog_bytes; // set when it is read
 } Report;
 
 // A job's guesses at its next tokens. They lie in the spare room of its `tokens`.

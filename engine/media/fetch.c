@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/account.h"
 #include "engine/base/clock.h"
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
@@ -44,6 +45,7 @@ static Status read_data_url(Str url, const FetchRules *rules, Buffer *body, Erro
     size_t end = url.size;
     while (url.data[end - 1] == '=' || is_space(url.data[end - 1]))
         end--;
+    TRY(mem_claim((end - comma) / 4 * 3, error));
     uint32_t bits = 0;
     for (size_t i = comma + 1, count = 0; i < end; i++) {
         const int digit = base64_digit(url.data[i]);
@@ -70,7 +72,7 @@ typedef struct {
     double deadline;
     Buffer *body;
     bool met_private_address, is_too_large;
-    Status verdict; // may_go_on's
+    Status verdict; // may_go_on's, or the budget's
     Error *error;
 } Transfer;
 
@@ -89,7 +91,9 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 static size_t receive(char *data, size_t one, size_t size, void *context) {
     Transfer *transfer = context;
     transfer->is_too_large = transfer->body->size + one * size > transfer->rules->most_bytes;
-    if (transfer->is_too_large)
+    if (transfer->verdict == STATUS_OK)
+        transfer->verdict = mem_claim(one * size, transfer->error);
+    if (transfer->is_too_large || transfer->verdict != STATUS_OK)
         return 0;
     buffer_append(transfer->body, (Str){data, one * size});
     return size;
@@ -140,6 +144,7 @@ static Status get(Transfer *transfer, Error *error) {
     const long left_ms = (long)(1000 * (transfer->deadline - clock_seconds()));
     curl_easy_setopt(transfer->curl, CURLOPT_TIMEOUT_MS, MAX(left_ms, 1L));
     curl_easy_setopt(transfer->curl, CURLOPT_CURLU, transfer->url);
+    mem_release(transfer->body->size);
     buffer_truncate(transfer->body, 0);
     transfer->met_private_address = false;
     const CURLcode code = curl_easy_perform(transfer->curl);

@@ -17,5 +17,6 @@ typedef struct {
     void *context;
 } FetchRules;
 
-// `url` is a data: URL in base64, or an http or https one. Free `body` even on failure.
+// `url` is a data: URL in base64, or an http or https one. `body` is claimed from the thread's
+// budget; free it even on failure.
 Status fetch_url(Str url, const FetchRules *rules, Buffer *body, Error *error);

@@ -9,7 +9,6 @@ Image *image_hold(Image *image) {
 
 void image_release(Image **image) {
     if (*image && --(*image)->holders == 0) {
-        *(*image)->held_bytes -= extent_area((*image)->pixels.extent) * RGB;
         free((*image)->pixels.data);
         free(*image);
     }
@@ -21,6 +20,13 @@ size_t image_list_tokens(const ImageList *images, size_t begin, size_t end) {
     for (size_t i = begin; i < end; i++)
         tokens += image_tokens(images->items[i]);
     return tokens;
+}
+
+size_t image_list_bytes(const ImageList *images) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < images->count; i++)
+        bytes += extent_area(images->items[i]->pixels.extent) * RGB;
+    return bytes;
 }
 
 void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end) {

@@ -13,7 +13,6 @@ typedef struct Image {
     Digest digest; // of all that its embeddings depend on: its size, its pixels and the tower
 
     atomic_int holders;
-    atomic_size_t *held_bytes; // the count of all images' pixels, which has its own until it goes
 } Image;
 
 static inline int image_tokens(const Image *image) {

@@ -1,5 +1,6 @@
 #include "engine/media/intake.h"
 
+#include "engine/base/account.h"
 #include "engine/base/clock.h"
 #include "engine/base/sizes.h"
 
@@ -9,9 +10,8 @@ enum {
     DEFAULT_FETCH_SECONDS = 10,
     MOST_PROMPT_SECONDS = 60, // for all of a prompt's images, unless one fetch may take longer
     MOST_DECODERS = 4,
+    BUDGET_PER_DECODER = 1 << 30, // so that photos wait their turn, and are not refused
 };
-
-#define MAX_HELD_BYTES ((size_t)2 << 30)
 
 // Each reads a flag's object.
 typedef Status SettingsReader(Intake *intake, const Json *object, Error *error);
@@ -112,7 +112,7 @@ static Status read_count_flag(Intake *intake, const char *text, Error *error) {
 Status intake_open(Intake *intake, const ImageOptions *options, Error *error) {
     *intake = (Intake){.most_images = DEFAULT_MOST_IMAGES,
                        .settings.decoding = {MAX_PIXELS, .background = {255, 255, 255}}};
-    sem_init(&intake->decoders, false, MOST_DECODERS);
+    sem_init(&intake->decoders, false, 1);
     TRY(read_count_flag(intake, options->limit_mm_per_prompt, error));
     TRY(read_flag(intake, "--media-io-kwargs", options->media_io_kwargs, read_background, NULL,
                   error));
@@ -140,24 +140,24 @@ void intake_set_size(Intake *intake, SizeRule model) {
     settings->most_pixels = MAX(settings->most_pixels, needed);
 }
 
+void intake_set_budget(Intake *intake, size_t request_bytes) {
+    for (size_t i = 1; i < MIN(request_bytes / BUDGET_PER_DECODER, MOST_DECODERS); i++)
+        sem_post(&intake->decoders);
+}
+
 // The work on one image.
 typedef struct {
     Intake *intake;
     const ImageSource *source;
     double deadline;
-    Buffer body;    // of its URL
-    size_t counted; // of that, in the intake's held_bytes
+    Buffer body; // of its URL
 } Arrival;
 
 static Status may_go_on(void *context, Error *error) {
     Arrival *arrival = context;
     const ImageSource *source = arrival->source;
-    arrival->intake->held_bytes += arrival->body.capacity - arrival->counted;
-    arrival->counted = arrival->body.capacity;
     if (source->is_wanted && !source->is_wanted(source->context))
         return FAIL(error, STATUS_INVALID, "the image is no longer wanted");
-    if (arrival->intake->held_bytes > MAX_HELD_BYTES)
-        return FAIL(error, STATUS_BUSY, "the images of requests fill their memory; try again");
     if (clock_seconds() > arrival->deadline)
         return FAIL(error, STATUS_INVALID,
                     "the images take too long to fetch and decode; send fewer or smaller ones");
@@ -175,6 +175,18 @@ static Status wait_for_decoder(Arrival *arrival, Error *error) {
     }
 }
 
+static Status decode_and_resize(Arrival *arrival, Str file, const ImageSettings *settings,
+                                Pixels *pixels, Error *error) {
+    TRY(may_go_on(arrival, error));
+    TRY(image_decode(file, &settings->decoding, pixels, error));
+    Extent extent;
+    TRY(settings_choose_size(settings, pixels->extent, &extent, error));
+    const Extent halfway = {extent.width, pixels->extent.height};
+    TRY(mem_claim((extent_area(halfway) + extent_area(extent)) * RGB, error));
+    resize(pixels, extent);
+    return STATUS_OK;
+}
+
 static Status prepare_pixels(Arrival *arrival, const ImageSettings *settings, Pixels *pixels,
                              Error *error) {
     Intake *intake = arrival->intake;
@@ -187,14 +199,9 @@ static Status prepare_pixels(Arrival *arrival, const ImageSettings *settings, Pi
     const Str file = source->is_url ? buffer_str(&arrival->body) : source->text;
 
     TRY(wait_for_decoder(arrival, error));
-    Extent extent;
-    Status status = may_go_on(arrival, error);
-    if (status == STATUS_OK)
-        status = image_decode(file, &settings->decoding, pixels, error);
-    if (status == STATUS_OK)
-        status = settings_choose_size(settings, pixels->extent, &extent, error);
-    if (status == STATUS_OK)
-        resize(pixels, extent);
+    const size_t before = mem_held();
+    const Status status = decode_and_resize(arrival, file, settings, pixels, error);
+    mem_release(mem_held() - before - extent_area(pixels->extent) * RGB);
     sem_post(&intake->decoders);
     return status;
 }
@@ -206,7 +213,7 @@ static Status read_pixels(Intake *intake, const ImageSource *source, double dead
 
     Arrival arrival = {intake, source, .deadline = deadline};
     const Status status = prepare_pixels(&arrival, &settings, pixels, error);
-    intake->held_bytes -= arrival.counted;
+    mem_release(arrival.body.size);
     buffer_free(&arrival.body);
     return status;
 }
@@ -222,8 +229,6 @@ static Image *create_image(Intake *intake, Pixels pixels) {
     image->pixels = pixels;
     image->grid = (Extent){extent.width / step, extent.height / step};
     image->digest = digest_of(parts, COUNT_OF(parts));
-    image->held_bytes = &intake->held_bytes;
-    intake->held_bytes += extent_area(extent) * RGB;
     return image_hold(image);
 }
 

@@ -19,7 +19,6 @@ typedef struct {
 
     Arena arena;
     sem_t decoders; // a large image takes hundreds of megabytes until it is resized
-    atomic_size_t held_bytes;
 } Intake;
 
 // Checks the options, which needs no model. Call intake_close even on failure.
@@ -29,5 +28,8 @@ void intake_close(Intake *intake);
 // Takes a model's own rule, lowers its limit to one that suits a CPU, and applies the options.
 void intake_set_size(Intake *intake, SizeRule model);
 
-// Appends to `images`. STATUS_BUSY means that other requests' images take too much memory.
+// Lets as many images be decoded at a time as this budget can bear; until then, one.
+void intake_set_budget(Intake *intake, size_t request_bytes);
+
+// Appends to `images`. The file and the pixels are claimed from the thread's account.
 Status intake_add(Intake *intake, const ImageSource *source, ImageList *images, Error *error);

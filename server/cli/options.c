@@ -64,6 +64,8 @@ static const Flag serve[] = {
          "a prefix that a proxy leaves on paths"),
     FLAG("--max-num-queued-reqs", "N", FLAG_INT, service.max_requests,
          "the most requests running or waiting (default 384)", 1, 8192),
+    FLAG("--request-memory-bytes", "N", FLAG_BYTES, engine.request_memory_bytes,
+         "the most for all requests' bodies, images and replies", 16 << 20, INT64_C(1) << 50),
     FLAG("--queue-timeout", "SECONDS", FLAG_FLOAT, service.queue_timeout,
          "the longest wait to start; 0 is none (default 600)", 0, DAY),
     FLAG("--scheduling-policy", "POLICY", FLAG_TEXT, engine.scheduling_policy, "fcfs or priority"),

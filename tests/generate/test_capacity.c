@@ -69,6 +69,44 @@ TEST(the_prefix_cache_takes_half_of_what_is_left_unless_told_otherwise) {
     assert_true(capacity.mapped_pages == 300 && capacity.mapped_slots == 10);
 }
 
+static size_t all_bytes(Capacity capacity) {
+    return capacity.pool_bytes + capacity.max_num_seqs * capacity.slot_bytes +
+           capacity.request_bytes;
+}
+
+TEST(requests_and_caches_fit_together) {
+    for (size_t left = 1024 * MIB; left <= MIB * MIB; left *= 2) {
+        MemoryNeeds with = needs;
+        with.available = 6000 * MIB + left;
+        for (int length = 64; length <= 1 << 20; length *= 4) {
+            Capacity capacity = plan((EngineOptions){0}, length, with);
+            assert_in_range(capacity.request_bytes, left / 14, left / 4);
+            assert_true(all_bytes(capacity) < left);
+            capacity = plan((EngineOptions){.request_memory_bytes = left / 2}, length, with);
+            assert_int_equal(capacity.request_bytes, left / 2);
+            assert_true(all_bytes(capacity) < left);
+        }
+    }
+}
+
+TEST(requests_get_room_for_the_largest_body_unless_that_shortens_the_context) {
+    MemoryNeeds with = needs;
+    with.available = (6000 + 4000) * MIB;
+    assert_in_range(plan((EngineOptions){0}, 1000 * 64, with).request_bytes, 703 * MIB, 705 * MIB);
+    const Capacity capacity = plan((EngineOptions){0}, 2700 * 64, with);
+    assert_int_equal(capacity.max_model_len, 2700 * 64);
+    assert_int_equal(capacity.request_bytes, 300 * MIB);
+}
+
+TEST(what_is_mapped_stays_within_a_limit_on_address_space) {
+    MemoryNeeds with = needs;
+    with.mappable = (6000 + 4000) * MIB;
+    const Capacity capacity = plan((EngineOptions){0}, 1 << 20, with);
+    assert_true(capacity.mapped_pages * with.page + capacity.mapped_slots * with.slot +
+                    capacity.request_bytes <
+                3000 * MIB);
+}
+
 static void assert_refused(EngineOptions options, MemoryNeeds with, Status status,
                            const char *words) {
     Capacity capacity;
@@ -97,6 +135,9 @@ int main(void) {
         cmocka_unit_test(no_page_is_kept_that_no_sequence_could_use),
         cmocka_unit_test(a_model_may_lack_either_kind_of_cache),
         cmocka_unit_test(the_prefix_cache_takes_half_of_what_is_left_unless_told_otherwise),
+        cmocka_unit_test(requests_and_caches_fit_together),
+        cmocka_unit_test(requests_get_room_for_the_largest_body_unless_that_shortens_the_context),
+        cmocka_unit_test(what_is_mapped_stays_within_a_limit_on_address_space),
         cmocka_unit_test(what_was_asked_for_and_does_not_fit_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

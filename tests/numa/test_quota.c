@@ -54,6 +54,20 @@ TEST(v1_is_read_at_the_top_in_a_container) {
     folder_remove(root);
 }
 
+TEST(the_tighter_limit_on_address_space_counts) {
+    char *root = folder_create();
+    folder_write(root, "proc/self/status", "VmSize:\t  30 kB\nVmData:\t  10 kB\n");
+    folder_write(root, "proc/self/limits", "Max data size  unlimited  unlimited  bytes\n");
+    assert_true(quota_address_bytes(root) == SIZE_MAX);
+    folder_write(root, "proc/self/limits", "Max data size  102400  unlimited  bytes\n");
+    assert_int_equal(quota_address_bytes(root), 90 * 1024);
+    folder_write(root, "proc/self/limits",
+                 "Max data size  102400  unlimited  bytes\n"
+                 "Max address space  102400  204800  bytes\n");
+    assert_int_equal(quota_address_bytes(root), 70 * 1024);
+    folder_remove(root);
+}
+
 TEST(a_node_counts_its_page_cache_as_free) {
     char *root = folder_create();
     folder_write(root, "sys/devices/system/node/node12/meminfo",
@@ -70,6 +84,7 @@ int main(void) {
         cmocka_unit_test(without_groups_linux_sets_the_limit),
         cmocka_unit_test(v2_takes_the_tightest_ancestor_and_counts_page_cache_as_free),
         cmocka_unit_test(v1_is_read_at_the_top_in_a_container),
+        cmocka_unit_test(the_tighter_limit_on_address_space_counts),
         cmocka_unit_test(a_node_counts_its_page_cache_as_free),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
