@@ -2,15 +2,20 @@
 // split each chunk into three packets.
 #include "server/http/exchange.h"
 
+#include <assert.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/account.h"
 #include "engine/base/clock.h"
+#include "engine/base/sizes.h"
 #include "server/http/peer.h"
 
 enum {
     MAX_BODY_SECONDS = 300,
     MAX_SKIPPED_BODY_BYTES = 1 << 20,
+    MAX_COPIED_BODY_BYTES = 64 << 10, // to go in one write with the head
 };
 
 HttpExchange exchange_begin(struct mg_connection *connection) {
@@ -61,11 +66,16 @@ static void send_bytes(HttpExchange *exchange, Str bytes) {
     exchange->last_write = clock_seconds();
 }
 
+// 0 for a chunked body.
+static size_t declared_size(const HttpExchange *exchange) {
+    return exchange->request->content_length > 0 ? (size_t)exchange->request->content_length : 0;
+}
+
 BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body) {
-    const long long promised = exchange->request->content_length; // -1 if chunked
-    if (promised > (long long)max_size)
+    const size_t promised = declared_size(exchange);
+    if (promised > max_size)
         return BODY_TOO_LARGE;
-    if (is_http_1_1(exchange) && header_is(exchange, "Expect", "100-continue"))
+    if (body->size == 0 && is_http_1_1(exchange) && header_is(exchange, "Expect", "100-continue"))
         send_bytes(exchange, STR("HTTP/1.1 100 Continue\r\n\r\n"));
 
     char block[16 << 10];
@@ -73,12 +83,14 @@ BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body)
     const double deadline = clock_seconds() + MAX_BODY_SECONDS;
     while ((size = mg_read(exchange->connection, block, sizeof block)) > 0 &&
            clock_seconds() < deadline) {
+        if (mem_claim((size_t)size, &(Error){{0}}) != STATUS_OK)
+            return BODY_REFUSED;
         buffer_append(body, (Str){block, (size_t)size});
         if (body->size > max_size)
             return BODY_TOO_LARGE;
     }
     // A body that stalls ends with 0, just as a complete one does.
-    if (size != 0 || (long long)body->size < promised) {
+    if (size != 0 || body->size < promised) {
         exchange->last = true;
         return BODY_BROKEN;
     }
@@ -134,14 +146,53 @@ static void write_head(Buffer *out, HttpExchange *exchange, int code) {
                   exchange->last ? "close" : "keep-alive");
 }
 
+// Of a 200 whose length is not known.
+static void send_open_head(HttpExchange *exchange, const char *content_type) {
+    http_add_header(exchange, "Content-Type", content_type);
+    if (is_http_1_1(exchange))
+        http_add_header(exchange, "Transfer-Encoding", "chunked");
+    Buffer head = {0};
+    write_head(&head, exchange, 200);
+    send_bytes(exchange, buffer_str(&head));
+    buffer_free(&head);
+}
+
+static void end_chunks(HttpExchange *exchange) {
+    if (is_http_1_1(exchange))
+        send_bytes(exchange, STR("0\r\n\r\n"));
+}
+
+void http_respond_in_part(HttpExchange *exchange, const char *content_type, Str part) {
+    if (!exchange->parts_begun)
+        send_open_head(exchange, content_type);
+    exchange->parts_begun = true;
+    const bool chunked = is_http_1_1(exchange) && part.size > 0; // an empty chunk is the last
+    char size[24];
+    snprintf(size, sizeof size, "%zx\r\n", part.size);
+    if (chunked)
+        send_bytes(exchange, str_from(size));
+    send_bytes(exchange, part);
+    if (chunked)
+        send_bytes(exchange, STR("\r\n"));
+}
+
 void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body) {
+    if (exchange->parts_begun) {
+        assert(code == 200);
+        http_respond_in_part(exchange, content_type, body);
+        end_chunks(exchange);
+        return;
+    }
     http_add_header(exchange, "Content-Type", content_type);
     buffer_printf(&exchange->headers, "Content-Length: %zu\r\n", body.size);
     Buffer response = {0};
     write_head(&response, exchange, code);
-    if (!is_head(exchange))
-        buffer_append(&response, body);
+    const size_t size = is_head(exchange) ? 0 : body.size,
+                 copied = MIN(size, MAX_COPIED_BODY_BYTES);
+    buffer_append(&response, str_slice(body, 0, copied));
     send_bytes(exchange, buffer_str(&response));
+    if (copied < size)
+        send_bytes(exchange, str_slice(body, copied, size));
     buffer_free(&response);
 }
 
@@ -151,15 +202,9 @@ void http_begin_events(HttpExchange *exchange) {
 }
 
 static void send_events_head(HttpExchange *exchange) {
-    http_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
     http_add_header(exchange, "Cache-Control", "no-cache");
     http_add_header(exchange, "X-Accel-Buffering", "no");
-    if (is_http_1_1(exchange))
-        http_add_header(exchange, "Transfer-Encoding", "chunked");
-    Buffer head = {0};
-    write_head(&head, exchange, 200);
-    send_bytes(exchange, buffer_str(&head));
-    buffer_free(&head);
+    send_open_head(exchange, "text/event-stream; charset=utf-8");
     exchange->events_begun = true;
 }
 
@@ -204,8 +249,14 @@ void http_heartbeat(HttpExchange *exchange) {
 }
 
 void http_end_events(HttpExchange *exchange) {
-    if (is_http_1_1(exchange))
-        send_bytes(exchange, STR("0\r\n\r\n"));
+    end_chunks(exchange);
+}
+
+void exchange_linger(HttpExchange *exchange) {
+    const bool has_body =
+        declared_size(exchange) > 0 || *http_header(exchange, "Transfer-Encoding");
+    if (exchange->last && has_body && !exchange->body_read && !http_client_left(exchange))
+        peer_linger(exchange->socket);
 }
 
 void exchange_end(HttpExchange *exchange) {

@@ -15,10 +15,15 @@ struct HttpExchange {
 
     Buffer headers;
     const char *id; // may be NULL
-    bool events_promised, events_begun;
+    bool events_promised, events_begun, parts_begun;
     double heartbeat_seconds;
     double last_write; // clock_seconds()
 };
 
 HttpExchange exchange_begin(struct mg_connection *connection);
+
+// After an early response, lets a client that is still sending finish, so that it reads the
+// response and not a reset.
+void exchange_linger(HttpExchange *exchange);
+
 void exchange_end(HttpExchange *exchange);

@@ -20,7 +20,7 @@ typedef struct {
 } HttpOptions;
 
 typedef struct {
-    // Answers a request. Runs on a thread of its own, with a stack of the usual size.
+    // Answers a request. Runs on a thread of its own, with 2 MiB of stack.
     void (*handle)(void *context, HttpExchange *exchange);
 
     // Answers, with the status `code`, what cannot be given to `handle`. Has little stack.
@@ -50,9 +50,12 @@ const char *http_header(const HttpExchange *exchange, const char *name);
 typedef enum {
     BODY_COMPLETE,
     BODY_TOO_LARGE,
-    BODY_BROKEN, // cut short, stalled or badly chunked
+    BODY_BROKEN,  // cut short, stalled or badly chunked
+    BODY_REFUSED, // by the thread's account
 } BodyResult;
 
+// Claims the bytes as they arrive, so to declare a large body and stall holds no memory.
+// After BODY_TOO_LARGE, a call with a larger `max_size` goes on from there.
 BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body);
 
 // True once a write has failed, or the client has closed its side. Does not wait.
@@ -71,6 +74,10 @@ void http_name_response(HttpExchange *exchange, const char *id);
 void http_close_after(HttpExchange *exchange);
 
 void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body);
+
+// Sends the start of a 200's body, or more of it, so that a large one is never whole in memory.
+// http_respond sends the rest.
+void http_respond_in_part(HttpExchange *exchange, const char *content_type, Str part);
 
 // Promises a stream of server-sent events, which the handler must end. It begins with its first
 // event or heartbeat, and until then http_respond may still take its place.

@@ -15,7 +15,7 @@
 #include "server/http/peer.h"
 
 enum {
-    HANDLER_STACK_BYTES = 8 << 20
+    HANDLER_STACK_BYTES = 2 << 20 // hundreds of them count against `ulimit -v`
 };
 
 struct HttpServer {
@@ -79,6 +79,8 @@ static int on_request(struct mg_connection *connection) {
         refuse(&exchange, 431, "the request has too many headers; send fewer");
     else if (!run_handler_on_large_stack(&exchange))
         refuse(&exchange, 503, "the server cannot start another thread; try again later");
+    if (server->connections <= server->options.max_connections - HTTP_SPARE_CONNECTIONS / 2)
+        exchange_linger(&exchange);
     exchange_end(&exchange);
     return 1; // handled
 }

@@ -1,14 +1,20 @@
 #include "server/http/peer.h"
 
+#include <limits.h>
 #include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
+#include "engine/base/clock.h"
+
 enum {
     // Linux hands out the lowest free descriptor, so ours are far below this.
-    DESCRIPTORS_SEARCHED = 1 << 14
+    DESCRIPTORS_SEARCHED = 1 << 14,
+
+    LINGER_SECONDS = 10,
+    LINGER_SILENCE_MS = 2000,
 };
 
 typedef struct {
@@ -46,6 +52,16 @@ void peer_stop_reading(int local_port) {
         if (read_endpoint(socket, false, &local) && local.port == local_port)
             shutdown(socket, SHUT_RD);
     }
+}
+
+void peer_linger(int socket) {
+    shutdown(socket, SHUT_WR);
+    struct pollfd watch = {.fd = socket, .events = POLLIN};
+    const double deadline = clock_seconds() + LINGER_SECONDS;
+    // With MSG_TRUNC, TCP discards the bytes and needs no buffer.
+    while (clock_seconds() < deadline && poll(&watch, 1, LINGER_SILENCE_MS) > 0 &&
+           recv(socket, NULL, INT_MAX, MSG_TRUNC | MSG_DONTWAIT) > 0)
+        continue;
 }
 
 bool peer_has_closed(int socket) {

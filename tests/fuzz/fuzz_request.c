@@ -17,7 +17,7 @@ enum {
 };
 
 struct HttpExchange {
-    Buffer path, header;
+    Buffer path, header, response;
     Str body;
     int polls, responses;
     bool events_begun, done;
@@ -50,8 +50,10 @@ const char *http_header(const HttpExchange *exchange, const char *name) {
 }
 
 BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body) {
+    if (exchange->body.size > max_size)
+        return BODY_TOO_LARGE;
     buffer_append(body, exchange->body);
-    return body->size > max_size ? BODY_TOO_LARGE : BODY_COMPLETE;
+    return BODY_COMPLETE;
 }
 
 bool http_client_left(HttpExchange *exchange) {
@@ -75,12 +77,18 @@ void http_close_after(HttpExchange *exchange) {
     require_no_response_yet(exchange);
 }
 
-void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body) {
+void http_respond_in_part(HttpExchange *exchange, const char *content_type, Str part) {
+    (void)content_type;
     require_no_response_yet(exchange);
+    buffer_append(&exchange->response, part);
+}
+
+void http_respond(HttpExchange *exchange, int code, const char *content_type, Str body) {
+    http_respond_in_part(exchange, content_type, body);
     REQUIRE(code < 500);
     exchange->responses++;
     if (strcmp(content_type, "application/json") == 0)
-        require_json(body);
+        require_json(buffer_str(&exchange->response));
 }
 
 void http_begin_events(HttpExchange *exchange) {
@@ -170,8 +178,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     take_line(&exchange.body, &exchange.path);
     take_line(&exchange.body, &exchange.header);
     service_handlers(&service).handle(&service, &exchange);
-    REQUIRE(exchange.responses == 1);
+    REQUIRE(exchange.responses == 1 && service.budget.used == 0);
     buffer_free(&exchange.path);
     buffer_free(&exchange.header);
+    buffer_free(&exchange.response);
     return 0;
 }
