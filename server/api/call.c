@@ -1,9 +1,11 @@
 #include "server/api/call.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "engine/base/sizes.h"
 #include "server/api/random_id.h"
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
@@ -16,6 +18,40 @@ void call_set_failure(Call *call, int code, const char *param, const char *forma
     va_end(arguments);
     call->failure = (Failure){.code = code, .param = param};
     error_set(&call->failure.error, "%s", message);
+
+    // To whatever met it, a refusal of memory may have looked like bad input.
+    const Account *account = &call->account;
+    if (account->refusal != STATUS_OK)
+        call->failure =
+            (Failure){account->refusal == STATUS_BUSY ? 503 : 413, NULL, account->error};
+}
+
+Status call_claim(Call *call, size_t bytes) {
+    const size_t paid = MIN(bytes, call->prepaid);
+    call->prepaid -= paid;
+    Error error;
+    return call_relay(call, NULL, account_claim(&call->account, bytes - paid, &error), &error);
+}
+
+Status call_prepay(Call *call, size_t bytes) {
+    assert(call->prepaid == 0);
+    TRY(call_claim(call, bytes));
+    call->prepaid = bytes;
+    return STATUS_OK;
+}
+
+Status call_end_reading(Call *call) {
+    if (call->is_read)
+        return STATUS_OK;
+    call->is_read = true;
+    json_remove(call->body, json_member(call->body, "messages"));
+    // A response may repeat the original's settings, and an event is copied twice on its way out.
+    const size_t kept = json_bytes(call->body) + 4 * json_bytes(call->original) +
+                        json_bytes(call->schema) + call->arena.used_bytes +
+                        image_list_bytes(&call->images);
+    const size_t held = call->account.held;
+    account_release(&call->account, held - MIN(kept, held));
+    return call_claim(call, kept - MIN(kept, held));
 }
 
 Status call_relay(Call *call, const char *param, Status status, const Error *error) {

@@ -21,6 +21,9 @@ typedef struct {
     Json *body;     // an object; NULL in a GET
     Json *original; // the body as it was sent, once that is translated from another API
     size_t body_bytes;
+    Account account;  // of its memory
+    size_t prepaid;   // see call_prepay
+    bool is_read;     // see call_end_reading
     Json *schema;     // of the answer, if that came as text
     ImageList images; // of its messages
     Arena arena;      // freed with the call
@@ -45,6 +48,15 @@ static inline Status call_status(const Call *call) {
 
 // Passes on what the engine made of the field `param`. `error` is read only if `status` is bad.
 Status call_relay(Call *call, const char *param, Status status, const Error *error);
+
+// Claims memory for the call. A refusal is its failure: 503, or 413 if it could never fit.
+Status call_claim(Call *call, size_t bytes);
+
+// Claims at once what later calls of call_claim will ask for, so that no work is begun in vain.
+Status call_prepay(Call *call, size_t bytes);
+
+// Once the prompt is tokens: frees the messages, and keeps a claim only on what is left.
+Status call_end_reading(Call *call);
 
 // Fails unless the service is in a phase from SERVICE_READY to `last`.
 Status call_check_phase(Call *call, ServicePhase last);

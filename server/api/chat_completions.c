@@ -2,6 +2,7 @@
 #include "server/api/chat_completions.h"
 
 #include <limits.h>
+#include <string.h>
 
 #include "engine/base/sizes.h"
 #include "server/api/prompt.h"
@@ -61,7 +62,7 @@ static size_t longest_prompt(const Call *call, const ChatOrder *chat) {
     return context - (wanted > 0 ? MIN(wanted, context / 2) : CEIL_DIV(context, 8));
 }
 
-// As in vLLM, it is the last message if that is the assistant's.
+// As in vLLM, it is the last message if that is the assistant's. A copy, as messages are freed.
 static Str read_echo(Call *call) {
     const Json *last = json_first(json_get(call->body, "messages"));
     while (json_next(last))
@@ -69,7 +70,8 @@ static Str read_echo(Call *call) {
     if (!field_bool(call, call->body, "echo", false) ||
         !str_is(json_string(json_get(last, "role")), "assistant"))
         return STR("");
-    return json_string(field_of_type(call, last, "content", JSON_STRING));
+    const Str text = json_string(field_of_type(call, last, "content", JSON_STRING));
+    return (Str){memcpy(arena_alloc(&call->arena, text.size, 1), text.data, text.size), text.size};
 }
 
 Status chat_read_order(Call *call, ChatOrder *chat) {

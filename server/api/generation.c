@@ -1,13 +1,33 @@
 #include "server/api/generation.h"
 
 #include "engine/base/clock.h"
+#include "engine/base/sizes.h"
 
 enum {
-    WAIT_MS = 100 // how long a lost client or a shutdown may go unnoticed
+    WAIT_MS = 100, // how long a lost client or a shutdown may go unnoticed
+
+    STREAM_BYTES = 32 << 10,
+    TOKEN_BYTES = 16,  // a job has two lists of its tokens, which grow by doubling
+    REPLY_COPIES = 12, // of a token's text: kept by the parser and the dialect, and written as JSON
 };
+
+// The engine makes its own copy of each list.
+size_t generation_count_bytes(const Request *request) {
+    size_t items = request->prompt_count + request->allowed_token_count +
+                   request->stop_token_count + request->logit_bias_count +
+                   (size_t)request->repetition.max_pattern_size;
+    for (size_t i = 0; i < request->stop_count; i++)
+        items += 2 * request->stop[i].size;
+    for (size_t i = 0; i < request->bad_word_count; i++)
+        items += 8 + request->bad_words[i].size;
+    return STREAM_BYTES + TOKEN_BYTES * items;
+}
 
 Status generation_submit(Generation *generation, const Request *request) {
     Call *call = generation->call;
+    const size_t bytes = generation_count_bytes(request);
+    TRY(call_end_reading(call));
+    TRY(call_claim(call, bytes));
     Stream *stream;
     Error error;
     const Progress progress = {.prompt_tokens = request->prompt_count,
@@ -16,7 +36,7 @@ Status generation_submit(Generation *generation, const Request *request) {
     TRY(call_relay(call, NULL, engine_submit(call->engine, request, &stream, &error), &error));
     generation->runs =
         mem_grow(generation->runs, &generation->capacity, generation->count + 1, sizeof(Run));
-    generation->runs[generation->count++] = (Run){stream, progress};
+    generation->runs[generation->count++] = (Run){stream, progress, .bytes = bytes};
     call->progress.prompt_tokens += request->prompt_count;
     if (generation->count == 1)
         call->progress.submitted = progress.submitted;
@@ -61,8 +81,21 @@ static void record(Call *call, Run *run, const Event *event) {
         whole->first_token = event->time;
 }
 
+// A reply is claimed as it grows, since few come near their max_tokens.
+static Status claim_growth(Call *call, Run *run, const Event *event) {
+    const size_t backlog = MAX(event->backlog_bytes, run->backlog_bytes) - run->backlog_bytes;
+    run->backlog_bytes += backlog;
+    run->bytes += backlog;
+    if (event->kind != EVENT_TOKEN)
+        return call_claim(call, backlog);
+    const size_t text = engine_token_bytes(call->engine, event->token).size;
+    return call_claim(call, backlog + 2 * TOKEN_BYTES + REPLY_COPIES * text);
+}
+
 Status generation_next(Generation *generation, size_t *index, Event *event) {
     Call *call = generation->call;
+    call->account.is_admitted = true;
+    mem_charge_to(NULL); // so that to parse a part of the reply cannot fail
     do {
         TRY(call_check_phase(call, SERVICE_DRAINING));
         call->client_left = http_client_left(call->http);
@@ -75,11 +108,13 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
             generation->heartbeat(generation->context);
     } while (!take_event(generation, index, event));
 
-    record(call, &generation->runs[*index], event);
+    Run *run = &generation->runs[*index];
+    record(call, run, event);
     if (event->kind != EVENT_END)
-        return STATUS_OK;
+        return claim_growth(call, run, event);
     event->stop_string = STR(""); // it goes with the stream; the last token has reported it
-    engine_close_stream(&generation->runs[*index].stream);
+    engine_close_stream(&run->stream);
+    account_release(&call->account, run->bytes);
     while (!generation_is_over(generation) && !generation->runs[generation->oldest].stream)
         generation->oldest++;
     if (event->is_stuck)

@@ -6,6 +6,8 @@
 typedef struct {
     Stream *stream; // NULL once it has ended
     Progress progress;
+    size_t bytes;         // claimed for the stream, until it ends
+    size_t backlog_bytes; // those of them that are for its unread events
 } Run;
 
 // Begin with {.call = call}. End with generation_close, whatever has failed.
@@ -19,6 +21,9 @@ typedef struct {
     size_t turn;   // the stream to try next
 } Generation;
 
+// What generation_submit claims for a request.
+size_t generation_count_bytes(const Request *request);
+
 Status generation_submit(Generation *generation, const Request *request);
 
 static inline bool generation_is_over(const Generation *generation) {
@@ -26,7 +31,8 @@ static inline bool generation_is_over(const Generation *generation) {
 }
 
 // Waits for an event of any request, and says which. Its pointers are valid until the next call.
-// Fails if the client leaves, the queue times out, the server stops or the model breaks down.
+// Fails if the client leaves, the queue times out, the server stops, the model breaks down or the
+// reply outgrows the budget.
 Status generation_next(Generation *generation, size_t *index, Event *event);
 
 // Cancels what is still running.

@@ -23,8 +23,8 @@ Status route_metrics(Call *call) {
     const bool trusted = access_is_granted(&service->access, call->http);
     const EngineStats stats = engine_stats(call->engine);
     Buffer text = {0};
-    metrics_write(&text, &service->metrics, &stats, engine_info(service->model.engine),
-                  trusted ? service->model.names[0] : "hidden");
+    metrics_write(&text, &service->metrics, &service->budget, &stats,
+                  engine_info(service->model.engine), trusted ? service->model.names[0] : "hidden");
     http_respond(call->http, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_str(&text));
     buffer_free(&text);
     return STATUS_OK;

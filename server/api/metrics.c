@@ -188,6 +188,15 @@ static void write_images(Page page, const ImageStats *images) {
     write_single(page, "cache_bytes", "gauge", "Embeddings in memory.", (double)images->bytes);
 }
 
+static void write_budget(Page page, const MemoryBudget *budget) {
+    page.family = "tessera_request_memory_";
+    write_single(page, "bytes", "gauge", "Memory that requests have claimed.",
+                 (double)budget->used);
+    write_single(page, "capacity_bytes", "gauge", "The most that may be.", (double)budget->limit);
+    write_single(page, "refusals_total", "counter", "Requests that were refused memory.",
+                 (double)budget->refusals);
+}
+
 static void write_own(Page page, const EngineInfo *info, const PrefixStats *prefix) {
     page.family = "tessera_";
     write_single(page, "numa_local_ratio", "gauge",
@@ -250,8 +259,8 @@ static void write_requests(Page page, const Metrics *metrics) {
                     &metrics->histograms[BETWEEN_TOKENS]);
 }
 
-void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, const EngineInfo *info,
-                   const char *model_name) {
+void metrics_write(Buffer *out, Metrics *metrics, const MemoryBudget *budget,
+                   const EngineStats *stats, const EngineInfo *info, const char *model_name) {
     Buffer labels = {0};
     buffer_append(&labels, STR("engine=\"0\",model_name=\""));
     for (const char *at = model_name; *at; at++) {
@@ -268,6 +277,7 @@ void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, cons
         write_drafts(page, &stats->drafts, info->most_drafts);
     write_own(page, info, &stats->prefix);
     write_images(page, &stats->images);
+    write_budget(page, budget);
     pthread_mutex_lock(&metrics->lock);
     write_requests(page, metrics);
     pthread_mutex_unlock(&metrics->lock);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "engine/base/account.h"
 #include "engine/engine.h"
 
 enum {
@@ -34,5 +35,5 @@ void metrics_record(Metrics *metrics, Progress *progress, const Event *event);
 void metrics_record_cancel(Metrics *metrics);
 
 // In Prometheus's text format.
-void metrics_write(Buffer *out, Metrics *metrics, const EngineStats *stats, const EngineInfo *info,
-                   const char *model_name);
+void metrics_write(Buffer *out, Metrics *metrics, const MemoryBudget *budget,
+                   const EngineStats *stats, const EngineInfo *info, const char *model_name);

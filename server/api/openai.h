@@ -44,6 +44,7 @@ typedef struct {
 typedef struct {
     size_t index;
     const Prompt *prompt;
+    Str echo; // goes before `text`, until that is first written; its prompt's choices share it
     Buffer text;
     ChatMessage message; // the rest of a chat's reply
     ScoredToken *tokens; // only if logprobs were asked for
@@ -81,6 +82,15 @@ void openai_write_score(Buffer *out, const Engine *engine, TokenScore chosen, co
 // Appends an item of prompt_logprobs, for an EVENT_PROMPT_TOKEN.
 void openai_write_prompt_score(Buffer *out, const Engine *engine, const Event *event,
                                int top_count);
+
+// A prompt counts once, however many choices it has.
+size_t openai_count_prompt_tokens(const Order *order);
+
+// Checks the order against the limits, and claims the memory that is known before the model runs.
+Status openai_admit(Call *call, const Order *order);
+
+// The memory that an event's logprobs take, as they are held and then written.
+size_t openai_count_score_bytes(const Engine *engine, const Event *event);
 
 // Runs the order, and responds.
 Status openai_answer(Call *call, const Order *order, const Dialect *dialect);

@@ -9,8 +9,7 @@
 #include "server/api/openai.h"
 
 enum {
-    MAX_PROMPT_TOKENS = 1 << 24, // over all choices, since the engine copies each one's prompt
-    MAX_SCORES = 1 << 23,        // held for one response, at about 70 bytes each
+    PART_BYTES = 1 << 20 // a longer response goes out a few choices at a time
 };
 
 typedef struct {
@@ -43,14 +42,6 @@ static void write_usage(Buffer *out, const Order *order, size_t prompt_tokens, R
                   reasoning_tokens);
 }
 
-// A prompt counts once, however many choices it has.
-static size_t count_prompt_tokens(const Order *order) {
-    size_t count = 0;
-    for (size_t i = 0; i < order->prompt_count; i++)
-        count += order->prompts[i].tokens.count;
-    return count;
-}
-
 // Of a prompt's choices, the one that reused the least has done the work for the others.
 static Reuse count_reuse(const Answer *answer) {
     Reuse sum = {0};
@@ -81,13 +72,23 @@ static void describe_prompt(Buffer *out, const Order *order, const Choice *choic
                       buffer_str(&choice->prompt_scores).data);
 }
 
+static void write_content(Buffer *out, const Answer *answer, Choice *choice) {
+    Choice whole = *choice;
+    whole.text = (Buffer){0};
+    buffer_append(&whole.text, choice->echo);
+    buffer_append(&whole.text, buffer_str(&choice->text));
+    answer->dialect->write_content(out, &whole, answer->order->stream);
+    buffer_free(&whole.text);
+    choice->echo = STR("");
+}
+
 static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
     static const char *const reasons[] = {[FINISH_NONE] = "null",
                                           [FINISH_STOP] = "\"stop\"",
                                           [FINISH_LENGTH] = "\"length\"",
                                           [FINISH_REPETITION] = "\"repetition\""};
     buffer_printf(out, "{\"index\":%zu,", choice->index);
-    answer->dialect->write_content(out, choice, answer->order->stream);
+    write_content(out, answer, choice);
     buffer_append(out, STR(",\"logprobs\":"));
     if (answer->order->request.logprobs)
         answer->dialect->write_logprobs(out, answer->call->engine, choice);
@@ -153,6 +154,10 @@ static void send_rest(const Answer *answer) {
         reasoning += answer->choices[i].message.reasoning_tokens;
         if (order->stream)
             continue;
+        if (json.size > PART_BYTES) {
+            http_respond_in_part(answer->call->http, "application/json", buffer_str(&json));
+            buffer_truncate(&json, 0);
+        }
         if (i > 0)
             buffer_append_byte(&json, ',');
         write_choice(&json, answer, &answer->choices[i]);
@@ -160,7 +165,7 @@ static void send_rest(const Answer *answer) {
     buffer_append_byte(&json, ']');
     if (answer->dialect->one_prompt && !order->stream)
         describe_prompt(&json, order, &answer->choices[0]);
-    write_usage(&json, order, count_prompt_tokens(order), count_reuse(answer), generated,
+    write_usage(&json, order, openai_count_prompt_tokens(order), count_reuse(answer), generated,
                 reasoning);
     buffer_append_byte(&json, '}');
 
@@ -235,9 +240,9 @@ static Status submit_choice(const Answer *answer, Generation *generation, size_t
     Choice *choice = &answer->choices[index];
     *choice = (Choice){.index = index,
                        .prompt = prompt,
+                       .echo = prompt->echo,
                        .tokens_as_ids = order->tokens_as_ids,
                        .message.style = order->style};
-    buffer_append(&choice->text, prompt->echo);
     if (order->request.prompt_logprobs)
         add_score(order, choice, &(Event){.token = request.prompt[0], .logprob = NAN});
     return STATUS_OK;
@@ -249,67 +254,21 @@ static Status run(Answer *answer, Generation *generation) {
     write_envelope(&answer->envelope, answer);
     if (answer->order->stream)
         http_begin_events(answer->call->http);
+    const bool holds_scores = answer->order->request.logprobs && !answer->order->stream;
     while (!generation_is_over(generation)) {
         size_t index;
         Event event;
         TRY(generation_next(generation, &index, &event));
+        if (event.kind == EVENT_PROMPT_TOKEN || (event.kind == EVENT_TOKEN && holds_scores))
+            TRY(call_claim(answer->call, openai_count_score_bytes(answer->call->engine, &event)));
         add_event(answer, &answer->choices[index], &event);
     }
     send_rest(answer);
     return STATUS_OK;
 }
 
-// The engine copies these for each choice too. A byte of text counts as a token.
-static size_t count_listed(const Request *request) {
-    size_t count = request->allowed_token_count;
-    for (size_t i = 0; i < request->stop_count; i++)
-        count += request->stop[i].size;
-    for (size_t i = 0; i < request->bad_word_count; i++)
-        count += request->bad_words[i].size;
-    return count;
-}
-
-// The logprobs that one choice may hold at once. A stream sends its reply's as they come.
-static size_t count_scores(const Order *order, size_t prompt_tokens, int context) {
-    const Request *request = &order->request;
-    const size_t room = context - prompt_tokens;
-    const size_t reply = request->max_tokens < 0 ? room : MIN((size_t)request->max_tokens, room);
-    size_t count = order->prompt_logprobs >= 0 ? prompt_tokens * (1 + order->prompt_logprobs) : 0;
-    if (request->prompt_logprobs)
-        count += prompt_tokens * (1 + request->top_logprobs);
-    if (request->logprobs && !order->stream)
-        count += reply * (1 + request->top_logprobs);
-    return count;
-}
-
-static Status check_size(Call *call, const Order *order) {
-    const int context = engine_info(call->engine)->max_model_len;
-    size_t scores = 0;
-    for (size_t i = 0; i < order->prompt_count; i++) {
-        const size_t tokens = order->prompts[i].tokens.count;
-        if (tokens > (size_t)context) // in the words that clients look for
-            return REJECT(call, NULL,
-                          "This model's maximum context length is %d tokens. However, your prompt "
-                          "contains %zu input tokens; shorten the prompt",
-                          context, tokens);
-        scores += count_scores(order, tokens, context) * order->n;
-    }
-    if (scores > MAX_SCORES)
-        return REJECT(call, "logprobs",
-                      "the response could hold more than %d logprobs; lower max_tokens, n or the "
-                      "number of alternatives",
-                      MAX_SCORES);
-    const size_t listed = count_listed(&order->request) * order->prompt_count;
-    if ((count_prompt_tokens(order) + listed) * order->n > MAX_PROMPT_TOKENS)
-        return REJECT(call, "n",
-                      "the prompts, stop, bad_words and allowed_token_ids of all n choices come to "
-                      "more than %d tokens; ask for less at a time",
-                      MAX_PROMPT_TOKENS);
-    return STATUS_OK;
-}
-
 Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
-    TRY(check_size(call, order));
+    TRY(openai_admit(call, order));
     Answer answer = {.call = call, .order = order, .dialect = dialect};
     answer.choice_count = order->prompt_count * order->n;
     answer.choices = arena_alloc(&call->arena, answer.choice_count, sizeof *answer.choices);

@@ -1,11 +1,14 @@
 #include "server/api/service.h"
 
+#include <malloc.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "engine/base/utf8.h"
 #include "server/api/anthropic.h"
 #include "server/api/openai.h"
 #include "server/api/routes.h"
@@ -14,6 +17,10 @@
 enum {
     MAX_BODY_BYTES = 32 << 20,
     MAX_BODY_VALUES = 1 << 21, // each takes about 100 bytes once parsed
+    SMALL_BODY_BYTES = 256 << 10,
+    TEXT_COPIES = 4, // that translating and rewriting a body's messages hold at once
+
+    MALLOC_ARENAS = 8,
 
     SPARE_UPLOADS = 64, // so that /tokenize works while the queue is full
     STOP_SECONDS = 2,
@@ -97,11 +104,18 @@ static const Route *find_route(const Call *call) {
     return found;
 }
 
-// An upper bound: it counts punctuation inside strings too.
+static bool is_escaped_punctuation(const char *at) {
+    return *at == '\\' &&
+           (strncasecmp(at, "\\u002c", 6) == 0 || strncasecmp(at, "\\u005b", 6) == 0 ||
+            strncasecmp(at, "\\u007b", 6) == 0);
+}
+
+// An upper bound. It counts inside strings too, since a call's arguments are JSON within one.
 static size_t count_values(Str json) {
     size_t count = 0;
     for (size_t at = 0; at < json.size; at++)
-        count += json.data[at] == ',' || json.data[at] == '[' || json.data[at] == '{';
+        count += json.data[at] == ',' || json.data[at] == '[' || json.data[at] == '{' ||
+                 is_escaped_punctuation(json.data + at);
     return count;
 }
 
@@ -109,9 +123,12 @@ static Status parse_body(Call *call, BodyResult result, Str text) {
     if (result == BODY_TOO_LARGE)
         return CALL_FAIL(call, 413, NULL, "the body is larger than %d MiB; send less at a time",
                          MAX_BODY_BYTES >> 20);
+    if (result == BODY_REFUSED)
+        return call_claim(call, 0);
     if (result == BODY_BROKEN)
         return REJECT(call, NULL, "the body is cut short or badly chunked; send it again");
-    if (count_values(text) > MAX_BODY_VALUES)
+    const size_t values = count_values(text);
+    if (values > MAX_BODY_VALUES)
         return CALL_FAIL(call, 413, NULL, "the body has more than %d values; send less at a time",
                          MAX_BODY_VALUES);
     Error error;
@@ -119,15 +136,21 @@ static Status parse_body(Call *call, BodyResult result, Str text) {
         return REJECT(call, NULL, "%s; send a JSON object as the body", error.message);
     if (json_type(call->body) != JSON_OBJECT)
         return REJECT(call, NULL, "the body is not a JSON object; send one");
-    return STATUS_OK;
+    // Written out again, a bad byte takes three, and a value may gain a space or some digits.
+    const size_t written = (utf8_is_valid(text) ? 1 : 3) * text.size + 4 * values;
+    return call_claim(call, TEXT_COPIES * written);
 }
 
 static Status read_body(Call *call) {
     Buffer text = {0};
-    const BodyResult result = http_read_body(call->http, MAX_BODY_BYTES, &text);
+    BodyResult result = http_read_body(call->http, SMALL_BODY_BYTES, &text);
+    call->account.is_large = result == BODY_TOO_LARGE;
+    if (call->account.is_large)
+        result = http_read_body(call->http, MAX_BODY_BYTES, &text);
     call->body_bytes = text.size;
     const Status status = parse_body(call, result, buffer_str(&text));
     buffer_free(&text);
+    account_release(&call->account, call->body_bytes);
     return status;
 }
 
@@ -152,6 +175,7 @@ static Status refuse_excess(Call *call, int limit) {
 }
 
 static Status answer_upload(Call *call, const Route *route) {
+    mem_charge_to(&call->account);
     TRY(read_body(call));
     const Json *id = json_get(call->body, "request_id");
     if (id && !*http_header(call->http, "X-Request-Id"))
@@ -238,7 +262,10 @@ static void log_call(const Call *call, const Route *route) {
 static void handle(void *context, HttpExchange *http) {
     Service *service = context;
     service->calls++;
-    Call call = {.service = service, .http = http, .progress.arrived = clock_seconds()};
+    Call call = {.service = service,
+                 .http = http,
+                 .account.budget = &service->budget,
+                 .progress.arrived = clock_seconds()};
     call_choose_id(&call, str_from(http_header(http, "X-Request-Id")));
     http_name_response(http, call.id);
 
@@ -249,11 +276,13 @@ static void handle(void *context, HttpExchange *http) {
         call.failure.code = CLIENT_LEFT;
     if (!service->options.no_request_log && (!route || route->kind >= ROUTE_PRIVATE))
         log_call(&call, route);
+    mem_charge_to(NULL);
     json_free(&call.body);
     json_free(&call.original);
     json_free(&call.schema);
     image_list_free(&call.images);
     arena_free(&call.arena);
+    account_close(&call.account);
     service->calls--;
 }
 
@@ -264,6 +293,8 @@ static void refuse(HttpExchange *http, int code, const char *message) {
 }
 
 Status service_init(Service *service, const ServiceOptions *options, Error *error) {
+    // glibc would make eight for each core, and what one keeps free no other can use.
+    mallopt(M_ARENA_MAX, MALLOC_ARENAS);
     *service = (Service){.options = *options, .metrics.lock = PTHREAD_MUTEX_INITIALIZER};
     return access_init(&service->access, &options->access, error);
 }
@@ -280,7 +311,18 @@ int service_max_connections(const Service *service) {
     return service->options.max_requests + SPARE_UPLOADS + HTTP_SPARE_CONNECTIONS;
 }
 
+// Left alone, glibc's thresholds rise with the largest block freed, to 32 and 64 MiB for each
+// arena. And small blocks must merge as they are freed, since malloc_trim misses the top of an
+// arena.
+static void keep_heap_lean(void) {
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 10);
+    mallopt(M_MXFAST, 0);
+}
+
 void service_start(Service *service, ServedModel model) {
+    keep_heap_lean();
+    service->budget.limit = engine_info(model.engine)->request_bytes;
     service->model = model;
     service->phase = SERVICE_READY;
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "engine/base/account.h"
 #include "server/api/access.h"
 #include "server/api/metrics.h"
 
@@ -37,6 +38,7 @@ typedef struct {
     ServiceOptions options;
     Access access;
     Metrics metrics;
+    MemoryBudget budget; // of all that calls allocate; its limit is set with the model
     _Atomic(ServicePhase) phase;
     atomic_int calls;             // being answered
     atomic_int uploads;           // those of them that have a body
