@@ -93,6 +93,8 @@ static Status generate(BlockReply *reply, Generation *generation) {
         size_t index;
         Event event;
         TRY(generation_next(generation, &index, &event));
+        if (event.kind == EVENT_TOKEN && request.logprobs) // held twice, and sent in three copies
+            TRY(call_claim(reply->call, 5 * openai_count_score_bytes(reply->call->engine, &event)));
         if (event.kind == EVENT_TOKEN)
             add_token(reply, &event);
     }

@@ -143,7 +143,9 @@ static Status write_message(Call *call, Buffer *out, OrderedMessage item, Role *
     Buffer label = {0}, reasoning = {0};
     if (item.call)
         write_label(&label, item.call);
-    Status status = content_write(call, message, buffer_str(&label), out, &reasoning, error);
+    Status status = mem_claim(12 * label.size, error); // escaped, and in two copies
+    if (status == STATUS_OK)
+        status = content_write(call, message, buffer_str(&label), out, &reasoning, error);
     if (status == STATUS_OK)
         status = write_reasoning(out, message, buffer_str(&reasoning), error);
     buffer_free(&label);
@@ -183,6 +185,7 @@ Status messages_read(Call *call, Messages *messages) {
     const Json *list = field_of_type(call, call->body, "messages", JSON_ARRAY);
     if (!json_first(list))
         return REJECT(call, "messages", "messages must be a list of at least one message");
+    TRY(call_claim(call, json_bytes(list))); // more than the lists of its messages and calls take
     OrderedMessages ordered = tool_results_order(list);
     const Status status = write_messages(call, ordered, messages);
     free(ordered.items);

@@ -30,6 +30,7 @@ Status route_tokenize(Call *call) {
     const bool with_spellings = field_bool(call, call->body, "return_token_strs", false);
     Tokens tokens;
     TRY(read_tokens(call, &tokens));
+    TRY(call_claim(call, tokens.count * (with_spellings ? 16 : 8))); // for the JSON
     Buffer json = {0};
     buffer_printf(&json, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":", tokens.count,
                   engine_info(call->engine)->max_model_len);
@@ -52,6 +53,7 @@ Status route_tokenize(Call *call) {
 Status route_render(Call *call) {
     Tokens tokens;
     TRY(prompt_from_messages(call, SIZE_MAX, &tokens));
+    TRY(call_claim(call, tokens.count * 8)); // for the JSON
     Buffer json = {0};
     buffer_printf(&json, "{\"request_id\":\"chatcmpl-%s\",\"model\":", call->id);
     json_write_string(&json, str_from(call->service->model.names[0]));

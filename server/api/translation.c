@@ -117,6 +117,20 @@ static const char *const shared[] = {
     "watermarking"};
 // clang-format on
 
+// Items of `input` that define tools stay, since the response points into them.
+static void free_conversation(Json *original) {
+    json_remove(original, json_member(original, "messages"));
+    json_remove(original, json_member(original, "system"));
+    Json *input = (Json *)json_member(original, "input");
+    for (const Json *item = json_first(input), *next; item; item = next) {
+        next = json_next(item);
+        if (!json_get(item, "tools"))
+            json_remove(input, item);
+    }
+    if (!json_first(input))
+        json_remove(original, input);
+}
+
 Status translation_finish(Translation *translation) {
     Call *call = translation->call;
     translation_end_message(translation, NULL);
@@ -133,6 +147,7 @@ Status translation_finish(Translation *translation) {
     Error error;
     call->original = call->body;
     call->body = NULL;
+    free_conversation(call->original);
     if (call_status(call) == STATUS_OK)
         call_relay(call, NULL, json_parse(buffer_str(&body), &call->body, &error), &error);
     buffer_free(&body);
