@@ -24,6 +24,11 @@ IMAGE_TYPES = {
     "tessera_image_encoding_seconds": "counter",
     "tessera_image_cache_bytes": "gauge",
 }
+MEMORY_TYPES = {
+    "tessera_request_memory_bytes": "gauge",
+    "tessera_request_memory_capacity_bytes": "gauge",
+    "tessera_request_memory_refusals": "counter",
+}
 PREFIX_CACHE_TYPES = {
     "gauge": "bytes capacity_bytes snapshots disk_bytes disk_capacity_bytes disk_backlog",
     "counter": "approximate_hits disk_hits disk_failures",
@@ -36,7 +41,7 @@ def test_prometheus_reads_vllms_names(server):
     families = list(text_string_to_metric_families(text))
     expected = {f"vllm:{name}": kind for kind, names in TYPES.items() for name in names.split()}
     expected["tessera_numa_local_ratio"] = "gauge"
-    expected |= IMAGE_TYPES
+    expected |= IMAGE_TYPES | MEMORY_TYPES
     for kind, names in PREFIX_CACHE_TYPES.items():
         expected |= {f"tessera_prefix_cache_{name}": kind for name in names.split()}
     assert {family.name: family.type for family in families} == expected
