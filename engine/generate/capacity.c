@@ -137,38 +137,35 @@ static double memory_left(const MemoryNeeds *needs) {
     return fmin((double)needs->available - fixed, fmax(0, mappable - fixed) / 3);
 }
 
+static MemoryNeeds with_room(MemoryNeeds needs, double room) {
+    const size_t most = needs.weights + needs.activations + (size_t)fmax(0, fmin(room, 0x1p62));
+    needs.available = MIN(needs.available, most);
+    return needs;
+}
+
 // Requests get three quarters of what the caches leave of `left`; the rest is for threads, the
 // heap's waste and the kernel. Where the caches' tenth is too little for that, they make room.
 static Status share_with_requests(const EngineOptions *options, int wanted_len, double left,
                                   MemoryNeeds needs, Capacity *capacity, Error *error) {
     const double asked = (double)options->request_memory_bytes;
     const double wanted = asked > 0 ? asked : fmin(left / 4, AMPLE_REQUEST_BYTES);
-    if (wanted > 0.75 * left)
-        return FAIL(error, STATUS_NO_MEMORY,
-                    "requests can have at most %.2f GiB of memory beside the weights; lower "
-                    "--request-memory-bytes",
-                    0.75 * left * 0x1p-30);
-    const size_t fixed = needs.weights + needs.activations, available = needs.available;
-    const double room = fmin(left, (left - wanted / 0.75) / 0.9);
-    needs.available = MIN(available, fixed + (size_t)fmin(room, 0x1p62));
-    const Status status = size_caches(options, wanted_len, &needs, capacity, error);
-    if (asked > 0) {
-        if (status != STATUS_OK)
-            error_prefix(error, "with --request-memory-bytes");
-        capacity->request_bytes = options->request_memory_bytes;
-        return status;
-    }
+    const MemoryNeeds lean = with_room(needs, fmin(left, (left - wanted / 0.75) / 0.9));
+    const bool fits = size_caches(options, wanted_len, &lean, capacity, error) == STATUS_OK;
 
     // The default yields to the caches' flags, and to one request of the full length.
-    if (status != STATUS_OK || capacity->max_model_len < wanted_len) {
-        needs.available =
-            status == STATUS_OK ? MIN(available, fixed + (size_t)fmin(left, 0x1p62)) : available;
-        TRY(size_caches(options, wanted_len, &needs, capacity, error));
+    if (!fits || (asked == 0 && capacity->max_model_len < wanted_len)) {
+        const MemoryNeeds whole = fits ? with_room(needs, left) : needs;
+        TRY(size_caches(options, wanted_len, &whole, capacity, error));
     }
-    const double caches = (double)capacity->pool_bytes * MAX(needs.replica_count, 1) +
-                          (double)capacity->max_num_seqs * (double)needs.slot;
+    const double spare = left - (double)capacity->pool_bytes * MAX(needs.replica_count, 1) -
+                         (double)capacity->max_num_seqs * (double)needs.slot;
+    if (asked > fmax(spare, 0))
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "%.2f GiB of memory for requests is not left beside the weights and the "
+                    "caches; lower --request-memory-bytes",
+                    asked * 0x1p-30);
     capacity->request_bytes =
-        (size_t)fmax(LEAST_REQUEST_BYTES, fmin(0.75 * (left - caches), left / 4));
+        (size_t)(asked > 0 ? asked : fmax(LEAST_REQUEST_BYTES, fmin(0.75 * spare, left / 4)));
     return STATUS_OK;
 }
 

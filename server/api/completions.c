@@ -166,5 +166,7 @@ Status route_completions(Call *call) {
     TRY(call_status(call));
 
     TRY(read_prompts(call, echo, &order));
+    if (!echo) // which may point into it
+        json_remove(call->body, json_get(body, "prompt"));
     return openai_answer(call, &order, &dialect);
 }

@@ -311,9 +311,8 @@ int service_max_connections(const Service *service) {
     return service->options.max_requests + SPARE_UPLOADS + HTTP_SPARE_CONNECTIONS;
 }
 
-// Left alone, glibc's thresholds rise with the largest block freed, to 32 and 64 MiB for each
-// arena. And small blocks must merge as they are freed, since malloc_trim misses the top of an
-// arena.
+// Left alone, glibc's thresholds rise with the largest block freed, to 32 and 64 MiB. Small blocks
+// must merge as they are freed, since malloc_trim misses the top of a thread's arena.
 static void keep_heap_lean(void) {
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 10);

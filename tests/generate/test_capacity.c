@@ -122,6 +122,9 @@ TEST(what_was_asked_for_and_does_not_fit_is_refused) {
                    "--kv-cache-memory-bytes");
     assert_refused((EngineOptions){.prefix_cache_memory_bytes = 9000 * MIB}, needs,
                    STATUS_NO_MEMORY, "--prefix-cache-memory-bytes");
+    assert_refused(
+        (EngineOptions){.request_memory_bytes = 3000 * MIB, .kv_cache_memory_bytes = 6000 * MIB},
+        needs, STATUS_NO_MEMORY, "--request-memory-bytes");
     assert_refused((EngineOptions){.kv_cache_memory_bytes = 1}, needs, STATUS_NO_MEMORY, "only 0");
     assert_refused((EngineOptions){.max_model_len = 6800 * 64 + 1}, needs, STATUS_NO_MEMORY,
                    "only 435200 tokens");

@@ -141,6 +141,7 @@ def test_400_large_requests_stay_under_4_gib_and_give_it_back(
 
         def probe():
             assert server.request("GET", "/health").status == 200
+            assert server.post("/tokenize", messages=HELLO)["count"] > 0
             assert server.metrics()["request_memory_bytes"] <= budget
 
         greeting = server.chat().choices[0].message.content
