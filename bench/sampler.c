@@ -64,7 +64,7 @@ static void time_case(const Sampler *sampler, const Case *item, float *logits) {
         const double middle = clock_seconds();
         const Token token = sampler_choose(sampler, logits, &rules);
         if (item->top_logprobs > 0)
-            sampler_score(sampler, logits, token, item->top_logprobs);
+            free(sampler_score(sampler, logits, token, item->top_logprobs, NULL).top);
         picks[round] = clock_seconds() - middle;
         surveys[round] = middle - start;
     }

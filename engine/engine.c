@@ -469,6 +469,8 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         return true;
     }
     const Report *report = &stream->report;
+    free(stream->report.pick.top);
+    stream->report.pick.top = NULL;
     if (!generator_next_report(generator, stream->job, timeout_ms, &stream->report))
         return false;
 
@@ -521,6 +523,7 @@ void engine_close_stream(Stream **stream) {
     reply_text_free(&s->reply);
     reply_parser_free(&s->parser);
     token_list_free(&s->stop_token_ids);
+    free(s->report.pick.top);
     free(s);
     *stream = NULL;
 }

@@ -17,7 +17,6 @@ typedef struct Engine Engine;
 typedef struct Stream Stream;
 
 enum {
-    MAX_TOP_LOGPROBS = 20,
     MAX_DRAFTS = 8, // of one request in a step
 };
 
@@ -202,9 +201,11 @@ typedef struct {
     const ChatRules *chat; // NULL if the reply is plain text
     AnswerForm form;       // of what follows any reasoning; unless it is free, ignore_eos is off
 
-    bool logprobs;        // score each generated token
-    bool prompt_logprobs; // score each token of the prompt but the first
-    int top_logprobs;     // how many alternatives come with each score
+    bool logprobs;                  // score each generated token
+    bool prompt_logprobs;           // score each token of the prompt but the first
+    int top_logprobs;               // how many alternatives come with each score
+    const Token *logprob_token_ids; // if there are any, a generated token's alternatives
+    size_t logprob_token_count;
 } Request;
 
 typedef enum {
@@ -249,7 +250,7 @@ typedef struct {
 
     // The model's own log-probabilities, before penalties, bias and temperature. They are finite.
     float logprob;
-    const TokenScore *top; // best first
+    const TokenScore *top; // best first, or as the request has listed them
     int top_count;
     int rank; // EVENT_PROMPT_TOKEN: the token's, from 1
 

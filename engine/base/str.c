@@ -52,6 +52,12 @@ size_t str_find_last(Str text, Str needle) {
     return STR_NOT_FOUND;
 }
 
+int str_compare(Str a, Str b) {
+    if (a.size != b.size)
+        return a.size < b.size ? -1 : 1;
+    return a.size > 0 ? memcmp(a.data, b.data, a.size) : 0;
+}
+
 int compare_c_strings(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }

@@ -28,6 +28,9 @@ bool str_ends_with(Str text, Str suffix);
 size_t str_find(Str text, Str needle);
 size_t str_find_last(Str text, Str needle);
 
+// As strcmp does, but shorter strings come first.
+int str_compare(Str a, Str b);
+
 // For qsort and bsearch over an array of C strings.
 int compare_c_strings(const void *a, const void *b);
 

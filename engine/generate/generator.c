@@ -117,13 +117,15 @@ static void finish_step(Generator *generator) {
         profiler_add_step(generator->profiler, batch, &generator->times);
     drafter_finish(&generator->drafter, batch);
     for (int i = 0; i < batch->scored_count; i++) {
-        const Scored *scored = &generator->step.scored[i];
+        Scored *scored = &generator->step.scored[i];
         if (!scored->counts)
             continue;
         // A reply may end among accepted drafts. The cache keeps those with their state.
         const Report report = job_advance(scored->job, scored->position, &scored->pick);
-        if (!scored->job->finished)
+        if (!scored->job->finished) {
             post(scored->job, report);
+            scored->pick.top = NULL;
+        }
     }
     for (int i = 0; i < generator->plan_count; i++) {
         Job *job = (Job *)generator->plan[i].sequence;
@@ -311,7 +313,8 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
     const bool found = job->report_count > 0;
     if (found) {
         *report = job->reports[job->reports_read++];
-        report->backlog_bytes = job->report_capacity * sizeof *report;
+        report->backlog_bytes =
+            job->report_capacity * (sizeof *report + report->pick.top_count * sizeof(TokenScore));
         if (job->reports_read == job->report_count)
             job->reports_read = job->report_count = 0;
     }

@@ -80,7 +80,9 @@ Status job_check(const Request *request, const EngineInfo *info, Error *error) {
     TRY(check_lengths(request, info, error));
     TRY(check_sampling(&request->sampling, error));
     TRY(check_guards(request, info, error));
-    TRY(check_range("the number of logprobs", request->top_logprobs, 0, MAX_TOP_LOGPROBS, error));
+    TRY(check_range("the number of logprobs", request->top_logprobs, 0, info->vocab_size, error));
+    for (size_t i = 0; i < request->logprob_token_count; i++)
+        TRY(job_check_token("logprob_token_ids", request->logprob_token_ids[i], info, error));
     for (size_t i = 0; i < request->prompt_count; i++)
         TRY(job_check_token("the prompt", request->prompt[i], info, error));
     for (size_t i = 0; i < request->stop_token_count; i++)
@@ -156,6 +158,8 @@ Job *job_create(const Request *request, const EngineInfo *info,
         push_token(job, request->prompt[i]);
     for (size_t i = 0; i < request->allowed_token_count; i++)
         token_list_push(&job->allowed_tokens, request->allowed_token_ids[i]);
+    for (size_t i = 0; i < request->logprob_token_count; i++)
+        token_list_push(&job->logprob_tokens, request->logprob_token_ids[i]);
     for (size_t i = 0; i < request->stop_token_count; i++)
         token_list_push(&job->stop_tokens, request->stop_token_ids[i]);
     if (!request->ignore_eos)
@@ -181,6 +185,9 @@ void job_free(Job *job) {
     constraint_release(&job->constraint);
     free(job->sequence.pages);
     free(job->bias);
+    token_list_free(&job->logprob_tokens);
+    for (size_t i = job->reports_read; i < job->report_count; i++)
+        free(job->reports[i].pick.top);
     free(job->reports);
     free(job);
 }
@@ -266,7 +273,7 @@ void job_survey_logits(const Job *job, int position, const Sampler *sampler, flo
 Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits) {
     const int next = position + 1;
     if (next < job->prompt_count) {
-        Pick pick = sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs);
+        Pick pick = sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs, NULL);
         pick.rank = sampler_rank(sampler, logits, job->tokens.ids[next]);
         return pick;
     }
@@ -281,7 +288,9 @@ Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const
     const bool closes =
         steering_forces_close(&steering, token_list_has(&job->stop_tokens, sampled));
     const Token token = closes ? steering.think_close : steering_choose(&steering, sampled);
-    Pick pick = job->logprobs ? sampler_score(sampler, logits, token, job->top_logprobs)
+    const TokenList *listed = &job->logprob_tokens;
+    const int top_count = listed->count > 0 ? (int)listed->count : job->top_logprobs;
+    Pick pick = job->logprobs ? sampler_score(sampler, logits, token, top_count, listed->ids)
                               : (Pick){.token = token};
     pick.is_forced_close = closes;
     return pick;

@@ -11,7 +11,7 @@
 #include "engine/schedule/governor.h"
 #include "engine/schedule/scheduler.h"
 
-// What the step thread tells a job's reader.
+// What the step thread tells a job's reader, which then owns the pick.
 typedef struct {
     EventKind kind;
     Finish finish;
@@ -67,7 +67,8 @@ typedef struct {
 
     bool logprobs;
     int top_logprobs;
-    int next_scored; // the first token of the prompt whose logprob is still owed
+    TokenList logprob_tokens; // if there are any, they take the place of the best in its reply
+    int next_scored;          // the first token of the prompt whose logprob is still owed
 
     // Under the generator's lock.
     Report *reports;

@@ -3,6 +3,7 @@
 void job_batch_init(JobBatch *step, const Kernels *kernels, int slots, int rows, int vocab_size,
                     int token_count) {
     *step = (JobBatch){
+        .rows = rows,
         .segments = mem_alloc(slots, sizeof *step->segments),
         .jobs = mem_alloc(slots, sizeof(Job *)),
         .tokens = mem_alloc(rows, sizeof *step->tokens),
@@ -24,6 +25,8 @@ void job_batch_free(JobBatch *step) {
     free(step->positions);
     free((void *)step->embeddings);
     free(step->scored_rows);
+    for (int i = 0; i < step->rows; i++)
+        free(step->scored[i].pick.top);
     free(step->scored);
 }
 
@@ -37,6 +40,7 @@ static void survey_logits(void *context, int index, float *logits, int part, int
 static void read_logits(void *context, int index, const float *logits) {
     JobBatch *step = context;
     Scored *scored = &step->scored[index];
+    free(scored->pick.top);
     scored->pick =
         job_read_logits(scored->job, scored->position, &step->samplers[index % HEAD_ROWS], logits);
 }

@@ -9,7 +9,7 @@
 typedef struct {
     Job *job;
     int position;
-    Pick pick;
+    Pick pick;   // owned, until a report takes it
     bool counts; // it follows no wrong draft
 } Scored;
 
@@ -25,6 +25,7 @@ typedef struct {
     Scored *scored;           // [rows]
     Sampler samplers[HEAD_ROWS];
     int64_t mask_budget; // what job_batch_find_masks has left for the masks of drafts
+    int rows;            // the most in a batch
 } JobBatch;
 
 // It must not move afterwards.

@@ -270,7 +270,8 @@ Token sampler_choose(const Sampler *sampler, const float *logits, const SampleRu
     return draw_from_list(sampler->candidates, count, nucleus, rules->draw);
 }
 
-Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int top_count) {
+Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int top_count,
+                   const Token *listed) {
     const Row row = row_of(sampler, logits, sampler->own);
     if (!isfinite(row.best))
         return (Pick){.token = -1};
@@ -283,12 +284,17 @@ Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int
     Pick pick = {
         .token = token,
         .logprob = fmaxf(logits[token] - row.best - log_total, least),
-        .top_count = MIN(top_count, sampler->token_count),
+        .top_count = listed ? top_count : MIN(top_count, sampler->token_count),
     };
-    if (pick.top_count > 0)
+    if (pick.top_count == 0)
+        return pick;
+    pick.top = mem_alloc(pick.top_count, sizeof *pick.top);
+    if (!listed)
         select_best(&row, pick.top_count, pick.top);
-    for (int i = 0; i < pick.top_count; i++)
-        pick.top[i].value = fmaxf(pick.top[i].value - row.best - log_total, least);
+    for (int i = 0; i < pick.top_count; i++) {
+        const Token id = listed ? listed[i] : pick.top[i].id;
+        pick.top[i] = (TokenScore){id, fmaxf(logits[id] - row.best - log_total, least)};
+    }
     return pick;
 }
 

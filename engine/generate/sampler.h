@@ -14,7 +14,7 @@ typedef struct {
     int rank;             // of the token, from 1; filled only for a prompt's
     bool is_forced_close; // the token is a </think> that steering has chosen
     int top_count;
-    TokenScore top[MAX_TOP_LOGPROBS];
+    TokenScore *top; // [top_count], which the holder of the Pick frees
 } Pick;
 
 // By block of tokens.
@@ -44,9 +44,10 @@ void sampler_survey(const Sampler *sampler, float *logits, const SampleRules *ru
 // -1 if the logits are not finite.
 Token sampler_choose(const Sampler *sampler, const float *logits, const SampleRules *rules);
 
-// The model's own log-probability of `token`, and its `top_count` best tokens. The survey must have
-// kept the logits.
-Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int top_count);
+// The model's own log-probability of `token`, and those of `top_count` tokens: the `listed` ones,
+// or with NULL the best. The survey must have kept the logits.
+Pick sampler_score(const Sampler *sampler, const float *logits, Token token, int top_count,
+                   const Token *listed);
 
 // How many logits are at least `token`'s.
 int sampler_rank(const Sampler *sampler, const float *logits, Token token);

@@ -7,6 +7,10 @@
 #include "server/api/generation.h"
 #include "server/api/random_id.h"
 
+enum {
+    SCORE_COPIES = 4 // in a block, and in the event that repeats it, on its way out
+};
+
 Str block_arguments(const Block *block) {
     Json *input = NULL;
     Error unused;
@@ -95,6 +99,9 @@ static Status generate(BlockReply *reply, Generation *generation) {
         TRY(generation_next(generation, &index, &event));
         if (event.kind == EVENT_TOKEN && request.logprobs) // held twice, and sent in three copies
             TRY(call_claim(reply->call, 5 * openai_count_score_bytes(reply->call->engine, &event)));
+        if (event.kind == EVENT_TOKEN && request.logprobs)
+            TRY(call_claim(reply->call,
+                           SCORE_COPIES * openai_count_score_bytes(reply->call->engine, &event)));
         if (event.kind == EVENT_TOKEN)
             add_token(reply, &event);
     }

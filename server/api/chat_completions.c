@@ -94,7 +94,8 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
     request->max_tokens =
         (int)field_integer(call, body, limit, 1, INT_MAX, MAX_TOKENS_FILL_CONTEXT);
     request->logprobs = field_bool(call, body, "logprobs", false);
-    request->top_logprobs = (int)field_integer(call, body, "top_logprobs", 0, MAX_TOP_LOGPROBS, 0);
+    request->top_logprobs = openai_read_top_count(call, "top_logprobs", 0);
+    openai_read_logprob_tokens(call, request);
     if (request->top_logprobs > 0 && !request->logprobs)
         return REJECT(call, "top_logprobs", "top_logprobs needs logprobs; set that to true");
     chat->prompt = (Prompt){.echo = read_echo(call)};

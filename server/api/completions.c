@@ -26,27 +26,52 @@ static size_t count_characters(Str text) {
     return count;
 }
 
+typedef struct {
+    Buffer name;
+    float logprob;
+    bool is_hidden; // by a better one of its name
+} Alternative;
+
+static int compare_alternatives(const void *a, const void *b) {
+    const Alternative *x = *(Alternative *const *)a, *y = *(Alternative *const *)b;
+    const int order = str_compare(buffer_str(&x->name), buffer_str(&y->name));
+    if (order != 0)
+        return order;
+    return x->logprob == y->logprob ? (x > y) - (x < y) : x->logprob < y->logprob ? 1 : -1;
+}
+
 // The best tokens and the chosen one, by name. Of tokens with the same name only the best is kept:
 // clients compare the largest value with the chosen token's to tell whether that was greedy.
 static void write_alternatives(Buffer *out, const Engine *engine, const ScoredToken *token,
                                bool as_ids) {
-    Buffer names[MAX_TOP_LOGPROBS + 1] = {0};
-    for (int rank = 0; rank <= token->top_count; rank++) {
+    const int count = token->top_count + 1;
+    Alternative *all = mem_alloc(count, sizeof *all);
+    Alternative **by_name = (Alternative **)mem_alloc(count, sizeof *by_name);
+    for (int rank = 0; rank < count; rank++) {
         const TokenScore score = rank < token->top_count ? token->top[rank] : token->chosen;
-        openai_name_token(&names[rank], engine, score.id, as_ids);
-        int first = 0;
-        while (!str_equal(buffer_str(&names[first]), buffer_str(&names[rank])))
-            first++;
-        if (first < rank)
-            continue;
-        buffer_append_byte(out, rank == 0 ? '{' : ',');
-        json_write_string(out, buffer_str(&names[rank]));
-        buffer_append_byte(out, ':');
-        json_write_double(out, score.value);
+        openai_name_token(&all[rank].name, engine, score.id, as_ids);
+        all[rank].logprob = score.value;
+        by_name[rank] = &all[rank];
+    }
+    qsort((void *)by_name, count, sizeof *by_name, compare_alternatives);
+    for (int i = 1; i < count; i++)
+        by_name[i]->is_hidden =
+            str_equal(buffer_str(&by_name[i - 1]->name), buffer_str(&by_name[i]->name));
+
+    char before = '{';
+    for (Alternative *each = all; each < all + count; each++) {
+        if (!each->is_hidden) {
+            buffer_append_byte(out, before);
+            json_write_string(out, buffer_str(&each->name));
+            buffer_append_byte(out, ':');
+            json_write_double(out, each->logprob);
+            before = ',';
+        }
+        buffer_free(&each->name);
     }
     buffer_append_byte(out, '}');
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        buffer_free(&names[i]);
+    free((void *)by_name);
+    free(all);
 }
 
 static void write_logprobs(Buffer *out, const Engine *engine, Choice *choice) {
@@ -162,7 +187,8 @@ Status route_completions(Call *call) {
     request->top_logprobs = // clients send chat's boolean here too
         json_type(json_get(body, "logprobs")) == JSON_BOOL
             ? json_is_true(json_get(body, "logprobs"))
-            : (int)field_integer(call, body, "logprobs", 0, MAX_TOP_LOGPROBS, 0);
+            : openai_read_top_count(call, "logprobs", 0);
+    openai_read_logprob_tokens(call, request);
     TRY(call_status(call));
 
     TRY(read_prompts(call, echo, &order));

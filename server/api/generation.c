@@ -15,7 +15,7 @@ enum {
 size_t generation_count_bytes(const Request *request) {
     size_t items = request->prompt_count + request->allowed_token_count +
                    request->stop_token_count + request->logit_bias_count +
-                   (size_t)request->repetition.max_pattern_size;
+                   request->logprob_token_count + (size_t)request->repetition.max_pattern_size;
     for (size_t i = 0; i < request->stop_count; i++)
         items += 2 * request->stop[i].size;
     for (size_t i = 0; i < request->bad_word_count; i++)

@@ -31,12 +31,18 @@ typedef struct {
 // Reads the shared fields. Prompts, max_tokens and logprobs are left to the route.
 Status openai_read_order(Call *call, Order *order);
 
+// A number of alternatives, within --max-logprobs. -1 in the field is the whole vocabulary.
+int openai_read_top_count(Call *call, const char *name, int fallback);
+
+// Once the route has set logprobs.
+void openai_read_logprob_tokens(Call *call, Request *request);
+
 // Cuts a prompt down, if the order asks for that. The route must have set max_tokens.
 Tokens openai_truncate(const Call *call, const Order *order, Tokens prompt);
 
 typedef struct {
-    TokenScore chosen; // NaN for the first token of a prompt, which has no score
-    TokenScore top[MAX_TOP_LOGPROBS];
+    TokenScore chosen;     // NaN for the first token of a prompt, which has no score
+    const TokenScore *top; // in the choice's arena
     int top_count;
 } ScoredToken;
 
@@ -49,6 +55,7 @@ typedef struct {
     ChatMessage message; // the rest of a chat's reply
     ScoredToken *tokens; // only if logprobs were asked for
     size_t token_count, token_capacity;
+    Arena alternatives;
     bool tokens_as_ids;
     TokenList ids;        // only if they are to be returned
     Buffer prompt_scores; // the items of prompt_logprobs after the first, each behind a comma

@@ -8,7 +8,7 @@ enum {
     MAX_SCORES = 1 << 23,        // held for one response
 
     // In JSON. A streamed choice is copied twice on its way out.
-    SCORE_BYTES = 80, // without its token's text
+    SCORE_BYTES = 88, // without its token's text
     ID_BYTES = 3 * 8,
     ECHO_COPIES = 8,
 };
@@ -39,7 +39,7 @@ static size_t count_scores(const Order *order, size_t prompt_tokens, int context
     if (request->prompt_logprobs)
         count += prompt_tokens * (1 + request->top_logprobs);
     if (request->logprobs && !order->stream)
-        count += reply * (1 + request->top_logprobs);
+        count += reply * (1 + MAX((size_t)request->top_logprobs, request->logprob_token_count));
     return count;
 }
 

@@ -145,6 +145,31 @@ Tokens openai_truncate(const Call *call, const Order *order, Tokens prompt) {
     return (Tokens){prompt.ids + (order->truncate_right ? 0 : prompt.count - limit), limit};
 }
 
+int openai_read_top_count(Call *call, const char *name, int fallback) {
+    if (!json_get(call->body, name))
+        return fallback;
+    const int vocab_size = engine_info(call->engine)->vocab_size;
+    const int flag = call->service->options.max_logprobs;
+    const int most = flag < 0 ? vocab_size : MIN(flag, vocab_size);
+    const int count = (int)field_integer(call, call->body, name, -1, INT_MAX, 0);
+    if ((count < 0 ? vocab_size : count) <= most)
+        return count < 0 ? vocab_size : count;
+    call_set_failure(call, 400, name, "%s must be an integer from 0 to %d%s", name, most,
+                     most < vocab_size ? "; ask for fewer, or raise --max-logprobs" : "");
+    return fallback;
+}
+
+void openai_read_logprob_tokens(Call *call, Request *request) {
+    const char *name = "logprob_token_ids";
+    const Tokens listed = value_tokens(call, field_of_tokens(call, name, JSON_ARRAY), name);
+    if (listed.count == 0)
+        return;
+    if (!request->logprobs)
+        call_set_failure(call, 400, name, "%s needs logprobs; set that too", name);
+    request->logprob_token_ids = listed.ids;
+    request->logprob_token_count = listed.count;
+}
+
 static void read_reporting(Call *call, Order *order) {
     const Json *body = call->body;
     const ServiceOptions *server = &call->service->options;
@@ -159,8 +184,7 @@ static void read_reporting(Call *call, Order *order) {
     order->return_token_ids = field_bool(call, body, "return_token_ids", false);
     order->tokens_as_ids =
         field_bool(call, body, "return_tokens_as_token_ids", server->tokens_as_ids);
-    order->prompt_logprobs =
-        (int)field_integer(call, body, "prompt_logprobs", 0, MAX_TOP_LOGPROBS, -1);
+    order->prompt_logprobs = openai_read_top_count(call, "prompt_logprobs", -1);
     if (order->prompt_logprobs >= 0 && order->stream)
         call_set_failure(call, 400, "prompt_logprobs",
                          "prompt_logprobs cannot be streamed; leave out one of the two");

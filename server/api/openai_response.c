@@ -1,6 +1,5 @@
 // Gathers events into choices. A stream sends a choice after each token and empties it; a whole
 // response writes them all at the end. So the two cannot disagree.
-#include <assert.h>
 #include <math.h>
 #include <time.h>
 
@@ -27,6 +26,10 @@ static void write_envelope(Buffer *out, const Answer *answer) {
                   answer->order->stream ? dialect->chunk_object : dialect->object);
     buffer_printf(out, ",\"created\":%lld,\"model\":", (long long)time(NULL));
     json_write_string(out, str_from(answer->call->service->model.names[0]));
+    if (!answer->order->stream)
+        buffer_append(
+            out,
+            STR(",\"service_tier\":null,\"system_fingerprint\":null,\"kv_transfer_params\":null"));
     buffer_append(out, STR(",\"choices\":["));
 }
 
@@ -67,9 +70,13 @@ static void write_ids(Buffer *out, const char *name, Tokens tokens) {
 static void describe_prompt(Buffer *out, const Order *order, const Choice *choice) {
     if (order->return_token_ids)
         write_ids(out, "prompt_token_ids", choice->prompt->tokens);
+    else if (!order->stream)
+        buffer_append(out, STR(",\"prompt_token_ids\":null"));
     if (order->prompt_logprobs >= 0)
         buffer_printf(out, ",\"prompt_logprobs\":[null%s]",
                       buffer_str(&choice->prompt_scores).data);
+    else if (!order->stream)
+        buffer_append(out, STR(",\"prompt_logprobs\":null"));
 }
 
 static void write_content(Buffer *out, const Answer *answer, Choice *choice) {
@@ -96,6 +103,8 @@ static void write_choice(Buffer *out, const Answer *answer, Choice *choice) {
         buffer_append(out, STR("null"));
     if (answer->order->return_token_ids)
         write_ids(out, "token_ids", (Tokens){choice->ids.ids, choice->ids.count});
+    else if (!answer->order->stream)
+        buffer_append(out, STR(",\"token_ids\":null"));
     if (!answer->dialect->one_prompt && !choice->opened)
         describe_prompt(out, answer->order, choice);
     buffer_printf(out, ",\"finish_reason\":%s,\"stop_reason\":%s}",
@@ -136,6 +145,7 @@ static void send_news(const Answer *answer, Choice *choice) {
     buffer_truncate(&choice->text, 0);
     chat_message_clear(&choice->message);
     choice->token_count = 0;
+    arena_free(&choice->alternatives);
 }
 
 static void end_stream(HttpExchange *http) {
@@ -180,14 +190,17 @@ static void send_rest(const Answer *answer) {
 }
 
 static void add_score(const Order *order, Choice *choice, const Event *event) {
-    assert(event->top_count <= MAX_TOP_LOGPROBS);
     choice->tokens = mem_grow(choice->tokens, &choice->token_capacity, choice->token_count + 1,
                               sizeof *choice->tokens);
     ScoredToken *token = &choice->tokens[choice->token_count++];
     token->chosen = (TokenScore){event->token, event->logprob};
-    token->top_count = MIN(event->top_count, order->request.top_logprobs);
+    const bool is_listed = event->kind == EVENT_TOKEN && order->request.logprob_token_count > 0;
+    token->top_count =
+        is_listed ? event->top_count : MIN(event->top_count, order->request.top_logprobs);
+    TokenScore *top = arena_alloc(&choice->alternatives, token->top_count, sizeof *top);
     for (int i = 0; i < token->top_count; i++)
-        token->top[i] = event->top[i];
+        top[i] = event->top[i];
+    token->top = top;
 }
 
 static void add_event(const Answer *answer, Choice *choice, const Event *event) {
@@ -282,6 +295,7 @@ Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
         buffer_free(&answer.choices[i].prompt_scores);
         token_list_free(&answer.choices[i].ids);
         free(answer.choices[i].tokens);
+        arena_free(&answer.choices[i].alternatives);
     }
     buffer_free(&answer.envelope);
     return status;

@@ -20,6 +20,7 @@ typedef struct {
     AccessOptions access;
     const char *root_path;      // a prefix that paths may have, or NULL
     int max_requests;           // that run the model or wait for it
+    int max_logprobs;           // alternatives for a token; -1 is no limit
     float queue_timeout;        // seconds; 0 waits without end
     const char *content_format; // auto, openai or string; or NULL
     const char *seed;           // a whole number, or NULL

@@ -1,7 +1,6 @@
 #include "server/api/tool_results.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
@@ -35,9 +34,7 @@ static void push(OrderedMessages *list, OrderedMessage item) {
 
 // By id, and then by `place`, since some clients number their calls anew in each turn.
 static int compare_to(const ToolCall *call, Str id, const ToolCall *place) {
-    if (call->id.size != id.size)
-        return call->id.size < id.size ? -1 : 1;
-    const int order = memcmp(call->id.data, id.data, id.size);
+    const int order = str_compare(call->id, id);
     return order != 0 ? order : (call > place) - (call < place);
 }
 

@@ -60,6 +60,8 @@ static const Flag serve[] = {
          .check = check_content_format),
     FLAG("--seed", "N", FLAG_TEXT, service.seed,
          "requests without a seed get theirs from it, in turn", .check = check_seed),
+    FLAG("--max-logprobs", "N", FLAG_INT, service.max_logprobs,
+         "the most alternatives for a token; -1 is any (default 20)", -1, INT_MAX),
     FLAG("--root-path", "PATH", FLAG_TEXT, service.root_path,
          "a prefix that a proxy leaves on paths"),
     FLAG("--max-num-queued-reqs", "N", FLAG_INT, service.max_requests,
@@ -381,7 +383,7 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
     *options = (Options){
         .enable_prefix_caching = true,
         .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
-        .service = {.queue_timeout = 600},
+        .service = {.max_logprobs = 20, .queue_timeout = 600},
         .shutdown_timeout = 25, // Kubernetes kills after 30
         .bench = {.input_len = "2048", .concurrency = "1,8,32", .output_len = 128, .repeats = 3},
         .sampling = {.temperature = NAN,

@@ -93,7 +93,6 @@ static const Flag ignored[] = {
     IGNORED("--trust-remote-code", "", "a checkpoint's code is never run"),
     IGNORED("--mamba-cache-dtype", "TYPE", "the recurrent state stays FP32"),
     IGNORED("--mamba-ssm-cache-dtype", "TYPE", "the recurrent state stays FP32"),
-    IGNORED("--max-logprobs", "N", "the limit is 20"),
     IGNORED("--max-num-queued-tokens", "N", "the queue is bounded in requests and in time"),
     IGNORED("--guided-decoding-backend", "NAME", "there is one backend"),
     IGNORED("--safetensors-load-strategy", "NAME", "there is one way to load"),

@@ -154,6 +154,7 @@ static void start_service(void) {
         .access = {.keys = keys, .key_count = 1, .allowed_origins = "[\"http://page\"]"},
         .root_path = "/root",
         .max_requests = 1,
+        .max_logprobs = 20,
     };
     log_set_level(LOG_ERROR);
     ServedModel model = {.source = names[0], .names = names, .name_count = 1};

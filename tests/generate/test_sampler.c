@@ -33,7 +33,7 @@ static Token choose(const Sampler *sampler, float *logits, const SampleRules *ru
 
 static Pick score(const Sampler *sampler, float *logits, Token token, int top_count) {
     survey(sampler, logits, NULL);
-    return sampler_score(sampler, logits, token, top_count);
+    return sampler_score(sampler, logits, token, top_count, NULL);
 }
 
 // `expected` need not sum to 1.
@@ -132,7 +132,7 @@ TEST(the_best_of_many_blocks_are_those_of_a_plain_search) {
     for (int levels = 1; levels < 100000; levels *= 7) {
         for (int id = 0; id < WIDE; id++)
             logits[id] = (float)random_below(&random, levels) / (float)levels;
-        const int count = levels % 2 + levels % (MAX_TOP_LOGPROBS - 1);
+        const int count = levels % 2 + levels % 199;
         const Pick pick = score(&sampler, logits, 0, count);
         for (int rank = 0; rank < count; rank++) {
             Token best = 0;
@@ -141,6 +141,7 @@ TEST(the_best_of_many_blocks_are_those_of_a_plain_search) {
             assert_int_equal(pick.top[rank].id, best);
             logits[best] = -1;
         }
+        free(pick.top);
     }
     sampler_free(&sampler);
 }
@@ -209,7 +210,7 @@ TEST(every_part_gets_its_rules_and_the_logits_are_kept) {
     rules.allowed = &ids[1];
     rules.allowed_count = 2;
     assert_int_equal(choose(&sampler, logits, &rules), 700);
-    assert_float_equal(sampler_score(&sampler, logits, 700, 0).logprob, log(2.0 / 7), 1e-5);
+    assert_float_equal(sampler_score(&sampler, logits, 700, 0, NULL).logprob, log(2.0 / 7), 1e-5);
     history_free(&history);
     sampler_free(&sampler);
 }
@@ -218,13 +219,14 @@ TEST(scores_are_the_models_own) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
     float logits[VOCABULARY];
     logits_of(odds, logits);
-    const Pick pick = score(&sampler, logits, 2, MAX_TOP_LOGPROBS);
+    const Pick pick = score(&sampler, logits, 2, 20);
     assert_float_equal(pick.logprob, log(1.0 / 20), 1e-6);
     assert_int_equal(pick.top_count, TOKENS);
     for (int i = 0; i < TOKENS; i++) {
         assert_int_equal(pick.top[i].id, ((Token[]){1, 3, 0, 2})[i]);
         assert_float_equal(pick.top[i].value, log((4.0 - i) / 20), 1e-6);
     }
+    free(pick.top);
     sampler_free(&sampler);
 }
 

@@ -66,10 +66,13 @@ def test_shape_of_a_response(server, hello):
                 "function_call": None,
             },
             "logprobs": None,
+            "token_ids": None,
             "finish_reason": "stop",
             "stop_reason": None,
         }
     ]
+    for name in ("prompt_logprobs", "prompt_token_ids", "service_tier", "system_fingerprint"):
+        assert reply[name] is None
     assert reply["usage"]["total_tokens"] == len(hello["prompt_ids"] + hello["reply_ids"])
 
 

@@ -207,3 +207,46 @@ def test_json_can_be_held_to_one_layout(tessera, miniature):
 
         assert layouts(json=schema) == {json.dumps([{"a": [1, {"b": 2}], "c": 3}] * 2)}
         assert len(layouts(json=schema, disable_any_whitespace=False)) > 1
+
+
+def test_max_logprobs_is_the_limit_of_every_field(tessera, miniature):
+    with Server(tessera, "serve", miniature, "--max-logprobs", 2) as server:
+        assert (
+            len(
+                server.chat(logprobs=True, top_logprobs=2)
+                .choices[0]
+                .logprobs.content[0]
+                .top_logprobs
+            )
+            == 2
+        )
+        for path, body in [
+            ("chat/completions", {"messages": HELLO, "logprobs": True, "top_logprobs": 3}),
+            ("chat/completions", {"messages": HELLO, "prompt_logprobs": -1}),
+            ("completions", {"prompt": "Once", "logprobs": 3}),
+            ("responses", {"input": "Hi", "top_logprobs": 3}),
+        ]:
+            error = server.request("POST", f"/v1/{path}", body).error(400)
+            assert "0 to 2; ask for fewer, or raise --max-logprobs" in error["message"]
+
+
+def test_the_whole_vocabulary_can_be_scored(tessera, miniature, tokenizer):
+    flags = ["--dtype", "float32", "--max-logprobs", -1, "--return-tokens-as-token-ids"]
+    with Server(tessera, "serve", miniature, *flags) as server:
+
+        def scores(**fields):
+            reply = server.post(
+                "/v1/completions", prompt="Once", temperature=0, max_tokens=2, **fields
+            )
+            return reply["choices"][0]["logprobs"]["top_logprobs"]
+
+        whole, best = scores(logprobs=-1), scores(logprobs=100)
+        listed = scores(logprobs=0, logprob_token_ids=[7, 500])
+        prompt = [*tokenizer.encode("Once").ids, 500]
+        echoed = server.complete(prompt, echo=True, logprobs=0, max_tokens=0).choices[0].logprobs
+    assert whole[0]["token_id:500"] == pytest.approx(echoed.token_logprobs[-1], abs=1e-3)
+    for every, first, chosen in zip(whole, best, listed, strict=True):
+        assert len(every) == tokenizer.get_vocab_size()
+        assert list(first) == sorted(every, key=every.get, reverse=True)[:100]
+        names = ["token_id:7", "token_id:500", next(iter(first))]
+        assert chosen == pytest.approx({name: every[name] for name in names}, abs=1e-4)
