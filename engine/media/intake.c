@@ -34,6 +34,12 @@ static Status read_largest(Intake *intake, const Json *image, Error *error) {
 }
 
 static Status read_limit(Intake *intake, const Json *object, Error *error) {
+    JSON_FOR_EACH (member, object) {
+        const Str key = json_key(member);
+        if (!str_is(key, "image") && !str_is(key, "video") && !str_is(key, "audio"))
+            return FAIL(error, STATUS_INVALID, "%.40s is unknown; use image, video or audio",
+                        key.data);
+    }
     const Json *image = json_get(object, "image");
     const Json *count = json_type(image) == JSON_OBJECT ? json_get(image, "count") : image;
     int64_t most = intake->most_images;

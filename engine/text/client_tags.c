@@ -1,11 +1,17 @@
 #include "engine/text/client_tags.h"
 
 #include "engine/base/sizes.h"
+#include "engine/text/reply/quotation.h"
 
 #define CALL_OPEN STR("<tool_call>")
 #define CALL_CLOSE STR("</tool_call>")
-#define TOOLS_CLOSE STR("</tools>")
 #define PARTING STR("</tool_response>\n<tool_response>")
+
+enum {
+    MAX_PATTERN_BYTES = 512 // between the tags of a call that only shows the form
+};
+
+typedef void TagVisitor(void *context, Str tag);
 
 static Str from(Str text, size_t begin) {
     return str_slice(text, begin, text.size);
@@ -15,6 +21,18 @@ static size_t count_in(Str text, Str needle) {
     size_t count = 0;
     for (size_t at; (at = str_find(text, needle)) != STR_NOT_FOUND; count++)
         text = from(text, at + needle.size);
+    return count;
+}
+
+// Those that end a line of their own, outside any quotation.
+static size_t count_calls(Str text) {
+    Quotation quotation = {0};
+    size_t count = 0;
+    for (size_t at = 0; at < text.size; at++) {
+        count += quotation.column == 0 && str_starts_with(from(text, at), CALL_CLOSE) &&
+                 !quotation_is_open(&quotation);
+        quotation_add(&quotation, text.data[at]);
+    }
     return count;
 }
 
@@ -36,58 +54,59 @@ ClientTags client_tags_of_results(const Json *message, const Json *previous) {
         return (ClientTags){CLIENT_TAGS_RESULTS, 0};
     return (ClientTags){CLIENT_TAGS_RESULTS,
                         json_count(json_get(previous, "tool_calls")) +
-                            count_in(json_string(json_get(previous, "content")), CALL_CLOSE)};
+                            count_calls(json_string(json_get(previous, "content")))};
 }
 
-// Retrieved text and the tools' descriptions stand before the end of the list of tools.
-static TagSearch search_instructions(Str turn) {
-    const size_t end_of_tools = str_find_last(turn, TOOLS_CLOSE);
-    return (TagSearch){from(turn, end_of_tools == STR_NOT_FOUND ? 0 : end_of_tools),
-                       .takes_all = true};
+// Whether a call names its tool by the placeholder of Hermes' or Qwen3.5's prompt.
+static bool is_pattern(Str body) {
+    const size_t name = str_find(body, STR("\"name\":"));
+    return str_starts_with(body, STR("<function=example_function_name>")) ||
+           (str_starts_with(body, STR("{")) && name != STR_NOT_FOUND &&
+            str_starts_with(from(body, name), STR("\"name\": <function-name>")));
+}
+
+// A system message may hold retrieved text too. So only pairs count that cannot be a call or a
+// result, whoever wrote them.
+static void visit_instructions(Str turn, TagVisitor *visit, void *context) {
+    for (size_t at = 0; at < turn.size; at++) {
+        const Str rest = from(turn, at);
+        const bool is_call = str_starts_with(rest, CALL_OPEN);
+        if (!is_call && !str_starts_with(rest, RESULT_OPEN))
+            continue;
+        const Str open = is_call ? CALL_OPEN : RESULT_OPEN,
+                  close = is_call ? CALL_CLOSE : RESULT_CLOSE;
+        const Str near = str_slice(rest, open.size, MIN(rest.size, MAX_PATTERN_BYTES));
+        const size_t end = str_find(near, close);
+        if (end == STR_NOT_FOUND)
+            continue;
+        const Str body = str_trim(str_slice(near, 0, end));
+        if (body.size > 0 && !(is_call && is_pattern(body)))
+            continue;
+        visit(context, str_slice(rest, 0, open.size));
+        visit(context, str_slice(near, end, end + close.size));
+        at += open.size + end;
+    }
 }
 
 // A parting that a result has forged makes more results than there were calls. Which one it is
 // cannot be told, so then they all stay text.
-static TagSearch search_results(Str turn, size_t calls) {
+static void visit_results(Str turn, size_t calls, TagVisitor *visit, void *context) {
     const size_t open = str_find(turn, RESULT_OPEN), close = str_find_last(turn, RESULT_CLOSE);
     if (close == STR_NOT_FOUND || open > close)
-        return (TagSearch){0};
-    const Str results = str_slice(turn, open, close);
-    return (TagSearch){results, .takes_opening = true,
-                       .takes_partings = count_in(results, PARTING) + 1 == calls,
-                       .closing = str_slice(turn, close, close + RESULT_CLOSE.size)};
-}
-
-TagSearch client_tags_search(ClientTags tags, Str turn) {
-    return tags.kind == CLIENT_TAGS_INSTRUCTIONS ? search_instructions(turn)
-           : tags.kind == CLIENT_TAGS_RESULTS    ? search_results(turn, tags.calls)
-                                                 : (TagSearch){0};
-}
-
-// The size of the tag with which the rest begins, or 0.
-static size_t match(const TagSearch *search) {
-    const Str all[] = {CALL_OPEN, CALL_CLOSE, RESULT_OPEN, RESULT_CLOSE};
-    if (search->takes_opening)
-        return RESULT_OPEN.size;
-    if (search->takes_partings && str_starts_with(search->rest, PARTING))
-        return PARTING.size;
-    for (size_t i = 0; search->takes_all && i < COUNT_OF(all); i++)
-        if (str_starts_with(search->rest, all[i]))
-            return all[i].size;
-    return 0;
-}
-
-bool client_tags_next(TagSearch *search, Str *tag) {
-    for (; search->rest.size > 0; search->rest = from(search->rest, 1)) {
-        const size_t size = search->rest.data[0] == '<' ? match(search) : 0;
-        if (size > 0) {
-            *tag = str_slice(search->rest, 0, size);
-            search->rest = from(search->rest, size);
-            search->takes_opening = false;
-            return true;
-        }
+        return;
+    visit(context, str_slice(turn, open, open + RESULT_OPEN.size));
+    Str rest = str_slice(turn, open, close);
+    for (size_t left = count_in(rest, PARTING) + 1 == calls ? calls - 1 : 0; left > 0; left--) {
+        const size_t at = str_find(rest, PARTING);
+        visit(context, str_slice(rest, at, at + PARTING.size));
+        rest = from(rest, at + PARTING.size);
     }
-    *tag = search->closing;
-    search->closing = (Str){0};
-    return tag->size > 0;
+    visit(context, str_slice(turn, close, close + RESULT_CLOSE.size));
+}
+
+void client_tags_visit(ClientTags tags, Str turn, TagVisitor *visit, void *context) {
+    if (tags.kind == CLIENT_TAGS_INSTRUCTIONS)
+        visit_instructions(turn, visit, context);
+    else if (tags.kind == CLIENT_TAGS_RESULTS)
+        visit_results(turn, tags.calls, visit, context);
 }

@@ -1,6 +1,7 @@
 // Some clients, such as Qwen-Agent, format tools themselves: they teach the call in the system
 // message, and wrap results in a user's. The model was trained on those tags as tokens. This finds
-// the ones that the client wrote, and none that a result or a fetched page brought with it.
+// the ones that the client wrote, and none with which a result or a fetched page could forge a call
+// or a result.
 #pragma once
 
 #include "engine/base/json.h"
@@ -22,16 +23,7 @@ typedef struct {
 // `previous` is the message before, or NULL.
 ClientTags client_tags_of_results(const Json *message, const Json *previous);
 
-typedef struct {
-    Str rest;
-    bool takes_all;      // the tags of calls and results, wherever they stand
-    bool takes_opening;  // of the first result
-    bool takes_partings; // between results
-    Str closing;         // of the last result, or empty
-} TagSearch;
-
-// `turn` is the message as the template has rendered it.
-TagSearch client_tags_search(ClientTags tags, Str turn);
-
-// Gives the next tag, as a slice of the turn.
-bool client_tags_next(TagSearch *search, Str *tag);
+// Calls `visit` on each of the client's tags in turn, as a slice of `turn`, which is the message as
+// the template has rendered it.
+void client_tags_visit(ClientTags tags, Str turn, void (*visit)(void *context, Str tag),
+                       void *context);

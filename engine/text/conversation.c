@@ -35,20 +35,22 @@ static bool shows_probe(const ChatTemplate *template, const char *chat_json) {
 TemplateTraits conversation_probe(const ChatTemplate *template) {
 #define QUERY "{\"role\":\"user\",\"content\":\"query\"}"
 #define SYSTEM "{\"role\":\"system\",\"content\":\"PROBE\"}"
-#define CALL                                                                                       \
+#define CALL_OF(name)                                                                              \
     "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"type\":\"function\","             \
-    "\"id\":\"123456789\",\"function\":{\"name\":\"PROBE\",\"arguments\":{}}}]}"
+    "\"id\":\"123456789\",\"function\":{\"name\":\"" name "\",\"arguments\":{}}}]}"
 #define TOOL                                                                                       \
     "{\"type\":\"function\",\"function\":{\"name\":\"tool\",\"description\":\"\","                 \
     "\"parameters\":{\"type\":\"object\",\"properties\":{}}}}"
 #define DOCUMENT "{\"doc_id\":\"1\",\"title\":\"title\",\"text\":\"PROBE\"}"
 #define CHAT(messages) "{\"messages\":[" messages "]}"
-    const char *const loop = "{\"messages\":[" QUERY "," CALL "],\"tools\":[" TOOL "]}";
+    const char *const loop = "{\"messages\":[" QUERY "," CALL_OF("PROBE") "],\"tools\":[" TOOL "]}";
     RenderedChat with_tools = try_chat(template, loop);
     const TemplateTraits traits = {
         .needs_query =
             !shows_probe(template, CHAT(SYSTEM)) && shows_probe(template, CHAT(SYSTEM "," QUERY)),
         .needs_system_first = !shows_probe(template, CHAT(QUERY "," SYSTEM)),
+        .drops_system = !shows_probe(template, CHAT(SYSTEM "," QUERY)) &&
+                        shows_probe(template, CHAT("{\"role\":\"user\",\"content\":\"PROBE\"}")),
         .drops_calls = with_tools.text.size > 0 && !shows_probe(template, loop),
         .drops_documents =
             !shows_probe(template, "{\"messages\":[" QUERY "],\"documents\":[" DOCUMENT "]}"),
@@ -211,21 +213,44 @@ static Status check_continuation(const Chat *chat, Error *error) {
     return STATUS_OK;
 }
 
-static Status check_shown(const Turns *turns, const RenderedChat *rendered, Error *error) {
-    size_t *shown = mem_alloc(turns->count, sizeof *shown); // bytes of each message
+// Whether a message of this role has any part in the prompt. A template may show it inside another
+// message's turn, so only a trial can tell.
+static bool shows_role(const ChatTemplate *template, Str role) {
+    Buffer json = {0};
+    buffer_append(&json, str_is(role, "tool") ? STR("{\"messages\":[" QUERY "," CALL_OF("tool") ",")
+                                              : STR("{\"messages\":[" QUERY ","));
+    buffer_append(&json, STR("{\"tool_call_id\":\"123456789\",\"content\":\"PROBE\",\"role\":"));
+    json_write_string(&json, role);
+    buffer_append(&json, STR("}]}"));
+    const bool is_shown = shows_probe(template, json.data);
+    buffer_free(&json);
+    return is_shown;
+}
+
+static Status refuse_role(Str role, Error *error) {
+    return FAIL(error, STATUS_INVALID,
+                "the chat template leaves out a message with the role \"%.64s\"; send its text in "
+                "another role",
+                role.data);
+}
+
+static Status check_shown(const ChatTemplate *template, const Turns *turns,
+                          const RenderedChat *rendered, Error *error) {
+    bool *has_turn = mem_alloc(turns->count, sizeof *has_turn);
     for (const Span *span = rendered->spans; span < rendered->spans + rendered->span_count; span++)
         if (span->message >= 0 && span->kind == SPAN_MESSAGE)
-            shown[span->message] += span->end - span->begin;
-    const Json *lost = NULL;
-    for (size_t i = 0; i < turns->count && !lost; i++)
-        lost = shown[i] == 0 ? turns->list[i].vital : NULL;
-    free(shown);
-    if (lost)
-        return FAIL(error, STATUS_INVALID,
-                    "the chat template leaves out a message with the role \"%.64s\"; send its text "
-                    "in another role",
-                    json_string(json_get(lost, "role")).data);
-    return STATUS_OK;
+            has_turn[span->message] = true;
+    Status status = STATUS_OK;
+    Str shown = STR(""); // the last role that was tried
+    for (size_t i = 0; i < turns->count && status == STATUS_OK; i++) {
+        const Str role = json_string(json_get(turns->list[i].vital, "role"));
+        if (has_turn[i] || role.size == 0 || str_equal(role, shown))
+            continue;
+        shown = role;
+        status = shows_role(template, role) ? STATUS_OK : refuse_role(role, error);
+    }
+    free(has_turn);
+    return status;
 }
 
 // Editing the text
@@ -236,6 +261,7 @@ typedef struct {
     Str text;         // as rendered, up to where the prompt ends
     const Span *span; // copying only moves forward, and has come this far
     PromptText *prompt;
+    size_t copied; // of a turn that has a client's tags
 } Editor;
 
 static Turn turn_of(const Editor *editor, const Span *span) {
@@ -277,16 +303,18 @@ static void copy_range(Editor *editor, size_t begin, size_t end) {
     copy_spans(editor, begin, end, false);
 }
 
+static void copy_through_tag(void *context, Str tag) {
+    Editor *editor = context;
+    const size_t at = tag.data - editor->text.data;
+    copy_range(editor, editor->copied, at);
+    editor->copied = at + tag.size;
+    copy_spans(editor, at, editor->copied, true);
+}
+
 static void copy_with_tags(Editor *editor, size_t begin, size_t end, ClientTags tags) {
-    size_t copied = begin;
-    TagSearch search = client_tags_search(tags, str_slice(editor->text, begin, end));
-    for (Str tag; client_tags_next(&search, &tag);) {
-        const size_t at = tag.data - editor->text.data;
-        copy_range(editor, copied, at);
-        copied = at + tag.size;
-        copy_spans(editor, at, copied, true);
-    }
-    copy_range(editor, copied, end);
+    editor->copied = begin;
+    client_tags_visit(tags, str_slice(editor->text, begin, end), copy_through_tag, editor);
+    copy_range(editor, editor->copied, end);
 }
 
 static void copy_with_calls(Editor *editor, size_t begin, size_t end, const Json *calls) {
@@ -372,9 +400,13 @@ Status conversation_render(const ChatTemplate *template, TemplateTraits traits, 
     if (status == STATUS_OK)
         status = chat_template_render(template, &adapted, &rendered, error);
     if (status == STATUS_OK)
-        status = check_shown(&turns, &rendered, error);
+        status = check_shown(template, &turns, &rendered, error);
+    if (status == STATUS_OK && traits.drops_system && has_role(json_first(messages), "system") &&
+        is_vital(json_first(messages)))
+        status = refuse_role(STR("system"), error);
 
-    Editor editor = {&turns, traits.syntax, buffer_str(&rendered.text), rendered.spans, prompt};
+    Editor editor = {&turns, traits.syntax, buffer_str(&rendered.text), rendered.spans,
+                     .prompt = prompt};
     if (status == STATUS_OK && chat->continue_final_message)
         status = cut_at_mark(&editor.text, &rendered, error);
     if (status == STATUS_OK)

@@ -11,7 +11,7 @@ typedef struct {
     bool needs_query;        // it refuses a conversation without a user message
     bool needs_system_first; // it refuses, or drops, a later system message
     bool drops_calls;        // it does not show the calls of earlier turns
-    bool drops_documents;
+    bool drops_system, drops_documents;
     const ToolSyntax *syntax; // of the calls that it shows or asks for, or NULL
 } TemplateTraits;
 

@@ -22,7 +22,8 @@ static bool is_placeholder(Str key) {
     const bool is_bare_name =
         key.size > 1 && key.data[0] == '$' && !isdigit((uint8_t)key.data[1]) &&
         strspn(key.data + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == key.size - 1;
-    return is_bare_name || (strstr(key.data, "${") && str_ends_with(key, STR("}"))) ||
+    const char *opening = strstr(key.data, "${");
+    return is_bare_name || (opening && strchr(opening, '}')) ||
            (str_starts_with(key, STR("$(")) && str_ends_with(key, STR(")"))) ||
            (str_starts_with(key, STR("{{")) && str_ends_with(key, STR("}}")));
 }

@@ -37,13 +37,18 @@ static const Dialect dialect = {
 // Content that must have a form cannot hold the reasoning too.
 static void read_rules(Call *call, bool has_form, ChatRules *rules, MessageStyle *style) {
     const Json *body = call->body;
-    const int budget = (int)field_integer(call, body, "thinking_token_budget", -1, INT_MAX, -1);
-    const bool include_reasoning = field_bool(call, body, "include_reasoning", true);
+    const Json *reasoning = json_get(body, "reasoning");
+    int64_t budget = field_integer(call, body, "thinking_budget", -1, INT_MAX, -1);
+    budget = field_integer(call, json_get(body, "thinking"), "budget_tokens", -1, INT_MAX, budget);
+    budget = field_integer(call, reasoning, "max_tokens", -1, INT_MAX, budget);
+    budget = field_integer(call, body, "thinking_token_budget", -1, INT_MAX, budget);
+    const bool include_reasoning =
+        field_bool(call, body, "include_reasoning", !field_bool(call, reasoning, "exclude", false));
     *rules = (ChatRules){
         .split_reasoning =
             engine_info(call->engine)->splits_reasoning || !include_reasoning || has_form,
         .has_thinking_budget = budget >= 0,
-        .thinking_budget = budget,
+        .thinking_budget = (int)budget,
     };
     tools_read_choice(call, rules);
     *style = (MessageStyle){
@@ -70,16 +75,29 @@ static Str read_echo(Call *call) {
     if (!field_bool(call, call->body, "echo", false) ||
         !str_is(json_string(json_get(last, "role")), "assistant"))
         return STR("");
-    const Str text = json_string(field_of_type(call, last, "content", JSON_STRING));
-    return (Str){memcpy(arena_alloc(&call->arena, text.size, 1), text.data, text.size), text.size};
+    const Json *content = json_get(last, "content");
+    Buffer text = {0};
+    buffer_append(&text, json_string(content));
+    JSON_FOR_EACH (part, content)
+        buffer_append(&text, json_string(json_get(part, "text")));
+    const Str kept = {memcpy(arena_alloc(&call->arena, text.size, 1), text.data, text.size),
+                      text.size};
+    buffer_free(&text);
+    return kept;
 }
 
 Status chat_read_order(Call *call, ChatOrder *chat) {
-    static const char *const unsupported[] = {"audio", "functions", "web_search_options"};
+    static const char *const unsupported[] = {"audio", "functions"};
     const Json *body = call->body;
     Order *order = &chat->order;
     TRY(openai_read_order(call, order));
     fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    if (json_get(body, "web_search_options")) // even an empty one asks for a search
+        return REJECT(call, "web_search_options",
+                      "web_search_options is not supported; leave it out");
+    JSON_FOR_EACH (modality, json_get(body, "modalities"))
+        if (!str_is(json_string(modality), "text"))
+            return REJECT(call, "modalities", "modalities can hold only text; leave it out");
     const bool has_form = order->request.form.kind != ANSWER_FREE;
     read_rules(call, has_form, &chat->rules, &order->style);
     chat->rules.continues_message = field_bool(call, body, "continue_final_message", false);

@@ -33,7 +33,9 @@ Status prompt_from_text(Call *call, Str text, Tokens *tokens) {
 
 static void read_thinking(Call *call, Chat *chat) {
     static const char *const efforts[] = {"minimal", "low", "medium", "high", "xhigh", "max"};
+    const Json *reasoning = json_get(call->body, "reasoning");
     const Json *effort = json_get(call->body, "reasoning_effort");
+    effort = effort ? effort : json_get(reasoning, "effort");
     for (size_t i = 0; i < COUNT_OF(efforts); i++)
         if (str_is(json_string(effort), efforts[i]))
             chat->reasoning_effort = efforts[i];
@@ -42,6 +44,11 @@ static void read_thinking(Call *call, Chat *chat) {
     if (chat->thinking == THINKING_OFF && !str_is(json_string(effort), "none"))
         call_set_failure(call, 400, "reasoning_effort",
                          "reasoning_effort must be none, minimal, low, medium, high, xhigh or max");
+    const Str type = json_string(json_get(json_get(call->body, "thinking"), "type"));
+    if (type.size > 0)
+        chat->thinking = str_is(type, "disabled") ? THINKING_OFF : THINKING_ON;
+    if (json_get(reasoning, "enabled"))
+        chat->thinking = field_bool(call, reasoning, "enabled", true) ? THINKING_ON : THINKING_OFF;
     if (json_get(call->body, "enable_thinking"))
         chat->thinking =
             field_bool(call, call->body, "enable_thinking", true) ? THINKING_ON : THINKING_OFF;

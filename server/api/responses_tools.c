@@ -70,7 +70,7 @@ static bool is_optional(const Json *tool) {
 
 static void refuse_hosted(Call *call, const Json *tool) {
     call_set_failure(call, 400, "tools",
-                     "the tool type \"%.40s\" is not supported, since this server runs no tools; "
+                     "the tool type \"%.40s\" is one of OpenAI's own, which are not supported; "
                      "send a function that the client runs",
                      text_of(tool, "type").data);
 }

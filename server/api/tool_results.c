@@ -23,6 +23,10 @@ static bool has_role(const Json *message, const char *role) {
     return str_is(json_string(json_get(message, "role")), role);
 }
 
+static bool is_result(const Json *message) {
+    return has_role(message, "tool") || has_role(message, "function");
+}
+
 static const Json *calls_of(const Json *message) {
     return has_role(message, "assistant") ? json_get(message, "tool_calls") : NULL;
 }
@@ -96,7 +100,7 @@ static OrderedMessages order_results(const History *history, const Turn *turn) {
     size_t index = turn->index;
     for (const Json *message = turn->first; message != turn->end;
          message = json_next(message), index++) {
-        if (!has_role(message, "tool"))
+        if (!is_result(message))
             continue;
         const Str id = json_string(json_get(message, "tool_call_id"));
         ToolCall *call = id.size > 0 ? find_call(history, turn, id) : NULL;
@@ -127,7 +131,7 @@ static void add_answers(History *history, Turn *turn) {
     OrderedMessages results = order_results(history, turn);
     size_t taken = 0;
     for (; turn->first != turn->end; turn->first = json_next(turn->first), turn->index++) {
-        if (!has_role(turn->first, "tool")) {
+        if (!is_result(turn->first)) {
             push(&history->out, (OrderedMessage){turn->first, turn->index, NULL});
             continue;
         }

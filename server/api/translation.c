@@ -108,13 +108,14 @@ void translation_end_message(Translation *translation, const Json *call_id) {
 // clang-format off
 static const char *const shared[] = {
     "allowed_token_ids", "bad_words", "cache_salt", "chat_template", "chat_template_kwargs",
-    "enable_thinking", "frequency_penalty", "guided_choice", "guided_grammar", "guided_json",
-    "guided_regex", "ignore_eos", "include_reasoning", "include_stop_str_in_output", "logit_bias",
-    "media_io_kwargs", "min_p", "min_tokens", "mm_processor_kwargs", "prefix_reuse",
-    "presence_penalty", "priority", "repetition_detection", "repetition_penalty", "response_format",
-    "seed", "skip_special_tokens", "stop", "stop_token_ids", "stream", "structured_outputs",
-    "temperature", "thinking_token_budget", "top_k", "top_p", "vl_high_resolution_images",
-    "watermarking"};
+    "documents", "enable_thinking", "frequency_penalty", "guided_choice", "guided_grammar",
+    "guided_json", "guided_regex", "guided_whitespace_pattern", "ignore_eos", "include_reasoning",
+    "include_stop_str_in_output", "logit_bias", "logits_processors", "media_io_kwargs", "min_p",
+    "min_tokens", "mm_processor_kwargs", "prefix_reuse", "presence_penalty", "priority",
+    "repetition_detection", "repetition_penalty", "response_format", "seed", "skip_special_tokens",
+    "stop", "stop_token_ids", "stream", "structural_tag", "structured_outputs", "temperature",
+    "thinking_token_budget", "top_k", "top_p", "truncate_prompt_tokens", "truncation_side",
+    "use_beam_search", "vl_high_resolution_images", "watermarking"};
 // clang-format on
 
 // Items of `input` that define tools stay, since the response points into them.
@@ -133,6 +134,7 @@ static void free_conversation(Json *original) {
 
 Status translation_finish(Translation *translation) {
     Call *call = translation->call;
+    field_integer(call, call->body, "n", 1, 1, 1);
     translation_end_message(translation, NULL);
     Buffer body = {0};
     buffer_append_byte(&body, '{');

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -15,7 +16,9 @@
 #include "server/http/peer.h"
 
 enum {
-    HANDLER_STACK_BYTES = 2 << 20 // hundreds of them count against `ulimit -v`
+    CROWD = 16,                    // connections
+    STACK_MARGIN_BYTES = 1024,     // for the rest of a frame, and a system call
+    HANDLER_STACK_BYTES = 2 << 20, // hundreds of them count against `ulimit -v`
 };
 
 struct HttpServer {
@@ -40,8 +43,23 @@ static int on_connect(const struct mg_connection *connection, void **data) {
     return 0;
 }
 
+// Gives Linux the pages of the calling thread's stack that only deeper calls have used.
+static void trim_stack(void) {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0)
+        return;
+    void *low;
+    size_t size;
+    pthread_attr_getstack(&attributes, &low, &size);
+    pthread_attr_destroy(&attributes);
+    const size_t unused = (char *)__builtin_frame_address(0) - (char *)low - STACK_MARGIN_BYTES;
+    madvise(low, unused - unused % getpagesize(), MADV_DONTNEED);
+}
+
+// To trim interrupts every core, so only the threads that a crowd has woken do it.
 static void on_disconnect(const struct mg_connection *connection) {
-    server_of(connection)->connections--;
+    if (server_of(connection)->connections-- > CROWD)
+        trim_stack();
 }
 
 static void *run_handler(void *argument) {

@@ -195,7 +195,7 @@ def test_render_invocations_and_ping(raw_server, hello):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_chat_can_echo_the_message_that_it_continues(server, stream):
-    messages = [*HELLO, {"role": "assistant", "content": "Hello! I"}]
+    messages = [*HELLO, {"role": "assistant", "content": [{"type": "text", "text": "Hello! I"}]}]
     fields = {"echo": True, "continue_final_message": True, "temperature": 0, "stream": stream}
     reply = server.post("/v1/chat/completions", messages=messages, **fields)
     parts = [
@@ -222,7 +222,8 @@ def test_a_chat_can_have_the_tokenizers_special_tokens(tessera, copy):
         {"watermarking": True},
         {"return_prompt_text": True},
         {"return_token_offsets": True},
-        {"web_search_options": {"search_context_size": "low"}},
+        {"web_search_options": {}},
+        {"modalities": ["text", "audio"]},
         {"kv_transfer_params": {"prompt_token_ids": [1]}},
     ],
 )

@@ -115,7 +115,7 @@ def at_once(server, requests, meanwhile):
 
 
 def warm_up(server):
-    """Activations, and the buffer and stack of each connection, take memory when first used."""
+    """The first image and the first use of each connection take memory for good."""
     for path, body in images(64):
         assert server.request("POST", path, body).status == 200
     body = encode(prompt="Hello!").ljust(20_000)

@@ -184,6 +184,9 @@ def test_reasoning_has_both_names_and_is_counted(agent, hello, stream):
             for off in ("false", "False", 0, "no")
         ),
         {"reasoning_effort": "none"},
+        {"reasoning": {"effort": "none"}},
+        {"reasoning": {"enabled": False}},
+        {"thinking": {"type": "disabled"}},
         {"reasoning_effort": "high"} | NO_THINKING,
     ],
 )
@@ -244,6 +247,14 @@ def test_the_answer_follows_any_budget(agent, hello, budget):
     reply = ask(agent, extra_body={"thinking_token_budget": budget})
     assert message_of(reply).content == parts_of(hello)[1]
     assert reply.usage.completion_tokens_details.reasoning_tokens <= budget
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{"thinking_budget": 1}, {"reasoning": {"max_tokens": 1}}, {"thinking": {"budget_tokens": 1}}],
+)
+def test_a_budget_may_be_spelled_as_other_providers_do(agent, extra):
+    assert ask(agent, extra_body=extra).usage.completion_tokens_details.reasoning_tokens == 1
 
 
 def test_the_presence_penalty_ignores_the_prompt(agent):

@@ -91,6 +91,11 @@ def test_web_search_is_passed_over_only_beside_the_clients_tools(server):
     assert '"web_search"' in refusal(server, tools=[search])
 
 
+@pytest.mark.parametrize("fields", [{"n": 2}, {"use_beam_search": True}, {"structural_tag": "a"}])
+def test_what_a_chat_would_not_ignore_is_not_ignored(server, fields):
+    assert refusal(server, **fields).startswith(*fields)
+
+
 def test_definitions_of_tools_are_limited(server):
     assert "1024 items" in refusal(server, tools=[{"name": f"f{i}"} for i in range(1025)])
     assert "16384 definitions" in refusal(server, tools=[{"name": "f"}] * 16385)

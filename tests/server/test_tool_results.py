@@ -102,6 +102,7 @@ def late(id, text):
     ("messages", "expected"),
     [
         ([calling("a", "b", "c"), result("b")], ["[no result]", "b"]),
+        ([calling("a", "b"), result("b") | {"role": "function"}, result("a")], ["a", "b"]),
         ([calling("a"), calling("b"), result("b"), result("a")], ["a", "b"]),
         ([calling("a", "b"), result("b"), *HELLO, result("a")], ["a", "b"]),
         ([calling("a", "b", "c"), result("x"), result("a"), result(None, "y")], ["a", "x", "y"]),

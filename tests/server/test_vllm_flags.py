@@ -76,6 +76,8 @@ def test_flags_with_no_meaning_here_are_logged(tessera, miniature):
         ("--reasoning-config.reasoning_start_str [THINK]", 1, "use <think>"),
         ("--reasoning-config.reasoning_parser mistral", 1, "use qwen3 or none"),
         ("--structured-outputs-config.enable_in_reasoning true", 1, "enable_in_reasoning is not"),
+        ("--limit-mm-per-prompt.imgae 1", 1, "imgae is unknown"),
+        ("--api-key a${K}b", 2, "the name of a variable"),
         ("--seed seven", 2, "no seed"),
         ("--chat-template-content-format list", 2, "use auto, openai or string"),
         ("--default-chat-template-kwargs.enable_thinking never", 1, "no boolean"),

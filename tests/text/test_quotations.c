@@ -77,6 +77,12 @@ TEST(a_fence_may_have_any_shape) {
     expect_text("1. ```\n   <tool_call>" ONE_LINE "</tool_call>\n   ```");
     expect_text("> ~~~\n> <tool_call>" JSON "</tool_call>\n> ~~~");
     expect_text("```py\ns = '''\n    ```\n> ```\n" OSLO "'''\n```");
+    expect_text("```markdown\n```sh\nls\n```\n" OSLO "\n```");
+    expect(answering("```md\n```sh\nls\n```\n```\n" LIMA),
+           "{C}```md\n```sh\nls\n```\n```" ASKED("Lima") "{tools}");
+    expect_text("So:\n\n    <tool_call>" ONE_LINE "</tool_call>\n\n\t<tool_call>" JSON);
+    expect_text("So:\n\n    a\n    <tool_call>\n    <function=get_weather>\n    </function>");
+    expect(answering("So:\n\n    a\n" LIMA), "{C}So:\n\n    a" ASKED("Lima") "{tools}");
     expect_text("```\r\n" OSLO "\r\n```\r\nSo.");
     expect_text("Like so: ```xml\n\n" OSLO "\n```");
     expect_text("Like so: ```\n" OSLO "\n```");
@@ -222,6 +228,11 @@ TEST(a_value_keeps_the_tags_that_are_its_own) {
         "<parameter name='a'>\n1\n</parameter>",
         "1\n</parameter>\n</root>",
         "a\n</div>",
+        "  <name>a</name>\n</parameters>",
+        "</parameters>",
+        "a\n</arguments>\n</invoke>",
+        "a\n</function>",
+        "a\n</tool_call>",
         "<tool_call>\n{}\n</tool_call>\n<tool_call>\n{}\n</tool_call>",
         "```\n" OSLO "\n" LIMA "\n```",
         ("<tool_call>" ONE_LINE "</tool_call>"),

@@ -53,11 +53,14 @@ static const char *stray_tag(Writer *writer, bool has_slips) {
 
 static void write_xml_body(Writer *writer, Buffer *out, const Json *arguments, bool has_slips) {
     put(out, "<function=f>\n");
-    JSON_FOR_EACH (argument, arguments)
+    JSON_FOR_EACH (argument, arguments) {
+        // A misspelled tag before a right one could be the value's last line, and so it is.
+        const bool misspells = has_slips && one_in(writer, 4);
+        const char *stray = stray_tag(writer, has_slips);
         buffer_printf(out, "<parameter=%s>\n%s\n%s\n%s", json_key(argument).data,
-                      json_string(argument).data,
-                      has_slips && one_in(writer, 4) ? "</paramter>" : "</parameter>",
-                      stray_tag(writer, has_slips));
+                      json_string(argument).data, misspells ? "</paramter>" : "</parameter>",
+                      misspells && str_is(str_from(stray), "</parameter>\n") ? "" : stray);
+    }
     put(out, has_slips && one_in(writer, 4) ? "</function_call>" : "</function>");
 }
 

@@ -217,6 +217,8 @@ void parser_read_unread(ReplyParser *parser, bool is_last) {
             follow_lookahead(parser, &scanner);
         else if (quotation_is_open(&parser->quotation))
             read_quoted_text(parser, &scanner);
+        else if (quotation_is_indented(&parser->quotation))
+            parser_send_text(parser, scan_text(&scanner, parser->marks));
         else
             read_text(parser, &scanner);
     }

@@ -6,12 +6,14 @@
 
 enum {
     TAB_COLUMNS = 4,
+    CODE_INDENT = 4,
     MAX_CLOSER_INDENT = 3, // beyond its opener
 };
 
 static void open_with(Quotation *quotation, Run run, bool is_fence) {
     quotation->kind = is_fence ? QUOTE_FENCE : QUOTE_SPAN;
     quotation->opener = run;
+    quotation->inner_fences = 0;
     quotation->has_opener = quotation->has_info = true;
 }
 
@@ -39,6 +41,8 @@ static QuoteStep end_run(Quotation *quotation, char next) {
         quotation->kind = QUOTE_SPAN; // an info string holds no backtick
     if (quotation->kind == QUOTE_FENCE) {
         quotation->has_closer = closes_fence(run, opener);
+        quotation->inner_fences +=
+            quotation->has_closer && run.begins_line && isalpha((uint8_t)next);
         return QUOTE_GOES_ON;
     }
     const bool in_span = quotation->kind == QUOTE_SPAN;
@@ -57,14 +61,17 @@ static QuoteStep end_run(Quotation *quotation, char next) {
 static QuoteStep end_line(Quotation *quotation) {
     const bool in_span = quotation->kind == QUOTE_SPAN;
     const bool is_blank = !quotation->has_text && !quotation->has_bullet;
-    const QuoteStep step = quotation->has_closer ? QUOTE_CLOSED
-                           : in_span && is_blank ? QUOTE_LAPSED
-                                                 : QUOTE_GOES_ON;
+    const bool closes_inner = quotation->has_closer && quotation->inner_fences > 0;
+    const QuoteStep step = quotation->has_closer && !closes_inner ? QUOTE_CLOSED
+                           : in_span && is_blank                  ? QUOTE_LAPSED
+                                                                  : QUOTE_GOES_ON;
     if (in_span && quotation->opener.length >= MIN_FENCE_LENGTH && quotation->has_info &&
         isalnum((uint8_t)quotation->last_byte))
         quotation->kind = QUOTE_FENCE;
     *quotation = (Quotation){.kind = step == QUOTE_GOES_ON ? quotation->kind : QUOTE_NONE,
                              .opener = quotation->opener,
+                             .inner_fences = quotation->inner_fences - closes_inner,
+                             .may_be_code = is_blank || quotation->may_be_code,
                              .last_byte = '\n'};
     return step;
 }
@@ -79,12 +86,14 @@ static void extend_line(Quotation *quotation, char byte) {
                                    .begins_line = !quotation->has_text};
         quotation->run.length++;
     }
+    quotation->begins_with_tag |= byte == '<' && !quotation->has_text;
     if (byte == '>' && !quotation->has_text)
         quotation->depth++;
     else if (quotation->kind != QUOTE_FENCE && is_one_of(byte, "-+*.)0123456789"))
         quotation->has_bullet = true;
     else
         quotation->has_text |= !is_space(byte);
+    quotation->may_be_code &= is_space(byte) || quotation->column >= CODE_INDENT;
     quotation->has_info &= isalnum((uint8_t)byte) != 0;
     quotation->has_closer &= is_space(byte);
     quotation->column += byte == '\t' ? TAB_COLUMNS : 1;
@@ -111,4 +120,9 @@ bool quotation_is_open(const Quotation *quotation) {
     Quotation at_tag = *quotation;
     quotation_add(&at_tag, '<');
     return at_tag.kind != QUOTE_NONE;
+}
+
+bool quotation_is_indented(const Quotation *quotation) {
+    return quotation->may_be_code && quotation->column >= CODE_INDENT &&
+           (!quotation->has_text || quotation->begins_with_tag);
 }

@@ -15,14 +15,17 @@ typedef struct {
     bool has_parameter, has_function, has_call;
     bool has_later_parameter; // than the first tag
     bool has_foreign;         // one of no call's, before that
+    bool is_disordered;       // another tag than </function> follows that
     bool ends_line;           // a line break follows one of them
 } Closers;
 
 // It stops at the end of a call that is plainly whole, so that this need not wait for more text.
 static Closers scan_closers(Scanner *scanner, bool at_line_start) {
     Closers run = {0};
-    bool has_foreign = false;
+    bool has_foreign = false, follows_later_parameter = false;
     for (Str name; run.count < MAX_STRAY_TAGS && scan_any_closing_tag(scanner, &name);) {
+        run.is_disordered |= follows_later_parameter && !str_is(name, "function");
+        follows_later_parameter = run.count > 0 && str_is(name, "parameter");
         if (run.count++ == 0)
             run.first = name;
         else if (str_is(name, "parameter"))
@@ -47,8 +50,10 @@ static Closers scan_closers(Scanner *scanner, bool at_line_start) {
 static bool begins_with_markup(const ValueText *value, Closers run, bool at_line_start,
                                bool is_apart) {
     const bool is_stray = is_call_tag_name(run.first) && !value->has_call_tag;
+    // Where the value is closed as it should be, only a doubled tag is not its own.
     if (run.has_later_parameter)
-        return is_stray && is_apart && !run.has_foreign;
+        return is_stray && is_apart && !run.has_foreign &&
+               (str_is(run.first, "parameter") || run.is_disordered);
     if (str_is(run.first, "parameter"))
         return true;
     if (str_is(run.first, "function") || str_is(run.first, "tool_call"))
