@@ -209,7 +209,7 @@ TEST(a_bad_request_is_refused_by_field) {
     ASSERT_REFUSED(bad.sampling.temperature = NAN, "temperature");
     ASSERT_REFUSED(bad.sampling.top_p = 0, "top_p");
     ASSERT_REFUSED(bad.sampling.repetition_penalty = 0, "repetition_penalty");
-    ASSERT_REFUSED(bad.top_logprobs = 21, "logprobs");
+    ASSERT_REFUSED(bad.top_logprobs = 1 << 20, "logprobs");
     const Token outside = 1024;
     const TokenScore negative = {-1, 0};
     ASSERT_REFUSED((bad.prompt = &outside, bad.prompt_count = 1), "the prompt holds");

@@ -153,7 +153,7 @@ def test_a_tilde_is_the_home_folder(tessera, miniature, tmp_path, monkeypatch):
     home, elsewhere = tmp_path / "home", tmp_path / "elsewhere"
     shutil.copytree(miniature, home / "model", copy_function=shutil.copyfile)
     (home / "serve.yaml").write_text("prefix-cache-dir: ~/pc\nchat-template: $HOME/chat.jinja")
-    (home / "chat.jinja").write_text("{{ 'from home' }}")
+    (home / "chat.jinja").write_text("{{ 'from home' if messages }}")
     (home / "generation_config.json").write_text(json.dumps({"max_new_tokens": 2}))
     elsewhere.mkdir()
     monkeypatch.chdir(elsewhere)
