@@ -58,6 +58,23 @@ int str_compare(Str a, Str b) {
     return a.size > 0 ? memcmp(a.data, b.data, a.size) : 0;
 }
 
+size_t str_edit_distance(Str a, Str b) {
+    size_t *row = mem_alloc(b.size + 1, sizeof *row);
+    for (size_t j = 0; j <= b.size; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a.size; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= b.size; j++) {
+            const size_t replaced = diagonal + (a.data[i] != b.data[j - 1]);
+            diagonal = row[j];
+            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    const size_t distance = row[b.size];
+    free(row);
+    return distance;
+}
+
 int compare_c_strings(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }

@@ -31,6 +31,9 @@ size_t str_find_last(Str text, Str needle);
 // As strcmp does, but shorter strings come first.
 int str_compare(Str a, Str b);
 
+// Levenshtein's, in bytes.
+size_t str_edit_distance(Str a, Str b);
+
 // For qsort and bsearch over an array of C strings.
 int compare_c_strings(const void *a, const void *b);
 

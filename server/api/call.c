@@ -71,6 +71,10 @@ Status call_check_phase(Call *call, ServicePhase last) {
                                               : "the server is shutting down");
 }
 
+bool call_is_from_anthropic(const Call *call) {
+    return *http_header(call->http, "Anthropic-Version");
+}
+
 void call_choose_id(Call *call, Str wish) {
     bool fit = wish.size > 0 && wish.size <= MAX_ID_BYTES;
     for (size_t i = 0; fit && i < wish.size; i++)

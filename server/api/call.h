@@ -18,8 +18,9 @@ typedef struct {
     Service *service;
     Engine *engine;
     HttpExchange *http;
-    Json *body;     // an object; NULL in a GET
-    Json *original; // the body as it was sent, once that is translated from another API
+    Str path_parameter; // what stands for the {name} in the route's path
+    Json *body;         // an object; NULL in a GET
+    Json *original;     // the body as it was sent, once that is translated from another API
     size_t body_bytes;
     Account account;  // of its memory
     size_t prepaid;   // see call_prepay
@@ -60,6 +61,9 @@ Status call_end_reading(Call *call);
 
 // Fails unless the service is in a phase from SERVICE_READY to `last`.
 Status call_check_phase(Call *call, ServicePhase last);
+
+// Whether the client speaks Anthropic's API, where the route does not tell.
+bool call_is_from_anthropic(const Call *call);
 
 // Takes the id that the client has chosen, if it is fit to be one; or else makes one up.
 void call_choose_id(Call *call, Str wish);

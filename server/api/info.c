@@ -1,6 +1,4 @@
 // The routes that describe the server. None of them waits for a step of the engine.
-#include <inttypes.h>
-
 #include "server/api/routes.h"
 
 Status route_health(Call *call) {
@@ -32,25 +30,6 @@ Status route_metrics(Call *call) {
 
 Status route_tokenizer_info(Call *call) {
     http_respond(call->http, 200, "application/json", engine_tokenizer_info(call->engine));
-    return STATUS_OK;
-}
-
-Status route_models(Call *call) {
-    const ServedModel *model = &call->service->model;
-    Buffer json = {0};
-    buffer_append(&json, STR("{\"object\":\"list\",\"data\":["));
-    for (size_t i = 0; i < model->name_count; i++) {
-        buffer_append(&json, i == 0 ? STR("{\"id\":") : STR(",{\"id\":"));
-        json_write_string(&json, str_from(model->names[i]));
-        buffer_append(&json, STR(",\"root\":"));
-        json_write_string(&json, str_from(model->source));
-        buffer_printf(&json,
-                      ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"tessera\","
-                      "\"parent\":null,\"max_model_len\":%d,\"permission\":[]}",
-                      model->created, engine_info(call->engine)->max_model_len);
-    }
-    buffer_append(&json, STR("]}"));
-    call_respond(call, &json);
     return STATUS_OK;
 }
 

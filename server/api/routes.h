@@ -18,5 +18,6 @@ Status route_load(Call *call);
 Status route_metrics(Call *call);
 Status route_tokenizer_info(Call *call);
 Status route_models(Call *call);
+Status route_model(Call *call);
 Status route_placement(Call *call);
 Status route_version(Call *call);

@@ -11,6 +11,7 @@
 #include "engine/base/utf8.h"
 #include "server/api/anthropic.h"
 #include "server/api/openai.h"
+#include "server/api/paths.h"
 #include "server/api/routes.h"
 #include "server/web/web.h"
 
@@ -36,7 +37,7 @@ typedef enum {
 } RouteKind;
 
 typedef struct {
-    const char *method, *path;
+    const char *method, *path; // the path may have a parameter: see paths.h
     RouteKind kind;
     Status (*handle)(Call *call);
 } Route;
@@ -59,6 +60,7 @@ static const Route routes[] = {
     {"POST", "/detokenize", ROUTE_PRIVATE, route_detokenize},
     {"GET", "/tokenizer_info", ROUTE_PRIVATE, route_tokenizer_info},
     {"GET", "/v1/models", ROUTE_PRIVATE, route_models},
+    {"GET", "/v1/models/{model:path}", ROUTE_PRIVATE, route_model},
     {"GET", "/placement", ROUTE_PRIVATE, route_placement},
     {"GET", "/health", ROUTE_PROBE, route_health},
     {"GET", "/ping", ROUTE_PROBE, route_health},
@@ -73,9 +75,9 @@ static bool is_anthropic(const Route *route) {
     return route && (route->handle == route_messages || route->handle == route_count_tokens);
 }
 
-// The request's path, less the --root-path that it may start with.
-static const char *inner_path(const Call *call) {
-    const char *path = http_path(call->http), *root = call->service->options.root_path;
+// A request's path, less the --root-path that it may start with.
+static const char *inner_path(const Call *call, const char *path) {
+    const char *root = call->service->options.root_path;
     size_t skipped = root ? strlen(root) : 0;
     skipped -= skipped > 0 && root[skipped - 1] == '/';
     return skipped > 0 && strncmp(path, root, skipped) == 0 ? path + skipped : path;
@@ -83,7 +85,7 @@ static const char *inner_path(const Call *call) {
 
 static const WebFile *find_web_file(const Call *call) {
     const WebFile *file = web_find(http_path(call->http));
-    return file ? file : web_find(inner_path(call));
+    return file ? file : web_find(inner_path(call, http_path(call->http)));
 }
 
 static Status route_web_file(Call *call) {
@@ -93,15 +95,46 @@ static Status route_web_file(Call *call) {
 
 static const Route web_file_route = {"GET", "the web page", ROUTE_PAGE, route_web_file};
 
-// The route with the request's path and method; or else one with its path; or else NULL.
-static const Route *find_route(const Call *call) {
-    const char *path = http_path(call->http), *inner = inner_path(call);
+// A model's name may be a folder's, with slashes and dots that the tidied path has lost.
+static bool route_matches(const Route *route, const Call *call, Str *parameter) {
+    const char *const paths[] = {http_untidied_path(call->http), http_path(call->http)};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (path_matches(route->path, paths[i], parameter) ||
+            path_matches(route->path, inner_path(call, paths[i]), parameter))
+            return true;
+    return false;
+}
+
+// The route with the request's path and method; or else one with its path; or else NULL. Of two
+// paths that match, the earlier in the table counts.
+static const Route *find_route(Call *call) {
     const Route *found = find_web_file(call) ? &web_file_route : NULL;
     for (const Route *route = routes; route < routes + COUNT_OF(routes); route++)
-        if ((strcmp(route->path, path) == 0 || strcmp(route->path, inner) == 0) &&
-            (!found || strcmp(route->method, http_method(call->http)) == 0))
+        if (found ? strcmp(route->path, found->path) == 0 &&
+                        strcmp(route->method, http_method(call->http)) == 0
+                  : route_matches(route, call, &call->path_parameter))
             found = route;
     return found;
+}
+
+static Status refuse_path(Call *call) {
+    const char *paths[COUNT_OF(routes)];
+    for (size_t i = 0; i < COUNT_OF(routes); i++)
+        paths[i] = routes[i].path;
+    return path_refuse(call, inner_path(call, http_path(call->http)), paths, COUNT_OF(routes));
+}
+
+static Status refuse_method(Call *call, const Route *route) {
+    Buffer methods = {0};
+    buffer_append(&methods, str_from(route->method));
+    for (const Route *other = routes; other < routes + COUNT_OF(routes); other++)
+        if (other != route && strcmp(other->path, route->path) == 0)
+            buffer_printf(&methods, ", %s", other->method);
+    http_add_header(call->http, "Allow", methods.data);
+    call_set_failure(call, 405, NULL, "%s does not take this method; use %s", route->path,
+                     methods.data);
+    buffer_free(&methods);
+    return STATUS_INVALID;
 }
 
 static bool is_escaped_punctuation(const char *at) {
@@ -203,9 +236,7 @@ static Status dispatch(Call *call, const Route *route) {
     const Access *access = &call->service->access;
     access_add_cors_headers(access, call->http);
     if (!route)
-        return CALL_FAIL(call, 404, NULL,
-                         "there is no route %.200s; the API's base URL ends in /v1",
-                         http_path(call->http));
+        return refuse_path(call);
     Error error;
     if (route->kind >= ROUTE_MONITOR &&
         access_check_page(access, call->http, &error) != STATUS_OK) {
@@ -214,11 +245,8 @@ static Status dispatch(Call *call, const Route *route) {
     }
     if (access_answer_preflight(access, call->http))
         return STATUS_OK;
-    if (strcmp(route->method, http_method(call->http)) != 0) {
-        http_add_header(call->http, "Allow", route->method);
-        return CALL_FAIL(call, 405, NULL, "%s does not take this method; use %s", route->path,
-                         route->method);
-    }
+    if (strcmp(route->method, http_method(call->http)) != 0)
+        return refuse_method(call, route);
     if (route->kind == ROUTE_PAGE)
         return route->handle(call);
     const bool is_private = route->kind >= ROUTE_PRIVATE;
@@ -259,6 +287,15 @@ static void log_call(const Call *call, const Route *route) {
     buffer_free(&line);
 }
 
+// Where a route is of neither API or of both, the client tells which it speaks.
+static void send_error(const Call *call, const Route *route) {
+    const bool is_shared = !route || route->handle == route_models || route->handle == route_model;
+    if (is_shared ? call_is_from_anthropic(call) : is_anthropic(route))
+        anthropic_send_error(call->http, &call->failure);
+    else
+        openai_send_error(call->http, &call->failure);
+}
+
 static void handle(void *context, HttpExchange *http) {
     Service *service = context;
     service->calls++;
@@ -271,7 +308,7 @@ static void handle(void *context, HttpExchange *http) {
 
     const Route *route = find_route(&call);
     if (dispatch(&call, route) != STATUS_OK)
-        (is_anthropic(route) ? anthropic_send_error : openai_send_error)(http, &call.failure);
+        send_error(&call, route);
     if (call.client_left)
         call.failure.code = CLIENT_LEFT;
     if (!service->options.no_request_log && (!route || route->kind >= ROUTE_PRIVATE))

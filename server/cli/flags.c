@@ -76,23 +76,6 @@ static bool is_flag(const char *argument) {
            (isalpha((uint8_t)argument[1]) || (argument[1] == '-' && isalpha((uint8_t)argument[2])));
 }
 
-// Levenshtein's, over one row. `typed` is shorter than MAX_NAME.
-static size_t edit_distance(const char *typed, const char *name) {
-    const size_t size = strlen(typed);
-    size_t row[MAX_NAME];
-    for (size_t j = 0; j <= size; j++)
-        row[j] = j;
-    for (; *name; name++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= size; j++) {
-            const size_t replaced = diagonal + (typed[j - 1] != *name);
-            diagonal = row[j];
-            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[size];
-}
-
 static const Flag *find_exactly(const FlagGroup *const *groups, const char *name) {
     for (; *groups; groups++)
         for (const Flag *flag = (*groups)->flags; flag < (*groups)->flags + (*groups)->count;
@@ -109,7 +92,7 @@ static const Flag *find_nearest(const FlagGroup *const *groups, const char *name
     for (; *groups; groups++) {
         for (size_t i = 0; i < (*groups)->count; i++) {
             const Flag *flag = &(*groups)->flags[i];
-            size_t distance = edit_distance(name, flag->name);
+            size_t distance = str_edit_distance(str_from(name), str_from(flag->name));
             if (strncmp(flag->name, name, strlen(name)) == 0)
                 distance = MIN(distance, 1); // an abbreviation
             if (distance < least) {

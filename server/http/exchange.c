@@ -50,6 +50,18 @@ const char *http_path(const HttpExchange *exchange) {
     return exchange->request->local_uri ? exchange->request->local_uri : "";
 }
 
+const char *http_untidied_path(const HttpExchange *exchange) {
+    return exchange->request->local_uri_raw ? exchange->request->local_uri_raw : "";
+}
+
+bool http_query(const HttpExchange *exchange, const char *name, char *value, size_t size) {
+    const Str query =
+        exchange->request->query_string ? str_from(exchange->request->query_string) : STR("");
+    const int length = mg_get_var(query.data, query.size, name, value, size);
+    value[MAX(length, 0)] = '\0';
+    return length != -1;
+}
+
 const char *http_client_address(const HttpExchange *exchange) {
     return exchange->request->remote_addr;
 }

@@ -44,6 +44,12 @@ const char *http_method(const HttpExchange *exchange);
 const char *http_path(const HttpExchange *exchange);
 const char *http_client_address(const HttpExchange *exchange);
 
+// http_path is without doubled slashes and segments of dots. This is only unescaped.
+const char *http_untidied_path(const HttpExchange *exchange);
+
+// Copies a parameter of the query. False if it is absent; one that does not fit is empty.
+bool http_query(const HttpExchange *exchange, const char *name, char *value, size_t size);
+
 // Empty if the request lacks it.
 const char *http_header(const HttpExchange *exchange, const char *name);
 

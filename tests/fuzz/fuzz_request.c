@@ -3,6 +3,7 @@
 //
 // An input is a path, a line whose text every header but the key has, and a body. It is a POST if
 // the body is not empty.
+#include <stdio.h>
 #include <string.h>
 
 #include "engine/base/log.h"
@@ -38,6 +39,19 @@ const char *http_method(const HttpExchange *exchange) {
 
 const char *http_path(const HttpExchange *exchange) {
     return buffer_str(&exchange->path).data;
+}
+
+const char *http_untidied_path(const HttpExchange *exchange) {
+    return http_path(exchange);
+}
+
+// The header's text is the query too, as NAME=VALUE with spaces between.
+bool http_query(const HttpExchange *exchange, const char *name, char *value, size_t size) {
+    const char *at = strstr(buffer_str(&exchange->header).data, name);
+    const bool is_there = at && at[strlen(name)] == '=';
+    at = is_there ? at + strlen(name) + 1 : "";
+    snprintf(value, size, "%.*s", (int)strcspn(at, " "), at);
+    return is_there;
 }
 
 const char *http_client_address(const HttpExchange *exchange) {
