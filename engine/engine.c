@@ -42,8 +42,9 @@ struct Stream {
     TokenList stop_token_ids; // the request's own
     bool skip_special_tokens, include_stop;
     int tokens_read, min_tokens;
-    double start_time; // kept once the job has gone
-    Report report;     // the last event points into it
+    double start_time;       // kept once the job has gone
+    PromptProgress progress; // likewise
+    Report report;           // the last event points into it
     Event end;
 };
 
@@ -495,6 +496,7 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         add_text(stream, event);
     if (event->finish != FINISH_NONE) {
         stream->start_time = engine_start_time(stream);
+        stream->progress = engine_progress(stream);
         generator_release(generator, stream->job);
         stream->job = NULL;
         stream->end = (Event){
@@ -512,6 +514,10 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
 
 double engine_start_time(Stream *stream) {
     return stream->job ? generator_start_time(stream->generator, stream->job) : stream->start_time;
+}
+
+PromptProgress engine_progress(Stream *stream) {
+    return stream->job ? generator_progress(stream->generator, stream->job) : stream->progress;
 }
 
 void engine_close_stream(Stream **stream) {

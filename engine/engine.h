@@ -270,6 +270,17 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event);
 // clock_seconds() when the request first left the queue, or 0 if it has not.
 double engine_start_time(Stream *stream);
 
+// How far a request has come through its prompt. The words are llama.cpp's.
+typedef struct {
+    int total;      // tokens
+    int cached;     // of them, those that the prefix cache has spared it
+    int processed;  // the cached ones too; it never falls, and is `total` by the first EVENT_TOKEN
+    double seconds; // from when it left the queue until it got that far
+} PromptProgress;
+
+// All but `total` are 0 while the request is in the queue.
+PromptProgress engine_progress(Stream *stream);
+
 // Frees the stream. If its request is still at work, that stops within one step.
 void engine_close_stream(Stream **stream);
 
@@ -302,7 +313,10 @@ typedef struct {
     size_t kv_tokens;                  // that the pages hold
     uint64_t steps[STEP_SIZE_CLASSES]; // [i]: those of more than 2^(i-1) tokens, and up to 2^i
     uint64_t step_tokens;
-    double serial_seconds; // spent between steps, but not waiting for work
+    uint64_t prompt_tokens_computed; // counted as they are read; cached ones are not
+    uint64_t prompt_tokens_pending;  // still to be read, for running and waiting requests
+    double step_seconds;             // spent in steps
+    double serial_seconds;           // spent between steps, but not waiting for work
     PrefixStats prefix;
     DraftStats drafts;
     ImageStats images;

@@ -23,8 +23,8 @@ struct Generator {
     Scheduler scheduler;
     Encoder encoder;
     bool stopping;
-    uint64_t steps[STEP_SIZE_CLASSES], step_tokens;
-    double serial_seconds;
+    uint64_t steps[STEP_SIZE_CLASSES], step_tokens, prompt_tokens_computed;
+    double step_seconds, serial_seconds;
     Profiler *profiler;          // NULL until it is asked for
     RouteCounter *route_counter; // likewise
 
@@ -48,6 +48,22 @@ static void post(Job *job, Report report) {
     pthread_cond_signal(&job->reported);
 }
 
+// `position` is how far its sequence has been computed. What a preemption undoes counts once.
+static void note_progress(Generator *generator, Job *job, int position) {
+    const Sequence *sequence = &job->sequence;
+    PromptProgress *progress = &job->progress;
+    if (progress->processed == progress->total)
+        return;
+    const int before = progress->processed - progress->cached;
+    int skipped = 0; // of the grafts that lie ahead
+    for (int i = sequence->grafts_done; i < sequence->graft_count; i++)
+        skipped += range_size(sequence->grafts[i].span);
+    progress->cached = sequence->reused_exactly + sequence->reused_approximately;
+    progress->processed = MIN(MAX(position + skipped, progress->cached + before), progress->total);
+    progress->seconds = clock_seconds() - job->start_time;
+    generator->prompt_tokens_computed += MAX(0, progress->processed - progress->cached - before);
+}
+
 static bool is_ready(void *context, Sequence *sequence, Range tokens) {
     Job *job = (Job *)sequence;
     return !job->awaits_mask &&
@@ -61,6 +77,7 @@ static void plan_step(Generator *generator) {
         job->in_flight = true;
         if (job->start_time == 0)
             job_start(job);
+        note_progress(generator, job, job->sequence.computed);
     }
     drafter_plan(&generator->drafter, &generator->scheduler, generator->plan,
                  generator->plan_count);
@@ -131,6 +148,7 @@ static void finish_step(Generator *generator) {
         Job *job = (Job *)generator->plan[i].sequence;
         generator->plan[i].accepted = job_accepted(job);
         scheduler_advance(&generator->scheduler, &generator->plan[i]);
+        note_progress(generator, job, job->sequence.computed);
         if (!job->finished && job_has_nothing_to_do(job))
             post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
         if (job->awaits_mask && !job->finished && !job->released)
@@ -165,7 +183,8 @@ static void *run_steps(void *context) {
             serial_since = clock_seconds();
             continue;
         }
-        generator->serial_seconds += clock_seconds() - serial_since;
+        const double step_start = clock_seconds();
+        generator->serial_seconds += step_start - serial_since;
         Profiler *profiler = generator->profiler;
         RouteCounter *route_counter = generator->route_counter;
         pthread_mutex_unlock(&generator->lock);
@@ -174,6 +193,7 @@ static void *run_steps(void *context) {
             run_step(generator, profiler, route_counter);
         serial_since = clock_seconds();
         pthread_mutex_lock(&generator->lock);
+        generator->step_seconds += serial_since - step_start;
         if (device_failure(device))
             fail_step(generator);
         else
@@ -344,6 +364,13 @@ double generator_start_time(Generator *generator, const Job *job) {
     return time;
 }
 
+PromptProgress generator_progress(Generator *generator, const Job *job) {
+    pthread_mutex_lock(&generator->lock);
+    const PromptProgress progress = job->progress;
+    pthread_mutex_unlock(&generator->lock);
+    return progress;
+}
+
 static const double prompt_tokens_a_decode = 32; // that take the same time, roughly
 
 static double queue_load(const struct SequenceQueue *queue) {
@@ -393,6 +420,16 @@ static void add_image_stats(const ImageStats *own, ImageStats *sum) {
     sum->bytes += own->bytes;
 }
 
+static uint64_t count_pending(const struct SequenceQueue *queue) {
+    uint64_t tokens = 0;
+    const Sequence *sequence;
+    TAILQ_FOREACH (sequence, queue, link) {
+        const PromptProgress *progress = &((const Job *)sequence)->progress;
+        tokens += progress->total - progress->processed;
+    }
+    return tokens;
+}
+
 void generator_add_stats(Generator *generator, EngineStats *sum) {
     const size_t pages = generator->runtime->capacity.page_count;
     pthread_mutex_lock(&generator->lock);
@@ -406,6 +443,10 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
     for (int i = 0; i < STEP_SIZE_CLASSES; i++)
         sum->steps[i] += generator->steps[i];
     sum->step_tokens += generator->step_tokens;
+    sum->prompt_tokens_computed += generator->prompt_tokens_computed;
+    sum->prompt_tokens_pending +=
+        count_pending(&scheduler->running) + count_pending(&scheduler->waiting);
+    sum->step_seconds += generator->step_seconds;
     sum->serial_seconds += generator->serial_seconds;
     add_prefix_stats(generator, &sum->prefix);
     const DraftStats *drafts = &generator->drafter.stats;

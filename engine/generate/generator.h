@@ -34,6 +34,7 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
 void generator_release(Generator *generator, Job *job);
 
 double generator_start_time(Generator *generator, const Job *job);
+PromptProgress generator_progress(Generator *generator, const Job *job);
 
 // The work that the replica would have with this job too, for each of its threads.
 double generator_load(Generator *generator, const Job *job);

@@ -142,6 +142,7 @@ Job *job_create(const Request *request, const EngineInfo *info,
         .echoes = mem_alloc(request->repetition.max_pattern_size + 1, sizeof *job->echoes),
         .logprobs = request->logprobs,
         .top_logprobs = request->top_logprobs,
+        .progress.total = prompt_count,
         .next_scored = request->prompt_logprobs ? 1 : prompt_count,
     };
     job->sequence = (Sequence){

@@ -75,9 +75,10 @@ typedef struct {
     size_t report_count, report_capacity, reports_read;
     pthread_cond_t reported;
     double start_time; // 0 until a step first takes it
-    bool in_flight;    // the current step works on it
-    bool finished;     // its last report is posted, and the scheduler has let it go
-    bool released;     // its reader has gone
+    PromptProgress progress;
+    bool in_flight; // the current step works on it
+    bool finished;  // its last report is posted, and the scheduler has let it go
+    bool released;  // its reader has gone
 } Job;
 
 // Checks all that the client chose.

@@ -36,11 +36,23 @@ Status generation_submit(Generation *generation, const Request *request) {
     TRY(call_relay(call, NULL, engine_submit(call->engine, request, &stream, &error), &error));
     generation->runs =
         mem_grow(generation->runs, &generation->capacity, generation->count + 1, sizeof(Run));
-    generation->runs[generation->count++] = (Run){stream, progress, .bytes = bytes};
+    generation->runs[generation->count++] =
+        (Run){stream, progress, .processed = -1, .bytes = bytes};
     call->progress.prompt_tokens += request->prompt_count;
     if (generation->count == 1)
         call->progress.submitted = progress.submitted;
     return STATUS_OK;
+}
+
+static void tell_progress(Generation *generation, size_t index) {
+    Run *run = &generation->runs[index];
+    if (!generation->on_progress || !run->stream ||
+        run->processed == (int)run->progress.prompt_tokens || engine_start_time(run->stream) == 0)
+        return;
+    const PromptProgress progress = engine_progress(run->stream);
+    if (progress.processed > run->processed)
+        generation->on_progress(generation->context, index, progress);
+    run->processed = progress.processed;
 }
 
 // Takes a ready event from the streams in turn, or else waits on the oldest. Running requests
@@ -52,6 +64,8 @@ static bool take_event(Generation *generation, size_t *index, Event *event) {
         if (stream && engine_next_event(stream, 0, event))
             return true;
     }
+    for (size_t i = generation->oldest; i < generation->count; i++)
+        tell_progress(generation, i);
     *index = generation->oldest;
     return engine_next_event(generation->runs[*index].stream, WAIT_MS, event);
 }
@@ -109,6 +123,7 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
     } while (!take_event(generation, index, event));
 
     Run *run = &generation->runs[*index];
+    tell_progress(generation, *index);
     record(call, run, event);
     if (event->kind != EVENT_END)
         return claim_growth(call, run, event);

@@ -6,6 +6,7 @@
 typedef struct {
     Stream *stream; // NULL once it has ended
     Progress progress;
+    int processed;        // of its prompt, as `on_progress` was last told; -1 before that
     size_t bytes;         // claimed for the stream, until it ends
     size_t backlog_bytes; // those of them that are for its unread events
 } Run;
@@ -14,6 +15,9 @@ typedef struct {
 typedef struct {
     Call *call;
     void (*heartbeat)(void *context); // sends a dialect's own; with NULL, it is a comment
+    // Told from generation_next how far a request has come through its prompt: as it leaves the
+    // queue, as it moves on, and at the prompt's end, before its first token. May be NULL.
+    void (*on_progress)(void *context, size_t index, PromptProgress progress);
     void *context;
     Run *runs; // in the order submitted
     size_t count, capacity;
