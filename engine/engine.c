@@ -384,6 +384,7 @@ static Status submit(Engine *engine, const Request *request, Stream **stream, Er
     TRY(job_check(request, &engine->info, error));
     TRY(chat_format_check_rules(&engine->chat, request->chat, error));
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
+    job->tokenizer = engine->tokenizer;
     forbid_phrases(engine, job, &engine->runtime.generation.suppressed);
     forbid_phrases(engine, job, &engine->runtime.generation.bad_words);
     ReplyParser *parser = NULL;

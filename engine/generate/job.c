@@ -256,6 +256,9 @@ static SampleRules rules_for(const Job *job, int next) {
         .reply = job->tokens.ids + job->prompt_count,
         .reply_count = next - job->prompt_count,
         .draft_count = next - job->sequence.length,
+        .window_count = MIN(job->sampling.penalty_window, next),
+        .ends = &job->stop_tokens,
+        .tokenizer = job->tokenizer,
         .keep_logits = job->logprobs,
         .draw = random_unit(&(Random){job->seed + next}),
     };

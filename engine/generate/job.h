@@ -48,6 +48,7 @@ typedef struct {
     int vocab_size;
 
     Sampling sampling;
+    const Tokenizer *tokenizer; // borrowed, for SAMPLER_INFILL
     uint64_t seed;
     TokenScore *bias;
     size_t bias_count;

@@ -100,9 +100,30 @@ static void penalize_all(float *scores, const SampleRules *rules, Range ids) {
     }
 }
 
+static void penalize_window(float *scores, const SampleRules *rules, Range ids) {
+    enum {
+        SPAN = 1 << 15 // ids at a time, so that their marks fit on the stack
+    };
+    const Token *end = rules->reply + rules->reply_count;
+    for (int first = ids.begin; first < ids.end; first += SPAN) {
+        const Range span = {first, MIN(first + SPAN, ids.end)};
+        uint64_t seen[SPAN / 64] = {0};
+        for (const Token *id = end - rules->window_count; id < end; id++) {
+            if (!holds(span, *id))
+                continue;
+            uint64_t *word = &seen[(*id - first) / 64];
+            const uint64_t bit = UINT64_C(1) << *id % 64;
+            scores[*id] = *word & bit ? scores[*id] - rules->sampling.frequency_penalty
+                                      : penalize(scores[*id], &rules->sampling, 1);
+            *word |= bit;
+        }
+    }
+}
+
 bool rules_need_copy(const SampleRules *rules) {
     const size_t edits = rules->bias_count + rules->history->distinct.count + rules->banned_count +
-                         rules->phrase_count + rules->allowed_count + rules->draft_count;
+                         rules->phrase_count + rules->allowed_count + rules->draft_count +
+                         rules->window_count;
     return (edits > 0 || rules->mask) && rules->keep_logits;
 }
 
@@ -111,7 +132,9 @@ void rules_apply(const SampleRules *rules, float *scores, Range ids, TokenScore 
         if (holds(ids, rules->bias[i].id))
             scores[rules->bias[i].id] += rules->bias[i].value;
 
-    if (sampling_has_penalties(&rules->sampling))
+    if (rules->window_count > 0)
+        penalize_window(scores, rules, ids);
+    else if (sampling_has_penalties(&rules->sampling))
         penalize_all(scores, rules, ids);
 
     ban(scores, rules, ids);

@@ -3,6 +3,7 @@
 
 #include "engine/base/sizes.h"
 #include "engine/engine.h"
+#include "engine/text/tokenizer.h"
 
 // The tokens of one sequence so far, for penalties. A zeroed History is empty.
 typedef struct {
@@ -27,7 +28,10 @@ typedef struct {
     size_t phrase_count;
     const Token *reply;
     size_t reply_count;
-    size_t draft_count; // the reply's last tokens, which are not in the history yet
+    size_t draft_count;  // the reply's last tokens, which are not in the history yet
+    size_t window_count; // with a penalty_window: the tokens in it, which end where the reply does
+    const TokenList *ends;      // for SAMPLER_INFILL: the tokens that stop the reply
+    const Tokenizer *tokenizer; // likewise
     bool keep_logits;
     double draw; // uniform, from 0 up to 1
 } SampleRules;

@@ -1,6 +1,7 @@
 #include "engine/generate/sampler.h"
 
 #include "engine/base/random.h"
+#include "engine/generate/chain.h"
 
 enum {
     BLOCK = 512 // tokens
@@ -40,6 +41,23 @@ static bool has_top_k(const Sampler *sampler, const Sampling *sampling) {
     return sampling->top_k > 0 && sampling->top_k < sampler->token_count;
 }
 
+// A chain's first sampler other than the temperature, and the scale of the scores that it meets.
+static const SamplerKind *first_cut(const Sampling *sampling, float *scale) {
+    const bool is_scaled = sampling->chain[0] == SAMPLER_TEMPERATURE;
+    *scale = is_scaled ? 1 / fmaxf(sampling->temperature, 1e-5F) : 1;
+    return sampling->chain + is_scaled;
+}
+
+// Only top_p on its own, or at the head of a chain, needs the weight of the whole row. Otherwise 0.
+static float survey_scale(const Sampler *sampler, const Sampling *sampling) {
+    float scale;
+    if (sampling->chain[0] != SAMPLER_NONE)
+        return *first_cut(sampling, &scale) == SAMPLER_TOP_P ? scale : 0;
+    const bool weighs = !is_greedy(sampling) && !has_top_k(sampler, sampling) &&
+                        sampling->top_p < 1 && sampling->min_p == 0;
+    return weighs ? 1 / sampling->temperature : 0;
+}
+
 // With a `scale` of 0 it finds only the maxima.
 static void survey_blocks(const Sampler *sampler, Survey survey, const float *scores, Range ids,
                           float scale) {
@@ -68,11 +86,7 @@ void sampler_survey(const Sampler *sampler, float *logits, const SampleRules *ru
     if (scores != logits)
         memcpy(scores + ids.begin, logits + ids.begin, range_size(ids) * sizeof *logits);
     rules_apply(rules, scores, ids, sampler->candidates);
-    // Only top_p on its own needs the weight of the whole row.
-    const Sampling *sampling = &rules->sampling;
-    const bool weighs = !is_greedy(sampling) && !has_top_k(sampler, sampling) &&
-                        sampling->top_p < 1 && sampling->min_p == 0;
-    survey_blocks(sampler, sampler->ruled, scores, ids, weighs ? 1 / sampling->temperature : 0);
+    survey_blocks(sampler, sampler->ruled, scores, ids, survey_scale(sampler, &rules->sampling));
 }
 
 // The scores of the ids that have tokens.
@@ -242,11 +256,34 @@ static Token draw_from_list(const TokenScore *list, int count, double nucleus, d
     return list[i].id;
 }
 
+// Lists no more tokens than it takes to hold all that the chain's first cut keeps.
+static Token draw_by_chain(Row *row, const SampleRules *rules) {
+    const Sampling *sampling = &rules->sampling;
+    const SamplerKind *cut = first_cut(sampling, &row->scale);
+    if (*cut == SAMPLER_NONE)
+        return draw_from_all(row, rules->draw);
+    const int most = row->sampler->token_count;
+    const double total = *cut == SAMPLER_TOP_P ? total_weight(row) : 0;
+    Candidates list = {.items = row->sampler->candidates,
+                       .count = MIN(*cut == SAMPLER_TOP_K ? sampling->top_k : 16, most)};
+    for (;; list.count = MIN(8 * list.count, most)) {
+        const double sum = list_best(row, list.count);
+        list.unlisted = fmax(total - sum, 0);
+        const bool is_short = *cut == SAMPLER_MIN_P
+                                  ? list.items[list.count - 1].value >= sampling->min_p
+                                  : sum < sampling->top_p * total;
+        if (!is_short || list.count == most)
+            return chain_draw(list, cut, rules);
+    }
+}
+
 Token sampler_choose(const Sampler *sampler, const float *logits, const SampleRules *rules) {
     const Sampling *sampling = &rules->sampling;
     Row row = row_of(sampler, rules_need_copy(rules) ? sampler->scores : logits, sampler->ruled);
     if (!isfinite(row.best))
         return -1;
+    if (sampling->chain[0] != SAMPLER_NONE)
+        return draw_by_chain(&row, rules);
     if (is_greedy(sampling)) {
         select_best(&row, 1, sampler->candidates);
         return sampler->candidates[0].id;
