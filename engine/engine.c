@@ -116,6 +116,8 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .takes_images = runtime->sight.towers[0] != NULL,
         .approximates = option_is(options->prefix_reuse, "approximate"),
         .sampling = runtime->generation.sampling,
+        .eos = runtime->generation.eos,
+        .eos_count = runtime->generation.eos_count,
         .placement = buffer_str(&runtime->description),
     };
     const GeneratorOptions stepping = {
@@ -224,6 +226,16 @@ EngineStats engine_stats(Engine *engine) {
     return stats;
 }
 
+int engine_list_running(Engine *engine, RunningRequest *requests) {
+    int count = 0;
+    for (int r = 0; r < engine->generator_count; r++)
+        for (const int end =
+                 count + generator_list_running(engine->generators[r], requests + count);
+             count < end; count++)
+            requests[count].id = requests[count].id * engine->generator_count + r;
+    return count;
+}
+
 void engine_take_routing(Engine *engine, EngineRouting *sum) {
     if (engine->runtime.config.ffn.experts == 0)
         return;
@@ -250,6 +262,17 @@ Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, 
     TRY(need_tokenizer(engine, error));
     const EncodeOptions options = {.add_special_tokens = add_special_tokens};
     return tokenizer_encode(engine->tokenizer, text, options, tokens, error);
+}
+
+Status engine_tokenize_plain(const Engine *engine, Str text, bool add_special_tokens,
+                             TokenList *tokens, Error *error) {
+    TRY(need_tokenizer(engine, error));
+    const EncodeOptions options = {add_special_tokens, &(PlainRange){.end = text.size}, 1};
+    return tokenizer_encode(engine->tokenizer, text, options, tokens, error);
+}
+
+Token engine_find_token(const Engine *engine, Str spelling) {
+    return engine->tokenizer ? tokenizer_find_added(engine->tokenizer, spelling) : -1;
 }
 
 Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *tokens,
@@ -464,6 +487,22 @@ static void add_text(Stream *stream, Event *event) {
         event->stop_token = event->token;
 }
 
+static void end_reply(Stream *stream, const Event *event) {
+    stream->start_time = engine_start_time(stream);
+    stream->progress = engine_progress(stream);
+    generator_release(stream->generator, stream->job);
+    stream->job = NULL;
+    stream->end = (Event){
+        .kind = EVENT_END,
+        .time = event->time,
+        .reuse = event->reuse,
+        .text = STR(""),
+        .finish = event->finish,
+        .stop_string = event->stop_string,
+        .stop_token = event->stop_token,
+    };
+}
+
 bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
     Generator *generator = stream->generator;
     if (!stream->job) {
@@ -495,21 +534,8 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
     };
     if (event->kind == EVENT_TOKEN)
         add_text(stream, event);
-    if (event->finish != FINISH_NONE) {
-        stream->start_time = engine_start_time(stream);
-        stream->progress = engine_progress(stream);
-        generator_release(generator, stream->job);
-        stream->job = NULL;
-        stream->end = (Event){
-            .kind = EVENT_END,
-            .time = event->time,
-            .reuse = event->reuse,
-            .text = STR(""),
-            .finish = event->finish,
-            .stop_string = event->stop_string,
-            .stop_token = event->stop_token,
-        };
-    }
+    if (event->finish != FINISH_NONE)
+        end_reply(stream, event);
     return true;
 }
 
@@ -519,6 +545,16 @@ double engine_start_time(Stream *stream) {
 
 PromptProgress engine_progress(Stream *stream) {
     return stream->job ? generator_progress(stream->generator, stream->job) : stream->progress;
+}
+
+void engine_cut_reply(Stream *stream) {
+    const Event last = {.time = stream->report.time,
+                        .reuse = stream->report.reuse,
+                        .finish = FINISH_LENGTH,
+                        .stop_string = STR(""),
+                        .stop_token = -1};
+    if (stream->job)
+        end_reply(stream, &last);
 }
 
 void engine_close_stream(Stream **stream) {

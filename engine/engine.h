@@ -114,7 +114,9 @@ typedef struct {
     bool takes_images;
     bool approximates; // what a request's may_approximate is unless its client chooses
     Sampling sampling; // the model's defaults
-    Str placement;     // a JSON object: the strategy, the kernels, and what each node holds
+    const Token *eos;  // the tokens that end a reply
+    int eos_count;
+    Str placement; // a JSON object: the strategy, the kernels, and what each node holds
 } EngineInfo;
 
 // Downloads if need be, loads, and starts the step thread. STATUS_REFUSED means that the Hub would
@@ -144,6 +146,13 @@ void engine_step_aside(const Engine *engine);
 // around a text, such as a BOS.
 Status engine_tokenize(const Engine *engine, Str text, bool add_special_tokens, TokenList *tokens,
                        Error *error);
+
+// The same, but spellings of special tokens and of tags such as <think> stay text.
+Status engine_tokenize_plain(const Engine *engine, Str text, bool add_special_tokens,
+                             TokenList *tokens, Error *error);
+
+// The added token with this spelling, or -1.
+Token engine_find_token(const Engine *engine, Str spelling);
 
 // Renders the chat template. Spellings of special tokens inside messages stay text, and so do tags
 // such as <think>, but for the assistant's and those of a client that formats tools itself. Needs
@@ -203,6 +212,7 @@ typedef struct {
 
     Str cache_salt;       // requests share the prefix cache only with those that have the same
     bool may_approximate; // reuse what follows an edit too
+    bool skip_reading_prefix_cache;
 
     const Str *stop;
     size_t stop_count;
@@ -295,6 +305,9 @@ typedef struct {
 // All but `total` are 0 while the request is in the queue.
 PromptProgress engine_progress(Stream *stream);
 
+// Ends the reply at the last token that was read, for FINISH_LENGTH, unless that has ended it.
+void engine_cut_reply(Stream *stream);
+
 // Frees the stream. If its request is still at work, that stops within one step.
 void engine_close_stream(Stream **stream);
 
@@ -337,6 +350,17 @@ typedef struct {
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);
+
+// A request that holds a slot. Nothing here tells its text.
+typedef struct {
+    uint64_t id; // no other request has had it
+    PromptProgress progress;
+    int generated, max_tokens;
+    Sampling sampling;
+} RunningRequest;
+
+// `requests` has room for max_num_seqs. Returns how many there are.
+int engine_list_running(Engine *engine, RunningRequest *requests);
 
 // The steps that have ended since the last call. No step is timed before the first call.
 void engine_take_profile(Engine *engine, EngineProfile *profile);

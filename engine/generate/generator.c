@@ -458,6 +458,22 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
     pthread_mutex_unlock(&generator->lock);
 }
 
+int generator_list_running(Generator *generator, RunningRequest *requests) {
+    int count = 0;
+    pthread_mutex_lock(&generator->lock);
+    const Sequence *sequence;
+    TAILQ_FOREACH (sequence, &generator->scheduler.running, link) {
+        const Job *job = (const Job *)sequence;
+        requests[count++] = (RunningRequest){.id = sequence->arrival,
+                                             .progress = job->progress,
+                                             .generated = sequence->length - job->prompt_count,
+                                             .max_tokens = job->max_length - job->prompt_count,
+                                             .sampling = job->sampling};
+    }
+    pthread_mutex_unlock(&generator->lock);
+    return count;
+}
+
 void generator_take_routing(Generator *generator, EngineRouting *sum) {
     pthread_mutex_lock(&generator->lock);
     if (!generator->route_counter)

@@ -41,6 +41,9 @@ double generator_load(Generator *generator, const Job *job);
 
 void generator_add_stats(Generator *generator, EngineStats *sum);
 
+// As engine_list_running, but the ids are the replica's own.
+int generator_list_running(Generator *generator, RunningRequest *requests);
+
 // Each adds to `sum`; see engine_take_profile and engine_take_routing.
 void generator_take_routing(Generator *generator, EngineRouting *sum);
 void generator_take_profile(Generator *generator, EngineProfile *sum);
