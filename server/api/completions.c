@@ -1,7 +1,6 @@
 // POST /v1/completions
 #include <limits.h>
 #include <math.h>
-#include <string.h>
 
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
@@ -118,17 +117,6 @@ static const Dialect dialect = {
     .write_logprobs = write_logprobs,
 };
 
-static Status spell_echo(Call *call, Prompt *prompt) {
-    Buffer text = {0};
-    Error error;
-    const Status status = engine_detokenize(call->engine, prompt->tokens.ids, prompt->tokens.count,
-                                            false, &text, &error);
-    char *kept = arena_alloc(&call->arena, text.size, 1);
-    prompt->echo = (Str){memcpy(kept, buffer_str(&text).data, text.size), text.size};
-    buffer_free(&text);
-    return call_relay(call, "prompt", status, &error);
-}
-
 static Status read_prompt(Call *call, const Order *order, const Json *value, bool echo,
                           Prompt *prompt) {
     if (json_type(value) == JSON_STRING) {
@@ -148,7 +136,7 @@ static Status read_prompt(Call *call, const Order *order, const Json *value, boo
     if (echo && json_type(value) == JSON_STRING && prompt->tokens.count == whole)
         prompt->echo = json_string(value);
     else if (echo && engine_info(call->engine)->has_tokenizer)
-        return spell_echo(call, prompt);
+        return prompt_spell(call, prompt->tokens, "prompt", &prompt->echo);
     return STATUS_OK;
 }
 

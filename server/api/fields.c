@@ -89,6 +89,10 @@ static Token parse_token(Call *call, Str text, const char *name) {
     return 0;
 }
 
+Token value_token(Call *call, const Json *value, const char *name) {
+    return parse_token(call, spelling(value), name);
+}
+
 Token key_token(Call *call, const Json *member, const char *name) {
     return parse_token(call, json_key(member), name);
 }
@@ -97,7 +101,7 @@ Tokens value_tokens(Call *call, const Json *array, const char *name) {
     Token *ids = arena_alloc(&call->arena, json_count(array), sizeof *ids);
     size_t count = 0;
     JSON_FOR_EACH (item, array)
-        ids[count++] = parse_token(call, spelling(item), name);
+        ids[count++] = value_token(call, item, name);
     return (Tokens){ids, count};
 }
 
@@ -114,6 +118,13 @@ void tokens_write(Buffer *out, Tokens tokens) {
     buffer_append_byte(out, '[');
     for (size_t i = 0; i < tokens.count; i++)
         buffer_printf(out, "%s%d", i > 0 ? "," : "", tokens.ids[i]);
+    buffer_append_byte(out, ']');
+}
+
+void bytes_write(Buffer *out, Str bytes) {
+    buffer_append_byte(out, '[');
+    for (size_t i = 0; i < bytes.size; i++)
+        buffer_printf(out, "%s%d", i > 0 ? "," : "", (uint8_t)bytes.data[i]);
     buffer_append_byte(out, ']');
 }
 

@@ -14,6 +14,7 @@ const Json *field_of_type(Call *call, const Json *object, const char *name, Json
 
 // These read a value inside the field `name`.
 float value_float(Call *call, const Json *value, const char *name);
+Token value_token(Call *call, const Json *value, const char *name);
 Token key_token(Call *call, const Json *member, const char *name);
 
 // Token ids, in the call's arena.
@@ -27,8 +28,9 @@ Tokens value_tokens(Call *call, const Json *array, const char *name);
 // Moves a list into the call's arena.
 Tokens tokens_keep(Call *call, TokenList *list);
 
-// As a JSON list.
+// As JSON lists of numbers.
 void tokens_write(Buffer *out, Tokens tokens);
+void bytes_write(Buffer *out, Str bytes);
 
 // Fails the call if any of these fields of the body is neither null, false nor empty.
 void fields_refuse(Call *call, const char *const *names, size_t count);

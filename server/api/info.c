@@ -4,7 +4,7 @@
 Status route_health(Call *call) {
     if (engine_failure(call->engine))
         return CALL_FAIL(call, 503, NULL, "%s", engine_failure(call->engine));
-    http_respond(call->http, 200, "text/plain", STR(""));
+    http_respond(call->http, 200, "application/json", STR("{\"status\":\"ok\"}"));
     return STATUS_OK;
 }
 

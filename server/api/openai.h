@@ -6,7 +6,12 @@
 #include "server/api/fields.h"
 
 enum {
+    MAX_N = 128,
     MAX_CHOICES = 1024, // prompts times `n`
+    MAX_STOP_STRINGS = 64,
+    MAX_STRING_BYTES = 1024,  // of a stop string, a bad word or a salt
+    MAX_LISTED_TOKENS = 1024, // in stop_token_ids, and in logit_bias
+    PART_BYTES = 1 << 20,     // a longer response goes out a few choices at a time
 };
 
 typedef struct {
@@ -30,6 +35,10 @@ typedef struct {
 
 // Reads the shared fields. Prompts, max_tokens and logprobs are left to the route.
 Status openai_read_order(Call *call, Order *order);
+
+// Parts of that: "seed"; and "cache_salt" with "prefix_reuse".
+void openai_read_seed(Call *call, Request *request);
+void openai_read_reuse(Call *call, Request *request);
 
 // A number of alternatives, within --max-logprobs. -1 in the field is the whole vocabulary.
 int openai_read_top_count(Call *call, const char *name, int fallback);

@@ -7,11 +7,7 @@
 #include "server/api/openai.h"
 
 enum {
-    MAX_N = 128,
-    MAX_STOP_STRINGS = 64,
-    MAX_BAD_WORDS = 256,
-    MAX_STRING_BYTES = 1024,  // of either, and of a salt
-    MAX_LISTED_TOKENS = 1024, // in stop_token_ids, and in logit_bias
+    MAX_BAD_WORDS = 256
 };
 
 // vLLM acts on these, so to ignore them would be to give a wrong answer.
@@ -113,7 +109,7 @@ static void read_bans(Call *call, Request *request) {
     request->bad_words = read_strings(call, "bad_words", MAX_BAD_WORDS, &request->bad_word_count);
 }
 
-static void read_reuse(Call *call, Request *request) {
+void openai_read_reuse(Call *call, Request *request) {
     const Json *salt = field_of_type(call, call->body, "cache_salt", JSON_STRING);
     request->cache_salt = json_string(salt);
     if (salt && (request->cache_salt.size == 0 || request->cache_salt.size > MAX_STRING_BYTES))
@@ -191,7 +187,7 @@ static void read_reporting(Call *call, Order *order) {
 }
 
 // Under --seed, the requests that have none are given one after another from its stream.
-static void read_seed(Call *call, Request *request) {
+void openai_read_seed(Call *call, Request *request) {
     Service *service = call->service;
     request->has_seed = json_get(call->body, "seed") != NULL;
     request->seed = (uint64_t)field_integer(call, call->body, "seed", INT64_MIN, INT64_MAX, 0);
@@ -213,7 +209,7 @@ Status openai_read_order(Call *call, Order *order) {
 
     Request *request = &order->request;
     request->sampling = read_sampling(call);
-    read_seed(call, request);
+    openai_read_seed(call, request);
     request->priority = field_integer(call, body, "priority", INT64_MIN, INT64_MAX, 0);
     request->min_tokens = (int)field_integer(call, body, "min_tokens", 0, INT_MAX, 0);
     request->ignore_eos = field_bool(call, body, "ignore_eos", false);
@@ -224,6 +220,6 @@ Status openai_read_order(Call *call, Order *order) {
     read_logit_bias(call, request);
     read_bans(call, request);
     read_stops(call, request);
-    read_reuse(call, request);
+    openai_read_reuse(call, request);
     return call_status(call);
 }

@@ -7,10 +7,6 @@
 #include "server/api/generation.h"
 #include "server/api/openai.h"
 
-enum {
-    PART_BYTES = 1 << 20 // a longer response goes out a few choices at a time
-};
-
 typedef struct {
     Call *call;
     const Order *order;

@@ -1,6 +1,7 @@
 #include "server/api/prompt.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "engine/base/sizes.h"
 #include "server/api/tools.h"
@@ -19,16 +20,35 @@ static void end_tokenizing(const Call *call) {
         pthread_mutex_unlock(&large_body_turn);
 }
 
+Status prompt_append_text(Call *call, Str text, const char *name, TextOptions options,
+                          TokenList *tokens) {
+    Error error;
+    begin_tokenizing(call);
+    const Status status = (options.is_plain ? engine_tokenize_plain : engine_tokenize)(
+        call->engine, text, options.add_special_tokens, tokens, &error);
+    end_tokenizing(call);
+    return call_relay(call, name, status, &error);
+}
+
+Status prompt_spell(Call *call, Tokens tokens, const char *name, Str *text) {
+    Buffer spelling = {0};
+    Error error;
+    const Status status =
+        engine_detokenize(call->engine, tokens.ids, tokens.count, false, &spelling, &error);
+    char *kept = arena_alloc(&call->arena, spelling.size, 1);
+    *text = (Str){memcpy(kept, buffer_str(&spelling).data, spelling.size), spelling.size};
+    buffer_free(&spelling);
+    return call_relay(call, name, status, &error);
+}
+
 Status prompt_from_text(Call *call, Str text, Tokens *tokens) {
     const bool add_special_tokens = field_bool(call, call->body, "add_special_tokens", true);
     TRY(call_status(call));
     TokenList list = {0};
-    Error error;
-    begin_tokenizing(call);
-    const Status status = engine_tokenize(call->engine, text, add_special_tokens, &list, &error);
-    end_tokenizing(call);
+    const Status status = prompt_append_text(
+        call, text, "prompt", (TextOptions){.add_special_tokens = add_special_tokens}, &list);
     *tokens = tokens_keep(call, &list);
-    return call_relay(call, "prompt", status, &error);
+    return status;
 }
 
 static void read_thinking(Call *call, Chat *chat) {

@@ -20,10 +20,8 @@ static void begin_score(Buffer *out, const Engine *engine, TokenScore score, boo
     buffer_free(&name);
     buffer_append(out, STR(",\"logprob\":"));
     json_write_double(out, score.value);
-    buffer_append(out, STR(",\"bytes\":["));
-    for (size_t i = 0; i < bytes.size; i++)
-        buffer_printf(out, "%s%d", i > 0 ? "," : "", (uint8_t)bytes.data[i]);
-    buffer_append_byte(out, ']');
+    buffer_append(out, STR(",\"bytes\":"));
+    bytes_write(out, bytes);
 }
 
 void openai_write_score(Buffer *out, const Engine *engine, TokenScore chosen, const TokenScore *top,

@@ -13,6 +13,12 @@ Status route_detokenize(Call *call);
 Status route_render(Call *call);
 Status route_count_tokens(Call *call);
 
+Status route_llama_completion(Call *call);
+Status route_llama_infill(Call *call);
+Status route_llama_apply_template(Call *call);
+Status route_llama_props(Call *call);
+Status route_llama_slots(Call *call);
+
 Status route_health(Call *call);
 Status route_load(Call *call);
 Status route_metrics(Call *call);

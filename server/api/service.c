@@ -10,6 +10,7 @@
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/api/anthropic.h"
+#include "server/api/llama.h"
 #include "server/api/openai.h"
 #include "server/api/paths.h"
 #include "server/api/routes.h"
@@ -62,6 +63,13 @@ static const Route routes[] = {
     {"GET", "/v1/models", ROUTE_PRIVATE, route_models},
     {"GET", "/v1/models/{model:path}", ROUTE_PRIVATE, route_model},
     {"GET", "/placement", ROUTE_PRIVATE, route_placement},
+    {"POST", "/completion", ROUTE_MODEL, route_llama_completion},
+    {"POST", "/completions", ROUTE_MODEL, route_llama_completion},
+    {"POST", "/infill", ROUTE_MODEL, route_llama_infill},
+    {"POST", "/apply-template", ROUTE_PRIVATE, route_llama_apply_template},
+    {"GET", "/props", ROUTE_PRIVATE, route_llama_props},
+    {"GET", "/slots", ROUTE_PRIVATE, route_llama_slots},
+    {"GET", "/v1/health", ROUTE_PROBE, route_health},
     {"GET", "/health", ROUTE_PROBE, route_health},
     {"GET", "/ping", ROUTE_PROBE, route_health},
     {"POST", "/ping", ROUTE_PROBE, route_health},
@@ -70,6 +78,13 @@ static const Route routes[] = {
     {"GET", "/metrics", ROUTE_MONITOR, route_metrics},
     {"GET", "/load", ROUTE_MONITOR, route_load},
 };
+
+static bool is_llama(const Route *route) {
+    return route &&
+           (route->handle == route_llama_completion || route->handle == route_llama_infill ||
+            route->handle == route_llama_apply_template || route->handle == route_llama_props ||
+            route->handle == route_llama_slots);
+}
 
 static bool is_anthropic(const Route *route) {
     return route && (route->handle == route_messages || route->handle == route_count_tokens);
@@ -290,7 +305,9 @@ static void log_call(const Call *call, const Route *route) {
 // Where a route is of neither API or of both, the client tells which it speaks.
 static void send_error(const Call *call, const Route *route) {
     const bool is_shared = !route || route->handle == route_models || route->handle == route_model;
-    if (is_shared ? call_is_from_anthropic(call) : is_anthropic(route))
+    if (is_llama(route))
+        llama_send_error(call);
+    else if (is_shared ? call_is_from_anthropic(call) : is_anthropic(route))
         anthropic_send_error(call->http, &call->failure);
     else
         openai_send_error(call->http, &call->failure);

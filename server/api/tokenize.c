@@ -1,6 +1,6 @@
-// POST /tokenize, /detokenize and /v1/chat/completions/render
+// POST /tokenize, /detokenize, /apply-template and /v1/chat/completions/render
 #include "engine/base/utf8.h"
-#include "server/api/prompt.h"
+#include "server/api/llama.h"
 #include "server/api/routes.h"
 
 static Status read_tokens(Call *call, Tokens *tokens) {
@@ -8,7 +8,8 @@ static Status read_tokens(Call *call, Tokens *tokens) {
         return prompt_from_messages(call, SIZE_MAX, tokens);
     const Json *prompt = field_of_type(call, call->body, "prompt", JSON_STRING);
     if (!prompt)
-        return REJECT(call, "prompt", "there is nothing to tokenize; send prompt or messages");
+        return REJECT(call, "prompt",
+                      "there is nothing to tokenize; send prompt, messages or content");
     return prompt_from_text(call, json_string(prompt), tokens);
 }
 
@@ -26,7 +27,48 @@ static void write_spelling(Buffer *out, Str bytes) {
     buffer_free(&spelling);
 }
 
+// A part of a character is a list of bytes.
+static Status write_pieces(Call *call, Buffer *out, Tokens tokens) {
+    buffer_append_byte(out, '[');
+    for (size_t i = 0; i < tokens.count; i++) {
+        const Str bytes = engine_token_bytes(call->engine, tokens.ids[i]);
+        TRY(call_claim(call, 2 * (24 + 6 * bytes.size)));
+        buffer_printf(out, "%s{\"id\":%d,\"piece\":", i > 0 ? "," : "", tokens.ids[i]);
+        (utf8_is_valid(bytes) ? json_write_string : bytes_write)(out, bytes);
+        buffer_append_byte(out, '}');
+    }
+    buffer_append_byte(out, ']');
+    return STATUS_OK;
+}
+
+// llama.cpp's form of the route.
+static Status tokenize_content(Call *call, const Json *content) {
+    const TextOptions options = {field_bool(call, call->body, "add_special", false),
+                                 !field_bool(call, call->body, "parse_special", true)};
+    const bool with_pieces = field_bool(call, call->body, "with_pieces", false);
+    TRY(call_status(call));
+    TokenList list = {0};
+    Status status = llama_read_text(call, content, "content", options, &list);
+    const Tokens tokens = tokens_keep(call, &list);
+    TRY(status);
+    TRY(call_claim(call, tokens.count * 8)); // for the JSON
+    Buffer json = {0};
+    buffer_append(&json, STR("{\"tokens\":"));
+    if (with_pieces)
+        status = write_pieces(call, &json, tokens);
+    else
+        tokens_write(&json, tokens);
+    buffer_append_byte(&json, '}');
+    if (status == STATUS_OK)
+        call_respond(call, &json);
+    buffer_free(&json);
+    return status;
+}
+
 Status route_tokenize(Call *call) {
+    const Json *content = json_get(call->body, "content");
+    if (content && !json_get(call->body, "prompt") && !json_get(call->body, "messages"))
+        return tokenize_content(call, content);
     const bool with_spellings = field_bool(call, call->body, "return_token_strs", false);
     Tokens tokens;
     TRY(read_tokens(call, &tokens));
@@ -71,16 +113,29 @@ Status route_detokenize(Call *call) {
     const Tokens tokens = value_tokens(call, field, "tokens");
     TRY(call_status(call));
 
-    Buffer text = {0}, json = {0};
-    Error error;
-    const Status status =
-        engine_detokenize(call->engine, tokens.ids, tokens.count, false, &text, &error);
-    if (status == STATUS_OK) {
-        buffer_append(&json, STR("{\"prompt\":"));
-        json_write_string(&json, buffer_str(&text));
-        buffer_append_byte(&json, '}');
-        call_respond(call, &json);
-    }
-    buffer_free(&text);
-    return call_relay(call, "tokens", status, &error);
+    // vLLM's clients and llama.cpp's send the same request, so it gets the answers of both.
+    Str text;
+    TRY(prompt_spell(call, tokens, "tokens", &text));
+    TRY(call_claim(call, 2 * text.size));
+    Buffer json = {0};
+    buffer_append(&json, STR("{\"prompt\":"));
+    json_write_string(&json, text);
+    buffer_append(&json, STR(",\"content\":"));
+    json_write_string(&json, text);
+    buffer_append_byte(&json, '}');
+    call_respond(call, &json);
+    return STATUS_OK;
+}
+
+Status route_llama_apply_template(Call *call) {
+    Tokens tokens;
+    Str text;
+    TRY(prompt_from_messages(call, SIZE_MAX, &tokens));
+    TRY(prompt_spell(call, tokens, "messages", &text));
+    Buffer json = {0};
+    buffer_append(&json, STR("{\"prompt\":"));
+    json_write_string(&json, text);
+    buffer_append_byte(&json, '}');
+    call_respond(call, &json);
+    return STATUS_OK;
 }

@@ -130,9 +130,9 @@ def test_tokenize_and_detokenize(server, tokenizer):
     ids = tokenizer.encode(text).ids
     reply = server.post("/tokenize", prompt=text)
     assert reply == {"tokens": ids, "count": len(ids), "max_model_len": 2048, "token_strs": None}
-    assert server.post("/detokenize", tokens=ids) == {"prompt": text}
+    assert server.post("/detokenize", tokens=ids) == {"prompt": text, "content": text}
     assert server.post("/tokenize", prompt="")["tokens"] == []
-    assert server.post("/detokenize", tokens=[]) == {"prompt": ""}
+    assert server.post("/detokenize", tokens=[]) == {"prompt": "", "content": ""}
 
 
 def test_tokenize_messages(server, hello, tokenizer):
