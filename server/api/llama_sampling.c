@@ -169,7 +169,7 @@ static void check_infill(Call *call, const Request *request) {
                          MAX_INFILL_TOP_K, MAX_INFILL_TOP_K);
     if (request->form.kind != ANSWER_FREE)
         call_set_failure(call, 400, "samplers",
-                         "the infill sampler cannot keep to json_schema; leave out one of the two");
+                         "infill in samplers cannot keep to json_schema; leave out one of the two");
     if (!engine_info(call->engine)->has_tokenizer)
         call_set_failure(call, 400, "samplers",
                          "the infill sampler needs a tokenizer, and this model has none; leave it "

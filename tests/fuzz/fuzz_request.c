@@ -6,11 +6,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/api/chat_message.h"
 #include "server/api/service.h"
+#include "tests/fuzz/files.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -22,6 +24,7 @@ struct HttpExchange {
     Str body;
     int polls, responses;
     bool events_begun, done;
+    bool may_end; // llama.cpp's streams end with a result or an error, and no [DONE]
 };
 
 static void require_json(Str text) {
@@ -119,6 +122,8 @@ void http_send_event(HttpExchange *exchange, Str data) {
     exchange->done = str_is(data, "[DONE]");
     if (!exchange->done)
         require_json(data);
+    exchange->may_end =
+        !strstr(http_path(exchange), "/v1/") && !strstr(data.data, "\"stop\":false");
 }
 
 void http_send_named_event(HttpExchange *exchange, const char *name, Str data) {
@@ -138,7 +143,7 @@ void http_heartbeat(HttpExchange *exchange) {
 }
 
 void http_end_events(HttpExchange *exchange) {
-    REQUIRE(exchange->done);
+    REQUIRE(exchange->done || exchange->may_end);
     exchange->responses++;
 }
 
@@ -149,11 +154,40 @@ static void stop_service(void) {
     service_free(&service);
 }
 
+// Copies one of the miniature's files, with `addition` after the first `mark`.
+static void copy_file(const char *name, Str mark, Str addition) {
+    char *path = mem_format("tests/fixtures/miniature/%s", name);
+    Buffer old = {0}, new = {0};
+    REQUIRE(file_read(path, SIZE_MAX, &old, &(Error){{0}}) == STATUS_OK);
+    const size_t cut = str_find(buffer_str(&old), mark) + mark.size;
+    buffer_printf(&new, "%.*s%.*s%s", (int)cut, old.data, STR_ARG(addition), old.data + cut);
+    scratch_write(name, buffer_str(&new));
+    buffer_free(&old);
+    buffer_free(&new);
+    free(path);
+}
+
+// With the tokens that /infill needs.
+static const char *copy_model(void) {
+    static const char *const files[] = {"config.json", "generation_config.json",
+                                        "tokenizer_config.json", "chat_template.jinja"};
+    static const char *const names[] = {"fim_prefix", "fim_middle", "fim_suffix", "file_sep"};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        copy_file(files[i], STR(""), STR(""));
+    Buffer tokens = {0};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        buffer_printf(&tokens, "{\"id\": %zu, \"content\": \"<|%s|>\", \"special\": true},",
+                      914 + i, names[i]);
+    copy_file("tokenizer.json", STR("\"added_tokens\":["), buffer_str(&tokens));
+    buffer_free(&tokens);
+    return scratch_folder();
+}
+
 // The miniature's tokenizer and template, on one layer of random weights.
 static void start_service(void) {
     static const char *const names[] = {"model"}, *const keys[] = {"key"};
     const EngineOptions engine_options = {
-        .model = "tests/fixtures/miniature",
+        .model = copy_model(),
         .load_format = "dummy",
         .hf_overrides = "{\"num_hidden_layers\": 1, \"layer_types\": [\"full_attention\"], "
                         "\"hidden_size\": 32, \"moe_intermediate_size\": 16, "

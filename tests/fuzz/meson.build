@@ -4,7 +4,7 @@
 file_checks = declare_dependency(
   link_with: static_library('file_checks', 'files.c', dependencies: [chat_template, load, text]))
 fuzz_targets = {
-  'request': {'needs': server, 'mutations': 5000},
+  'request': {'needs': [server, file_checks], 'mutations': 5000},
   'image': {'needs': media, 'mutations': 10000},
   'json': {'needs': base, 'mutations': 5000},
   'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 4000},

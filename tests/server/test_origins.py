@@ -16,7 +16,9 @@ OTHER = "https://other.example"
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
 POSTS = ["/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses", "/invocations"]
 POSTS += ["/v1/chat/completions/render", "/v1/messages/count_tokens", "/tokenize", "/detokenize"]
+POSTS += ["/completion", "/completions", "/infill", "/apply-template"]
 GETS = ["/v1/models", "/tokenizer_info", "/placement", "/metrics", "/version", "/load"]
+GETS += ["/props", "/slots"]
 
 
 @pytest.fixture(scope="module")
