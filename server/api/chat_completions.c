@@ -109,8 +109,11 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
     Request *request = &order->request;
     const char *limit =
         json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
+    // llama.cpp's name for it. llama.vim warms the cache with 0, for which one token will do.
+    const int n_predict = (int)field_integer(call, body, "n_predict", MAX_TOKENS_FILL_CONTEXT,
+                                             INT_MAX, MAX_TOKENS_FILL_CONTEXT);
     request->max_tokens =
-        (int)field_integer(call, body, limit, 1, INT_MAX, MAX_TOKENS_FILL_CONTEXT);
+        (int)field_integer(call, body, limit, 1, INT_MAX, n_predict == 0 ? 1 : n_predict);
     request->logprobs = field_bool(call, body, "logprobs", false);
     request->top_logprobs = openai_read_top_count(call, "top_logprobs", 0);
     openai_read_logprob_tokens(call, request);

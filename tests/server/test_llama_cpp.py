@@ -169,6 +169,11 @@ def test_llama_vims_requests(qwen):
     assert response.json()["timings/prompt_n"] <= typed + 3  # the files were read before
 
 
+def test_llama_vim_warms_the_cache_for_an_instruction(server):
+    body = {"messages": [{"role": "user", "content": "Hello!"}], "samplers": [], "n_predict": 0}
+    assert server.post("/v1/chat/completions", **body)["usage"]["completion_tokens"] == 1
+
+
 def test_llama_vscodes_requests(qwen):
     assert qwen.request("GET", "/health").json() == {"status": "ok"}
     props = qwen.request("GET", "/props?model=x&autoload=false").json()
