@@ -36,6 +36,8 @@ def code(name: str, lines: int) -> str:
 
 HELLO = {"prompt": chat("Hello!"), "temperature": 0, "return_tokens": True}
 STORY = HELLO | {"prompt": "Once there", "n_predict": 24}
+INDENTED = STORY | {"n_predict": 3, "repeat_penalty": 9}  # "\n A"
+INDENTED |= {"logit_bias": [["\n", 99], [" ", 75], ["A", 50]]}
 FILES = [{"filename": "a.py", "text": "import os\n"}, {"text": "é = 1\r\n"}]
 CURSOR = {"input_prefix": "def f():\n", "prompt": "    re", "input_suffix": "\nf()\n"}
 CURSOR_ONLY = {"n_predict": 1, "response_fields": ["prompt", "tokens_evaluated"], **CURSOR}
@@ -49,6 +51,8 @@ COMPLETIONS: dict[str, dict[str, Any]] = {
     "several": STORY | {"prompt": ["Once", [32, 394], {"prompt_string": "1, 2,"}], "n_predict": 2},
     "n_cmpl": HELLO | {"n_cmpl": 2},
     "n_indent": HELLO | {"n_indent": 2, "response_fields": ["content", "stop_type"]},
+    "indented": INDENTED | {"n_indent": 1},
+    "too_little_indented": INDENTED | {"n_indent": 2},
     "fields": HELLO | {"response_fields": ["", "stop", "timings/predicted_n", "stop/x", "stop"]},
     "ignore_eos": HELLO | {"ignore_eos": True, "n_predict": 16},
     "ban": STORY | {"logit_bias": [[613, False]], "n_predict": 1},

@@ -45,14 +45,14 @@ static void write_alternatives(Buffer *out, const Engine *engine, const ScoredTo
                                bool as_ids) {
     const int count = token->top_count + 1;
     Alternative *all = mem_alloc(count, sizeof *all);
-    Alternative **by_name = (Alternative **)mem_alloc(count, sizeof *by_name);
+    Alternative **by_name = (Alternative **)mem_alloc(count, sizeof(Alternative *));
     for (int rank = 0; rank < count; rank++) {
         const TokenScore score = rank < token->top_count ? token->top[rank] : token->chosen;
         openai_name_token(&all[rank].name, engine, score.id, as_ids);
         all[rank].logprob = score.value;
         by_name[rank] = &all[rank];
     }
-    qsort((void *)by_name, count, sizeof *by_name, compare_alternatives);
+    qsort((void *)by_name, count, sizeof(Alternative *), compare_alternatives);
     for (int i = 1; i < count; i++)
         by_name[i]->is_hidden =
             str_equal(buffer_str(&by_name[i - 1]->name), buffer_str(&by_name[i]->name));

@@ -102,6 +102,16 @@ def test_a_seed_repeats_a_reply_and_minus_one_does_not(server):
     assert tell(2**32 - 1) != tell(2**32 - 1)
 
 
+def test_drafts_change_no_sample(tessera, server, miniature):
+    body = {"prompt": "1, 2, 3, 1, 2, 3, 1, 2,", "n_predict": 40, "seed": 3, "temperature": 2}
+    body |= {"repeat_last_n": 4, "frequency_penalty": 0.5, "ignore_eos": True}
+    flags = ["--dtype", "float32", "--speculative-config", '{"method": "mtp"}']
+    with Server(tessera, "serve", miniature, *flags) as drafting:
+        drafted = drafting.post("/completion", **body)["content"]
+        assert drafting.metrics()["spec_decode_num_accepted_tokens_total"] > 0
+    assert drafted == server.post("/completion", **body)["content"]
+
+
 def test_timings_and_progress_show_what_the_cache_spared(server, recorded):
     body = STORY | {"prompt": code("progress", 20), "n_predict": 2, "return_progress": True}
     first = server.post("/completion", **body)

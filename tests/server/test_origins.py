@@ -18,7 +18,6 @@ POSTS = ["/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/respons
 POSTS += ["/v1/chat/completions/render", "/v1/messages/count_tokens", "/tokenize", "/detokenize"]
 POSTS += ["/completion", "/completions", "/infill", "/apply-template"]
 GETS = ["/v1/models", "/tokenizer_info", "/placement", "/metrics", "/version", "/load"]
-GETS += ["/props", "/slots"]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +44,7 @@ def get(server, host, agent=BROWSER, path="/v1/models"):
 def test_another_sites_page_runs_and_learns_nothing(open_server, origin):
     before = open_server.metrics()["prompt_tokens_total"]
     for kind in "text/plain", "application/json":
-        for path in POSTS + GETS:
+        for path in [*POSTS, *GETS, "/props", "/slots"]:
             method, body = ("POST", BODY) if path in POSTS else ("GET", None)
             headers = {"Origin": origin, "Content-Type": kind}
             response = open_server.request(method, path, body, headers)
