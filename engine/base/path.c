@@ -1,12 +1,16 @@
 #include "engine/base/path.h"
 
 #include <ctype.h>
+#include <dirent.h>
+#include <limits.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "engine/base/memory.h"
+#include "engine/base/sizes.h"
 #include "engine/base/str.h"
 
 // NULL if there is none. An empty name is this user.
@@ -61,4 +65,60 @@ char *path_expand(const char *path) {
         path += length;
     }
     return out.data ? out.data : mem_alloc(1, 1);
+}
+
+// Appends the folder's entry that is most like `typed`. False if none is a likely slip from it.
+static bool append_nearest(Buffer *folder, Str typed) {
+    struct dirent **entries = NULL;
+    const int count = scandir(folder->size > 0 ? folder->data : ".", &entries, NULL, alphasort);
+    const char *nearest = NULL;
+    size_t least = 1 + typed.size / 4;
+    for (int i = 0; i < count && typed.size <= NAME_MAX; i++) {
+        const char *name = entries[i]->d_name;
+        size_t distance = str_edit_distance(typed, str_from(name));
+        if (strncasecmp(name, typed.data, typed.size) == 0) // the start of a longer name
+            distance = MIN(distance, 1);
+        if (distance < least && name[0] != '.') {
+            least = distance;
+            nearest = name;
+        }
+    }
+    if (nearest)
+        buffer_append(folder, str_from(nearest));
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free((void *)entries);
+    return least <= typed.size / 4;
+}
+
+char *path_nearest(const char *path, bool *is_whole) {
+    Buffer found = {0};
+    for (*is_whole = true; *path && *is_whole;) {
+        const size_t folder_size = found.size;
+        const Str name = {path, *path == '/' ? 1 : strcspn(path, "/")};
+        buffer_append(&found, name);
+        if (*path != '/' && access(found.data, F_OK) != 0) {
+            buffer_truncate(&found, folder_size);
+            *is_whole = append_nearest(&found, name);
+        }
+        path += name.size;
+    }
+    char *nearest = mem_format("%s", buffer_str(&found).data);
+    buffer_free(&found);
+    return nearest;
+}
+
+char *path_remedy(const char *path) {
+    bool is_whole;
+    char *nearest = path_nearest(path, &is_whole), *here = getcwd(NULL, 0);
+    const bool is_here = !*nearest || strcmp(nearest, "./") == 0;
+    char *remedy =
+        is_whole && !is_here && strcmp(nearest, path) != 0
+            ? mem_format("did you mean %.250s?", nearest)
+            : mem_format("check the path, of which the nearest folder is %.250s", !is_here ? nearest
+                                                                                  : here   ? here
+                                                                                           : ".");
+    free(nearest);
+    free(here);
+    return remedy;
 }

@@ -1,6 +1,15 @@
 // Paths as users write them where no shell reads them: in a config file, a unit or a Dockerfile.
 #pragma once
 
+#include <stdbool.h>
+
 // Expands a leading ~ or ~USER, and $NAME and ${NAME}. What names no user or no set variable stays
 // as it is. The caller frees the result, which is NULL if `path` is.
 char *path_expand(const char *path);
+
+// Follows a path that may be mistyped, and takes the most alike name where one does not exist.
+// Unless `*is_whole`, the result is the last folder that it reached. The caller frees it.
+char *path_nearest(const char *path, bool *is_whole);
+
+// What to do about a path that does not exist, as the remedy of an error. The caller frees it.
+char *path_remedy(const char *path);

@@ -1,6 +1,7 @@
 #include "engine/base/str.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,19 +60,24 @@ int str_compare(Str a, Str b) {
 }
 
 size_t str_edit_distance(Str a, Str b) {
-    size_t *row = mem_alloc(b.size + 1, sizeof *row);
-    for (size_t j = 0; j <= b.size; j++)
-        row[j] = j;
-    for (size_t i = 0; i < a.size; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= b.size; j++) {
-            const size_t replaced = diagonal + (a.data[i] != b.data[j - 1]);
-            diagonal = row[j];
-            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+    const size_t width = b.size + 1;
+    size_t *rows = mem_alloc(3 * width, sizeof *rows); // the last three of the table
+    for (size_t i = 0; i <= a.size; i++) {
+        size_t *row = rows + i % 3 * width;
+        const size_t *last = rows + (i + 2) % 3 * width, *earlier = rows + (i + 1) % 3 * width;
+        for (size_t j = 0; j <= b.size; j++) {
+            if (i == 0 || j == 0) {
+                row[j] = i + j;
+                continue;
+            }
+            const bool differs = tolower((uint8_t)a.data[i - 1]) != tolower((uint8_t)b.data[j - 1]);
+            row[j] = MIN(last[j - 1] + differs, MIN(last[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && a.data[i - 1] == b.data[j - 2] && a.data[i - 2] == b.data[j - 1])
+                row[j] = MIN(row[j], earlier[j - 2] + 1);
         }
     }
-    const size_t distance = row[b.size];
-    free(row);
+    const size_t distance = rows[a.size % 3 * width + b.size];
+    free(rows);
     return distance;
 }
 

@@ -31,7 +31,7 @@ size_t str_find_last(Str text, Str needle);
 // As strcmp does, but shorter strings come first.
 int str_compare(Str a, Str b);
 
-// Levenshtein's, in bytes.
+// Levenshtein's, with no regard to case. Two neighbours that changed places count as one edit.
 size_t str_edit_distance(Str a, Str b);
 
 // For qsort and bsearch over an array of C strings.

@@ -8,6 +8,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
+#include "engine/base/path.h"
 #include "engine/base/sizes.h"
 #include "engine/load/gguf/choose.h"
 #include "engine/load/gguf/parts.h"
@@ -15,6 +16,8 @@
 #include "engine/load/hub/gguf_check.h"
 #include "engine/load/hub/snapshot.h"
 #include "engine/load/safetensors_index.h"
+
+#define HUB_SCHEME "hf://" // before an id that is no path, whatever folders there are
 
 enum {
     QUERY_RETRIES = 2
@@ -200,7 +203,26 @@ static Status open_online(HubModel *model, Error *error) {
                                               : open_cached(model, error);
 }
 
-static Status open_id(HubModel *model, Error *error) {
+// `reason` is an errno.
+static Status refuse_path(const char *name, int reason, bool may_be_id, Error *error) {
+    if (strstr(name, "://"))
+        return FAIL(error, STATUS_NOT_FOUND,
+                    "\"%.400s\" is neither a path nor a Hub id; give OWNER/NAME, or "
+                    "OWNER/NAME/FILE.gguf",
+                    name);
+    char *remedy = reason == EACCES ? mem_format("let this user enter every folder above it")
+                                    : path_remedy(name);
+    error_set(error, "cannot open the %s \"%.200s\": %s; %s", kind_of_path(name), name,
+              strerror(reason), remedy);
+    free(remedy);
+    if (may_be_id)
+        error_set(error, "%s (for the Hub's model, write " HUB_SCHEME "%.200s)", error->message,
+                  name);
+    return STATUS_NOT_FOUND;
+}
+
+// What looks like a mistyped path is not sent to the Hub, unless it has come from there before.
+static Status open_id(HubModel *model, bool may_be_path, Error *error) {
     Wanted *wanted = &model->wanted;
     if (!path_stays_inside(str_from(wanted->revision)))
         return FAIL(error, STATUS_INVALID,
@@ -211,6 +233,8 @@ static Status open_id(HubModel *model, Error *error) {
     TRY(hub_settings_read(&model->settings, error));
     wanted->cache = hub_cache_locate(model->settings.cache, wanted->id.repo);
     model->last_good = snapshot_last_good(wanted);
+    if (may_be_path && model->last_good.holds == HOLDS_NOTHING && id_looks_local(&wanted->id))
+        return refuse_path(model->name, ENOENT, strchr(model->name, '/'), error);
     TRY(model->settings.offline ? open_cached(model, error) : open_online(model, error));
     const Snapshot *snapshot = &model->snapshot;
     model->path = snapshot->gguf ? mem_format("%s/%s", snapshot->folder, snapshot->gguf)
@@ -220,19 +244,17 @@ static Status open_id(HubModel *model, Error *error) {
 
 Status hub_open(const char *name, const char *revision, HubModel **model, Error *error) {
     HubModel *self = *model = mem_alloc(1, sizeof *self);
-    self->name = mem_format("%s", name);
+    const bool is_id = str_starts_with(str_from(name), STR(HUB_SCHEME));
+    self->name = mem_format("%s", is_id ? name + strlen(HUB_SCHEME) : name);
     TRY(local_model_find(name, &self->path, error));
     if (self->path)
         return STATUS_OK;
     const int reason = access(name, F_OK) == 0 ? ENOENT : errno;
     HubId id;
     if (!hub_id_parse(self->name, &id))
-        return FAIL(error, STATUS_NOT_FOUND,
-                    "cannot open the %s \"%.400s\": %s; check the path, or give a Hub id of the "
-                    "form OWNER/NAME",
-                    kind_of_path(name), name, strerror(reason));
+        return refuse_path(name, reason, false, error);
     self->wanted = (Wanted){.id = id, .revision = mem_format("%s", revision ? revision : "main")};
-    return open_id(self, error);
+    return open_id(self, !is_id && !revision, error);
 }
 
 void hub_close(HubModel **model) {

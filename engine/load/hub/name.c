@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/path.h"
 #include "engine/load/gguf/choose.h"
 #include "engine/load/gguf/parts.h"
 #include "engine/load/safetensors_index.h"
@@ -119,4 +120,19 @@ Status local_model_find(const char *text, char **path, Error *error) {
     free(*path);
     *path = NULL;
     return STATUS_NOT_FOUND;
+}
+
+bool id_looks_local(const HubId *id) {
+    const char *slash = strchr(id->repo, '/');
+    char *owner = text_before(id->repo, slash ? slash + 1 : NULL);
+    char *path = id->file ? mem_format("%s/%s", id->repo, id->file) : mem_format("%s", id->repo);
+    bool is_whole;
+    char *nearest = path_nearest(path, &is_whole);
+    const bool is_local =
+        (slash ? folder_exists(owner) : gguf_has_suffix(path)) ||
+        (is_whole && (gguf_has_suffix(nearest) || folder_has(nearest, "config.json")));
+    free(owner);
+    free(path);
+    free(nearest);
+    return is_local;
 }

@@ -25,3 +25,7 @@ Status folder_choose_gguf(const char *folder, const char *quantization, const ch
                           char **file, Error *error);
 
 bool folder_has(const char *folder, const char *name);
+
+// Whether it is more likely a mistyped path: a GGUF file's bare name, something in a folder that
+// exists, or a slip away from a model that does.
+bool id_looks_local(const HubId *id);
