@@ -12,7 +12,6 @@ enum {
     AMPLE_SNAPSHOTS = 1 << 12,
 
     AMPLE_REQUEST_BYTES = 704 << 20, // for a body or an image of the largest size
-    LEAST_REQUEST_BYTES = 64 << 20,
 };
 
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory) {
@@ -169,6 +168,25 @@ static Status share_with_requests(const EngineOptions *options, int wanted_len, 
     return STATUS_OK;
 }
 
+// By default the image cache takes at most an eighth of what one full request leaves.
+static Status size_image_cache(const EngineOptions *options, int wanted_len,
+                               const MemoryNeeds *needs, size_t *bytes, Error *error) {
+    const double left = memory_left(needs) - (double)needs->slot;
+    const double wanted = (double)needs->image_cache;
+    *bytes = needs->image_cache;
+    if (!options->images.mm_processor_cache_gb) {
+        const double kv = fmax((double)options->kv_cache_memory_bytes,
+                               ceil((double)wanted_len / PAGE_TOKENS) * (double)needs->page);
+        *bytes = (size_t)fmin(wanted, fmax(0, left - kv - LEAST_REQUEST_BYTES) / 8);
+    } else if (wanted > fmax(0, left - (double)needs->page)) {
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "the image cache needs %.2f GiB of memory, and %.2f GiB is left beside the "
+                    "weights; lower --mm-processor-cache-gb",
+                    wanted * 0x1p-30, fmax(0, left) * 0x1p-30);
+    }
+    return STATUS_OK;
+}
+
 Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds needs,
                      Capacity *capacity, Error *error) {
     if (options->max_model_len > model_len)
@@ -201,5 +219,10 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
                     gibibytes(least), gibibytes(needs.weights), gibibytes(needs.available));
 
     const int wanted_len = options->max_model_len > 0 ? options->max_model_len : model_len;
-    return share_with_requests(options, wanted_len, left, needs, capacity, error);
+    size_t images;
+    TRY(size_image_cache(options, wanted_len, &needs, &images, error));
+    needs.activations += images;
+    TRY(share_with_requests(options, wanted_len, left - (double)images, needs, capacity, error));
+    capacity->image_bytes = images / MAX(needs.replica_count, 1);
+    return STATUS_OK;
 }

@@ -3,6 +3,10 @@
 
 #include "engine/place/placement.h"
 
+enum {
+    LEAST_REQUEST_BYTES = 64 << 20 // of the default budget
+};
+
 // Memory that the caches draw on: what is left of it, and how much a page and a slot take.
 typedef struct {
     double left, page, slot;
@@ -15,6 +19,7 @@ typedef struct {
     size_t mappable; // under the limits on address space; 0 is no limit
     size_t weights, activations;
     size_t page, slot;          // one of each; either is 0 if the model has no such layers
+    size_t image_cache;         // that is wanted; 0 if the model takes no images
     const char *kv_setting;     // what set the size of the KV cache, if not its flag
     CacheRoom teams[MAX_TEAMS]; // each has its own limit too
     int team_count;
@@ -33,6 +38,7 @@ typedef struct {
     size_t prefix_bytes;            // for pages and snapshots that no running request uses
     size_t pool_bytes;              // for those and the running requests' pages together
     int mapped_pages, mapped_slots; // enough for any division of the pool between the two
+    size_t image_bytes;             // for embeddings of images that no request is using
 
     size_t request_bytes; // for the requests of all replicas together
 } Capacity;

@@ -274,7 +274,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .is_ready = is_ready,
         .context = &g->encoder,
     };
-    encoder_init(&g->encoder, runtime->sight.towers[replica], runtime->sight.cache_bytes);
+    encoder_init(&g->encoder, runtime->sight.towers[replica], capacity->image_bytes);
     scheduler_init(&g->scheduler, scheduling);
     drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
     g->archive = (Archive){options.disk, g->replica, &g->scheduler,

@@ -4,5 +4,5 @@ generate = declare_dependency(
   link_with: static_library('generate',
     'announce.c', 'archive.c', 'capacity.c', 'chain.c', 'drafter.c', 'encoder.c', 'generator.c', 'job.c',
     'job_batch.c', 'options.c', 'profiler.c', 'prompt_images.c', 'route_counter.c', 'rules.c',
-    'runtime.c', 'sampler.c', 'sight.c', 'speculation.c', 'steering.c',
+    'runtime.c', 'sampler.c', 'sight.c', 'sizing.c', 'speculation.c', 'steering.c',
     dependencies: generate_needs))

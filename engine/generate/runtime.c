@@ -6,6 +6,7 @@
 #include "engine/base/log.h"
 #include "engine/generate/announce.h"
 #include "engine/generate/options.h"
+#include "engine/generate/sizing.h"
 #include "engine/load/family.h"
 #include "engine/load/model_files.h"
 #include "engine/load/unread.h"
@@ -159,7 +160,27 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     needs.total = total;
     needs.mappable = topology->is_real ? quota_address_bytes("") : 0;
     needs.kv_setting = by_variable ? "VLLM_CPU_KVCACHE_SPACE" : NULL;
+    if (runtime->sight.towers[0])
+        needs.image_cache = runtime->sight.cache_bytes * needs.replica_count;
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
+}
+
+// A plan downloads no weights. Their headers give their formats if they are here, or else the
+// config.
+static void find_formats(Runtime *runtime, const char *overrides) {
+    Checkpoint *checkpoint = &runtime->input.checkpoint;
+    Error cause, ignored;
+    const Status status = checkpoint_open(runtime->folder, overrides, checkpoint, &cause);
+    if (status == STATUS_OK)
+        return;
+    checkpoint_close(checkpoint);
+    if (scheme_read(runtime->folder, overrides, &checkpoint->scheme, &ignored) != STATUS_OK)
+        checkpoint->scheme = (Scheme){0};
+    if (status != STATUS_NOT_FOUND)
+        log_warning("the weights cannot be read: %s", cause.message);
+    if (model_is_gguf(runtime->folder) ||
+        (checkpoint->scheme.is_present && checkpoint->scheme.bits == 0))
+        log_warning("the plan is for BF16 weights, since the checkpoint's own cannot be read yet");
 }
 
 Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool as_json,
@@ -174,19 +195,13 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
                 total = SIZE_MAX;
         topology->host_memory = total;
     }
-    // A plan downloads no weights, but their headers give their formats if they are here.
-    Error refusal;
-    Scheme scheme;
-    const char *folder = runtime->folder, *overrides = options->hf_overrides;
-    if (!runtime->dummy &&
-        checkpoint_open(folder, overrides, &runtime->input.checkpoint, &refusal) != STATUS_OK &&
-        (model_is_gguf(folder) ||
-         (scheme_read(folder, overrides, &scheme, &refusal) == STATUS_OK && scheme.is_present)))
-        log_warning("the plan is for BF16 weights, since the checkpoint's own cannot be read yet");
+    if (!runtime->dummy)
+        find_formats(runtime, options->hf_overrides);
     TRY(place(runtime, options, total, error));
+    Error refusal;
     const bool starts = size_caches(runtime, *options, total, &refusal) == STATUS_OK;
     const CacheOutcome caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,
-                                 starts ? NULL : refusal.message};
+                                 starts ? NULL : refusal.message, sizing_report(runtime, starts)};
     return placement_report(&runtime->input, runtime->placement, caches, as_json, out, error);
 }
 

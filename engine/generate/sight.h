@@ -10,7 +10,7 @@
 // A zeroed Sight may be closed. It must not move once it is open.
 typedef struct {
     Intake intake;
-    size_t cache_bytes; // for each replica's embeddings that no request is using
+    size_t cache_bytes; // wanted for each replica's embeddings that no request is using
     VisionSetup setup;
     FloatType type;
     Tower *towers[MAX_TEAMS]; // by replica; NULL if the model takes no images

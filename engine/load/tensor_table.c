@@ -53,10 +53,25 @@ static Weights *find(Table *table, const char *name, bool is_module, Shape shape
     return weights;
 }
 
+// For a plan that has only the config: a layout of the size that it names. Makers quantize the
+// experts of a model that has them, but often nothing else; and of a dense model, every layer.
+static void assume_scheme(const Table *table, Role role, StoredMatrix *matrix) {
+    const Scheme *scheme = &table->checkpoint->scheme;
+    const bool is_quantized = table->config->ffn.experts > 0
+                                  ? role == ROLE_EXPERT
+                                  : role == ROLE_FFN || role == ROLE_DENSE;
+    if (table->checkpoint->tensors || scheme->bits == 0 || !is_quantized)
+        return;
+    stored_quantize(matrix, scheme->bits == 4 ? QUANTIZE_INT4 : QUANTIZE_INT8);
+    if (scheme->size_count > 0 && scheme->sizes[0] % DEPTH_STEP == 0)
+        matrix->layout.group = scheme->sizes[0];
+}
+
 // All the rows of a linear module, or with a shape of three sizes, of one tensor for many experts.
 static StoredRows stored(Table *table, Role role, const char *name, Shape shape) {
     Weights *weights = find(table, name, true, shape);
     weights->coarsest = is_sensitive(table, role, name) ? QUANTIZE_INT8 : QUANTIZE_INT4;
+    assume_scheme(table, role, &weights->matrix);
     stored_quantize(&weights->matrix, MIN(flag_for(role, table->precision), weights->coarsest));
     return (StoredRows){.weights = weights, .rows = (int)shape.sizes[0]};
 }

@@ -78,6 +78,8 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
     else
         buffer_printf(out, "A replica runs %d requests at once, of up to %d tokens.\n\n",
                       caches.sequences, caches.context);
+    memory_report_text(&caches.memory, out);
+    buffer_append_byte(out, '\n');
     write_nodes(placement, out);
     buffer_printf(
         out, "\nA token passes %d barriers, %d of them across sockets, and %d exchanges.\n\n",
@@ -171,6 +173,8 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
     else
         buffer_printf(out, "null,\n\"max_model_len\": %d,\n\"max_num_seqs\": %d", caches.context,
                       caches.sequences);
+    buffer_printf(out, ",\n\"memory\": ");
+    memory_report_json(&caches.memory, out);
     write_json_nodes(placement, out);
     if (device.bytes > 0)
         buffer_printf(out,

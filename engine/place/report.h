@@ -1,12 +1,14 @@
 // What `tessera plan` prints.
 #pragma once
 
+#include "engine/place/memory_report.h"
 #include "engine/place/placement.h"
 
 // What start-up would make of the caches.
 typedef struct {
     int context, sequences; // the most, in each replica
     const char *refusal;    // or why it would fail
+    MemoryReport memory;
 } CacheOutcome;
 
 // Appends a JSON object that says what runs where.

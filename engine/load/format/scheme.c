@@ -34,6 +34,19 @@ static void add_size(Scheme *scheme, int64_t named) {
         scheme->sizes[scheme->size_count++] = size;
 }
 
+// As a number, or in the name of a method or a type. 0 if the member does not say.
+static int named_bits(Str key, const Json *member) {
+    int64_t bits;
+    if (IS_AMONG(key.data, "bits", "num_bits", "w_bit") && json_to_int64(member, &bits))
+        return bits == 4 || bits == 8 ? (int)bits : 0;
+    if (!IS_AMONG(key.data, "quant_method", "quant_algo", "dtype"))
+        return 0;
+    const char *name = json_string(member).data;
+    if (strcasestr(name, "fp4") || strcasestr(name, "int4") || strcasestr(name, "w4"))
+        return 4;
+    return strcasestr(name, "fp8") || strcasestr(name, "int8") ? 8 : 0;
+}
+
 // Each maker nests these keys in its own way. The parser has bounded the depth.
 static Status read_members(const Json *container, Scheme *scheme, Error *error) {
     JSON_FOR_EACH (member, container) {
@@ -41,6 +54,8 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
         int64_t size;
         if (str_is(key, "input_activations") || str_is(key, "input_tensors"))
             continue;
+        if (!str_is(json_key(container), "kv_cache_scheme"))
+            scheme->bits = MAX(scheme->bits, named_bits(key, member));
         if ((str_is(key, "group_size") || str_is(key, "q_group_size")) &&
             json_to_int64(member, &size))
             add_size(scheme, size);

@@ -14,6 +14,7 @@ enum {
 typedef struct {
     // The sizes of groups and blocks that it names, with WHOLE_ROW for a scale for each channel.
     int sizes[MAX_SCHEME_SIZES], size_count;
+    int bits; // of the widest weights that it names, or 0; only for a plan without the tensors
     bool is_present, is_awq;
     bool is_asymmetric;  // all integer weights have zero points
     bool zeros_as_given; // GPTQ's second version
