@@ -59,7 +59,7 @@ static Status describe(hwloc_topology_t machine, const char *description, Error 
     }
 
     Buffer xml = {0};
-    Status status = file_read(description, 64 << 20, &xml, error);
+    Status status = file_read_named(description, 64 << 20, &xml, error);
     drop_returns(&xml);
     const Str text = utf8_skip_bom(buffer_str(&xml));
     if (status == STATUS_OK &&

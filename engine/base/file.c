@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/path.h"
+
 bool file_exists(const char *path) {
     struct stat about;
     return stat(path, &about) == 0 && !S_ISDIR(about.st_mode);
@@ -83,6 +85,16 @@ Status file_read(const char *path, size_t max_size, Buffer *out, Error *error) {
     TRY(file_open(path, &descriptor, &size, error));
     const Status status = read_all(descriptor, path, max_size, out, error);
     close(descriptor);
+    return status;
+}
+
+Status file_read_named(const char *path, size_t max_size, Buffer *out, Error *error) {
+    const Status status = file_read(path, max_size, out, error);
+    if (status != STATUS_NOT_FOUND)
+        return status;
+    char *remedy = path_remedy(path);
+    error_set(error, "cannot open %.300s: %s; %s", path, strerror(ENOENT), remedy);
+    free(remedy);
     return status;
 }
 

@@ -17,6 +17,10 @@ Status file_open(const char *path, int *descriptor, uint64_t *size, Error *error
 // A Git LFS pointer is refused.
 Status file_read(const char *path, size_t max_size, Buffer *out, Error *error);
 
+// The same for a path that the user typed: if it is missing, the error names the nearest that is
+// not.
+Status file_read_named(const char *path, size_t max_size, Buffer *out, Error *error);
+
 // Fails if `head`, the first bytes of the file at `path`, show it to be a Git LFS pointer.
 Status file_refuse_lfs_pointer(const char *path, Str head, Error *error);
 
