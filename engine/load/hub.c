@@ -157,6 +157,11 @@ static const char *kind_of_path(const char *name) {
 
 // Why neither the cache nor the Hub has the files. The name may also be a mistyped path.
 static Status explain_lack(const HubModel *model, Error *error) {
+    if (model->listing_status == STATUS_REFUSED && !strchr(model->wanted.id.repo, '/'))
+        return FAIL(error, STATUS_REFUSED,
+                    "%.200s is neither a folder nor a model on the Hub; give a path, or a Hub id "
+                    "with its owner, as OWNER/NAME",
+                    model->name);
     if (!model->settings.offline)
         *error = model->listing_error;
     else if (model->snapshot.folder)

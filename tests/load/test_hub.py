@@ -230,8 +230,27 @@ def test_folders_and_mistyped_folders(client, hub):
     assert "is a file" in client.fail(INVALID, "owner/model/config.json")
     for name in ["./model", "/no/such/model", "a/b/c", "model/", "a--b", "a b", "a\nb", ""]:
         assert "cannot open the folder" in client.fail(NOT_FOUND, name)
+    for name in ["owner/modle", "onwer/model", "Owner/mod"]:
+        line = client.fail(NOT_FOUND, name)
+        assert f"did you mean owner/model? (for the Hub's model, write hf://{name})" in line
+    assert "did you mean ./owner/model?" in client.fail(NOT_FOUND, "./onwer/modl")
+    assert f"mean {client.home}/owner/model?" in client.fail(NOT_FOUND, f"{client.home}/owne/model")
+    assert "the nearest folder is owner/ " in client.fail(NOT_FOUND, "owner/other")
+    assert "has no config.json; did you mean owner/model?" in client.fail(NOT_FOUND, "owner")
+    assert "give OWNER/NAME" in client.fail(NOT_FOUND, "https://huggingface.co/owner/model")
+    write(client.home / "a-Q8_0.gguf", "")
+    assert "did you mean a-Q8_0.gguf?" in client.fail(NOT_FOUND, "a-Q8.gguf")
     assert hub.requests == []
-    assert "no folder owner/modle, and as a Hub id" in client.fail(REFUSED, "owner/modle")
+    assert "no folder far/away, and as a Hub id" in client.fail(REFUSED, "far/away")
+    assert "with its owner, as OWNER/NAME" in client.fail(REFUSED, "llama3:8b")
+
+
+def test_an_id_whose_owner_is_also_a_folder(client, hub):
+    (client.home / "owner").mkdir()
+    assert "hf://" in client.fail(NOT_FOUND, REPO)
+    snapshot = client.resolve(f"hf://{REPO}")
+    assert (snapshot / "config.json").exists()
+    assert client.resolve(REPO) == snapshot  # it has come from the Hub before
 
 
 @pytest.mark.parametrize(
@@ -690,7 +709,7 @@ def test_gguf_files_that_are_missing_or_no_model(client, hub):
     assert "other.gguf: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}/other.gguf")
     assert "vision projector" in client.fail(UNSUPPORTED, f"{REPO}/mmproj-BF16.gguf")
     assert hub.downloads() == SPLIT[:1]
-    assert "there is no file typo.gguf" in client.fail(REFUSED, "typo.gguf")
+    assert 'cannot open the file "typo.gguf"' in client.fail(NOT_FOUND, "typo.gguf")
 
     client.resolve(f"{REPO}:BF16", weights=False)
     assert f"lacks {SPLIT[1]}" in client.fail(NOT_FOUND, f"{REPO}:BF16", HF_HUB_OFFLINE="1")

@@ -1,6 +1,7 @@
 #include "engine/load/hub/name.h"
 
 #include <ctype.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,13 +80,30 @@ Status folder_choose_gguf(const char *folder, const char *quantization, const ch
     return status;
 }
 
+// As a folder of models has, and a repository's folder in the Hub's cache.
+static Status refuse_parent_of_model(const char *folder, Error *error) {
+    if (folder_has(folder, "config.json"))
+        return STATUS_OK;
+    char *pattern = mem_format("%s/{*,snapshots/*}/config.json", folder);
+    glob_t found;
+    const bool has_model = glob(pattern, GLOB_BRACE, NULL, &found) == 0;
+    if (has_model)
+        error_set(error, "%.300s has no config.json; did you mean %.*s?", folder,
+                  (int)(strlen(found.gl_pathv[0]) - strlen("/config.json")), found.gl_pathv[0]);
+    globfree(&found);
+    free(pattern);
+    return has_model ? STATUS_NOT_FOUND : STATUS_OK;
+}
+
 static Status find_in_folder(const char *folder, const char *quantization, char **path,
                              Error *error) {
     char *file;
-    const Status status = folder_choose_gguf(folder, quantization, folder, &file, error);
+    Status status = folder_choose_gguf(folder, quantization, folder, &file, error);
     if (status != STATUS_OK)
         error_prefix(error, "%s", folder);
-    else
+    else if (!file)
+        status = refuse_parent_of_model(folder, error);
+    if (status == STATUS_OK)
         *path = file ? mem_format("%s/%s", folder, file) : mem_format("%s", folder);
     free(file);
     return status;
@@ -95,6 +113,10 @@ static Status find_named(const char *text, char **path, Error *error) {
     if (folder_exists(text))
         return find_in_folder(text, NULL, path, error);
     if (file_exists(text)) {
+        if (str_ends_with(str_from(text), STR(".yaml")) ||
+            str_ends_with(str_from(text), STR(".yml")))
+            return FAIL(error, STATUS_INVALID, "%.300s is no model; write --config before it",
+                        text);
         if (!gguf_has_suffix(text) && !gguf_has_magic(text))
             return FAIL(error, STATUS_INVALID,
                         "%s is a file, and not GGUF; give the folder that holds the model's "
