@@ -115,6 +115,11 @@ static Status size_caches(const EngineOptions *options, int wanted_len, const Me
                     (slots * (double)needs->slot + asked * (double)needs->page) * 0x1p-30,
                     needs->team_count > 1 ? " on every node" : "", kv_setting);
 
+    if (kv_is_set && asked == 0 && !needs->kv_setting && options->kv_cache_memory_bytes < 1 << 10)
+        return FAIL(
+            error, STATUS_NO_MEMORY,
+            "--kv-cache-memory-bytes %zu is in bytes, and holds no token; for GiB, write %zuG",
+            options->kv_cache_memory_bytes, options->kv_cache_memory_bytes);
     const int pages = (int)fmin(asked, useful);
     if (pages == 0 || pages * PAGE_TOKENS < options->max_model_len)
         return FAIL(error, STATUS_NO_MEMORY,
@@ -163,8 +168,9 @@ static Status share_with_requests(const EngineOptions *options, int wanted_len, 
                     "%.2f GiB of memory for requests is not left beside the weights and the "
                     "caches; lower --request-memory-bytes",
                     asked * 0x1p-30);
+    const double most = fmin(0.75 * spare, spare - (double)needs.process);
     capacity->request_bytes =
-        (size_t)(asked > 0 ? asked : fmax(LEAST_REQUEST_BYTES, fmin(0.75 * spare, left / 4)));
+        (size_t)(asked > 0 ? asked : fmax(LEAST_REQUEST_BYTES, fmin(most, left / 4)));
     return STATUS_OK;
 }
 
@@ -177,7 +183,8 @@ static Status size_image_cache(const EngineOptions *options, int wanted_len,
     if (!options->images.mm_processor_cache_gb) {
         const double kv = fmax((double)options->kv_cache_memory_bytes,
                                ceil((double)wanted_len / PAGE_TOKENS) * (double)needs->page);
-        *bytes = (size_t)fmin(wanted, fmax(0, left - kv - LEAST_REQUEST_BYTES) / 8);
+        const double spare = left - kv - (double)(LEAST_REQUEST_BYTES + needs->process);
+        *bytes = (size_t)fmin(wanted, fmax(0, spare) / 8);
     } else if (wanted > fmax(0, left - (double)needs->page)) {
         return FAIL(error, STATUS_NO_MEMORY,
                     "the image cache needs %.2f GiB of memory, and %.2f GiB is left beside the "

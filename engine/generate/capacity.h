@@ -18,6 +18,7 @@ typedef struct {
     size_t total;    // what --gpu-memory-utilization takes its share of
     size_t mappable; // under the limits on address space; 0 is no limit
     size_t weights, activations;
+    size_t process;             // of the program itself, which the defaults leave room for
     size_t page, slot;          // one of each; either is 0 if the model has no such layers
     size_t image_cache;         // that is wanted; 0 if the model takes no images
     const char *kv_setting;     // what set the size of the KV cache, if not its flag

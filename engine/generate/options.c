@@ -1,5 +1,7 @@
 #include "engine/generate/options.h"
 
+#include <strings.h>
+
 #include "engine/base/log.h"
 #include "engine/offload/device.h"
 #include "numa/plan.h"
@@ -57,6 +59,12 @@ static Status read_quantization(const char *flag, const char *value, Quantizatio
     *quantization = option_is(value, "int8")   ? QUANTIZE_INT8
                     : option_is(value, "int4") ? QUANTIZE_INT4
                                                : QUANTIZE_NONE;
+    if (value && (strspn(value, "Qq") == 1 || strncasecmp(value, "IQ", 2) == 0) &&
+        strchr(value, '_'))
+        return FAIL(error, STATUS_INVALID,
+                    "%s %.40s names a type of GGUF; choose such a file with MODEL:%.40s, or "
+                    "quantize while loading with int8 or int4",
+                    flag, value, value);
     return check_choice(flag, value, CHOICES("none", "int8", "int4"), error);
 }
 

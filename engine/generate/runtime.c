@@ -158,6 +158,8 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     options.kv_cache_memory_bytes = placement_kv_bytes(&runtime->input, &runtime->placement->plan);
     MemoryNeeds needs = capacity_needs(runtime->placement, topology->host_memory);
     needs.total = total;
+    needs.process =
+        sizing_process_bytes(runtime, options.max_num_seqs > 0 ? options.max_num_seqs : HEAD_ROWS);
     needs.mappable = topology->is_real ? quota_address_bytes("") : 0;
     needs.kv_setting = by_variable ? "VLLM_CPU_KVCACHE_SPACE" : NULL;
     if (runtime->sight.towers[0])

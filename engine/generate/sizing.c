@@ -6,10 +6,10 @@
 enum {
     PROGRAM_BYTES = 24 << 20,  // code, libraries and connections
     THREAD_BYTES = 64 << 10,   // the stack that a compute thread touches
-    TOKENIZER_ITEM_BYTES = 160 // for each token of the vocabulary
+    TOKENIZER_ITEM_BYTES = 400 // for each token of the vocabulary
 };
 
-static size_t process_bytes(const Runtime *runtime, size_t sequences) {
+size_t sizing_process_bytes(const Runtime *runtime, size_t sequences) {
     const Plan *plan = &runtime->placement->plan;
     const size_t threads = plan_threads(plan, (Range){0, plan->team_count});
     const size_t sampler = sizeof(float) + sizeof(TokenScore); // for each token, of each stream
@@ -39,7 +39,7 @@ MemoryReport sizing_report(const Runtime *runtime, bool starts) {
                   [USE_STATES] = needs.slot,
                   [USE_KV_CACHE] = one_context,
                   [USE_REQUESTS] = LEAST_REQUEST_BYTES,
-                  [USE_PROCESS] = process_bytes(runtime, 1)},
+                  [USE_PROCESS] = sizing_process_bytes(runtime, 1)},
         .least_kv_flag = ROUND_UP(CEIL_DIV(one_context, replicas), (size_t)1 << 20),
         .context = context,
         .formats = format_source(&runtime->input.checkpoint),
@@ -58,7 +58,7 @@ MemoryReport sizing_report(const Runtime *runtime, bool starts) {
     full[USE_KV_CACHE] = replicas * running;
     full[USE_PREFIX_CACHE] = replicas * (capacity->pool_bytes - running);
     full[USE_REQUESTS] = capacity->request_bytes;
-    full[USE_PROCESS] = process_bytes(runtime, capacity->max_num_seqs);
+    full[USE_PROCESS] = sizing_process_bytes(runtime, capacity->max_num_seqs);
     report.prefix_limit = replicas * capacity->prefix_bytes;
     return report;
 }

@@ -4,5 +4,10 @@
 #include "engine/generate/runtime.h"
 #include "engine/place/memory_report.h"
 
-// The runtime has its placement. Unless it `starts`, its capacity is not read.
+// Both need the runtime's placement.
+
+// An estimate of all that is not weights, workspaces, caches or requests.
+size_t sizing_process_bytes(const Runtime *runtime, size_t sequences);
+
+// Unless the runtime `starts`, its capacity is not read.
 MemoryReport sizing_report(const Runtime *runtime, bool starts);

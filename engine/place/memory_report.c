@@ -42,7 +42,7 @@ void memory_report_text(const MemoryReport *report, Buffer *out) {
     const size_t *full = report->full, *least = report->least;
     buffer_printf(out, "RAM in GiB       caches full  at least  set by\n");
     for (MemoryUse use = 0; use < USE_COUNT; use++)
-        if (full[use] + least[use] > 0 || use == USE_PREFIX_CACHE)
+        if (full[use] + least[use] > 0)
             write_row(report, uses[use].label, full[use], least[use], uses[use].flags, out);
     write_row(report, "total", sum(full), sum(least), NULL, out);
 

@@ -113,6 +113,21 @@ static void assert_refused(EngineOptions options, MemoryNeeds with, Status statu
     assert_fails(capacity_plan(&options, 1 << 20, with, &capacity, &error), status, words);
 }
 
+TEST(the_image_cache_takes_its_room_from_the_others) {
+    MemoryNeeds with = needs;
+    with.image_cache = 1000 * MIB;
+    const EngineOptions asked = {.max_num_seqs = 1, .images.mm_processor_cache_gb = "set"};
+    const Capacity capacity = plan(asked, 1 << 20, with);
+    assert_int_equal(capacity.image_bytes, 1000 * MIB);
+    assert_int_equal(capacity.page_count, 8100 - 100);
+
+    with.image_cache = 10000 * MIB;
+    assert_refused(asked, with, STATUS_NO_MEMORY, "lower --mm-processor-cache-gb");
+    // The default is an eighth of what a slot, 9,036 pages and the requests' 64 MiB leave.
+    assert_int_equal(plan((EngineOptions){0}, 9036 * 64, with).image_bytes, 100 * MIB);
+    assert_int_equal(plan((EngineOptions){0}, 1 << 20, with).image_bytes, 0);
+}
+
 TEST(what_was_asked_for_and_does_not_fit_is_refused) {
     MemoryNeeds tight = needs;
     tight.available = 6100 * MIB;
@@ -125,7 +140,10 @@ TEST(what_was_asked_for_and_does_not_fit_is_refused) {
     assert_refused(
         (EngineOptions){.request_memory_bytes = 3000 * MIB, .kv_cache_memory_bytes = 6000 * MIB},
         needs, STATUS_NO_MEMORY, "--request-memory-bytes");
-    assert_refused((EngineOptions){.kv_cache_memory_bytes = 1}, needs, STATUS_NO_MEMORY, "only 0");
+    assert_refused((EngineOptions){.kv_cache_memory_bytes = 4096}, needs, STATUS_NO_MEMORY,
+                   "only 0");
+    assert_refused((EngineOptions){.kv_cache_memory_bytes = 4}, needs, STATUS_NO_MEMORY,
+                   "write 4G");
     assert_refused((EngineOptions){.max_model_len = 6800 * 64 + 1}, needs, STATUS_NO_MEMORY,
                    "only 435200 tokens");
     assert_refused((EngineOptions){.max_model_len = 1 << 21}, needs, STATUS_INVALID, "YaRN");
@@ -141,6 +159,7 @@ int main(void) {
         cmocka_unit_test(requests_and_caches_fit_together),
         cmocka_unit_test(requests_get_room_for_the_largest_body_unless_that_shortens_the_context),
         cmocka_unit_test(what_is_mapped_stays_within_a_limit_on_address_space),
+        cmocka_unit_test(the_image_cache_takes_its_room_from_the_others),
         cmocka_unit_test(what_was_asked_for_and_does_not_fit_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
