@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
@@ -21,7 +22,7 @@ static int run(const Command *command, char *const *arguments) {
     Options options;
     Error error;
     int exit_status = EXIT_SUCCESS;
-    if (options_parse(command->groups, arguments, &options, &error) != STATUS_OK) {
+    if (options_parse(command, arguments, &options, &error) != STATUS_OK) {
         exit_status = EXIT_USAGE;
     } else if (options.help) {
         printf("usage: tessera %s %s\n\n%s\n", command->name, command->synopsis, command->summary);
@@ -47,9 +48,31 @@ static const Command *find_command(const char *first, const char *second) {
     return command->name ? command : NULL;
 }
 
+// What people type who know vLLM, llama.cpp or Ollama.
+static void log_unknown_command(const char *word) {
+    const char *meant = strcmp(word, "run") == 0        ? "chat"
+                        : strcmp(word, "complete") == 0 ? "generate"
+                        : strcmp(word, "version") == 0  ? "--version"
+                                                        : NULL;
+    for (const Command *command = commands; command->name && !meant; command++)
+        if (str_edit_distance(str_from(word), str_from(command->name)) <= 1 ||
+            str_starts_with(str_from(word), str_from(command->name)))
+            meant = command->name;
+    if (strpbrk(word, "/.") || access(word, F_OK) == 0)
+        log_error("a command must come before the model; try `tessera serve %.200s`", word);
+    else if (meant)
+        log_error("unknown command '%.200s'; did you mean `tessera %s`?", word, meant);
+    else
+        log_error("unknown command '%.200s'; `tessera --help` lists the commands", word);
+}
+
 int main(int argc, char **argv) {
     interrupt_init();
     const Str first = str_from(argc > 1 ? argv[1] : "--help");
+    const Command *topic =
+        argc > 2 && str_is(first, "help") ? find_command(argv[2], argv[3]) : NULL;
+    if (topic)
+        return run(topic, (char *[]){"--help", NULL});
     if (str_is(first, "--help") || str_is(first, "-h") || str_is(first, "help")) {
         print_overview();
         return EXIT_SUCCESS;
@@ -62,6 +85,6 @@ int main(int argc, char **argv) {
         if (command)
             return run(command, argv + 1 + words);
     }
-    log_error("unknown command '%.200s'; `tessera --help` lists the commands", first.data);
+    log_unknown_command(first.data);
     return EXIT_USAGE;
 }

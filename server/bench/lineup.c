@@ -235,8 +235,10 @@ static void run_variant(Session *session, Variant variant) {
 // The others
 
 // It is started anew for each concurrency, since idle slots would slow its attention.
-static Status measure_peer(Session *session, Runner *runner, const char *command, int slots,
+static Status measure_peer(Session *session, Runner *runner, const char *command, int concurrency,
                            Error *error) {
+    const Load *first = session->benchmark->loads;
+    const int slots = first->request_rate > 0 ? load_streams(*first) : concurrency;
     const PeerOptions options = {
         .command = command,
         .gguf_file = session->gguf_file,
@@ -254,7 +256,7 @@ static Status measure_peer(Session *session, Runner *runner, const char *command
     if (status == STATUS_OK) {
         subject->load_seconds = fmin(subject->load_seconds, clock_seconds() - start);
         runner->remote = &peer.remote;
-        status = runner_measure(runner, slots, error);
+        status = runner_measure(runner, concurrency, error);
         runner->remote = NULL;
         subject->peak_bytes = fmax(subject->peak_bytes, peak_memory(peer.pid));
     }
@@ -347,7 +349,7 @@ Status lineup_run(const Lineup *lineup, Benchmark *benchmark, Error *error) {
         .waiting = (lineup->engine.model != NULL) + (int)(lineup->peers.count + lineup->urls.count),
         .vocab_size = lineup->vocab_size > 0 ? lineup->vocab_size : GUESSED_VOCAB_SIZE,
     };
-    size_engine(&session.engine, session.context, largest.concurrency);
+    size_engine(&session.engine, session.context, load_streams(largest));
     const Status status = run_all(&session, error);
     benchmark->seconds = clock_seconds() - start;
     for (size_t i = 0; i < lineup->urls.count; i++)

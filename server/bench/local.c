@@ -1,10 +1,8 @@
 #include "server/bench/local.h"
 
-#include "engine/base/clock.h"
+#include <poll.h>
 
-enum {
-    POLL_MS = 200
-};
+#include "engine/base/clock.h"
 
 static Status submit(Engine *engine, Load load, const Timeline *timeline, Stream **stream,
                      Error *error) {
@@ -39,13 +37,16 @@ static Status read_events(Engine *engine, Stream **stream, int timeout_ms, Timel
 static Status drive(Engine *engine, Trial *trial, Stream **streams, Error *error) {
     const int count = trial->load.concurrency;
     trial->start = clock_seconds();
-    for (int i = 0; i < count; i++)
-        TRY(submit(engine, trial->load, &trial->timelines[i], &streams[i], error));
-    for (int first = 0; first < count && trial_goes_on(trial);) {
-        for (int i = first; i < count; i++)
-            TRY(read_events(engine, &streams[i], i == first ? POLL_MS : 0, &trial->timelines[i],
+    for (int first = 0, sent = 0; first < count && trial_goes_on(trial);) {
+        for (; trial_until_due(trial, sent) <= 0; sent++)
+            TRY(submit(engine, trial->load, &trial->timelines[sent], &streams[sent], error));
+        const int wait_ms = trial_wait_ms(trial, sent);
+        if (first == sent)
+            poll(NULL, 0, wait_ms);
+        for (int i = first; i < sent; i++)
+            TRY(read_events(engine, &streams[i], i == first ? wait_ms : 0, &trial->timelines[i],
                             error));
-        while (first < count && !streams[first])
+        while (first < sent && !streams[first])
             first++;
     }
     return STATUS_OK;

@@ -121,6 +121,7 @@ static void put_stage(Buffer *out, const Benchmark *benchmark, const Subject *su
     put_number(out, "p50", series_percentile(latencies, 50));
     put_number(out, "p90", series_percentile(latencies, 90));
     put_number(out, "p99", series_percentile(latencies, 99));
+    put_number(out, "max", series_percentile(latencies, 100));
     buffer_append_byte(out, '}');
     put_number(out, "share_of_limit", result_share(result, stage));
     put_number(out, "lead_of_first", benchmark_ratio(benchmark, subject, load, stage));
@@ -140,7 +141,14 @@ static void put_result(Buffer *out, const Benchmark *benchmark, const Subject *s
     put_raw(out, NULL, "\n    {");
     put_number(out, "input_len", result->load.input_len);
     put_number(out, "output_len", result->load.output_len);
-    put_number(out, "concurrency", result->load.concurrency);
+    put_number(out, "concurrency",
+               result->load.request_rate > 0 ? NAN : (double)result->load.concurrency);
+    if (result->load.request_rate > 0) {
+        put_number(out, "num_prompts", result->load.concurrency);
+        put_number(out, "request_rate", result->load.request_rate);
+        put_number(out, "burstiness", result->load.burstiness);
+        put_number(out, "request_throughput", series_median(&result->request_rates));
+    }
     put_number(out, "repeats", result->repeats);
     put_number(out, "cached_tokens", (double)result->cached_tokens);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)

@@ -7,7 +7,6 @@
 #include "server/bench/completion.h"
 
 enum {
-    POLL_MS = 200,
     PATIENCE_SECONDS = 15, // to connect, and for anything but a completion
     MAX_UNREAD_BYTES = 16 << 20,
 };
@@ -151,7 +150,7 @@ static const char *remedy_for(long code) {
     if (code == 400 || code == 422)
         return "check --input-len, --output-len and --vocab-size against its model";
     return code < 500 && code != 429 ? "check --url and --served-model-name"
-                                     : "see its log, or lower --concurrency";
+                                     : "see its log, or lower --concurrency or --request-rate";
 }
 
 static Status transfer_outcome(Transfer *transfer, CURLcode result, Error *error) {
@@ -228,10 +227,13 @@ Status remote_tokenize(const Remote *remote, Str text, TokenList *tokens, Error 
     return status;
 }
 
-static Status drive(CURLM *multi, Trial *trial, Error *error) {
+static Status drive(CURLM *multi, const Transfer *transfers, Trial *trial, Error *error) {
     trial->start = clock_seconds();
-    for (int running = 1, queued; running > 0 && trial_goes_on(trial);) {
-        CURLMcode failure = curl_multi_poll(multi, NULL, 0, POLL_MS, NULL);
+    for (int running = 0, sent = 0, queued;
+         (running > 0 || sent < trial->load.concurrency) && trial_goes_on(trial);) {
+        CURLMcode failure = curl_multi_poll(multi, NULL, 0, trial_wait_ms(trial, sent), NULL);
+        while (trial_until_due(trial, sent) <= 0)
+            curl_multi_add_handle(multi, transfers[sent++].curl);
         if (failure || (failure = curl_multi_perform(multi, &running)))
             return FAIL(error, STATUS_IO, "libcurl failed (%s); lower --concurrency",
                         curl_multi_strerror(failure));
@@ -254,9 +256,8 @@ Status remote_run(const Remote *remote, Trial *trial, Error *error) {
         completion_write_request(&transfers[i].request, remote->model, trial->load,
                                  &trial->timelines[i]);
         transfer_begin(&transfers[i], remote, "/v1/completions");
-        curl_multi_add_handle(multi, transfers[i].curl);
     }
-    const Status status = drive(multi, trial, error);
+    const Status status = drive(multi, transfers, trial, error);
     for (int i = 0; i < count; i++) {
         curl_multi_remove_handle(multi, transfers[i].curl);
         transfer_free(&transfers[i]);

@@ -15,6 +15,7 @@ static void result_free(Result *result) {
         series_free(&result->rates[stage]);
         series_free(&result->latencies[stage]);
     }
+    series_free(&result->request_rates);
     limits_free(&result->limits);
     routing_free(&result->routing.prefill);
     routing_free(&result->routing.decode);
@@ -91,6 +92,8 @@ double limits_bandwidth(const LimitSeries *series) {
 }
 
 double result_share(const Result *result, Stage stage) {
+    if (result->load.request_rate > 0) // the engine may have been idle
+        return NAN;
     const double rate = series_median(&result->rates[stage]);
     if (stage == STAGE_DECODE)
         return rate * result->decode_bytes / limits_bandwidth(&result->limits);

@@ -25,6 +25,7 @@ typedef struct {
     int repeats;                   // that were finished
     Series rates[STAGE_COUNT];     // tokens a second, of each repeat
     Series latencies[STAGE_COUNT]; // seconds to each first token, and between later ones
+    Series request_rates;          // that were served, of each repeat of a load with a rate
     int64_t cached_tokens;
 
     // Only for the engine in this process.
@@ -57,7 +58,7 @@ typedef struct {
     char *model;   // NULL if only servers are measured
     char *dataset; // NULL if the prompts are random
     int seed, repeats;
-    Load *loads; // by concurrency, and then by length
+    Load *loads; // by concurrency, then by length, and then by rate
     int load_count;
     Subject subjects[MAX_SUBJECTS]; // the others are compared with the first
     int subject_count;

@@ -15,8 +15,8 @@ enum {
     WARM_UP_REPEAT = -1,
 };
 
-#define LOAD_FORMAT "%d x %d tokens"
-#define LOAD_ARGS(load) (load).concurrency, (load).input_len
+#define LOAD_FORMAT "%d x %d tokens%s"
+#define LOAD_ARGS(load) (load).concurrency, (load).input_len, rate_words(load).text
 
 // A trial of the benchmark's load `index`. Call trial_free even if this fails.
 static Status run_trial(Runner *runner, int index, int repeat, Trial *trial, Error *error) {
@@ -25,6 +25,8 @@ static Status run_trial(Runner *runner, int index, int repeat, Trial *trial, Err
     if (repeat == WARM_UP_REPEAT) {
         load.input_len = MIN(load.input_len, WARM_UP_INPUT);
         load.output_len = MIN(load.output_len, WARM_UP_OUTPUT);
+        load.concurrency = load_streams(load);
+        load.request_rate = 0;
     }
     char *label = repeat == WARM_UP_REPEAT
                       ? mem_format("%s, warming up", runner->subject->name)
@@ -80,7 +82,7 @@ static void record(Runner *runner, const Trial *trial, Result *result) {
     }
     for (int i = 0; i < load.concurrency && cached == 0; i++)
         series_add(&result->latencies[STAGE_PREFILL],
-                   trial->timelines[i].arrivals->time - trial->start);
+                   trial->timelines[i].arrivals->time - trial->start - trial->timelines[i].due);
     const double decode = trial_decode_rate(trial, &result->latencies[STAGE_DECODE]);
     if (isnan(decode) && is_streamed)
         subject_note(runner->subject,
@@ -96,6 +98,10 @@ static void record(Runner *runner, const Trial *trial, Result *result) {
                      LOAD_ARGS(load));
     result->cached_tokens += cached;
     result->repeats++;
+    if (load.request_rate > 0) { // its times are the rate's, and say little of the engine's speed
+        series_add(&result->request_rates, load.concurrency / trial_seconds(trial));
+        return;
+    }
 
     const double prefill_end = trial_prefill_end(trial);
     runner->prompt_token_seconds = (prefill_end - trial->start) / load.concurrency / load.input_len;
@@ -104,6 +110,8 @@ static void record(Runner *runner, const Trial *trial, Result *result) {
 
 // It takes prefill to keep its last rate, and a step its last time.
 static double estimate_seconds(const Runner *runner, Load load) {
+    if (load.request_rate > 0)
+        return load.concurrency / load.request_rate;
     return runner->prompt_token_seconds * load.concurrency * load.input_len +
            runner->step_seconds * load.output_len;
 }
@@ -183,7 +191,8 @@ static Status measure_own_load(Runner *runner, int index, Error *error) {
     if (runner->profiles)
         engine_take_profile(engine, result->profile);
     engine_take_routing(engine, &result->routing);
-    if (engine_info(engine)->most_drafts == 0) // or else a step's bytes serve several tokens
+    // With drafts a step's bytes serve several tokens, and under a rate its streams vary.
+    if (engine_info(engine)->most_drafts == 0 && load.request_rate == 0)
         result->decode_bytes =
             engine_decode_bytes(engine, load.concurrency, load.input_len + load.output_len / 2.0,
                                 &result->routing.decode);

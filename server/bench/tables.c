@@ -67,7 +67,7 @@ static void add_table(Builder *builder, Table form, const char *const *headings)
 }
 
 static const char *name_load(Builder *builder, Load load) {
-    return text(builder, "%d x %d", load.concurrency, load.input_len);
+    return text(builder, "%d x %d%s", load.concurrency, load.input_len, rate_words(load).text);
 }
 
 static void add_engines(Builder *builder) {
@@ -117,15 +117,52 @@ static void add_rates(Builder *builder, int s, int load, Stage stage) {
     add_cell(builder, isfinite(ratio) ? text(builder, "%.2fx", ratio) : NULL);
 }
 
+static const char *stage_caption(const Benchmark *benchmark, Stage stage) {
+    if (benchmark->loads->request_rate > 0)
+        return stage == STAGE_PREFILL
+                   ? "A load is requests x prompt tokens. Rates are over the whole run, and the "
+                     "percentiles are of the time to the first token."
+                   : "The percentiles are of every gap between tokens, with the waits for others' "
+                     "prompts.";
+    return stage == STAGE_PREFILL ? "A load is streams x prompt tokens. The percentiles are of the "
+                                    "time to the first token."
+                                  : "All streams together, while all decode. The percentiles are "
+                                    "of the time between tokens.";
+}
+
+static void add_requests(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    const Table form = {
+        .title = "Requests",
+        .caption = text(builder,
+                        "They come with a burstiness of %g. An engine that serves far fewer "
+                        "than are sent is falling behind.",
+                        benchmark->loads->burstiness),
+        .texts = 0x3,
+    };
+    add_table(
+        builder, form,
+        (const char *[]){"load", "engine", "served/s", "longest wait ms", "longest gap ms", NULL});
+    for (int load = 0; load < benchmark->load_count; load++) {
+        for (int s = 0; s < benchmark->subject_count; s++) {
+            const Result *result = &benchmark->subjects[s].results[load];
+            if (result->request_rates.count == 0)
+                continue;
+            add_row(builder, name_load(builder, result->load));
+            add_cell(builder, benchmark->subjects[s].name);
+            add_number(builder, series_median(&result->request_rates));
+            for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+                add_number(builder, 1e3 * series_percentile(&result->latencies[stage], 100));
+        }
+    }
+}
+
 static void add_stage(Builder *builder, Stage stage) {
     const Benchmark *benchmark = builder->benchmark;
     const bool is_prefill = stage == STAGE_PREFILL;
     const Table form = {
         .title = is_prefill ? "Prefill" : "Decode",
-        .caption = is_prefill ? "A load is streams x prompt tokens. The percentiles are of the "
-                                "time to the first token."
-                              : "All streams together, while all decode. The percentiles are of "
-                                "the time between tokens.",
+        .caption = stage_caption(benchmark, stage),
         .unit = "tok/s",
         .texts = 0x3,
     };
@@ -313,6 +350,7 @@ Document document_of(const Benchmark *benchmark) {
     add_engines(&builder);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         add_stage(&builder, stage);
+    add_requests(&builder);
     add_limits(&builder);
     add_routings(&builder);
     add_layer_imbalances(&builder);

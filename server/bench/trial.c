@@ -8,15 +8,37 @@
 #include "engine/base/clock.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
+#include "server/bench/arrivals.h"
 #include "server/cli/interrupt.h"
 
 #define CLEAR_LINE "\r\033[K"
+
+enum {
+    POLL_MS = 200
+};
+
+RateWords rate_words(Load load) {
+    RateWords words = {""};
+    if (load.request_rate > 0)
+        snprintf(words.text, sizeof words.text, " at %g/s", load.request_rate);
+    return words;
+}
+
+static void set_times(Trial *trial, Random *random) {
+    const Load load = trial->load;
+    double *times = mem_alloc(load.concurrency, sizeof *times);
+    arrivals_draw(random, load.request_rate, load.burstiness, load.concurrency, times);
+    for (int i = 0; i < load.concurrency; i++)
+        trial->timelines[i].due = times[i];
+    free(times);
+}
 
 Trial trial_create(Load load, int seed, int repeat, int vocab_size) {
     Random random = {0};
     const int ingredients[] = {seed, repeat, load.input_len, load.concurrency};
     for (size_t i = 0; i < COUNT_OF(ingredients); i++)
         random.state = random_bits(&random) ^ (uint64_t)ingredients[i];
+    random.state ^= (uint64_t)(1e6 * fmin(load.request_rate, 1e12));
 
     const int id_limit = vocab_size - vocab_size / 10; // special tokens come last, as a rule
     Trial trial = {.load = load, .timelines = mem_alloc(load.concurrency, sizeof(Timeline))};
@@ -27,6 +49,8 @@ Trial trial_create(Load load, int seed, int repeat, int vocab_size) {
         trial.timelines[i] = (Timeline){prompt, random_below(&random, INT_MAX), .prompt_tokens = -1,
                                         .cached_tokens = -1};
     }
+    if (load.request_rate > 0)
+        set_times(&trial, &random);
     return trial;
 }
 
@@ -70,6 +94,23 @@ bool trial_goes_on(Trial *trial) {
     return !trial->is_cut;
 }
 
+double trial_until_due(const Trial *trial, int request) {
+    return request < trial->load.concurrency
+               ? trial->start + trial->timelines[request].due - clock_seconds()
+               : INFINITY;
+}
+
+int trial_wait_ms(const Trial *trial, int request) {
+    return (int)fmax(0, fmin(POLL_MS, ceil(1e3 * trial_until_due(trial, request))));
+}
+
+double trial_seconds(const Trial *trial) {
+    double end = trial->start;
+    for (const Timeline *t = trial->timelines; t < trial->timelines + trial->load.concurrency; t++)
+        end = fmax(end, t->arrivals[t->arrival_count - 1].time);
+    return end - trial->start;
+}
+
 double trial_prefill_end(const Trial *trial) {
     double end = trial->start;
     for (int i = 0; i < trial->load.concurrency; i++)
@@ -85,7 +126,8 @@ double trial_prefill_rate(const Trial *trial) {
         const int taken = timeline->prompt_tokens < 0 ? sent : MIN(timeline->prompt_tokens, sent);
         computed += fmax(0, taken - fmax(0, timeline->cached_tokens));
     }
-    return computed / (trial_prefill_end(trial) - trial->start);
+    return computed / (trial->load.request_rate > 0 ? trial_seconds(trial)
+                                                    : trial_prefill_end(trial) - trial->start);
 }
 
 // The arrivals from `begin` to `end`. Of several that came at once, it starts with the last.
@@ -100,9 +142,22 @@ static Range arrivals_between(const Timeline *timeline, double begin, double end
     return range;
 }
 
+static double output_rate(const Trial *trial, Series *gaps) {
+    double tokens = 0;
+    for (const Timeline *t = trial->timelines; t < trial->timelines + trial->load.concurrency;
+         t++) {
+        tokens += timeline_tokens(t);
+        for (size_t i = 1; i < t->arrival_count; i++)
+            series_add(gaps, t->arrivals[i].time - t->arrivals[i - 1].time);
+    }
+    return tokens / trial_seconds(trial);
+}
+
 // Each request is timed between two of its own tokens. To count all tokens between the window's
 // ends would be off by up to a step, since the tokens of one step do not come at one time.
 double trial_decode_rate(const Trial *trial, Series *gaps) {
+    if (trial->load.request_rate > 0)
+        return output_rate(trial, gaps);
     const Timeline *const timelines = trial->timelines;
     const int count = trial->load.concurrency;
     const double begin = trial_prefill_end(trial);

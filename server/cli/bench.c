@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/median.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
 #include "server/bench/lineup.h"
@@ -18,6 +19,8 @@ enum {
     MAX_LIST = 16,
     MAX_INPUT_LEN = 1 << 20,
     MAX_CONCURRENCY = 512,
+    DEFAULT_NUM_PROMPTS = 64,
+    MAX_TRIAL_TOKENS = 1 << 29, // as many as the largest load of streams has
 };
 
 // Ascending, and with no number twice.
@@ -54,19 +57,78 @@ static Status parse_list(const char *name, const char *text, int most, NumberLis
     return status;
 }
 
+static Status parse_positive(const char *name, const char *text, double *number, Error *error) {
+    char *end;
+    *number = strtod(text, &end);
+    if (end > text && !*end && *number >= 1e-3)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "%s cannot be '%.100s'; give a number from 0.001 up, or inf",
+                name, text);
+}
+
+static Status parse_rates(const char *text, double rates[MAX_LIST], int *count, Error *error) {
+    char *copy = mem_format("%s", text);
+    Status status = STATUS_OK;
+    for (char *rest = copy; rest && status == STATUS_OK;)
+        status =
+            *count < MAX_LIST
+                ? parse_positive("--request-rate", strsep(&rest, ","), &rates[(*count)++], error)
+                : FAIL(error, STATUS_INVALID, "--request-rate has more than %d numbers; give fewer",
+                       MAX_LIST);
+    free(copy);
+    return status;
+}
+
+// As in vLLM, --num-prompts alone sends them all at once.
+static Status read_loads_at_rates(const BenchOptions *options, const NumberList *lengths,
+                                  Benchmark *benchmark, Error *error) {
+    if (options->concurrency)
+        return FAIL(error, STATUS_INVALID,
+                    "--concurrency sends requests together, so it does not go with --request-rate "
+                    "or --num-prompts; leave it out, and limit the engine with --max-num-seqs");
+    const int prompts = options->num_prompts > 0 ? options->num_prompts : DEFAULT_NUM_PROMPTS;
+    if ((int64_t)prompts * lengths->values[lengths->count - 1] > MAX_TRIAL_TOKENS)
+        return FAIL(
+            error, STATUS_INVALID,
+            "the prompts have more than %d tokens in all; lower --num-prompts or --input-len",
+            MAX_TRIAL_TOKENS);
+    double rates[MAX_LIST], burstiness = 1;
+    int count = 0;
+    TRY(parse_rates(options->request_rate ? options->request_rate : "inf", rates, &count, error));
+    if (options->burstiness)
+        TRY(parse_positive("--burstiness", options->burstiness, &burstiness, error));
+    qsort(rates, count, sizeof *rates, compare_doubles);
+    benchmark->loads = mem_alloc((size_t)lengths->count * count, sizeof(Load));
+    for (int i = 0; i < lengths->count; i++)
+        for (int r = 0; r < count; r++)
+            if (r == 0 || rates[r] > rates[r - 1])
+                benchmark->loads[benchmark->load_count++] =
+                    (Load){lengths->values[i], options->output_len, prompts, rates[r], burstiness};
+    return STATUS_OK;
+}
+
 static Status read_loads(const BenchOptions *options, Benchmark *benchmark, Error *error) {
     NumberList lengths = {0}, streams = {0};
     TRY(parse_list("--input-len", options->input_len, MAX_INPUT_LEN, &lengths, error));
-    TRY(parse_list("--concurrency", options->concurrency, MAX_CONCURRENCY, &streams, error));
+    if (options->burstiness && !options->request_rate)
+        return FAIL(error, STATUS_INVALID, "--burstiness has no rate to vary; add --request-rate");
+    if (options->request_rate || options->num_prompts > 0)
+        return read_loads_at_rates(options, &lengths, benchmark, error);
+    TRY(parse_list("--concurrency", options->concurrency ? options->concurrency : "1,8,32",
+                   MAX_CONCURRENCY, &streams, error));
     benchmark->loads = mem_alloc((size_t)lengths.count * streams.count, sizeof(Load));
     for (int s = 0; s < streams.count; s++)
         for (int i = 0; i < lengths.count; i++)
             benchmark->loads[benchmark->load_count++] =
-                (Load){lengths.values[i], options->output_len, streams.values[s]};
+                (Load){lengths.values[i], options->output_len, .concurrency = streams.values[s]};
     return STATUS_OK;
 }
 
 static Status check_lineup(const Lineup *lineup, Error *error) {
+    const char *model = lineup->engine.model;
+    if (model && strcmp(model, "serve") == 0 && access(model, F_OK) != 0)
+        return FAIL(error, STATUS_INVALID,
+                    "there is no `bench serve`; measure a server with `tessera bench --url URL`");
     if (!lineup->engine.model && lineup->urls.count == 0)
         return FAIL(error, STATUS_INVALID, "there is nothing to measure; give a MODEL, or --url");
     if (!lineup->engine.model && (lineup->peers.count > 0 || lineup->sweeps || lineup->profiles))

@@ -1,6 +1,9 @@
 #include "server/cli/commands.h"
 
 #include <stdio.h>
+#include <string.h>
+
+#include "server/cli/llama_flags.h"
 
 const Command commands[] = {
     {"serve",
@@ -22,8 +25,9 @@ const Command commands[] = {
      run_chat},
     {"plan",
      "MODEL [FLAGS]",
-     "Show how a model would be placed on the NUMA nodes. It needs only config.json.",
-     {&plan_flags, &model_flags, &image_flags, &prefix_flags, &placement_flags, &general_flags},
+     "Show how much RAM a server needs, and on which NUMA nodes. It needs only config.json.",
+     {&plan_flags, &sizing_flags, &model_flags, &image_flags, &prefix_flags, &placement_flags,
+      &general_flags},
      run_plan},
     {"doctor",
      "[FLAGS]",
@@ -48,6 +52,32 @@ const Command commands[] = {
      run_tune},
     {0},
 };
+
+FlagParser command_parser(const Command *command, Options *options, Arena *arena) {
+    return (FlagParser){
+        .groups = command->groups,
+        .server_groups = command == commands ? NULL : commands->groups,
+        .takes_servers = command->run == run_plan,
+        .options = options,
+        .arena = arena,
+    };
+}
+
+void command_explain(const Command *command, char *const *arguments, const char *unknown,
+                     Error *error) {
+    if (llama_flags_explain(command, arguments, error) || !unknown)
+        return;
+    const Str name = {unknown, strcspn(unknown, "=")};
+    for (const Command *other = commands; other->name; other++) {
+        const FlagParser parser = {.groups = other->groups};
+        FlagUse use;
+        if (flags_find(&parser, name, &use, &(Error){{0}}) == STATUS_OK) {
+            error_set(error, "%s is a flag of `tessera %s`, and not of `%s`; leave it out",
+                      use.flag->name, other->name, command->name);
+            return;
+        }
+    }
+}
 
 Status command_print(Buffer *report, Error *error) {
     const bool written = fputs(buffer_str(report).data, stdout) != EOF && fflush(stdout) == 0;

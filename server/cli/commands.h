@@ -7,7 +7,7 @@
 #define PROGRAM_SUMMARY                                                                            \
     "Runs a language model on the CPU. MODEL is a folder, a GGUF file or a Hugging Face Hub id."
 
-typedef struct {
+typedef struct Command {
     const char *name; // one word, or two
     const char *synopsis, *summary;
     const FlagGroup *groups[12]; // ends with NULL
@@ -17,6 +17,13 @@ typedef struct {
 // The source of the help text, the man page and the shells' completions. It starts with `serve`,
 // and ends with a command that has no name.
 extern const Command commands[];
+
+FlagParser command_parser(const Command *command, Options *options, Arena *arena);
+
+// Rewrites the error of a command line that has llama.cpp's flags, or another command's. `unknown`
+// is the parser's.
+void command_explain(const Command *command, char *const *arguments, const char *unknown,
+                     Error *error);
 
 Status run_serve(const Options *options, Error *error);
 Status run_generate(const Options *options, Error *error);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "engine/base/log.h"
 #include "server/cli/yaml_file.h"
 
 #define VARIABLE_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
@@ -14,6 +15,7 @@ typedef struct {
     size_t line; // that an error names
     FlagUse use;
     Words arguments;
+    bool may_be_servers; // the file
 } Setting;
 
 static Status find_flag(const FlagParser *parser, const yaml_node_t *key, FlagUse *use,
@@ -164,6 +166,18 @@ static Status refuse_repeat(const Setting *setting, const Setting *first, Error 
     return STATUS_OK;
 }
 
+// Its value is not read, so the server's variables need not be set. What the server would refuse
+// is still refused.
+static bool is_passed_over(const Setting *setting) {
+    const Flag *flag = setting->use.flag;
+    if (!flag->differs_in_serve || !setting->may_be_servers)
+        return setting->use.is_servers && flag->type != FLAG_REFUSED;
+    log_info("%s in the config file is taken to be the server's, and is passed over; give %s on "
+             "the command line",
+             node_text(setting->key).data, flag->name);
+    return true;
+}
+
 // The settings from `first` up to this one have been applied.
 static Status apply(Setting *setting, const Setting *first, Error *error) {
     TRY(find_flag(setting->parser, setting->key, &setting->use, error));
@@ -176,13 +190,29 @@ static Status apply(Setting *setting, const Setting *first, Error *error) {
                         ? refuse_nested_flags(setting, setting->value, error)
                         : FAIL(error, STATUS_INVALID, "%.60s is too deep or too large; simplify it",
                                node_text(setting->key).data);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && !is_passed_over(setting))
         status = add_arguments(setting, buffer_str(&json).data, error);
     buffer_free(&json);
     TRY(status);
     setting->line = node_line(setting->key);
     words_add(&setting->arguments, NULL);
     return flags_parse(setting->parser, (char *const *)setting->arguments.items, error);
+}
+
+// It is not if it has a flag that this command has, and `serve` lacks.
+static bool may_be_servers(const FlagParser *parser, const YamlFile *file) {
+    const FlagParser server = {.groups = parser->server_groups, .arena = parser->arena};
+    if (!server.groups)
+        return false;
+    YAML_FOR_EACH_PAIR (pair, file->root) {
+        const yaml_node_t *key = yaml_file_node(file, pair->key);
+        FlagUse use;
+        Error error;
+        if (find_flag(parser, key, &use, &error) == STATUS_OK &&
+            find_flag(&server, key, &use, &error) != STATUS_OK)
+            return false;
+    }
+    return true;
 }
 
 static Status apply_all(FlagParser *parser, const YamlFile *file, Error *error) {
@@ -193,11 +223,16 @@ static Status apply_all(FlagParser *parser, const YamlFile *file, Error *error) 
     const yaml_node_pair_t *pairs = file->root->data.mapping.pairs.start;
     const size_t count = file->root->data.mapping.pairs.top - pairs;
     Setting *settings = mem_alloc(count, sizeof *settings);
+    const bool is_servers = may_be_servers(parser, file);
     Status status = STATUS_OK;
     for (size_t i = 0; i < count && status == STATUS_OK; i++) {
         const yaml_node_t *key = yaml_file_node(file, pairs[i].key);
-        settings[i] = (Setting){parser, file, key, yaml_file_node(file, pairs[i].value),
-                                .line = node_line(key)};
+        settings[i] = (Setting){parser,
+                                file,
+                                key,
+                                yaml_file_node(file, pairs[i].value),
+                                .line = node_line(key),
+                                .may_be_servers = is_servers};
         status = apply(&settings[i], settings, error);
         if (status != STATUS_OK)
             error_prefix(error, "line %zu", settings[i].line);

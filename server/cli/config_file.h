@@ -4,5 +4,6 @@
 
 #include "server/cli/flags.h"
 
-// Sets the flags that the file names. An error gives the path and the line, and quotes no key.
+// Sets the flags that the file names, but passes over those that only the server has. An error
+// gives the path and the line, and quotes no key.
 Status config_file_parse(FlagParser *parser, const char *path, Error *error);

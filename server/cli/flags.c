@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "engine/base/json.h"
 #include "engine/base/log.h"
@@ -36,6 +37,13 @@ void flags_write_json_value(Buffer *out, Str text) {
     else
         json_write_string(out, text);
     json_free(&value);
+}
+
+void flags_drop_underscores(Buffer *out, Str text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] != '_' || i == 0 || i + 1 == text.size ||
+            !isdigit((uint8_t)text.data[i - 1]) || !isdigit((uint8_t)text.data[i + 1]))
+            buffer_append_byte(out, text.data[i]);
 }
 
 static bool value_is_among(const Flag *flag, const char *const *names) {
@@ -70,8 +78,7 @@ Status flags_expand_path(Arena *arena, const char **path, Error *error) {
     return STATUS_OK;
 }
 
-// Negative numbers, and text such as "- an item", are values.
-static bool is_flag(const char *argument) {
+bool argument_is_flag(const char *argument) {
     return argument[0] == '-' &&
            (isalpha((uint8_t)argument[1]) || (argument[1] == '-' && isalpha((uint8_t)argument[2])));
 }
@@ -104,23 +111,33 @@ static const Flag *find_nearest(const FlagGroup *const *groups, const char *name
     return nearest;
 }
 
+static FlagUse find_use(const FlagGroup *const *groups, const char *name) {
+    const Flag *flag = find_exactly(groups, name);
+    if (flag || strncmp(name, "--no-", 5) != 0)
+        return (FlagUse){.flag = flag};
+    char positive[MAX_NAME];
+    snprintf(positive, sizeof positive, "--%s", name + 5);
+    flag = find_exactly(groups, positive);
+    return (FlagUse){flag && !*flag->value ? flag : NULL, .negated = true};
+}
+
 Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *error) {
-    const FlagGroup *const *groups = parser->groups;
     const size_t name_size = MIN(strcspn(typed.data, "."), typed.size);
-    char name[MAX_NAME], positive[MAX_NAME];
+    char name[MAX_NAME];
     snprintf(name, sizeof name, "%.*s", (int)name_size, typed.data);
     for (char *underscore = name; (underscore = strchr(underscore, '_'));)
         *underscore = '-';
 
-    *use = (FlagUse){find_exactly(groups, name), .keys = str_slice(typed, name_size, typed.size)};
-    if (!use->flag && strncmp(name, "--no-", 5) == 0) {
-        snprintf(positive, sizeof positive, "--%s", name + 5);
-        const Flag *flag = find_exactly(groups, positive);
-        use->flag = flag && !*flag->value ? flag : NULL;
-        use->negated = true;
+    *use = find_use(parser->groups, name);
+    if (!use->flag && parser->server_groups) {
+        *use = find_use(parser->server_groups, name);
+        use->is_servers = true;
     }
+    use->keys = str_slice(typed, name_size, typed.size);
     if (!use->flag) {
-        const Flag *nearest = find_nearest(groups, name);
+        const Flag *nearest = find_nearest(parser->groups, name);
+        if (!nearest && parser->server_groups)
+            nearest = find_nearest(parser->server_groups, name);
         if (!nearest)
             return FAIL(error, STATUS_INVALID, "unknown flag %s; --help lists the flags", name);
         return FAIL(error, STATUS_INVALID, "unknown flag %s; did you mean %s?", name,
@@ -132,25 +149,47 @@ Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *erro
     return STATUS_OK;
 }
 
+// What a suffix multiplies by, or 0 if it is none. As in vLLM, the case of its first letter picks
+// the base, so GB is G. An i always makes it 1024.
+static double suffix_scale(const char *suffix, bool is_bytes) {
+    static const char letters[] = "kmgt";
+    const char *letter = *suffix ? strchr(letters, tolower((uint8_t)*suffix)) : NULL;
+    const char *rest = suffix + (letter != NULL);
+    const bool says_binary = letter && is_bytes && tolower((uint8_t)*rest) == 'i';
+    rest += says_binary;
+    rest += is_bytes && tolower((uint8_t)*rest) == 'b';
+    if (*rest)
+        return 0;
+    const double base = says_binary || isupper((uint8_t)*suffix) ? 1024 : 1000;
+    return letter ? pow(base, (double)(letter - letters + 1)) : 1;
+}
+
+// NaN if it is none.
+static double read_scaled(const char *text, bool is_bytes) {
+    Buffer plain = {0};
+    flags_drop_underscores(&plain, str_trim(str_from(text)));
+    const char *start = buffer_str(&plain).data;
+    char *end;
+    const double number = strtod(start, &end);
+    const double scale = end > start ? suffix_scale(end + strspn(end, " "), is_bytes) : 0;
+    buffer_free(&plain);
+    return scale == 0 ? NAN : scale == 1 ? number : round(number * scale);
+}
+
 Status flags_parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error) {
-    static const char suffixes[] = "kmgKMG";
-    static const double scales[] = {1e3, 1e6, 1e9, 0x1p10, 0x1p20, 0x1p30};
     *whole = 0;
     if (flag->may_be_auto && (strcmp(text, "auto") == 0 || strcmp(text, "-1") == 0))
         return STATUS_OK;
-    char *end;
-    double number = strtod(text, &end);
-    const bool has_digits = end > text;
-    const char *suffix = *end ? strchr(suffixes, *end) : NULL;
-    if (suffix) {
-        number = round(number * scales[suffix - suffixes]);
-        end++;
-    }
-    if (!has_digits || *end || number != floor(number) || number < (double)flag->min ||
-        number > (double)flag->max)
+    const bool is_bytes = flag->type == FLAG_BYTES;
+    const double number = read_scaled(text, is_bytes);
+    if (number != floor(number) || number < (double)flag->min || number > (double)flag->max)
         return FAIL(error, STATUS_INVALID,
-                    "%s cannot be '%.100s'; give a whole number from %" PRId64 " to %" PRId64,
-                    flag->name, text, flag->min, flag->max);
+                    "%s cannot be '%.100s'; give a whole number%s from %" PRId64 " to %" PRId64
+                    "%s",
+                    flag->name, text, is_bytes ? " of bytes" : "", flag->min, flag->max,
+                    is_bytes                                ? ", such as 512M, 4G or 4GiB"
+                    : isnan(number) && flag->max >= 1 << 16 ? ", such as 32768, 32_768 or 32K"
+                                                            : "");
     *whole = (int64_t)number;
     return STATUS_OK;
 }
@@ -254,7 +293,7 @@ static Status store(FlagParser *parser, FlagUse use, const char *text, Error *er
 
 // Takes the next argument, if it is a value.
 static const char *take_value(char *const **arguments) {
-    return **arguments && !is_flag(**arguments) ? *(*arguments)++ : NULL;
+    return **arguments && !argument_is_flag(**arguments) ? *(*arguments)++ : NULL;
 }
 
 // `attached` is what followed an equals sign, or NULL.
@@ -264,13 +303,26 @@ static Status take_values(FlagParser *parser, FlagUse use, const char *attached,
     if (!*flag->value) {
         if (flag->type == FLAG_SWITCH)
             *(bool *)((char *)parser->options + flag->offset) = !use.negated;
-        return attached ? FAIL(error, STATUS_INVALID, "%s takes no value; leave it out", flag->name)
-                        : STATUS_OK;
+        const char *next = **arguments;
+        const bool has_truth =
+            next && (strcasecmp(next, "true") == 0 || strcasecmp(next, "false") == 0);
+        if (!attached && !has_truth)
+            return STATUS_OK;
+        const bool is_negative = strncmp(flag->name, "--no-", 5) == 0;
+        return FAIL(error, STATUS_INVALID,
+                    "%s takes no value; write it alone, or --%s%s for the opposite", flag->name,
+                    is_negative ? "" : "no-", flag->name + (is_negative ? 5 : 2));
     }
     const char *text = attached ? attached : take_value(arguments);
     if (!text)
         return FAIL(error, STATUS_INVALID, "%s needs a value; write %s=%s", flag->name, flag->name,
                     flag->value);
+    const char *unit = **arguments; // of 4 GiB, without quotes
+    if (flag->type == FLAG_BYTES && unit && *unit && suffix_scale(unit, true) > 0) {
+        Buffer size = {0};
+        buffer_printf(&size, "%s %s", text, take_value(arguments));
+        text = flags_keep(parser->arena, &size);
+    }
     const bool takes_more = !attached && str_ends_with(str_from(flag->value), STR("..."));
     do
         TRY(store(parser, use, text, error));
@@ -282,27 +334,52 @@ static Status take_flag(FlagParser *parser, char *const **arguments, Error *erro
     const char *argument = *(*arguments)++;
     const size_t size = strcspn(argument, "=");
     FlagUse use;
+    parser->unknown = argument;
     TRY(flags_find(parser, (Str){argument, size}, &use, error));
     const Flag *flag = use.flag;
+    if (use.is_servers && !parser->takes_servers && flag->type != FLAG_REFUSED)
+        return FAIL(error, STATUS_INVALID, "%s is a flag of `tessera serve`; leave it out",
+                    flag->name);
+    parser->unknown = NULL;
     if (flag->type == FLAG_REFUSED && !use.negated)
         return FAIL(error, STATUS_UNSUPPORTED, "%s is not supported; %s", flag->name, flag->help);
     TRY(take_values(parser, use, argument[size] ? argument + size + 1 : NULL, arguments, error));
-    if (flag->type == FLAG_IGNORED)
+    if (flag->type == FLAG_IGNORED && !use.is_servers)
         log_info("%.*s has no effect: %s", (int)size, argument, flag->help);
     return STATUS_OK;
+}
+
+// A word processor makes an en or em dash of two hyphens.
+static bool starts_with_long_dash(const char *argument) {
+    return str_starts_with(str_from(argument), STR("\u2013")) ||
+           str_starts_with(str_from(argument), STR("\u2014"));
+}
+
+// `previous` is the argument before it.
+static Status refuse_argument(const FlagParser *parser, const char *argument, const char *previous,
+                              Error *error) {
+    const char *remedy = "put quotes around a value that has spaces";
+    if (str_trim(str_from(argument)).size == 0 || strcmp(argument, "\\") == 0)
+        remedy = "remove it, and any space after a backslash that ends a line";
+    else if (previous == parser->operand && find_exactly(parser->groups, "--prompt"))
+        remedy = "the text comes after --prompt";
+    else if (previous == parser->operand)
+        remedy = "give one MODEL, in quotes if it has spaces, and then only flags";
+    return FAIL(error, STATUS_INVALID, "unexpected argument '%.100s'; %s", argument, remedy);
 }
 
 Status flags_parse(FlagParser *parser, char *const *arguments, Error *error) {
     parser->pass++;
     while (*arguments) {
-        if (is_flag(*arguments))
+        if (argument_is_flag(*arguments))
             TRY(take_flag(parser, &arguments, error));
+        else if (starts_with_long_dash(*arguments))
+            return FAIL(error, STATUS_INVALID, "'%.*s' starts with a long dash; type two hyphens",
+                        (int)MIN(strcspn(*arguments, "="), MAX_NAME), *arguments);
         else if (!parser->operand)
             parser->operand = *arguments++;
         else
-            return FAIL(error, STATUS_INVALID,
-                        "unexpected argument '%.100s'; put quotes around a value that has spaces",
-                        *arguments);
+            return refuse_argument(parser, *arguments, arguments[-1], error);
     }
     return STATUS_OK;
 }

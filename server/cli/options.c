@@ -6,10 +6,12 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/path.h"
 #include "engine/base/sizes.h"
 #include "engine/tune.h"
+#include "server/cli/commands.h"
 #include "server/cli/config_file.h"
 
 enum {
@@ -29,6 +31,16 @@ static Status check_content_format(const char *text, Error *error) {
     return FAIL(error, STATUS_INVALID, "'%.40s' is no format; use auto, openai or string", text);
 }
 
+static Status check_host(const char *text, Error *error) {
+    const char *colon = strchr(text, ':'); // an IPv6 address has several
+    if (!strchr(text, '/') && (!colon || colon != strrchr(text, ':')))
+        return STATUS_OK;
+    return FAIL(
+        error, STATUS_INVALID,
+        "--host cannot be '%.100s'; give only a name or an address, and the port with --port",
+        text);
+}
+
 static Status check_seed(const char *text, Error *error) {
     char *end;
     errno = 0;
@@ -38,9 +50,14 @@ static Status check_seed(const char *text, Error *error) {
     return FAIL(error, STATUS_INVALID, "'%.40s' is no seed; give a whole number of 64 bits", text);
 }
 
+#define REQUEST_MEMORY_FLAG                                                                        \
+    FLAG("--request-memory-bytes", "N", FLAG_BYTES, engine.request_memory_bytes,                   \
+         "the most for all requests' bodies, images and replies", 16 << 20, INT64_C(1) << 50)
+
 static const Flag serve[] = {
     FLAG("--host", "HOST", FLAG_TEXT, http.host,
-         "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)", .guards = true),
+         "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)", .guards = true,
+         .check = check_host),
     FLAG("--port", "N", FLAG_INT, http.port, "0 takes a free port (default 8000)", 0, 65535),
     FLAG("--served-model-name", "NAME...", FLAG_WORDS, served_model_names,
          "what clients call the model (default MODEL)"),
@@ -66,8 +83,7 @@ static const Flag serve[] = {
          "a prefix that a proxy leaves on paths"),
     FLAG("--max-num-queued-reqs", "N", FLAG_INT, service.max_requests,
          "the most requests running or waiting (default 384)", 1, 8192),
-    FLAG("--request-memory-bytes", "N", FLAG_BYTES, engine.request_memory_bytes,
-         "the most for all requests' bodies, images and replies", 16 << 20, INT64_C(1) << 50),
+    REQUEST_MEMORY_FLAG,
     FLAG("--queue-timeout", "SECONDS", FLAG_FLOAT, service.queue_timeout,
          "the longest wait to start; 0 is none (default 600)", 0, DAY),
     FLAG("--scheduling-policy", "POLICY", FLAG_TEXT, engine.scheduling_policy, "fcfs or priority"),
@@ -222,6 +238,8 @@ static const Flag placement[] = {
 };
 
 static const Flag measure[] = {
+    FLAG("--model", "MODEL", FLAG_TEXT, engine.model, "whose shapes are timed",
+         .alias = "--model-path"),
     FLAG("--isa", "TIER", FLAG_TEXT, engine.isa, "auto, reference, avx2, avx512 or amx"),
     FLAG("--threads", "N", FLAG_INT, engine.threads, "compute threads, in all", 1, 1024),
     FLAG("--numa-nodes", "LIST", FLAG_TEXT, engine.numa_nodes,
@@ -245,21 +263,30 @@ static const Flag plan[] = {
     FLAG("--json", "", FLAG_SWITCH, json, "print JSON instead of tables"),
 };
 
+static const Flag sizing[] = {REQUEST_MEMORY_FLAG};
+
 static const Flag bench[] = {
     FLAG("--dataset-path", "FILE", FLAG_TEXT, bench.dataset_path,
          "a text to cut the prompts from (default: random tokens)"),
     FLAG("--input-len", "LIST", FLAG_TEXT, bench.input_len,
-         "tokens in each prompt, such as 512,2048 (default 2048)"),
+         "tokens in each prompt, such as 512,2048 (default 2048)", .alias = "--random-input-len"),
     FLAG("--output-len", "N", FLAG_INT, bench.output_len, "tokens in each reply (default 128)", 1,
-         1 << 16),
+         1 << 16, .alias = "--random-output-len"),
     FLAG("--concurrency", "LIST", FLAG_TEXT, bench.concurrency,
          "requests that are sent together (default 1,8,32)"),
+    FLAG("--request-rate", "LIST", FLAG_TEXT, bench.request_rate,
+         "instead, send requests at random times: so many a second, or inf"),
+    FLAG("--burstiness", "X", FLAG_TEXT, bench.burstiness,
+         "of those times: 1 is Poisson (default), less is burstier, inf is even"),
+    FLAG("--num-prompts", "N", FLAG_INT, bench.num_prompts,
+         "requests in each repeat at a rate (default 64)", 1, 10000),
     FLAG("--repeats", "N", FLAG_INT, bench.repeats, "of each load (default 3)", 1, 1000),
     FLAG("--time-limit", "SECONDS", FLAG_FLOAT, bench.time_limit,
          "drop repeats, then loads, to end in time; 0 is none", 0, 7 * DAY),
     FLAG("--spell", "SECONDS", FLAG_FLOAT, spell_seconds,
          "for which each peak of arithmetic is timed (default 0.03)", 0, 60),
-    FLAG("--seed", "N", FLAG_INT, seed, "of the prompts (default: new in each run)", 0, INT_MAX),
+    FLAG("--seed", "N", FLAG_INT, seed, "of the prompts (default: new in each run)", 0, INT_MAX,
+         .differs_in_serve = true),
     FLAG("--sweep", "", FLAG_SWITCH, bench.sweep, "also run the other placements, and one socket"),
     FLAG("--profile", "", FLAG_SWITCH, bench.profile,
          "split a step by phase, barrier wait and node"),
@@ -269,10 +296,12 @@ static const Flag bench[] = {
 static const Flag rivals[] = {
     FLAG("--peer", "COMMAND", FLAG_WORDS, bench.peers,
          "a llama-server's path and arguments, in quotes; repeatable"),
-    FLAG("--url", "URL", FLAG_WORDS, bench.urls, "an OpenAI-compatible server; repeatable"),
-    FLAG("--api-key", "KEY", FLAG_WORDS, api_keys, "for those (default $VLLM_API_KEY)"),
+    FLAG("--url", "URL", FLAG_WORDS, bench.urls, "an OpenAI-compatible server; repeatable",
+         .alias = "--base-url"),
+    FLAG("--api-key", "KEY", FLAG_WORDS, api_keys, "for those (default $VLLM_API_KEY)",
+         .differs_in_serve = true),
     FLAG("--served-model-name", "NAME", FLAG_WORDS, served_model_names,
-         "the model at a URL (default: the first that it lists)"),
+         "the model at a URL (default: the first that it lists)", .differs_in_serve = true),
     FLAG("--vocab-size", "N", FLAG_INT, bench.vocab_size,
          "prompts have ids below this (default: MODEL's, or 32000)", 1, INT_MAX),
 };
@@ -296,6 +325,8 @@ const FlagGroup measure_flags = {"Measurement", measure, COUNT_OF(measure)};
 const FlagGroup tune_flags = {"Tuning profile", tune, COUNT_OF(tune)};
 const FlagGroup kernel_flags = {"Kernels", kernels, COUNT_OF(kernels)};
 const FlagGroup plan_flags = {"Report", plan, COUNT_OF(plan)};
+const FlagGroup sizing_flags = {"Server (its other flags are accepted too)", sizing,
+                                COUNT_OF(sizing)};
 const FlagGroup bench_flags = {"Benchmark", bench, COUNT_OF(bench)};
 const FlagGroup rival_flags = {"Other engines", rivals, COUNT_OF(rivals)};
 const FlagGroup general_flags = {"General", general, COUNT_OF(general)};
@@ -314,6 +345,16 @@ static Status parse_configs(FlagParser *parser, char *const *arguments, Error *e
         }
     }
     return STATUS_OK;
+}
+
+// A list takes every argument up to the next flag. If it took MODEL, the default would be served.
+static Status check_lost_model(const Options *options, const Words *list, const char *flag,
+                               Error *error) {
+    const char *last = list->count > 1 ? list->items[list->count - 1] : "";
+    if (options->engine.model || !(folder_exists(last) || file_exists(last)))
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "%s has taken the model's path as a value; put MODEL first",
+                flag);
 }
 
 // Values that vLLM takes, and the nearest that we have.
@@ -355,8 +396,8 @@ static Status take_key_variable(const FlagParser *parser, Options *options, Erro
         return STATUS_OK;
     words_add(&options->api_keys, key);
     FlagUse use;
-    if (flags_find(parser, STR("--api-key"), &use, error) != STATUS_OK || !use.flag->check ||
-        use.flag->check(key, error) == STATUS_OK)
+    if (flags_find(parser, STR("--api-key"), &use, error) != STATUS_OK || use.is_servers ||
+        !use.flag->check || use.flag->check(key, error) == STATUS_OK)
         return STATUS_OK;
     error_prefix(error, "VLLM_API_KEY");
     return STATUS_INVALID;
@@ -377,7 +418,7 @@ static void meet_environment(Options *options) {
     options->service.access.key_count = options->api_keys.count;
 }
 
-Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,
+Status options_parse(const struct Command *command, char *const *arguments, Options *options,
                      Error *error) {
     const char *host = getenv("TESSERA_HOST"); // the container sets it
     *options = (Options){
@@ -385,7 +426,7 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
         .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
         .service = {.max_logprobs = 20, .queue_timeout = 600},
         .shutdown_timeout = 25, // Kubernetes kills after 30
-        .bench = {.input_len = "2048", .concurrency = "1,8,32", .output_len = 128, .repeats = 3},
+        .bench = {.input_len = "2048", .output_len = 128, .repeats = 3},
         .sampling = {.temperature = NAN,
                      .top_k = TOP_K_UNSET,
                      .top_p = NAN,
@@ -396,10 +437,14 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
         .seed = -1,
         .spell_seconds = 0.03F,
     };
-    FlagParser parser = {.groups = groups, .options = options, .arena = &options->arena};
+    FlagParser parser = command_parser(command, options, &options->arena);
     TRY(parse_configs(&parser, arguments, error));
     const char *configured_model = options->engine.model;
-    TRY(flags_parse(&parser, arguments, error));
+    const Status status = flags_parse(&parser, arguments, error);
+    if (status != STATUS_OK) {
+        command_explain(command, arguments, parser.unknown, error);
+        return status;
+    }
     if (parser.operand && options->engine.model != configured_model)
         return FAIL(error, STATUS_INVALID, "both '%.200s' and --model name a model; give only one",
                     parser.operand);
@@ -407,6 +452,8 @@ Status options_parse(const FlagGroup *const *groups, char *const *arguments, Opt
         options->engine.model = parser.operand;
         TRY(flags_expand_path(&options->arena, &options->engine.model, error));
     }
+    TRY(check_lost_model(options, &options->served_model_names, "--served-model-name", error));
+    TRY(check_lost_model(options, &options->api_keys, "--api-key", error));
     TRY(take_key_variable(&parser, options, error));
     options->engine.no_prefix_caching = !options->enable_prefix_caching;
     options->engine.images.allowed_media_domains = options->allowed_media_domains.items;

@@ -6,7 +6,9 @@
 #include "server/cli/flags.h"
 
 typedef struct {
-    const char *input_len, *concurrency; // lists
+    const char *input_len, *concurrency, *request_rate; // lists
+    const char *burstiness;
+    int num_prompts;
     int output_len, repeats, vocab_size;
     float time_limit;
     bool sweep, profile;
@@ -63,12 +65,14 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
-extern const FlagGroup bench_flags, rival_flags;
+extern const FlagGroup bench_flags, rival_flags, sizing_flags;
 extern const FlagGroup image_flags, measure_flags, tune_flags, kernel_flags;
 extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
     refused_flags;
 
+struct Command;
+
 // `arguments` follow the command's name, and end with NULL. Call options_free even if this fails.
-Status options_parse(const FlagGroup *const *groups, char *const *arguments, Options *options,
+Status options_parse(const struct Command *command, char *const *arguments, Options *options,
                      Error *error);
 void options_free(Options *options);

@@ -38,6 +38,14 @@ Str node_keyword(const yaml_node_t *node) {
     return STR("");
 }
 
+// 32_768, which is a number to PyYAML.
+static bool is_grouped_number(const yaml_node_t *node) {
+    const Str text = node_text(node);
+    return node_is_plain(node) && text.size > 0 && strchr("123456789", *text.data) &&
+           strspn(text.data, "0123456789_") == text.size && !strstr(text.data, "__") &&
+           !str_ends_with(text, STR("_"));
+}
+
 static bool write_json(Buffer *out, const YamlFile *file, const yaml_node_t *node, int depth) {
     if (depth >= JSON_MAX_DEPTH || out->size >= MAX_FILE_BYTES)
         return false;
@@ -59,6 +67,8 @@ static bool write_json(Buffer *out, const YamlFile *file, const yaml_node_t *nod
                 return false;
         }
         buffer_append_byte(out, '}');
+    } else if (is_grouped_number(node)) {
+        flags_drop_underscores(out, node_text(node));
     } else if (node_is_plain(node)) {
         const Str keyword = node_keyword(node);
         flags_write_json_value(out, keyword.size > 0 ? keyword : node_text(node));
@@ -241,7 +251,7 @@ static Status read_source(YamlFile *file, Error *error) {
 
 Status yaml_file_open(YamlFile *file, const char *path, Error *error) {
     *file = (YamlFile){0};
-    TRY(file_read(path, MAX_FILE_BYTES, &file->source, error));
+    TRY(file_read_named(path, MAX_FILE_BYTES, &file->source, error));
     const Status status = read_source(file, error);
     if (status != STATUS_OK)
         error_prefix(error, "%s", path);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/base/sizes.h"
+#include "server/bench/arrivals.h"
 #include "server/bench/completion.h"
 #include "server/bench/report.h"
 #include "tests/unit.h"
@@ -18,7 +19,7 @@ static void script(Timeline *timeline, double first, double gap, int count) {
 }
 
 static Trial trial_from(double start, int input_len, int concurrency) {
-    Trial trial = trial_create((Load){input_len, 100, concurrency}, 0, 0, 1000);
+    Trial trial = trial_create((Load){input_len, 100, .concurrency = concurrency}, 0, 0, 1000);
     trial.start = start;
     return trial;
 }
@@ -34,6 +35,48 @@ TEST(percentiles_interpolate) {
     assert_near(series_percentile(&series, 90), 37);
     assert_near(series_percentile(&series, 100), 40);
     series_free(&series);
+}
+
+// The share of gaps below the mean is the gamma distribution's function at its mean: erf(sqrt(1/2))
+// for a shape of 1/2, 1 - 1/e for 1, and 1 - 3/e^2 for 2. The variance is mean^2 / shape.
+TEST(gaps_between_requests_follow_a_gamma_distribution) {
+    enum {
+        COUNT = 100000
+    };
+    static double times[COUNT];
+    const double shapes[] = {0.5, 1, 2}, shares[] = {erf(sqrt(0.5)), 1 - exp(-1), 1 - 3 * exp(-2)};
+    for (size_t s = 0; s < COUNT_OF(shapes); s++) {
+        arrivals_draw(&(Random){s}, 4, shapes[s], COUNT, times);
+        assert_near(times[COUNT - 1], COUNT / 4.0);
+        double below = 0, variance = 0;
+        for (int i = 0; i < COUNT; i++) {
+            const double gap = 4 * (times[i] - (i > 0 ? times[i - 1] : 0));
+            below += gap < 1;
+            variance += (gap - 1) * (gap - 1) / COUNT;
+        }
+        assert_true(fabs(below / COUNT - shares[s]) < 0.006);
+        assert_true(fabs(variance * shapes[s] - 1) < 0.05);
+    }
+    arrivals_draw(&(Random){0}, 4, INFINITY, 3, times);
+    assert_near(times[0], 0.25);
+    assert_near(times[1], 0.5);
+    arrivals_draw(&(Random){0}, INFINITY, 1, 3, times);
+    assert_near(times[2], 0);
+}
+
+TEST(under_a_rate_the_whole_run_and_every_gap_count) {
+    Trial trial = trial_create((Load){50, 3, 2, 1, INFINITY}, 0, 0, 1000);
+    assert_near(trial.timelines[1].due, 2);
+    trial.start = 100;
+    script(&trial.timelines[0], 101.5, 0.1, 3);
+    script(&trial.timelines[1], 103, 1, 3);
+    Series gaps = {0};
+    assert_near(trial_prefill_rate(&trial), 100 / 5.0);
+    assert_near(trial_decode_rate(&trial, &gaps), 6 / 5.0);
+    assert_int_equal(gaps.count, 4);
+    assert_near(series_median(&gaps), 0.55);
+    series_free(&gaps);
+    trial_free(&trial);
 }
 
 // The first stream crawls while the second's prompt is read, and the second races once it is alone.
@@ -116,7 +159,7 @@ TEST(each_servers_way_to_count_tokens_is_understood) {
 }
 
 TEST(shares_use_the_best_median_and_each_kinds_own_peak) {
-    Benchmark benchmark = {.loads = mem_copy(&(Load){1000, 1, 1}, 1, sizeof(Load)),
+    Benchmark benchmark = {.loads = mem_copy(&(Load){1000, 1, .concurrency = 1}, 1, sizeof(Load)),
                            .load_count = 1};
     Result *result = benchmark_add(&benchmark, NULL, NULL)->results;
     limits_add(&result->limits, &(MachineLimits){.read = {40, 900}, .peak = {100, 0, 400}});
@@ -136,6 +179,8 @@ TEST(shares_use_the_best_median_and_each_kinds_own_peak) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(percentiles_interpolate),
+        cmocka_unit_test(gaps_between_requests_follow_a_gamma_distribution),
+        cmocka_unit_test(under_a_rate_the_whole_run_and_every_gap_count),
         cmocka_unit_test(only_the_time_when_all_decode_counts),
         cmocka_unit_test(the_order_of_tokens_within_a_step_does_not_matter),
         cmocka_unit_test(streams_that_take_turns_have_no_decode_rate),
