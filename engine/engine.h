@@ -123,7 +123,7 @@ typedef struct {
 // not give the model.
 Status engine_open(const EngineOptions *options, Engine **engine, Error *error);
 
-// Appends a report of where the model would be placed. It reads only the model's config.json.
+// Appends a report of the model's memory and placement. It needs only the model's config.json.
 Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Error *error);
 
 // Every stream must have been closed.

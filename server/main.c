@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
@@ -58,7 +58,7 @@ static void log_unknown_command(const char *word) {
         if (str_edit_distance(str_from(word), str_from(command->name)) <= 1 ||
             str_starts_with(str_from(word), str_from(command->name)))
             meant = command->name;
-    if (strpbrk(word, "/.") || access(word, F_OK) == 0)
+    if (strpbrk(word, "/.") || (!meant && folder_exists(word)))
         log_error("a command must come before the model; try `tessera serve %.200s`", word);
     else if (meant)
         log_error("unknown command '%.200s'; did you mean `tessera %s`?", word, meant);

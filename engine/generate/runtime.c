@@ -149,7 +149,10 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
 
 static Status size_caches(Runtime *runtime, EngineOptions options, size_t total, Error *error) {
     const Topology *topology = &runtime->settings.topology;
-    sight_widen(&runtime->sight, &options, &runtime->input, runtime->placement);
+    const size_t process =
+        sizing_process_bytes(runtime, options.max_num_seqs > 0 ? options.max_num_seqs : HEAD_ROWS);
+    sight_widen(&runtime->sight, &options, &runtime->input, runtime->placement,
+                process + LEAST_REQUEST_BYTES);
     if (topology->is_numa || !topology->is_real)
         TRY(placement_check_nodes(runtime->placement, error));
 
@@ -158,8 +161,7 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     options.kv_cache_memory_bytes = placement_kv_bytes(&runtime->input, &runtime->placement->plan);
     MemoryNeeds needs = capacity_needs(runtime->placement, topology->host_memory);
     needs.total = total;
-    needs.process =
-        sizing_process_bytes(runtime, options.max_num_seqs > 0 ? options.max_num_seqs : HEAD_ROWS);
+    needs.process = process;
     needs.mappable = topology->is_real ? quota_address_bytes("") : 0;
     needs.kv_setting = by_variable ? "VLLM_CPU_KVCACHE_SPACE" : NULL;
     if (runtime->sight.towers[0])

@@ -74,7 +74,7 @@ size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
 
 // For each replica: what neither the weights, the caches' flags nor one full request need.
 static double spare_bytes(const EngineOptions *options, const PlacementInput *input,
-                          const Placement *placement) {
+                          const Placement *placement, size_t reserved) {
     const MemoryNeeds needs = capacity_needs(placement, input->memory_limit);
     double left = (double)needs.available - (double)(needs.weights + needs.activations);
     for (int team = 0; team < needs.team_count; team++)
@@ -82,15 +82,15 @@ static double spare_bytes(const EngineOptions *options, const PlacementInput *in
     const double pages = fmax((double)placement_kv_bytes(input, &placement->plan),
                               (double)needs.page * input->wanted_tokens / PAGE_TOKENS);
     const double slots = (double)needs.slot * MAX(options->max_num_seqs, 1);
-    return (left - pages - slots) / needs.replica_count -
+    return (left - pages - slots - (double)reserved) / needs.replica_count -
            (double)options->prefix_cache_memory_bytes;
 }
 
 void sight_widen(Sight *sight, const EngineOptions *options, const PlacementInput *input,
-                 Placement *placement) {
+                 Placement *placement, size_t reserved) {
     if (!sight->towers[0] || sight->intake.has_set_limit)
         return;
-    const double room = SHARE_FOR_LARGE_IMAGES * spare_bytes(options, input, placement);
+    const double room = SHARE_FOR_LARGE_IMAGES * spare_bytes(options, input, placement, reserved);
     int *most_pixels = &sight->intake.settings.most_pixels;
     for (int pixels = AMPLE_PIXELS; pixels > *most_pixels; pixels /= 2) {
         Tower *tower = create_tower(sight, input, pixels);

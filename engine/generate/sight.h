@@ -29,9 +29,9 @@ size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
                   const PlacementInput *input, FloatType type);
 
 // Lets requests ask for larger images than the default, as far as the placement has memory to spare
-// for the tower's activations. Adds those to its loads.
+// for the tower's activations. Adds those to its loads. `reserved` bytes are not spare.
 void sight_widen(Sight *sight, const EngineOptions *options, const PlacementInput *input,
-                 Placement *placement);
+                 Placement *placement, size_t reserved);
 
 Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device,
                   Error *error);

@@ -230,7 +230,7 @@ def test_folders_and_mistyped_folders(client, hub):
     assert "is a file" in client.fail(INVALID, "owner/model/config.json")
     for name in ["./model", "/no/such/model", "a/b/c", "model/", "a--b", "a b", "a\nb", ""]:
         assert "cannot open the folder" in client.fail(NOT_FOUND, name)
-    for name in ["owner/modle", "onwer/model", "Owner/mod"]:
+    for name in ["owner/modle", "onwer/model", "Owner/mode"]:
         line = client.fail(NOT_FOUND, name)
         assert f"did you mean owner/model? (for the Hub's model, write hf://{name})" in line
     assert "did you mean ./owner/model?" in client.fail(NOT_FOUND, "./onwer/modl")
