@@ -27,10 +27,11 @@ server_library = static_library('server',
   'cli/findings.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c', 'cli/options.c',
   'cli/plan.c', 'cli/serve.c', 'cli/supervisor.c', 'cli/tune.c', 'cli/vllm_flags.c',
   'cli/llama_flags.c', 'cli/yaml_file.c',
+  'cli/dialogue.c', 'cli/history_file.c', 'cli/line_editor.c',
   'http/exchange.c', 'http/listener.c', 'http/peer.c',
   'web/web.c', web_files,
   c_args: version_flag,
   dependencies: [engine, civetweb, dependency('libcrypto'), dependency('libsystemd'),
-    dependency('libcurl'), dependency('yaml-0.1')])
+    dependency('libcurl'), dependency('yaml-0.1'), dependency('libedit')])
 server = declare_dependency(
   link_with: server_library, compile_args: version_flag, dependencies: engine)

@@ -34,7 +34,7 @@ Status console_open(Console *console, const Options *options, Error *error) {
     if (status == STATUS_OK)
         status = engine_open(&options->engine, &console->engine, error);
     if (status == STATUS_OK)
-        console_clear(console);
+        console_start(console, options->system_prompt);
     else
         json_free(&console->template_kwargs);
     return status;
@@ -47,11 +47,11 @@ void console_close(Console *console) {
     buffer_free(&console->messages);
 }
 
-void console_clear(Console *console) {
+void console_start(Console *console, const char *system) {
     buffer_truncate(&console->messages, 0);
     image_list_free(&console->images);
-    if (console->options->system_prompt)
-        console_add_message(console, "system", str_from(console->options->system_prompt));
+    if (system)
+        console_add_message(console, "system", str_from(system));
 }
 
 void console_add_message(Console *console, const char *role, Str content) {
@@ -61,30 +61,48 @@ void console_add_message(Console *console, const char *role, Str content) {
     buffer_append_byte(out, '}');
 }
 
-static Status add_image(Console *console, const char *name, Error *error) {
-    ImageSource source = {.text = str_from(name)};
+void console_add_question(Console *console, size_t image_count, Str text) {
+    if (image_count == 0) {
+        console_add_message(console, "user", text);
+        return;
+    }
+    Buffer *out = &console->messages;
+    buffer_printf(out, "%s{\"role\":\"user\",\"content\":[", out->size > 0 ? "," : "");
+    for (size_t i = 0; i < image_count; i++)
+        buffer_append(out, STR("{\"type\":\"image\"},"));
+    buffer_append(out, STR("{\"type\":\"text\",\"text\":"));
+    json_write_string(out, text);
+    buffer_append(out, STR("}]}"));
+}
+
+static bool is_uninterrupted(void *context) {
+    (void)context;
+    return !interrupt_pending();
+}
+
+Status console_read_image(const Console *console, const char *name, ImageList *images,
+                          Error *error) {
+    ImageSource source = {.text = str_from(name), .is_wanted = is_uninterrupted};
     source.is_url = strstr(name, "://") || str_starts_with(source.text, STR("data:"));
     Buffer file = {0};
     Status status = source.is_url ? STATUS_OK : file_read(name, MAX_IMAGE_FILE_BYTES, &file, error);
     source.text = source.is_url ? source.text : buffer_str(&file);
-    if (status == STATUS_OK &&
-        (status = engine_add_image(console->engine, &source, &console->images, error)))
+    if (status == STATUS_OK && (status = engine_add_image(console->engine, &source, images, error)))
         error_prefix(error, "%.200s", name);
     buffer_free(&file);
     return status;
 }
 
-Status console_add_images(Console *console, const Words *names, Str text, Error *error) {
-    for (size_t i = 0; i < names->count; i++)
-        TRY(add_image(console, names->items[i], error));
-    Buffer *out = &console->messages;
-    buffer_printf(out, "%s{\"role\":\"user\",\"content\":[", out->size > 0 ? "," : "");
-    for (size_t i = 0; i < names->count; i++)
-        buffer_append(out, STR("{\"type\":\"image\"},"));
-    buffer_append(out, STR("{\"type\":\"text\",\"text\":"));
-    json_write_string(out, text);
-    buffer_append(out, STR("}]}"));
-    return STATUS_OK;
+Status console_set_thinking(Console *console, bool thinks, Error *error) {
+    const Str text =
+        thinks ? STR("{\"enable_thinking\":true}") : STR("{\"enable_thinking\":false}");
+    if (!console->template_kwargs)
+        return json_parse(text, &console->template_kwargs, error);
+    Json *patch;
+    TRY(json_parse(text, &patch, error));
+    const Status status = json_merge(console->template_kwargs, patch, error);
+    json_free(&patch);
+    return status;
 }
 
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error) {
@@ -162,7 +180,9 @@ static Status print_text(const Console *console, Str text, Error *error) {
         fwrite(buffer_str(&shown).data, 1, shown.size, stdout) == shown.size && fflush(stdout) == 0;
     const int cause = errno;
     buffer_free(&shown);
-    if (!printed && cause != EINTR)
+    if (!printed && cause == EINTR)
+        clearerr(stdout);
+    else if (!printed)
         return FAIL(error, STATUS_IO, "cannot print the reply (%s); check where the output goes",
                     strerror(cause));
     return STATUS_OK;
@@ -197,6 +217,7 @@ static Status print_events(const Console *console, Stream *stream, double start,
         const double elapsed = event.time - start;
         if (reply->tokens++ == 0)
             reply->first_seconds = elapsed;
+        reply->cached_tokens = event.reuse.exact + event.reuse.approximate;
         reply->rest_seconds = elapsed - reply->first_seconds;
         buffer_append(&reply->text, event.text);
         print_reasoning(&event, &is_reasoning);
@@ -217,4 +238,16 @@ Status console_reply(const Console *console, const TokenList *prompt, int max_to
     const Status status = print_events(console, stream, start, reply, error);
     engine_close_stream(&stream);
     return status;
+}
+
+// The first token comes with the prompt, so it does not count towards the speed of the reply.
+void console_write_speeds(Buffer *out, size_t prompt_tokens, const Reply *reply) {
+    const size_t computed = prompt_tokens - (size_t)reply->cached_tokens;
+    buffer_printf(out, "read %zu tokens at %.1f tokens/s", computed,
+                  (double)computed / reply->first_seconds);
+    if (reply->cached_tokens > 0)
+        buffer_printf(out, " after %d cached", reply->cached_tokens);
+    buffer_printf(out, ", wrote %d", reply->tokens);
+    if (reply->rest_seconds > 0)
+        buffer_printf(out, " at %.1f tokens/s", (reply->tokens - 1) / reply->rest_seconds);
 }

@@ -17,12 +17,19 @@ typedef struct {
 Status console_open(Console *console, const Options *options, Error *error);
 void console_close(Console *console);
 
-// Forgets all but the system prompt.
-void console_clear(Console *console);
+// Forgets all messages. `system` may be NULL.
+void console_start(Console *console, const char *system);
 void console_add_message(Console *console, const char *role, Str content);
 
-// A user's message that shows some files or URLs, and then says `text`.
-Status console_add_images(Console *console, const Words *names, Str text, Error *error);
+// A user's message that shows the last `image_count` of the console's images, and then says `text`.
+void console_add_question(Console *console, size_t image_count, Str text);
+
+// Appends a file or a URL. An interrupt gives it up.
+Status console_read_image(const Console *console, const char *name, ImageList *images,
+                          Error *error);
+
+// Overrides --chat-template-kwargs.
+Status console_set_thinking(Console *console, bool thinks, Error *error);
 
 // Appends the tokens that ask for the next message.
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error);
@@ -30,6 +37,7 @@ Status console_tokenize(const Console *console, TokenList *prompt, Error *error)
 typedef struct {
     Buffer text; // the caller frees it, even after a failure
     int tokens;
+    int cached_tokens;    // of the prompt
     double first_seconds; // until the first token
     double rest_seconds;  // from the first token to the last
     Finish finish;        // FINISH_NONE if interrupted
@@ -39,3 +47,6 @@ typedef struct {
 // options give none. STATUS_IO means that standard output has failed.
 Status console_reply(const Console *console, const TokenList *prompt, int max_tokens, Reply *reply,
                      Error *error);
+
+// "read 20 tokens at 95.1 tokens/s, wrote 7 at 12.3 tokens/s", of a reply that has a token.
+void console_write_speeds(Buffer *out, size_t prompt_tokens, const Reply *reply);

@@ -10,13 +10,9 @@ enum {
     DEFAULT_MAX_TOKENS = 256 // plain text, unlike a chat message, seldom ends by itself
 };
 
-// The first token comes with the prompt, so it does not count towards the speed of the reply.
 static void log_speeds(size_t prompt_tokens, const Reply *reply) {
     Buffer line = {0};
-    buffer_printf(&line, "read %zu tokens at %.1f tokens/s, wrote %d", prompt_tokens,
-                  (double)prompt_tokens / reply->first_seconds, reply->tokens);
-    if (reply->rest_seconds > 0)
-        buffer_printf(&line, " at %.1f tokens/s", (reply->tokens - 1) / reply->rest_seconds);
+    console_write_speeds(&line, prompt_tokens, reply);
     log_info("%s%s", line.data, reply->finish == FINISH_LENGTH ? ", up to the token limit" : "");
     buffer_free(&line);
 }
@@ -25,10 +21,9 @@ static Status generate(Console *console, TokenList *prompt, Reply *reply, Error 
     const Options *options = console->options;
     int max_tokens = MAX_TOKENS_FILL_CONTEXT;
     if (options->chat) {
-        if (options->images.count > 0)
-            TRY(console_add_images(console, &options->images, str_from(options->prompt), error));
-        else
-            console_add_message(console, "user", str_from(options->prompt));
+        for (size_t i = 0; i < options->images.count; i++)
+            TRY(console_read_image(console, options->images.items[i], &console->images, error));
+        console_add_question(console, options->images.count, str_from(options->prompt));
         TRY(console_tokenize(console, prompt, error));
     } else {
         TRY(engine_tokenize(console->engine, str_from(options->prompt), true, prompt, error));

@@ -10,8 +10,11 @@
 
 static atomic_int pending;
 static sem_t noted;
+static void (*_Atomic at_end)(void);
 
 static void end_process(int signal) {
+    if (at_end)
+        at_end();
     _exit(128 + signal);
 }
 
@@ -33,6 +36,10 @@ void interrupt_init(void) {
 
 void interrupt_defer(int signal) {
     set_handler(signal, note);
+}
+
+void interrupt_at_end(void (*tidy)(void)) {
+    at_end = tidy;
 }
 
 int interrupt_pending(void) {

@@ -9,6 +9,9 @@ void interrupt_init(void);
 // still ends the process, unless the first has been cleared.
 void interrupt_defer(int signal);
 
+// `tidy` runs in the handler of a signal that ends the process.
+void interrupt_at_end(void (*tidy)(void));
+
 // The signal that has been noted, or 0.
 int interrupt_pending(void);
 void interrupt_clear(void);

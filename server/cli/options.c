@@ -122,6 +122,11 @@ static const Flag generate[] = {
          "show these files or URLs first; implies --chat"),
 };
 
+static const Flag chat[] = {
+    FLAG("--history", "", FLAG_SWITCH, history,
+         "keep what is typed in a private file (default; --no-history does not)"),
+};
+
 static const Flag reply[] = {
     FLAG("--system-prompt", "TEXT", FLAG_TEXT, system_prompt, "a chat's system message"),
     FLAG("--chat-template-kwargs", "JSON", FLAG_JSON, chat_template_kwargs,
@@ -316,6 +321,7 @@ static const Flag general[] = {
 const FlagGroup serve_flags = {"Server", serve, COUNT_OF(serve)};
 const FlagGroup access_flags = {"Access", access, COUNT_OF(access)};
 const FlagGroup generate_flags = {"Prompt", generate, COUNT_OF(generate)};
+const FlagGroup chat_flags = {"Terminal", chat, COUNT_OF(chat)};
 const FlagGroup reply_flags = {"Reply (sampling defaults are the model's)", reply, COUNT_OF(reply)};
 const FlagGroup model_flags = {"Model", model, COUNT_OF(model)};
 const FlagGroup prefix_flags = {"Prefix cache", prefix, COUNT_OF(prefix)};
@@ -423,6 +429,7 @@ Status options_parse(const struct Command *command, char *const *arguments, Opti
     const char *host = getenv("TESSERA_HOST"); // the container sets it
     *options = (Options){
         .enable_prefix_caching = true,
+        .history = true,
         .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
         .service = {.max_logprobs = 20, .queue_timeout = 600},
         .shutdown_timeout = 25, // Kubernetes kills after 30

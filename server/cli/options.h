@@ -39,6 +39,9 @@ typedef struct {
     bool chat;
     Words images;
 
+    // chat
+    bool history;
+
     // plan
     bool json;
 
@@ -65,7 +68,7 @@ enum {
 };
 
 extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
-extern const FlagGroup bench_flags, rival_flags, sizing_flags;
+extern const FlagGroup chat_flags, bench_flags, rival_flags, sizing_flags;
 extern const FlagGroup image_flags, measure_flags, tune_flags, kernel_flags;
 extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
     refused_flags;
