@@ -2,10 +2,15 @@
 civetweb = cc.find_library('civetweb', has_headers: 'civetweb.h')
 version_flag = '-DTESSERA_VERSION="@0@"'.format(meson.project_version())
 
+# The distribution's highlight.js and KaTeX go into the program with the page's own files.
+javascript = get_option('javascript_dir')
 web_files = custom_target('web', output: 'web_files.c', capture: true,
   command: [find_program('web/embed'), '@INPUT@'],
-  input: ['web/index.html', 'web/api.js', 'web/app.js', 'web/chat.js', 'web/dom.js', 'web/icon.svg',
-    'web/images.js', 'web/live.js', 'web/markdown.js', 'web/style.css'])
+  input: ['web/index.html', 'web/api.js', 'web/app.js', 'web/attachments.js', 'web/chat.js',
+    'web/conversations.js', 'web/dom.js', 'web/files.js', 'web/icon.svg', 'web/live.js',
+    'web/markdown.js', 'web/messages.js', 'web/store.js', 'web/style.css', 'web/typeset.js',
+    'web/typeset-worker.js',
+    files(javascript / 'highlight.js/highlight.min.js', javascript / 'katex/katex.min.js')])
 
 server_library = static_library('server',
   'api/access.c', 'api/answer_form.c', 'api/anthropic_request.c', 'api/anthropic_response.c',

@@ -37,6 +37,17 @@ export async function request(path, options = {}) {
 
 export const getJson = async (path) => (await request(path)).json();
 
+const post = (path, fields, signal) =>
+  request(path, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(fields),
+    signal,
+  });
+
+export const countTokens = async (prompt) =>
+  (await (await post("tokenize", { prompt })).json()).count;
+
 // Each series of /metrics by its name, summed over its labels.
 export async function getMetrics() {
   const response = await request("metrics", { signal: AbortSignal.timeout(10_000) });
@@ -50,12 +61,8 @@ export async function getMetrics() {
 // Yields the chunks of a streamed reply, and throws if it does not reach its end.
 export async function* streamChat(fields, signal) {
   const usage = { include_usage: true, continuous_usage_stats: true };
-  const response = await request("v1/chat/completions", {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ ...fields, stream: true, stream_options: usage }),
-    signal,
-  });
+  const streaming = { stream: true, stream_options: usage, return_progress: true };
+  const response = await post("v1/chat/completions", { ...fields, ...streaming }, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
     const { value, done } = await reader.read();

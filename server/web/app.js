@@ -1,6 +1,6 @@
 // Starts the page, follows the server's state, and asks for a key when it wants one.
 import { getJson, getMetrics, hasKey, request, setKey } from "./api.js";
-import { setReady, startChat } from "./chat.js";
+import { setModel, setReady, startChat } from "./chat.js";
 import { byId } from "./dom.js";
 import { showMetrics, showPlacement } from "./live.js";
 
@@ -18,6 +18,7 @@ function showState(state, text) {
 
 async function describe(metrics) {
   const [model] = (await getJson("v1/models")).data;
+  setModel(model.max_model_len, (await getJson("props")).modalities.vision);
   showPlacement(await getJson("placement"), model, metrics);
   Object.assign(byId("model"), { textContent: model.id, className: "" });
   document.title = `${model.id} · Tessera`;

@@ -1,93 +1,35 @@
-// The conversation: sends a message, and shows the reply as it streams.
+// The open conversation: sends a message, and shows the reply as it streams.
 import { streamChat } from "./api.js";
-import { byId, element, formatRate, plural, updateChildren } from "./dom.js";
-import { giveBack, hasImages, startImages, takeImages } from "./images.js";
-import { renderMarkdown } from "./markdown.js";
+import * as attachments from "./attachments.js";
+import { current, newConversation, save, setCurrent, startConversations } from "./conversations.js";
+import { byId, element, formatCount } from "./dom.js";
+import { quoteFile } from "./files.js";
+import { Reply, questionView, submitOnEnter } from "./messages.js";
 
-const NOTICE_MS = 3000;
+const SAVE_MS = 1000; // how much of a streaming reply a reload may lose
+const SETTINGS = ["system", "temperature", "max-tokens", "thinking"];
 
-function copyButton(getText) {
-  const button = element("button", { className: "copy", type: "button", hidden: true }, ["Copy"]);
-  button.addEventListener("click", async () => {
-    const written = navigator.clipboard.writeText(getText());
-    button.textContent = await written.then(() => "Copied", () => "Not allowed");
-    setTimeout(() => (button.textContent = "Copy"), NOTICE_MS);
-  });
-  return button;
-}
-
-class Reply {
-  reasoning = "";
-  content = "";
-  usage = null;
-  ending = ""; // why it ended early
-  ended = false;
-  sentAt = performance.now();
-  first = null; // {at, tokens} of the first chunk
-  last = null;
-
-  summary = element("summary");
-  thoughts = element("div");
-  fold = element("details", { className: "reasoning", hidden: true }, [
-    this.summary,
-    this.thoughts,
-  ]);
-  answer = element("div", { className: "answer" });
-  figures = element("span", {}, ["Waiting for the first token"]);
-  copy = copyButton(() => this.content.trim());
-  footer = element("footer", {}, [this.figures, this.copy]);
-  node = element("article", { className: "assistant", ariaBusy: "true" }, [
-    this.fold,
-    this.answer,
-    this.footer,
-  ]);
-
-  add(chunk) {
-    const { delta, finish_reason } = chunk.choices[0] ?? {};
-    this.reasoning += delta?.reasoning ?? delta?.reasoning_content ?? "";
-    this.content += delta?.content ?? "";
-    if (finish_reason === "length") this.ending = "cut off at the token limit";
-    this.usage = chunk.usage ?? this.usage;
-    if (delta) {
-      this.last = { at: performance.now(), tokens: this.usage.completion_tokens };
-      this.first ??= this.last;
-    }
-  }
-
-  // The first token comes with the prompt, so it does not count towards the speed.
-  describe() {
-    const { first, last } = this;
-    if (!first) return [];
-    const cached = this.usage.prompt_tokens_details?.cached_tokens;
-    const rate = (1000 * (last.tokens - first.tokens)) / (last.at - first.at);
-    return [
-      rate > 0 && Number.isFinite(rate) && `${formatRate(rate)} tok/s`,
-      plural(last.tokens, "token"),
-      `first after ${((first.at - this.sentAt) / 1000).toFixed(2)} s`,
-      cached && `${plural(cached, "prompt token")} cached`,
-    ];
-  }
-
-  render() {
-    this.fold.hidden = this.reasoning.trim() === "";
-    this.summary.textContent = this.content || this.ended ? "Reasoning" : "Thinking…";
-    updateChildren(this.thoughts, renderMarkdown(this.reasoning));
-    updateChildren(this.answer, renderMarkdown(this.content));
-    this.figures.textContent = [...this.describe(), this.ending].filter(Boolean).join(" · ");
-    // Browsers have a clipboard only for pages from localhost, or over HTTPS.
-    this.copy.hidden = !(this.ended && this.content && navigator.clipboard);
-    this.node.ariaBusy = String(!this.ended);
-  }
-}
-
-let history = [];
-let inFlight = null; // the AbortController of the reply that streams
+let inFlight = null; // {controller, done, reply} of the turn that is being taken
 let isReady = false;
+let contextLength = 0;
+let pinnedTop = null; // where the page has scrolled to, until the reader moves away or clicks
+
+function showContext() {
+  const said = inFlight?.reply?.contextTokens();
+  const kept = current.messages.findLast((message) => message.contextTokens)?.contextTokens;
+  const used = (said || kept || 0) + attachments.attachedTokens();
+  const share = used / (contextLength || 1);
+  byId("context").hidden = contextLength === 0;
+  byId("context").className = share >= 1 ? "full" : share >= 0.8 ? "high" : "";
+  byId("context-text").textContent = `${formatCount(used)} of ${formatCount(contextLength)}`;
+  byId("context-bar").value = share;
+}
 
 function updateButtons() {
   byId("send").hidden = inFlight !== null;
   byId("send").disabled = !isReady;
   byId("stop").hidden = inFlight === null;
+  byId("messages").classList.toggle("locked", inFlight !== null || !isReady);
 }
 
 export function setReady(ready) {
@@ -95,82 +37,197 @@ export function setReady(ready) {
   updateButtons();
 }
 
+export function setModel(maxModelLen, sees) {
+  contextLength = maxModelLen;
+  attachments.offerImages(sees);
+  showContext();
+}
+
+function scrollToEnd() {
+  const scroller = byId("scroller");
+  scroller.scrollTop = scroller.scrollHeight;
+  pinnedTop = scroller.scrollTop;
+}
+
+function isAtEnd() {
+  const { scrollHeight, scrollTop, clientHeight } = byId("scroller");
+  return scrollHeight - scrollTop - clientHeight < 48;
+}
+
 // Keeps the end in view, unless the reader has scrolled away from it.
 function follow(change) {
-  const scroller = byId("scroller");
-  const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 48;
+  const follows = isAtEnd() || byId("scroller").scrollTop === pinnedTop;
   change();
-  if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
+  if (follows) scrollToEnd();
+}
+
+// Formulas and pictures change size a moment after they are added.
+function followLateGrowth() {
+  const scroller = byId("scroller");
+  scroller.addEventListener("click", () => (pinnedTop = null), { capture: true });
+  const observer = new ResizeObserver(() => {
+    if (pinnedTop !== null && (isAtEnd() || scroller.scrollTop >= pinnedTop)) scrollToEnd();
+  });
+  observer.observe(byId("messages"));
+  observer.observe(scroller);
+}
+
+function viewOf(message, index) {
+  if (message.role === "user") return questionView(message, (edited) => askAgain(index, edited));
+  return new Reply(() => askAgain(index - 1)).restore(message).node;
+}
+
+// Shows `messages`, of which the first `kept` are on show already.
+function showMessages(messages, kept) {
+  const list = byId("messages");
+  while (list.children.length > kept) list.lastChild.remove();
+  for (let i = kept; i < messages.length; i++) list.append(viewOf(messages[i], i));
+}
+
+function toApi({ role, text, files = [] }) {
+  const whole = [...files.filter((file) => file.text).map(quoteFile), text].filter(Boolean);
+  const images = files.filter((file) => file.url);
+  const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  const said = whole.join("\n\n");
+  return { role, content: parts.length > 0 ? [...parts, { type: "text", text: said }] : said };
 }
 
 // A setting that is left empty is null, which the server takes as absent.
-function requestFor(messages) {
-  const number = (id) => (byId(id).value === "" ? null : Number(byId(id).value));
-  const system = byId("system").value.trim();
+function requestFor(messages, settings) {
+  const number = (id) => (settings[id] === "" ? null : Number(settings[id]));
+  const system = settings.system.trim() ? [{ role: "system", text: settings.system.trim() }] : [];
   return {
-    messages: system ? [{ role: "system", content: system }, ...messages] : messages,
+    messages: [...system, ...messages].map(toApi),
     temperature: number("temperature"),
     max_tokens: number("max-tokens"),
-    enable_thinking: JSON.parse(byId("thinking").value || "null"),
+    enable_thinking: JSON.parse(settings.thinking || "null"),
   };
 }
 
-async function receive(reply, messages, signal) {
+// Returns the error that ended the reply, if any did.
+async function receive(reply, request, onChunk) {
+  const { signal } = inFlight.controller;
   let frame = 0;
+  let restUntil = 0; // drawing takes at most a fifth of the time, however large a block grows
   const draw = () => {
-    frame = 0;
+    const start = performance.now();
+    frame = start < restUntil ? requestAnimationFrame(draw) : 0;
+    if (frame) return;
     follow(() => reply.render());
+    showContext();
+    restUntil = start + 5 * (performance.now() - start);
   };
+  let failure;
   try {
-    for await (const chunk of streamChat(requestFor(messages), signal)) {
+    for await (const chunk of streamChat(request, signal)) {
       reply.add(chunk);
+      onChunk();
       frame ||= requestAnimationFrame(draw);
     }
   } catch (error) {
-    if (signal.aborted) reply.ending = "stopped";
-    else follow(() => reply.footer.before(errorNote(error)));
+    reply.ending = signal.aborted ? "stopped" : "unfinished";
+    if (!signal.aborted) failure = error;
   }
   reply.ended = true;
   cancelAnimationFrame(frame);
-  draw();
+  follow(() => reply.render());
+  return failure;
 }
 
 function errorNote(error) {
   const cause = error instanceof TypeError ? "the connection to the server failed" : error.message;
-  return element("p", { className: "error", role: "alert" }, [`No whole reply: ${cause}.`]);
+  const advice = cause.includes("maximum context length")
+    ? " To go on, send less, edit an earlier message, or start a new chat."
+    : "";
+  const text = `No whole reply: ${cause}.${advice}`;
+  return element("p", { className: "error", role: "alert" }, [text]);
 }
 
-function contentOf(images, text) {
-  const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
-  return parts.length > 0 ? [...parts, { type: "text", text }] : text;
+function giveBack({ text, files }) {
+  byId("prompt").value = [text, byId("prompt").value].filter(Boolean).join("\n\n");
+  attachments.giveBack(files);
+}
+
+// Asks `question` as message `index`. Where that would drop later turns, it goes on in a copy.
+async function takeTurn(index, question) {
+  const original = current;
+  const before = original.messages;
+  const asked = [...before.slice(0, index), question];
+  const conversation = index + 2 < before.length ? newConversation() : original;
+  conversation.settings = Object.fromEntries(SETTINGS.map((id) => [id, byId(id).value]));
+  setCurrent(conversation);
+
+  const reply = new Reply(() => askAgain(index));
+  showMessages(asked, index);
+  byId("messages").append(reply.node);
+  reply.render();
+  scrollToEnd();
+
+  let timer = 0;
+  const keep = () => {
+    clearTimeout(timer);
+    timer = 0;
+    if (!reply.first && index < before.length) return; // an old reply yields only to a new one
+    conversation.messages = [...asked, reply.message()];
+    save(conversation, Boolean(reply.first) && !reply.ended);
+  };
+  inFlight.reply = reply;
+  keep();
+  const keepSoon = () => reply.first && (timer ||= setTimeout(keep, SAVE_MS));
+  const failure = await receive(reply, requestFor(asked, conversation.settings), keepSoon);
+
+  if (reply.first) {
+    keep();
+    if (failure) follow(() => reply.footer.before(errorNote(failure)));
+    return;
+  }
+  // A turn with no reply at all is undone, and its message is given back to be sent again.
+  if (original.messages !== before) save(Object.assign(original, { messages: before }));
+  setCurrent(original);
+  showMessages(before, index);
+  if (question !== before[index]) giveBack(question);
+  if (failure) byId("messages").append(element("article", {}, [errorNote(failure)]));
+  scrollToEnd();
+}
+
+function occupy(task) {
+  if (!isReady || inFlight) return;
+  inFlight = { controller: new AbortController() };
+  updateButtons();
+  inFlight.done = task().finally(() => {
+    inFlight = null;
+    updateButtons();
+    showContext();
+  });
+}
+
+function askAgain(index, question = current.messages[index]) {
+  if (byId("composer").reportValidity()) occupy(() => takeTurn(index, question));
 }
 
 async function send() {
-  const prompt = byId("prompt");
-  const text = prompt.value;
-  const conversation = history; // "New chat" may replace it meanwhile
-  prompt.value = "";
-  inFlight = new AbortController();
-  updateButtons();
+  const text = byId("prompt").value;
+  byId("prompt").value = "";
+  const files = await attachments.takeFiles();
+  if (files) await takeTurn(current.messages.length, { role: "user", text, files });
+  else giveBack({ text, files: [] });
+}
 
-  const images = await takeImages();
-  const question = { role: "user", content: contentOf(images, text) };
-  const shown = element("article", { className: "user" }, [...images.map((i) => i.picture), text]);
-  const reply = new Reply();
-  byId("messages").append(shown, reply.node);
-  byId("scroller").scrollTop = byId("scroller").scrollHeight;
+async function stop() {
+  inFlight?.controller.abort();
+  await inFlight?.done;
+}
 
-  await receive(reply, [...conversation, question], inFlight.signal);
-  // A turn with no reply at all is left out, and its message is given back to be sent again.
-  const answer = { role: "assistant", content: reply.content.trim() };
-  if (reply.first) {
-    conversation.push(question, answer);
-  } else if (conversation === history) {
-    prompt.value ||= text;
-    giveBack(images);
+// `isUpdate` says that it is the same conversation, as another tab has left it.
+function show(isUpdate) {
+  if (isUpdate) {
+    follow(() => showMessages(current.messages, 0));
+  } else {
+    for (const id of current.settings ? SETTINGS : []) byId(id).value = current.settings[id];
+    showMessages(current.messages, 0);
+    scrollToEnd();
   }
-  inFlight = null;
-  updateButtons();
+  showContext();
 }
 
 function showSettings(shown) {
@@ -179,27 +236,20 @@ function showSettings(shown) {
 }
 
 export function startChat() {
-  startImages();
+  attachments.startAttachments(showContext);
+  const isBusy = () => inFlight !== null || document.querySelector(".editor") !== null;
+  startConversations({ show, leave: stop, isBusy });
+  followLateGrowth();
   const composer = byId("composer");
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
-    if (isReady && !inFlight && (byId("prompt").value.trim() || hasImages())) send();
+    if (byId("prompt").value.trim() || attachments.hasFiles()) occupy(send);
   });
   composer.addEventListener("invalid", () => showSettings(true), { capture: true });
-  byId("prompt").addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    composer.requestSubmit();
-  });
+  byId("prompt").addEventListener("keydown", submitOnEnter);
   byId("show-settings").addEventListener("click", () => showSettings(byId("settings").hidden));
   byId("stop").addEventListener("click", () => {
-    inFlight?.abort();
-    byId("prompt").focus();
-  });
-  byId("new-chat").addEventListener("click", () => {
-    inFlight?.abort();
-    history = [];
-    byId("messages").replaceChildren();
+    stop();
     byId("prompt").focus();
   });
 }

@@ -7,14 +7,28 @@ export function element(tag, properties = {}, children = []) {
   return node;
 }
 
-// Replaces only the children that differ, so that a selection in the others survives.
-export function updateChildren(parent, children) {
-  children.forEach((child, i) => {
-    const old = parent.childNodes[i];
+export function button(label, onclick, properties = {}) {
+  return element("button", { type: "button", onclick, ...properties }, [label]);
+}
+
+// Sets the children that follow the first `kept`. It replaces only those that differ, so that a
+// selection in the others survives.
+export function updateChildren(parent, children, kept = 0) {
+  let old = parent.childNodes[kept];
+  for (const child of children) {
+    const next = old?.nextSibling;
     if (!old) parent.append(child);
     else if (!old.isEqualNode(child)) old.replaceWith(child);
-  });
-  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+    old = next;
+  }
+  while (old?.nextSibling) old.nextSibling.remove();
+  old?.remove();
+}
+
+export const formatCount = (count) => count.toLocaleString("en");
+
+export function formatWait(seconds) {
+  return seconds < 90 ? `${Math.ceil(seconds)} s` : `${Math.round(seconds / 60)} min`;
 }
 
 export function formatRate(perSecond) {
@@ -22,5 +36,5 @@ export function formatRate(perSecond) {
 }
 
 export function plural(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }

@@ -1,5 +1,5 @@
 // The view of the server: its throughput, queue, caches and placement.
-import { byId, element, formatRate, plural } from "./dom.js";
+import { byId, element, formatCount, formatRate, formatWait, plural } from "./dom.js";
 
 const CHART = { seconds: 59, height: 20 }; // the charts' viewBox
 
@@ -24,6 +24,12 @@ class Rate {
     this.previous = { count, now };
   }
 
+  // Over the last few seconds, as one step may take more than one.
+  recent() {
+    const points = this.points.slice(-5);
+    return points.reduce((sum, point) => sum + point.rate, 0) / points.length;
+  }
+
   draw(now, rate) {
     const peak = Math.max(1, ...this.points.map((point) => point.rate));
     const line = this.points.map((point) => [
@@ -38,10 +44,8 @@ class Rate {
   }
 }
 
-const rates = [
-  new Rate("generation", "vllm:generation_tokens_total"),
-  new Rate("prompt", "vllm:prompt_tokens_total"),
-];
+const promptRate = new Rate("prompt", "vllm:prompt_tokens_total");
+const rates = [new Rate("generation", "vllm:generation_tokens_total"), promptRate];
 
 const percent = (share) => (Number.isFinite(share) ? `${(100 * share).toFixed(1)}%` : "–");
 
@@ -55,8 +59,16 @@ function showGauge(id, share) {
   byId(`${id}-bar`).value = Number.isFinite(share) ? share : 0;
 }
 
+function showPending(tokens) {
+  const seconds = tokens / promptRate.recent();
+  byId("pending").textContent = formatCount(tokens);
+  byId("pending-wait").textContent =
+    tokens > 0 && Number.isFinite(seconds) ? `, about ${formatWait(seconds)}` : "";
+}
+
 export function showMetrics(metrics) {
   for (const rate of rates) rate.add(metrics, performance.now() / 1000);
+  showPending(metrics.tessera_prompt_tokens_pending ?? 0);
   byId("running").textContent = metrics["vllm:num_requests_running"];
   byId("waiting").textContent = metrics["vllm:num_requests_waiting"];
   showGauge("kv", metrics["vllm:kv_cache_usage_perc"]);

@@ -11,8 +11,9 @@ from load.mock_hub import REPO, MockHub
 from selenium import webdriver
 from tokenizers import Tokenizer
 
-pytest.register_assert_rewrite("serving")
+pytest.register_assert_rewrite("browsing", "serving")
 
+from browsing import Page  # noqa: E402
 from serving import Server  # noqa: E402
 
 
@@ -84,6 +85,18 @@ def browser(tool):
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(tool("chromedriver"))) as driver:
         yield driver
+
+
+@pytest.fixture
+def page(browser, build_dir):
+    (build_dir / "screenshots").mkdir(exist_ok=True)
+    yield Page(browser, build_dir / "screenshots")
+    origin = browser.execute_script("return location.origin")
+    browser.get("about:blank")
+    stores = {"origin": origin, "storageTypes": "indexeddb"}
+    browser.execute_cdp_cmd("Storage.clearDataForOrigin", stores)
+    # Exceptions and breaches of the content policy. Refused requests are the tests' own doing.
+    assert [line for line in browser.get_log("browser") if line["source"] != "network"] == []
 
 
 class NamedHub(MockHub):

@@ -70,7 +70,8 @@ class Terminal:
     def conversation(self, keys="?"):
         """What TELLING is given."""
         shown = self.enter(keys)
-        assert (told := re.search(r'\[\{"role".*\}\]', shown)), shown
+        told = re.search(r'\[\{"role".*\}\]', shown)
+        assert told, shown
         return [(each["role"], each["content"]) for each in json.loads(told[0])]
 
     def asked(self, keys="?"):
@@ -228,7 +229,8 @@ def test_ctrl_c_stops_only_the_reply_and_an_early_paste_waits(chat):
     terminal.type(pasted("/system one\rtwo") + "\r")
     terminal.read_past("[201~")
     terminal.process.send_signal(signal.SIGINT)  # the key would discard what has been typed
-    assert re.match(r".+two\r", terminal.read_past("prompt is: one") and terminal.read_past(PROMPT))
+    terminal.read_past("prompt is: one")
+    assert re.match(r".+two\r", terminal.read_past(PROMPT))
     terminal.leave()
 
 

@@ -1,32 +1,19 @@
 """The web page, in headless Chromium. Screenshots are left in the build folder's screenshots/."""
 
+import gzip
 import json
+import random
 import re
 from pathlib import Path
 
 import pytest
+from browsing import READ_STORAGE
 from markdown_it import MarkdownIt
 from media.pictures import WRITERS, clear_left, halves, save
 from selenium.webdriver import Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
-from serving import PATIENCE, Server, text_of
+from serving import Server, text_of
 
 WEB = Path(__file__).parents[2] / "server/web"
-
-# Answers the page's next chats with the given events, a few bytes at a time, and notes the request.
-SCRIPT_REPLIES = """
-const [events, hangs] = arguments, bytes = new TextEncoder().encode(events);
-const real = window.realFetch ??= window.fetch.bind(window);
-window.fetch = async (path, options) => {
-  if (!path.includes("chat")) return real(path, options);
-  window.sent = JSON.parse(options.body);
-  return new Response(new ReadableStream({ start(stream) {
-    for (let at = 0; at < bytes.length; at += 3) stream.enqueue(bytes.slice(at, at + 3));
-    options.signal.onabort = () => stream.error(options.signal.reason);
-    if (!hangs) stream.close();
-  } }));
-};
-"""
 
 # Keeps the real model from ending the page's next replies.
 IGNORE_EOS = """
@@ -46,13 +33,36 @@ import("./web/markdown.js").then(({ renderMarkdown }) => {
 });
 """
 
-# Hands the page a file, as the clipboard or a drag would.
-HAND_OVER = """
-const [kind, bytes] = arguments, data = new DataTransfer();
-data.items.add(new File([new Uint8Array(bytes)], "handed.png", { type: "image/png" }));
-document.getElementById("prompt").dispatchEvent(kind === "paste"
-  ? new ClipboardEvent(kind, { clipboardData: data, bubbles: true })
-  : new DragEvent(kind, { dataTransfer: data, bubbles: true }));
+# Draws a text as it would stream, in pieces of each size, and returns those that come out wrong.
+STREAM = """
+const [text, sizes] = arguments;
+return import("./web/markdown.js").then(({ MarkdownStream, renderMarkdown }) =>
+  sizes.filter((size) => {
+    const stream = new MarkdownStream(document.createElement("div"));
+    for (let at = 0; at < text.length; at += size) {
+      stream.append(text.slice(at, at + size));
+      stream.draw(false);
+      const whole = document.createElement("div");
+      whole.append(...renderMarkdown(text.slice(0, at + size)));
+      if (!whole.isEqualNode(stream.node)) return true;
+    }
+  }));
+"""
+
+# How many nodes are made to stream a head and then some copies of a line.
+COUNT_NODES = """
+const [head, line, count] = arguments, { append } = Element.prototype;
+return import("./web/markdown.js").then(({ MarkdownStream }) => {
+  const stream = new MarkdownStream(document.createElement("div"));
+  let made = 0;
+  Element.prototype.append = function (node) { made++; append.call(this, node); };
+  for (let i = 0; i < count; i++) {
+    stream.append(i === 0 ? head : line);
+    stream.draw(false);
+  }
+  Element.prototype.append = append;
+  return made;
+});
 """
 
 MARKDOWN = [
@@ -76,60 +86,6 @@ HOSTILE = """<script>window.hit = 1</script><img src=x onerror="window.hit = 1">
 ```"""
 
 
-class Page:
-    def __init__(self, browser, screenshots):
-        self.browser, self.screenshots = browser, screenshots
-
-    def open(self, url, status="Ready"):
-        self.browser.get(url)
-        self.wait_for("#status", status)
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def __getitem__(self, selector):
-        """The last element that matches."""
-        return self.all(selector)[-1]
-
-    def wait(self, condition):
-        return WebDriverWait(self.browser, PATIENCE, 0.02).until(lambda _: condition())
-
-    def wait_for(self, selector, pattern):
-        self.wait(lambda: self.all(selector) and re.search(pattern, self[selector].text))
-
-    def say(self, text, wait=True):
-        self["#prompt"].send_keys(text, Keys.ENTER)
-        if wait:
-            self.wait(self["#send"].is_displayed)
-
-    def set(self, thinking="default", **fields):
-        self["#show-settings"].click()
-        Select(self["#thinking"]).select_by_visible_text(thinking)
-        for name, value in fields.items():
-            self[f"#{name.replace('_', '-')}"].send_keys(str(value))
-        self["#show-settings"].click()
-
-    def script(self, *deltas, end="data: [DONE]\n\n"):
-        """With no end, the stream stays open."""
-        events = ": working\n\n"
-        for count, delta in enumerate(deltas, 1):
-            chunk = {"choices": [{"delta": delta}], "usage": {"completion_tokens": count}}
-            events += f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n"
-        self.browser.execute_script(SCRIPT_REPLIES, events + (end or ""), end is None)
-
-    def shoot(self, name):
-        self.browser.save_screenshot(self.screenshots / f"{name}.png")
-
-
-@pytest.fixture
-def page(browser, build_dir):
-    (build_dir / "screenshots").mkdir(exist_ok=True)
-    yield Page(browser, build_dir / "screenshots")
-    browser.get("about:blank")
-    # Exceptions and breaches of the content policy. Refused requests are the tests' own doing.
-    assert [line for line in browser.get_log("browser") if line["source"] != "network"] == []
-
-
 @pytest.fixture(scope="module")
 def guarded(tessera, miniature):
     flags = ["--dtype=float32", "--reasoning-parser=qwen3", "--root-path=/llm", "--api-key=sesame"]
@@ -151,7 +107,7 @@ def test_the_files_are_served_as_they_are_and_name_no_other_host(server):
         response = server.request("GET", "/" if path.suffix == ".html" else f"/web/{path.name}")
         assert response.body == path.read_bytes()
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
-        assert not re.search(rb"https?://(?!www.w3.org/2000/svg)", response.body)
+        assert not re.search(rb"https?://(?!www.w3.org/(2000/svg|1998/Math/MathML))", response.body)
     server.request("GET", "/web/web.c").error(404)
     server.request("POST", "/", {}).error(405)
 
@@ -176,6 +132,12 @@ def test_the_key_is_asked_for_and_the_placement_is_shown(page, guarded):
     ]
     assert sockets == [["0", "1", "2"], ["3", "4", "5"]]
     page.shoot("welcome")
+
+    page.exchange("Hello", "Hi")
+    page.settle()
+    stored = page.run(READ_STORAGE)
+    assert "Hello" in stored
+    assert "sesame" not in stored
 
 
 @pytest.mark.parametrize("parsed", [True, False], ids=["by-the-server", "by-the-page"])
@@ -284,6 +246,25 @@ def test_markdown_is_read_as_markdown_it_reads_it(page, server):
         assert "end" in page.browser.execute_async_script(COMPARE, marks * 9000 + "end")
 
 
+def test_a_stream_looks_like_its_text_so_far(page, server):
+    page.open(server.url)
+    pieces = "\n".join(MARKDOWN).splitlines()
+    pieces += ["", "", "$$", "- x", "\\[", "\\]", "|-|", " 2. b"]
+    rng = random.Random(0)
+    texts = MARKDOWN + ["\n".join(rng.choices(pieces, k=30)) for _ in range(30)]
+    texts += ["a|b\r\n-|-\r\n" + "1|2\r\n" * 9, "```\n" + "a\n\n" * 9 + "```\n" + "7. a\n" * 9]
+    for text in texts:
+        assert page.run(STREAM, text, [3, 50] if len(text) > 150 else [1, 7]) == [], text
+
+
+def test_the_work_of_a_stream_grows_as_its_length(page, server):
+    page.open(server.url)
+    kinds = [("", "a *b*\n\n"), ("```\n", "code\n"), ("", "- a\n"), ("a|b\n-|-\n", "1|2\n")]
+    for head, line in kinds:
+        short, long = (page.run(COUNT_NODES, head, line, count) for count in (100, 1000))
+        assert 9 * short < long < 11 * short
+
+
 def test_the_history_and_the_settings_are_sent(page, server):
     page.open(server.url)
     page.script({"reasoning_content": "Hm."}, {"content": "Half"}, end=None)
@@ -296,7 +277,7 @@ def test_the_history_and_the_settings_are_sent(page, server):
     sent = page.browser.execute_script("return window.sent")
     assert [each["content"] for each in sent["messages"]] == ["Be brief.", "One", "Half", "Two"]
     assert (sent["max_tokens"], sent["enable_thinking"], sent["temperature"]) == (7, False, None)
-    page["#new-chat"].click()
+    page.new_chat()
     page.say("Three")
     assert len(page.browser.execute_script("return window.sent.messages")) == 2
 
@@ -348,8 +329,8 @@ def test_images_are_chosen_pasted_and_dropped(page, server, tmp_path):
     page.shoot("image")
 
     for kind, left in [("paste", "yellow"), ("drop", "green")]:
-        page["#new-chat"].click()
-        page.browser.execute_script(HAND_OVER, kind, list(save(halves(left, "white"))))
+        page.new_chat()
+        page.hand_over(kind, save(halves(left, "white")))
         page.say("What do you see?")
         assert page[".answer"].text == f"Left {left}, right white."
 
@@ -364,9 +345,102 @@ def test_a_transparent_image_is_white_at_any_size(page, server, tmp_path, size):
     assert page[".answer"].text == "Left white, right blue."
 
 
+def test_only_a_model_that_sees_is_offered_images(page, server, tessera, miniature):
+    page.open(server.url)
+    assert page["#attach"].text == "Image or file"
+    with Server(tessera, "serve", miniature, "--language-model-only") as blind:
+        page.open(blind.url)
+        assert page["#attach"].text == "Text file"
+        page.hand_over("drop", save(halves("red", "blue")))
+        page.wait_for("#attach-error", "handed.png is an image, and this model takes only text")
+        assert page.all("#attached li") == []
+
+
+def test_text_files_read_the_same_however_they_were_saved(page, server, tmp_path, tokenizer):
+    text = "Grüße 🦊\n```\nend\n"
+    windows = text.replace("\n", "\r\n")
+    saved = [text.encode(), windows.encode("utf-8-sig"), windows.encode("utf-16")]
+    saved += [("\ufeff" + text).encode("utf-16-be"), text.encode("utf-16-le")]
+    saved += [text.encode("utf-16-be")]
+    quoted = f'File "a.ts":\n````\n{text}````'
+    page.open(server.url)
+    (tmp_path / "a.ts").write_bytes(saved[0])
+    page["#files"].send_keys(str(tmp_path / "a.ts"))
+    tokens = len(tokenizer.encode(quoted).ids)
+    page.wait_for("#attached", f"a.ts\n{tokens} tokens")
+    assert page["#context"].text == f"{tokens} of 2,048"
+    for i, contents in enumerate(saved[1:]):
+        page.hand_over(["paste", "drop"][i % 2], contents, "a.ts", "video/mp2t")
+    page.exchange("Read", "Done")
+    assert page.sent() == ["\n\n".join([quoted] * len(saved) + ["Read"])]
+
+
+def test_other_files_are_refused_by_name(page, server, tmp_path):
+    files = {
+        "a.txt": (gzip.compress(b"text", mtime=0), "is not a text file"),
+        "b.pdf": (b"%PDF-1.4\n", "is not a text file"),
+        "c.csv": ("Grüße".encode("cp1252"), "is in neither UTF-8 nor UTF-16"),
+        "d.md": (b"", "is empty"),
+        "e.log": (b"a" * (17 << 20), "is over 16 MiB"),
+    }
+    for name, (contents, _) in files.items():
+        (tmp_path / name).write_bytes(contents)
+    page.open(server.url)
+    page["#files"].send_keys("\n".join(str(tmp_path / name) for name in files))
+    for name, (_, words) in files.items():
+        page.wait_for("#attach-error", f"{name} {words}")
+    assert page.all("#attached li") == []
+
+
+def test_the_context_meter_follows_the_conversation(page, server, hello):
+    page.open(server.url)
+    assert page["#context"].text == "0 of 2,048"
+    page.set(temperature=0, thinking="off")
+    page.say("Hello!")
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    used = server.chat(hello["messages"], temperature=0, extra_body=off).usage.total_tokens
+    assert page["#context"].text == f"{used} of 2,048"
+    page.reload()
+    assert page["#context"].text == f"{used} of 2,048"
+    page.hand_over("drop", b"1 2 " * 2000, "long.txt", "text/plain")
+    page.wait(lambda: page.all("#context.full"))
+    page.say("And this")
+    assert "start a new chat" in page["#messages .error"].text
+    assert page.texts("#attached b") == ["long.txt"]
+
+
+def test_progress_through_a_prompt_is_described(page, server):
+    page.open(server.url)
+    page.script(end=None)
+    page.say("Hello", wait=False)
+    page.wait_for("footer span", "Waiting for the server")
+    progress = {"total": 4000, "cache": 500, "processed": 1500, "time_ms": 10_000}
+    chunk = {"choices": [{"delta": {"content": None}}], "prompt_progress": progress}
+    page.run("feed(arguments[0])", f"data: {json.dumps(chunk)}\n\n")
+    page.wait_for("footer span", "1,500 of 4,000 tokens · 500 cached · about 25 s left")
+    assert page["article progress"].get_property("position") == 1500 / 4000
+    page.shoot("prefill")
+    page["#stop"].click()
+    page.wait(lambda: page["#prompt"].get_property("value") == "Hello")
+    page.settle()
+    assert page.all("#chat-list li") == []
+
+
+def test_a_long_prefill_shows_in_the_reply_and_the_live_view(page, tessera, miniature):
+    flags = ["--isa=reference", "--threads=1", "--max-num-batched-tokens=64"]
+    with Server(tessera, "serve", miniature, *flags) as server:
+        page.open(server.url)
+        page.run("document.getElementById('prompt').value = '1 2 '.repeat(10_000)")
+        page.say("", wait=False)
+        page.wait_for("footer span", r"Reading the prompt: [1-9][\d,]* of [\d,]+ tokens · about")
+        page.wait_for(".figure.wide", r"^[1-9][\d,]+ prompt tokens to read, about \d")
+        page["#stop"].click()
+        page.wait_for("#pending", "^0$")
+
+
 def test_a_refused_image_is_given_back(page, server):
     page.open(server.url)
-    page.browser.execute_script(HAND_OVER, "paste", list(save(halves("red", "red", (900, 4)))))
+    page.hand_over("paste", save(halves("red", "red", (900, 4))))
     page.say("What do you see?")
     assert "over 200 times" in page["article .error"].text
     assert len(page.all("#attached canvas")) == 1
