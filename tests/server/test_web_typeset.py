@@ -39,6 +39,13 @@ TEX = [
     r"\unknown{" + MARKUP + "}",
 ]
 
+# Cuts the worker's first three seconds short.
+HASTEN = """
+const real = setTimeout;
+setTimeout = (end, ms) => ms !== 3000 || window.hasGivenUp ? real(end, ms)
+  : real(() => { window.hasGivenUp = true; end(); }, 200);
+"""
+
 BELOW = "const [e] = arguments; return e.scrollHeight - e.scrollTop - e.clientHeight"
 
 # The tags and the attributes under some elements.
@@ -143,11 +150,11 @@ def test_no_text_runs_as_markup_even_when_it_is_restored(page, answer):
 
 
 def test_a_formula_that_never_ends_stays_as_it_was_written(page, answer):
-    """Its macro doubles at each of 40 steps, which KaTeX does not count as expansions."""
-    endless = r"$\def\a{x}" + r"\edef\a{\a\a}" * 40 + r"\a$"
-    page.run("const real = setTimeout; setTimeout = (f, ms) => real(f, ms === 3000 ? 300 : ms)")
+    endless = r"$$\begin{alignat}{99999999999} x \end{alignat}$$"  # KaTeX makes every column
+    page.run(HASTEN)
     answer(f"{endless} and $y$")
     page.wait_for_texts(".formula", [endless, "y"])
+    assert page.run("return window.hasGivenUp")
 
 
 def test_code_is_coloured_while_it_streams(page, server):
