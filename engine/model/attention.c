@@ -27,7 +27,7 @@ static void norm_and_rotate(const Step *step, float *head, const float *norm, in
         step->kernels->rms_norm(head, head, norm, step->config->norm_epsilon, attention->head_size);
 
     const size_t pairs = attention->rope_pairs;
-    rope_rotate(head, step->shared->rotation + 2 * pairs * row, pairs);
+    rope_rotate(head, step->rotation + 2 * pairs * row, pairs);
 }
 
 // Finishes, in place, one row's queries for one KV head, and stores that head's key and value.

@@ -41,6 +41,8 @@ typedef void LogitsReader(void *context, int index, const float *logits);
 enum {
     HEAD_ROWS = 32,       // that go through the head at once
     MAX_DRAFT_ROWS = 128, // in a batch
+    PIECE_ROWS = 64,      // see replica_layer_blocks
+    RESIDUAL_STREAMS = 4, // see replica_select
 };
 
 typedef struct {
@@ -58,6 +60,8 @@ typedef struct {
     // Both are [row_count], and may be NULL in a batch of text alone.
     const RopePosition *positions;
     const float *const *embeddings; // [hidden_size] in place of the token's own, or NULL
+
+    Range blocks; // of the forward pass, to run now; if it is empty, all
 
     Stopwatch *watches; // [the replica's threads], to profile the forward pass; or NULL
     Routing *routing;   // gets the experts' loads in this step, which is its latest; or NULL

@@ -37,19 +37,7 @@ void set_rotations(const Step *step) {
         const int index = segment->position + row - segment->rows.begin;
         rope_angles(&step->config->attention,
                     step->batch->positions ? step->batch->positions[row] : text_position(index),
-                    step->shared->rotation + row * size);
-    }
-}
-
-static void run_layers(const Step *step) {
-    set_rotations(step);
-    for (int i = 0; i < step->config->layer_count; i++) {
-        const Layer *layer = &step->shared->part->layers[i];
-        if (layer->kind == LAYER_DELTA)
-            delta_block(step, layer);
-        else
-            attention_block(step, layer, ATTENTION_DOES_BOTH);
-        ffn_block(step, layer);
+                    step->rotation + row * size);
     }
 }
 
@@ -68,6 +56,41 @@ static Batch cut_batch(const Batch *whole, Range rows, Segment *segments) {
         piece->position += begin - s->rows.begin;
     }
     return batch;
+}
+
+static void run_mixer(const Step *step, const Layer *layer) {
+    if (layer->kind == LAYER_DELTA)
+        delta_block(step, layer);
+    else
+        attention_block(step, layer, ATTENTION_DOES_BOTH);
+}
+
+static void run_mixer_on(const Step *step, const Layer *layer, Range rows) {
+    const Batch batch = cut_batch(step->batch, rows, step->own->segments);
+    Step piece = *step;
+    piece.batch = &batch;
+    piece.residual += (size_t)rows.begin * step->config->hidden_size;
+    piece.rotation += (size_t)rows.begin * 2 * step->config->attention.rope_pairs;
+    run_mixer(&piece, layer);
+}
+
+// `blocks` may reach beyond the part's own at either end.
+static void run_layers(const Step *step, Range blocks) {
+    const int rows = step->batch->row_count, pieces = replica_mixer_pieces(step->replica, rows);
+    if (blocks.begin <= 0)
+        set_rotations(step);
+    for (int i = 0; i < step->config->layer_count; i++) {
+        const Layer *layer = &step->shared->part->layers[i];
+        const int begin = MAX(blocks.begin - i * (pieces + 1), 0);
+        const int end = blocks.end - i * (pieces + 1);
+        if (begin == 0 && end >= pieces)
+            run_mixer(step, layer);
+        else if (begin < MIN(end, pieces))
+            run_mixer_on(step, layer,
+                         (Range){begin * PIECE_ROWS, end < pieces ? end * PIECE_ROWS : rows});
+        if (begin <= pieces && end > pieces)
+            ffn_block(step, layer);
+    }
 }
 
 // Where a micro-batch starts: an even cut, but for never parting drafts from their token.
@@ -89,12 +112,14 @@ static void take_over(const Step *step, const float *residual) {
 
 // At each tick, a stage takes the micro-batch that the stage before it has just finished. They go
 // in order, so a long prompt may span several.
-static void run_pipeline(const Step *step) {
+static void run_pipeline(const Step *step, Range blocks) {
     const Replica *replica = step->replica;
-    const int stage = step->worker->group, stages = model_part_count(replica->model);
+    const int stage = step->worker->group, each = 2 * replica_stage_layers(replica);
     const int pieces = replica_micro_batches(replica, step->batch->row_count);
 
-    for (int piece = -stage; piece < pieces + stages - 1 - stage; piece++) {
+    for (int tick = blocks.begin / each; tick * each < blocks.end; tick++) {
+        const int piece = tick - stage;
+        const Range own = {blocks.begin - tick * each, blocks.end - tick * each};
         if (piece >= 0 && piece < pieces) {
             const Range rows = {piece_start(step->batch, piece, pieces),
                                 piece_start(step->batch, piece + 1, pieces)};
@@ -103,16 +128,16 @@ static void run_pipeline(const Step *step) {
             Step micro = *step;
             micro.batch = &batch;
             micro.residual += offset;
-            if (stage > 0)
+            if (stage > 0 && own.begin <= 0)
                 take_over(&micro, replica->workspaces[stage - 1].residual + offset);
-            run_layers(&micro);
+            run_layers(&micro, own);
         }
         replica_barrier(step, PHASE_PIPELINE);
     }
 }
 
 // A row of logits is a megabyte, so they are made and read a few at a time.
-static void score(const Step *step) {
+static void score(const Step *step, Range blocks) {
     const Batch *batch = step->batch;
     const Worker *worker = step->worker;
     Product head = {
@@ -122,8 +147,9 @@ static void score(const Step *step) {
         .out = step->replica->workspaces[0].logits,
         .out_stride = logits_stride(step->config),
     };
-    for (int first = 0; first < batch->scored_count; first += HEAD_ROWS) {
-        if (first > 0)
+    for (int block = blocks.begin; block < blocks.end; block++) {
+        const int first = block * HEAD_ROWS;
+        if (block > blocks.begin)
             replica_barrier(step, PHASE_SAMPLING);
         head.gather = batch->scored_rows + first;
         head.rows = MIN(HEAD_ROWS, batch->scored_count - first);
@@ -155,12 +181,14 @@ Step step_begin(const Worker *worker, const Replica *replica, const Batch *batch
         .own = &workspace->scratch[worker->group_rank],
         .worker = worker,
         .residual = workspace->residual,
+        .rotation = workspace->rotation,
     };
 }
 
 typedef struct {
     const Replica *replica;
     const Batch *batch;
+    Range layers, head; // the blocks to run of each
 } Pass;
 
 static void run_thread(const Worker *worker, void *context) {
@@ -170,20 +198,28 @@ static void run_thread(const Worker *worker, void *context) {
     if (step.shared->part->group->slice == 0 && worker->group_rank == worker->group_size - 1)
         step.routing = pass->batch->routing;
     stopwatch_waited(step.watch, PHASE_EMBEDDING);
-    embed_batch(&step);
-    replica_barrier(&step, PHASE_EMBEDDING);
+    if (pass->layers.begin == 0) {
+        embed_batch(&step);
+        replica_barrier(&step, PHASE_EMBEDDING);
+    }
     if (model_is_pipeline(pass->replica->model)) {
-        run_pipeline(&step);
+        run_pipeline(&step, pass->layers);
     } else {
         begin_residual(&step);
-        run_layers(&step);
+        run_layers(&step, pass->layers);
     }
     step.residual = final_residual(&step);
-    score(&step);
+    score(&step, pass->head);
     stopwatch_worked(step.watch, PHASE_SAMPLING);
 }
 
 void replica_forward(const Replica *replica, const Batch *batch) {
     assert(batch->row_count > 0 && batch->row_count <= replica->workspaces->max_rows);
-    pool_run(replica->pool, run_thread, &(Pass){replica, batch});
+    const int layers = replica_layer_blocks(replica, batch->row_count);
+    const int all = layers + CEIL_DIV(batch->scored_count, HEAD_ROWS);
+    const Range blocks = range_size(batch->blocks) > 0 ? batch->blocks : (Range){0, all};
+    assert(blocks.end <= all && (range_size(blocks) == all || batch->row_count > PRIVATE_ROWS));
+    Pass pass = {replica, batch, .layers = {MIN(blocks.begin, layers), MIN(blocks.end, layers)},
+                 .head = {MAX(blocks.begin - layers, 0), MAX(blocks.end - layers, 0)}};
+    pool_run(replica->pool, run_thread, &pass);
 }

@@ -54,3 +54,31 @@ int replica_micro_batches(const Replica *replica, int rows) {
     const int least_rows = MAX(32, 16 * ffn->experts / MAX(ffn->active_experts, 1));
     return MAX(1, MIN(rows / least_rows, 4 * model_part_count(model)));
 }
+
+int replica_stage_layers(const Replica *replica) {
+    int layers = 0;
+    for (int p = 0; p < model_part_count(replica->model); p++)
+        layers = MAX(layers, replica->model->parts[p].config.layer_count);
+    return layers;
+}
+
+// A pipeline has cut its batch already.
+int replica_mixer_pieces(const Replica *replica, int rows) {
+    return model_is_pipeline(replica->model) ? 1 : MAX(1, rows / PIECE_ROWS);
+}
+
+int replica_layer_blocks(const Replica *replica, int rows) {
+    const int stages = model_is_pipeline(replica->model) ? model_part_count(replica->model) : 1;
+    const int ticks = replica_micro_batches(replica, rows) + stages - 1;
+    return ticks * replica_stage_layers(replica) * (replica_mixer_pieces(replica, rows) + 1);
+}
+
+void replica_select(const Replica *replica, int stream) {
+    for (int p = 0; p < model_part_count(replica->model); p++) {
+        Workspace *workspace = &replica->workspaces[p];
+        if (workspace->residual == workspace->residuals[stream])
+            return; // and every thread keeps its copy of that cache line
+        workspace->residual = workspace->residuals[stream];
+        workspace->rotation = workspace->rotations[stream];
+    }
+}

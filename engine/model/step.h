@@ -15,6 +15,7 @@ typedef struct {
     const Scratch *own;
     const Worker *worker;
     float *residual;  // [rows][hidden_size]: the group's, or the thread's own copy
+    float *rotation;  // the workspace's, from the batch's first row
     Stopwatch *watch; // NULL unless the step is profiled
     Routing *routing; // NULL but on the one thread that counts these layers' routes, if any does
 } Step;

@@ -90,10 +90,14 @@ static void lay_out(Workspace *w) {
     const FfnConfig *ffn = &config->ffn;
     const size_t rows = w->max_rows, routes = rows * ffn->active_experts;
     Region *region = &w->shared;
-    TAKE(w->residual, rows * config->hidden_size);
+    for (int i = 0; i < RESIDUAL_STREAMS; i++) {
+        TAKE(w->residuals[i], rows * config->hidden_size);
+        TAKE(w->rotations[i], rows * 2 * config->attention.rope_pairs);
+    }
+    w->residual = w->residuals[0];
+    w->rotation = w->rotations[0];
     for (int turn = 0; turn < 2 && group->slices > 1; turn++)
         TAKE(w->partials[turn], rows * config->hidden_size);
-    TAKE(w->rotation, rows * 2 * config->attention.rope_pairs);
     TAKE(w->projected, rows * projected_stride(config));
     TAKE(w->mixed, rows * mixed_width(config));
     TAKE(w->strips_done, rows * config->delta.value_heads);

@@ -104,6 +104,9 @@ typedef struct {
     int max_rows;
     bool has_logits;
 
+    // All that a paused pass keeps. replica_select chooses `residual` and `rotation` among them.
+    float *residuals[RESIDUAL_STREAMS], *rotations[RESIDUAL_STREAMS];
+
     float *residual;    // [rows][hidden_size]
     float *partials[2]; // [rows][hidden_size]: a slice's share of a block's output
     float *rotation;    // [rows][cosines, sines][rope_pairs]

@@ -1,5 +1,7 @@
 #include "tests/model/feed.h"
 
+#include <math.h>
+
 #include "engine/base/random.h"
 #include "engine/model/drafts.h"
 
@@ -60,6 +62,38 @@ static void add_segment(Feeder *feeder, int copy) {
     feeder->done[copy] += size + accepted;
 }
 
+static void spoil(float *floats, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        floats[i] = NAN;
+}
+
+// As another pass would, on its own residual stream.
+static void spoil_workspaces(const Replica *replica, size_t rows) {
+    replica_select(replica, 0);
+    for (int p = 0; p < model_part_count(replica->model); p++) {
+        const Workspace *workspace = &replica->workspaces[p];
+        const ModelConfig *config = &workspace->part->config;
+        spoil(workspace->residual, rows * config->hidden_size);
+        spoil(workspace->rotation, rows * 2 * config->attention.rope_pairs);
+        spoil(workspace->projected, rows * attention_columns(&config->attention).stride);
+        for (int turn = 0; turn < 2 && workspace->partials[turn]; turn++)
+            spoil(workspace->partials[turn], rows * config->hidden_size);
+    }
+}
+
+static void run_with_pauses(Feeder *feeder) {
+    Batch batch = feeder->batch;
+    const int all = replica_layer_blocks(feeder->replica, batch.row_count) +
+                    CEIL_DIV(batch.scored_count, HEAD_ROWS);
+    while (batch.blocks.end < all) {
+        const int count = 1 + random_below(&feeder->random, feeder->feed->most_blocks);
+        batch.blocks = (Range){batch.blocks.end, MIN(batch.blocks.end + count, all)};
+        spoil_workspaces(feeder->replica, batch.row_count);
+        replica_select(feeder->replica, RESIDUAL_STREAMS - 1);
+        replica_forward(feeder->replica, &batch);
+    }
+}
+
 static bool run_step(Feeder *feeder) {
     feeder->batch = (Batch){.tokens = feeder->tokens,
                             .segments = feeder->segments,
@@ -70,7 +104,10 @@ static bool run_step(Feeder *feeder) {
         add_segment(feeder, copy);
     if (feeder->batch.row_count == 0)
         return false;
-    replica_forward(feeder->replica, &feeder->batch);
+    if (feeder->feed->most_blocks > 0 && feeder->batch.row_count > PRIVATE_ROWS)
+        run_with_pauses(feeder);
+    else
+        replica_forward(feeder->replica, &feeder->batch);
     Batch following = feeder->batch;
     following.tokens = feeder->following;
     replica_commit(feeder->replica, &feeder->batch, feeder->outcomes,

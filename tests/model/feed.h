@@ -15,6 +15,7 @@ typedef struct {
     int replica;
     int copies;             // of the sequence, which share each batch
     int chunks[MAX_COPIES]; // each copy's tokens a step; a negative one gives random sizes up to it
+    int most_blocks; // if not 0, passes pause after up to so many, and other work comes between
 
     // Each step goes on with up to this many drafts: some right ones, and then some wrong ones.
     int drafts;

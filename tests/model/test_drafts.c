@@ -126,7 +126,7 @@ static double compare_drafts(const char *model, const char *config, Feed feed, i
 }
 
 TEST(the_head_gives_the_logits_of_the_code_that_trained_it) {
-    static const Feed feeds[] = {{.copies = 1, .chunks = {1000}},
+    static const Feed feeds[] = {{.copies = 1, .chunks = {1000}, .most_blocks = 2},
                                  {.copies = 1, .chunks = {-40}, .drafts = 3}};
     for (size_t i = 0; i < COUNT_OF(feeds); i++) {
         int same, all;

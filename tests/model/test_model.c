@@ -48,6 +48,20 @@ TEST(float32_matches_however_the_prompt_is_cut_or_batched) {
     }
 }
 
+TEST(float32_matches_wherever_a_pass_is_paused) {
+    if (emulated)
+        skip();
+    for (int i = 0; i < SWEPT_COUNT; i++) {
+        Subject subject;
+        open_on_tier(&subject, i, "float32", NULL);
+        for (int most = 1; most <= 8; most *= 8)
+            assert_logprobs(
+                &subject, (Feed){.copies = 2, .chunks = {subject.count, 100}, .most_blocks = most},
+                subject.logprobs);
+        subject_close(&subject);
+    }
+}
+
 TEST(float32_matches_through_onednn) {
     for (int i = 0; i < fixture_count(); i++) {
         Subject subject;
@@ -118,6 +132,7 @@ static int run_tier(Tier tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_prefill_and_decode_match),
         cmocka_unit_test(float32_matches_however_the_prompt_is_cut_or_batched),
+        cmocka_unit_test(float32_matches_wherever_a_pass_is_paused),
         cmocka_unit_test(float32_matches_through_onednn),
         cmocka_unit_test(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16),
         cmocka_unit_test(the_later_families_keep_that_bound_in_chunks),

@@ -17,7 +17,7 @@ static const char *const large_machines[] = {"33", "32/34", "11,11,10/11,11,10"}
 
 // Steps of one or two rows, of a few, and of many, with the copies sharing some.
 static const Feed few_rows = {.copies = 2, .chunks = {-2, -9}, .count = 70};
-static const Feed many_rows = {.copies = 2, .chunks = {200, -80}};
+static const Feed many_rows = {.copies = 2, .chunks = {200, -80}, .most_blocks = 3};
 
 static float *one_node_logprobs[FIXTURE_COUNT];
 
