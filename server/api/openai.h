@@ -25,7 +25,7 @@ typedef struct {
     const Prompt *prompts;
     size_t prompt_count;
     size_t n; // choices for each prompt
-    bool stream, include_usage, continuous_usage;
+    bool stream, include_usage, continuous_usage, return_progress;
     bool return_token_ids, tokens_as_ids;
     int prompt_logprobs; // alternatives for each of the prompt's tokens; -1 if not asked for
     int prompt_limit;    // truncate_prompt_tokens: 0 is off, and -1 is whatever fits

@@ -177,6 +177,7 @@ static void read_reporting(Call *call, Order *order) {
         (field_bool(call, options, "continuous_usage_stats", false) && order->include_usage) ||
         server->force_include_usage;
 
+    order->return_progress = field_bool(call, body, "return_progress", false) && order->stream;
     order->return_token_ids = field_bool(call, body, "return_token_ids", false);
     order->tokens_as_ids =
         field_bool(call, body, "return_tokens_as_token_ids", server->tokens_as_ids);

@@ -123,10 +123,10 @@ static void send_chunk(const Answer *answer, const Choice *choice, size_t genera
     buffer_free(json);
 }
 
-static void send_news(const Answer *answer, Choice *choice) {
+// Benchmarks time the first chunk, so the opening one must not come before the first news.
+// OpenAI's client fails unless the choices open in order, so they all open at once.
+static void open_choices(const Answer *answer, const Choice *choice) {
     Buffer json = {0};
-    // Benchmarks time the first chunk, so the opening one must not come before the first token.
-    // OpenAI's client fails unless the choices open in order, so they all open at once.
     const char *opening = choice->opened ? NULL : answer->dialect->opening_content;
     for (size_t i = 0; opening && i < answer->choice_count; i++) {
         buffer_printf(&json, "{\"index\":%zu,%s,\"logprobs\":null,\"finish_reason\":null}", i,
@@ -134,6 +134,11 @@ static void send_news(const Answer *answer, Choice *choice) {
         send_chunk(answer, &answer->choices[i], 0, &json);
         answer->choices[i].opened = true;
     }
+}
+
+static void send_news(const Answer *answer, Choice *choice) {
+    open_choices(answer, choice);
+    Buffer json = {0};
     write_choice(&json, answer, choice);
     send_chunk(answer, choice, choice->generated, &json);
     choice->opened = true;
@@ -142,6 +147,22 @@ static void send_news(const Answer *answer, Choice *choice) {
     chat_message_clear(&choice->message);
     choice->token_count = 0;
     arena_free(&choice->alternatives);
+}
+
+// As in llama.cpp, it is a member of a chunk that has no text.
+static void send_progress(void *context, size_t index, PromptProgress progress) {
+    const Answer *answer = context;
+    open_choices(answer, &answer->choices[index]);
+    Buffer chunk = {0};
+    buffer_printf(&chunk, "%s{\"index\":%zu,", answer->envelope.data, index);
+    Choice empty = {.index = index, .message.style = answer->order->style};
+    answer->dialect->write_content(&chunk, &empty, true);
+    buffer_printf(&chunk,
+                  ",\"logprobs\":null,\"finish_reason\":null}],\"prompt_progress\":{\"total\":%d,"
+                  "\"cache\":%d,\"processed\":%d,\"time_ms\":%.0f}}",
+                  progress.total, progress.cached, progress.processed, 1000 * progress.seconds);
+    http_send_event(answer->call->http, buffer_str(&chunk));
+    buffer_free(&chunk);
 }
 
 static void end_stream(HttpExchange *http) {
@@ -281,7 +302,9 @@ Status openai_answer(Call *call, const Order *order, const Dialect *dialect) {
     Answer answer = {.call = call, .order = order, .dialect = dialect};
     answer.choice_count = order->prompt_count * order->n;
     answer.choices = arena_alloc(&call->arena, answer.choice_count, sizeof *answer.choices);
-    Generation generation = {.call = call};
+    Generation generation = {.call = call,
+                             .on_progress = order->return_progress ? send_progress : NULL,
+                             .context = &answer};
     const Status status = run(&answer, &generation);
     generation_close(&generation);
     for (size_t i = 0; i < answer.choice_count; i++) {
