@@ -1,10 +1,14 @@
 #include "server/api/generation.h"
 
+#include <unistd.h>
+
 #include "engine/base/clock.h"
 #include "engine/base/sizes.h"
 
 enum {
     WAIT_MS = 100, // how long a lost client or a shutdown may go unnoticed
+    BEHIND_WAIT_MS = 20,
+    MAX_BEHIND_SECONDS = 600,
 
     STREAM_BYTES = 32 << 10,
     TOKEN_BYTES = 16,  // a job has two lists of its tokens, which grow by doubling
@@ -106,15 +110,29 @@ static Status claim_growth(Call *call, Run *run, const Event *event) {
     return call_claim(call, backlog + 2 * TOKEN_BYTES + REPLY_COPIES * text);
 }
 
+// Events that a client is not ready for stay with the engine, which then stops their request.
+static Status await_client(Call *call) {
+    for (const double start = clock_seconds();; usleep(BEHIND_WAIT_MS * 1000)) {
+        TRY(call_check_phase(call, SERVICE_DRAINING));
+        call->client_left = http_client_left(call->http);
+        if (call->client_left)
+            return REJECT(call, NULL, "the client closed the connection");
+        if (!http_client_is_behind(call->http))
+            return STATUS_OK;
+        if (clock_seconds() - start > MAX_BEHIND_SECONDS)
+            return CALL_FAIL(call, 408, NULL,
+                             "the client has not read its stream for %d seconds; read events as "
+                             "they come",
+                             MAX_BEHIND_SECONDS);
+    }
+}
+
 Status generation_next(Generation *generation, size_t *index, Event *event) {
     Call *call = generation->call;
     call->account.is_admitted = true;
     mem_charge_to(NULL); // so that to parse a part of the reply cannot fail
     do {
-        TRY(call_check_phase(call, SERVICE_DRAINING));
-        call->client_left = http_client_left(call->http);
-        if (call->client_left)
-            return REJECT(call, NULL, "the client closed the connection");
+        TRY(await_client(call));
         TRY(check_queue(generation));
         if (!generation->heartbeat)
             http_heartbeat(call->http);

@@ -35,8 +35,8 @@ static inline bool generation_is_over(const Generation *generation) {
 }
 
 // Waits for an event of any request, and says which. Its pointers are valid until the next call.
-// Fails if the client leaves, the queue times out, the server stops, the model breaks down or the
-// reply outgrows the budget.
+// Fails if the client leaves or stops reading, the queue times out, the server stops, the model
+// breaks down or the reply outgrows the budget.
 Status generation_next(Generation *generation, size_t *index, Event *event);
 
 // Cancels what is still running.

@@ -16,6 +16,7 @@ enum {
     MAX_BODY_SECONDS = 300,
     MAX_SKIPPED_BODY_BYTES = 1 << 20,
     MAX_COPIED_BODY_BYTES = 64 << 10, // to go in one write with the head
+    MAX_UNSENT_BYTES = 32 << 10,
 };
 
 HttpExchange exchange_begin(struct mg_connection *connection) {
@@ -119,6 +120,10 @@ bool http_client_left(HttpExchange *exchange) {
             peer_find_socket(request->remote_addr, request->remote_port, request->server_port);
     exchange->client_left = exchange->socket < 0 || peer_has_closed(exchange->socket);
     return exchange->client_left;
+}
+
+bool http_client_is_behind(const HttpExchange *exchange) {
+    return exchange->events_begun && peer_count_unsent(exchange->socket) > MAX_UNSENT_BYTES;
 }
 
 void http_add_header(HttpExchange *exchange, const char *name, const char *value) {

@@ -67,6 +67,10 @@ BodyResult http_read_body(HttpExchange *exchange, size_t max_size, Buffer *body)
 // True once a write has failed, or the client has closed its side. Does not wait.
 bool http_client_left(HttpExchange *exchange);
 
+// Whether the client has stopped reading its event stream. Linux would take megabytes before a
+// write waited. Call it after http_client_left.
+bool http_client_is_behind(const HttpExchange *exchange);
+
 // The response: either one http_respond, or an event stream. A failed write is not reported here,
 // but by http_client_left.
 

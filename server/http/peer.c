@@ -1,10 +1,12 @@
 #include "server/http/peer.h"
 
 #include <limits.h>
+#include <linux/sockios.h>
 #include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "engine/base/clock.h"
@@ -67,4 +69,10 @@ void peer_linger(int socket) {
 bool peer_has_closed(int socket) {
     struct pollfd watch = {.fd = socket, .events = POLLRDHUP};
     return poll(&watch, 1, 0) > 0;
+}
+
+int peer_count_unsent(int socket) {
+    int bytes = 0;
+    ioctl(socket, SIOCOUTQNSD, &bytes);
+    return bytes;
 }

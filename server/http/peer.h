@@ -14,5 +14,8 @@ void peer_stop_reading(int local_port);
 // A peer that has only shut down its sending side looks the same.
 bool peer_has_closed(int socket);
 
+// The bytes that have been written to the socket and are still waiting to be sent.
+int peer_count_unsent(int socket);
+
 // Ends our side, and discards what the peer sends until it closes, pauses or has had a few seconds.
 void peer_linger(int socket);
