@@ -123,6 +123,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     const GeneratorOptions stepping = {
         .token_count = engine->info.token_count,
         .longest_chunk = options->long_prefill_token_threshold,
+        .gap = options->max_token_gap,
         .by_priority = option_is(options->scheduling_policy, "priority"),
         .turn_start = tokenizer ? tokenizer_find_added(tokenizer, STR("<|im_start|>")) : -1,
         .seam = options->prefix_reuse_seam > 0 ? options->prefix_reuse_seam : DEFAULT_SEAM,

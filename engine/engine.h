@@ -56,6 +56,7 @@ typedef struct {
     int max_num_seqs;
     int max_num_batched_tokens;
     int long_prefill_token_threshold;
+    float max_token_gap; // in seconds
     size_t kv_cache_memory_bytes;
     size_t request_memory_bytes;
     float gpu_memory_utilization; // the share of RAM
@@ -289,6 +290,7 @@ typedef struct {
 Status engine_submit(Engine *engine, const Request *request, Stream **stream, Error *error);
 
 // Waits for the next event; false if `timeout_ms` pass first. Not to be called after EVENT_END.
+// A request whose events pile up is stopped until they have all been read, and gives way to others.
 bool engine_next_event(Stream *stream, int timeout_ms, Event *event);
 
 // clock_seconds() when the request first left the queue, or 0 if it has not.
@@ -308,7 +310,7 @@ PromptProgress engine_progress(Stream *stream);
 // Ends the reply at the last token that was read, for FINISH_LENGTH, unless that has ended it.
 void engine_cut_reply(Stream *stream);
 
-// Frees the stream. If its request is still at work, that stops within one step.
+// Frees the stream. If its request is still at work, that stops within about a layer.
 void engine_close_stream(Stream **stream);
 
 enum {

@@ -45,14 +45,15 @@ static bool can_draft(const Drafter *drafter, const Job *job) {
            (drafter->options.method == DRAFT_NGRAM || job->drafts.hidden_end == sequence->computed);
 }
 
-void drafter_plan(Drafter *drafter, Scheduler *scheduler, const Assignment *plan, int count) {
+void drafter_plan(Drafter *drafter, Scheduler *scheduler, const StepPlan *step, bool may_draft) {
+    const Assignment *plan = step->assignments;
     int rows = drafter->replica->workspaces->max_rows;
     drafter->job_count = 0;
-    for (int i = 0; i < count && drafter->options.method != DRAFT_NONE; i++) {
+    for (int i = 0; i < step->count && drafter->options.method != DRAFT_NONE; i++) {
         Job *job = (Job *)plan[i].sequence;
         rows -= plan[i].tokens;
         job->drafts.depth = job->drafts.made = job->drafts.checked = job->drafts.right = 0;
-        if (plan[i].tokens == 0 || !can_draft(drafter, job))
+        if (!may_draft || plan[i].tokens == 0 || !can_draft(drafter, job))
             continue;
         drafter->records[drafter->job_count] = job->drafts.record;
         drafter->jobs[drafter->job_count++] = job;

@@ -34,8 +34,9 @@ void drafter_free(Drafter *drafter);
 
 // These four are a step's, in order. The first and the last need the generator's lock.
 
-// Gives jobs their depths, out of the rows and the pages that the plan has left.
-void drafter_plan(Drafter *drafter, Scheduler *scheduler, const Assignment *plan, int count);
+// Gives jobs their depths, out of the rows and the pages that the plan has left. A step that
+// may be paused has no drafts, since there is one log for them.
+void drafter_plan(Drafter *drafter, Scheduler *scheduler, const StepPlan *step, bool may_draft);
 
 // Makes the drafts.
 void drafter_propose(Drafter *drafter);

@@ -100,7 +100,7 @@ const float *encoder_embedding(const EncodedImage *encoded, int token) {
     return encoded->embeddings + (size_t)token * encoded->encoder->tower->config.out_size;
 }
 
-void encoder_work(Encoder *encoder, double step_seconds) {
+void encoder_work(Encoder *encoder, double step_seconds, double slack) {
     if (!encoder->current)
         return;
     const double start = clock_seconds();
@@ -108,7 +108,7 @@ void encoder_work(Encoder *encoder, double step_seconds) {
     do {
         encoder->is_done = tower_encode(encoder->tower, &encoder->encoding, TOWER_PIECE_FLOPS);
         encoder->slice_seconds = clock_seconds() - start;
-    } while (!encoder->is_done && encoder->slice_seconds < slice);
+    } while (!encoder->is_done && encoder->slice_seconds < fmin(slice, slack));
 }
 
 void encoder_settle(Encoder *encoder) {

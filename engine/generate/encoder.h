@@ -38,8 +38,8 @@ bool encoder_request(EncodedImage *encoded);
 const float *encoder_embedding(const EncodedImage *encoded, int token);
 
 // On the step thread, without the lock: works on the current image, if there is one, for about as
-// long as the last step took.
-void encoder_work(Encoder *encoder, double step_seconds);
+// long as the last step took, but stops once `slack` seconds have passed.
+void encoder_work(Encoder *encoder, double step_seconds, double slack);
 
 // After that, with the lock: frees the tower if its image is done, or if nobody wants it any more.
 void encoder_settle(Encoder *encoder);

@@ -5,10 +5,17 @@
 #include "engine/base/clock.h"
 #include "engine/generate/archive.h"
 #include "engine/generate/drafter.h"
+#include "engine/generate/geometry.h"
 #include "engine/generate/job_batch.h"
 #include "engine/generate/profiler.h"
+#include "engine/generate/reports.h"
 #include "engine/generate/route_counter.h"
 #include "engine/model/transfer.h"
+#include "engine/schedule/pacer.h"
+
+_Static_assert((int)MAX_PASSES <= (int)RESIDUAL_STREAMS, "each pass has a residual stream");
+
+#define MOMENT_SECONDS 0.1
 
 struct Generator {
     Runtime *runtime;
@@ -28,41 +35,14 @@ struct Generator {
     Profiler *profiler;          // NULL until it is asked for
     RouteCounter *route_counter; // likewise
 
-    // The step in flight. Only the step thread and its pool touch these.
-    Assignment *plan; // [slots]
-    int plan_count;
-    JobBatch step;
+    // The steps in flight. Only the step thread and its pool touch these.
+    Pacer pacer;
+    JobBatch batches[MAX_PASSES]; // of the pacer's passes
+    Picker picker;
     Job **unmasked; // [slots]: stay in flight after the step, for their next masks
     int unmasked_count;
-    StepTimes times;
-    double forward_seconds; // of the step before
+    StepTimes times; // of the last turn
 };
-
-static void post(Job *job, Report report) {
-    report.time = clock_seconds();
-    report.reuse = (Reuse){job->sequence.reused_exactly, job->sequence.reused_approximately};
-    job->reports =
-        mem_grow(job->reports, &job->report_capacity, job->report_count + 1, sizeof report);
-    job->reports[job->report_count++] = report;
-    job->finished = report.finish != FINISH_NONE;
-    pthread_cond_signal(&job->reported);
-}
-
-// `position` is how far its sequence has been computed. What a preemption undoes counts once.
-static void note_progress(Generator *generator, Job *job, int position) {
-    const Sequence *sequence = &job->sequence;
-    PromptProgress *progress = &job->progress;
-    if (progress->processed == progress->total)
-        return;
-    const int before = progress->processed - progress->cached;
-    int skipped = 0; // of the grafts that lie ahead
-    for (int i = sequence->grafts_done; i < sequence->graft_count; i++)
-        skipped += range_size(sequence->grafts[i].span);
-    progress->cached = sequence->reused_exactly + sequence->reused_approximately;
-    progress->processed = MIN(MAX(position + skipped, progress->cached + before), progress->total);
-    progress->seconds = clock_seconds() - job->start_time;
-    generator->prompt_tokens_computed += MAX(0, progress->processed - progress->cached - before);
-}
 
 static bool is_ready(void *context, Sequence *sequence, Range tokens) {
     Job *job = (Job *)sequence;
@@ -70,40 +50,56 @@ static bool is_ready(void *context, Sequence *sequence, Range tokens) {
            prompt_images_prepare(&job->images, context, sequence->salt, tokens);
 }
 
-static void plan_step(Generator *generator) {
-    generator->plan_count = scheduler_plan(&generator->scheduler, generator->plan);
-    for (int i = 0; i < generator->plan_count; i++) {
-        Job *job = (Job *)generator->plan[i].sequence;
+static JobBatch *batch_of(Generator *generator, const Pass *pass) {
+    return &generator->batches[pass - generator->pacer.passes];
+}
+
+static Job *job_of(const Pass *pass, int index) {
+    return (Job *)pass->plan.assignments[index].sequence;
+}
+
+static void begin_turn(Generator *generator, const Pass *pass) {
+    for (int i = 0; i < pass->plan.count; i++) {
+        Job *job = job_of(pass, i);
         job->in_flight = true;
         if (job->start_time == 0)
             job_start(job);
-        note_progress(generator, job, job->sequence.computed);
+        generator->prompt_tokens_computed += reports_note_progress(job);
     }
-    drafter_plan(&generator->drafter, &generator->scheduler, generator->plan,
-                 generator->plan_count);
+    drafter_plan(&generator->drafter, &generator->scheduler, &pass->plan, pass->is_whole);
 }
 
 // Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
-static void run_step(Generator *generator, Profiler *profiler, RouteCounter *route_counter) {
-    JobBatch *step = &generator->step;
+static void run_turn(Generator *generator, Pass *pass, Profiler *profiler,
+                     RouteCounter *route_counter) {
+    const Replica *replica = generator->replica;
+    JobBatch *step = batch_of(generator, pass);
+    Batch *batch = &step->batch;
     StepTimes *times = &generator->times;
     times->start = clock_seconds();
-    transfer_copy(generator->replica, &generator->scheduler.copying);
-    encoder_work(&generator->encoder, generator->forward_seconds);
+    replica_select(replica, (int)(step - generator->batches));
+    transfer_copy(replica, &generator->scheduler.copying);
     drafter_propose(&generator->drafter);
-    job_batch_fill(step, generator->plan, generator->plan_count);
-    if (step->batch.row_count == 0)
+    if (pass->blocks_done == 0)
+        job_batch_fill(step, pass->plan.assignments, pass->plan.count);
+    times->forward_start = times->forward_end = times->end = clock_seconds();
+    if (batch->row_count == 0)
         return;
-    times->forward_start = clock_seconds();
-    step->batch.watches = profiler ? profiler_begin_pass(profiler, times->forward_start) : NULL;
+
+    pass->layer_blocks = replica_layer_blocks(replica, batch->row_count);
+    pass->mixer_pieces = replica_mixer_pieces(replica, batch->row_count);
+    pass->head_blocks = CEIL_DIV(batch->scored_count, HEAD_ROWS);
+    batch->blocks = pacer_blocks(&generator->pacer, pass, times->forward_start);
+    batch->watches = profiler ? profiler_begin_pass(profiler, times->forward_start) : NULL;
     if (route_counter)
-        route_counter_forward(route_counter, generator->replica, step->batch);
+        route_counter_forward(route_counter, replica, *batch);
     else
-        replica_forward(generator->replica, &step->batch);
+        replica_forward(replica, batch);
     times->forward_end = clock_seconds();
-    generator->forward_seconds = times->forward_end - times->forward_start;
-    job_batch_judge(step);
-    drafter_commit(&generator->drafter, &step->batch, step->jobs);
+    if (batch->blocks.end == pass->layer_blocks + pass->head_blocks) {
+        job_batch_judge(step);
+        drafter_commit(&generator->drafter, batch, step->jobs);
+    }
     times->end = clock_seconds();
 }
 
@@ -111,51 +107,96 @@ static void release_job(Generator *generator, Job *job) {
     job->in_flight = false;
     if (job->finished || job->released)
         scheduler_remove(&generator->scheduler, &job->sequence);
+    else if (reports_pile_up(job))
+        scheduler_stall(&generator->scheduler, &job->sequence, true);
     if (job->released)
         job_free(job);
 }
 
-// Once the device has failed, nothing that a step computes may reach a client or the cache.
-static void fail_step(Generator *generator) {
-    for (int i = 0; i < generator->plan_count; i++) {
-        Job *job = (Job *)generator->plan[i].sequence;
-        scheduler_abandon(&generator->scheduler, &generator->plan[i]);
-        post(job, (Report){.kind = EVENT_END, .finish = FINISH_ERROR});
-        release_job(generator, job);
+// Its recurrent states are between two positions, or its device has failed. So nothing that it has
+// computed may reach a client or the cache.
+static void abandon_step(Generator *generator, Pass *pass) {
+    for (int i = 0; i < pass->plan.count; i++) {
+        scheduler_abandon(&generator->scheduler, &pass->plan.assignments[i]);
+        reports_post(job_of(pass, i), (Report){.kind = EVENT_END, .finish = FINISH_ERROR});
+        release_job(generator, job_of(pass, i));
+    }
+    pacer_end(pass);
+}
+
+// One that is nearly done is finished, for the cache.
+static void abandon_unwanted(Generator *generator) {
+    Pacer *pacer = &generator->pacer;
+    for (Pass *pass = pacer->passes; pass < pacer->passes + MAX_PASSES; pass++) {
+        bool is_wanted = pass->plan.count == 0;
+        for (int i = 0; i < pass->plan.count; i++)
+            is_wanted |= !job_of(pass, i)->released;
+        if (!is_wanted && (generator->stopping || pacer_seconds_left(pacer, pass) > MOMENT_SECONDS))
+            abandon_step(generator, pass);
     }
 }
 
-static void finish_step(Generator *generator) {
-    const Batch *batch = &generator->step.batch;
+static void advance_job(Generator *generator, Assignment *assignment) {
+    Job *job = (Job *)assignment->sequence;
+    assignment->accepted = job_accepted(job);
+    scheduler_advance(&generator->scheduler, assignment);
+    generator->prompt_tokens_computed += reports_note_progress(job);
+    if (!job->finished && job_has_nothing_to_do(job))
+        reports_post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
+    if (job->awaits_mask && !job->finished && !job->released)
+        generator->unmasked[generator->unmasked_count++] = job;
+    else
+        release_job(generator, job);
+}
+
+// Jobs that wait for an image or a mask do not wait for the rest of the step too.
+static void pause_step(Generator *generator, StepPlan *plan) {
+    int kept = 0;
+    for (Assignment *work = plan->assignments; work < plan->assignments + plan->count; work++) {
+        if (work->tokens == 0) {
+            advance_job(generator, work);
+        } else {
+            generator->prompt_tokens_computed += reports_note_progress((Job *)work->sequence);
+            plan->assignments[kept++] = *work;
+        }
+    }
+    plan->count = kept;
+}
+
+static void finish_step(Generator *generator, Pass *pass) {
+    JobBatch *step = batch_of(generator, pass);
+    const Batch *batch = &step->batch;
     if (batch->row_count > 0)
         generator->steps[__builtin_ctzl(next_power_of_two(batch->row_count))]++;
     generator->step_tokens += batch->row_count;
-    if (batch->row_count > 0 && batch->watches)
-        profiler_add_step(generator->profiler, batch, &generator->times);
     drafter_finish(&generator->drafter, batch);
-    for (int i = 0; i < batch->scored_count; i++) {
-        Scored *scored = &generator->step.scored[i];
+    for (Scored *scored = step->scored; scored < step->scored + batch->scored_count; scored++) {
         if (!scored->counts)
             continue;
         // A reply may end among accepted drafts. The cache keeps those with their state.
         const Report report = job_advance(scored->job, scored->position, &scored->pick);
         if (!scored->job->finished) {
-            post(scored->job, report);
+            reports_post(scored->job, report);
             scored->pick.top = NULL;
         }
     }
-    for (int i = 0; i < generator->plan_count; i++) {
-        Job *job = (Job *)generator->plan[i].sequence;
-        generator->plan[i].accepted = job_accepted(job);
-        scheduler_advance(&generator->scheduler, &generator->plan[i]);
-        note_progress(generator, job, job->sequence.computed);
-        if (!job->finished && job_has_nothing_to_do(job))
-            post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
-        if (job->awaits_mask && !job->finished && !job->released)
-            generator->unmasked[generator->unmasked_count++] = job;
-        else
-            release_job(generator, job);
-    }
+    for (int i = 0; i < pass->plan.count; i++)
+        advance_job(generator, &pass->plan.assignments[i]);
+    pacer_end(pass);
+}
+
+// Replies wait for their drafts too, but copies from the cache say nothing of a chunk's cost.
+static void end_turn(Generator *generator, Pass *pass) {
+    const Batch *batch = &batch_of(generator, pass)->batch;
+    const StepTimes *times = &generator->times;
+    if (batch->watches)
+        profiler_add_step(generator->profiler, batch, times);
+    const double seconds =
+        pass->load.rows > 0 ? times->forward_end - times->forward_start : times->end - times->start;
+    if (pacer_record(&generator->pacer, pass, batch->blocks, seconds, times->end))
+        finish_step(generator, pass);
+    else
+        pause_step(generator, &pass->plan);
 }
 
 // Lets go of the lock meanwhile, so that readers get their tokens.
@@ -163,7 +204,7 @@ static void find_masks(Generator *generator) {
     const int count = generator->unmasked_count;
     if (count > 0)
         pthread_mutex_unlock(&generator->lock);
-    job_batch_find_masks(&generator->step, generator->unmasked, count);
+    picker_find_masks(&generator->picker, generator->unmasked, count);
     if (count > 0)
         pthread_mutex_lock(&generator->lock);
     for (int i = 0; i < count; i++)
@@ -171,35 +212,55 @@ static void find_masks(Generator *generator) {
     generator->unmasked_count = 0;
 }
 
+// These two let go of the lock while they compute, and return how long that was.
+
+static double take_turn(Generator *generator, Pass *pass) {
+    begin_turn(generator, pass);
+    Profiler *profiler = generator->profiler;
+    RouteCounter *route_counter = generator->route_counter;
+    const Device *device = generator->runtime->device;
+    const double start = clock_seconds();
+    pthread_mutex_unlock(&generator->lock);
+    if (!device_failure(device))
+        run_turn(generator, pass, profiler, route_counter);
+    const double seconds = clock_seconds() - start;
+    pthread_mutex_lock(&generator->lock);
+    if (device_failure(device))
+        abandon_step(generator, pass);
+    else
+        end_turn(generator, pass);
+    find_masks(generator);
+    return seconds;
+}
+
+static double encode_image(Generator *generator, double step_seconds) {
+    if (!generator->encoder.current)
+        return 0;
+    const double start = clock_seconds();
+    pthread_mutex_unlock(&generator->lock);
+    if (!device_failure(generator->runtime->device))
+        encoder_work(&generator->encoder, step_seconds, pacer_slack(&generator->pacer, start));
+    const double seconds = clock_seconds() - start;
+    pthread_mutex_lock(&generator->lock);
+    encoder_settle(&generator->encoder);
+    return seconds;
+}
+
 static void *run_steps(void *context) {
     Generator *generator = context;
     pthread_mutex_lock(&generator->lock);
-    double serial_since = clock_seconds();
-    while (!generator->stopping) {
-        plan_step(generator);
+    for (abandon_unwanted(generator); !generator->stopping; abandon_unwanted(generator)) {
+        const double start = clock_seconds();
+        Pass *pass = pacer_choose(&generator->pacer, start);
         archive_notify(&generator->archive);
-        if (generator->plan_count == 0 && !generator->encoder.current) {
+        if (!pass && !generator->encoder.current) {
             pthread_cond_wait(&generator->work, &generator->lock);
-            serial_since = clock_seconds();
             continue;
         }
-        const double step_start = clock_seconds();
-        generator->serial_seconds += step_start - serial_since;
-        Profiler *profiler = generator->profiler;
-        RouteCounter *route_counter = generator->route_counter;
-        pthread_mutex_unlock(&generator->lock);
-        const Device *device = generator->runtime->device;
-        if (!device_failure(device))
-            run_step(generator, profiler, route_counter);
-        serial_since = clock_seconds();
-        pthread_mutex_lock(&generator->lock);
-        generator->step_seconds += serial_since - step_start;
-        if (device_failure(device))
-            fail_step(generator);
-        else
-            finish_step(generator);
-        encoder_settle(&generator->encoder);
-        find_masks(generator);
+        double seconds = pass ? take_turn(generator, pass) : 0;
+        seconds += encode_image(generator, seconds);
+        generator->step_seconds += seconds;
+        generator->serial_seconds += clock_seconds() - start - seconds;
     }
     pthread_mutex_unlock(&generator->lock);
     pool_leave();
@@ -219,13 +280,15 @@ static void free_generator(Generator *generator) {
     profiler_destroy(&generator->profiler);
     route_counter_destroy(&generator->route_counter);
     archive_stop(&generator->archive);
-    job_batch_free(&generator->step);
+    for (int i = 0; i < MAX_PASSES; i++)
+        job_batch_free(&generator->batches[i]);
+    picker_free(&generator->picker);
+    pacer_free(&generator->pacer);
     drafter_free(&generator->drafter);
     scheduler_free(&generator->scheduler);
     encoder_free(&generator->encoder);
     pthread_mutex_destroy(&generator->lock);
     pthread_cond_destroy(&generator->work);
-    free(generator->plan);
     free((void *)generator->unmasked);
     free(generator);
 }
@@ -253,7 +316,6 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .by_priority = options.by_priority,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
-        .plan = mem_alloc(slots, sizeof *g->plan),
         .unmasked = mem_alloc(slots, sizeof(Job *)),
     };
     const Capacity *capacity = &runtime->capacity;
@@ -279,8 +341,11 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
     drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
     g->archive = (Archive){options.disk, g->replica, &g->scheduler,
                            &g->lock,     &g->work,   .on_loaded = drop_if_released};
-    job_batch_init(&g->step, &runtime->kernels, slots, rows, runtime->config.vocab_size,
-                   options.token_count);
+    const Geometry geometry = geometry_of(g->replica->model);
+    pacer_init(&g->pacer, &g->scheduler, &geometry, options.gap);
+    picker_init(&g->picker, &runtime->kernels, runtime->config.vocab_size, options.token_count);
+    for (int i = 0; i < MAX_PASSES; i++)
+        job_batch_init(&g->batches[i], &g->picker, slots, rows);
 
     const int failure = start_threads(g);
     if (failure) {
@@ -311,7 +376,7 @@ void generator_submit(Generator *generator, Job *job) {
     pthread_mutex_lock(&generator->lock);
     if (job_has_nothing_to_do(job)) {
         job->start_time = clock_seconds();
-        post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
+        reports_post(job, (Report){.kind = EVENT_END, .finish = FINISH_LENGTH});
     } else {
         scheduler_add(&generator->scheduler, &job->sequence);
         pthread_cond_signal(&generator->work);
@@ -330,13 +395,10 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
     for (int failure = 0; job->report_count == 0 && !failure;)
         failure =
             pthread_cond_clockwait(&job->reported, &generator->lock, CLOCK_MONOTONIC, &deadline);
-    const bool found = job->report_count > 0;
-    if (found) {
-        *report = job->reports[job->reports_read++];
-        report->backlog_bytes =
-            job->report_capacity * (sizeof *report + report->pick.top_count * sizeof(TokenScore));
-        if (job->reports_read == job->report_count)
-            job->reports_read = job->report_count = 0;
+    const bool found = reports_take(job, report);
+    if (job->sequence.stalled && job->report_count == 0) {
+        scheduler_stall(&generator->scheduler, &job->sequence, false);
+        pthread_cond_signal(&generator->work);
     }
     pthread_mutex_unlock(&generator->lock);
     return found;

@@ -1,4 +1,4 @@
-// The step thread: plan, run the batch, report, and again. It sleeps while there is no job.
+// The step thread: plan, run some of a batch, report, and again. It sleeps while there is no job.
 #pragma once
 
 #include "engine/cache/disk.h"
@@ -10,6 +10,7 @@ typedef struct Generator Generator;
 typedef struct {
     int token_count;   // ids from here on are never sampled
     int longest_chunk; // of one prompt in a step; 0 leaves that to the step's budget
+    double gap;        // between a reply's tokens, in seconds; see pacer_init
     bool by_priority;  // or else jobs are served as they come
     Token turn_start;  // see SchedulerOptions
     int seam;
@@ -30,7 +31,7 @@ void generator_submit(Generator *generator, Job *job);
 // False if `timeout_ms` pass first. A report with a finish is the last.
 bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Report *report);
 
-// Stops the job within one step, if it is still at work, and frees it.
+// Stops the job at its step's next pause, if it is still at work, and frees it.
 void generator_release(Generator *generator, Job *job);
 
 double generator_start_time(Generator *generator, const Job *job);

@@ -77,7 +77,7 @@ typedef struct {
     pthread_cond_t reported;
     double start_time; // 0 until a step first takes it
     PromptProgress progress;
-    bool in_flight; // the current step works on it
+    bool in_flight; // a step works on it, or is paused
     bool finished;  // its last report is posted, and the scheduler has let it go
     bool released;  // its reader has gone
 } Job;

@@ -1,8 +1,19 @@
 #include "engine/generate/job_batch.h"
 
-void job_batch_init(JobBatch *step, const Kernels *kernels, int slots, int rows, int vocab_size,
-                    int token_count) {
+void picker_init(Picker *picker, const Kernels *kernels, int vocab_size, int token_count) {
+    *picker = (Picker){0};
+    for (int i = 0; i < HEAD_ROWS; i++)
+        picker->samplers[i] = sampler_create(kernels, vocab_size, token_count);
+}
+
+void picker_free(Picker *picker) {
+    for (int i = 0; i < HEAD_ROWS; i++)
+        sampler_free(&picker->samplers[i]);
+}
+
+void job_batch_init(JobBatch *step, Picker *picker, int slots, int rows) {
     *step = (JobBatch){
+        .picker = picker,
         .rows = rows,
         .segments = mem_alloc(slots, sizeof *step->segments),
         .jobs = mem_alloc(slots, sizeof(Job *)),
@@ -12,13 +23,9 @@ void job_batch_init(JobBatch *step, const Kernels *kernels, int slots, int rows,
         .scored_rows = mem_alloc(rows, sizeof *step->scored_rows),
         .scored = mem_alloc(rows, sizeof *step->scored),
     };
-    for (int i = 0; i < HEAD_ROWS; i++)
-        step->samplers[i] = sampler_create(kernels, vocab_size, token_count);
 }
 
 void job_batch_free(JobBatch *step) {
-    for (int i = 0; i < HEAD_ROWS; i++)
-        sampler_free(&step->samplers[i]);
     free(step->segments);
     free((void *)step->jobs);
     free(step->tokens);
@@ -33,16 +40,16 @@ void job_batch_free(JobBatch *step) {
 static void survey_logits(void *context, int index, float *logits, int part, int parts) {
     const JobBatch *step = context;
     const Scored *scored = &step->scored[index];
-    job_survey_logits(scored->job, scored->position, &step->samplers[index % HEAD_ROWS], logits,
-                      part, parts);
+    job_survey_logits(scored->job, scored->position, &step->picker->samplers[index % HEAD_ROWS],
+                      logits, part, parts);
 }
 
 static void read_logits(void *context, int index, const float *logits) {
     JobBatch *step = context;
     Scored *scored = &step->scored[index];
     free(scored->pick.top);
-    scored->pick =
-        job_read_logits(scored->job, scored->position, &step->samplers[index % HEAD_ROWS], logits);
+    scored->pick = job_read_logits(scored->job, scored->position,
+                                   &step->picker->samplers[index % HEAD_ROWS], logits);
 }
 
 static int compare_mask_costs(const void *a, const void *b) {
@@ -50,20 +57,20 @@ static int compare_mask_costs(const void *a, const void *b) {
     return (x->mask_cost > y->mask_cost) - (x->mask_cost < y->mask_cost);
 }
 
-void job_batch_find_masks(JobBatch *step, Job **jobs, int count) {
-    step->mask_budget = STEP_FUEL;
+void picker_find_masks(Picker *picker, Job **jobs, int count) {
+    picker->mask_budget = STEP_FUEL;
     qsort((void *)jobs, count, sizeof(Job *), compare_mask_costs);
     for (int i = 0; i < count; i++) {
-        const int64_t before = step->mask_budget;
-        jobs[i]->awaits_mask = !job_prepare_mask(jobs[i], 0, &step->mask_budget);
-        jobs[i]->mask_cost = jobs[i]->mask_cost / 2 + before - step->mask_budget;
+        const int64_t before = picker->mask_budget;
+        jobs[i]->awaits_mask = !job_prepare_mask(jobs[i], 0, &picker->mask_budget);
+        jobs[i]->mask_cost = jobs[i]->mask_cost / 2 + before - picker->mask_budget;
     }
 }
 
 // Gives the number of drafts that are still to be checked.
-static int mask_drafts(JobBatch *step, Job *job) {
+static int mask_drafts(Picker *picker, Job *job) {
     int masked = 0;
-    while (masked < job->drafts.checked && job_prepare_mask(job, masked + 1, &step->mask_budget))
+    while (masked < job->drafts.checked && job_prepare_mask(job, masked + 1, &picker->mask_budget))
         masked++;
     return job->drafts.checked = masked;
 }
@@ -85,7 +92,7 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
             continue;
         const Sequence *sequence = work->sequence;
         Job *job = step->jobs[batch.segment_count] = (Job *)work->sequence;
-        const int drafts = mask_drafts(step, job);
+        const int drafts = mask_drafts(step->picker, job);
         const Range rows = {batch.row_count, batch.row_count + work->tokens + drafts};
         step->segments[batch.segment_count++] = (Segment){
             .rows = rows,

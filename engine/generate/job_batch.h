@@ -13,6 +13,19 @@ typedef struct {
     bool counts; // it follows no wrong draft
 } Scored;
 
+// What all of a replica's batches share. None holds it while it is paused.
+typedef struct {
+    Sampler samplers[HEAD_ROWS];
+    int64_t mask_budget; // what picker_find_masks has left for the masks of drafts
+} Picker;
+
+void picker_init(Picker *picker, const Kernels *kernels, int vocab_size, int token_count);
+void picker_free(Picker *picker);
+
+// Before a step is planned: finds the masks that these jobs await, as far as STEP_FUEL goes. Those
+// whose masks have lately cost least go first, so a costly grammar holds up mainly its own reply.
+void picker_find_masks(Picker *picker, Job **jobs, int count);
+
 typedef struct {
     Batch batch; // it points at the members below
 
@@ -23,19 +36,13 @@ typedef struct {
     const float **embeddings; // [rows]
     int *scored_rows;         // [rows]
     Scored *scored;           // [rows]
-    Sampler samplers[HEAD_ROWS];
-    int64_t mask_budget; // what job_batch_find_masks has left for the masks of drafts
-    int rows;            // the most in a batch
+    Picker *picker;           // borrowed
+    int rows;                 // the most in a batch
 } JobBatch;
 
 // It must not move afterwards.
-void job_batch_init(JobBatch *step, const Kernels *kernels, int slots, int rows, int vocab_size,
-                    int token_count);
+void job_batch_init(JobBatch *step, Picker *picker, int slots, int rows);
 void job_batch_free(JobBatch *step);
-
-// Before a step is planned: finds the masks that these jobs await, as far as STEP_FUEL goes. Those
-// whose masks have lately cost least go first, so a costly grammar holds up mainly its own reply.
-void job_batch_find_masks(JobBatch *step, Job **jobs, int count);
 
 // With those of each job's drafts that masks can be afforded for. An assignment that waits for an
 // image or a mask has no tokens, and gets no segment.

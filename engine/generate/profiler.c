@@ -69,8 +69,10 @@ static const Node *node_of(const Pool *pool, int thread) {
 void profiler_add_step(Profiler *profiler, const Batch *batch, const StepTimes *times) {
     StepProfile *sum = batch_is_prefill(batch) ? &profiler->sums.prefill : &profiler->sums.decode;
     const double forward = times->forward_end - times->forward_start;
-    sum->steps++;
-    sum->tokens += batch->row_count;
+    if (batch->blocks.begin == 0) {
+        sum->steps++;
+        sum->tokens += batch->row_count;
+    }
     sum->forward_seconds += forward;
     sum->other_seconds += times->end - times->start - forward;
     for (int i = 0; i < profiler->pool->thread_count; i++) {

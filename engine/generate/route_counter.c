@@ -67,8 +67,9 @@ void route_counter_forward(RouteCounter *counter, const Replica *replica, Batch 
         batch.routing = &sums->prefill;
     else if (admit(&sums->decode, batch.segment_count))
         batch.routing = &sums->decode;
-    if (batch.routing) {
+    if (batch.routing)
         make_room(batch.routing, counter->layers, counter->experts);
+    if (batch.routing && batch.blocks.begin == 0) {
         batch.routing->steps++;
         batch.routing->tokens += batch.row_count;
     }

@@ -2,11 +2,13 @@
 
 #include <assert.h>
 
+#include "engine/schedule/order.h"
 #include "engine/schedule/reuse.h"
 #include "engine/schedule/snapshots.h"
 
 enum {
-    MIN_SHARED = 16 // fewer tokens are not worth waiting a step for
+    MIN_SHARED = 16, // fewer tokens are not worth waiting a step for
+    WAIT_FACTOR = 4, // nor, to a short prompt, is less than a quarter of a chunk
 };
 
 void scheduler_init(Scheduler *scheduler, SchedulerOptions options) {
@@ -15,7 +17,6 @@ void scheduler_init(Scheduler *scheduler, SchedulerOptions options) {
     *scheduler = (Scheduler){
         .options = options,
         .tree.tracks_unsaved = options.has_disk,
-        .snapshots = mem_alloc(options.token_budget, sizeof *scheduler->snapshots),
     };
     stock_init(&scheduler->tree.pages, options.mapped_pages, options.page_bytes);
     stock_init(&scheduler->tree.slots, options.mapped_slots, options.slot_bytes);
@@ -30,7 +31,6 @@ void scheduler_free(Scheduler *scheduler) {
     tree_free(&scheduler->tree);
     free(scheduler->copying.kv);
     free(scheduler->copying.states);
-    free(scheduler->snapshots);
 }
 
 // Sequences with one prefix: the first computes it, and the others wait to find it in the cache.
@@ -58,8 +58,11 @@ static void stop_following(Sequence *sequence) {
 
 static void consider_following(Scheduler *scheduler, Sequence *sequence, Sequence *leader) {
     const int shared = snapshots_are_kept(scheduler) ? tokens_shared(sequence, leader) : 0;
-    if (shared < leader->computed + MIN_SHARED || shared <= sequence->shared ||
-        shared < tokens_cached(scheduler, sequence) + MIN_SHARED)
+    if (shared < leader->computed + MIN_SHARED || shared <= sequence->shared || leader->stalled)
+        return;
+    const int gain = shared - tokens_cached(scheduler, sequence);
+    const int chunk = MIN(sequence_left(leader), scheduler->options.longest_chunk);
+    if (gain < MIN_SHARED || (gain < chunk / WAIT_FACTOR && order_passes(sequence, leader)))
         return;
     stop_following(sequence);
     sequence->leader = leader;
@@ -73,11 +76,19 @@ static void gather_followers(Scheduler *scheduler, Sequence *leader) {
         consider_following(scheduler, sequence, leader);
 }
 
+static void expect(Scheduler *scheduler, Sequence *sequence) {
+    const int cached = snapshots_are_kept(scheduler) ? tokens_cached(scheduler, sequence) : 0;
+    sequence->expected = MAX(cached, sequence->stored);
+}
+
 static void release_followers(Scheduler *scheduler, const Sequence *leader, int up_to) {
     for (Sequence *sequence = TAILQ_FIRST(&scheduler->waiting); sequence && leader->followers > 0;
-         sequence = TAILQ_NEXT(sequence, link))
-        if (sequence->leader == leader && sequence->shared <= up_to)
+         sequence = TAILQ_NEXT(sequence, link)) {
+        if (sequence->leader == leader && sequence->shared <= up_to) {
             stop_following(sequence);
+            expect(scheduler, sequence);
+        }
+    }
 }
 
 int scheduler_foresee(Scheduler *scheduler, const Sequence *sequence) {
@@ -94,13 +105,9 @@ int scheduler_foresee(Scheduler *scheduler, const Sequence *sequence) {
 
 // The queues
 
-static bool goes_before(const Sequence *a, const Sequence *b) {
-    return a->priority != b->priority ? a->priority < b->priority : a->arrival < b->arrival;
-}
-
 static void insert_in_order(struct SequenceQueue *queue, Sequence *sequence) {
     Sequence *ahead = TAILQ_LAST(queue, SequenceQueue);
-    while (ahead && goes_before(sequence, ahead))
+    while (ahead && sequence_goes_before(sequence, ahead))
         ahead = TAILQ_PREV(ahead, SequenceQueue, link);
     if (ahead)
         TAILQ_INSERT_AFTER(queue, ahead, sequence, link);
@@ -109,6 +116,8 @@ static void insert_in_order(struct SequenceQueue *queue, Sequence *sequence) {
 }
 
 static void enqueue(Scheduler *scheduler, Sequence *sequence) {
+    expect(scheduler, sequence);
+    sequence->overtaken = 0;
     insert_in_order(&scheduler->waiting, sequence);
     scheduler->waiting_count++;
 }
@@ -131,8 +140,9 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
     assert(!sequence->loading);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     scheduler->running_count--;
-    release_followers(scheduler, sequence, INT32_MAX);
+    scheduler->stalled_count -= sequence->stalled;
     snapshots_keep_last(scheduler, sequence);
+    release_followers(scheduler, sequence, INT32_MAX);
     reuse_release(scheduler, sequence);
     sequence->running = false;
     sequence->computed = 0;
@@ -151,89 +161,118 @@ void scheduler_loaded(Scheduler *scheduler, Sequence *sequence, bool succeeded) 
     enqueue(scheduler, sequence);
 }
 
+void scheduler_stall(Scheduler *scheduler, Sequence *sequence, bool stalled) {
+    if (sequence->running)
+        scheduler->stalled_count += stalled - sequence->stalled;
+    sequence->stalled = stalled;
+    release_followers(scheduler, sequence, INT32_MAX);
+}
+
 // Planning
 
-static void preempt_last(Scheduler *scheduler) {
+void step_plan_init(StepPlan *plan, const Scheduler *scheduler) {
+    *plan = (StepPlan){
+        .assignments = mem_alloc(scheduler->options.slot_count, sizeof *plan->assignments),
+        .snapshots = mem_alloc(scheduler->options.token_budget, sizeof *plan->snapshots),
+    };
+}
+
+void step_plan_free(StepPlan *plan) {
+    free(plan->assignments);
+    free(plan->snapshots);
+}
+
+// The last that is stalled, or else the last of all.
+static Sequence *find_victim(Scheduler *scheduler) {
     Sequence *last = TAILQ_LAST(&scheduler->running, SequenceQueue);
-    while (last->loading)
+    while (scheduler->stalled_count > 0 ? !last->stalled : last->loading)
         last = TAILQ_PREV(last, SequenceQueue, link);
-    scheduler_remove(scheduler, last);
-    enqueue(scheduler, last);
+    return last;
+}
+
+static void preempt(Scheduler *scheduler, Sequence *sequence) {
+    scheduler_remove(scheduler, sequence);
+    enqueue(scheduler, sequence);
     scheduler->preemptions++;
 }
 
 static void grow_running(Scheduler *scheduler) {
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link) {
-        while (!reuse_take_pages(scheduler, sequence, sequence->length, 0)) {
-            preempt_last(scheduler);
-            if (!sequence->running)
+        while (!sequence->stalled && !reuse_take_pages(scheduler, sequence, sequence->length, 0)) {
+            Sequence *victim = find_victim(scheduler);
+            if (victim->paused)
+                break;
+            preempt(scheduler, victim);
+            if (victim == sequence)
                 return;
         }
     }
 }
 
-// The first waiting sequence, now running; or NULL if it must wait on. Only one that follows a
-// leader is overtaken.
-static Sequence *admit(Scheduler *scheduler) {
-    if (scheduler->running_count == scheduler->options.slot_count)
-        return NULL;
-    Sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
-    while (sequence && sequence->leader)
-        sequence = TAILQ_NEXT(sequence, link);
-    if (!sequence || !reuse_admit(scheduler, sequence))
-        return NULL;
+int scheduler_begin_plan(Scheduler *scheduler) {
+    reuse_end_copying(scheduler);
+    budget_make_room(&scheduler->options.budget, &scheduler->tree, 0, 0);
+    grow_running(scheduler);
+    int replies = 0;
+    const Sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        replies += sequence_decodes(sequence);
+    return replies;
+}
+
+bool scheduler_may_admit(const Scheduler *scheduler) {
+    return scheduler->running_count - scheduler->stalled_count < scheduler->options.slot_count;
+}
+
+bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
+    while (scheduler->running_count == scheduler->options.slot_count ||
+           !reuse_admit(scheduler, sequence)) {
+        if (scheduler->stalled_count == 0)
+            return false;
+        preempt(scheduler, find_victim(scheduler));
+    }
     scheduler_remove(scheduler, sequence);
     sequence->running = true;
     insert_in_order(&scheduler->running, sequence);
     scheduler->running_count++;
     scheduler->loading_count += sequence->loading;
-    return sequence;
+    if (sequence->loading)
+        gather_followers(scheduler, sequence);
+    return true;
 }
 
-static Assignment assign(Scheduler *scheduler, Sequence *sequence, int *budget) {
+int scheduler_assign(Scheduler *scheduler, StepPlan *plan, Sequence *sequence, int most) {
+    const SchedulerOptions *options = &scheduler->options;
     if (!sequence->has_begun) {
         reuse_begin(scheduler, sequence);
         gather_followers(scheduler, sequence);
     }
     const int end = reuse_skip_grafts(scheduler, sequence);
-    Assignment assignment = {
-        .sequence = sequence,
-        .tokens = MIN(end - sequence->computed, MIN(*budget, scheduler->options.longest_chunk)),
-    };
-    assert(assignment.tokens > 0);
-    const SchedulerOptions *options = &scheduler->options;
-    const Range tokens = {sequence->computed, sequence->computed + assignment.tokens};
+    const int count = MIN(end - sequence->computed, MIN(most, options->longest_chunk));
+    assert(count > 0 && plan->tokens + count <= options->token_budget);
+    Assignment *assignment = &plan->assignments[plan->count++];
+    *assignment = (Assignment){.sequence = sequence};
+    sequence->planned = true;
+
+    const Range tokens = {sequence->computed, sequence->computed + count};
     if (options->is_ready && !options->is_ready(options->context, sequence, tokens))
-        return (Assignment){.sequence = sequence};
-    *budget -= assignment.tokens;
-    snapshots_plan(scheduler, &assignment);
-    return assignment;
+        return 0;
+    assignment->tokens = count;
+    plan->tokens += count;
+    snapshots_plan(scheduler, plan, assignment);
+    return count;
 }
 
-int scheduler_plan(Scheduler *scheduler, Assignment *plan) {
-    const Budget *memory = &scheduler->options.budget;
-    reuse_end_copying(scheduler);
-    scheduler->snapshot_count = 0;
-    budget_make_room(memory, &scheduler->tree, 0, 0);
-    grow_running(scheduler);
-
-    int count = 0, budget = scheduler->options.token_budget;
+void scheduler_assign_replies(Scheduler *scheduler, StepPlan *plan) {
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link)
-        if (!sequence->loading && sequence->length - sequence->computed == 1 && budget > 0)
-            plan[count++] = assign(scheduler, sequence, &budget);
-    TAILQ_FOREACH (sequence, &scheduler->running, link)
-        if (!sequence->loading && sequence->length - sequence->computed > 1 && budget > 0)
-            plan[count++] = assign(scheduler, sequence, &budget);
-    while (budget > 0 && (sequence = admit(scheduler))) {
-        if (sequence->loading)
-            gather_followers(scheduler, sequence);
-        else
-            plan[count++] = assign(scheduler, sequence, &budget);
-    }
-    budget_return_memory(memory, &scheduler->tree);
-    return count;
+        if (sequence_decodes(sequence) && plan->tokens < scheduler->options.token_budget)
+            scheduler_assign(scheduler, plan, sequence, 1);
+}
+
+void scheduler_end_plan(Scheduler *scheduler) {
+    budget_return_memory(&scheduler->options.budget, &scheduler->tree);
 }
 
 int scheduler_make_room(Scheduler *scheduler, Sequence *sequence, int drafts) {
@@ -245,8 +284,14 @@ int scheduler_make_room(Scheduler *scheduler, Sequence *sequence, int drafts) {
     return MIN(drafts, sequence->page_count * PAGE_TOKENS - sequence->length);
 }
 
+static void leave_step(Sequence *sequence) {
+    sequence->planned = sequence->paused = false;
+    sequence->ahead = 0;
+}
+
 void scheduler_advance(Scheduler *scheduler, const Assignment *assignment) {
     Sequence *sequence = assignment->sequence;
+    leave_step(sequence);
     sequence->computed += assignment->tokens + assignment->accepted;
     snapshots_publish(scheduler, assignment);
     release_followers(scheduler, sequence, sequence->computed);
@@ -256,5 +301,6 @@ void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment) {
     for (int i = 0; i < assignment->snapshot_count; i++)
         if (assignment->snapshots[i].slot != NO_SLOT)
             stock_drop(&scheduler->tree.slots, assignment->snapshots[i].slot);
+    leave_step(assignment->sequence);
     assignment->sequence->computed = 0;
 }

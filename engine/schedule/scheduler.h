@@ -1,10 +1,10 @@
-// Decides which tokens each step computes. It sees tokens and page numbers, and no weights.
+// Keeps the sequences, and gives them slots, pages and tokens. It sees tokens and page numbers, and
+// no weights. pacer.h decides whose turn it is.
 //
 // There is no prefill or decode phase: a sequence has `length` tokens, of which `computed` are in
-// the cache, and a step closes that gap under one budget of tokens. Sequences that lack one token
-// go first, so replies keep flowing while a long prompt is read. Otherwise the order is by
-// priority and then by age. When pages run out, the last in that order gives up its own, and
-// resumes later from what the prefix cache has kept.
+// the cache, and steps close that gap. The queues are in order of priority and then of age. When
+// pages run out, the last in that order gives up its own, and resumes later from what the prefix
+// cache has kept.
 #pragma once
 
 #include "engine/cache/budget.h"
@@ -32,12 +32,10 @@ typedef struct {
     SchedulerOptions options;
     TAILQ_HEAD(SequenceQueue, Sequence) running, waiting; // each in order
     int running_count, waiting_count, loading_count;
+    int stalled_count; // of those that run
     PrefixTree tree;
 
-    // Of the last plan.
-    Copying copying;     // it holds what it reads
-    Snapshot *snapshots; // [token_budget]
-    int snapshot_count;
+    Copying copying; // of the last plan; it holds what it reads
 
     uint64_t arrivals, preemptions;
     uint64_t prompt_tokens, exact_tokens, approximate_tokens, disk_tokens;
@@ -56,14 +54,35 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence);
 // The cache keeps what it has computed. Not for a sequence that is in a step, or is loading.
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 
-// Fills `plan`, which has room for one assignment a slot, and returns how many there are. That is
-// 0 only if there is no sequence, or if all wait for the disk tier. The caller makes the
-// scheduler's `copying`, runs the step, and then calls scheduler_advance for each assignment.
-int scheduler_plan(Scheduler *scheduler, Assignment *plan);
+// A stalled sequence sits steps out, and is preempted as soon as another needs its slot or pages.
+// Not for one that is in a step.
+void scheduler_stall(Scheduler *scheduler, Sequence *sequence, bool stalled);
+
+void step_plan_init(StepPlan *plan, const Scheduler *scheduler);
+void step_plan_free(StepPlan *plan);
+
+// Finds pages for the running sequences, and returns how many of them decode. A paused one is not
+// preempted, so one that needs its pages waits for the end of that pass.
+int scheduler_begin_plan(Scheduler *scheduler);
+
+// Whether there is a slot, or a stalled sequence has one.
+bool scheduler_may_admit(const Scheduler *scheduler);
+
+// False if there is no room. Unless it is then loading, it must be assigned in the same plan.
+bool scheduler_admit(Scheduler *scheduler, Sequence *sequence);
+
+// Adds up to `most` tokens of a free sequence, and returns how many: 0 if it is not ready.
+int scheduler_assign(Scheduler *scheduler, StepPlan *plan, Sequence *sequence, int most);
+
+// Adds the sequences that decode, as far as the budget goes.
+void scheduler_assign_replies(Scheduler *scheduler, StepPlan *plan);
+
+// The caller then makes the `copying`, runs the step, and advances each assignment.
+void scheduler_end_plan(Scheduler *scheduler);
 void scheduler_advance(Scheduler *scheduler, const Assignment *assignment);
 
-// In place of scheduler_advance, after a step that has failed. The caller then removes the
-// sequence, and the cache keeps no more of it.
+// In place of scheduler_advance, after a step that failed or was cut short. The caller then removes
+// the sequence, and the cache keeps no more of it.
 void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment);
 
 // Finds pages for up to `drafts` tokens after a planned sequence's last, if that preempts none.

@@ -27,7 +27,15 @@ typedef struct Sequence {
     uint64_t arrival;
     bool running; // it holds a slot and pages
     bool loading; // and the caller is to fill them from `computed` to `stored`
+    bool stalled; // its reader is behind, so it gets no tokens, and gives way to any other
     TAILQ_ENTRY(Sequence) link;
+
+    bool planned; // it has an assignment that has not been advanced
+    bool paused;  // in a pass that is part of the way through the layers
+    int ahead;    // the tokens that this part is worth
+
+    int expected;  // while it waits: the tokens that it would find in the cache
+    int overtaken; // and how many were admitted ahead of it, when it was the oldest prompt
 
     // While it waits: a running sequence that is about to compute its first `shared` tokens.
     struct Sequence *leader;
@@ -53,6 +61,27 @@ static inline Prefix sequence_prefix(const Sequence *sequence) {
                     sequence->salt};
 }
 
+static inline bool sequence_goes_before(const Sequence *a, const Sequence *b) {
+    return a->priority != b->priority ? a->priority < b->priority : a->arrival < b->arrival;
+}
+
+// The tokens that it has yet to compute.
+static inline int sequence_left(const Sequence *sequence) {
+    return sequence->length -
+           (sequence->running ? sequence->computed + sequence->ahead : sequence->expected);
+}
+
+// Whether a running sequence could be assigned tokens.
+static inline bool sequence_is_free(const Sequence *sequence) {
+    return !sequence->loading && !sequence->stalled && !sequence->planned &&
+           sequence->page_count * PAGE_TOKENS >= sequence->length;
+}
+
+// Whether it could, and lacks only one.
+static inline bool sequence_decodes(const Sequence *sequence) {
+    return sequence_is_free(sequence) && sequence->length - sequence->computed == 1;
+}
+
 // The next `tokens` of a sequence, from `computed` on.
 typedef struct {
     Sequence *sequence;
@@ -61,3 +90,11 @@ typedef struct {
     int snapshot_count;
     int accepted; // drafts that were computed after them, and are kept; the caller sets this
 } Assignment;
+
+// The assignments of one step.
+typedef struct {
+    Assignment *assignments; // [slots]
+    int count, tokens;
+    Snapshot *snapshots; // [token_budget]: theirs
+    int snapshot_count;
+} StepPlan;

@@ -53,9 +53,9 @@ static int choose(const Scheduler *scheduler, const Assignment *assignment, Snap
     return count;
 }
 
-void snapshots_plan(Scheduler *scheduler, Assignment *assignment) {
+void snapshots_plan(Scheduler *scheduler, StepPlan *plan, Assignment *assignment) {
     PrefixTree *tree = &scheduler->tree;
-    Snapshot *snapshots = scheduler->snapshots + scheduler->snapshot_count;
+    Snapshot *snapshots = plan->snapshots + plan->snapshot_count;
     const int count = snapshots_are_kept(scheduler) ? choose(scheduler, assignment, snapshots) : 0;
 
     // If slots run out, it is the earliest that go without.
@@ -66,7 +66,7 @@ void snapshots_plan(Scheduler *scheduler, Assignment *assignment) {
     }
     assignment->snapshots = snapshots + first;
     assignment->snapshot_count = count - first;
-    scheduler->snapshot_count += count;
+    plan->snapshot_count += count;
 }
 
 // A run carries traces of the head that it was computed under. So a text gives none to strangers,

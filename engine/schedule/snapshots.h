@@ -21,7 +21,7 @@ static inline bool snapshots_are_kept(const Scheduler *scheduler) {
 }
 
 // Chooses the assignment's snapshots, and holds a slot for each.
-void snapshots_plan(Scheduler *scheduler, Assignment *assignment);
+void snapshots_plan(Scheduler *scheduler, StepPlan *plan, Assignment *assignment);
 
 // After the step, gives them to the tree.
 void snapshots_publish(Scheduler *scheduler, const Assignment *assignment);

@@ -89,6 +89,8 @@ static const Flag serve[] = {
     FLAG("--scheduling-policy", "POLICY", FLAG_TEXT, engine.scheduling_policy, "fcfs or priority"),
     FLAG("--long-prefill-token-threshold", "N", FLAG_INT, engine.long_prefill_token_threshold,
          "the most tokens of one prompt in a step", 0, INT_MAX),
+    FLAG("--max-token-gap", "SECONDS", FLAG_FLOAT, engine.max_token_gap,
+         "a reply's longest wait while prompts are read", 0, DAY),
     FLAG("--heartbeat-interval", "SECONDS", FLAG_FLOAT, http.heartbeat_seconds,
          "for a silent stream; 0 is none (default 10)", 0, DAY),
     FLAG("--shutdown-timeout", "SECONDS", FLAG_FLOAT, shutdown_timeout,

@@ -2,6 +2,7 @@
 // tokens so far, and each token's KV records it. So any wrong reuse shows, and costs no arithmetic.
 #include "engine/base/random.h"
 #include "engine/schedule/scheduler.h"
+#include "tests/schedule/in_order.h"
 #include "tests/unit.h"
 
 enum {
@@ -159,7 +160,7 @@ static void copy(Machine *machine, const Copying *copying) {
 static bool step(Machine *machine) {
     Scheduler *scheduler = &machine->scheduler;
     Assignment plan[MAX_RUNNING];
-    const int count = scheduler_plan(scheduler, plan);
+    const int count = plan_in_order(scheduler, plan);
     assert_in_range(scheduler->tree.pages.used, 0, scheduler->options.page_count);
     copy(machine, &scheduler->copying);
     for (int i = 0; i < count; i++)

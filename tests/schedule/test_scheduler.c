@@ -1,6 +1,7 @@
 #include "engine/base/random.h"
 #include "engine/kernel/kernel.h"
 #include "engine/schedule/scheduler.h"
+#include "tests/schedule/in_order.h"
 #include "tests/unit.h"
 
 enum {
@@ -55,7 +56,7 @@ TEST(a_reply_keeps_flowing_while_a_long_prompt_is_read) {
 
     const int expected[][2] = {{10, 90}, {1, 99}, {1, 61}};
     for (size_t step = 0; step < COUNT_OF(expected); step++) {
-        assert_int_equal(scheduler_plan(&scheduler, plan), 2);
+        assert_int_equal(plan_in_order(&scheduler, plan), 2);
         assert_ptr_equal(plan[0].sequence, &talker.sequence);
         assert_int_equal(plan[0].tokens, expected[step][0]);
         assert_int_equal(plan[1].tokens, expected[step][1]);
@@ -73,14 +74,14 @@ TEST(the_youngest_gives_way_and_is_computed_again) {
     Assignment plan[2];
     add(&scheduler, &old, PAGE_TOKENS, PAGE_TOKENS + 2);
     add(&scheduler, &young, 10, 12);
-    carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
+    carry_out(&scheduler, plan, plan_in_order(&scheduler, plan));
 
-    assert_int_equal(scheduler_plan(&scheduler, plan), 1);
+    assert_int_equal(plan_in_order(&scheduler, plan), 1);
     assert_ptr_equal(plan[0].sequence, &old.sequence);
     assert_int_equal(scheduler.waiting_count, 1);
     carry_out(&scheduler, plan, 1);
 
-    assert_int_equal(scheduler_plan(&scheduler, plan), 1);
+    assert_int_equal(plan_in_order(&scheduler, plan), 1);
     assert_int_equal(young.sequence.computed, 0);
     assert_int_equal(plan[0].tokens, 11);
     carry_out(&scheduler, plan, 1);
@@ -93,15 +94,15 @@ TEST(priority_decides_who_starts_and_who_gives_way) {
     Subject old, waiting, urgent = {.final_length = PAGE_TOKENS + 2, .live = true};
     Assignment plan[2];
     add(&scheduler, &old, 10, 20);
-    carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
+    carry_out(&scheduler, plan, plan_in_order(&scheduler, plan));
     add(&scheduler, &waiting, 10, 20);
     urgent.sequence =
         (Sequence){.tokens = &text, .length = PAGE_TOKENS, .pages = urgent.pages, .priority = -1};
     scheduler_add(&scheduler, &urgent.sequence);
-    carry_out(&scheduler, plan, scheduler_plan(&scheduler, plan));
+    carry_out(&scheduler, plan, plan_in_order(&scheduler, plan));
     assert_true(old.sequence.running && urgent.sequence.running);
 
-    assert_int_equal(scheduler_plan(&scheduler, plan), 1);
+    assert_int_equal(plan_in_order(&scheduler, plan), 1);
     assert_ptr_equal(plan[0].sequence, &urgent.sequence);
     assert_ptr_equal(TAILQ_FIRST(&scheduler.waiting), &old.sequence);
     assert_int_equal(scheduler.preemptions, 1);
@@ -146,7 +147,7 @@ TEST(random_loads_with_cancellations_all_finish) {
         }
 
         Assignment plan[SLOTS];
-        for (int count; (count = scheduler_plan(&scheduler, plan)) > 0;) {
+        for (int count; (count = plan_in_order(&scheduler, plan)) > 0;) {
             assert_nothing_is_shared_or_lost(&scheduler, subjects, COUNT);
             int tokens = 0;
             for (int i = 0; i < count; i++)
