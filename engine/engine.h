@@ -337,6 +337,7 @@ typedef struct {
 // Every member is a sum over the replicas. Counts of events run from the start.
 typedef struct {
     int running, waiting; // requests
+    int stalled;          // those of them that wait only for their readers
     uint64_t preemptions;
     size_t kv_pages, kv_pages_used;
     size_t kv_tokens;                  // that the pages hold

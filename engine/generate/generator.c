@@ -482,14 +482,13 @@ static void add_image_stats(const ImageStats *own, ImageStats *sum) {
     sum->bytes += own->bytes;
 }
 
-static uint64_t count_pending(const struct SequenceQueue *queue) {
-    uint64_t tokens = 0;
+static void add_queue_stats(const struct SequenceQueue *queue, EngineStats *sum) {
     const Sequence *sequence;
     TAILQ_FOREACH (sequence, queue, link) {
         const PromptProgress *progress = &((const Job *)sequence)->progress;
-        tokens += progress->total - progress->processed;
+        sum->prompt_tokens_pending += progress->total - progress->processed;
+        sum->stalled += sequence->stalled;
     }
-    return tokens;
 }
 
 void generator_add_stats(Generator *generator, EngineStats *sum) {
@@ -506,8 +505,8 @@ void generator_add_stats(Generator *generator, EngineStats *sum) {
         sum->steps[i] += generator->steps[i];
     sum->step_tokens += generator->step_tokens;
     sum->prompt_tokens_computed += generator->prompt_tokens_computed;
-    sum->prompt_tokens_pending +=
-        count_pending(&scheduler->running) + count_pending(&scheduler->waiting);
+    add_queue_stats(&scheduler->running, sum);
+    add_queue_stats(&scheduler->waiting, sum);
     sum->step_seconds += generator->step_seconds;
     sum->serial_seconds += generator->serial_seconds;
     add_prefix_stats(generator, &sum->prefix);

@@ -7,6 +7,7 @@
 
 // Unless a gap is chosen, it is this many steps of one reply, which then takes a tenth of the time.
 #define GAP_STEPS 10
+#define GAP_STRETCH 1.5 // and it may be this much longer, to spare a large chunk
 #define SHORTEST_GAP 0.1
 #define LONGEST_GAP 2.0 // and the longest that should run without a pause, even alone
 
@@ -112,12 +113,13 @@ double pacer_seconds_left(const Pacer *pacer, const Pass *pass) {
 // Halves the budget, so that noise seldom changes a chunk.
 static int size_chunk(const Pacer *pacer, int position) {
     const double room = pacer->replies > 0 ? room_in_gap(pacer) : INFINITY;
+    const double most = pacer->chosen_gap > 0 ? room : GAP_STRETCH * room;
     int tokens = pacer->scheduler->options.token_budget;
     for (; tokens / 2 >= SMALLEST_CHUNK; tokens /= 2) {
         const double block = MARGIN * costs_longest_block(&pacer->costs, load_of(position, tokens));
         if (block <= fmin(room, LONGEST_GAP) ||
             costs_fixed_share(&pacer->costs, load_of(position, tokens / 2)) >
-                (block > room ? LARGEST_SHARE : SLIGHT_SHARE))
+                (block > most ? LARGEST_SHARE : SLIGHT_SHARE))
             break;
     }
     return tokens;
