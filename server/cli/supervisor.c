@@ -44,7 +44,7 @@ void supervisor_serve(Engine *engine, const char *model, const char *url) {
     do {
         // An engine that has work and ends no step is stuck, however well /health answers.
         const EngineStats stats = engine_stats(engine);
-        const bool alive = stats.running + stats.waiting == 0 ||
+        const bool alive = stats.running + stats.waiting == stats.stalled ||
                            stats.step_tokens != before.step_tokens ||
                            stats.images.seconds != before.images.seconds;
         before = stats;
