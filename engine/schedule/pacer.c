@@ -285,11 +285,13 @@ static bool cuts_mixer(const Pass *pass, int block) {
     return block < pass->layer_blocks && piece > 0 && piece < pass->mixer_pieces;
 }
 
-// A mixer is cut only where it must be.
+// A mixer is cut only for the replies. A turn takes half of the slack, so that a prediction that is
+// too low is corrected before the gap is over.
 Range pacer_blocks(const Pacer *pacer, const Pass *pass, double now) {
     if (pass->is_whole)
         return (Range){0, count_blocks(pass)};
-    const double most = fmin(pacer_slack(pacer, now), LONGEST_GAP);
+    const double slack = pacer_slack(pacer, now);
+    const double most = fmin(fmax(slack / 2, fmin(slack, TURN_SECONDS)), LONGEST_GAP);
     Range blocks = {pass->blocks_done, pass->blocks_done + 1};
     for (double seconds = predict_blocks(pacer, pass, blocks.begin, blocks.end);
          blocks.end < count_blocks(pass); blocks.end++) {

@@ -248,11 +248,14 @@ def test_events_that_wait_for_a_slow_reader_are_claimed(tessera, miniature):
     with Server(tessera, "serve", miniature, "--threads", 1) as server:
         with closing(server.send("POST", COMPLETIONS, fields)) as connection:
             response = connection.getresponse()
-            server.wait_for(num_requests_running=0, num_requests_waiting=0)
-            claims = []
-            while response.read(MIB):
-                claims.append(server.metrics()["request_memory_bytes"])
-        assert max(claims) > 32 * 800 * 21 * 8  # an id and a float for each score
+            before, stopped = {}, server.metrics()
+            while before.get("iteration_tokens_total_sum") != stopped["iteration_tokens_total_sum"]:
+                time.sleep(1)
+                before, stopped = stopped, server.metrics()
+            unread = stopped["iteration_tokens_total_sum"] - stopped["generation_tokens_total"]
+            response.read(MIB // 2)
+            claimed = server.metrics()["request_memory_bytes"] - stopped["request_memory_bytes"]
+        assert claimed > unread * 21 * 8 > 0  # an id and a float for each score
         server.wait_for(request_memory_bytes=0)
 
 
