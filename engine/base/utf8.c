@@ -70,12 +70,18 @@ Str utf8_skip_bom(Str text) {
     return str_starts_with(text, STR("\xEF\xBB\xBF")) ? str_slice(text, 3, text.size) : text;
 }
 
+bool utf8_is_control(int32_t code_point) {
+    return code_point < 0x20 || (code_point >= 0x7F && code_point < 0xA0) ||
+           (code_point >= 0x2028 && code_point <= 0x202E) ||
+           (code_point >= 0x2066 && code_point <= 0x2069);
+}
+
 void utf8_make_printable(char *line) {
     const Str text = str_from(line);
     for (size_t at = 0; at < text.size;) {
         const size_t start = at;
         const int32_t code_point = utf8_next(text, &at);
-        if (code_point < 0x20 || (code_point >= 0x7F && code_point < 0xA0))
+        if (code_point < 0 || utf8_is_control(code_point))
             memset(line + start, '?', at - start);
     }
 }

@@ -24,5 +24,8 @@ size_t utf8_complete_size(Str text);
 
 Str utf8_skip_bom(Str text);
 
+// C0 and C1 controls, and the characters that end a line or turn the direction of text.
+bool utf8_is_control(int32_t code_point);
+
 // Replaces control characters and bad bytes with '?', for messages that quote outside input.
 void utf8_make_printable(char *line);

@@ -14,7 +14,6 @@
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
-#include "engine/load/hub/progress.h"
 
 HubCache hub_cache_locate(const char *root, const char *repo) {
     const char *slash = strchr(repo, '/');
@@ -159,7 +158,6 @@ static bool wait_for_lock(int descriptor, const char *name) {
         return true;
     if (errno != EWOULDBLOCK)
         return false;
-    hub_progress_erase();
     log_info("waiting for another process, which is downloading %s", name);
     return TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX)) == 0;
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/log.h"
 #include "engine/load/hub/progress.h"
 
 enum {
@@ -188,7 +189,7 @@ static Status run(const HubSource *source, const Task *tasks, size_t count, Erro
         download.file = tasks[i].file;
         download.later_bytes -= tasks[i].missing_bytes;
         const Status status = fetch_file(&download, error);
-        hub_progress_erase();
+        log_erase();
         if (status != STATUS_OK)
             return FAIL(error, status, "%.160s: %s", tasks[i].file->path, error->message);
     }

@@ -12,7 +12,6 @@
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
-#include "engine/load/hub/progress.h"
 
 #define PLAIN_BODY "Accept-Encoding: identity"
 
@@ -269,7 +268,6 @@ static double seconds_to_wait(HubHttp *http, int failures) {
 static void wait_to_retry(double seconds, const Error *why) {
     const char *remedy = strrchr(why->message, ';');
     const int cause_size = (int)(remedy ? (size_t)(remedy - why->message) : strlen(why->message));
-    hub_progress_erase();
     log_warning("%.*s; trying again in %g s", cause_size, why->message, seconds);
     nanosleep(&(struct timespec){(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)}, NULL);
 }
@@ -319,7 +317,6 @@ Status hub_http_request(HubHttp *http, const HubRequest *request, Error *error) 
         *error = refusal;
     if (status == STATUS_OK) {
         http->token_is_refused = true;
-        hub_progress_erase();
         log_warning("the token was refused by the Hub (HTTP %ld), so going on without it; renew "
                     "or unset it (HF_TOKEN, or the file `token` in HF_HOME)",
                     code);

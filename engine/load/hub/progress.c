@@ -2,16 +2,10 @@
 
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
-
-#define ERASE_LINE "\r\033[K"
 
 static const double LIVE_INTERVAL_SECONDS = 0.2, LOG_INTERVAL_SECONDS = 10;
 
@@ -29,17 +23,6 @@ static Amount amount(double bytes) {
     return result;
 }
 
-// 0 unless standard error is a terminal that can redraw a line.
-static int terminal_columns(void) {
-    struct winsize window;
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0)
-        return 0;
-    const char *kind = getenv("TERM");
-    if (kind && strcmp(kind, "dumb") == 0)
-        return 0;
-    return window.ws_col > 0 ? window.ws_col : 80;
-}
-
 HubProgress hub_progress_start(const char *label, uint64_t total_bytes) {
     if (total_bytes > 0)
         log_info("downloading %s (%s)", label, amount((double)total_bytes).text);
@@ -52,8 +35,8 @@ void hub_progress_update(HubProgress *progress, uint64_t received, uint64_t rema
     const double now = clock_seconds();
     if (now - progress->shown < LIVE_INTERVAL_SECONDS || progress->received_bytes == 0)
         return;
-    const int columns = terminal_columns();
-    if (columns == 0 && now - progress->shown < LOG_INTERVAL_SECONDS)
+    const bool is_live = log_can_draw();
+    if (!is_live && now - progress->shown < LOG_INTERVAL_SECONDS)
         return;
     progress->shown = now;
 
@@ -65,8 +48,8 @@ void hub_progress_update(HubProgress *progress, uint64_t received, uint64_t rema
     snprintf(line, sizeof line, "%d%% of %s, %s/s, %ld:%02ld left: %s",
              (int)(100 * (1 - (double)remaining / total)), amount(total).text, amount(rate).text,
              seconds_left / 60, seconds_left % 60, progress->label);
-    if (columns > 0)
-        fprintf(stderr, ERASE_LINE "%.*s", columns - 1, line); // a line that wraps cannot be erased
+    if (is_live)
+        log_draw("%s", line);
     else
         log_info("%s", line);
 }
@@ -75,9 +58,4 @@ void hub_progress_finish(const HubProgress *progress) {
     if (progress->received_bytes > 0)
         log_info("downloaded %s in %.1f s", amount((double)progress->received_bytes).text,
                  clock_seconds() - progress->started);
-}
-
-void hub_progress_erase(void) {
-    if (terminal_columns() > 0)
-        fputs(ERASE_LINE, stderr);
 }

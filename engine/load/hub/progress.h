@@ -16,6 +16,3 @@ HubProgress hub_progress_start(const char *label, uint64_t total_bytes);
 void hub_progress_update(HubProgress *progress, uint64_t received, uint64_t remaining);
 
 void hub_progress_finish(const HubProgress *progress);
-
-// Clears the live line, to make way for a log line.
-void hub_progress_erase(void);
