@@ -28,6 +28,13 @@ void error_set_list(Error *error, const char *format, va_list arguments) PRINTF_
 // Puts "CONTEXT: " in front of the message.
 void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
+// The message that this thread has last set, fit for a log: "..." stands for each string that it
+// quotes, but for constants and for a message that it wraps. So a new message is safe unawares.
+const char *error_redacted(void);
+
+// Says what error_redacted is to give for `error`, where its author knows better.
+void error_set_redacted(const Error *error, const char *redacted);
+
 // `return FAIL(error, STATUS_INVALID, "...", ...)`. A macro, so that analysers see the status.
 #define FAIL(error, status, ...) (error_set(error, __VA_ARGS__), (status))
 

@@ -300,6 +300,10 @@ Status chat_template_render(const ChatTemplate *template, const Chat *chat, Rend
         cut_into_spans(rendering.output, rendered);
     } else if (run.raised) {
         *error = run.error;
+        // What stands in the template word for word is not the request's.
+        const bool is_own =
+            str_find(buffer_str(&template->source), str_from(error->message)) != STR_NOT_FOUND;
+        error_set_redacted(error, is_own ? error->message : "the chat template raised: ...");
     } else {
         error_set(error, "chat template: %s; check the request against the template",
                   run.error.message);

@@ -35,22 +35,19 @@ static _Noreturn void leave_with(Run *run, Status status) {
 }
 
 void run_fail(Run *run, const char *format, ...) {
-    char cause[256];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
+    error_set_list(&run->error, format, arguments);
     va_end(arguments);
-    error_set(&run->error, "%s", cause);
     leave_with(run, STATUS_INVALID);
 }
 
 void run_refuse(Run *run, const char *format, ...) {
-    char construct[256];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(construct, sizeof construct, format, arguments);
+    error_set_list(&run->error, format, arguments);
     va_end(arguments);
-    error_set(&run->error, "%s is not supported", construct);
+    error_set(&run->error, "%s is not supported", run->error.message);
     leave_with(run, STATUS_UNSUPPORTED);
 }
 
