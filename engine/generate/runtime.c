@@ -5,6 +5,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/generate/announce.h"
+#include "engine/generate/load_progress.h"
 #include "engine/generate/options.h"
 #include "engine/generate/sizing.h"
 #include "engine/load/family.h"
@@ -263,14 +264,16 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     TRY(placement_map(placement, runtime->capacity.mapped_pages, runtime->capacity.mapped_slots,
                       error));
 
-    if (placement_weight_bytes(placement) >> 30 > 0)
-        log_info("loading %.1f GiB of weights", gibibytes(placement_weight_bytes(placement)));
+    const Precision *precision = &runtime->input.precision;
+    LoadProgress progress =
+        load_progress_start(options, placement_weight_bytes(placement),
+                            precision->ffn != QUANTIZE_NONE || precision->dense != QUANTIZE_NONE);
     const Topology *topology = &runtime->settings.topology;
     uint64_t hash = 0;
     const Loading loading = {
         .is_numa = topology->is_real && topology->is_numa,
-        .on_progress = options->on_progress,
-        .progress_context = options->progress_context,
+        .on_progress = load_progress_update,
+        .progress_context = &progress,
         .hash = options->prefix_cache_dir ? &hash : NULL,
     };
     TRY(weights_load(&placement->sources, plan, &loading, error));

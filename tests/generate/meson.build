@@ -1,4 +1,5 @@
-foreach name, needs : {'capacity': generate, 'engine': engine, 'ngram': base, 'sampler': generate}
+foreach name, needs : {'capacity': generate, 'engine': engine, 'load_progress': generate,
+    'ngram': base, 'sampler': generate}
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, needs]),
     kwargs: unit_options)
 endforeach

@@ -1,0 +1,41 @@
+#include <stdio.h>
+#include <unistd.h>
+
+#include "engine/generate/load_progress.h"
+#include "tests/unit.h"
+
+// What a load of 3 GiB in 64 rounds writes to a file, if each takes `seconds`.
+static void load(double seconds, char *text, size_t size) {
+    FILE *file = tmpfile();
+    const int saved = dup(STDERR_FILENO);
+    dup2(fileno(file), STDERR_FILENO);
+    const EngineOptions options = {0};
+    LoadProgress progress = load_progress_start(&options, (size_t)3 << 30, true);
+    for (int round = 1; round <= 64; round++) {
+        progress.started -= seconds;
+        progress.shown -= seconds;
+        load_progress_update(&progress, round / 64.0);
+    }
+    dup2(saved, STDERR_FILENO);
+    close(saved);
+    rewind(file);
+    text[fread(text, 1, size - 1, file)] = '\0';
+    fclose(file);
+}
+
+TEST(a_slow_load_has_a_few_plain_lines) {
+    char text[4096];
+    load(100, text, sizeof text);
+    assert_non_null(strstr(text, "tessera: loading and quantizing 3.0 GiB of weights\n"
+                                 "tessera: 10% of 3.00 GiB, 95:"));
+    int lines = 0;
+    for (const char *at = text; *at; at++)
+        lines += *at == '\n';
+    assert_int_equal(lines, 1 + 9);
+    assert_null(strchr(text, '\r'));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_slow_load_has_a_few_plain_lines)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
