@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "engine/base/account.h"
+#include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/utf8.h"
 #include "engine/generate/generator.h"
@@ -46,6 +47,7 @@ struct Stream {
     PromptProgress progress; // likewise
     Report report;           // the last event points into it
     Event end;
+    Waits waits; // kept once the job has gone
 };
 
 static Status open_text(Engine *engine, const EngineOptions *options, Error *error) {
@@ -237,6 +239,12 @@ int engine_list_running(Engine *engine, RunningRequest *requests) {
     return count;
 }
 
+bool engine_reset_caches(Engine *engine) {
+    for (int r = 0; r < engine->generator_count; r++)
+        generator_reset_caches(engine->generators[r]);
+    return !engine->disk || disk_clear(engine->disk);
+}
+
 void engine_take_routing(Engine *engine, EngineRouting *sum) {
     if (engine->runtime.config.ffn.experts == 0)
         return;
@@ -418,6 +426,7 @@ static Status submit(Engine *engine, const Request *request, Stream **stream, Er
             job_add_images(job, request->images, engine->runtime.sight.setup.image_token, error);
     for (size_t i = 0; i < request->bad_word_count && status == STATUS_OK; i++)
         status = forbid_word(engine, job, request->bad_words[i], error);
+    const double compiling_since = clock_seconds();
     if (status == STATUS_OK)
         status = constrain(engine, request, job, error);
     if (status == STATUS_OK && request->chat)
@@ -430,6 +439,8 @@ static Status submit(Engine *engine, const Request *request, Stream **stream, Er
     if (job->constraint && steering_may_answer(&job->steering))
         constraint_resume(job->constraint, job->steering.reasoning.quotation);
     job->awaits_mask = !job_prepare_mask(job, 0, &(int64_t){GRAMMAR_FUEL});
+    if (job->constraint)
+        job->waits.seconds[WAIT_GRAMMAR] = clock_seconds() - compiling_since;
     Stream *s = *stream = mem_alloc(1, sizeof *s);
     *s = (Stream){
         .engine = engine,
@@ -491,6 +502,7 @@ static void add_text(Stream *stream, Event *event) {
 static void end_reply(Stream *stream, const Event *event) {
     stream->start_time = engine_start_time(stream);
     stream->progress = engine_progress(stream);
+    stream->waits = engine_waits(stream);
     generator_release(stream->generator, stream->job);
     stream->job = NULL;
     stream->end = (Event){
@@ -556,6 +568,10 @@ void engine_cut_reply(Stream *stream) {
                         .stop_token = -1};
     if (stream->job)
         end_reply(stream, &last);
+}
+
+Waits engine_waits(Stream *stream) {
+    return stream->job ? generator_waits(stream->generator, stream->job) : stream->waits;
 }
 
 void engine_close_stream(Stream **stream) {

@@ -12,6 +12,7 @@
 #include "engine/inspect.h"
 #include "engine/profile.h"
 #include "engine/routing.h"
+#include "engine/waits.h"
 
 typedef struct Engine Engine;
 typedef struct Stream Stream;
@@ -310,6 +311,9 @@ PromptProgress engine_progress(Stream *stream);
 // Ends the reply at the last token that was read, for FINISH_LENGTH, unless that has ended it.
 void engine_cut_reply(Stream *stream);
 
+// What has held the request up so far.
+Waits engine_waits(Stream *stream);
+
 // Frees the stream. If its request is still at work, that stops within about a layer.
 void engine_close_stream(Stream **stream);
 
@@ -364,6 +368,10 @@ typedef struct {
 
 // `requests` has room for max_num_seqs. Returns how many there are.
 int engine_list_running(Engine *engine, RunningRequest *requests);
+
+// Empties the prefix cache, in memory and on disk, and the cache of images. Requests in progress
+// keep what they use, and add it again. False if a file could not be deleted.
+bool engine_reset_caches(Engine *engine);
 
 // The steps that have ended since the last call. No step is timed before the first call.
 void engine_take_profile(Engine *engine, EngineProfile *profile);

@@ -143,6 +143,17 @@ static size_t choose_capacity(const Disk *disk) {
     return MIN(default_capacity, (disk->index.bytes + volume.f_bavail * volume.f_frsize) / 2);
 }
 
+static void announce(const Disk *disk, const char *folder, size_t files_found) {
+    char *path = realpath(folder, NULL);
+    log_info("prefix cache on disk: %s has %zu files, %.1f MiB of at most %.1f MiB",
+             path ? path : folder, disk->index.count, (double)disk->index.bytes * 0x1p-20,
+             (double)disk->stats.capacity * 0x1p-20);
+    free(path);
+    if (files_found > disk->index.count)
+        log_info("prefix cache on disk: deleted the %zu oldest files, to keep to that limit",
+                 files_found - disk->index.count);
+}
+
 Status disk_open(const char *folder, size_t capacity, Disk **disk, Error *error) {
     Disk *d = *disk = mem_alloc(1, sizeof *d);
     *d = (Disk){.saving = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -155,7 +166,9 @@ Status disk_open(const char *folder, size_t capacity, Disk **disk, Error *error)
             folder, strerror(failure));
     }
     d->stats.capacity = capacity > 0 ? capacity : choose_capacity(d);
+    const size_t found = d->index.count;
     make_room(d, 0, INT64_MAX);
+    announce(d, folder, found);
     return STATUS_OK;
 }
 
@@ -285,6 +298,32 @@ static bool save_file(Disk *disk, FileId id, const Token *text, int64_t stamp, D
         index_add(&disk->index, (DiskEntry){id, file_size(&image), stamp});
     pthread_mutex_unlock(&disk->lock);
     return !failure && mark_used(disk, id, stamp);
+}
+
+// The list is emptied first, so that a reader takes a missing file for a miss and not for damage.
+bool disk_clear(Disk *disk) {
+    pthread_mutex_lock(&disk->saving);
+    pthread_mutex_lock(&disk->lock);
+    const DiskIndex listed = disk->index;
+    disk->index = (DiskIndex){0};
+    pthread_mutex_unlock(&disk->lock);
+
+    int failure = 0;
+    for (size_t i = 0; i < listed.count; i++) {
+        char name[FILE_NAME_SIZE];
+        file_name(listed.entries[i].id, name);
+        if (unlinkat(disk->folder, name, 0) == 0 || errno == ENOENT)
+            continue;
+        failure = errno;
+        pthread_mutex_lock(&disk->lock);
+        index_add(&disk->index, listed.entries[i]);
+        pthread_mutex_unlock(&disk->lock);
+    }
+    pthread_mutex_unlock(&disk->saving);
+    free(listed.entries);
+    if (failure)
+        log_warning("cannot delete from --prefix-cache-dir (%s)", strerror(failure));
+    return !failure;
 }
 
 static size_t chain_bytes(const Disk *disk, Chain chain) {

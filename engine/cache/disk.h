@@ -12,7 +12,7 @@
 
 typedef struct Disk Disk;
 
-// Makes the folder if need be, and lists it. With a `capacity` of 0, it chooses one.
+// Makes the folder if need be, lists it, and logs what it found. A `capacity` of 0 is the default.
 Status disk_open(const char *folder, size_t capacity, Disk **disk, Error *error);
 void disk_close(Disk **disk);
 
@@ -35,6 +35,9 @@ bool disk_load(Disk *disk, Prefix prefix, int from, DiskPort port);
 
 // Writes the files that are lacking, and marks the others as used.
 void disk_save(Disk *disk, Prefix prefix, DiskPort port);
+
+// Deletes all the files that it has listed or written. False if one of them stays.
+bool disk_clear(Disk *disk);
 
 typedef struct {
     size_t bytes, capacity;

@@ -202,11 +202,16 @@ void tree_evict(PrefixTree *tree, PrefixNode *node) {
     }
 }
 
-void tree_free(PrefixTree *tree) {
+void tree_clear(PrefixTree *tree) {
     for (PrefixNode *node = TAILQ_FIRST(&tree->nodes), *next; node; node = next) {
         next = TAILQ_NEXT(node, link);
         free_node(tree, node);
     }
+    LIST_INIT(&tree->root.children);
+}
+
+void tree_free(PrefixTree *tree) {
+    tree_clear(tree);
     stock_free(&tree->pages);
     stock_free(&tree->slots);
 }

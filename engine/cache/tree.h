@@ -96,5 +96,8 @@ void tree_count_hit(PrefixTree *tree, Place place);
 // Drops a node's snapshot, and a leaf altogether. What then leads to no snapshot goes too.
 void tree_evict(PrefixTree *tree, PrefixNode *node);
 
+// Drops every node.
+void tree_clear(PrefixTree *tree);
+
 // The newest exact node that was added or hit since it was last taken, or NULL.
 PrefixNode *tree_take_unsaved(PrefixTree *tree);

@@ -36,6 +36,7 @@ static bool load_one(Archive *archive) {
     Parcel parcel = {archive->replica, TRANSFER_IN, sequence->pages, sequence->slot};
 
     pthread_mutex_unlock(archive->lock);
+    const double start = clock_seconds();
     const bool succeeded = disk_load(archive->disk, prefix, sequence->computed,
                                      (DiskPort){move_kv, move_state, &parcel});
     prefix.count--;
@@ -44,7 +45,7 @@ static bool load_one(Archive *archive) {
 
     sequence->stored = stored;
     scheduler_loaded(archive->scheduler, sequence, succeeded);
-    archive->on_loaded(archive->scheduler, sequence);
+    archive->on_loaded(archive->scheduler, sequence, clock_seconds() - start);
     return true;
 }
 
@@ -75,6 +76,8 @@ static bool save_one(Archive *archive) {
     disk_save(archive->disk, prefix, (DiskPort){move_kv, move_state, &parcel});
     pthread_mutex_lock(archive->lock);
     archive->is_saving = false;
+    archive->saves++;
+    pthread_cond_broadcast(&archive->wake);
     change_holds(tree, &parcel, prefix.count, stock_drop);
     free(tokens);
     free(pages);
@@ -125,6 +128,11 @@ void archive_stop(Archive *archive) {
     for (int i = 0; i < archive->thread_count; i++)
         pthread_join(archive->threads[i], NULL);
     pthread_cond_destroy(&archive->wake);
+}
+
+void archive_await_saver(Archive *archive) {
+    for (const uint64_t saves = archive->saves; archive->is_saving && archive->saves == saves;)
+        pthread_cond_wait(&archive->wake, archive->lock);
 }
 
 void archive_notify(Archive *archive) {

@@ -16,13 +16,14 @@ typedef struct {
     Scheduler *scheduler;
     pthread_mutex_t *lock; // over the scheduler, and the members below
     pthread_cond_t *work;  // signalled when the scheduler may have something new to plan
-    void (*on_loaded)(Scheduler *scheduler, Sequence *sequence); // under the lock
+    void (*on_loaded)(Scheduler *scheduler, Sequence *sequence, double seconds); // under the lock
 
     pthread_t threads[2];
     int thread_count;
     pthread_cond_t wake;
     double deadline; // for the last writes; 0 until it stops
     bool is_saving;
+    uint64_t saves; // that have ended
 } Archive;
 
 // Returns 0, or an errno. Call archive_stop either way.
@@ -30,6 +31,9 @@ int archive_start(Archive *archive);
 
 // Without the lock. It spends a few seconds at most on snapshots that are not yet written.
 void archive_stop(Archive *archive);
+
+// Under the lock, which it lets go meanwhile: waits for the snapshot that is being written, if any.
+void archive_await_saver(Archive *archive);
 
 // Under the lock, after the scheduler has changed.
 void archive_notify(Archive *archive);

@@ -43,6 +43,10 @@ static void trim(Encoder *encoder, size_t capacity) {
     }
 }
 
+void encoder_clear(Encoder *encoder) {
+    trim(encoder, 0);
+}
+
 void encoder_free(Encoder *encoder) {
     encoder_release(&encoder->current);
     trim(encoder, 0);

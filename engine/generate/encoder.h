@@ -25,6 +25,9 @@ typedef struct {
 void encoder_init(Encoder *encoder, const Tower *tower, size_t capacity);
 void encoder_free(Encoder *encoder);
 
+// Forgets the images that nobody holds.
+void encoder_clear(Encoder *encoder);
+
 // Finds the image's entry, or makes an empty one. Different salts share nothing.
 EncodedImage *encoder_hold(Encoder *encoder, Image *image, Digest salt);
 

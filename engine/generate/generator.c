@@ -10,6 +10,7 @@
 #include "engine/generate/profiler.h"
 #include "engine/generate/reports.h"
 #include "engine/generate/route_counter.h"
+#include "engine/generate/waits.h"
 #include "engine/model/transfer.h"
 #include "engine/schedule/pacer.h"
 
@@ -103,12 +104,17 @@ static void run_turn(Generator *generator, Pass *pass, Profiler *profiler,
     times->end = clock_seconds();
 }
 
+static void stall(Generator *generator, Job *job) {
+    job->stall_time = clock_seconds();
+    scheduler_stall(&generator->scheduler, &job->sequence, true);
+}
+
 static void release_job(Generator *generator, Job *job) {
     job->in_flight = false;
     if (job->finished || job->released)
         scheduler_remove(&generator->scheduler, &job->sequence);
     else if (reports_pile_up(job))
-        scheduler_stall(&generator->scheduler, &job->sequence, true);
+        stall(generator, job);
     if (job->released)
         job_free(job);
 }
@@ -202,13 +208,16 @@ static void end_turn(Generator *generator, Pass *pass) {
 // Lets go of the lock meanwhile, so that readers get their tokens.
 static void find_masks(Generator *generator) {
     const int count = generator->unmasked_count;
+    const double start = clock_seconds();
     if (count > 0)
         pthread_mutex_unlock(&generator->lock);
     picker_find_masks(&generator->picker, generator->unmasked, count);
     if (count > 0)
         pthread_mutex_lock(&generator->lock);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        generator->unmasked[i]->waits.seconds[WAIT_GRAMMAR] += clock_seconds() - start;
         release_job(generator, generator->unmasked[i]);
+    }
     generator->unmasked_count = 0;
 }
 
@@ -225,6 +234,7 @@ static double take_turn(Generator *generator, Pass *pass) {
         run_turn(generator, pass, profiler, route_counter);
     const double seconds = clock_seconds() - start;
     pthread_mutex_lock(&generator->lock);
+    waits_add_turn(&generator->scheduler, &pass->plan, start);
     if (device_failure(device))
         abandon_step(generator, pass);
     else
@@ -242,6 +252,7 @@ static double encode_image(Generator *generator, double step_seconds) {
         encoder_work(&generator->encoder, step_seconds, pacer_slack(&generator->pacer, start));
     const double seconds = clock_seconds() - start;
     pthread_mutex_lock(&generator->lock);
+    waits_add_image(&generator->scheduler, start);
     encoder_settle(&generator->encoder);
     return seconds;
 }
@@ -267,9 +278,10 @@ static void *run_steps(void *context) {
     return NULL;
 }
 
-// A job whose reader left while it was loading.
-static void drop_if_released(Scheduler *scheduler, Sequence *sequence) {
+// A job's reader may have left while it was loading.
+static void on_loaded(Scheduler *scheduler, Sequence *sequence, double seconds) {
     Job *job = (Job *)sequence;
+    job->waits.seconds[WAIT_DISK] += seconds;
     if (job->released) {
         scheduler_remove(scheduler, sequence);
         job_free(job);
@@ -340,7 +352,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
     scheduler_init(&g->scheduler, scheduling);
     drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
     g->archive = (Archive){options.disk, g->replica, &g->scheduler,
-                           &g->lock,     &g->work,   .on_loaded = drop_if_released};
+                           &g->lock,     &g->work,   .on_loaded = on_loaded};
     const Geometry geometry = geometry_of(g->replica->model);
     pacer_init(&g->pacer, &g->scheduler, &geometry, options.gap);
     picker_init(&g->picker, &runtime->kernels, runtime->config.vocab_size, options.token_count);
@@ -373,6 +385,7 @@ void generator_stop(Generator **generator) {
 void generator_submit(Generator *generator, Job *job) {
     if (!generator->by_priority)
         job->sequence.priority = 0;
+    job->submit_time = clock_seconds();
     pthread_mutex_lock(&generator->lock);
     if (job_has_nothing_to_do(job)) {
         job->start_time = clock_seconds();
@@ -397,6 +410,7 @@ bool generator_next_report(Generator *generator, Job *job, int timeout_ms, Repor
             pthread_cond_clockwait(&job->reported, &generator->lock, CLOCK_MONOTONIC, &deadline);
     const bool found = reports_take(job, report);
     if (job->sequence.stalled && job->report_count == 0) {
+        job->waits = waits_of(job);
         scheduler_stall(&generator->scheduler, &job->sequence, false);
         pthread_cond_signal(&generator->work);
     }
@@ -431,6 +445,21 @@ PromptProgress generator_progress(Generator *generator, const Job *job) {
     const PromptProgress progress = job->progress;
     pthread_mutex_unlock(&generator->lock);
     return progress;
+}
+
+Waits generator_waits(Generator *generator, const Job *job) {
+    pthread_mutex_lock(&generator->lock);
+    const Waits waits = waits_of(job);
+    pthread_mutex_unlock(&generator->lock);
+    return waits;
+}
+
+void generator_reset_caches(Generator *generator) {
+    pthread_mutex_lock(&generator->lock);
+    tree_clear(&generator->scheduler.tree);
+    encoder_clear(&generator->encoder);
+    archive_await_saver(&generator->archive);
+    pthread_mutex_unlock(&generator->lock);
 }
 
 static const double prompt_tokens_a_decode = 32; // that take the same time, roughly

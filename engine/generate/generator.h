@@ -36,6 +36,10 @@ void generator_release(Generator *generator, Job *job);
 
 double generator_start_time(Generator *generator, const Job *job);
 PromptProgress generator_progress(Generator *generator, const Job *job);
+Waits generator_waits(Generator *generator, const Job *job);
+
+// Returns once nothing that the caches held is on its way to the disk tier.
+void generator_reset_caches(Generator *generator);
 
 // The work that the replica would have with this job too, for each of its threads.
 double generator_load(Generator *generator, const Job *job);

@@ -72,6 +72,8 @@ typedef struct {
     int next_scored;          // the first token of the prompt whose logprob is still owed
 
     // Under the generator's lock.
+    double submit_time, stall_time;
+    Waits waits;
     Report *reports;
     size_t report_count, report_capacity, reports_read;
     pthread_cond_t reported;
