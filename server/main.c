@@ -6,6 +6,7 @@
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
+#include "server/cli/logging.h"
 
 enum {
     EXIT_USAGE = 2
@@ -18,11 +19,26 @@ static void print_overview(void) {
     puts("\n`tessera COMMAND --help` lists a command's flags. Flags alone mean `serve`.");
 }
 
+// Only a server's log has times and formats, and the lines that its flags cause are in them too.
+static Status parse(const Command *command, char *const *arguments, Options *options,
+                    Error *error) {
+    if (command->run != run_serve)
+        return options_parse(command, arguments, options, error);
+    log_hold();
+    const Status parsed = options_parse(command, arguments, options, error);
+    const Status configured =
+        logging_configure(options, parsed == STATUS_OK ? error : &(Error){{0}});
+    const Status status = parsed == STATUS_OK ? configured : parsed;
+    const bool serves = status == STATUS_OK && !options->help && !options->version;
+    log_release(serves ? "version " TESSERA_VERSION : NULL);
+    return status;
+}
+
 static int run(const Command *command, char *const *arguments) {
     Options options;
     Error error;
     int exit_status = EXIT_SUCCESS;
-    if (options_parse(command, arguments, &options, &error) != STATUS_OK) {
+    if (parse(command, arguments, &options, &error) != STATUS_OK) {
         exit_status = EXIT_USAGE;
     } else if (options.help) {
         printf("usage: tessera %s %s\n\n%s\n", command->name, command->synopsis, command->summary);
@@ -33,7 +49,7 @@ static int run(const Command *command, char *const *arguments) {
         exit_status = EXIT_FAILURE;
     }
     if (exit_status != EXIT_SUCCESS)
-        log_error("%s", error.message);
+        log_verbatim(LOG_ERROR, "%s", error.message);
     options_free(&options);
     return exit_status;
 }

@@ -11,19 +11,20 @@
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
     if (call->failure.code)
         return;
-    char message[sizeof call->failure.error.message];
+    call->failure = (Failure){.code = code, .param = param};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_list(&call->failure.error, format, arguments);
     va_end(arguments);
-    call->failure = (Failure){.code = code, .param = param};
-    error_set(&call->failure.error, "%s", message);
+    snprintf(call->redacted.message, sizeof call->redacted.message, "%s", error_redacted());
 
     // To whatever met it, a refusal of memory may have looked like bad input.
     const Account *account = &call->account;
-    if (account->refusal != STATUS_OK)
+    if (account->refusal != STATUS_OK) {
         call->failure =
             (Failure){account->refusal == STATUS_BUSY ? 503 : 413, NULL, account->error};
+        call->redacted = account->error;
+    }
 }
 
 Status call_claim(Call *call, size_t bytes) {

@@ -33,6 +33,9 @@ typedef struct {
     char id[MAX_ID_BYTES + 1]; // printable ASCII, with no space, quote or backslash
     Progress progress;         // of all its requests together, for the log
     bool client_left;
+    Error redacted;       // the failure's message, with none of the request's text
+    Buffer logged_prompt; // the last one
+    TraceContext trace;   // its state is NULL until a span needs it
 } Call;
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...)
@@ -45,6 +48,11 @@ void call_set_failure(Call *call, int code, const char *param, const char *forma
 
 static inline Status call_status(const Call *call) {
     return call->failure.code ? STATUS_INVALID : STATUS_OK;
+}
+
+// For the log and the metrics, which have nginx's 499 for a client that left.
+static inline int call_code(const Call *call) {
+    return call->client_left ? 499 : call->failure.code ? call->failure.code : 200;
 }
 
 // Passes on what the engine made of the field `param`. `error` is read only if `status` is bad.

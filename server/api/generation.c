@@ -34,24 +34,20 @@ Status generation_submit(Generation *generation, const Request *request) {
     TRY(call_claim(call, bytes));
     Stream *stream;
     Error error;
-    const Progress progress = {.prompt_tokens = request->prompt_count,
-                               .arrived = call->progress.arrived,
-                               .submitted = clock_seconds()};
+    const double submitted = clock_seconds();
     TRY(call_relay(call, NULL, engine_submit(call->engine, request, &stream, &error), &error));
     generation->runs =
         mem_grow(generation->runs, &generation->capacity, generation->count + 1, sizeof(Run));
-    generation->runs[generation->count++] =
-        (Run){stream, progress, .processed = -1, .bytes = bytes};
-    call->progress.prompt_tokens += request->prompt_count;
-    if (generation->count == 1)
-        call->progress.submitted = progress.submitted;
+    const Watch watch = watch_begin(call, generation->count, request, submitted);
+    generation->runs[generation->count++] = (Run){stream, watch, .processed = -1, .bytes = bytes};
     return STATUS_OK;
 }
 
 static void tell_progress(Generation *generation, size_t index) {
     Run *run = &generation->runs[index];
     if (!generation->on_progress || !run->stream ||
-        run->processed == (int)run->progress.prompt_tokens || engine_start_time(run->stream) == 0)
+        run->processed == (int)run->watch.progress.prompt_tokens ||
+        engine_start_time(run->stream) == 0)
         return;
     const PromptProgress progress = engine_progress(run->stream);
     if (progress.processed > run->processed)
@@ -86,17 +82,6 @@ static Status check_queue(const Generation *generation) {
                          "the request has waited %g seconds in the queue; try again later",
                          timeout);
     return STATUS_OK;
-}
-
-static void record(Call *call, Run *run, const Event *event) {
-    Progress *whole = &call->progress;
-    if (run->progress.started == 0)
-        run->progress.started = engine_start_time(run->stream);
-    metrics_record(&call->service->metrics, &run->progress, event);
-    if (whole->started == 0)
-        whole->started = run->progress.started;
-    if (event->kind == EVENT_TOKEN && whole->generated++ == 0)
-        whole->first_token = event->time;
 }
 
 // A reply is claimed as it grows, since few come near their max_tokens.
@@ -142,7 +127,7 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
 
     Run *run = &generation->runs[*index];
     tell_progress(generation, *index);
-    record(call, run, event);
+    watch_event(&run->watch, call, run->stream, event);
     if (event->kind != EVENT_END)
         return claim_growth(call, run, event);
     event->stop_string = STR(""); // it goes with the stream; the last token has reported it
@@ -161,9 +146,10 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
 
 void generation_close(Generation *generation) {
     for (size_t i = 0; i < generation->count; i++) {
-        if (generation->runs[i].stream)
-            metrics_record_cancel(&generation->call->service->metrics);
-        engine_close_stream(&generation->runs[i].stream);
+        Run *run = &generation->runs[i];
+        if (run->stream)
+            watch_cancel(&run->watch, generation->call, run->stream);
+        engine_close_stream(&run->stream);
     }
     free(generation->runs);
     *generation = (Generation){0};

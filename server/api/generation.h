@@ -1,11 +1,11 @@
 // Runs a call's requests on the engine, and merges their events. Every dialect reads from this.
 #pragma once
 
-#include "server/api/call.h"
+#include "server/api/watch.h"
 
 typedef struct {
     Stream *stream; // NULL once it has ended
-    Progress progress;
+    Watch watch;
     int processed;        // of its prompt, as `on_progress` was last told; -1 before that
     size_t bytes;         // claimed for the stream, until it ends
     size_t backlog_bytes; // those of them that are for its unread events

@@ -1,5 +1,6 @@
-// The routes that describe the server. None of them waits for a step of the engine.
+// The routes that describe the server, or reset it. None of them waits for a step of the engine.
 #include "server/api/routes.h"
+#include "server/monitor/process_metrics.h"
 
 Status route_health(Call *call) {
     if (engine_failure(call->engine))
@@ -20,9 +21,16 @@ Status route_metrics(Call *call) {
     Service *service = call->service;
     const bool trusted = access_is_granted(&service->access, call->http);
     const EngineStats stats = engine_stats(call->engine);
-    Buffer text = {0};
-    metrics_write(&text, &service->metrics, &service->budget, &stats,
-                  engine_info(service->model.engine), trusted ? service->model.names[0] : "hidden");
+    Buffer text = {0}, labels = {0};
+    prometheus_add_label(&labels, "engine", "0");
+    prometheus_add_label(&labels, "model_name", trusted ? service->model.names[0] : "hidden");
+    const MetricsPage own = {&text, labels.data, "tessera_"};
+    metrics_write(own, &service->metrics, &service->budget, &stats, engine_info(call->engine));
+    http_metrics_write(&service->http_metrics, own);
+    if (service->tracer)
+        tracer_write_metrics(service->tracer, own);
+    process_metrics_write(&text);
+    buffer_free(&labels);
     http_respond(call->http, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_str(&text));
     buffer_free(&text);
     return STATUS_OK;
@@ -35,6 +43,16 @@ Status route_tokenizer_info(Call *call) {
 
 Status route_placement(Call *call) {
     http_respond(call->http, 200, "application/json", engine_info(call->engine)->placement);
+    return STATUS_OK;
+}
+
+Status route_reset_prefix_cache(Call *call) {
+    const bool success = engine_reset_caches(call->engine);
+    if (success)
+        log_info("the prefix cache and the cache of images have been emptied");
+    Buffer json = {0};
+    buffer_printf(&json, "{\"success\":%s}", success ? "true" : "false");
+    call_respond(call, &json);
     return STATUS_OK;
 }
 

@@ -3,10 +3,21 @@
 #include <inttypes.h>
 
 #include "engine/base/sizes.h"
-#include "engine/base/utf8.h"
 
-// The upper bounds of buckets. Each list ends at its first 0.
-typedef double Bounds[MAX_BUCKETS + 1];
+const char *const finish_names[] = {
+    [FINISH_NONE] = "abort",    [FINISH_STOP] = "stop",   [FINISH_REPETITION] = "repetition",
+    [FINISH_LENGTH] = "length", [FINISH_ERROR] = "error",
+};
+
+#define WAIT_NAME(name)                                                                            \
+    { name, "wait_" name }
+
+const WaitName wait_names[] = {
+    [WAIT_SLOT] = WAIT_NAME("slot"),           [WAIT_KV] = WAIT_NAME("kv"),
+    [WAIT_PREEMPTED] = WAIT_NAME("preempted"), [WAIT_PREFIX] = WAIT_NAME("prefix"),
+    [WAIT_DISK] = WAIT_NAME("disk"),           [WAIT_PREFILL] = WAIT_NAME("prefill"),
+    [WAIT_IMAGES] = WAIT_NAME("images"),       [WAIT_GRAMMAR] = WAIT_NAME("grammar"),
+};
 
 static const Bounds first_token_bounds = {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1,
                                           0.25,  0.5,   0.75, 1,    2.5,  5,    7.5,  10,
@@ -31,11 +42,6 @@ enum {
     REPLY_LENGTH,
 };
 
-typedef struct {
-    const char *name, *help;
-    const double *bounds;
-} HistogramKind;
-
 static const HistogramKind kinds[HISTOGRAM_COUNT] = {
     [FIRST_TOKEN] = {"time_to_first_token_seconds", "From arrival to the first token.",
                      first_token_bounds},
@@ -54,32 +60,26 @@ static const HistogramKind kinds[HISTOGRAM_COUNT] = {
 };
 
 static void observe(Metrics *metrics, int kind, double value) {
-    const double *bounds = kinds[kind].bounds;
-    int bucket = 0;
-    while (bounds[bucket] > 0 && value > bounds[bucket])
-        bucket++;
-    metrics->histograms[kind].counts[bucket]++;
-    metrics->histograms[kind].sum += value;
+    histogram_observe(&metrics->histograms[kind], kinds[kind].bounds, value);
 }
 
-static void record_token(Metrics *metrics, Progress *progress, double time) {
+void metrics_record_token(Metrics *metrics, Progress *progress, double time) {
+    pthread_mutex_lock(&metrics->lock);
     if (progress->generated++ == 0) {
         progress->first_token = time;
-        metrics->prompt_tokens += progress->prompt_tokens;
         observe(metrics, FIRST_TOKEN, time - progress->arrived);
     } else {
         observe(metrics, BETWEEN_TOKENS, time - progress->last_token);
     }
     progress->last_token = time;
     metrics->generated_tokens++;
+    pthread_mutex_unlock(&metrics->lock);
 }
 
-static void record_end(Metrics *metrics, const Progress *progress, Finish finish, double time) {
+static void observe_whole(Metrics *metrics, const Progress *progress) {
+    const double time = progress->ended;
     const size_t generated = progress->generated;
     const double prompt_read = generated > 0 ? progress->first_token : time;
-    if (generated == 0)
-        metrics->prompt_tokens += progress->prompt_tokens;
-    metrics->finishes[finish]++;
     observe(metrics, END_TO_END, time - progress->arrived);
     observe(metrics, QUEUE, progress->started - progress->submitted);
     observe(metrics, PREFILL, prompt_read - progress->started);
@@ -91,78 +91,44 @@ static void record_end(Metrics *metrics, const Progress *progress, Finish finish
     observe(metrics, REPLY_LENGTH, (double)generated);
 }
 
-void metrics_record(Metrics *metrics, Progress *progress, const Event *event) {
+void metrics_record_end(Metrics *metrics, const Progress *progress) {
     pthread_mutex_lock(&metrics->lock);
-    if (event->kind == EVENT_TOKEN)
-        record_token(metrics, progress, event->time);
-    else if (event->kind == EVENT_END)
-        record_end(metrics, progress, event->finish, event->time);
+    metrics->finishes[progress->finish]++;
+    for (int i = 0; i < WAIT_CAUSES; i++)
+        metrics->waits.seconds[i] += MAX(0, progress->waits.seconds[i]);
+    if (progress->finish != FINISH_NONE)
+        observe_whole(metrics, progress);
     pthread_mutex_unlock(&metrics->lock);
 }
 
-void metrics_record_cancel(Metrics *metrics) {
-    pthread_mutex_lock(&metrics->lock);
-    metrics->finishes[FINISH_NONE]++;
-    pthread_mutex_unlock(&metrics->lock);
-}
-
-typedef struct {
-    Buffer *out;
-    const char *labels; // that every sample has
-    const char *family; // that each name begins with
-} Page;
-
-static void describe(Page page, const char *name, const char *type, const char *help) {
-    buffer_printf(page.out, "# HELP %s%s %s\n# TYPE %s%s %s\n", page.family, name, help,
-                  page.family, name, type);
-}
-
-static void write_single(Page page, const char *name, const char *type, const char *help,
-                         double value) {
-    describe(page, name, type, help);
-    buffer_printf(page.out, "%s%s{%s} ", page.family, name, page.labels);
-    json_write_double(page.out, value);
-    buffer_append_byte(page.out, '\n');
-}
-
-// Numbers are spelled as Python's client spells them, since queries match on le="1.0".
-static void write_histogram(Page page, HistogramKind kind, const Histogram *histogram) {
-    describe(page, kind.name, "histogram", kind.help);
-    uint64_t count = 0;
-    for (int bucket = 0; bucket == 0 || kind.bounds[bucket - 1] > 0; bucket++) {
-        buffer_printf(page.out, "vllm:%s_bucket{%s,le=\"", kind.name, page.labels);
-        if (kind.bounds[bucket] > 0)
-            json_write_double(page.out, kind.bounds[bucket]);
-        else
-            buffer_append(page.out, STR("+Inf"));
-        count += histogram->counts[bucket];
-        buffer_printf(page.out, "\"} %" PRIu64 ".0\n", count);
-    }
-    buffer_printf(page.out, "vllm:%s_count{%s} %" PRIu64 ".0\nvllm:%s_sum{%s} ", kind.name,
-                  page.labels, count, kind.name, page.labels);
-    json_write_double(page.out, histogram->sum);
-    buffer_append_byte(page.out, '\n');
-}
-
-static void write_engine(Page page, const EngineStats *stats, const EngineInfo *info) {
+static void write_engine(MetricsPage page, const EngineStats *stats, const EngineInfo *info) {
     const double usage = (double)stats->kv_pages_used / (double)stats->kv_pages;
-    write_single(page, "num_requests_running", "gauge", "Requests at work.", stats->running);
-    write_single(page, "num_requests_waiting", "gauge", "Requests in the queue.", stats->waiting);
-    write_single(page, "kv_cache_usage_perc", "gauge", "The KV cache's use, from 0 to 1.", usage);
-    write_single(page, "gpu_cache_usage_perc", "gauge", "The old name of the same.", usage);
-    write_single(page, "num_preemptions_total", "counter", "Requests sent back to the queue.",
-                 (double)stats->preemptions);
-    write_single(page, "prefix_cache_queries_total", "counter",
-                 "Tokens of prompts looked up in the prefix cache.",
-                 (double)stats->prefix.prompt_tokens);
-    write_single(page, "prefix_cache_hits_total", "counter", "Tokens found there exactly.",
-                 (double)stats->prefix.exact_tokens);
-    write_single(page, "mm_cache_queries_total", "counter", "Images looked up in their cache.",
-                 (double)stats->images.queries);
-    write_single(page, "mm_cache_hits_total", "counter", "Images that needed no new encoding.",
-                 (double)stats->images.hits);
+    prometheus_single(page, "num_requests_running", "gauge", "Requests at work.", stats->running);
+    prometheus_single(page, "num_requests_waiting", "gauge", "Requests in the queue.",
+                      stats->waiting);
+    prometheus_single(page, "kv_cache_usage_perc", "gauge", "The KV cache's use, from 0 to 1.",
+                      usage);
+    prometheus_single(page, "gpu_cache_usage_perc", "gauge", "The old name of the same.", usage);
+    prometheus_single(page, "num_preemptions_total", "counter", "Requests sent back to the queue.",
+                      (double)stats->preemptions);
+    const uint64_t cached = stats->prefix.exact_tokens + stats->prefix.approximate_tokens;
+    prometheus_single(page, "prompt_tokens_total", "counter",
+                      "Tokens of prompts, counted as they are read or found in the cache.",
+                      (double)(stats->prompt_tokens_computed + cached));
+    prometheus_single(page, "prompt_tokens_cached_total", "counter", "Those that were found.",
+                      (double)cached);
+    prometheus_single(page, "prefix_cache_queries_total", "counter",
+                      "Tokens of prompts looked up in the prefix cache.",
+                      (double)stats->prefix.prompt_tokens);
+    prometheus_single(page, "prefix_cache_hits_total", "counter", "Tokens found there exactly.",
+                      (double)stats->prefix.exact_tokens);
+    prometheus_single(page, "mm_cache_queries_total", "counter", "Images looked up in their cache.",
+                      (double)stats->images.queries);
+    prometheus_single(page, "mm_cache_hits_total", "counter", "Images that needed no new encoding.",
+                      (double)stats->images.hits);
 
-    describe(page, "cache_config_info", "gauge", "The shape of the KV cache, in its labels.");
+    prometheus_describe(page, "cache_config_info", "gauge",
+                        "The shape of the KV cache, in its labels.");
     buffer_printf(page.out,
                   "vllm:cache_config_info{%s,block_size=\"%zu\",num_gpu_blocks=\"%zu\","
                   "enable_prefix_caching=\"%s\"} 1.0\n",
@@ -175,111 +141,115 @@ static void write_engine(Page page, const EngineStats *stats, const EngineInfo *
         sizes[i] = 1 << i;
         steps.counts[i] = stats->steps[i];
     }
-    write_histogram(page, (HistogramKind){"iteration_tokens_total", "Tokens in a step.", sizes},
-                    &steps);
+    prometheus_histogram(
+        page, (HistogramKind){"iteration_tokens_total", "Tokens in a step.", sizes}, &steps);
 }
 
 // What vLLM has no name for.
-static void write_images(Page page, const ImageStats *images) {
+static void write_images(MetricsPage page, const ImageStats *images) {
     page.family = "tessera_image_";
-    write_single(page, "encodings_total", "counter", "Images that went through the vision tower.",
-                 (double)images->encoded);
-    write_single(page, "encoding_seconds_total", "counter", "Time spent in it.", images->seconds);
-    write_single(page, "cache_bytes", "gauge", "Embeddings in memory.", (double)images->bytes);
+    prometheus_single(page, "encodings_total", "counter",
+                      "Images that went through the vision tower.", (double)images->encoded);
+    prometheus_single(page, "encoding_seconds_total", "counter", "Time spent in it.",
+                      images->seconds);
+    prometheus_single(page, "cache_bytes", "gauge", "Embeddings in memory.", (double)images->bytes);
 }
 
-static void write_budget(Page page, const MemoryBudget *budget) {
+static void write_budget(MetricsPage page, const MemoryBudget *budget) {
     page.family = "tessera_request_memory_";
-    write_single(page, "bytes", "gauge", "Memory that requests have claimed.",
-                 (double)budget->used);
-    write_single(page, "capacity_bytes", "gauge", "The most that may be.", (double)budget->limit);
-    write_single(page, "refusals_total", "counter", "Requests that were refused memory.",
-                 (double)budget->refusals);
+    prometheus_single(page, "bytes", "gauge", "Memory that requests have claimed.",
+                      (double)budget->used);
+    prometheus_single(page, "capacity_bytes", "gauge", "The most that may be.",
+                      (double)budget->limit);
+    prometheus_single(page, "refusals_total", "counter", "Requests that were refused memory.",
+                      (double)budget->refusals);
 }
 
-static void write_own(Page page, const EngineInfo *info, const PrefixStats *prefix) {
-    page.family = "tessera_";
-    write_single(page, "numa_local_ratio", "gauge",
-                 "The share of weight pages on their planned node.", info->numa_local_ratio);
+static void write_own(MetricsPage page, const EngineInfo *info, const EngineStats *stats) {
+    const PrefixStats *prefix = &stats->prefix;
+    prometheus_describe(page, "build_info", "gauge", "The version, in its label.");
+    prometheus_sample(page, "build_info", "version", TESSERA_VERSION, 1);
+    prometheus_single(page, "prompt_tokens_pending", "gauge",
+                      "Tokens of prompts that are still to be read.",
+                      (double)stats->prompt_tokens_pending);
+    prometheus_single(page, "step_seconds_total", "counter",
+                      "Time spent in steps, by all replicas.", stats->step_seconds);
+    prometheus_single(page, "numa_local_ratio", "gauge",
+                      "The share of weight pages on their planned node.", info->numa_local_ratio);
     page.family = "tessera_prefix_cache_";
-    write_single(page, "approximate_hits_total", "counter", "Tokens reused after an edit.",
-                 (double)prefix->approximate_tokens);
-    write_single(page, "bytes", "gauge", "Memory in use, beyond that of running requests.",
-                 (double)prefix->bytes);
-    write_single(page, "capacity_bytes", "gauge", "The most that may be.",
-                 (double)prefix->capacity);
-    write_single(page, "snapshots", "gauge", "Recurrent states in memory.", prefix->snapshots);
-    write_single(page, "disk_hits_total", "counter", "Tokens read from the disk.",
-                 (double)prefix->disk_tokens);
-    write_single(page, "disk_bytes", "gauge", "The size of the files.", (double)prefix->disk_bytes);
-    write_single(page, "disk_capacity_bytes", "gauge", "The most that it may be.",
-                 (double)prefix->disk_capacity);
-    write_single(page, "disk_backlog", "gauge", "Snapshots yet to be written.", prefix->unsaved);
-    write_single(page, "disk_failures_total", "counter", "Files that could not be read or written.",
-                 (double)prefix->disk_failures);
+    prometheus_single(page, "approximate_hits_total", "counter", "Tokens reused after an edit.",
+                      (double)prefix->approximate_tokens);
+    prometheus_single(page, "bytes", "gauge", "Memory in use, beyond that of running requests.",
+                      (double)prefix->bytes);
+    prometheus_single(page, "capacity_bytes", "gauge", "The most that may be.",
+                      (double)prefix->capacity);
+    prometheus_single(page, "snapshots", "gauge", "Recurrent states in memory.", prefix->snapshots);
+    prometheus_single(page, "disk_hits_total", "counter", "Tokens read from the disk.",
+                      (double)prefix->disk_tokens);
+    prometheus_single(page, "disk_bytes", "gauge", "The size of the files.",
+                      (double)prefix->disk_bytes);
+    prometheus_single(page, "disk_capacity_bytes", "gauge", "The most that it may be.",
+                      (double)prefix->disk_capacity);
+    prometheus_single(page, "disk_backlog", "gauge", "Snapshots yet to be written.",
+                      prefix->unsaved);
+    prometheus_single(page, "disk_failures_total", "counter",
+                      "Files that could not be read or written.", (double)prefix->disk_failures);
 }
 
 // As in vLLM, these are there only with speculation.
-static void write_drafts(Page page, const DraftStats *stats, int depth) {
+static void write_drafts(MetricsPage page, const DraftStats *stats, int depth) {
     static const char by_position[] = "spec_decode_num_accepted_tokens_per_pos_total";
     uint64_t accepted = 0;
-    describe(page, by_position, "counter", "Accepted drafts, by their place among a step's.");
+    prometheus_describe(page, by_position, "counter",
+                        "Accepted drafts, by their place among a step's.");
     for (int i = 0; i < depth; i++) {
         buffer_printf(page.out, "vllm:%s{%s,position=\"%d\"} %" PRIu64 ".0\n", by_position,
                       page.labels, i, stats->accepted[i]);
         accepted += stats->accepted[i];
     }
-    write_single(page, "spec_decode_num_drafts_total", "counter",
-                 "Steps of a request that had drafts.", (double)stats->drafts);
-    write_single(page, "spec_decode_num_draft_tokens_total", "counter", "Drafts that were checked.",
-                 (double)stats->tokens);
-    write_single(page, "spec_decode_num_accepted_tokens_total", "counter",
-                 "Drafts that were accepted.", (double)accepted);
+    prometheus_single(page, "spec_decode_num_drafts_total", "counter",
+                      "Steps of a request that had drafts.", (double)stats->drafts);
+    prometheus_single(page, "spec_decode_num_draft_tokens_total", "counter",
+                      "Drafts that were checked.", (double)stats->tokens);
+    prometheus_single(page, "spec_decode_num_accepted_tokens_total", "counter",
+                      "Drafts that were accepted.", (double)accepted);
 }
 
-static void write_requests(Page page, const Metrics *metrics) {
-    static const char *const reasons[] = {
-        [FINISH_NONE] = "abort",    [FINISH_STOP] = "stop",   [FINISH_REPETITION] = "repetition",
-        [FINISH_LENGTH] = "length", [FINISH_ERROR] = "error",
-    };
-    write_single(page, "prompt_tokens_total", "counter", "Tokens of the prompts that were read.",
-                 (double)metrics->prompt_tokens);
-    write_single(page, "generation_tokens_total", "counter", "Tokens generated.",
-                 (double)metrics->generated_tokens);
-    describe(page, "request_success_total", "counter", "Requests that have ended.");
-    for (size_t i = 0; i < COUNT_OF(reasons); i++)
-        buffer_printf(page.out,
-                      "vllm:request_success_total{%s,finished_reason=\"%s\"} %" PRIu64 ".0\n",
-                      page.labels, reasons[i], metrics->finishes[i]);
+static void write_requests(MetricsPage page, const Metrics *metrics) {
+    prometheus_single(page, "generation_tokens_total", "counter", "Tokens generated.",
+                      (double)metrics->generated_tokens);
+    prometheus_describe(page, "request_success_total", "counter", "Requests that have ended.");
+    for (size_t i = 0; i < COUNT_OF(finish_names); i++)
+        prometheus_sample(page, "request_success_total", "finished_reason", finish_names[i],
+                          (double)metrics->finishes[i]);
     for (int i = 0; i < HISTOGRAM_COUNT; i++)
-        write_histogram(page, kinds[i], &metrics->histograms[i]);
-    write_histogram(page,
-                    (HistogramKind){"time_per_output_token_seconds",
-                                    "The old name of inter_token_latency_seconds.", token_bounds},
-                    &metrics->histograms[BETWEEN_TOKENS]);
+        prometheus_histogram(page, kinds[i], &metrics->histograms[i]);
+    prometheus_histogram(page,
+                         (HistogramKind){"time_per_output_token_seconds",
+                                         "The old name of inter_token_latency_seconds.",
+                                         token_bounds},
+                         &metrics->histograms[BETWEEN_TOKENS]);
 }
 
-void metrics_write(Buffer *out, Metrics *metrics, const MemoryBudget *budget,
-                   const EngineStats *stats, const EngineInfo *info, const char *model_name) {
-    Buffer labels = {0};
-    buffer_append(&labels, STR("engine=\"0\",model_name=\""));
-    for (const char *at = model_name; *at; at++) {
-        if (*at == '"' || *at == '\\')
-            buffer_append_byte(&labels, '\\');
-        buffer_append_byte(&labels, *at);
-    }
-    buffer_append_byte(&labels, '"');
-    utf8_make_printable(labels.data);
+static void write_waits(MetricsPage page, const Waits *waits) {
+    prometheus_describe(page, "request_wait_seconds_total", "counter",
+                        "Time that requests which have ended were held up, by its cause.");
+    for (int i = 0; i < WAIT_CAUSES; i++)
+        prometheus_sample(page, "request_wait_seconds_total", "cause", wait_names[i].label,
+                          waits->seconds[i]);
+}
 
-    const Page page = {out, labels.data, "vllm:"};
+void metrics_write(MetricsPage own, Metrics *metrics, const MemoryBudget *budget,
+                   const EngineStats *stats, const EngineInfo *info) {
+    const MetricsPage page = {own.out, own.labels, "vllm:"};
     write_engine(page, stats, info);
     if (info->most_drafts > 0)
         write_drafts(page, &stats->drafts, info->most_drafts);
-    write_own(page, info, &stats->prefix);
-    write_images(page, &stats->images);
-    write_budget(page, budget);
+    write_own(own, info, stats);
+    write_images(own, &stats->images);
+    write_budget(own, budget);
     pthread_mutex_lock(&metrics->lock);
     write_requests(page, metrics);
+    write_waits(own, &metrics->waits);
     pthread_mutex_unlock(&metrics->lock);
-    buffer_free(&labels);
 }

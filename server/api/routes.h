@@ -26,4 +26,5 @@ Status route_tokenizer_info(Call *call);
 Status route_models(Call *call);
 Status route_model(Call *call);
 Status route_placement(Call *call);
+Status route_reset_prefix_cache(Call *call);
 Status route_version(Call *call);

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/api/anthropic.h"
+#include "server/api/call_log.h"
 #include "server/api/llama.h"
 #include "server/api/openai.h"
 #include "server/api/paths.h"
@@ -26,15 +26,15 @@ enum {
 
     SPARE_UPLOADS = 64, // so that /tokenize works while the queue is full
     STOP_SECONDS = 2,
-    CLIENT_LEFT = 499, // nginx's status for it; only the log sees it
 };
 
 typedef enum {
-    ROUTE_PAGE,    // needs no key and no model, and is not logged
-    ROUTE_PROBE,   // needs no key, and is not logged
+    ROUTE_PAGE,    // needs no key and no model, and is logged only at LOG_DEBUG
+    ROUTE_PROBE,   // needs no key, and is logged likewise
     ROUTE_MONITOR, // the same, and answers while the server drains
     ROUTE_PRIVATE, // reveals the model
     ROUTE_MODEL,   // runs it
+    ROUTE_CONTROL, // changes the server, and takes no body
 } RouteKind;
 
 typedef struct {
@@ -69,6 +69,7 @@ static const Route routes[] = {
     {"POST", "/apply-template", ROUTE_PRIVATE, route_llama_apply_template},
     {"GET", "/props", ROUTE_PRIVATE, route_llama_props},
     {"GET", "/slots", ROUTE_PRIVATE, route_llama_slots},
+    {"POST", "/reset_prefix_cache", ROUTE_CONTROL, route_reset_prefix_cache},
     {"GET", "/v1/health", ROUTE_PROBE, route_health},
     {"GET", "/health", ROUTE_PROBE, route_health},
     {"GET", "/ping", ROUTE_PROBE, route_health},
@@ -275,31 +276,18 @@ static Status dispatch(Call *call, const Route *route) {
     TRY(call_check_phase(call, route->kind == ROUTE_MONITOR ? SERVICE_DRAINING : SERVICE_READY));
     call->engine = call->service->model.engine;
     engine_step_aside(call->engine);
-    const bool has_body = is_private && strcmp(route->method, "POST") == 0;
+    const bool has_body =
+        is_private && route->kind != ROUTE_CONTROL && strcmp(route->method, "POST") == 0;
     return has_body ? admit_upload(call, route) : route->handle(call);
 }
 
-// Of the client's own text it holds only the id and an unknown path. An error's message stays out,
-// since it may quote the prompt.
-static void log_call(const Call *call, const Route *route) {
-    const Progress *progress = &call->progress;
-    const Failure *failure = &call->failure;
-    const char *path = route ? route->path : http_path(call->http);
-    Buffer line = {0};
-    buffer_printf(&line, "%s %.16s %.*s %d id=%s", http_client_address(call->http),
-                  http_method(call->http), (int)MIN(strcspn(path, " "), 100), path,
-                  failure->code ? failure->code : 200, call->id);
-    if (failure->param)
-        buffer_printf(&line, " param=%s", failure->param);
-    if (progress->submitted > 0)
-        buffer_printf(&line, " prompt_tokens=%zu completion_tokens=%zu", progress->prompt_tokens,
-                      progress->generated);
-    if (progress->started > 0)
-        buffer_printf(&line, " queue=%.3fs", progress->started - progress->submitted);
-    if (progress->first_token > 0)
-        buffer_printf(&line, " first_token=%.3fs", progress->first_token - progress->arrived);
-    log_info("%s total=%.3fs", line.data, clock_seconds() - progress->arrived);
-    buffer_free(&line);
+static void record_call(const Call *call, const Route *route) {
+    const bool is_probe = route && route->kind < ROUTE_PRIVATE;
+    const char *path = route && route->kind != ROUTE_PAGE ? route->path : NULL;
+    if (!is_probe)
+        http_metrics_record(&call->service->http_metrics, path, http_method(call->http),
+                            call_code(call), clock_seconds() - call->progress.arrived);
+    call_log_end(call, path, is_probe);
 }
 
 // Where a route is of neither API or of both, the client tells which it speaks.
@@ -326,16 +314,14 @@ static void handle(void *context, HttpExchange *http) {
     const Route *route = find_route(&call);
     if (dispatch(&call, route) != STATUS_OK)
         send_error(&call, route);
-    if (call.client_left)
-        call.failure.code = CLIENT_LEFT;
-    if (!service->options.no_request_log && (!route || route->kind >= ROUTE_PRIVATE))
-        log_call(&call, route);
+    record_call(&call, route);
     mem_charge_to(NULL);
     json_free(&call.body);
     json_free(&call.original);
     json_free(&call.schema);
     image_list_free(&call.images);
     arena_free(&call.arena);
+    buffer_free(&call.logged_prompt);
     account_close(&call.account);
     service->calls--;
 }
@@ -349,12 +335,18 @@ static void refuse(HttpExchange *http, int code, const char *message) {
 Status service_init(Service *service, const ServiceOptions *options, Error *error) {
     // glibc would make eight for each core, and what one keeps free no other can use.
     mallopt(M_ARENA_MAX, MALLOC_ARENAS);
-    *service = (Service){.options = *options, .metrics.lock = PTHREAD_MUTEX_INITIALIZER};
-    return access_init(&service->access, &options->access, error);
+    *service = (Service){.options = *options,
+                         .metrics.lock = PTHREAD_MUTEX_INITIALIZER,
+                         .http_metrics.lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(access_init(&service->access, &options->access, error));
+    return options->traces_endpoint ? tracer_open(options->traces_endpoint, &service->tracer, error)
+                                    : STATUS_OK;
 }
 
 void service_free(Service *service) {
     access_free(&service->access);
+    http_metrics_free(&service->http_metrics);
+    tracer_close(&service->tracer);
 }
 
 HttpHandlers service_handlers(Service *service) {

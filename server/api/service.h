@@ -4,8 +4,11 @@
 #include <stdatomic.h>
 
 #include "engine/base/account.h"
+#include "engine/base/log.h"
 #include "server/api/access.h"
 #include "server/api/metrics.h"
+#include "server/monitor/http_metrics.h"
+#include "server/monitor/tracer.h"
 
 typedef struct {
     Engine *engine;
@@ -17,6 +20,14 @@ typedef struct {
 } ServedModel;
 
 typedef struct {
+    bool no_access_log;
+    LogLevel access_level;   // a call's line needs this too
+    const char *quiet_paths; // parted by commas, or NULL
+    bool prompts, outputs;
+    int max_characters; // of each; -1 is no limit
+} LogOptions;
+
+typedef struct {
     AccessOptions access;
     const char *root_path;      // a prefix that paths may have, or NULL
     int max_requests;           // that run the model or wait for it
@@ -24,7 +35,9 @@ typedef struct {
     float queue_timeout;        // seconds; 0 waits without end
     const char *content_format; // auto, openai or string; or NULL
     const char *seed;           // a whole number, or NULL
-    bool no_request_log, force_include_usage, tokens_as_ids;
+    bool force_include_usage, tokens_as_ids;
+    LogOptions log;
+    const char *traces_endpoint; // or NULL
 } ServiceOptions;
 
 typedef enum {
@@ -39,6 +52,8 @@ typedef struct {
     ServiceOptions options;
     Access access;
     Metrics metrics;
+    HttpMetrics http_metrics;
+    Tracer *tracer;      // or NULL
     MemoryBudget budget; // of all that calls allocate; its limit is set with the model
     _Atomic(ServicePhase) phase;
     atomic_int calls;             // being answered

@@ -17,6 +17,12 @@ typedef struct {
 } BenchOptions;
 
 typedef struct {
+    const char *level, *access_level, *format, *config;
+    bool no_stats, shows_bar;
+    double stats_seconds;
+} LogFlags;
+
+typedef struct {
     bool help, version;
     const char *config;
     Arena arena; // holds the strings that are not argv's
@@ -29,6 +35,7 @@ typedef struct {
     // serve
     HttpOptions http;
     ServiceOptions service;
+    LogFlags log;
     Words served_model_names, api_keys;
     float shutdown_timeout;
     const char *reasoning_field;

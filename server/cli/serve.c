@@ -1,13 +1,16 @@
 // tessera serve
+#include <math.h>
 #include <signal.h>
 #include <time.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "server/api/chat_message.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
 #include "server/cli/supervisor.h"
+#include "server/monitor/stats_log.h"
 
 #define FALLBACK_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -32,6 +35,21 @@ static Status open_model(EngineOptions *options, Engine **engine, Error *error) 
     return open_engine(options, engine, error);
 }
 
+// Until a deferred signal comes.
+static void keep_watch(const Options *options, Service *service, const char *url) {
+    Engine *engine = service->model.engine;
+    Supervisor supervisor = supervisor_ready(service->model.names[0], url);
+    StatsLog stats = {.interval = options->log.stats_seconds, .since = clock_seconds()};
+    double pause;
+    do {
+        supervisor_report(&supervisor, engine);
+        pause = supervisor.period;
+        if (!options->log.no_stats)
+            pause =
+                fmin(pause, stats_log_update(&stats, engine, service->metrics.generated_tokens));
+    } while (!interrupt_wait_for(pause));
+}
+
 static Status serve(const Options *options, Service *service, Error *error) {
     unsigned reasoning_fields;
     TRY(reasoning_fields_parse(options->reasoning_field, &reasoning_fields, error));
@@ -44,9 +62,12 @@ static Status serve(const Options *options, Service *service, Error *error) {
 
     EngineOptions engine_options = options->engine;
     Engine *engine;
-    const Status status = open_model(&engine_options, &engine, error);
+    Status status = open_model(&engine_options, &engine, error);
+    if (status == STATUS_OK && service->tracer)
+        status = tracer_start(service->tracer, engine, error);
     if (status != STATUS_OK) {
         http_close(&http);
+        engine_close(&engine);
         return status;
     }
 
@@ -62,14 +83,15 @@ static Status serve(const Options *options, Service *service, Error *error) {
     interrupt_defer(SIGINT);
     interrupt_defer(SIGTERM);
     service_start(service, model);
-    log_info("serving %s at %s", model.names[0], http_url(http));
+    log_verbatim(LOG_INFO, "serving %s at %s", model.names[0], http_url(http));
 
-    supervisor_serve(engine, model.names[0], http_url(http));
+    keep_watch(options, service, http_url(http));
     const double drain_seconds = interrupt_pending() == SIGTERM ? options->shutdown_timeout : 0;
     log_info("shutting down; requests in progress have %g seconds to end", drain_seconds);
     supervisor_stopping(drain_seconds);
     service_stop(service, drain_seconds);
     http_close(&http);
+    tracer_close(&service->tracer);
     engine_close(&engine);
     return STATUS_OK;
 }

@@ -6,7 +6,6 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
-#include "server/cli/interrupt.h"
 
 enum {
     STATUS_SECONDS = 2,
@@ -29,29 +28,25 @@ void supervisor_loading(void *context, double share) {
     send_status("", mem_format("Loading the weights: %d%%", (int)(100 * share)));
 }
 
-void supervisor_serve(Engine *engine, const char *model, const char *url) {
-    if (!getenv("NOTIFY_SOCKET")) {
-        interrupt_wait();
-        return;
-    }
+Supervisor supervisor_ready(const char *model, const char *url) {
     uint64_t microseconds;
     const bool watched = sd_watchdog_enabled(false, &microseconds) > 0;
     const double period =
         watched ? fmin(STATUS_SECONDS, 1e-6 * (double)microseconds / 4) : STATUS_SECONDS;
-
     sd_notify(false, "READY=1");
-    EngineStats before = {0};
-    do {
-        // An engine that has work and ends no step is stuck, however well /health answers.
-        const EngineStats stats = engine_stats(engine);
-        const bool alive = stats.running + stats.waiting == stats.stalled ||
-                           stats.step_tokens != before.step_tokens ||
-                           stats.images.seconds != before.images.seconds;
-        before = stats;
-        send_status(watched && alive && !engine_failure(engine) ? "WATCHDOG=1\n" : "",
-                    mem_format("Serving %s at %s: %d running, %d waiting", model, url,
-                               stats.running, stats.waiting));
-    } while (!interrupt_wait_for(period));
+    return (Supervisor){model, url, watched, .period = period};
+}
+
+void supervisor_report(Supervisor *supervisor, Engine *engine) {
+    // An engine that has work and ends no step is stuck, however well /health answers.
+    const EngineStats stats = engine_stats(engine), *before = &supervisor->before;
+    const bool alive = stats.running + stats.waiting == stats.stalled ||
+                       stats.step_tokens != before->step_tokens ||
+                       stats.images.seconds != before->images.seconds;
+    supervisor->before = stats;
+    send_status(supervisor->is_watched && alive && !engine_failure(engine) ? "WATCHDOG=1\n" : "",
+                mem_format("Serving %s at %s: %d running, %d waiting", supervisor->model,
+                           supervisor->url, stats.running, stats.waiting));
 }
 
 void supervisor_stopping(double seconds) {

@@ -13,7 +13,6 @@ static const char one_process[] = "Tessera is one process, which divides the mod
 static const char scheduler[] = "the scheduler has no such setting";
 static const char prefix_cache[] = "the prefix cache has no such setting";
 static const char encoder[] = "the image encoder has no such setting";
-static const char plain_log[] = "the log has one line for each request, and never its text";
 static const char always[] = "that is always on";
 static const char as_usual[] = "that is how it works anyway";
 
@@ -73,14 +72,7 @@ static const Flag ignored[] = {
     IGNORED("--allowed-local-media-path", "PATH",
             "no request may read a file; send it in a data: URL"),
 
-    IGNORED("--disable-log-requests", "", plain_log),
-    IGNORED("--enable-log-requests", "", plain_log),
-    IGNORED("--enable-log-outputs", "", plain_log),
-    IGNORED("--disable-log-stats", "", plain_log),
-    IGNORED("--max-log-len", "N", plain_log),
-    IGNORED("--uvicorn-log-level", "LEVEL", plain_log),
-    IGNORED("--disable-access-log-for-endpoints", "PATHS", plain_log),
-    IGNORED("--use-tqdm-on-load", "", plain_log),
+    IGNORED("--disable-log-requests", "", as_usual),
 
     IGNORED("--enable-chunked-prefill", "", always),
     IGNORED("--enable-prompt-tokens-details", "", always),
@@ -97,7 +89,6 @@ static const Flag ignored[] = {
     IGNORED("--guided-decoding-backend", "NAME", "there is one backend"),
     IGNORED("--safetensors-load-strategy", "NAME", "there is one way to load"),
     IGNORED("--model-loader-extra-config", "JSON", "there is one way to load"),
-    IGNORED("--otlp-traces-endpoint", "URL", "no traces are sent"),
     IGNORED("--logprobs-mode", "MODE", as_usual, .choices = "raw_logprobs"),
     IGNORED("--tokenizer-mode", "MODE", as_usual, .choices = "auto hf slow"),
     IGNORED("--runner", "NAME", as_usual, .choices = "auto generate"),

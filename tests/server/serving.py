@@ -61,6 +61,18 @@ def read_response(connection: socket.socket) -> Response:
     return finish_reading(response)
 
 
+def plain(line: str) -> str:
+    """A line of the log, without its time. Of JSON, only the message is left."""
+    if line.startswith("{"):
+        record = json.loads(line)
+        level, message = record["level"], record["message"] + "\n"
+    elif timed := re.fullmatch(r"\S+Z ([A-Z]+) tessera: (.*)", line, re.DOTALL):
+        level, message = timed.groups()
+    else:
+        return line
+    return f"tessera: {level.lower() + ': ' if level in ('WARNING', 'ERROR') else ''}{message}"
+
+
 class Server:
     """`tessera ARGUMENTS` on a free port. On leaving a `with`, it must end cleanly."""
 
@@ -70,16 +82,17 @@ class Server:
         command = [str(word) for word in (program, *arguments, "--port", port)]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
         assert self.process.stderr
-        self.log: list[str] = []
-        for line in self.process.stderr:
-            self.log.append(line)
+        self.log: list[str] = []  # as --log-format plain has it
+        self.raw_log: list[str] = []
+        lines = map(self.note, self.process.stderr)
+        for line in lines:
             if ready := re.fullmatch(r"tessera: serving (.+) at (http://\S+)\n", line):
                 break
         else:
             raise RuntimeError(f"status {self.process.wait()}: {''.join(self.log)}")
         self.model, self.url = ready.groups()
         self.host, self.port = urlsplit(self.url).hostname or "", urlsplit(self.url).port or 0
-        self.reader = threading.Thread(target=self.log.extend, args=(self.process.stderr,))
+        self.reader = threading.Thread(target=list, args=(lines,))
         self.reader.start()
         self.client = openai.OpenAI(
             base_url=f"{self.url}/v1",
@@ -88,6 +101,11 @@ class Server:
             timeout=PATIENCE,
             http_client=openai.DefaultHttpxClient(trust_env=False),
         )
+
+    def note(self, line: str) -> str:
+        self.raw_log.append(line)
+        self.log.append(plain(line))
+        return self.log[-1]
 
     def __enter__(self) -> Self:
         return self
@@ -146,6 +164,16 @@ class Server:
             if wanted.items() <= found.items():
                 return
             assert time.monotonic() < deadline, {name: found[name] for name in wanted}
+            time.sleep(0.01)
+
+    def line_of(self, request_id: str) -> Any:
+        """Waits for a request's line, under --log-format json."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            for record in map(json.loads, self.raw_log):
+                if record.get("id") == request_id and "status" in record:
+                    return record
+            assert time.monotonic() < deadline, self.raw_log
             time.sleep(0.01)
 
     def raw(self, request: bytes) -> Response:

@@ -11,6 +11,7 @@ GUARDED = [
     *(("POST", f"/v1/{path}") for path in ["completions", "chat/completions"]),
     *(("POST", path) for path in ["/v1/chat/completions/render", "/invocations"]),
     *(("POST", path) for path in ["/tokenize", "/detokenize", "/llm/tokenize"]),
+    ("POST", "/reset_prefix_cache"),
     *(("GET", path) for path in ["/v1/models", "/tokenizer_info", "/placement"]),
 ]
 

@@ -11,7 +11,7 @@ TYPES = {
     "gauge": "num_requests_running num_requests_waiting kv_cache_usage_perc gpu_cache_usage_perc "
     "cache_config_info",
     "counter": "prompt_tokens generation_tokens request_success prefix_cache_queries "
-    "prefix_cache_hits num_preemptions",
+    "prefix_cache_hits num_preemptions prompt_tokens_cached",
     "histogram": "time_to_first_token_seconds inter_token_latency_seconds iteration_tokens_total "
     "e2e_request_latency_seconds request_queue_time_seconds request_prefill_time_seconds "
     "request_decode_time_seconds request_inference_time_seconds request_prompt_tokens "
@@ -29,6 +29,13 @@ MEMORY_TYPES = {
     "tessera_request_memory_capacity_bytes": "gauge",
     "tessera_request_memory_refusals": "counter",
 }
+OWN_TYPES = {
+    "tessera_build_info": "gauge",
+    "tessera_prompt_tokens_pending": "gauge",
+    "tessera_step_seconds": "counter",
+    "tessera_request_wait_seconds": "counter",
+    "tessera_http_responses": "counter",
+}
 PREFIX_CACHE_TYPES = {
     "gauge": "bytes capacity_bytes snapshots disk_bytes disk_capacity_bytes disk_backlog",
     "counter": "approximate_hits disk_hits disk_failures",
@@ -38,10 +45,11 @@ PREFIX_CACHE_TYPES = {
 def test_prometheus_reads_vllms_names(server):
     server.chat()
     text = server.request("GET", "/metrics").body.decode()
-    families = list(text_string_to_metric_families(text))
+    families = text_string_to_metric_families(text)
+    families = [each for each in families if not each.name.startswith(("http_", "process_"))]
     expected = {f"vllm:{name}": kind for kind, names in TYPES.items() for name in names.split()}
     expected["tessera_numa_local_ratio"] = "gauge"
-    expected |= IMAGE_TYPES | MEMORY_TYPES
+    expected |= IMAGE_TYPES | MEMORY_TYPES | OWN_TYPES
     for kind, names in PREFIX_CACHE_TYPES.items():
         expected |= {f"tessera_prefix_cache_{name}": kind for name in names.split()}
     assert {family.name: family.type for family in families} == expected
@@ -97,7 +105,7 @@ def test_one_line_for_each_request_and_none_of_its_text(tessera, miniature):
         server.request("GET", "/health")
     log = re.sub(r"\d+\.\d{3}s", "T", "".join(server.log))
     assert "private" not in log
-    assert sorted(re.findall(r"tessera: 127\.0\.0\.1 (.*)", log)) == [
+    assert sorted(re.findall(r"tessera: 127\.0\.0\.1 (.*? total=T)", log)) == [
         "GET /a?b 404 id=three total=T",
         f"POST {CHAT} 200 id=one prompt_tokens={usage['prompt_tokens']} "
         f"completion_tokens={usage['completion_tokens']} queue=T first_token=T total=T",

@@ -75,7 +75,9 @@ def test_a_port_in_use_is_noticed_before_the_model(tessera, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
         result = run(tessera, "serve", tmp_path / "absent", "--port", port)
-    assert result.stderr == failure_line(result) + "\n"
+    version, *rest = result.stderr.splitlines()
+    assert "tessera: version" in version
+    assert rest == [failure_line(result)]
     assert f"port {port} is already in use" in result.stderr
     assert "--port" in result.stderr
 

@@ -1,0 +1,66 @@
+#include "server/monitor/otel_variables.h"
+
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/memory.h"
+#include "engine/base/utf8.h"
+
+const char *otel_text(const char *name, const char *fallback) {
+    const char *text = getenv(name);
+    return text && *text ? text : fallback;
+}
+
+OtelName otel_exporter_name(const char *suffix) {
+    OtelName name;
+    snprintf(name.text, sizeof name.text, "OTEL_EXPORTER_OTLP_TRACES_%s", suffix);
+    if (!otel_text(name.text, NULL))
+        snprintf(name.text, sizeof name.text, "OTEL_EXPORTER_OTLP_%s", suffix);
+    return name;
+}
+
+Status otel_number(const char *name, double least, double most, double *number, Error *error) {
+    const char *text = otel_text(name, NULL);
+    if (!text)
+        return STATUS_OK;
+    char *end;
+    *number = strtod(text, &end);
+    if (end > text && str_trim(str_from(end)).size == 0 && *number >= least && *number <= most)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID, "%s is '%.40s'; give a number from %g to %g", name, text,
+                least, most);
+}
+
+// The caller frees it. A line break would end a header, so there are none.
+static char *decode(Str encoded) {
+    encoded = str_trim(encoded);
+    char *copy = mem_format("%.*s", STR_ARG(encoded));
+    char *decoded = curl_easy_unescape(NULL, copy, 0, NULL);
+    free(copy);
+    copy = mem_format("%s", decoded ? decoded : "");
+    curl_free(decoded);
+    utf8_make_printable(copy);
+    return copy;
+}
+
+Status otel_pairs(const char *name, void (*add)(void *context, const char *key, const char *value),
+                  void *context, Error *error) {
+    for (const char *at = otel_text(name, ""); *at; at += *at == ',') {
+        const Str pair = str_trim((Str){at, strcspn(at, ",")});
+        at += strcspn(at, ",");
+        if (pair.size == 0)
+            continue;
+        const size_t equals = str_find(pair, STR("="));
+        if (equals == STR_NOT_FOUND || equals == 0)
+            return FAIL(error, STATUS_INVALID,
+                        "%s has an item that is no pair; write it like a=1,b=x%%20y", name);
+        char *key = decode(str_slice(pair, 0, equals));
+        char *value = decode(str_slice(pair, equals + 1, pair.size));
+        add(context, key, value);
+        free(key);
+        free(value);
+    }
+    return STATUS_OK;
+}
