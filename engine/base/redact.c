@@ -60,12 +60,14 @@ static void convert(FILE *out, const Redaction *inner, const char *conversion, v
         (void)va_arg(*arguments, int);
         fputs("...", out);
     } else {
-        if (type == PA_DOUBLE) // NOLINT(bugprone-branch-clone): the types differ
+        // NOLINTBEGIN(bugprone-branch-clone): the types differ
+        if (type == PA_DOUBLE)
             (void)va_arg(*arguments, double);
         else if (type == PA_POINTER || (type & (PA_FLAG_LONG | PA_FLAG_LONG_LONG)))
             (void)va_arg(*arguments, long);
         else
             (void)va_arg(*arguments, int);
+            // NOLINTEND(bugprone-branch-clone)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wformat-nonliteral" // it is part of one that was checked
         vfprintf(out, conversion, own);

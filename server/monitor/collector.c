@@ -72,7 +72,7 @@ static size_t on_header(char *line, size_t size, size_t count, void *context) {
     return size * count;
 }
 
-static size_t skip_body(char *bytes, size_t size, size_t count, void *context) {
+static size_t skip_body(const char *bytes, size_t size, size_t count, void *context) {
     (void)bytes, (void)context;
     return size * count;
 }
