@@ -50,7 +50,7 @@ void log_verbatim(LogLevel level, const char *format, ...) PRINTF_LIKE(2, 3);
 // Lines with fields: ` name=value` after the message, or members of the JSON object.
 
 enum {
-    MAX_LOG_FIELDS = 32
+    MAX_LOG_FIELDS = 40
 };
 
 typedef struct {

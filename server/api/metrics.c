@@ -17,6 +17,7 @@ const WaitName wait_names[] = {
     [WAIT_PREEMPTED] = WAIT_NAME("preempted"), [WAIT_PREFIX] = WAIT_NAME("prefix"),
     [WAIT_DISK] = WAIT_NAME("disk"),           [WAIT_PREFILL] = WAIT_NAME("prefill"),
     [WAIT_IMAGES] = WAIT_NAME("images"),       [WAIT_GRAMMAR] = WAIT_NAME("grammar"),
+    [WAIT_DECODE] = WAIT_NAME("decode"),       [WAIT_CLIENT] = WAIT_NAME("client"),
 };
 
 static const Bounds first_token_bounds = {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1,

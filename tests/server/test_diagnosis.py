@@ -2,6 +2,7 @@
 
 import os
 import resource
+import socket
 import time
 from collections import Counter
 from contextlib import closing
@@ -112,6 +113,16 @@ def test_a_miss_of_the_cache_and_a_shared_prefix(roomy):
     assert not waits(roomy.line_of("miss"))
     roomy.post(TEXT, prompt=random_ids(1000, 4), n=2, max_tokens=1, request_id="shared")
     assert_blames(roomy, "shared", "prefix")
+
+
+def test_a_client_that_does_not_read(roomy):
+    with begin(roomy, "deaf", ENDLESS | {"stream": True, "logprobs": 20}) as deaf:
+        deaf.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        roomy.wait_for(num_requests_running=1)
+        steps = None
+        while steps != (steps := roomy.metrics()["iteration_tokens_total_sum"]):
+            time.sleep(0.5)
+    assert_blames(roomy, "deaf", "client")
 
 
 def test_an_image(roomy):
