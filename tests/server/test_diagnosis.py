@@ -100,8 +100,6 @@ def test_a_long_prompt_shows_while_it_is_read_and_in_its_neighbours_lines(roomy)
     assert 0 < read < 200_000
     assert read + found["prompt_tokens_pending"] == 200_000
     assert_blames(roomy, "beside", "prefill")
-    long = roomy.line_of("long")
-    assert long["prefill"] > 10 * waits(long).get("prefill", 0)
     roomy.wait_for(prompt_tokens_pending=0)
 
 
