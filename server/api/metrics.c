@@ -173,6 +173,8 @@ static void write_own(MetricsPage page, const EngineInfo *info, const EngineStat
     prometheus_single(page, "prompt_tokens_pending", "gauge",
                       "Tokens of prompts that are still to be read.",
                       (double)stats->prompt_tokens_pending);
+    prometheus_single(page, "num_requests_stalled", "gauge",
+                      "Requests that wait only for their clients to read.", stats->stalled);
     prometheus_single(page, "step_seconds_total", "counter",
                       "Time spent in steps, by all replicas.", stats->step_seconds);
     prometheus_single(page, "numa_local_ratio", "gauge",

@@ -116,10 +116,8 @@ def test_a_miss_of_the_cache_and_a_shared_prefix(roomy):
 def test_a_client_that_does_not_read(roomy):
     with begin(roomy, "deaf", ENDLESS | {"stream": True, "logprobs": 20}) as deaf:
         deaf.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        roomy.wait_for(num_requests_running=1)
-        steps = None
-        while steps != (steps := roomy.metrics()["iteration_tokens_total_sum"]):
-            time.sleep(0.5)
+        roomy.wait_for(num_requests_stalled=1)
+        time.sleep(0.1)
     assert_blames(roomy, "deaf", "client")
 
 

@@ -32,6 +32,7 @@ MEMORY_TYPES = {
 OWN_TYPES = {
     "tessera_build_info": "gauge",
     "tessera_prompt_tokens_pending": "gauge",
+    "tessera_num_requests_stalled": "gauge",
     "tessera_step_seconds": "counter",
     "tessera_request_wait_seconds": "counter",
     "tessera_http_responses": "counter",
