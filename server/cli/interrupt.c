@@ -50,11 +50,6 @@ void interrupt_clear(void) {
     pending = 0;
 }
 
-void interrupt_wait(void) {
-    while (!pending)
-        sem_wait(&noted);
-}
-
 int interrupt_wait_for(double seconds) {
     const double end = clock_seconds() + seconds;
     const struct timespec deadline = {(time_t)end, (long)(1e9 * fmod(end, 1))};

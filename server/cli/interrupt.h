@@ -15,7 +15,6 @@ void interrupt_at_end(void (*tidy)(void));
 // The signal that has been noted, or 0.
 int interrupt_pending(void);
 void interrupt_clear(void);
-void interrupt_wait(void);
 
 // As interrupt_pending, after waiting up to `seconds` for a signal.
 int interrupt_wait_for(double seconds);
