@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "engine/base/account.h"
+#include "engine/base/base64.h"
 #include "engine/base/clock.h"
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
@@ -25,42 +26,19 @@ static Status refuse_size(const FetchRules *rules, Error *error) {
                 rules->most_bytes >> 20);
 }
 
-// Of either alphabet. -1 if it is in neither.
-static int base64_digit(char c) {
-    if (c >= 'A' && c <= 'Z')
-        return c - 'A';
-    if (c >= 'a' && c <= 'z')
-        return c - 'a' + 26;
-    if (c >= '0' && c <= '9')
-        return c - '0' + 52;
-    return c == '+' || c == '-' ? 62 : c == '/' || c == '_' ? 63 : -1;
-}
-
 // The media type is not read: clients often get it wrong.
 static Status read_data_url(Str url, const FetchRules *rules, Buffer *body, Error *error) {
     const size_t comma = str_find(url, STR(","));
     if (comma == STR_NOT_FOUND || !str_ends_with(str_slice(url, 0, comma), STR(";base64")))
         return FAIL(error, STATUS_INVALID,
                     "the data: URL is not in base64; write it like data:image/png;base64,iVBOR...");
-    size_t end = url.size;
-    while (url.data[end - 1] == '=' || is_space(url.data[end - 1]))
-        end--;
-    TRY(mem_claim((end - comma) / 4 * 3, error));
-    uint32_t bits = 0;
-    for (size_t i = comma + 1, count = 0; i < end; i++) {
-        const int digit = base64_digit(url.data[i]);
-        if (digit < 0 && is_space(url.data[i]))
-            continue;
-        if (digit < 0)
-            return FAIL(error, STATUS_INVALID,
-                        "byte %zu of the data: URL is not base64; encode the file again", i);
-        bits = bits << 6 | (uint32_t)digit;
-        count += 6;
-        if (count >= 8) {
-            count -= 8;
-            buffer_append_byte(body, (char)(bits >> count));
-        }
-    }
+    const Str digits = str_slice(url, comma + 1, url.size);
+    TRY(mem_claim(digits.size / 4 * 3, error));
+    const size_t end = base64_decode(digits, body);
+    if (end < digits.size)
+        return FAIL(error, STATUS_INVALID,
+                    "byte %zu of the data: URL is not base64; encode the file again",
+                    comma + 1 + end);
     return body->size > rules->most_bytes ? refuse_size(rules, error) : STATUS_OK;
 }
 
