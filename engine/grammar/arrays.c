@@ -106,7 +106,7 @@ Term compile_array(Compiler *compiler, const Facets *facets) {
     const Facets item = is_set && tuple_size == 0 ? item_facets(compiler, facets, 0) : (Facets){0};
     const Json *list = find_short_enum(&item);
     if (is_set && !list)
-        compiler_refuse(compiler, "uniqueItems",
+        compiler_refuse(compiler, facets_keyword(facets, "uniqueItems"), "uniqueItems",
                         "unless the items have an enum of up to 64 values");
     const Term items = term_then(terms,
                                  list ? compile_unique_items(compiler, &item, list, size)

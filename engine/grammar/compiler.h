@@ -61,6 +61,7 @@ typedef struct {
     int depth;
     Status status;
     Error *error;
+    bool names_path; // the error does
 
     // For a tool that is not strict: a keyword that cannot be enforced is passed over.
     bool is_lenient;
@@ -72,10 +73,16 @@ typedef struct {
 // Gives TERM_NONE.
 Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) PRINTF_LIKE(3, 4);
 
-// For a keyword that is malformed or cannot be enforced. Both fail unless the compiler is lenient,
-// so the caller goes on as if the keyword were absent.
-void compiler_reject(Compiler *compiler, Status status, const char *format, ...) PRINTF_LIKE(3, 4);
-void compiler_refuse(Compiler *compiler, const char *keyword, const char *reason);
+// For a keyword that is malformed or cannot be enforced. `culprit` is its value, or a part of that,
+// and the error begins with the path to it. Both fail unless the compiler is lenient, so the caller
+// goes on as if the keyword were absent.
+void compiler_reject(Compiler *compiler, const Json *culprit, Status status, const char *format,
+                     ...) PRINTF_LIKE(4, 5);
+void compiler_refuse(Compiler *compiler, const Json *culprit, const char *keyword,
+                     const char *reason);
+
+// The keyword's value in the first facet that has it, or NULL.
+const Json *facets_keyword(const Facets *facets, const char *keyword);
 
 // False once there is a failure, or no fuel.
 bool compiler_spend(Compiler *compiler, size_t fuel);
@@ -139,8 +146,8 @@ Term compile_array(Compiler *compiler, const Facets *facets);
 Term compile_object(Compiler *compiler, const Facets *facets, Style style);
 
 // strings.c. Neither is pruned. A pattern that is rejected gives `fallback`.
-Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style,
-                     Term fallback);
+Term compile_pattern(Compiler *compiler, const Json *source, const char *keyword, Str pattern,
+                     Style style, Term fallback);
 Term quote(Compiler *compiler, Term contents, Style style);
 
 // parameters.c

@@ -10,7 +10,8 @@
 
 enum {
     MAX_PROOF_DEPTH = 12,
-    LOOKUPS = 16, // about how often a schema's members are searched
+    MAX_PATH_BYTES = 256, // in an error
+    LOOKUPS = 16,         // about how often a schema's members are searched
 };
 
 static PRINTF_LIKE(3, 0) void fail_with(Compiler *compiler, Status status, const char *format,
@@ -29,19 +30,53 @@ Term compiler_fail(Compiler *compiler, Status status, const char *format, ...) {
     return TERM_NONE;
 }
 
-void compiler_reject(Compiler *compiler, Status status, const char *format, ...) {
-    if (compiler->is_lenient)
+// Appends the steps from `value` down to `target`, each behind a dot; or nothing if it is not
+// there.
+static bool write_path(Buffer *path, const Json *value, const Json *target) {
+    const size_t size = path->size;
+    size_t index = 0;
+    JSON_FOR_EACH (item, value == target ? NULL : value) {
+        if (json_type(value) == JSON_ARRAY)
+            buffer_printf(path, "[%zu]", index++);
+        else
+            buffer_printf(path, ".%.64s", json_key(item).data);
+        if (write_path(path, item, target))
+            return true;
+        buffer_truncate(path, size);
+    }
+    return value == target;
+}
+
+void compiler_reject(Compiler *compiler, const Json *culprit, Status status, const char *format,
+                     ...) {
+    if (compiler->is_lenient || compiler->status != STATUS_OK)
         return;
     va_list arguments;
     va_start(arguments, format);
     fail_with(compiler, status, format, arguments);
     va_end(arguments);
+    Buffer path = {0};
+    write_path(&path, compiler->function ? compiler->function : compiler->root, culprit);
+    compiler->names_path = path.size > 0;
+    if (path.size > MAX_PATH_BYTES)
+        error_prefix(compiler->error, "...%s", path.data + path.size - MAX_PATH_BYTES);
+    else if (path.size > 0)
+        error_prefix(compiler->error, "%s", path.data + 1);
+    buffer_free(&path);
 }
 
-void compiler_refuse(Compiler *compiler, const char *keyword, const char *reason) {
-    compiler_reject(compiler, STATUS_UNSUPPORTED,
+void compiler_refuse(Compiler *compiler, const Json *culprit, const char *keyword,
+                     const char *reason) {
+    compiler_reject(compiler, culprit, STATUS_UNSUPPORTED,
                     "the keyword \"%s\" cannot be enforced%s%s; change it or leave it out", keyword,
                     *reason ? " " : "", reason);
+}
+
+const Json *facets_keyword(const Facets *facets, const char *keyword) {
+    FOR_EACH_FACET (schema, facets)
+        if (json_get(schema, keyword))
+            return json_get(schema, keyword);
+    return NULL;
 }
 
 bool compiler_spend(Compiler *compiler, size_t fuel) {
@@ -62,8 +97,8 @@ const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *
     const Json *value = json_get(schema, keyword);
     if (!value || json_type(value) == type)
         return value;
-    compiler_reject(compiler, STATUS_INVALID, "the keyword \"%s\" has the wrong type; give it %s",
-                    keyword,
+    compiler_reject(compiler, value, STATUS_INVALID,
+                    "the keyword \"%s\" has the wrong type; give it %s", keyword,
                     type == JSON_ARRAY    ? "a list"
                     : type == JSON_OBJECT ? "an object"
                                           : "a string");
@@ -129,7 +164,7 @@ static const Json *follow_reference(Compiler *compiler, const Json *schema) {
     buffer_free(&key);
     if (!target)
         compiler_reject(
-            compiler, STATUS_INVALID,
+            compiler, reference, STATUS_INVALID,
             "the \"$ref\" \"%.120s\" leads to no part of the schema; use a pointer like "
             "#/$defs/Name",
             pointer.data);
@@ -146,7 +181,7 @@ static void refuse_unenforceable(Compiler *compiler, const Json *schema) {
         "if",           "unevaluatedItems",  "unevaluatedProperties"};
     for (size_t i = 0; i < COUNT_OF(keywords); i++)
         if (json_get(schema, keywords[i]))
-            compiler_refuse(compiler, keywords[i], "");
+            compiler_refuse(compiler, json_get(schema, keywords[i]), keywords[i], "");
 }
 
 // "not" is enforced only where it forbids everything, which is how Zod writes `never`.
@@ -156,7 +191,7 @@ static bool forbids_all(Compiler *compiler, const Json *schema) {
         return json_is_true(negated);
     if (json_type(negated) == JSON_OBJECT && !json_first(negated))
         return true;
-    compiler_refuse(compiler, "not", "");
+    compiler_refuse(compiler, negated, "not", "");
     return false;
 }
 
@@ -166,7 +201,7 @@ static void link_facets(Compiler *compiler, Facets *facets, int owner, int part)
         return;
     const uint32_t sources = facets->sources[owner] | 1U << owner;
     if (sources >> part & 1)
-        compiler_refuse(compiler, "$ref",
+        compiler_refuse(compiler, facets->schemas[owner], "$ref",
                         "where it leads back to its own schema for the same value");
     for (int i = 0; i < facets->count; i++)
         if (i == part || facets->sources[i] >> part & 1)
@@ -185,7 +220,7 @@ void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *
         return;
     }
     if (json_type(schema) != JSON_OBJECT) {
-        compiler_reject(compiler, STATUS_INVALID,
+        compiler_reject(compiler, schema, STATUS_INVALID,
                         "a schema is neither an object nor a boolean; write it like {\"type\": "
                         "\"string\"}");
         return;
@@ -197,7 +232,7 @@ void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *
         }
     }
     if (facets->count == MAX_FACETS) {
-        compiler_refuse(compiler, "allOf", "where it and \"$ref\" join so many schemas");
+        compiler_refuse(compiler, schema, "allOf", "where it and \"$ref\" join so many schemas");
         return;
     }
     const int own = facets->count++;
@@ -219,7 +254,7 @@ static unsigned kinds_named(Compiler *compiler, const Json *name) {
     for (size_t i = 0; i < COUNT_OF(names) && compiler_spend(compiler, 1); i++)
         if (str_is(text, names[i][0]) || (compiler->function && str_is(text, names[i][1])))
             return 1U << i == KIND_FRACTION ? KIND_NUMBER : 1U << i;
-    compiler_reject(compiler, STATUS_INVALID,
+    compiler_reject(compiler, name, STATUS_INVALID,
                     "the \"type\" \"%.40s\" is unknown; use object, array, string, number, "
                     "integer, boolean or null",
                     text.data);
@@ -250,7 +285,7 @@ static uint32_t read_count(Compiler *compiler, const Json *schema, const char *k
     if (json_to_double(value, &count) && count >= 0 && count == floor(count))
         return (uint32_t)fmin(count, UNBOUNDED);
     if (value)
-        compiler_reject(compiler, STATUS_INVALID,
+        compiler_reject(compiler, value, STATUS_INVALID,
                         "the keyword \"%s\" is no count; give it a whole number from 0", keyword);
     return fallback;
 }
@@ -380,7 +415,8 @@ void check_exclusive(Compiler *compiler, const Facets *facets, const Json *schem
             if (are_exclusive(compiler, a, b, premise))
                 continue;
             if (!compiler->terms->exhausted)
-                compiler_refuse(compiler, "oneOf", "where branches may overlap, as anyOf's may");
+                compiler_refuse(compiler, json_get(schema, "oneOf"), "oneOf",
+                                "where branches may overlap, as anyOf's may");
             return;
         }
     }

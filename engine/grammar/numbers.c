@@ -85,7 +85,7 @@ static void add_bound(Compiler *compiler, Limits *limits, const Json *schema, co
     if (!number)
         return;
     if (!json_to_double(number, &value) || !isfinite(value)) {
-        compiler_reject(compiler, STATUS_INVALID,
+        compiler_reject(compiler, number, STATUS_INVALID,
                         "the keyword \"%s\" is no finite number; give it one", keyword);
         return;
     }
@@ -123,7 +123,7 @@ static void add_divisor(Compiler *compiler, Limits *limits, const Json *number) 
     Terms *terms = compiler->terms;
     double value;
     if (!json_to_double(number, &value) || !isfinite(value) || value <= 0) {
-        compiler_reject(compiler, STATUS_INVALID,
+        compiler_reject(compiler, number, STATUS_INVALID,
                         "the keyword \"multipleOf\" is no number above 0; give it one");
         return;
     }
@@ -135,7 +135,7 @@ static void add_divisor(Compiler *compiler, Limits *limits, const Json *number) 
     const unsigned long significand = strtoul(digits->data, NULL, 10);
     buffer_free(digits);
     if (significand > MAX_DIVISOR || labs(exponent) > MAX_PLACES) {
-        compiler_refuse(compiler, "multipleOf",
+        compiler_refuse(compiler, number, "multipleOf",
                         "unless it is a number from 1 to 1024 times a power of ten, such as 0.25");
         return;
     }

@@ -44,10 +44,10 @@ static void read_key_rules(Object *object, const Json *schema) {
     Compiler *compiler = object->compiler;
     JSON_FOR_EACH (rule, keyword_of_type(compiler, schema, "patternProperties", JSON_OBJECT)) {
         if (object->pattern_count == MAX_PATTERNS) {
-            compiler_refuse(compiler, "patternProperties", "with more than 8 patterns");
+            compiler_refuse(compiler, rule, "patternProperties", "with more than 8 patterns");
             return;
         }
-        const Term text = compile_pattern(compiler, "patternProperties", json_key(rule),
+        const Term text = compile_pattern(compiler, rule, "patternProperties", json_key(rule),
                                           object->key_style, TERM_NONE);
         object->patterns[object->pattern_count].owner = schema;
         object->patterns[object->pattern_count].schema = rule;
@@ -139,7 +139,8 @@ static Term try_parameter(const Object *object, Term key, Str name, unsigned pat
         if (succeeds)
             return term;
         if (!compiler->is_lenient) {
-            error_prefix(compiler->error, "the parameter \"%.80s\"", name.data);
+            if (!compiler->names_path)
+                error_prefix(compiler->error, "the parameter \"%.80s\"", name.data);
             return TERM_NONE;
         }
         compiler->status = STATUS_OK;
@@ -267,9 +268,11 @@ Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
     // An undeclared key may come twice, so those cannot be counted on.
     const Counts size = facets_counts(compiler, facets, "minProperties", "maxProperties");
     if (size.least > MAX(required, 1))
-        compiler_refuse(compiler, "minProperties", "above 1 and the number of required keys");
+        compiler_refuse(compiler, facets_keyword(facets, "minProperties"), "minProperties",
+                        "above 1 and the number of required keys");
     if (size.most < object.count)
-        compiler_refuse(compiler, "maxProperties", "below the number of declared keys");
+        compiler_refuse(compiler, facets_keyword(facets, "maxProperties"), "maxProperties",
+                        "below the number of declared keys");
     const uint32_t others =
         size.most == UNBOUNDED ? UNBOUNDED : size.most - MIN(size.most, object.count);
     const Term term = (style == STYLE_JSON        ? arrange_json

@@ -95,7 +95,8 @@ static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, 
         if (!constant && !list)
             continue;
         if (style == STYLE_PARAMETERS) {
-            compiler_refuse(compiler, constant ? "const" : "enum", "on a whole call");
+            compiler_refuse(compiler, constant ? constant : list, constant ? "const" : "enum",
+                            "on a whole call");
             break;
         }
         if (constant)

@@ -92,8 +92,8 @@ Term quote(Compiler *compiler, Term contents, Style style) {
     return SEQUENCE(compiler->terms, mark, contents, mark);
 }
 
-Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style style,
-                     Term fallback) {
+Term compile_pattern(Compiler *compiler, const Json *source, const char *keyword, Str pattern,
+                     Style style, Term fallback) {
     Term term = TERM_NONE;
     Error error;
     const Status status = compiler_spend(compiler, pattern.size)
@@ -102,7 +102,7 @@ Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style
                               : STATUS_OK;
     if (status == STATUS_OK)
         return term;
-    compiler_reject(compiler, status,
+    compiler_reject(compiler, source, status,
                     "the \"%s\" /%.120s/ cannot be enforced: %s; change it or leave it out",
                     keyword, pattern.data, error.message);
     return fallback;
@@ -110,7 +110,8 @@ Term compile_pattern(Compiler *compiler, const char *keyword, Str pattern, Style
 
 // `pattern` is that beside the format, or TERM_ALL. Zod names formats of its own, and means a known
 // one in its own way, as a time without a zone. Its pattern then says what it takes.
-static Term compile_format(Compiler *compiler, Str name, Term pattern, Style style) {
+static Term compile_format(Compiler *compiler, const Json *value, Term pattern, Style style) {
+    const Str name = json_string(value);
     Terms *terms = compiler->terms;
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         if (!str_is(name, formats[i].name))
@@ -122,7 +123,7 @@ static Term compile_format(Compiler *compiler, Str name, Term pattern, Style sty
         return pattern == TERM_ALL || term_can_match(terms, both) ? both : pattern;
     }
     if (pattern == TERM_ALL)
-        compiler_reject(compiler, STATUS_UNSUPPORTED,
+        compiler_reject(compiler, value, STATUS_UNSUPPORTED,
                         "the \"format\" \"%.40s\" cannot be enforced; give a pattern for it, or "
                         "leave it out",
                         name.data);
@@ -135,11 +136,11 @@ static Term compile_patterns(Compiler *compiler, const Facets *facets, Style sty
     FOR_EACH_FACET (schema, facets) {
         const Json *pattern = keyword_of_type(compiler, schema, "pattern", JSON_STRING);
         const Json *format = keyword_of_type(compiler, schema, "format", JSON_STRING);
-        Term own = pattern
-                       ? compile_pattern(compiler, "pattern", json_string(pattern), style, TERM_ALL)
-                       : TERM_ALL;
+        Term own = pattern ? compile_pattern(compiler, pattern, "pattern", json_string(pattern),
+                                             style, TERM_ALL)
+                           : TERM_ALL;
         if (format)
-            own = compile_format(compiler, json_string(format), own, style);
+            own = compile_format(compiler, format, own, style);
         text = term_and(terms, text, own);
     }
     return text;
