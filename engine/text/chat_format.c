@@ -76,6 +76,9 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
                     chosen->name, format->traits.syntax->name);
     if (chosen)
         format->traits.syntax = chosen;
+    format->traits.lacks_results = format->traits.lacks_tools && !chosen;
+    if (format->traits.lacks_results)
+        format->traits.syntax = tool_syntax_named("hermes");
     return STATUS_OK;
 }
 

@@ -45,7 +45,8 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
 #define CHAT(messages) "{\"messages\":[" messages "]}"
     const char *const loop = "{\"messages\":[" QUERY "," CALL_OF("PROBE") "],\"tools\":[" TOOL "]}";
     RenderedChat with_tools = try_chat(template, loop);
-    const TemplateTraits traits = {
+    RenderedChat without_tools = try_chat(template, CHAT(QUERY "," CALL_OF("PROBE")));
+    TemplateTraits traits = {
         .needs_query =
             !shows_probe(template, CHAT(SYSTEM)) && shows_probe(template, CHAT(SYSTEM "," QUERY)),
         .needs_system_first = !shows_probe(template, CHAT(QUERY "," SYSTEM)),
@@ -56,7 +57,11 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
             !shows_probe(template, "{\"messages\":[" QUERY "],\"documents\":[" DOCUMENT "]}"),
         .syntax = tool_syntax_shown_in(buffer_str(&with_tools.text)),
     };
+    traits.lacks_tools = traits.drops_calls && !traits.syntax &&
+                         str_equal(buffer_str(&with_tools.text), buffer_str(&without_tools.text)) &&
+                         !traits.drops_system;
     rendered_chat_free(&with_tools);
+    rendered_chat_free(&without_tools);
     return traits;
 }
 
@@ -114,17 +119,54 @@ static void add_rewritten(Turns *turns, TurnKind kind, const Json *message, cons
     buffer_free(content);
 }
 
+static void append_call(void *buffer, Str text, bool is_markup) {
+    (void)is_markup;
+    buffer_append(buffer, text);
+}
+
+static void describe_tools(Buffer *out, const ToolSyntax *syntax, const Json *tools) {
+    buffer_append(out, out->size > 0 ? STR("\n\n") : STR(""));
+    buffer_append(out, STR("You can call these functions:\n"));
+    JSON_FOR_EACH (tool, tools) {
+        json_write(out, json_get(tool, "function"));
+        buffer_append_byte(out, '\n');
+    }
+    buffer_append(out,
+                  STR("\nTo call one, reply in this form, with values that fit its parameters:\n"));
+    tool_syntax_write_example(syntax, (CallWriter){append_call, out});
+}
+
 // Gives the first message that is not a system message.
-static const Json *join_leading_system(Turns *turns, const Json *messages) {
-    const Json *first = json_first(messages), *message = first;
+static const Json *join_leading_system(Turns *turns, TemplateTraits traits, const Chat *chat) {
+    const Json *first = json_first(chat->messages), *message = first;
     Buffer content = {0};
     for (; has_role(message, "system"); message = json_next(message)) {
         if (content.size > 0 && content_of(message).size > 0)
             buffer_append(&content, STR("\n\n"));
         buffer_append(&content, content_of(message));
     }
-    if (message != first)
-        add_rewritten(turns, TURN_ORDINARY, first, "system", &content);
+    if (traits.lacks_tools && traits.syntax && chat->tools)
+        describe_tools(&content, traits.syntax, chat->tools);
+    if (message != first || content.size > 0)
+        add_rewritten(turns, TURN_ORDINARY, message != first ? first : NULL, "system", &content);
+    return message;
+}
+
+static bool is_text_result(const Json *message) {
+    return has_role(message, "tool") && json_type(json_get(message, "content")) == JSON_STRING;
+}
+
+// Results in a row make one turn, as some templates insist that roles alternate. Gives the last.
+static const Json *join_results(Turns *turns, const Json *message) {
+    Buffer content = {0};
+    for (;; message = json_next(message)) {
+        buffer_printf(&content, "%s%s\n", content.size > 0 ? "\n" : "", RESULT_OPEN.data);
+        buffer_append(&content, content_of(message));
+        buffer_printf(&content, "\n%s", RESULT_CLOSE.data);
+        if (!is_text_result(json_next(message)))
+            break;
+    }
+    add_rewritten(turns, TURN_ORDINARY, NULL, "user", &content);
     return message;
 }
 
@@ -164,9 +206,9 @@ static bool is_vital(const Json *message) {
 }
 
 static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
-    turns->list = mem_alloc(json_count(chat->messages) + 1, sizeof *turns->list);
+    turns->list = mem_alloc(json_count(chat->messages) + 2, sizeof *turns->list);
     buffer_append_byte(&turns->json, '[');
-    const Json *message = join_leading_system(turns, chat->messages);
+    const Json *message = join_leading_system(turns, traits, chat);
     if (turns->count > 0 && !chat->tools)
         turns->list[0].tags.kind = CLIENT_TAGS_INSTRUCTIONS;
     Buffer content = {0};
@@ -178,6 +220,8 @@ static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
             buffer_append(&content, str_trim(content_of(message)));
             buffer_append(&content, RESULT_CLOSE);
             add_rewritten(turns, TURN_LATE_SYSTEM, NULL, "user", &content);
+        } else if (traits.lacks_results && is_text_result(message)) {
+            message = join_results(turns, message);
         } else if (chat->continue_final_message && !json_next(message)) {
             buffer_append(&content, content_of(message));
             buffer_append(&content, STR(END_MARK " "));

@@ -12,6 +12,8 @@ typedef struct {
     bool needs_system_first; // it refuses, or drops, a later system message
     bool drops_calls;        // it does not show the calls of earlier turns
     bool drops_system, drops_documents;
+    bool lacks_tools;         // it knows nothing of them, so the system message describes them
+    bool lacks_results;       // and nor does the model, so it gets them from the user
     const ToolSyntax *syntax; // of the calls that it shows or asks for, or NULL
 } TemplateTraits;
 

@@ -117,6 +117,12 @@ static void write_opening(const ToolSyntax *syntax, Str name, CallWriter writer)
     write_head(syntax, name, writer);
 }
 
+static void write_closing(const ToolSyntax *syntax, CallWriter writer) {
+    write_markup(writer, syntax->body == BODY_JSON_LIST ? "]" : "");
+    write_markup(writer, syntax->padding);
+    write_markup(writer, syntax->tags.close);
+}
+
 void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWriter writer) {
     const bool is_list = syntax->body == BODY_JSON_LIST;
     JSON_FOR_EACH (call, calls) {
@@ -128,10 +134,15 @@ void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWr
         (is_list && !is_first ? write_head : write_opening)(syntax, name, writer);
         (syntax->body == BODY_XML ? write_xml_rest
                                   : write_json_rest)(json_get(function, "arguments"), writer);
-        if (is_list && json_next(call))
-            continue;
-        write_markup(writer, is_list ? "]" : "");
-        write_markup(writer, syntax->padding);
-        write_markup(writer, syntax->tags.close);
+        if (!is_list || !json_next(call))
+            write_closing(syntax, writer);
     }
+}
+
+void tool_syntax_write_example(const ToolSyntax *syntax, CallWriter writer) {
+    write_opening(syntax, STR("NAME"), writer);
+    write_markup(writer, syntax->body == BODY_XML
+                             ? "<parameter=KEY>\nVALUE\n</parameter>\n</function>"
+                             : " {\"KEY\": VALUE}}");
+    write_closing(syntax, writer);
 }

@@ -40,5 +40,8 @@ typedef struct {
     void *context;
 } CallWriter;
 
+// Writes a call with placeholders, to show the syntax to a model that does not know it.
+void tool_syntax_write_example(const ToolSyntax *syntax, CallWriter writer);
+
 // Writes a message's "tool_calls" as the model would have.
 void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWriter writer);
