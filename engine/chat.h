@@ -47,9 +47,10 @@ typedef struct {
     // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text. A function
     // that is "strict" is held to its schema, or refused if that cannot be enforced.
     const Json *tools;
-    bool must_call;   // the answer is calls, held to what can be enforced of their schemas
-    Str forced_tool;  // of this tool, unless it is empty
-    bool single_call; // the reply ends with its first call
+    bool bars_other_tools; // a call can name no tool but these
+    bool must_call;        // the answer is calls, held to what can be enforced of their schemas
+    Str forced_tool;       // of this tool, unless it is empty
+    bool single_call;      // the reply ends with its first call
 } ChatRules;
 
 typedef enum {

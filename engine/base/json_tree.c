@@ -130,3 +130,11 @@ Status json_merge(Json *target, const Json *patch, Error *error) {
     }
     return STATUS_OK;
 }
+
+void json_move_members(Json *target, Json **source) {
+    for (Json *member; (member = (*source)->child);) {
+        json_remove(target, find_last(target, json_key(member)));
+        cJSON_AddItemToArray(target, cJSON_DetachItemViaPointer(*source, member));
+    }
+    json_free(source);
+}

@@ -28,6 +28,13 @@ bool str_is(Str text, const char *c_string) {
     return str_equal(text, str_from(c_string));
 }
 
+bool str_is_among(Str text, const Str *list, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (str_equal(text, list[i]))
+            return true;
+    return false;
+}
+
 bool str_starts_with(Str text, Str prefix) {
     return text.size >= prefix.size && str_equal(str_slice(text, 0, prefix.size), prefix);
 }

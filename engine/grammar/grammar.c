@@ -9,7 +9,7 @@ static const Json *tools_of(Demand demand) {
 
 bool demand_binds(Demand demand) {
     JSON_FOR_EACH (tool, tools_of(demand))
-        if (demand.chat->must_call || tool_is_strict(tool))
+        if (demand.chat->must_call || demand.chat->bars_other_tools || tool_is_strict(tool))
             return true;
     return demand.form.kind != ANSWER_FREE;
 }

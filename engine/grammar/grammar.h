@@ -15,7 +15,7 @@ typedef struct {
     const ToolSyntax *syntax; // if that has tools
 } Demand;
 
-// Whether there is a form, a call is due, or a tool is strict.
+// Whether there is a form, a call is due, other tools are barred, or a tool is strict.
 bool demand_binds(Demand demand);
 
 // Together they append a text that is the same only for demands with the same grammar.

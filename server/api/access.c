@@ -116,22 +116,27 @@ void access_free(Access *access) {
     local_names_free(&access->local);
 }
 
-static bool is_key(const Access *access, const char *offered) {
+// Its place among the keys, from 1; or 0.
+static int find_key(const Access *access, const char *offered) {
     const KeyDigest digest = digest_of(offered);
-    bool found = false;
+    int found = 0;
     for (size_t i = 0; i < access->key_count; i++)
-        found |= CRYPTO_memcmp(&digest, &access->keys[i], sizeof digest) == 0;
+        found = CRYPTO_memcmp(&digest, &access->keys[i], sizeof digest) == 0 ? (int)i + 1 : found;
     return found;
 }
 
-bool access_is_granted(const Access *access, const HttpExchange *http) {
+int access_find_key(const Access *access, const HttpExchange *http) {
     static const char scheme[] = "Bearer ";
     if (access->key_count == 0)
-        return true;
+        return 0;
     const char *authorization = http_header(http, "Authorization");
     const bool is_bearer = strncasecmp(authorization, scheme, strlen(scheme)) == 0;
-    return is_key(access, is_bearer ? authorization + strlen(scheme) : "") ||
-           is_key(access, http_header(http, "X-Api-Key"));
+    const int found = find_key(access, is_bearer ? authorization + strlen(scheme) : "");
+    return found ? found : find_key(access, http_header(http, "X-Api-Key"));
+}
+
+bool access_is_granted(const Access *access, const HttpExchange *http) {
+    return access->key_count == 0 || access_find_key(access, http) > 0;
 }
 
 static bool equal_but_for_case(Str a, Str b) {

@@ -38,6 +38,9 @@ void access_free(Access *access);
 // True if the request has a key, or none is needed. The time taken says nothing about the keys.
 bool access_is_granted(const Access *access, const HttpExchange *http);
 
+// The place of the request's key among the keys, from 1; or 0 if it has none of them.
+int access_find_key(const Access *access, const HttpExchange *http);
+
 // Fails if a browser has sent the request for a page that is neither the server's own nor allowed.
 Status access_check_page(const Access *access, const HttpExchange *http, Error *error);
 

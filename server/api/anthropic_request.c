@@ -3,6 +3,7 @@
 
 #include "engine/base/sizes.h"
 #include "server/api/anthropic.h"
+#include "server/api/text_file.h"
 #include "server/api/translation.h"
 
 // Claude Code begins its system text with this line, which changes with every request. It would
@@ -44,12 +45,35 @@ static void add_line(Translation *translation, Str text) {
 
 static void add_part(Translation *translation, const Json *block, bool is_in_result);
 
-// A document of text, or a search result.
-static void add_source(Translation *translation, const Json *block, const Json *body) {
+static void add_headings(Translation *translation, const Json *block) {
     static const char *const headings[] = {"title", "source", "context"};
     for (size_t i = 0; i < COUNT_OF(headings); i++)
         if (json_string(json_get(block, headings[i])).size > 0)
             add_line(translation, json_string(json_get(block, headings[i])));
+}
+
+static void add_encoded_document(Translation *translation, const Json *block, bool is_in_result) {
+    Call *call = translation->call;
+    const Str title = json_string(json_get(block, "title"));
+    Buffer text = {0};
+    Error error;
+    if (text_file_read(text_in(call, json_get(block, "source"), "data"), &text, &error) ==
+        STATUS_OK) {
+        add_headings(translation, block);
+        translation_add_text(translation, buffer_str(&text));
+    } else if (is_in_result) {
+        translation_add_omission(translation, STR("document"));
+    } else {
+        call_set_failure(call, 400, "messages", "the document %s%.200s%s%s",
+                         title.size > 0 ? "\"" : "", title.data, title.size > 0 ? "\" " : "",
+                         error.message);
+    }
+    buffer_free(&text);
+}
+
+// A document of text, or a search result.
+static void add_source(Translation *translation, const Json *block, const Json *body) {
+    add_headings(translation, block);
     translation_add_text(translation, json_string(body));
     JSON_FOR_EACH (part, body) {
         add_part(translation, part, true);
@@ -69,6 +93,8 @@ static void add_part(Translation *translation, const Json *block, bool is_in_res
         add_source(translation, block, field_of_type(call, source, "data", JSON_STRING));
     else if (str_is(type, "document") && has_type(source, "content"))
         add_source(translation, block, json_get(source, "content"));
+    else if (str_is(type, "document") && has_type(source, "base64"))
+        add_encoded_document(translation, block, is_in_result);
     else if (str_is(type, "search_result"))
         add_source(translation, block, json_get(block, "content"));
     else if (is_in_result && str_is(type, "tool_reference"))

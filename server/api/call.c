@@ -22,7 +22,7 @@ void call_set_failure(Call *call, int code, const char *param, const char *forma
     const Account *account = &call->account;
     if (account->refusal != STATUS_OK) {
         call->failure =
-            (Failure){account->refusal == STATUS_BUSY ? 503 : 413, NULL, account->error};
+            (Failure){account->refusal == STATUS_BUSY ? 503 : 413, .error = account->error};
         call->redacted = account->error;
     }
 }
@@ -70,6 +70,10 @@ Status call_check_phase(Call *call, ServicePhase last) {
     return CALL_FAIL(call, 503, NULL, "%s; try again later",
                      phase == SERVICE_LOADING ? "the model is still loading"
                                               : "the server is shutting down");
+}
+
+int call_owner(const Call *call) {
+    return access_find_key(&call->service->access, call->http);
 }
 
 bool call_is_from_anthropic(const Call *call) {

@@ -7,11 +7,14 @@ typedef struct {
     int code;          // the HTTP status, or 0 while all is well
     const char *param; // the field at fault, or NULL
     Error error;
+    const char *name; // OpenAI's code for it, where clients act on that; or NULL
 } Failure;
 
 enum {
     MAX_ID_BYTES = 128,
+    MAX_BODY_BYTES = 32 << 20,
     LARGE_BODY_BYTES = 1 << 20,
+    TEXT_COPIES = 4, // that translating and rewriting a body's messages hold at once
 };
 
 typedef struct {
@@ -69,6 +72,9 @@ Status call_end_reading(Call *call);
 
 // Fails unless the service is in a phase from SERVICE_READY to `last`.
 Status call_check_phase(Call *call, ServicePhase last);
+
+// Which API key the call came with. Without keys, all callers are one.
+int call_owner(const Call *call);
 
 // Whether the client speaks Anthropic's API, where the route does not tell.
 bool call_is_from_anthropic(const Call *call);

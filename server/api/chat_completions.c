@@ -123,6 +123,7 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
     TRY(call_status(call));
 
     TRY(prompt_from_messages(call, longest_prompt(call, chat), &chat->prompt.tokens));
+    TRY(tools_keep_allowed(call));
     chat->prompt.tokens = openai_truncate(call, order, chat->prompt.tokens);
     request->images = &call->images;
     order->prompts = &chat->prompt;

@@ -1,11 +1,13 @@
 #include "server/api/content.h"
 
 #include "engine/base/sizes.h"
+#include "server/api/text_file.h"
 
 typedef enum {
     PART_TEXT,
     PART_THINKING,
     PART_IMAGE,
+    PART_FILE,
     PART_VIDEO,
     PART_AUDIO,
     PART_UNKNOWN,
@@ -25,6 +27,7 @@ static PartKind kind_of(const Json *part) {
         {"input_text", PART_TEXT},    {"output_text", PART_TEXT},
         {"refusal", PART_TEXT},       {"thinking", PART_THINKING},
         {"reasoning", PART_THINKING}, {"redacted_thinking", PART_THINKING},
+        {"file", PART_FILE},          {"input_file", PART_FILE},
     };
     const Str type = json_string(json_get(part, "type"));
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
@@ -101,12 +104,44 @@ static Status add_thinking(Buffer *reasoning, const Json *part, size_t index, Er
     return STATUS_OK;
 }
 
+// The Responses API has the members of `file` in the part itself. In a tool's result, a note takes
+// the place of what cannot be read, since a client sends that result again with every turn.
+static Status add_file(Buffer *text, const Json *part, bool is_in_result, Error *error) {
+    const Json *file = json_get(part, "file") ? json_get(part, "file") : part;
+    const Json *data = json_get(file, "file_data");
+    const Str name = json_string(json_get(file, "filename"));
+    const size_t begin = text->size;
+    buffer_append(text, begin > 0 && text->data[begin - 1] != '\n' ? STR("\n<file") : STR("<file"));
+    if (name.size > 0) {
+        buffer_append(text, STR(" name="));
+        json_write_string(text, name);
+    }
+    buffer_append(text, STR(">\n"));
+    const Status status =
+        json_type(data) == JSON_STRING
+            ? text_file_read(json_string(data), text, error)
+            : FAIL(error, STATUS_UNSUPPORTED,
+                   "has no file_data, and this server neither keeps nor fetches files; send its "
+                   "bytes there, in base64");
+    if (status == STATUS_OK) {
+        buffer_append(text, text->data[text->size - 1] != '\n' ? STR("\n") : STR(""));
+        buffer_append(text, STR("</file>\n"));
+        return STATUS_OK;
+    }
+    if (!is_in_result)
+        return FAIL(error, status, "the file %s%.200s%s%s", name.size > 0 ? "\"" : "", name.data,
+                    name.size > 0 ? "\" " : "", error->message);
+    buffer_truncate(text, begin);
+    buffer_append(text, STR("[unreadable file left out]\n"));
+    return STATUS_OK;
+}
+
 static Status refuse_part(const Json *part, size_t index, Error *error) {
     const PartKind kind = kind_of(part);
     if (kind == PART_UNKNOWN)
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "content[%zu] has the type \"%.40s\", which is not supported; send only text "
-                    "and image_url parts",
+                    "content[%zu] has the type \"%.40s\", which is not supported; send only text, "
+                    "image_url and file parts",
                     index, json_string(json_get(part, "type")).data);
     return FAIL(error, STATUS_UNSUPPORTED, "content[%zu] is %s", index,
                 kind == PART_VIDEO ? "a video, which is not supported; send frames as images"
@@ -127,7 +162,8 @@ static void end_text(Buffer *parts, Buffer *text) {
 // all up to the last image, and `text` the rest.
 static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer *text,
                          Buffer *reasoning, Error *error) {
-    const bool is_assistant = str_is(json_string(json_get(message, "role")), "assistant");
+    const Str role = json_string(json_get(message, "role"));
+    const bool is_assistant = str_is(role, "assistant");
     const char *format = call->service->options.content_format;
     const bool has_lines = format && str_is(str_from(format), "string") && !call->original;
     size_t index = 0;
@@ -142,15 +178,18 @@ static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer 
             TRY(add_text(text, part, index++, error));
             continue;
         }
-        if (kind != PART_IMAGE)
+        if (kind != PART_IMAGE && kind != PART_FILE)
             return refuse_part(part, index, error);
-        const Status status = add_image(call, message, part, error);
+        const Status status = kind == PART_FILE ? add_file(text, part, str_is(role, "tool"), error)
+                                                : add_image(call, message, part, error);
         if (status != STATUS_OK) {
             error_prefix(error, "content[%zu]", index);
             return status;
         }
-        end_text(parts, text);
-        buffer_append(parts, STR("{\"type\":\"image\"},"));
+        if (kind == PART_IMAGE) {
+            end_text(parts, text);
+            buffer_append(parts, STR("{\"type\":\"image\"},"));
+        }
         index++;
     }
     return STATUS_OK;

@@ -346,7 +346,10 @@ void openai_send_error(HttpExchange *http, const Failure *failure) {
         json_write_string(&json, str_from(failure->param));
     else
         buffer_append(&json, STR("null"));
-    buffer_printf(&json, ",\"code\":%d}}", failure->code);
+    if (failure->name)
+        buffer_printf(&json, ",\"code\":\"%s\"}}", failure->name);
+    else
+        buffer_printf(&json, ",\"code\":%d}}", failure->code);
 
     if (http_events_begun(http)) {
         http_send_event(http, buffer_str(&json));

@@ -4,17 +4,13 @@
 #include "server/api/responses.h"
 
 // Chat completions take these parts as they are.
-static void add_content(Translation *translation, const Json *content, bool is_output) {
+static void add_content(Translation *translation, const Json *content) {
     if (json_type(content) == JSON_STRING)
         translation_add_text(translation, json_string(content));
     else if (json_type(content) != JSON_ARRAY)
         call_set_failure(translation->call, 400, "input",
                          "an item's content or output must be a string or a list of parts");
     JSON_FOR_EACH (part, content) {
-        if (is_output && has_type(part, "input_file")) {
-            translation_add_omission(translation, STR("file"));
-            continue;
-        }
         if (has_type(part, "encrypted_content")) { // Codex leaves it plain for other providers
             translation_add_text(translation, json_string(json_get(part, "encrypted_content")));
             continue;
@@ -37,7 +33,7 @@ static void add_message(Translation *translation, Str role, const Json *content)
     if (translation->parts.size > 0 && translation->calls.size == 0)
         translation_end_message(translation, NULL);
     translation_speak(translation, roles[i]);
-    add_content(translation, content, false);
+    add_content(translation, content);
 }
 
 // Reasoning begins an assistant's turn, and its message and calls follow as items of their own.
@@ -112,7 +108,7 @@ static void add_item(Translation *translation, const Json *item, ClientTools *to
     } else if (has_type(item, "function_call_output") ||
                has_type(item, "custom_tool_call_output")) {
         translation_speak(translation, "tool");
-        add_content(translation, json_get(item, "output"), true);
+        add_content(translation, json_get(item, "output"));
         translation_end_message(translation, json_get(item, "call_id"));
     } else if (!is_hosted_call(item)) {
         call_set_failure(
@@ -131,20 +127,16 @@ static void add_input(Translation *translation, ClientTools *tools) {
         add_message(translation, STR("system"), instructions);
     if (json_type(input) == JSON_STRING)
         add_message(translation, STR("user"), input);
-    else if (json_type(input) != JSON_ARRAY || !json_first(input))
-        call_set_failure(call, 400, "input",
-                         "input must be a string, or a list of at least one item");
     JSON_FOR_EACH (item, input)
         add_item(translation, item, tools);
 }
 
 static void refuse_state(Call *call) {
-    static const char *const stateful[] = {"previous_response_id", "conversation", "prompt",
-                                           "previous_input_messages"};
+    static const char *const stateful[] = {"conversation", "prompt", "previous_input_messages"};
     for (size_t i = 0; i < COUNT_OF(stateful); i++)
         if (json_get(call->body, stateful[i]))
             call_set_failure(call, 400, stateful[i],
-                             "%s is not supported, since nothing is stored; send the whole "
+                             "%s is not supported; send previous_response_id, or the whole "
                              "conversation as input",
                              stateful[i]);
     field_refuse_true(call, "background");
@@ -163,6 +155,7 @@ static void set_logprobs(Translation *translation) {
 Status responses_translate(Call *call, ResponsesSettings *settings) {
     const Json *body = call->body;
     refuse_state(call);
+    TRY(history_open(call, &settings->history));
     const Json *truncation = json_get(body, "truncation");
     settings->truncates = str_is(json_string(truncation), "auto");
     if (truncation && !settings->truncates && !str_is(json_string(truncation), "disabled"))
@@ -181,4 +174,9 @@ Status responses_translate(Call *call, ResponsesSettings *settings) {
     translation_set(&translation, "response_format",
                     json_get(field_of_type(call, body, "text", JSON_OBJECT), "format"));
     return translation_finish(&translation);
+}
+
+void responses_settings_free(Call *call, ResponsesSettings *settings) {
+    client_tools_free(&settings->tools);
+    history_close(call, &settings->history);
 }

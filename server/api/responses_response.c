@@ -1,4 +1,4 @@
-// POST /v1/responses
+// POST /v1/responses and /v1/responses/input_tokens
 #include <stdio.h>
 #include <time.h>
 
@@ -10,7 +10,8 @@
 typedef struct {
     BlockReply reply; // first, so that its pointer is the response's too
     ResponsesSettings settings;
-    time_t created;
+    StoredId id; // never the request's, which a client may choose and the log shows
+    time_t created, completed;
     ClientTool tool; // of the call that is being streamed
 } Response;
 
@@ -151,16 +152,18 @@ static const char *outcome(const BlockReply *reply) {
 static void write_response(Buffer *out, const BlockReply *reply, bool is_over) {
     const Call *call = reply->call;
     const bool has_failed = is_over && call->failure.code;
+    const Response *response = (const Response *)reply;
     buffer_printf(out,
-                  "{\"id\":\"resp_%s\",\"object\":\"response\",\"created_at\":%lld,\"store\":false,"
+                  "{\"id\":\"%s\",\"object\":\"response\",\"created_at\":%lld,\"store\":%s,"
                   "\"status\":\"%s\",\"incomplete_details\":%s",
-                  call->id, (long long)((const Response *)reply)->created,
+                  response->id.text, (long long)response->created,
+                  response->settings.history.stores && !has_failed ? "true" : "false",
                   is_over ? outcome(reply) : "in_progress",
                   is_over && !has_failed && reply->finish != FINISH_STOP
                       ? "{\"reason\":\"max_output_tokens\"}"
                       : "null");
     if (is_over && !has_failed && reply->finish == FINISH_STOP)
-        buffer_printf(out, ",\"completed_at\":%lld", (long long)time(NULL));
+        buffer_printf(out, ",\"completed_at\":%lld", (long long)response->completed);
     else
         buffer_append(out, STR(",\"completed_at\":null"));
     write_string_member(out, "model", str_from(call->service->model.names[0]));
@@ -175,6 +178,29 @@ static void write_response(Buffer *out, const BlockReply *reply, bool is_over) {
     if (is_over)
         (has_failed ? write_error : write_usage)(out, reply);
     buffer_append(out, is_over ? STR("}") : STR("null}"));
+}
+
+// Later turns have no use for logprobs, so the stored items lack them.
+static bool store(const Response *response) {
+    const BlockReply *reply = &response->reply;
+    const History *history = &response->settings.history;
+    Buffer output = {0}, body = {0};
+    StoredId *ids = mem_alloc(reply->count, sizeof *ids);
+    for (size_t i = 0; i < reply->count; i++) {
+        Block block = reply->blocks[i];
+        block.scores = (Buffer){0};
+        write_item(&output, reply, &block, true);
+        buffer_append(&output, STR(ITEM_END));
+        snprintf(ids[i].text, sizeof ids[i].text, "%s_%s", items[block.kind].id_prefix, block.id);
+    }
+    write_response(&body, reply, true);
+    const StoredResponse stored = {response->id,   call_owner(reply->call), history->previous,
+                                   history->input, buffer_str(&output),     buffer_str(&body)};
+    const bool is_stored = response_store_add(reply->call->service->responses, &stored, ids);
+    free(ids);
+    buffer_free(&output);
+    buffer_free(&body);
+    return is_stored;
 }
 
 // Streams
@@ -275,11 +301,15 @@ static void send_closing(BlockReply *reply, const Block *block) {
 
 static Status answer(BlockReply *reply) {
     Call *call = reply->call;
-    ResponsesSettings *settings = &((Response *)reply)->settings;
+    Response *response = (Response *)reply;
+    ResponsesSettings *settings = &response->settings;
     TRY(responses_translate(call, settings));
     reply->chat.drops_messages = settings->truncates;
     TRY(block_reply_read_order(reply));
     const Status status = block_reply_run(reply);
+    response->completed = time(NULL);
+    if (status == STATUS_OK && settings->history.stores) // before the client can learn of the end
+        settings->history.stores = store(response);
     // Codex learns that it must compact only from an event.
     const bool overflows = reply->chat.order.stream && block_reply_room(reply) < 1;
     if (overflows || http_events_begun(call->http)) {
@@ -298,9 +328,26 @@ static Status answer(BlockReply *reply) {
 Status route_responses(Call *call) {
     static const BlockEvents events = {send_start, send_opening, send_delta, send_closing,
                                        send_progress};
-    Response response = {.reply = {.call = call, .events = &events}, .created = time(NULL)};
+    Response response = {.reply = {.call = call, .events = &events},
+                         .id = history_make_id("resp"),
+                         .created = time(NULL)};
     const Status status = answer(&response.reply);
     block_reply_free(&response.reply);
-    client_tools_free(&response.settings.tools);
+    responses_settings_free(call, &response.settings);
     return status;
+}
+
+Status route_input_tokens(Call *call) {
+    ResponsesSettings settings = {0};
+    Status status = responses_translate(call, &settings);
+    ChatOrder chat = {.drops_messages = settings.truncates};
+    if (status == STATUS_OK)
+        status = chat_read_order(call, &chat);
+    responses_settings_free(call, &settings);
+    TRY(status);
+    Buffer json = {0};
+    buffer_printf(&json, "{\"object\":\"response.input_tokens\",\"input_tokens\":%zu}",
+                  chat.prompt.tokens.count);
+    call_respond(call, &json);
+    return STATUS_OK;
 }

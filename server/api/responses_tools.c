@@ -155,6 +155,45 @@ static void translate_tool(const ClientTools *tools, const ClientTool *tool,
     buffer_free(&notes);
 }
 
+static void write_allowed(Buffer *out, Str flat_name) {
+    buffer_append(out, out->data[out->size - 1] == '[' ? STR("") : STR(","));
+    buffer_append(out, STR("{\"function\":{\"name\":"));
+    json_write_string(out, flat_name);
+    buffer_append(out, STR("}}"));
+}
+
+// The model has no hosted tools, so to allow one allows nothing.
+static void translate_allowance(const ClientTools *tools, Translation *translation,
+                                const Json *choice) {
+    const Json *list = json_get(choice, "tools");
+    if (json_type(list) != JSON_ARRAY || json_count(list) > MAX_TOOLS) {
+        call_set_failure(translation->call, 400, "tool_choice",
+                         "allowed_tools needs a list of at most %d tools", MAX_TOOLS);
+        return;
+    }
+    Buffer *out = &translation->members;
+    buffer_append(out, STR("\"tool_choice\":{\"type\":\"allowed_tools\",\"mode\":"));
+    json_write(out, json_get(choice, "mode"));
+    buffer_append(out, STR(",\"tools\":["));
+    JSON_FOR_EACH (entry, list) {
+        Buffer flat = {0};
+        if (has_type(entry, "tool_search"))
+            write_allowed(out, STR(TOOL_SEARCH));
+        else if (!is_optional(entry) && !has_type(entry, "namespace"))
+            write_allowed(out, client_tool_flatten(&flat, entry));
+        buffer_free(&flat);
+    }
+    Str spaces[MAX_TOOLS];
+    size_t count = 0;
+    JSON_FOR_EACH (entry, list)
+        if (has_type(entry, "namespace") && text_of(entry, "name").size > 0)
+            spaces[count++] = text_of(entry, "name");
+    for (size_t i = 0; i < tools->count; i++)
+        if (str_is_among(tools->items[i].space, spaces, count))
+            write_allowed(out, buffer_str(&tools->items[i].flat_name));
+    buffer_append(out, STR("]},"));
+}
+
 void client_tools_translate(const ClientTools *tools, Translation *translation) {
     Call *call = translation->call;
     if (tools->hosted && tools->count == 0) // then the request relies on it
@@ -168,10 +207,13 @@ void client_tools_translate(const ClientTools *tools, Translation *translation) 
         translation_set_forced_tool(translation, client_tool_flatten(&flat, choice));
     else if (has_type(choice, "tool_search"))
         translation_set_forced_tool(translation, STR(TOOL_SEARCH));
+    else if (has_type(choice, "allowed_tools"))
+        translate_allowance(tools, translation, choice);
     else if (json_type(choice) == JSON_OBJECT)
         call_set_failure(
             call, 400, "tool_choice",
-            "tool_choice must be none, auto or required, or name a function or a custom tool");
+            "tool_choice must be none, auto, required or allowed_tools, or name a function or a "
+            "custom tool");
     else
         translation_set(translation, "tool_choice", choice);
     buffer_free(&flat);

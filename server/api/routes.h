@@ -12,6 +12,11 @@ Status route_tokenize(Call *call);
 Status route_detokenize(Call *call);
 Status route_render(Call *call);
 Status route_count_tokens(Call *call);
+Status route_input_tokens(Call *call);
+
+Status route_get_response(Call *call);
+Status route_delete_response(Call *call);
+Status route_input_items(Call *call);
 
 Status route_llama_completion(Call *call);
 Status route_llama_infill(Call *call);

@@ -17,12 +17,11 @@
 #include "server/web/web.h"
 
 enum {
-    MAX_BODY_BYTES = 32 << 20,
     MAX_BODY_VALUES = 1 << 21, // each takes about 100 bytes once parsed
     SMALL_BODY_BYTES = 256 << 10,
-    TEXT_COPIES = 4, // that translating and rewriting a body's messages hold at once
 
     MALLOC_ARENAS = 8,
+    USUAL_STORE_BYTES = 1 << 30, // at most
 
     SPARE_UPLOADS = 64, // so that /tokenize works while the queue is full
     STOP_SECONDS = 2,
@@ -57,6 +56,10 @@ static const Route routes[] = {
     {"POST", "/invocations", ROUTE_MODEL, route_invocations},
     {"POST", "/v1/chat/completions/render", ROUTE_PRIVATE, route_render},
     {"POST", "/v1/messages/count_tokens", ROUTE_PRIVATE, route_count_tokens},
+    {"POST", "/v1/responses/input_tokens", ROUTE_PRIVATE, route_input_tokens},
+    {"GET", "/v1/responses/{response_id}", ROUTE_PRIVATE, route_get_response},
+    {"DELETE", "/v1/responses/{response_id}", ROUTE_PRIVATE, route_delete_response},
+    {"GET", "/v1/responses/{response_id}/input_items", ROUTE_PRIVATE, route_input_items},
     {"POST", "/tokenize", ROUTE_PRIVATE, route_tokenize},
     {"POST", "/detokenize", ROUTE_PRIVATE, route_detokenize},
     {"GET", "/tokenizer_info", ROUTE_PRIVATE, route_tokenizer_info},
@@ -344,6 +347,7 @@ Status service_init(Service *service, const ServiceOptions *options, Error *erro
 }
 
 void service_free(Service *service) {
+    response_store_free(&service->responses);
     access_free(&service->access);
     http_metrics_free(&service->http_metrics);
     tracer_close(&service->tracer);
@@ -368,6 +372,10 @@ static void keep_heap_lean(void) {
 void service_start(Service *service, ServedModel model) {
     keep_heap_lean();
     service->budget.limit = engine_info(model.engine)->request_bytes;
+    const size_t asked = service->options.store_bytes;
+    service->responses = response_store_create(
+        asked < SIZE_MAX ? asked : MIN(service->budget.limit / 8, USUAL_STORE_BYTES),
+        service->options.store_ttl);
     service->model = model;
     service->phase = SERVICE_READY;
 }

@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "server/api/access.h"
 #include "server/api/metrics.h"
+#include "server/api/response_store.h"
 #include "server/monitor/http_metrics.h"
 #include "server/monitor/tracer.h"
 
@@ -35,6 +36,8 @@ typedef struct {
     float queue_timeout;        // seconds; 0 waits without end
     const char *content_format; // auto, openai or string; or NULL
     const char *seed;           // a whole number, or NULL
+    size_t store_bytes;         // for stored responses; SIZE_MAX follows the requests' budget
+    float store_ttl;            // seconds; 0 is no limit
     bool force_include_usage, tokens_as_ids;
     LogOptions log;
     const char *traces_endpoint; // or NULL
@@ -53,8 +56,9 @@ typedef struct {
     Access access;
     Metrics metrics;
     HttpMetrics http_metrics;
-    Tracer *tracer;      // or NULL
-    MemoryBudget budget; // of all that calls allocate; its limit is set with the model
+    Tracer *tracer;           // or NULL
+    MemoryBudget budget;      // of all that calls allocate; its limit is set with the model
+    ResponseStore *responses; // beside that budget; made with the model
     _Atomic(ServicePhase) phase;
     atomic_int calls;             // being answered
     atomic_int uploads;           // those of them that have a body

@@ -83,19 +83,48 @@ static bool declares(const Json *tools, Str name) {
     return false;
 }
 
+// Of a tool_choice of the type allowed_tools, or NULL. As in the Responses API, `mode` and `tools`
+// may stand in the choice itself.
+static const Json *allowance_of(const Call *call) {
+    const Json *choice = json_get(call->body, "tool_choice");
+    if (!str_is(json_string(json_get(choice, "type")), "allowed_tools"))
+        return NULL;
+    return json_get(choice, "allowed_tools") ? json_get(choice, "allowed_tools") : choice;
+}
+
+static Str read_mode(Call *call) {
+    const Json *allowance = allowance_of(call), *list = json_get(allowance, "tools");
+    const Json *given =
+        allowance ? json_get(allowance, "mode") : json_get(call->body, "tool_choice");
+    const Str mode = given ? json_string(given) : STR("auto");
+    if (!allowance)
+        return mode;
+    if (!str_is(mode, "auto") && !str_is(mode, "required"))
+        call_set_failure(call, 400, "tool_choice",
+                         "the mode of allowed_tools must be auto or required");
+    if (json_type(list) != JSON_ARRAY || json_count(list) > MAX_TOOLS)
+        call_set_failure(call, 400, "tool_choice", "allowed_tools needs a list of at most %d tools",
+                         MAX_TOOLS);
+    if (!json_first(list) && str_is(mode, "required"))
+        call_set_failure(call, 400, "tool_choice",
+                         "allowed_tools demands a call, but allows no tool; list some");
+    return json_first(list) ? mode : STR("none");
+}
+
 void tools_read_choice(Call *call, ChatRules *rules) {
     const Json *tools = field_of_type(call, call->body, "tools", JSON_ARRAY);
     const Json *choice = json_get(call->body, "tool_choice");
-    const Str mode = choice ? json_string(choice) : STR("auto");
+    const Str mode = read_mode(call);
     const bool parallel = field_bool(call, call->body, "parallel_tool_calls", true);
 
     rules->tools = json_first(tools) && !str_is(mode, "none") ? tools : NULL;
+    rules->bars_other_tools = allowance_of(call);
     rules->forced_tool = name_of(choice);
     rules->must_call = rules->forced_tool.size > 0 || str_is(mode, "required");
     rules->single_call = rules->forced_tool.size > 0 || !parallel;
     if (!rules->must_call && !str_is(mode, "auto") && !str_is(mode, "none"))
         call_set_failure(call, 400, "tool_choice",
-                         "tool_choice must be \"none\", \"auto\", \"required\" or "
+                         "tool_choice must be \"none\", \"auto\", \"required\", allowed_tools or "
                          "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
     else if (rules->must_call && !rules->tools)
         call_set_failure(call, 400, "tool_choice",
@@ -104,4 +133,30 @@ void tools_read_choice(Call *call, ChatRules *rules) {
         call_set_failure(call, 400, "tool_choice",
                          "tool_choice names \"%.80s\", which is not among the tools; add it",
                          rules->forced_tool.data);
+}
+
+Status tools_keep_allowed(Call *call) {
+    const Json *list = json_get(allowance_of(call), "tools");
+    Json *tools = (Json *)json_get(call->body, "tools");
+    if (!list)
+        return STATUS_OK;
+    Str *names = arena_alloc(&call->arena, json_count(list), sizeof *names);
+    size_t count = 0;
+    JSON_FOR_EACH (entry, list) {
+        names[count] = name_of(entry);
+        if (names[count].size == 0)
+            return REJECT(call, "tool_choice",
+                          "allowed_tools.tools[%zu] needs a function with a name", count);
+        if (!declares(tools, names[count]))
+            return REJECT(call, "tool_choice",
+                          "allowed_tools names \"%.80s\", which is not among the tools; add it",
+                          names[count].data);
+        count++;
+    }
+    for (const Json *tool = json_first(tools), *next; tool; tool = next) {
+        next = json_next(tool);
+        if (!str_is_among(name_of(tool), names, count))
+            json_remove(tools, tool);
+    }
+    return STATUS_OK;
 }

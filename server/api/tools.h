@@ -13,3 +13,7 @@ Status tools_write(Call *call, Buffer *json);
 
 // Sets the members of `rules` that concern tools.
 void tools_read_choice(Call *call, ChatRules *rules);
+
+// Once the prompt has all the tools: removes from the body, and so from the rules, those that a
+// tool_choice of the type allowed_tools does not list.
+Status tools_keep_allowed(Call *call);

@@ -359,8 +359,8 @@ def test_anthropic_errors(server, fields, status, words):
     "fields",
     [
         {"input": []},
-        {"input": [{"type": "item_reference", "id": "msg_1"}]},
-        {"previous_response_id": "resp_1"},
+        {"input": [{"type": "computer_call"}]},
+        {"conversation": "conv_1"},
         {"background": True},
         {"max_output_tokens": 0},
         {"tools": [{"type": "custom", "name": "patch", "format": {"type": "grammar"}}]},
