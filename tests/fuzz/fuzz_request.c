@@ -2,7 +2,8 @@
 // well-formed response, and never a 5xx.
 //
 // An input is a path, a line whose text every header but the key has, and a body. It is a POST if
-// the body is not empty.
+// the body is not empty, and a DELETE if the path follows a minus sign. $RESPONSE and $ITEM stand
+// for the ids of a response that has just been stored, and of its output.
 #include <stdio.h>
 #include <string.h>
 
@@ -25,6 +26,7 @@ struct HttpExchange {
     int polls, responses;
     bool events_begun, done;
     bool may_end; // llama.cpp's streams end with a result or an error, and no [DONE]
+    bool deletes, events_begun, done;
 };
 
 static void require_json(Str text) {
@@ -37,7 +39,7 @@ static void require_json(Str text) {
 }
 
 const char *http_method(const HttpExchange *exchange) {
-    return exchange->body.size > 0 ? "POST" : "GET";
+    return exchange->deletes ? "DELETE" : exchange->body.size > 0 ? "POST" : "GET";
 }
 
 const char *http_path(const HttpExchange *exchange) {
@@ -203,6 +205,7 @@ static void start_service(void) {
         .root_path = "/root",
         .max_requests = 1,
         .max_logprobs = 20,
+        .store_bytes = 16 << 10,
     };
     log_set_level(LOG_ERROR);
     ServedModel model = {.source = names[0], .names = names, .name_count = 1};
@@ -220,16 +223,53 @@ static void take_line(Str *text, Buffer *line) {
     *text = end == STR_NOT_FOUND ? STR("") : str_slice(*text, end + 1, text->size);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    if (!service.model.engine)
-        start_service();
-    HttpExchange exchange = {.body = {(const char *)data, size}};
+// Gives the response's body, unless that was a stream.
+static Buffer send_request(Str input) {
+    const bool deletes = str_starts_with(input, STR("-"));
+    HttpExchange exchange = {.body = str_slice(input, deletes, input.size), .deletes = deletes};
     take_line(&exchange.body, &exchange.path);
     take_line(&exchange.body, &exchange.header);
     service_handlers(&service).handle(&service, &exchange);
     REQUIRE(exchange.responses == 1 && service.budget.used == 0);
     buffer_free(&exchange.path);
     buffer_free(&exchange.header);
-    buffer_free(&exchange.response);
+    return exchange.response;
+}
+
+static void replace(Buffer *text, Str placeholder, const Json *object) {
+    Buffer result = {0};
+    Str rest = buffer_str(text);
+    for (size_t at; (at = str_find(rest, placeholder)) != STR_NOT_FOUND;) {
+        buffer_append(&result, str_slice(rest, 0, at));
+        buffer_append(&result, json_string(json_get(object, "id")));
+        rest = str_slice(rest, at + placeholder.size, rest.size);
+    }
+    buffer_append(&result, rest);
+    buffer_free(text);
+    *text = result;
+}
+
+static void fill_in_ids(Buffer *input) {
+    Buffer text = send_request(
+        STR("/v1/responses\n\n{\"input\": \"a\", \"max_output_tokens\": 1, \"temperature\": 0, "
+            "\"enable_thinking\": false, \"allowed_token_ids\": [64]}"));
+    Json *response = NULL;
+    REQUIRE(json_parse(buffer_str(&text), &response, &(Error){{0}}) == STATUS_OK);
+    replace(input, STR("$RESPONSE"), response);
+    replace(input, STR("$ITEM"), json_first(json_get(response, "output")));
+    json_free(&response);
+    buffer_free(&text);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (!service.model.engine)
+        start_service();
+    Buffer input = {0};
+    buffer_append(&input, (Str){(const char *)data, size});
+    if (memchr(buffer_str(&input).data, '$', size))
+        fill_in_ids(&input);
+    Buffer response = send_request(buffer_str(&input));
+    buffer_free(&response);
+    buffer_free(&input);
     return 0;
 }
