@@ -12,6 +12,9 @@ web_files = custom_target('web', output: 'web_files.c', capture: true,
     'web/typeset-worker.js',
     files(javascript / 'highlight.js/highlight.min.js', javascript / 'katex/katex.min.js')])
 
+openapi_bytes = custom_target('openapi', input: 'api/openapi.json', output: 'openapi_bytes.h',
+  capture: true, command: ['sh', '-c', 'od -An -v -td1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'])
+
 server_library = static_library('server',
   'api/access.c', 'api/answer_form.c', 'api/anthropic_request.c', 'api/anthropic_response.c',
   'api/blocks.c', 'api/call.c', 'api/chat_completions.c', 'api/chat_message.c', 'api/completions.c',
@@ -22,7 +25,7 @@ server_library = static_library('server',
   'api/tool_results.c', 'api/tools.c', 'api/translation.c', 'api/truncation.c',
   'api/local_names.c',
   'api/models.c', 'api/paths.c', 'api/response_store.c', 'api/responses_history.c',
-  'api/responses_stored.c', 'api/text_file.c',
+  'api/responses_stored.c', 'api/text_file.c', 'api/openapi.c', openapi_bytes,
   'api/llama_completion.c', 'api/llama_infill.c', 'api/llama_info.c', 'api/llama_reply.c',
   'api/llama_request.c', 'api/llama_response.c', 'api/llama_sampling.c',
   'bench/arrivals.c',

@@ -30,6 +30,7 @@ Status route_metrics(Call *call);
 Status route_tokenizer_info(Call *call);
 Status route_models(Call *call);
 Status route_model(Call *call);
+Status route_openapi(Call *call);
 Status route_placement(Call *call);
 Status route_reset_prefix_cache(Call *call);
 Status route_version(Call *call);

@@ -78,6 +78,7 @@ static const Route routes[] = {
     {"GET", "/ping", ROUTE_PROBE, route_health},
     {"POST", "/ping", ROUTE_PROBE, route_health},
     {"GET", "/api/hello", ROUTE_PROBE, route_health}, // Claude Code's
+    {"GET", "/openapi.json", ROUTE_MONITOR, route_openapi},
     {"GET", "/version", ROUTE_MONITOR, route_version},
     {"GET", "/metrics", ROUTE_MONITOR, route_metrics},
     {"GET", "/load", ROUTE_MONITOR, route_load},
