@@ -26,8 +26,8 @@ bool path_matches(const char *pattern, const char *path, Str *parameter) {
     return true;
 }
 
-// Why other servers' routes are missing here, or NULL. An entry covers the paths below it.
-static const char *explain_absence(const char *path) {
+// An entry covers the paths below it.
+const char *path_explain_absence(const char *path) {
     static const struct {
         const char *paths, *reason;
     } absent[] = {
@@ -125,15 +125,15 @@ static bool holds_route(Routes routes, const char *path) {
 
 // `versioned` is /v1 and the path, less any slashes and spaces at its end.
 static void explain(Routes routes, const char *path, const char *versioned, Error *why) {
-    const char *trimmed = versioned + 3, *absence = explain_absence(trimmed);
+    const char *trimmed = versioned + 3, *absence = path_explain_absence(trimmed);
     const char *ending = find_ending(routes, trimmed);
     const char *near_miss = find_near_miss(routes, str_from(trimmed));
     const Str prefix = {trimmed, ending ? (size_t)(ending - trimmed) : 0};
-    if (is_route(routes, trimmed))
+    if (absence)
+        error_set(why, "%s", absence);
+    else if (is_route(routes, trimmed))
         error_set(why, "it ends with a %s; use %.200s",
                   path[strlen(trimmed)] == '/' ? "slash" : "space", trimmed);
-    else if (absence)
-        error_set(why, "%s", absence);
     else if (is_route(routes, versioned))
         error_set(why, "it lacks /v1; end the client's base URL with /v1");
     else if (!*trimmed || strcmp(trimmed, "/v1") == 0)

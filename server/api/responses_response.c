@@ -54,6 +54,12 @@ static void write_part(Buffer *out, const Block *block) {
     buffer_append_byte(out, '}');
 }
 
+// As events and stored items must be.
+static void write_on_one_line(Buffer *out, Str json) {
+    for (size_t i = 0; i < json.size; i++)
+        buffer_append_byte(out, (char)(is_space(json.data[i]) ? ' ' : json.data[i]));
+}
+
 static void write_call(Buffer *out, const BlockReply *reply, const Block *block) {
     static const char *const types[] = {[TOOL_FUNCTION] = "function_call",
                                         [TOOL_CUSTOM] = "custom_tool_call",
@@ -61,8 +67,8 @@ static void write_call(Buffer *out, const BlockReply *reply, const Block *block)
     const ClientTool tool = tool_of(reply, block);
     buffer_printf(out, ",\"type\":\"%s\",\"call_id\":\"call_%s\"", types[tool.kind], block->id);
     if (tool.kind == TOOL_SEARCH_BY_CLIENT) {
-        buffer_printf(out, ",\"execution\":\"client\",\"arguments\":%s",
-                      block_arguments(block).data);
+        buffer_append(out, STR(",\"execution\":\"client\",\"arguments\":"));
+        write_on_one_line(out, block_arguments(block));
         return;
     }
     write_string_member(out, "name", tool.name);

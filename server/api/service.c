@@ -145,6 +145,8 @@ static Status refuse_path(Call *call) {
 }
 
 static Status refuse_method(Call *call, const Route *route) {
+    if (path_explain_absence(inner_path(call, http_path(call->http)))) // a parameter matched it
+        return refuse_path(call);
     Buffer methods = {0};
     buffer_append(&methods, str_from(route->method));
     for (const Route *other = routes; other < routes + COUNT_OF(routes); other++)

@@ -233,7 +233,8 @@ def test_a_keyword_that_cannot_be_enforced_spares_the_others(follow, syntax, wri
 @pytest.mark.parametrize("syntax", ["qwen3_coder", "hermes", "granite"])
 @pytest.mark.parametrize("auto", [False, True])
 def test_a_strict_tool_that_cannot_be_enforced_is_refused(follow, syntax, auto):
-    refused = [(f'parameter "a": .*"{re.escape(k)}"', closed(a=each)) for k, each, *_ in LAPSES]
+    path = re.escape("parameters.properties.a")
+    refused = [(f'{path}.*"{re.escape(k)}"', closed(a=each)) for k, each, *_ in LAPSES]
     refused += [('"if"', {"if": {}}), ("satisfies", closed(a=integer(minimum=3, maximum=2)))]
     cases = [
         {"syntax": syntax, "auto": auto, "tools": function(each, strict=True), "texts": [""]}

@@ -63,6 +63,7 @@ def test_anthropics_client_reads_models(named):
         ("/v1/audio/speech", "audio"),
         ("/v1/files/file-1/content", "keeps no files"),
         ("/v1/responses/resp_1/cancel", "close its connection"),
+        ("/v1/responses/compact", "does not compact"),
         ("/api/tags", "Ollama's"),
         ("/v1/api/chat", "Ollama's"),
         ("/wake_up", "vLLM's"),
