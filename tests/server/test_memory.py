@@ -230,7 +230,7 @@ def test_a_request_in_the_queue_has_let_go_of_its_messages(tight):
     waiting = [
         (CHAT, encode(messages=messages)),
         (MESSAGES, encode(messages=messages, max_tokens=9)),
-        (RESPONSES, encode(input=messages)),
+        (RESPONSES, encode(input=messages, store=False)),
     ]
     with ExitStack() as stack:
         stack.callback(tight.send("POST", COMPLETIONS, ENDLESS).close)
