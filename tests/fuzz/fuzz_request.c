@@ -24,7 +24,6 @@ struct HttpExchange {
     Buffer path, header, response;
     Str body;
     int polls, responses;
-    bool events_begun, done;
     bool may_end; // llama.cpp's streams end with a result or an error, and no [DONE]
     bool deletes, events_begun, done;
 };

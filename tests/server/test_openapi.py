@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
-from serving import HELLO, Server
+from serving import HELLO, Server, servable
 from test_responses_items import OSLO, WEATHER
 from test_tool_choice import nested
+from tokenizers import Tokenizer
 
 API = Path(__file__).parents[2] / "server" / "api"
 ROUTES = {
@@ -39,7 +40,11 @@ BODIES = {
     "/v1/responses/input_tokens": [RESPONSES],
     "/v1/chat/completions/render": [CHAT],
     "/apply-template": [CHAT],
-    "/tokenize": [{"messages": HELLO}, {"prompt": "Hi", "return_token_strs": True}],
+    "/tokenize": [
+        {"messages": HELLO},
+        {"prompt": "Hi", "return_token_strs": True},
+        {"content": "Hi", "with_pieces": True},
+    ],
     "/detokenize": [{"tokens": [1]}],
     "/completion": [LLAMA],
     "/completions": [LLAMA | {"n_cmpl": 2}],
@@ -48,10 +53,14 @@ BODIES = {
 
 
 @pytest.fixture(scope="module")
-def own(tessera, miniature):
-    """Its own, since one of the routes empties the cache."""
+def own(tessera, miniature, tmp_path_factory):
+    """The miniature, with tokens for /infill. One of the routes empties its cache."""
+    model = servable(miniature, tmp_path_factory.mktemp("openapi"))
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    tokenizer.add_special_tokens([f"<|fim_{part}|>" for part in ["prefix", "suffix", "middle"]])
+    tokenizer.save(str(model / "tokenizer.json"))
     flags = ["--root-path", "/llm/", "--served-model-name", "org/mini", "--max-model-len", "1K"]
-    with Server(tessera, "serve", miniature, *flags, "--api-key", "key") as server:
+    with Server(tessera, "serve", model, *flags, "--api-key", "key") as server:
         yield server
 
 
