@@ -100,12 +100,12 @@ static const char *find_near_miss(Routes routes, Str path) {
     return nearest;
 }
 
-// Where a route begins that the path ends with, or NULL.
+// Where a route begins that the path ends with, or else the empty text.
 static const char *find_ending(Routes routes, const char *path) {
     while (*path && (path = strchr(path + 1, '/')))
         if (is_route(routes, path))
             return path;
-    return NULL;
+    return "";
 }
 
 // As when a client adds its route to a base URL that has one already.
@@ -128,7 +128,7 @@ static void explain(Routes routes, const char *path, const char *versioned, Erro
     const char *trimmed = versioned + 3, *absence = path_explain_absence(trimmed);
     const char *ending = find_ending(routes, trimmed);
     const char *near_miss = find_near_miss(routes, str_from(trimmed));
-    const Str prefix = {trimmed, ending ? (size_t)(ending - trimmed) : 0};
+    const Str prefix = {trimmed, *ending ? (size_t)(ending - trimmed) : 0};
     if (absence)
         error_set(why, "%s", absence);
     else if (is_route(routes, trimmed))
@@ -148,7 +148,7 @@ static void explain(Routes routes, const char *path, const char *versioned, Erro
     else if (holds_route(routes, trimmed))
         error_set(why, "the client's base URL holds a route; end it at /v1, or before that if the "
                        "client adds /v1");
-    else if (ending)
+    else if (*ending)
         error_set(why,
                   "it has a prefix before %.200s; take that off the base URL, or give it to "
                   "the server as --root-path",

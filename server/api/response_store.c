@@ -59,7 +59,7 @@ struct ResponseStore {
     TAILQ_HEAD(, Entry) by_use; // the least recent first
     void *names;                // tsearch's tree
     Loss losses[REMEMBERED_LOSSES];
-    size_t loss_count; // from the start
+    size_t loss_count, evictions; // from the start
 };
 
 static int compare_ids(const void *a, const void *b) {
@@ -100,6 +100,7 @@ static void stop_reading(ResponseStore *store, Entry *entry) {
 }
 
 static void note_loss(ResponseStore *store, const StoredResponse *response, LossCause cause) {
+    store->evictions += cause == LOSS_EVICTED || cause == LOSS_TOO_LARGE;
     store->losses[store->loss_count++ % REMEMBERED_LOSSES] =
         (Loss){response->id, response->owner, cause};
 }
@@ -116,9 +117,11 @@ static void drop(ResponseStore *store, Entry *entry, LossCause cause) {
 static void lock_and_expire(ResponseStore *store) {
     pthread_mutex_lock(&store->lock);
     const double oldest = clock_seconds() - store->lifetime;
-    for (Entry *entry;
-         store->lifetime > 0 && (entry = TAILQ_FIRST(&store->by_use)) && entry->last_use < oldest;)
+    Entry *entry = store->lifetime > 0 ? TAILQ_FIRST(&store->by_use) : NULL;
+    for (Entry *next; entry && entry->last_use < oldest; entry = next) {
+        next = TAILQ_NEXT(entry, link);
         drop(store, entry, LOSS_EXPIRED);
+    }
 }
 
 static void list_as_newest(ResponseStore *store, Entry *entry) {
@@ -263,4 +266,16 @@ void response_store_delete(ResponseStore *store, const StoredResponse *response)
     if (entry->is_listed)
         drop(store, entry, LOSS_DELETED);
     pthread_mutex_unlock(&store->lock);
+}
+
+void response_store_write_metrics(ResponseStore *store, MetricsPage page) {
+    lock_and_expire(store);
+    const size_t bytes = store->bytes, evictions = store->evictions;
+    pthread_mutex_unlock(&store->lock);
+    prometheus_single(page, "responses_store_bytes", "gauge", "Memory of stored responses.",
+                      (double)bytes);
+    prometheus_single(page, "responses_store_capacity_bytes", "gauge",
+                      "The most that they may take.", (double)store->capacity);
+    prometheus_single(page, "responses_store_evictions_total", "counter",
+                      "Responses lost for lack of room.", (double)evictions);
 }

@@ -3,7 +3,7 @@
 // One that is dropped loses its id and its body at once, and its items with its last continuation.
 #pragma once
 
-#include "engine/base/str.h"
+#include "server/monitor/prometheus.h"
 
 typedef struct ResponseStore ResponseStore;
 
@@ -51,6 +51,8 @@ void response_store_release(ResponseStore *store, const StoredResponse **respons
 
 // Drops a response that the caller has acquired.
 void response_store_delete(ResponseStore *store, const StoredResponse *response);
+
+void response_store_write_metrics(ResponseStore *store, MetricsPage page);
 
 // Takes the first of `items`, without its ITEM_END.
 Str stored_items_take(Str *items);

@@ -28,6 +28,9 @@ MEMORY_TYPES = {
     "tessera_request_memory_bytes": "gauge",
     "tessera_request_memory_capacity_bytes": "gauge",
     "tessera_request_memory_refusals": "counter",
+    "tessera_responses_store_bytes": "gauge",
+    "tessera_responses_store_capacity_bytes": "gauge",
+    "tessera_responses_store_evictions": "counter",
 }
 OWN_TYPES = {
     "tessera_build_info": "gauge",

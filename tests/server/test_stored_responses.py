@@ -169,10 +169,12 @@ def test_the_least_recently_used_are_evicted(small):
     assert not large["store"]
     assert "did not fit" in refusal(small.client, large["id"])
     assert small.client.responses.retrieve(used).id == used
+    metrics = small.metrics()
+    assert 90_000 < metrics["responses_store_bytes"] <= metrics["responses_store_capacity_bytes"]
+    assert metrics["responses_store_evictions_total"] == 2
 
 
-def test_a_long_chain_takes_linear_memory_and_is_truncated(small):
-    """Whole histories would take 40 times the store."""
+def test_a_long_chain_outlives_its_first_turns_and_is_truncated(small):
     ids = [None]
     for turn in range(120):
         response = brief(small, f"Turn {turn}", previous_response_id=ids[-1], truncation="auto")
@@ -183,6 +185,14 @@ def test_a_long_chain_takes_linear_memory_and_is_truncated(small):
     assert oldest.data[0].content[0].text == "Turn 0"
     fields = {"input": "Hi", "previous_response_id": ids[-1]}
     assert count(small, truncation="auto", **fields) < 256 < count(small, **fields)
+
+
+def test_each_turn_adds_the_same_memory(server):
+    sizes, previous = [], None
+    for _ in range(12):
+        previous = brief(server, "Hi " * 10, previous_response_id=previous)["id"]
+        sizes.append(server.metrics()["responses_store_bytes"])
+    assert sizes[-1] - sizes[-2] < 1.1 * (sizes[1] - sizes[0])
 
 
 def test_turns_race_with_deletions_and_evictions(small):
@@ -208,4 +218,5 @@ def test_the_flags(tessera, miniature, flag, value, cause):
         response = brief(server)
         time.sleep(0.1)
         assert response["store"] == bool(value)
+        assert server.metrics()["responses_store_bytes"] == 0
         assert re.search(f"{cause}.*{flag}", refusal(server.client, response["id"]))
