@@ -7,7 +7,7 @@
 // What a request asks for that a chat completion cannot.
 typedef struct {
     ClientTools tools;
-    History history;
+    ResponsesHistory history;
     bool truncates; // the oldest items make room for the reply
 } ResponsesSettings;
 

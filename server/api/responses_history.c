@@ -12,7 +12,7 @@ enum {
     ITEM_BYTES = 160, // that writing an item out in full may add
 };
 
-StoredId history_make_id(const char *prefix) {
+StoredId responses_make_id(const char *prefix) {
     const RandomId random = random_id();
     StoredId id;
     snprintf(id.text, sizeof id.text, "%s_%016" PRIx64 "%016" PRIx64, prefix, random.bits[0],
@@ -20,7 +20,7 @@ StoredId history_make_id(const char *prefix) {
     return id;
 }
 
-const StoredResponse *history_find(Call *call, Str id, Error *why) {
+const StoredResponse *responses_find(Call *call, Str id, Error *why) {
     if (!str_starts_with(id, STR("resp_"))) { // the store knows items by their ids too
         error_set(why, "A response's id begins with resp_; send the id that came with it");
         return NULL;
@@ -39,7 +39,7 @@ static Status claim_stored(Call *call, size_t bytes) {
     return call_claim(call, (2 + TEXT_COPIES) * bytes);
 }
 
-Status history_write_input(Call *call, const StoredResponse *last, Buffer *items) {
+Status responses_write_input(Call *call, const StoredResponse *last, Buffer *items) {
     size_t count = 0, bytes = 0;
     for (const StoredResponse *turn = last; turn; turn = turn->previous, count++)
         bytes += turn->input.size + turn->output.size;
@@ -68,7 +68,7 @@ static void write_text_parts(Buffer *out, const Json *text, bool is_assistant) {
 static void write_item(Buffer *out, const Json *item) {
     const bool is_message = !json_get(item, "type") || has_type(item, "message");
     const Str id = json_string(json_get(item, "id"));
-    const StoredId made = history_make_id(is_message ? "msg" : "item");
+    const StoredId made = responses_make_id(is_message ? "msg" : "item");
     buffer_append(out, STR("{\"id\":"));
     json_write_string(out, id.size > 0 ? id : str_from(made.text));
     buffer_append(out, json_get(item, "type") ? STR("") : STR(",\"type\":\"message\""));
@@ -134,12 +134,12 @@ static Status write_own_items(Call *call, const Json *input, Buffer *out) {
 
 // The whole conversation
 
-static Status find_previous(Call *call, History *history) {
+static Status find_previous(Call *call, ResponsesHistory *history) {
     const char *name = "previous_response_id";
     const Str id = json_string(field_of_type(call, call->body, name, JSON_STRING));
     TRY(call_status(call));
     Error why;
-    if (id.size == 0 || (history->previous = history_find(call, id, &why)))
+    if (id.size == 0 || (history->previous = responses_find(call, id, &why)))
         return STATUS_OK;
     call_set_failure(call, 400, name, "Previous response with id '%.80s' not found. %s", id.data,
                      why.message);
@@ -148,7 +148,7 @@ static Status find_previous(Call *call, History *history) {
 }
 
 // `json` holds the start of an object, whose member `input` it begins.
-static Status gather(Call *call, History *history, Buffer *json) {
+static Status gather(Call *call, ResponsesHistory *history, Buffer *json) {
     const Json *input = json_get(call->body, "input");
     bool draws_on_store = history->previous;
     JSON_FOR_EACH (item, input)
@@ -156,7 +156,7 @@ static Status gather(Call *call, History *history, Buffer *json) {
     if (!draws_on_store && !history->stores)
         return STATUS_OK;
 
-    TRY(history_write_input(call, history->previous, json));
+    TRY(responses_write_input(call, history->previous, json));
     buffer_append(json, history->previous ? history->previous->output : STR(""));
     const size_t begin = json->size;
     TRY(write_own_items(call, input, json));
@@ -178,7 +178,7 @@ static Status gather(Call *call, History *history, Buffer *json) {
     return STATUS_OK;
 }
 
-Status history_open(Call *call, History *history) {
+Status responses_history_open(Call *call, ResponsesHistory *history) {
     history->stores = field_bool(call, call->body, "store", true) &&
                       response_store_is_on(call->service->responses);
     TRY(find_previous(call, history));
@@ -194,6 +194,6 @@ Status history_open(Call *call, History *history) {
     return status;
 }
 
-void history_close(Call *call, History *history) {
+void responses_history_close(Call *call, ResponsesHistory *history) {
     response_store_release(call->service->responses, &history->previous);
 }

@@ -155,7 +155,7 @@ static void set_logprobs(Translation *translation) {
 Status responses_translate(Call *call, ResponsesSettings *settings) {
     const Json *body = call->body;
     refuse_state(call);
-    TRY(history_open(call, &settings->history));
+    TRY(responses_history_open(call, &settings->history));
     const Json *truncation = json_get(body, "truncation");
     settings->truncates = str_is(json_string(truncation), "auto");
     if (truncation && !settings->truncates && !str_is(json_string(truncation), "disabled"))
@@ -178,5 +178,5 @@ Status responses_translate(Call *call, ResponsesSettings *settings) {
 
 void responses_settings_free(Call *call, ResponsesSettings *settings) {
     client_tools_free(&settings->tools);
-    history_close(call, &settings->history);
+    responses_history_close(call, &settings->history);
 }

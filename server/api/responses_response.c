@@ -189,7 +189,7 @@ static void write_response(Buffer *out, const BlockReply *reply, bool is_over) {
 // Later turns have no use for logprobs, so the stored items lack them.
 static bool store(const Response *response) {
     const BlockReply *reply = &response->reply;
-    const History *history = &response->settings.history;
+    const ResponsesHistory *history = &response->settings.history;
     Buffer output = {0}, body = {0};
     StoredId *ids = mem_alloc(reply->count, sizeof *ids);
     for (size_t i = 0; i < reply->count; i++) {
@@ -335,7 +335,7 @@ Status route_responses(Call *call) {
     static const BlockEvents events = {send_start, send_opening, send_delta, send_closing,
                                        send_progress};
     Response response = {.reply = {.call = call, .events = &events},
-                         .id = history_make_id("resp"),
+                         .id = responses_make_id("resp"),
                          .created = time(NULL)};
     const Status status = answer(&response.reply);
     block_reply_free(&response.reply);

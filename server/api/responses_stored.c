@@ -14,7 +14,7 @@ enum {
 static Status with_response(Call *call, Status (*answer)(Call *, const StoredResponse *)) {
     const Str id = call->path_parameter;
     Error why;
-    const StoredResponse *response = history_find(call, id, &why);
+    const StoredResponse *response = responses_find(call, id, &why);
     if (!response)
         return CALL_FAIL(call, 404, NULL, "Response with id '%.*s' not found. %s",
                          (int)MIN(id.size, 80), id.data, why.message);
@@ -107,7 +107,7 @@ static Status list_items(Call *call, const StoredResponse *response) {
     Page page = {0};
     TRY(read_page(call, &page));
     Buffer text = {0};
-    Status status = history_write_input(call, response, &text);
+    Status status = responses_write_input(call, response, &text);
     size_t count = 0;
     for (Str rest = buffer_str(&text); rest.size > 0; stored_items_take(&rest))
         count++;
