@@ -78,6 +78,11 @@ bool http_client_left(HttpExchange *exchange) {
     return ++exchange->polls > PATIENCE;
 }
 
+bool http_client_is_behind(const HttpExchange *exchange) {
+    (void)exchange;
+    return false;
+}
+
 static void require_no_response_yet(const HttpExchange *exchange) {
     REQUIRE(exchange->responses == 0 && !exchange->events_begun);
 }
