@@ -32,6 +32,14 @@ static bool shows_probe(const ChatTemplate *template, const char *chat_json) {
     return shown;
 }
 
+static bool renders_alike(const ChatTemplate *template, const char *one, const char *other) {
+    RenderedChat a = try_chat(template, one), b = try_chat(template, other);
+    const bool are_alike = str_equal(buffer_str(&a.text), buffer_str(&b.text));
+    rendered_chat_free(&a);
+    rendered_chat_free(&b);
+    return are_alike;
+}
+
 TemplateTraits conversation_probe(const ChatTemplate *template) {
 #define QUERY "{\"role\":\"user\",\"content\":\"query\"}"
 #define SYSTEM "{\"role\":\"system\",\"content\":\"PROBE\"}"
@@ -45,7 +53,6 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
 #define CHAT(messages) "{\"messages\":[" messages "]}"
     const char *const loop = "{\"messages\":[" QUERY "," CALL_OF("PROBE") "],\"tools\":[" TOOL "]}";
     RenderedChat with_tools = try_chat(template, loop);
-    RenderedChat without_tools = try_chat(template, CHAT(QUERY "," CALL_OF("PROBE")));
     TemplateTraits traits = {
         .needs_query =
             !shows_probe(template, CHAT(SYSTEM)) && shows_probe(template, CHAT(SYSTEM "," QUERY)),
@@ -57,11 +64,14 @@ TemplateTraits conversation_probe(const ChatTemplate *template) {
             !shows_probe(template, "{\"messages\":[" QUERY "],\"documents\":[" DOCUMENT "]}"),
         .syntax = tool_syntax_shown_in(buffer_str(&with_tools.text)),
     };
+#define BARE "{\"role\":\"assistant\",\"content\":\"\"}"
+#define RESULT "{\"role\":\"tool\",\"content\":\"result\"}"
     traits.lacks_tools = traits.drops_calls && !traits.syntax &&
-                         str_equal(buffer_str(&with_tools.text), buffer_str(&without_tools.text)) &&
-                         !traits.drops_system;
+                         shows_probe(template, CHAT(SYSTEM "," QUERY)) &&
+                         renders_alike(template, loop, CHAT(QUERY "," BARE)) &&
+                         renders_alike(template, CHAT(QUERY "," CALL_OF("tool") "," RESULT),
+                                       CHAT(QUERY "," BARE "," RESULT));
     rendered_chat_free(&with_tools);
-    rendered_chat_free(&without_tools);
     return traits;
 }
 
