@@ -109,6 +109,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .max_new_tokens = runtime->generation.max_new_tokens,
         .max_num_seqs = runtime->capacity.max_num_seqs * runtime->placement->plan.replica_count,
         .request_bytes = runtime->capacity.request_bytes,
+        .store_bytes = runtime->capacity.store_bytes,
         .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,

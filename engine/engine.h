@@ -60,6 +60,7 @@ typedef struct {
     float max_token_gap; // in seconds
     size_t kv_cache_memory_bytes;
     size_t request_memory_bytes;
+    size_t store_bytes; // that a front end keeps beside them: 0 is none, and SIZE_MAX the default
     float gpu_memory_utilization; // the share of RAM
     float expert_imbalance;       // of dummy weights: the busiest expert's tokens over the mean
 
@@ -107,6 +108,7 @@ typedef struct {
     int max_new_tokens;        // caps every reply
     int max_num_seqs;          // in all replicas together
     size_t request_bytes;      // the limit for a MemoryBudget, which the caches leave room for
+    size_t store_bytes;        // and for stored responses
     double numa_local_ratio;   // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;        // dummy weights and GGUF files may lack one: then there is no text
     bool splits_reasoning;     // the model thinks, and the reasoning parser is not "none"

@@ -12,6 +12,7 @@ enum {
     AMPLE_SNAPSHOTS = 1 << 12,
 
     AMPLE_REQUEST_BYTES = 704 << 20, // for a body or an image of the largest size
+    AMPLE_STORE_BYTES = 1 << 30,
 };
 
 MemoryNeeds capacity_needs(const Placement *placement, size_t host_memory) {
@@ -168,7 +169,8 @@ static Status share_with_requests(const EngineOptions *options, int wanted_len, 
                     "%.2f GiB of memory for requests is not left beside the weights and the "
                     "caches; lower --request-memory-bytes",
                     asked * 0x1p-30);
-    const double most = fmin(0.75 * spare, spare - (double)needs.process);
+    const double with_store = options->store_bytes == SIZE_MAX ? 1 + 1.0 / STORE_DIVISOR : 1;
+    const double most = fmin(0.75 * spare, (spare - (double)needs.process) / with_store);
     capacity->request_bytes =
         (size_t)(asked > 0 ? asked : fmax(LEAST_REQUEST_BYTES, fmin(most, left / 4)));
     return STATUS_OK;
@@ -183,7 +185,7 @@ static Status size_image_cache(const EngineOptions *options, int wanted_len,
     if (!options->images.mm_processor_cache_gb) {
         const double kv = fmax((double)options->kv_cache_memory_bytes,
                                ceil((double)wanted_len / PAGE_TOKENS) * (double)needs->page);
-        const double spare = left - kv - (double)(LEAST_REQUEST_BYTES + needs->process);
+        const double spare = left - kv - (double)(LEAST_FRONT_END_BYTES + needs->process);
         *bytes = (size_t)fmin(wanted, fmax(0, spare) / 8);
     } else if (wanted > fmax(0, left - (double)needs->page)) {
         return FAIL(error, STATUS_NO_MEMORY,
@@ -226,10 +228,21 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
                     gibibytes(least), gibibytes(needs.weights), gibibytes(needs.available));
 
     const int wanted_len = options->max_model_len > 0 ? options->max_model_len : model_len;
+    const size_t store = options->store_bytes < SIZE_MAX ? options->store_bytes : 0;
+    if (store > needs.available - least)
+        return FAIL(error, STATUS_NO_MEMORY,
+                    "%.2f GiB of memory for stored responses is not left beside the weights; lower "
+                    "--responses-store-bytes",
+                    gibibytes(store));
+    needs.activations += store;
     size_t images;
     TRY(size_image_cache(options, wanted_len, &needs, &images, error));
     needs.activations += images;
-    TRY(share_with_requests(options, wanted_len, left - (double)images, needs, capacity, error));
+    TRY(share_with_requests(options, wanted_len, left - (double)(images + store), needs, capacity,
+                            error));
+    capacity->store_bytes = options->store_bytes < SIZE_MAX
+                                ? store
+                                : MIN(capacity->request_bytes / STORE_DIVISOR, AMPLE_STORE_BYTES);
     capacity->image_bytes = images / MAX(needs.replica_count, 1);
     return STATUS_OK;
 }

@@ -4,7 +4,9 @@
 #include "engine/place/placement.h"
 
 enum {
-    LEAST_REQUEST_BYTES = 64 << 20 // of the default budget
+    LEAST_REQUEST_BYTES = 64 << 20, // of the default budget
+    STORE_DIVISOR = 8, // by default, stored responses get this part of the budget beside it
+    LEAST_FRONT_END_BYTES = LEAST_REQUEST_BYTES + LEAST_REQUEST_BYTES / STORE_DIVISOR,
 };
 
 // Memory that the caches draw on: what is left of it, and how much a page and a slot take.
@@ -42,6 +44,7 @@ typedef struct {
     size_t image_bytes;             // for embeddings of images that no request is using
 
     size_t request_bytes; // for the requests of all replicas together
+    size_t store_bytes;   // and for their stored responses
 } Capacity;
 
 // A limit that the user set is met or refused. One left to its default shrinks to fit.

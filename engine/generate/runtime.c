@@ -153,7 +153,7 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     const size_t process =
         sizing_process_bytes(runtime, options.max_num_seqs > 0 ? options.max_num_seqs : HEAD_ROWS);
     sight_widen(&runtime->sight, &options, &runtime->input, runtime->placement,
-                process + LEAST_REQUEST_BYTES);
+                process + LEAST_FRONT_END_BYTES);
     if (topology->is_numa || !topology->is_real)
         TRY(placement_check_nodes(runtime->placement, error));
 

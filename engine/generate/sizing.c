@@ -39,6 +39,7 @@ MemoryReport sizing_report(const Runtime *runtime, bool starts) {
                   [USE_STATES] = needs.slot,
                   [USE_KV_CACHE] = one_context,
                   [USE_REQUESTS] = LEAST_REQUEST_BYTES,
+                  [USE_STORE] = LEAST_REQUEST_BYTES / STORE_DIVISOR,
                   [USE_PROCESS] = sizing_process_bytes(runtime, 1)},
         .least_kv_flag = ROUND_UP(CEIL_DIV(one_context, replicas), (size_t)1 << 20),
         .context = context,
@@ -58,6 +59,7 @@ MemoryReport sizing_report(const Runtime *runtime, bool starts) {
     full[USE_KV_CACHE] = replicas * running;
     full[USE_PREFIX_CACHE] = replicas * (capacity->pool_bytes - running);
     full[USE_REQUESTS] = capacity->request_bytes;
+    full[USE_STORE] = capacity->store_bytes;
     full[USE_PROCESS] = sizing_process_bytes(runtime, capacity->max_num_seqs);
     report.prefix_limit = replicas * capacity->prefix_bytes;
     return report;

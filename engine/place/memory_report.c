@@ -14,6 +14,7 @@ static const struct {
     [USE_KV_CACHE] = {"kv_cache", "KV cache", "--kv-cache-memory-bytes, --kv-cache-dtype"},
     [USE_PREFIX_CACHE] = {"prefix_cache", "prefix cache", "--prefix-cache-memory-bytes"},
     [USE_REQUESTS] = {"requests", "requests", "--request-memory-bytes"},
+    [USE_STORE] = {"response_store", "response store", "--responses-store-bytes"},
     [USE_PROCESS] = {"process", "the process", NULL},
 };
 

@@ -12,6 +12,7 @@ typedef enum {
     USE_KV_CACHE,
     USE_PREFIX_CACHE, // what it adds to the KV cache
     USE_REQUESTS,
+    USE_STORE,
     USE_PROCESS,
     USE_COUNT,
 } MemoryUse;

@@ -21,7 +21,6 @@ enum {
     SMALL_BODY_BYTES = 256 << 10,
 
     MALLOC_ARENAS = 8,
-    USUAL_STORE_BYTES = 1 << 30, // at most
 
     SPARE_UPLOADS = 64, // so that /tokenize works while the queue is full
     STOP_SECONDS = 2,
@@ -375,10 +374,8 @@ static void keep_heap_lean(void) {
 void service_start(Service *service, ServedModel model) {
     keep_heap_lean();
     service->budget.limit = engine_info(model.engine)->request_bytes;
-    const size_t asked = service->options.store_bytes;
-    service->responses = response_store_create(
-        asked < SIZE_MAX ? asked : MIN(service->budget.limit / 8, USUAL_STORE_BYTES),
-        service->options.store_ttl);
+    service->responses =
+        response_store_create(engine_info(model.engine)->store_bytes, service->options.store_ttl);
     service->model = model;
     service->phase = SERVICE_READY;
 }

@@ -36,8 +36,7 @@ typedef struct {
     float queue_timeout;        // seconds; 0 waits without end
     const char *content_format; // auto, openai or string; or NULL
     const char *seed;           // a whole number, or NULL
-    size_t store_bytes;         // for stored responses; SIZE_MAX follows the requests' budget
-    float store_ttl;            // seconds; 0 is no limit
+    float store_ttl;            // of stored responses, in seconds; 0 is no limit
     bool force_include_usage, tokens_as_ids;
     LogOptions log;
     const char *traces_endpoint; // or NULL

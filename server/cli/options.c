@@ -54,6 +54,10 @@ static Status check_seed(const char *text, Error *error) {
     FLAG("--request-memory-bytes", "N", FLAG_BYTES, engine.request_memory_bytes,                   \
          "the most for all requests' bodies, images and replies", 16 << 20, INT64_C(1) << 50)
 
+#define STORE_FLAG                                                                                 \
+    FLAG("--responses-store-bytes", "N", FLAG_BYTES, engine.store_bytes,                           \
+         "the most for stored responses; 0 stores none", 0, INT64_C(1) << 50)
+
 static const Flag serve[] = {
     FLAG("--host", "HOST", FLAG_TEXT, http.host,
          "the address to listen on (default $TESSERA_HOST, or 127.0.0.1)", .guards = true,
@@ -84,8 +88,7 @@ static const Flag serve[] = {
     FLAG("--max-num-queued-reqs", "N", FLAG_INT, service.max_requests,
          "the most requests running or waiting (default 384)", 1, 8192),
     REQUEST_MEMORY_FLAG,
-    FLAG("--responses-store-bytes", "N", FLAG_BYTES, service.store_bytes,
-         "the most for stored responses; 0 stores none", 0, INT64_C(1) << 50),
+    STORE_FLAG,
     FLAG("--responses-store-ttl", "SECONDS", FLAG_FLOAT, service.store_ttl,
          "how long an unused one is kept; 0 is no limit (default 86400)", 0, 365 * DAY),
     FLAG("--queue-timeout", "SECONDS", FLAG_FLOAT, service.queue_timeout,
@@ -294,7 +297,7 @@ static const Flag plan[] = {
     FLAG("--json", "", FLAG_SWITCH, json, "print JSON instead of tables"),
 };
 
-static const Flag sizing[] = {REQUEST_MEMORY_FLAG};
+static const Flag sizing[] = {REQUEST_MEMORY_FLAG, STORE_FLAG};
 
 static const Flag bench[] = {
     FLAG("--dataset-path", "FILE", FLAG_TEXT, bench.dataset_path,
@@ -454,12 +457,12 @@ Status options_parse(const struct Command *command, char *const *arguments, Opti
                      Error *error) {
     const char *host = getenv("TESSERA_HOST"); // the container sets it
     *options = (Options){
+        .engine.store_bytes = SIZE_MAX,
         .enable_prefix_caching = true,
         .history = true,
         .http = {.host = host && *host ? host : "127.0.0.1", .port = 8000, .heartbeat_seconds = 10},
         .service = {.max_logprobs = 20,
                     .queue_timeout = 600,
-                    .store_bytes = SIZE_MAX,
                     .store_ttl = DAY,
                     .log.max_characters = -1},
         .log.shows_bar = true,

@@ -123,8 +123,8 @@ TEST(the_image_cache_takes_its_room_from_the_others) {
 
     with.image_cache = 10000 * MIB;
     assert_refused(asked, with, STATUS_NO_MEMORY, "lower --mm-processor-cache-gb");
-    // The default is an eighth of what a slot, 9,036 pages and the requests' 64 MiB leave.
-    assert_int_equal(plan((EngineOptions){0}, 9036 * 64, with).image_bytes, 100 * MIB);
+    // The default is an eighth of what a slot, 9,028 pages, and 72 MiB for requests leave.
+    assert_int_equal(plan((EngineOptions){0}, 9028 * 64, with).image_bytes, 100 * MIB);
     assert_int_equal(plan((EngineOptions){0}, 1 << 20, with).image_bytes, 0);
 }
 

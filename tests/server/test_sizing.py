@@ -62,6 +62,7 @@ def test_the_parts_follow_from_the_geometry(plan):
     assert (least["kv_cache"], full["kv_cache"]) == (kv, 4 * kv)
     assert state < least["recurrent_state"] == full["recurrent_state"] / 4 < 1.1 * state
     assert (full["prefix_cache"], full["requests"]) == (3 * GIB, GIB)
+    assert full["response_store"] == GIB // 8
     for column in full, least:
         assert column.pop("total") == sum(column.values())
 
@@ -78,6 +79,14 @@ def test_the_least_is_enough_and_is_given_when_nothing_fits(plan, model):
     assert tight["max_model_len"] == memory["least_context"] == 262144
     assert 0.95 * least < tight["memory"]["full_bytes"]["total"] <= least + MIB
     assert plan(model, *machine(least // 2), *flags)["refusal"]
+
+
+def test_a_response_store_takes_its_room_from_the_caches(plan):
+    flags = [GEOMETRY, *machine("100GiB"), "--responses-store-bytes"]
+    full = plan(*flags, "20G")["memory"]["full_bytes"]
+    assert full["response_store"] == 20 * GIB
+    assert full["total"] <= 100 * GIB
+    assert "lower --responses-store-bytes" in plan(*flags, "50G")["refusal"]
 
 
 def test_images_count_only_for_a_model_that_sees(plan, miniature):
