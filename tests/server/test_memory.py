@@ -236,10 +236,10 @@ def test_a_request_in_the_queue_has_let_go_of_its_messages(tight):
         stack.callback(tight.send("POST", COMPLETIONS, ENDLESS).close)
         tight.wait_for(num_requests_running=1)
         before = memory(tight, "RssAnon")
-        for count, (path, body) in enumerate(10 * waiting, 1):
+        for count, (path, body) in enumerate(20 * waiting, 1):
             stack.callback(tight.send("POST", path, body).close)
             tight.wait_for(num_requests_waiting=count)
-        assert memory(tight, "RssAnon") - before < 30 * MIB * 0.75
+        assert memory(tight, "RssAnon") - before < 60 * MIB * 0.75
     tight.wait_for(request_memory_bytes=0)
 
 
