@@ -201,6 +201,7 @@ static void start_service(void) {
         .reasoning_parser = "qwen3",
         .scheduling_policy = "priority",
         .threads = 1,
+        .store_bytes = 16 << 10,
         .max_model_len = 512,
         .max_num_seqs = 4,
     };
@@ -209,7 +210,6 @@ static void start_service(void) {
         .root_path = "/root",
         .max_requests = 1,
         .max_logprobs = 20,
-        .store_bytes = 16 << 10,
     };
     log_set_level(LOG_ERROR);
     ServedModel model = {.source = names[0], .names = names, .name_count = 1};

@@ -126,7 +126,7 @@ static void test_costly_masks_share_one_budget_and_hold_up_no_other(void **state
         job->tokens.ids = &zero;
         constraint_advance(job->constraint, zero);
     }
-    JobBatch step = {0};
+    Picker picker = {0};
     int64_t spent[COSTLY] = {0};
     for (int round = 0; round < STEPS; round++) {
         int64_t halves[COSTLY], sum = 0;
@@ -134,7 +134,7 @@ static void test_costly_masks_share_one_budget_and_hold_up_no_other(void **state
             halves[i] = jobs[i].mask_cost / 2;
         for (int i = 0; i <= COSTLY; i++)
             order[i] = &jobs[i];
-        job_batch_find_masks(&step, order, COSTLY + 1);
+        picker_find_masks(&picker, order, COSTLY + 1);
         for (int i = 0; i < COSTLY; i++) {
             assert_true(jobs[i].awaits_mask);
             sum += jobs[i].mask_cost - halves[i];
