@@ -48,6 +48,7 @@ engine_needs = [chat_format, generate]
 engine = declare_dependency(
   dependencies: base,
   link_with: static_library('engine', 'engine/engine.c', 'engine/inspect.c',
+    'engine/stream.c', 'engine/tokenize.c',
     'engine/measure/machine.c', 'engine/measure/peak.c', 'engine/measure/work.c',
     c_args: tier_flags, dependencies: engine_needs))
 

@@ -69,7 +69,7 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
     TRY(chat_template_check(format->template, error));
     const ToolSyntax *chosen = format->traits.syntax;
     if (format->template)
-        format->traits = conversation_probe(format->template);
+        format->traits = template_probe(format->template);
     if (chosen && format->traits.syntax && chosen != format->traits.syntax)
         log_warning("--tool-call-parser is %s, but the chat template has calls in the %s syntax; "
                     "leave out the flag if calls come back as text",

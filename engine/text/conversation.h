@@ -2,22 +2,8 @@
 // that it takes, and the signs of that are then cut out of its text.
 #pragma once
 
-#include "engine/text/chat_template.h"
+#include "engine/text/template_traits.h"
 #include "engine/text/tokenizer.h"
-#include "engine/text/tool_syntax.h"
-
-// What a template does, found by trying it.
-typedef struct {
-    bool needs_query;        // it refuses a conversation without a user message
-    bool needs_system_first; // it refuses, or drops, a later system message
-    bool drops_calls;        // it does not show the calls of earlier turns
-    bool drops_system, drops_documents;
-    bool lacks_tools;         // it knows nothing of them, so the system message describes them
-    bool lacks_results;       // and nor does the model, so it gets them from the user
-    const ToolSyntax *syntax; // of the calls that it shows or asks for, or NULL
-} TemplateTraits;
-
-TemplateTraits conversation_probe(const ChatTemplate *template);
 
 typedef struct {
     Buffer text;

@@ -31,5 +31,6 @@ reply_text = declare_dependency(
 chat_needs = [chat_template, reply_text, text]
 chat_format = declare_dependency(
   dependencies: chat_needs,
-  link_with: static_library('chat_format', 'chat_format.c', 'chat_settings.c', 'client_tags.c', 'conversation.c', 'tokenizer_info.c',
+  link_with: static_library('chat_format', 'chat_format.c', 'chat_settings.c', 'client_tags.c',
+    'conversation.c', 'template_traits.c', 'tokenizer_info.c',
     dependencies: chat_needs))
