@@ -121,9 +121,9 @@ static void release_job(Generator *generator, Job *job) {
 
 // Its recurrent states are between two positions, or its device has failed. So nothing that it has
 // computed may reach a client or the cache.
-static void abandon_step(Generator *generator, Pass *pass) {
+static void abandon_step(Generator *generator, Pass *pass, bool has_failed) {
     for (int i = 0; i < pass->plan.count; i++) {
-        scheduler_abandon(&generator->scheduler, &pass->plan.assignments[i]);
+        scheduler_abandon(&generator->scheduler, &pass->plan.assignments[i], !has_failed);
         reports_post(job_of(pass, i), (Report){.kind = EVENT_END, .finish = FINISH_ERROR});
         release_job(generator, job_of(pass, i));
     }
@@ -138,7 +138,7 @@ static void abandon_unwanted(Generator *generator) {
         for (int i = 0; i < pass->plan.count; i++)
             is_wanted |= !job_of(pass, i)->released;
         if (!is_wanted && (generator->stopping || pacer_seconds_left(pacer, pass) > MOMENT_SECONDS))
-            abandon_step(generator, pass);
+            abandon_step(generator, pass, false);
     }
 }
 
@@ -236,7 +236,7 @@ static double take_turn(Generator *generator, Pass *pass) {
     pthread_mutex_lock(&generator->lock);
     waits_add_turn(&generator->scheduler, &pass->plan, start);
     if (device_failure(device))
-        abandon_step(generator, pass);
+        abandon_step(generator, pass, true);
     else
         end_turn(generator, pass);
     find_masks(generator);

@@ -297,10 +297,13 @@ void scheduler_advance(Scheduler *scheduler, const Assignment *assignment) {
     release_followers(scheduler, sequence, sequence->computed);
 }
 
-void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment) {
+void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment, bool keeps_earlier) {
     for (int i = 0; i < assignment->snapshot_count; i++)
         if (assignment->snapshots[i].slot != NO_SLOT)
             stock_drop(&scheduler->tree.slots, assignment->snapshots[i].slot);
-    leave_step(assignment->sequence);
-    assignment->sequence->computed = 0;
+    Sequence *sequence = assignment->sequence;
+    leave_step(sequence);
+    sequence->last_snapshot = 0; // those of this step were never taken
+    if (!keeps_earlier || tree_needs_state(&scheduler->tree))
+        sequence->computed = 0;
 }

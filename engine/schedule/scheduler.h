@@ -82,8 +82,9 @@ void scheduler_end_plan(Scheduler *scheduler);
 void scheduler_advance(Scheduler *scheduler, const Assignment *assignment);
 
 // In place of scheduler_advance, after a step that failed or was cut short. The caller then removes
-// the sequence, and the cache keeps no more of it.
-void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment);
+// the sequence. The cache keeps no more of it, but with `keeps_earlier` the KV of its earlier
+// steps, where that needs no state.
+void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment, bool keeps_earlier);
 
 // Finds pages for up to `drafts` tokens after a planned sequence's last, if that preempts none.
 // Returns how many there is room for.

@@ -75,7 +75,7 @@ void call_log_end(const Call *call, const char *route_path, bool is_probe) {
     const int code = call_code(call);
     const LogLevel level = is_probe      ? LOG_DEBUG
                            : code == 503 ? LOG_WARNING
-                           : code >= 500 ? LOG_ERROR
+                           : code == 500 ? LOG_ERROR
                                          : LOG_INFO;
     if (options->no_access_log || level < options->access_level || !log_shows(level) ||
         is_listed(options->quiet_paths, path))

@@ -228,8 +228,8 @@ static void explain_absence(const ResponseStore *store, int owner, Str id, Error
                                         : "Its conversation did not fit in",
                   store->capacity);
     else
-        error_set(why, "It was made with store set to false or with another API key, did not "
-                       "finish, or has been evicted or lost in a restart" RESEND);
+        error_set(why, "It was made with store set to false or with another API key, was no "
+                       "output, did not finish, or has been evicted or lost in a restart" RESEND);
 }
 
 const StoredResponse *response_store_acquire(ResponseStore *store, int owner, Str id, Str *named,

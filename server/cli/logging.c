@@ -23,9 +23,9 @@ static Status read_level(const char *source, const char *text, LogLevel *level, 
     static const struct {
         const char *name;
         LogLevel level;
-    } names[] = {{"trace", LOG_DEBUG},       {"debug", LOG_DEBUG},   {"info", LOG_INFO},
-                 {"warning", LOG_WARNING},   {"warn", LOG_WARNING},  {"error", LOG_ERROR},
-                 {"critical", LOG_CRITICAL}, {"fatal", LOG_CRITICAL}};
+    } names[] = {{"notset", LOG_DEBUG}, {"trace", LOG_DEBUG},       {"debug", LOG_DEBUG},
+                 {"info", LOG_INFO},    {"warning", LOG_WARNING},   {"warn", LOG_WARNING},
+                 {"error", LOG_ERROR},  {"critical", LOG_CRITICAL}, {"fatal", LOG_CRITICAL}};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (strcasecmp(text, names[i].name) == 0) {
             *level = names[i].level;

@@ -71,6 +71,19 @@ def test_a_newcomer_and_a_closed_connection_do_not_wait_for_a_chunk(tessera, min
         assert server.post(PATH, **start)["choices"] == expected
 
 
+def test_a_retry_finds_the_chunks_that_were_finished(tessera, smollm2):
+    flags = ["--isa=reference", "--threads=1", "--max-num-batched-tokens=32"]
+    flags += ["--max-token-gap=60", "--max-model-len=1K"]
+    body = {"prompt": noise(900), "stream": True, "return_progress": True}
+    with Server(tessera, "serve", smollm2, *flags) as server:
+        with closing(server.send("POST", PATH, body)) as long, long.getresponse() as response:
+            reports = (each["prompt_progress"]["processed"] for each in events(response))
+            assert next(count for count in reports if count > 32 and count % 32)
+        server.wait_for(num_requests_running=0)
+        retry = server.post(PATH, prompt=body["prompt"][:33], max_tokens=1)
+    assert retry["usage"]["prompt_tokens_details"]["cached_tokens"] == 32
+
+
 def test_return_progress_counts_up_to_the_prompt_before_any_text(server):
     body = GREEDY | {"prompt": noise(2000), "max_tokens": 2, "stream": True}
     for cached in 0, 1999:
