@@ -1,5 +1,6 @@
 // Gathers events into choices. A stream sends a choice after each token and empties it; a whole
 // response writes them all at the end. So the two cannot disagree.
+#include <assert.h>
 #include <math.h>
 #include <time.h>
 
@@ -214,6 +215,7 @@ static void add_score(const Order *order, Choice *choice, const Event *event) {
     const bool is_listed = event->kind == EVENT_TOKEN && order->request.logprob_token_count > 0;
     token->top_count =
         is_listed ? event->top_count : MIN(event->top_count, order->request.top_logprobs);
+    assert(event->top || token->top_count == 0);
     TokenScore *top = arena_alloc(&choice->alternatives, token->top_count, sizeof *top);
     for (int i = 0; i < token->top_count; i++)
         top[i] = event->top[i];

@@ -1,5 +1,6 @@
 #include "server/api/tool_results.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
@@ -53,7 +54,7 @@ static History list_calls(const Json *messages) {
     JSON_FOR_EACH (message, messages)
         count += json_count(calls_of(message));
     history.calls = mem_alloc(count, sizeof *history.calls);
-    history.by_id = (ToolCall **)mem_alloc(count, sizeof *history.by_id);
+    history.by_id = (ToolCall **)mem_alloc(count, sizeof(ToolCall *));
     JSON_FOR_EACH (message, messages) {
         JSON_FOR_EACH (call, calls_of(message)) {
             history.calls[history.count] =
@@ -62,7 +63,7 @@ static History list_calls(const Json *messages) {
             history.count++;
         }
     }
-    qsort((void *)history.by_id, count, sizeof *history.by_id, compare_calls);
+    qsort((void *)history.by_id, count, sizeof(ToolCall *), compare_calls);
     return history;
 }
 
@@ -135,9 +136,10 @@ static void add_answers(History *history, Turn *turn) {
             push(&history->out, (OrderedMessage){turn->first, turn->index, NULL});
             continue;
         }
-        do
+        do {
+            assert(taken < results.count);
             push(&history->out, results.items[taken]);
-        while (!results.items[taken++].message);
+        } while (!results.items[taken++].message);
     }
     free(results.items);
 }

@@ -85,7 +85,8 @@ Status console_read_image(const Console *console, const char *name, ImageList *i
     ImageSource source = {.text = str_from(name), .is_wanted = is_uninterrupted};
     source.is_url = strstr(name, "://") || str_starts_with(source.text, STR("data:"));
     Buffer file = {0};
-    Status status = source.is_url ? STATUS_OK : file_read_named(name, MAX_IMAGE_FILE_BYTES, &file, error);
+    Status status =
+        source.is_url ? STATUS_OK : file_read_named(name, MAX_IMAGE_FILE_BYTES, &file, error);
     source.text = source.is_url ? source.text : buffer_str(&file);
     if (status == STATUS_OK && (status = engine_add_image(console->engine, &source, images, error)))
         error_prefix(error, "%.200s", name);
