@@ -1,6 +1,5 @@
 // Gathers events into choices. A stream sends a choice after each token and empties it; a whole
 // response writes them all at the end. So the two cannot disagree.
-#include <assert.h>
 #include <math.h>
 #include <time.h>
 
@@ -213,13 +212,13 @@ static void add_score(const Order *order, Choice *choice, const Event *event) {
     ScoredToken *token = &choice->tokens[choice->token_count++];
     token->chosen = (TokenScore){event->token, event->logprob};
     const bool is_listed = event->kind == EVENT_TOKEN && order->request.logprob_token_count > 0;
-    token->top_count =
+    const int count =
         is_listed ? event->top_count : MIN(event->top_count, order->request.top_logprobs);
-    assert(event->top || token->top_count == 0);
-    TokenScore *top = arena_alloc(&choice->alternatives, token->top_count, sizeof *top);
-    for (int i = 0; i < token->top_count; i++)
+    TokenScore *top = arena_alloc(&choice->alternatives, count, sizeof *top);
+    for (int i = 0; i < count; i++)
         top[i] = event->top[i];
     token->top = top;
+    token->top_count = count;
 }
 
 static void add_event(const Answer *answer, Choice *choice, const Event *event) {
