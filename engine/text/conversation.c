@@ -212,9 +212,9 @@ static Status refuse_role(Str role, Error *error) {
 static Status check_shown(const ChatTemplate *template, const Turns *turns,
                           const RenderedChat *rendered, Error *error) {
     bool *has_turn = mem_alloc(turns->count, sizeof *has_turn);
-    for (const Span *span = rendered->spans; span < rendered->spans + rendered->span_count; span++)
-        if (span->message >= 0 && span->kind == SPAN_MESSAGE)
-            has_turn[span->message] = true;
+    for (size_t i = 0; i < rendered->span_count; i++)
+        if (rendered->spans[i].message >= 0 && rendered->spans[i].kind == SPAN_MESSAGE)
+            has_turn[rendered->spans[i].message] = true;
     Status status = STATUS_OK;
     Str shown = STR(""); // the last role that was tried
     for (size_t i = 0; i < turns->count && status == STATUS_OK; i++) {

@@ -95,6 +95,7 @@ static Distance run(Subject *subject, int chunk) {
             distance.worst = fmax(distance.worst, fabs(top->value - expected));
             distance.kl += exp(expected) * (expected - top->value) / rows;
         }
+        free(report.pick.top);
     }
     generator_release(generator, job);
     generator_stop(&generator);

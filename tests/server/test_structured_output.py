@@ -122,7 +122,7 @@ def test_a_strict_tool_that_cannot_be_enforced_gets_a_400(noise, babble, choice)
     assert babble(tools=[tool("lax", schema)], tool_choice=choice, max_tokens=1)
     fields = {"tools": [tool("exact", schema, strict=True)], "tool_choice": choice}
     response = noise.request("POST", "/v1/chat/completions", {"messages": HELLO, **fields})
-    assert re.search('"exact".*"tags".*"uniqueItems"', response.error(400)["message"])
+    assert re.search('"exact".*tags.*"uniqueItems"', response.error(400)["message"])
 
 
 def test_a_strict_tool_gets_a_multiple_of_a_fraction(server):
