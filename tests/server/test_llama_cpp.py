@@ -105,7 +105,8 @@ def test_a_seed_repeats_a_reply_and_minus_one_does_not(server):
 def test_drafts_change_no_sample(tessera, server, miniature):
     body = {"prompt": "1, 2, 3, 1, 2, 3, 1, 2,", "n_predict": 40, "seed": 3, "temperature": 2}
     body |= {"repeat_last_n": 4, "frequency_penalty": 0.5, "ignore_eos": True}
-    flags = ["--dtype", "float32", "--speculative-config", '{"method": "mtp"}']
+    config = '{"method": "mtp", "num_speculative_tokens": 3, "adaptive": false}'
+    flags = ["--dtype", "float32", "--speculative-config", config]
     with Server(tessera, "serve", miniature, *flags) as drafting:
         drafted = drafting.post("/completion", **body)["content"]
         assert drafting.metrics()["spec_decode_num_accepted_tokens_total"] > 0
