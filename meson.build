@@ -33,6 +33,7 @@ subdir('engine/backend')
 
 subdir('engine/offload')
 subdir('numa')
+subdir('engine/rehearsal')
 subdir('engine/cache')
 subdir('engine/media')
 subdir('engine/model')
@@ -50,6 +51,7 @@ engine = declare_dependency(
   link_with: static_library('engine', 'engine/engine.c', 'engine/inspect.c',
     'engine/stream.c', 'engine/tokenize.c',
     'engine/measure/machine.c', 'engine/measure/peak.c', 'engine/measure/work.c',
+    'engine/rehearsal/rehearsal.c',
     c_args: tier_flags, dependencies: engine_needs))
 
 subdir('server')

@@ -3,31 +3,8 @@
 // counted and priced. docs/benchmark.md gives the assumptions.
 #pragma once
 
+#include "engine/base/tally.h"
 #include "engine/measure.h"
-
-// Whose cache a line comes from.
-typedef enum {
-    FROM_CORE,   // another of the same node
-    FROM_NODE,   // another of the same socket
-    FROM_SOCKET, // another
-    DISTANCE_COUNT,
-} Distance;
-
-// What a thread does. The counts are exact.
-typedef struct {
-    double seconds; // of work, as priced
-    double bytes;   // of weights, KV and state
-    double multiply_adds;
-    double packs; // rows of a matmul's input that it converts
-    double lines[DISTANCE_COUNT];
-} Tally;
-
-typedef struct {
-    double seconds; // of the critical path, with the barriers that end the phase
-    Tally mean;     // over the threads
-    Tally most;     // the largest of each member between two barriers, summed over the barriers
-    double working; // threads that have any work, as a mean that is weighted by time
-} PhaseProjection;
 
 // One replica's steps.
 typedef struct {

@@ -59,7 +59,7 @@ Barrier *barrier_create(const Plan *plan, Range groups) {
         .gates = mem_alloc_aligned(teams.end, sizeof(Gate)),
         .seats = mem_alloc_aligned(threads, sizeof(Seat)),
         // A spinning thread would keep the CPU from the one that it waits for.
-        .spin_seconds = plan->crowded ? 0 : 300e-6,
+        .spin_seconds = plan->crowded ? 0 : SPIN_SECONDS,
     };
 
     Counter *next = barrier->counters, *all = add_counter(&next, NULL, teams);

@@ -7,6 +7,8 @@
 
 #include "numa/plan.h"
 
+#define SPIN_SECONDS 300e-6
+
 typedef struct Barrier Barrier;
 
 typedef enum {

@@ -250,3 +250,8 @@ void plan_reweigh(Plan *plan, int team, double factor) {
     plan->teams[team].weight *= factor;
     deal_layers(plan);
 }
+
+double barrier_seconds(int threads, int sockets) {
+    return sockets > 1 ? CROSS_SOCKET_BARRIER_SECONDS
+                       : BARRIER_SECONDS * fmin(log2(threads) / 7, 1);
+}

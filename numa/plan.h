@@ -93,3 +93,6 @@ Home plan_home(const Plan *plan, int team, bool is_counted);
 // socket and 0.4 us between two.
 #define BARRIER_SECONDS 2e-6
 #define CROSS_SOCKET_BARRIER_SECONDS 6e-6
+
+// Within a socket, a barrier's tree is the lower for fewer threads than 128.
+double barrier_seconds(int threads, int sockets);

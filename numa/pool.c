@@ -8,7 +8,8 @@
 Pool *pool_create(const Plan *plan, Range groups) {
     const int count = plan_threads(plan, plan_teams(plan, groups));
     Pool *pool = mem_alloc(1, sizeof *pool);
-    *pool = (Pool){plan, barrier_create(plan, groups), mem_alloc(count, sizeof(Worker)), count};
+    *pool = (Pool){plan, barrier_create(plan, groups), mem_alloc(count, sizeof(Worker)),
+                   .thread_count = count};
 
     Worker next = {.barrier = pool->barrier, .count = count};
     for (; next.group < range_size(groups); next.group++) {

@@ -3,6 +3,11 @@
 
 #include "numa/barrier.h"
 
+// See simulator.h.
+typedef struct Simulator Simulator;
+typedef struct Core Core;
+extern _Thread_local Core *simulated_core; // that the caller runs on, or NULL
+
 // One thread's place in its pool.
 typedef struct {
     Barrier *barrier;
@@ -18,6 +23,7 @@ typedef struct {
     Barrier *barrier;
     Worker *workers;
     int thread_count;
+    Simulator *simulator; // that runs its jobs instead of real threads, or NULL
 } Pool;
 
 // `plan` must outlive the pool.

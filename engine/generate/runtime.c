@@ -52,7 +52,12 @@ static Status check_format(const char *model, const EngineOptions *options, Erro
     return scheme_read(model, options->hf_overrides, &(Scheme){0}, error);
 }
 
-static Status set_imbalance(FfnConfig *ffn, float imbalance, Error *error) {
+// A rehearsal makes its routes up, by default about as unevenly as Granite's router sends text.
+static Status set_imbalance(Runtime *runtime, float imbalance, Error *error) {
+    FfnConfig *ffn = &runtime->config.ffn;
+    if (imbalance == 0 && runtime->is_rehearsal && ffn->experts > 0)
+        imbalance = fminf(2.8F, (float)ffn->experts / (float)ffn->active_experts);
+    runtime->imbalance = imbalance;
     if (imbalance == 0)
         return STATUS_OK;
     if (ffn->experts == 0)
@@ -103,14 +108,16 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         runtime->speculation.draft_vocabulary == 0)
         return FAIL(error, STATUS_INVALID,
                     "drafts cannot use the full head when it is on the GPU; leave draft_head out");
-    TRY(tier_from_flag(options->isa, &runtime->tier, error));
+    const bool takes_any_tier =
+        runtime->is_rehearsal && options->isa && !option_is(options->isa, "auto");
+    TRY((takes_any_tier ? tier_parse : tier_from_flag)(options->isa, &runtime->tier, error));
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(apply_tuning(runtime, options, error));
     TRY(hub_open(options->model, options->revision, &runtime->files, error));
     runtime->folder = hub_path(runtime->files);
     TRY(read_configs(runtime, options, error));
     TRY(check_mtp_head(runtime, error));
-    TRY(set_imbalance(&runtime->config.ffn, options->expert_imbalance, error));
+    TRY(set_imbalance(runtime, options->expert_imbalance, error));
     runtime->may_lack_tokenizer = runtime->dummy || model_is_gguf(runtime->folder);
     return runtime->dummy ? STATUS_OK : check_format(runtime->folder, options, error);
 }
@@ -188,21 +195,30 @@ static void find_formats(Runtime *runtime, const char *overrides) {
         log_warning("the plan is for BF16 weights, since the checkpoint's own cannot be read yet");
 }
 
-Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool as_json,
-                           Buffer *out, Error *error) {
+// This machine's memory has no bearing on another's plan.
+static size_t planned_memory(const Topology *topology) {
+    if (topology->is_real)
+        return quota_total_memory_bytes("");
+    size_t total = 0;
+    for (const Node *node = topology->nodes; node < topology->nodes + topology->node_count; node++)
+        if (!checked_add(total, node->memory, &total))
+            total = SIZE_MAX;
+    return total;
+}
+
+Status runtime_place(Runtime *runtime, const EngineOptions *options, Error *error) {
     Topology *topology = &runtime->settings.topology;
-    size_t total = quota_total_memory_bytes("");
-    if (!topology->is_real) { // this machine's memory has no bearing on another's plan
-        total = 0;
-        for (const Node *node = topology->nodes; node < topology->nodes + topology->node_count;
-             node++)
-            if (!checked_add(total, node->memory, &total))
-                total = SIZE_MAX;
-        topology->host_memory = total;
-    }
+    if (!topology->is_real)
+        topology->host_memory = planned_memory(topology);
     if (!runtime->dummy)
         find_formats(runtime, options->hf_overrides);
-    TRY(place(runtime, options, total, error));
+    return place(runtime, options, planned_memory(topology), error);
+}
+
+Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool as_json,
+                           Buffer *out, Error *error) {
+    TRY(runtime_place(runtime, options, error));
+    const size_t total = planned_memory(&runtime->settings.topology);
     Error refusal;
     const bool starts = size_caches(runtime, *options, total, &refusal) == STATUS_OK;
     const CacheOutcome caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,

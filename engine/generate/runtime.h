@@ -16,6 +16,8 @@ typedef struct {
     GenerationConfig generation;
     bool dummy; // --load-format dummy
     bool may_lack_tokenizer;
+    bool is_rehearsal; // set it before runtime_prepare: no kernel will run, and no router
+    float imbalance;   // of routes that are made up, or 0
     Speculation speculation;
     Tier tier;
     Kernels kernels;
@@ -40,6 +42,9 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
 
 // Fetches, places and loads the weights.
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error);
+
+// In place of runtime_load: lays the model out on its machine, and takes none of the memory.
+Status runtime_place(Runtime *runtime, const EngineOptions *options, Error *error);
 
 // In place of runtime_load: appends what `tessera plan` prints.
 Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool as_json,

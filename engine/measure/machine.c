@@ -21,7 +21,10 @@ enum {
 static const double least_bytes_a_thread = 128e6; // or waking the threads would show
 
 EngineFacts engine_facts(const Engine *engine) {
-    const Runtime *runtime = runtime_of(engine);
+    return runtime_facts(runtime_of(engine));
+}
+
+EngineFacts runtime_facts(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
     const Range teams = {0, plan->team_count};
     EngineFacts facts = {

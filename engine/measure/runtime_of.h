@@ -2,5 +2,7 @@
 #pragma once
 
 #include "engine/generate/runtime.h"
+#include "engine/measure.h"
 
 const Runtime *runtime_of(const Engine *engine);
+EngineFacts runtime_facts(const Runtime *runtime);

@@ -43,6 +43,7 @@ static HeadPage task_page(const Step *step, const Layer *layer, const Task *task
 // False after the last task.
 static bool next_task(const Step *step, Task *task) {
     const Batch *batch = step->batch;
+    count_work(WORK_LIST, 2);
     task->index += task->segment != NULL;
     task->queries_before += task->queries;
     if (!task->segment) {
@@ -96,8 +97,8 @@ static void attend_pages(const Step *step, const Layer *layer, const Task *task,
                          const Softmax *softmax) {
     const int size = step->config->attention.head_size, group = group_size(step);
     float *queries = step->own->queries;
-    memset(queries, 0, sizeof *queries * task->queries * size);
-    memset(softmax->sums, 0, sizeof *softmax->sums * task->queries * size);
+    counted_zero(queries, sizeof *queries * task->queries * size);
+    counted_zero(softmax->sums, sizeof *softmax->sums * task->queries * size);
     for (int i = 0; i < task->queries; i++) {
         step->kernels->add_scaled(queries + i * size, projected_query(step, task, i),
                                   step->config->attention.scale, size);
@@ -141,6 +142,9 @@ static void finish(const Step *step, const Task *task, const Softmax *parts, int
     const int size = attention->head_size, group = group_size(step);
     for (int i = 0; i < task->queries; i++) {
         float maximum = NO_SCORE, total = 0;
+        count_work(WORK_ANGLES, count / 2);
+        for (int p = 0; p < count; p++)
+            count_read(&parts[p].maxima[i], sizeof(float));
         for (int p = 0; p < count; p++)
             maximum = fmaxf(maximum, parts[p].maxima[i]);
         for (int p = 0; p < count; p++)
@@ -148,7 +152,7 @@ static void finish(const Step *step, const Task *task, const Softmax *parts, int
 
         const size_t row = task->rows.begin + i / group, head = task->kv_head * group + i % group;
         float *out = step->shared->mixed + (row * attention->query_heads + head) * size;
-        memset(out, 0, size * sizeof *out);
+        counted_zero(out, size * sizeof *out);
         for (int p = 0; p < count; p++)
             step->kernels->add_scaled(out, parts[p].sums + i * size,
                                       expf(parts[p].maxima[i] - maximum) / total, size);
@@ -160,6 +164,9 @@ static void finish(const Step *step, const Task *task, const Softmax *parts, int
 static void finish_if_last(const Step *step, const Task *task, int pages) {
     TaskProgress *progress = &step->shared->progress[task->index];
     const int rank = step->worker->group_rank;
+    if (is_simulated())
+        core_synchronize();
+    count_work(WORK_ATOMIC, 2);
     atomic_fetch_or(&progress->threads[rank / 64], UINT64_C(1) << rank % 64);
     if (atomic_fetch_add(&progress->pages_done, pages) + pages < task->pages)
         return;

@@ -28,6 +28,8 @@ static void norm_and_rotate(const Step *step, float *head, const float *norm, in
 
     const size_t pairs = attention->rope_pairs;
     rope_rotate(head, step->rotation + 2 * pairs * row, pairs);
+    count_read(step->rotation + 2 * pairs * row, 2 * pairs * sizeof(float));
+    count_work(WORK_ROPE, 2 * pairs);
 }
 
 // Finishes, in place, one row's queries for one KV head, and stores that head's key and value.
@@ -55,6 +57,8 @@ static void prepare_group(const Step *step, const Layer *layer, AttentionUse use
                                      layer->cache_index, kv_head);
     kv_store(step->cache->kv_type, KV_KEYS, page.keys, attention->head_size, token, key);
     kv_store(step->cache->kv_type, KV_VALUES, page.values, attention->head_size, token, value);
+    count_read(value, size * sizeof *value);
+    count_work(WORK_ROPE, 2 * size);
 }
 
 // Calls prepare_group for the items in `own`, of those whose page lives on this thread's team.
@@ -62,6 +66,7 @@ static void prepare_group(const Step *step, const Layer *layer, AttentionUse use
 static int prepare_some(const Step *step, const Layer *layer, AttentionUse use, Range own) {
     const Batch *batch = step->batch;
     int item = 0;
+    count_work(WORK_LIST, batch->row_count);
     for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++) {
         for (int row = s->rows.begin; row < s->rows.end; row++) {
             const int page = s->pages[(s->position + row - s->rows.begin) / PAGE_TOKENS];

@@ -39,6 +39,15 @@ static void gather_chunk(Chunk *chunk, const Step *step, const DeltaWeights *wei
         const float *row = step->shared->projected + (rows.begin + t) * at.stride;
         delta_gather_strip(delta, strip, chunk->inputs + t * delta_strip_channels(delta),
                            row + at.qkv);
+        const size_t keys = delta->key_size, width = delta_strip_width(delta);
+        const int key_head = strip / (delta_strips(delta) / delta->key_heads);
+        count_read(row + key_head * keys, keys * sizeof *row);
+        count_read(row + (delta->key_heads + key_head) * keys, keys * sizeof *row);
+        count_read(row + 2 * keys * delta->key_heads + strip * width, width * sizeof *row);
+        count_read(row + at.a + head, sizeof *row);
+        count_read(row + at.b + head, sizeof *row);
+        count_work(WORK_COPY, delta_strip_channels(delta) * sizeof *row);
+        count_work(WORK_ANGLES, 1);
         chunk->decay[t] = expf(-rate * softplus(row[at.a + head] + bias));
         chunk->beta[t] = sigmoid(row[at.b + head]);
     }
@@ -55,6 +64,8 @@ static void run_chunk(const Step *step, const DeltaWeights *weights, const Chunk
     float *history = step->own->conv_in, *qkv = step->own->conv_out;
     memcpy(history, memory.window, window * sizeof *history);
     memcpy(memory.window, history + tokens * channels, window * sizeof *history);
+    if (is_simulated() && tokens == 1)
+        core_update(span_of(memory.window, window * sizeof *history), 0);
     const float *taps = own_copy(step, weights->conv) + chunk->strip * delta->conv_taps * channels;
     kernels->conv_silu(&(ConvArgs){qkv, history, taps, tokens, (int)channels, delta->conv_taps});
     for (int t = 0; t < tokens; t++) {
@@ -196,6 +207,9 @@ static void mix_strip(const Step *step, const Layer *layer, int segment_index, i
     const int head = strip / delta->strips_per_head;
     atomic_int *done = &step->shared->strips_done[segment_index * delta->value_heads + head];
     if (delta->strips_per_head > 1) {
+        if (is_simulated())
+            core_synchronize();
+        count_work(WORK_ATOMIC, 1);
         if (atomic_fetch_add(done, 1) + 1 < delta->strips_per_head)
             return;
         atomic_store(done, 0);

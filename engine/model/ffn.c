@@ -19,6 +19,9 @@ static void dense_block(const Step *step, const Layer *layer) {
 // experts are distinct.
 static void choose_experts(const FfnConfig *ffn, const float *logits, Route *best) {
     const int wanted = ffn->active_experts;
+    count_read(logits, ffn->experts * sizeof *logits);
+    count_write(best, wanted * sizeof *best);
+    count_work(WORK_TOP_K, ffn->experts);
     for (int expert = 0; expert < ffn->experts; expert++) {
         if (expert >= wanted && !(logits[expert] > best[wanted - 1].weight))
             continue;
@@ -65,6 +68,8 @@ static void sort_by_expert(const Step *step, const Route *routes) {
     const int route_count = step->batch->row_count * ffn->active_experts;
     int *ends = step->own->expert_ends;
 
+    count_read(routes, route_count * sizeof *routes);
+    count_work(WORK_SORT, route_count + ffn->experts / 4);
     memset(ends, 0, ffn->experts * sizeof *ends);
     for (int i = 0; i < route_count; i++)
         ends[routes[i].expert]++;
@@ -153,7 +158,7 @@ static void combine(const Step *step, const Layer *layer, const Route *routes, R
     for (int row = rows.begin; row < rows.end; row++) {
         float *x = output.rows + row * hidden + columns.begin;
         if (output.epilogue == EPILOGUE_STORE)
-            memset(x, 0, range_size(columns) * sizeof *x);
+            counted_zero(x, range_size(columns) * sizeof *x);
         if (ffn->dense_width > 0) {
             const float gate = shared->router_logits[row * router_stride(ffn) + ffn->experts];
             step->kernels->add_scaled(x, shared->dense_out + row * hidden + columns.begin,

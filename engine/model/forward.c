@@ -22,8 +22,11 @@ void embed_batch(const Step *step) {
             shard_read_row(table, shard, index, x);
         for (size_t i = 0; i < hidden; i++)
             x[i] *= model->config.embedding_scale;
+        count_write(x, hidden * sizeof *x);
+        count_work(WORK_ROPE, hidden);
         for (int slice = 1; slice < model->parts->group->slices; slice++)
-            memcpy(step->replica->workspaces[slice].residual + row * hidden, x, hidden * sizeof *x);
+            counted_copy(step->replica->workspaces[slice].residual + row * hidden, x,
+                         hidden * sizeof *x);
     }
 }
 
@@ -38,6 +41,8 @@ void set_rotations(const Step *step) {
         rope_angles(&step->config->attention,
                     step->batch->positions ? step->batch->positions[row] : text_position(index),
                     step->rotation + row * size);
+        count_write(step->rotation + row * size, size * sizeof(float));
+        count_work(WORK_ANGLES, size / 2);
     }
 }
 
@@ -105,8 +110,8 @@ static int piece_start(const Batch *batch, int piece, int pieces) {
 static void take_over(const Step *step, const float *residual) {
     const size_t hidden = step->config->hidden_size;
     const Range rows = step_share(step, step->batch->row_count);
-    memcpy(step->residual + rows.begin * hidden, residual + rows.begin * hidden,
-           range_size(rows) * hidden * sizeof *residual);
+    counted_copy(step->residual + rows.begin * hidden, residual + rows.begin * hidden,
+                 range_size(rows) * hidden * sizeof *residual);
     step_barrier(step, PHASE_EXCHANGE);
 }
 
@@ -221,5 +226,8 @@ void replica_forward(const Replica *replica, const Batch *batch) {
     assert(blocks.end <= all && (range_size(blocks) == all || batch->row_count > PRIVATE_ROWS));
     Pass pass = {replica, batch, .layers = {MIN(blocks.begin, layers), MIN(blocks.end, layers)},
                  .head = {MAX(blocks.begin - layers, 0), MAX(blocks.end - layers, 0)}};
-    pool_run(replica->pool, run_thread, &pass);
+    if (replica->pool->simulator)
+        simulator_run(replica->pool->simulator, run_thread, &pass);
+    else
+        pool_run(replica->pool, run_thread, &pass);
 }

@@ -67,6 +67,13 @@ const float *product_input(const Step *step, const Product *product, int row) {
     return step->own->normed;
 }
 
+static void pack_row(const MatmulKernel *kernel, void *packed, const float *row, int columns) {
+    if (is_simulated())
+        count_pack(kernel, packed, row, columns, 1);
+    else
+        kernel->pack_row(packed, row, columns);
+}
+
 PackedRows pack_shared_rows(const Step *step, const Product *product, void *room) {
     const MatmulKernel *kernel = kernel_for(product);
     const int columns = product->matrix->columns;
@@ -74,7 +81,7 @@ PackedRows pack_shared_rows(const Step *step, const Product *product, void *room
     assert(bytes <= packed_row_room(columns));
     const Range rows = step_share(step, step->batch->row_count);
     for (int row = rows.begin; row < rows.end; row++)
-        kernel->pack_row((char *)room + row * bytes, product_input(step, product, row), columns);
+        pack_row(kernel, (char *)room + row * bytes, product_input(step, product, row), columns);
     return (PackedRows){kernel, room};
 }
 
@@ -84,9 +91,9 @@ static void pack_block(const Step *step, const Product *product, const Cut *cut,
     char *packed = step->own->packed;
     for (int row = rows.begin; row < rows.end; row++, packed += bytes) {
         if (product->packed.kernel == cut->kernel && !cut->onednn)
-            memcpy(packed, product->packed.rows + source_row(product, row) * bytes, bytes);
+            counted_copy(packed, product->packed.rows + source_row(product, row) * bytes, bytes);
         else
-            cut->kernel->pack_row(packed, product_input(step, product, row), matrix->columns);
+            pack_row(cut->kernel, packed, product_input(step, product, row), matrix->columns);
     }
 }
 
@@ -114,6 +121,8 @@ static void run_kernel(const Step *step, const Product *product, const Cut *cut,
         args.weights = cut->shard->onednn_blocks +
                        panels.begin / ONEDNN_PANELS * onednn_block_bytes(cut->onednn);
         onednn_multiply(cut->onednn, &args);
+    } else if (is_simulated()) {
+        count_matmul(cut->kernel, &args);
     } else {
         cut->kernel->multiply(&args);
     }
@@ -129,6 +138,7 @@ static void multiply_block(const Step *step, const Product *product, const Cut *
 
 void multiply(const Step *step, const Product *products, int count) {
     const Trip trip = offloaded_start(step, products, count);
+    count_work(WORK_PRODUCT, 2 * (size_t)count);
     int64_t total = 0;
     for (const Product *product = products; product < products + count; product++) {
         const Cut cut = cut_product(step, product);
@@ -161,6 +171,7 @@ Range own_columns(const Step *step, const Matrix *matrix) {
 }
 
 void multiply_own_columns(const Step *step, const Product *products, int count) {
+    count_work(WORK_PRODUCT, count);
     for (const Product *product = products; product < products + count; product++) {
         const Cut cut = cut_product(step, product);
         if (!cut.shard)

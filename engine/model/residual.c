@@ -12,8 +12,10 @@ static bool has_own_copy(const Step *step) {
 void begin_residual(Step *step) {
     const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
     step->residual = step->shared->residual;
-    if (has_own_copy(step))
-        step->residual = memcpy(step->own->residual, step->residual, count * sizeof(float));
+    if (has_own_copy(step)) {
+        counted_copy(step->own->residual, step->residual, count * sizeof(float));
+        step->residual = step->own->residual;
+    }
 }
 
 float *final_residual(const Step *step) {
@@ -29,8 +31,14 @@ Output block_output(const Step *step, Block block) {
     return (Output){exchange_buffer(&step->replica->exchange, step->worker, block), EPILOGUE_STORE};
 }
 
-void block_commit(const Step *step, Block block) {
+static void add_partials(const Step *step, Block block, size_t first, size_t count) {
     const Exchange *exchange = &step->replica->exchange;
+    for (int group = 0; group < exchange->group_count; group++)
+        step->kernels->add_scaled(step->residual + first, exchange->buffers[group][block] + first,
+                                  1, (int)count);
+}
+
+void block_commit(const Step *step, Block block) {
     const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
     const Phase phase = block == BLOCK_MIXER ? PHASE_MIXER_OUTPUT : PHASE_DOWN;
     if (!is_slice(step)) {
@@ -39,10 +47,12 @@ void block_commit(const Step *step, Block block) {
     }
     replica_barrier(step, phase);
     if (step->residual == step->own->residual) {
-        exchange_add_private(exchange, block, step->residual, count);
+        add_partials(step, block, 0, count);
         stopwatch_worked(step->watch, PHASE_EXCHANGE);
     } else {
-        exchange_add_shared(exchange, step->worker, block, step->residual, count);
+        const Range own = range_share((Range){0, (int)count}, VECTOR_STEP, step->worker->group_rank,
+                                      step->worker->group_size);
+        add_partials(step, block, own.begin, range_size(own));
         step_barrier(step, PHASE_EXCHANGE);
     }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/model/replica.h"
+#include "engine/rehearsal/counting.h"
 
 // One thread's view of a step. All but `replica` and `worker` are of its own part of the model.
 typedef struct {
@@ -25,7 +26,12 @@ Step step_begin(const Worker *worker, const Replica *replica, const Batch *batch
 
 static inline void end_phase(const Step *step, Phase phase, Scope scope) {
     stopwatch_worked(step->watch, phase);
-    worker_wait(step->worker, scope);
+    if (is_simulated()) {
+        core_arrive(scope, phase);
+        core_await();
+    } else {
+        worker_wait(step->worker, scope);
+    }
     stopwatch_waited(step->watch, phase);
 }
 
