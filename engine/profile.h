@@ -6,15 +6,19 @@
 
 typedef enum {
     PHASE_EMBEDDING, // its wait includes waking the threads
+    PHASE_PACK,      // of a batch's rows, with their norm
     PHASE_MIXER_INPUT,
+    PHASE_CONVOLUTION,
     PHASE_DELTA_RULE,
     PHASE_KV_WRITE,
     PHASE_ATTENTION,
+    PHASE_MIXER_GATE, // with the heads' norm or the merging of attention, and packing
     PHASE_MIXER_OUTPUT,
     PHASE_ROUTER,  // and the shared expert's gate and up
+    PHASE_ROUTING, // of a batch: top-k and sorting
     PHASE_GATE_UP, // of the routed experts, or of a dense FFN
     PHASE_DOWN,
-    PHASE_EXCHANGE, // between sockets
+    PHASE_EXCHANGE, // between sockets; for a batch, with the norm and packing that follow
     PHASE_PIPELINE, // a socket waits for the others' layers
     PHASE_OFFLOAD,
     PHASE_HEAD,

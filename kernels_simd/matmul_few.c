@@ -112,7 +112,8 @@ static void matmul_int16_few(const MatmulArgs *args) {
 void TIERED(matmul_few_init)(Kernels *kernels) {
     kernels->codes_int8.pack_row = TIERED(pack_row_int8);
     kernels->codes_int8.block_bytes = kernels->codes_int16.block_bytes = 300 << 10;
-    kernels->codes_int8.free_rows = kernels->codes_int16.free_rows = 2;
+    kernels->codes_int8.free_rows = 8;
+    kernels->codes_int16.free_rows = 4;
     kernels->codes_int16.pack_row = TIERED(pack_row_int16);
     kernels->codes_int16.multiply = matmul_int16_few;
     kernels->most_int8_rows = INT32_MAX;

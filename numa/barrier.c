@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -13,6 +14,9 @@
 enum {
     LEAF_THREADS = 8
 };
+
+// After so long, a waiter lets anyone else run who wants its CPU: that may be whom it waits for.
+static const double yield_seconds = 300e-6;
 
 // From the leaves up, a counter stands for a few threads, a team, a group, and all.
 typedef struct Counter {
@@ -31,6 +35,7 @@ typedef struct {
     _Alignas(CACHE_LINE) Counter *leaf;
     Counter *tops[2]; // by Scope
     Gate *gate;
+    unsigned generation; // of the gate, when the thread arrived
     int64_t passed[2];
 } Seat;
 
@@ -96,17 +101,19 @@ static void relax(void) {
 
 // False if the time ran out.
 static bool spin(Gate *gate, unsigned generation, double seconds) {
-    for (double deadline = 0;;) {
+    for (double start = 0;;) {
         for (int i = 0; i < 64; i++) {
             if (atomic_load_explicit(&gate->generation, memory_order_acquire) != generation)
                 return true;
             relax();
         }
         const double now = clock_seconds();
-        if (deadline == 0)
-            deadline = now + seconds;
-        if (now >= deadline)
+        if (start == 0)
+            start = now;
+        if (now >= start + seconds)
             return false;
+        if (now >= start + yield_seconds)
+            sched_yield();
     }
 }
 
@@ -133,10 +140,10 @@ static bool arrives_last(Counter *counter) {
     return true;
 }
 
-void barrier_wait(Barrier *barrier, int thread, Scope scope) {
+void barrier_arrive(Barrier *barrier, int thread, Scope scope) {
     Seat *seat = &barrier->seats[thread];
     seat->passed[scope]++;
-    const unsigned generation = atomic_load_explicit(&seat->gate->generation, memory_order_relaxed);
+    seat->generation = atomic_load_explicit(&seat->gate->generation, memory_order_relaxed);
 
     for (Counter *counter = seat->leaf; arrives_last(counter); counter = counter->parent) {
         if (counter == seat->tops[scope]) {
@@ -147,8 +154,18 @@ void barrier_wait(Barrier *barrier, int thread, Scope scope) {
             return;
         }
     }
-    if (!spin(seat->gate, generation, barrier->spin_seconds))
-        sleep_at(seat->gate, generation);
+}
+
+bool barrier_is_closed(const Barrier *barrier, int thread) {
+    const Seat *seat = &barrier->seats[thread];
+    return barrier->spin_seconds > 0 &&
+           atomic_load_explicit(&seat->gate->generation, memory_order_relaxed) == seat->generation;
+}
+
+void barrier_await(Barrier *barrier, int thread) {
+    const Seat *seat = &barrier->seats[thread];
+    if (!spin(seat->gate, seat->generation, barrier->spin_seconds))
+        sleep_at(seat->gate, seat->generation);
 }
 
 int64_t barrier_count(const Barrier *barrier, int thread, Scope scope) {

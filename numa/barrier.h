@@ -7,7 +7,8 @@
 
 #include "numa/plan.h"
 
-#define SPIN_SECONDS 300e-6
+// Waking 255 sleepers takes 0.7 ms, so threads spin through any wait of a usual step.
+#define SPIN_SECONDS 50e-3
 
 typedef struct Barrier Barrier;
 
@@ -20,8 +21,12 @@ typedef enum {
 Barrier *barrier_create(const Plan *plan, Range groups);
 void barrier_destroy(Barrier *barrier);
 
-// What any thread of the scope wrote before it is visible to all of them after it.
-void barrier_wait(Barrier *barrier, int thread, Scope scope);
+// What any thread of the scope wrote before it arrived is visible to all after they have awaited.
+void barrier_arrive(Barrier *barrier, int thread, Scope scope);
+void barrier_await(Barrier *barrier, int thread);
+
+// Between the two: whether the thread has time to spare, and a CPU of its own to spend it on.
+bool barrier_is_closed(const Barrier *barrier, int thread);
 
 // How many barriers of that scope the thread has passed.
 int64_t barrier_count(const Barrier *barrier, int thread, Scope scope);

@@ -1,16 +1,27 @@
 // The threads of some groups of a plan, and the parallel region that runs them.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "numa/barrier.h"
+#include "numa/intervals.h"
 
 // See simulator.h.
 typedef struct Simulator Simulator;
 typedef struct Core Core;
 extern _Thread_local Core *simulated_core; // that the caller runs on, or NULL
 
+// What deal.c keeps for a thread.
+typedef struct {
+    _Alignas(CACHE_LINE) _Atomic uint64_t cells; // that anyone may claim
+    _Alignas(CACHE_LINE) uint32_t round;         // this and the next are the thread's own
+    bool is_slow;                                // others did much of its last stretch
+} Queue;
+
 // One thread's place in its pool.
 typedef struct {
     Barrier *barrier;
+    Queue *queue;               // its team's lie beside it
     int index, count;           // among all the pool's threads
     int group;                  // counted from the pool's first
     int group_rank, group_size; // among its group's threads
@@ -22,6 +33,7 @@ typedef struct {
     const Plan *plan;
     Barrier *barrier;
     Worker *workers;
+    Queue *queues;
     int thread_count;
     Simulator *simulator; // that runs its jobs instead of real threads, or NULL
 } Pool;
@@ -45,6 +57,16 @@ void pool_leave(void);
 typedef Status PoolTask(const Worker *worker, void *context, Error *error);
 Status pool_try(Pool *pool, PoolTask *task, void *context, Error *error);
 
+// A barrier in two halves. A rehearsal books what the threads have done under the label.
+void worker_arrive(const Worker *worker, Scope scope, int label);
+void worker_await(const Worker *worker);
+
+// Between them. The second fetches from the interval into L2 for as long as the first holds, and
+// returns how many bytes.
+bool worker_may_prefetch(const Worker *worker);
+size_t worker_prefetch(const Worker *worker, Interval interval);
+
 static inline void worker_wait(const Worker *worker, Scope scope) {
-    barrier_wait(worker->barrier, worker->index, scope);
+    worker_arrive(worker, scope, 0);
+    worker_await(worker);
 }

@@ -4,7 +4,7 @@
 #include <omp.h>
 #include <sched.h>
 
-#include "numa/pool.h"
+#include "numa/simulator.h"
 
 Status pool_check_threads(int threads, Error *error) {
     if (threads <= omp_get_thread_limit())
@@ -37,6 +37,10 @@ static void pin(const Worker *worker, const Team *team) {
 }
 
 void pool_run(Pool *pool, PoolJob *job, void *context) {
+    if (pool->simulator) {
+        simulator_run(pool->simulator, job, context);
+        return;
+    }
     omp_set_dynamic(false);
     omp_set_max_active_levels(1);
 #pragma omp parallel num_threads(pool->thread_count)

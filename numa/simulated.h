@@ -28,10 +28,10 @@ struct Core {
     double arrival, release; // the latter is infinite until all have arrived
 
     Range team_threads, socket_threads;
-    SpanSet fetched_lines; // since the last barrier
-    uintptr_t updated;     // the state that it had last
-    SpanSet prefetched;    // and still in its own cache
-    size_t streamed;       // since it last added to that
+    IntervalSet fetched_lines; // since the last barrier
+    uintptr_t updated;         // the state that it had last
+    IntervalSet prefetched;    // and still in its own cache
+    size_t streamed;           // since it last added to that
 };
 
 // A team's memory. Those who read it at once share its bandwidth equally.
@@ -40,14 +40,14 @@ typedef struct {
     double bandwidth;
     int readers;
     double time, progress; // the bytes that one reader would have got by then
-    SpanSet cached;        // in the node's shared cache
+    IntervalSet cached;    // in the node's shared cache
 
     Core *next; // whose event is the team's earliest; or NULL
     double next_time;
 } NodeMemory;
 
 typedef struct {
-    Span span;
+    Interval interval;
     uint16_t *writers; // of each line: 1 + the thread that wrote it last, or 0
 } TrackedRegion;
 

@@ -21,7 +21,7 @@ static void report_group(Simulator *simulator, Core *cores, int label, double re
         const double work = most.bytes > 0 ? tally->bytes : tally->multiply_adds + tally->packs;
         phase->working += work > 0 ? seconds : 0;
         core->tally = (Tally){0};
-        spans_clear(&core->fetched_lines);
+        intervals_clear(&core->fetched_lines);
     }
     tally_add(&phase->most, &most, weight);
     phase->seconds += weight * seconds;

@@ -59,11 +59,11 @@ void simulator_destroy(Simulator **simulator) {
     if (!old)
         return;
     for (Core *core = old->cores; core < old->cores + old->pool->thread_count; core++) {
-        spans_free(&core->fetched_lines);
-        spans_free(&core->prefetched);
+        intervals_free(&core->fetched_lines);
+        intervals_free(&core->prefetched);
     }
     for (int team = old->teams.begin; team < old->teams.end; team++)
-        spans_free(&old->nodes[team].cached);
+        intervals_free(&old->nodes[team].cached);
     for (int i = 0; i < old->tracked_count; i++)
         free(old->tracked[i].writers);
     region_unmap(&old->stacks);
@@ -146,7 +146,7 @@ static void start_thread(Core *core) {
     makecontext(&core->context, run_thread, 0);
     core->state = CORE_READY;
     core->release = INFINITY;
-    spans_clear(&core->prefetched);
+    intervals_clear(&core->prefetched);
 }
 
 // A job starts with no weights in any cache.
@@ -156,7 +156,7 @@ void simulator_run(Simulator *simulator, PoolJob *job, void *context) {
     for (int i = 0; i < simulator->pool->thread_count; i++)
         start_thread(&simulator->cores[i]);
     for (int team = simulator->teams.begin; team < simulator->teams.end; team++) {
-        spans_clear(&simulator->nodes[team].cached);
+        intervals_clear(&simulator->nodes[team].cached);
         node_reschedule(simulator, team);
     }
     for (;;) {
@@ -183,23 +183,24 @@ Tally *core_compute(double seconds) {
     return &core->tally;
 }
 
-static void keep_in_node(NodeMemory *node, Span span) {
+static void keep_in_node(NodeMemory *node, Interval interval) {
     if (node->cached.size > (size_t)range_size(node->threads) * SHARED_CACHE_BYTES)
-        spans_clear(&node->cached);
-    spans_add(&node->cached, span);
+        intervals_clear(&node->cached);
+    intervals_add(&node->cached, interval);
 }
 
 // What the core has prefetched is free. The rest comes at no more than a core's bandwidth, and from
 // memory unless a neighbour has read it lately.
-static Tally *stream(Span span, bool writes, double seconds) {
+static Tally *stream(Interval interval, bool writes, double seconds) {
     Core *core = simulated_core;
     NodeMemory *node = &core->simulator->nodes[core->worker->team];
-    const size_t size = span_size(span), fetched = spans_lacking(&core->prefetched, span);
-    const size_t missed = spans_lacking(&node->cached, span);
-    keep_in_node(node, span);
+    const size_t size = interval_size(interval),
+                 fetched = intervals_lacking(&core->prefetched, interval);
+    const size_t missed = intervals_lacking(&node->cached, interval);
+    keep_in_node(node, interval);
     core->streamed += fetched;
     if (core->streamed > OWN_CACHE_BYTES)
-        spans_clear(&core->prefetched);
+        intervals_clear(&core->prefetched);
 
     const double start = core->time;
     core->bytes = (double)(MIN(missed, fetched) + (writes ? size : 0));
@@ -212,29 +213,35 @@ static Tally *stream(Span span, bool writes, double seconds) {
     return &core->tally;
 }
 
-Tally *core_stream(Span span, double seconds) {
-    return stream(span, false, seconds);
+Tally *core_stream(Interval interval, double seconds) {
+    return stream(interval, false, seconds);
 }
 
-Tally *core_update(Span span, double seconds) {
+Tally *core_update(Interval interval, double seconds) {
     Core *core = simulated_core;
-    const bool is_at_hand = core->updated == span.begin;
-    core->updated = span.begin;
-    return is_at_hand ? core_compute(seconds) : stream(span, true, seconds);
+    const bool is_at_hand = core->updated == interval.begin;
+    core->updated = interval.begin;
+    return is_at_hand ? core_compute(seconds) : stream(interval, true, seconds);
 }
 
-size_t core_prefetch(Span span) {
+// The last to arrive is busy with opening the barrier.
+bool core_may_prefetch(void) {
+    const Core *core = simulated_core;
+    core_synchronize();
+    return !core->is_last && core->time < core->release;
+}
+
+size_t core_prefetch(Interval interval) {
     Core *core = simulated_core;
     NodeMemory *node = &core->simulator->nodes[core->worker->team];
-    core_synchronize();
-    if (core->is_last || core->time >= core->release) // the last is busy with opening the barrier
+    if (!core_may_prefetch())
         return 0;
-    core->bytes = (double)span_size(span);
+    core->bytes = (double)interval_size(interval);
     core_yield(CORE_STARTING);
     if (core->time >= core->release)
-        span.end -= (size_t)fmin(fmax(core->goal - node->progress, 0), core->bytes);
-    spans_add(&core->prefetched, span);
-    keep_in_node(node, span);
+        interval.end -= (size_t)fmin(fmax(core->goal - node->progress, 0), core->bytes);
+    intervals_add(&core->prefetched, interval);
+    keep_in_node(node, interval);
     core->streamed = 0;
-    return span_size(span);
+    return interval_size(interval);
 }

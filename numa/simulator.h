@@ -5,8 +5,8 @@
 #pragma once
 
 #include "engine/base/tally.h"
+#include "numa/intervals.h"
 #include "numa/pool.h"
-#include "numa/spans.h"
 
 enum {
     MAX_LABELS = 32 // of barriers
@@ -14,6 +14,8 @@ enum {
 
 // What a line costs its reader, by Distance, when it reads many in a row.
 static const double line_seconds[DISTANCE_COUNT] = {6e-9, 10e-9, 16e-9};
+
+#define ATOMIC_SECONDS 100e-9 // on a line that another core has
 
 typedef struct {
     double core_bandwidth; // bytes a second; a node's is its team's in the plan
@@ -49,19 +51,20 @@ static inline bool is_simulated(void) {
 Tally *core_compute(double seconds);
 
 // The same, while it reads weights or KV.
-Tally *core_stream(Span span, double seconds);
+Tally *core_stream(Interval interval, double seconds);
 
 // The same for state, which memory gets back too, but only once for several updates in a row.
-Tally *core_update(Span span, double seconds);
+Tally *core_update(Interval interval, double seconds);
 
 // Activations. A line that another thread wrote last is fetched once between two barriers.
-void core_read(Span span);
-void core_write(Span span);
+void core_read(Interval interval);
+void core_write(Interval interval);
 
 // Lets all threads that are earlier by the clock catch up. Call it before an atomic operation.
 void core_synchronize(void);
 
-// As in barrier.h. The label names the phase that the barrier ends.
+// As their namesakes in pool.h.
 void core_arrive(Scope scope, int label);
-size_t core_prefetch(Span span);
+bool core_may_prefetch(void);
+size_t core_prefetch(Interval interval);
 void core_await(void);

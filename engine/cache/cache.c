@@ -9,6 +9,15 @@ static size_t keys_bytes(const Cache *cache) {
     return kv_half_bytes(cache->kv_type, cache->config->attention.head_size);
 }
 
+// In bytes, from the start of a layer of a slot.
+static size_t window_offset(const Cache *cache, const CacheHome *home, int head) {
+    const DeltaConfig *delta = &cache->config->delta;
+    const int channels =
+        delta_first_channel(delta, head) - delta_first_channel(delta, home->heads.begin);
+    return cache->strip_bytes * range_size(home->strips) +
+           sizeof(float) * (size_t)((delta->conv_taps - 1) * channels);
+}
+
 void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, Range teams,
                     KvType kv_type) {
     const DeltaConfig *delta = &config->delta;
@@ -18,18 +27,21 @@ void cache_describe(Cache *cache, const ModelConfig *config, const Plan *plan, R
     cache->strip_bytes = delta_strip_floats(delta) * sizeof(float);
 
     const int many = 1 << 20;
-    Range strips[MAX_TEAMS], pages[MAX_TEAMS];
+    Range strips[MAX_TEAMS], heads[MAX_TEAMS], pages[MAX_TEAMS];
     plan_deal(plan, teams, delta_strips(delta), strips);
+    plan_deal(plan, teams, delta_conv_heads(delta), heads);
     plan_deal(plan, teams, many, pages);
     for (int team = teams.begin; team < teams.end; team++) {
-        cache->homes[team].strips = strips[team];
-        cache->homes[team].page_share = (double)range_size(pages[team]) / many;
+        CacheHome *home = &cache->homes[team];
+        home->strips = strips[team];
+        home->heads = heads[team];
+        home->layer_bytes = window_offset(cache, home, home->heads.end);
+        home->page_share = (double)range_size(pages[team]) / many;
     }
 }
 
 size_t cache_slot_bytes(const Cache *cache, int team) {
-    return cache->strip_bytes * range_size(cache->homes[team].strips) *
-           cache->config->layers_of_kind[LAYER_DELTA];
+    return cache->homes[team].layer_bytes * cache->config->layers_of_kind[LAYER_DELTA];
 }
 
 // By multiples of the golden ratio, which spread evenly at any stride. Taking turns would not:
@@ -97,10 +109,16 @@ HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head) {
     return (HeadPage){keys, keys + keys_bytes(cache)};
 }
 
-StripState cache_state(const Cache *cache, int team, int slot, int layer, int strip) {
+float *cache_state(const Cache *cache, int team, int slot, int layer, int strip) {
     const CacheHome *home = &cache->homes[team];
     assert(strip >= home->strips.begin && strip < home->strips.end);
-    const int index = layer * range_size(home->strips) + strip - home->strips.begin;
-    float *state = (float *)(cache_slot(cache, team, slot) + index * cache->strip_bytes);
-    return (StripState){state, state + delta_state_floats(&cache->config->delta)};
+    return (float *)(cache_slot(cache, team, slot) + layer * home->layer_bytes +
+                     (strip - home->strips.begin) * cache->strip_bytes);
+}
+
+float *cache_window(const Cache *cache, int team, int slot, int layer, int head) {
+    const CacheHome *home = &cache->homes[team];
+    assert(head >= home->heads.begin && head < home->heads.end);
+    return (float *)(cache_slot(cache, team, slot) + layer * home->layer_bytes +
+                     window_offset(cache, home, head));
 }

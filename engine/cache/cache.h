@@ -6,12 +6,14 @@
 #include "engine/model/config.h"
 #include "numa/plan.h"
 
-// What lives on one team: some whole pages, and some strips of every slot.
+// What lives on one team: some whole pages, and of every slot some strips of state, and the windows
+// of some heads of the convolution.
 typedef struct {
-    Range strips;
+    Range strips, heads;
+    size_t layer_bytes; // of a slot
     double page_share;
     Region kv;     // [page][attention layer][KV head][keys, values]
-    Region states; // [slot][delta layer][strip][state, window]
+    Region states; // [slot][delta layer][strips, windows]
 } CacheHome;
 
 typedef struct {
@@ -53,11 +55,8 @@ typedef struct {
 
 HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head);
 
-// One strip of a slot: `strip_bytes` in all.
-typedef struct {
-    float *state;  // [key_size][delta_strip_width]
-    float *window; // [conv_taps - 1][delta_strip_channels]: the last inputs of the convolution
-} StripState;
+// [key_size][delta_strip_width]. `strip` is one of the team's.
+float *cache_state(const Cache *cache, int team, int slot, int layer, int strip);
 
-// `strip` is one of the team's.
-StripState cache_state(const Cache *cache, int team, int slot, int layer, int strip);
+// [conv_taps - 1][the head's channels]: the last inputs of the convolution. Likewise.
+float *cache_window(const Cache *cache, int team, int slot, int layer, int head);

@@ -10,6 +10,10 @@ const char *phase_name(Phase phase) {
     static const char *const names[PHASE_COUNT] = {
         [PHASE_EMBEDDING] = "embedding",
         [PHASE_MIXER_INPUT] = "mixer input",
+        [PHASE_PACK] = "norm and pack",
+        [PHASE_CONVOLUTION] = "convolution",
+        [PHASE_MIXER_GATE] = "mixer gate",
+        [PHASE_ROUTING] = "top-k and sort",
         [PHASE_DELTA_RULE] = "delta rule",
         [PHASE_KV_WRITE] = "RoPE and KV write",
         [PHASE_ATTENTION] = "attention",

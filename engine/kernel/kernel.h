@@ -58,7 +58,7 @@ typedef struct {
     // If not NULL, the input is no floats, and a row takes this room.
     size_t (*row_bytes)(size_t elements);
     size_t block_bytes; // how much input one call should take, so that it stays in L2
-    int free_rows;      // up to this many rows, memory and not arithmetic sets the pace
+    int free_rows;      // whose arithmetic takes as long as reading the weights in BF16 would
     int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
     // How far ahead a few rows of integers fetch their weights; 0 leaves it to the CPU. From
     // ONE_STREAM_PREFETCH on, they read them as one stream, and below that as up to four.

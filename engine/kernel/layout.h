@@ -90,6 +90,11 @@ static inline FloatType outer_scale_type(ScaleType scale) {
 
 size_t layout_panel_bytes(const Layout *layout, int columns);
 
+// Whether a panel's stream, from any multiple of so many columns on, is a panel too.
+static inline bool layout_cuts_at(const Layout *layout, int columns) {
+    return columns % MAX(layout->group, 1) == 0 && columns % MAX(layout->span, 1) == 0;
+}
+
 // The numbers of one group of one row, as the bits of their stored types.
 typedef struct {
     uint32_t scale, offset, outer_scale, outer_offset;

@@ -149,14 +149,14 @@ Status source_read_panels(const MatrixSource *source, Range panels, char *out, S
 size_t source_vector_size(const VectorSource *source) {
     const DeltaConfig *delta = &source->part->config.delta;
     if (source->kind == VECTOR_CONV)
-        return (size_t)delta_strips(delta) * delta->conv_taps * delta_strip_channels(delta);
+        return (size_t)delta_qkv_width(delta) * delta->conv_taps;
     return source->count;
 }
 
-// [all channels][1][taps] becomes [the part's strips][tap][the strip's channels].
+// [all channels][1][taps] becomes [the part's heads][tap][the head's channels].
 static void arrange_conv(const VectorSource *source, const float *stored) {
     const DeltaConfig *delta = &source->part->config.delta;
-    const size_t taps = delta->conv_taps, channels = delta_strip_channels(delta);
+    const size_t taps = delta->conv_taps;
     Range runs[3];
     slice_qkv_rows(&source->model->config.delta, source->part->group, runs);
 
@@ -166,9 +166,11 @@ static void arrange_conv(const VectorSource *source, const float *stored) {
         for (const Range *run = runs; run < runs + 3; run++)
             for (int channel = run->begin; channel < run->end; channel++)
                 *next++ = stored[channel * taps + tap];
-        for (int strip = 0; strip < delta_strips(delta); strip++)
-            delta_gather_strip(delta, strip, *source->values + (strip * taps + tap) * channels,
-                               one_tap);
+        for (int head = 0; head < delta_conv_heads(delta); head++) {
+            const Range own = delta_head_channels(delta, head);
+            memcpy(*source->values + own.begin * taps + tap * range_size(own), one_tap + own.begin,
+                   range_size(own) * sizeof *one_tap);
+        }
     }
     free(one_tap);
 }

@@ -1,20 +1,17 @@
 // Causal attention over paged KV. A task is one KV head with all its query heads, for a few tokens
 // of one segment. Each team takes the task's pages that live on it, and may divide them further, so
-// one long sequence keeps every node busy. Whoever finishes last merges the parts, with no barrier.
-#include "engine/model/share.h"
-#include "engine/model/step.h"
+// one long sequence keeps every node busy. The parts are then merged head by head.
+#include "engine/model/blocks.h"
+#include "engine/model/prefetch.h"
 
+// A task's queries. Query i is head i % group of row i / group.
 typedef struct {
-    const Segment *segment; // NULL before the first task
+    const Segment *segment;
     int kv_head;
     Range rows;
-    int queries; // query i is head i % group of row i / group
-    int index, queries_before;
-
-    int pages, team_pages; // that the last row sees: all, and those on this thread's team
-    int unit_pages, units; // of the team's
-    int64_t unit_cost;
-} Task;
+    int count;
+    int before; // in the order of tasks
+} Queries;
 
 // The running softmax of a task's queries over some of its pages, as in AttendArgs.
 typedef struct {
@@ -25,103 +22,101 @@ static int group_size(const Step *step) {
     return step->config->attention.query_heads / step->config->attention.kv_heads;
 }
 
-static bool is_own_page(const Step *step, const Task *task, int page) {
-    return cache_page_team(step->cache, task->segment->pages[page]) == step->worker->team;
+// Of the task that has this row.
+static Queries queries_of(const Step *step, const Segment *segment, int kv_head, int row) {
+    const int group = group_size(step), most_rows = MAX_QUERIES / group;
+    const int first = row - (row - segment->rows.begin) % most_rows;
+    const Range rows = {first, MIN(first + most_rows, segment->rows.end)};
+    const int rows_before = segment->rows.begin * step->config->attention.kv_heads +
+                            kv_head * range_size(segment->rows) + first - segment->rows.begin;
+    return (Queries){segment, kv_head, rows, range_size(rows) * group, rows_before * group};
 }
 
-// The first such page from `page` on. There must be one.
-static int own_page_from(const Step *step, const Task *task, int page) {
-    while (!is_own_page(step, task, page))
+static Queries task_queries(const Step *step, const Task *task) {
+    const int heads = step->config->attention.kv_heads;
+    return queries_of(step, &step->batch->segments[task->id / heads], task->id % heads,
+                      task->rows.begin);
+}
+
+// The query's values in `projected`. Its gate follows them.
+static const float *projected_query(const Step *step, int row, int head) {
+    const AttentionColumns at = attention_columns(&step->config->attention);
+    return step->shared->projected + row * at.stride + at.q +
+           head * query_span(&step->config->attention);
+}
+
+// Parts. Each chunk of a group's work may have one of each task, and a task's mask says which do.
+
+static _Atomic uint64_t *mask_of(const Step *step, int row, int kv_head) {
+    const size_t task = (size_t)row * step->config->attention.kv_heads + kv_head;
+    return step->shared->part_masks + task * part_mask_words(step->worker->group_size);
+}
+
+void attend_reset(const Step *step, int row, int kv_head) {
+    _Atomic uint64_t *mask = mask_of(step, row, kv_head);
+    for (size_t i = 0; i < part_mask_words(step->worker->group_size); i++)
+        atomic_store_explicit(&mask[i], 0, memory_order_relaxed);
+}
+
+static Softmax part_of(const Step *step, const Queries *queries, int chunk) {
+    const AttentionConfig *attention = &step->config->attention;
+    const size_t before = chunk % ATTENTION_CHUNKS * MAX_QUERIES + queries->before;
+    float *sums = step->shared->scratch[chunk / ATTENTION_CHUNKS].softmax_parts +
+                  before * softmax_floats(attention);
+    float *maxima = sums + queries->count * attention->head_size;
+    return (Softmax){sums, maxima, maxima + queries->count};
+}
+
+// Pages
+
+static bool is_own_page(const Step *step, const Segment *segment, int page) {
+    return cache_page_team(step->cache, segment->pages[page]) == step->worker->team;
+}
+
+// Of the team's pages from `page` on, the one that has `skipped` before it. There must be one.
+static int own_page_from(const Step *step, const Segment *segment, int page, int skipped) {
+    while (!is_own_page(step, segment, page) || skipped-- > 0)
         page++;
     return page;
 }
 
-static HeadPage task_page(const Step *step, const Layer *layer, const Task *task, int page) {
-    return cache_page(step->cache, task->segment->pages[page], layer->cache_index, task->kv_head);
+static HeadPage head_page(const Step *step, const Layer *layer, const Queries *queries, int page) {
+    return cache_page(step->cache, queries->segment->pages[page], layer->cache_index,
+                      queries->kv_head);
 }
 
-// False after the last task.
-static bool next_task(const Step *step, Task *task) {
-    const Batch *batch = step->batch;
-    count_work(WORK_LIST, 2);
-    task->index += task->segment != NULL;
-    task->queries_before += task->queries;
-    if (!task->segment) {
-        task->segment = batch->segments;
-    } else if (task->rows.end < task->segment->rows.end) {
-        task->rows.begin = task->rows.end;
-    } else {
-        if (++task->kv_head == step->config->attention.kv_heads) {
-            if (++task->segment == batch->segments + batch->segment_count)
-                return false;
-            task->kv_head = 0;
-        }
-        task->rows.begin = task->segment->rows.begin;
-        task->pages = task->team_pages = 0;
-    }
-    const Segment *segment = task->segment;
-    task->rows.end = MIN(task->rows.begin + MAX_QUERIES / group_size(step), segment->rows.end);
-    task->queries = range_size(task->rows) * group_size(step);
-    while (task->pages * PAGE_TOKENS < segment->position + task->rows.end - segment->rows.begin)
-        task->team_pages += is_own_page(step, task, task->pages++);
-
-    // One thread merges, at about a seventh of a page's cost a part: more parts would lose time.
-    task->unit_pages = 1 + (int)sqrtf((float)task->pages / 7);
-    task->units = CEIL_DIV(task->team_pages, task->unit_pages);
-    task->unit_cost = task->unit_pages * (task->queries + 2);
-    return true;
-}
-
-static Softmax softmax_in(const Step *step, const Task *task, float *memory) {
-    float *maxima = memory + task->queries * step->config->attention.head_size;
-    return (Softmax){memory, maxima, maxima + task->queries};
-}
-
-static Softmax softmax_part(const Step *step, const Task *task, const Scratch *scratch) {
-    return softmax_in(step, task,
-                      scratch->softmax_parts +
-                          task->queries_before * softmax_floats(&step->config->attention));
-}
-
-// The query's values in `projected`. Its gate follows them.
-static const float *projected_query(const Step *step, const Task *task, int query) {
-    const AttentionConfig *attention = &step->config->attention;
-    const AttentionColumns at = attention_columns(attention);
-    const int group = group_size(step), head = task->kv_head * group + query % group;
-    return step->shared->projected + (task->rows.begin + query / group) * at.stride + at.q +
-           head * query_span(attention);
-}
-
-// `own` counts among the team's pages.
-static void attend_pages(const Step *step, const Layer *layer, const Task *task, Range own,
-                         const Softmax *softmax) {
+static void start_softmax(const Step *step, const Queries *queries, const Softmax *softmax) {
     const int size = step->config->attention.head_size, group = group_size(step);
-    float *queries = step->own->queries;
-    counted_zero(queries, sizeof *queries * task->queries * size);
-    counted_zero(softmax->sums, sizeof *softmax->sums * task->queries * size);
-    for (int i = 0; i < task->queries; i++) {
-        step->kernels->add_scaled(queries + i * size, projected_query(step, task, i),
+    counted_zero(step->own->queries, sizeof(float) * queries->count * size);
+    counted_zero(softmax->sums, sizeof(float) * queries->count * size);
+    for (int i = 0; i < queries->count; i++) {
+        const float *query = projected_query(step, queries->rows.begin + i / group,
+                                             queries->kv_head * group + i % group);
+        step->kernels->add_scaled(step->own->queries + i * size, query,
                                   step->config->attention.scale, size);
         softmax->maxima[i] = NO_SCORE;
         softmax->totals[i] = 0;
     }
+}
 
-    const Segment *segment = task->segment;
-    const int first_position = segment->position + task->rows.begin - segment->rows.begin;
-    int next = own_page_from(step, task, 0);
-    for (int skipped = 0; skipped < own.begin; skipped++)
-        next = own_page_from(step, task, next + 1);
+// `own` counts among the team's pages.
+static void attend_pages(const Step *step, const Layer *layer, const Queries *queries, Range own,
+                         const Softmax *softmax) {
+    const Segment *segment = queries->segment;
+    const int first_position = segment->position + queries->rows.begin - segment->rows.begin;
+    const int group = group_size(step);
+    int next = own_page_from(step, segment, 0, own.begin);
     for (int left = range_size(own); left > 0; left--) {
         const int page = next;
-        next = left > 1 ? own_page_from(step, task, page + 1) : page;
+        next = left > 1 ? own_page_from(step, segment, page + 1, 0) : page;
         int visible[MAX_QUERIES];
-        for (int i = 0; i < task->queries; i++) {
+        for (int i = 0; i < queries->count; i++) {
             const int tokens = first_position + i / group + 1 - page * PAGE_TOKENS;
             visible[i] = MAX(0, MIN(tokens, PAGE_TOKENS));
         }
-        const HeadPage kv = task_page(step, layer, task, page);
+        const HeadPage kv = head_page(step, layer, queries, page);
         step->kernels->attend(&(AttendArgs){
-            .queries = queries,
+            .queries = step->own->queries,
             .visible = visible,
             .keys = kv.keys,
             .values = kv.values,
@@ -129,78 +124,116 @@ static void attend_pages(const Step *step, const Layer *layer, const Task *task,
             .maxima = softmax->maxima,
             .totals = softmax->totals,
             .type = step->cache->kv_type,
-            .count = task->queries,
-            .head_size = size,
-            .next_keys = next > page ? task_page(step, layer, task, next).keys : NULL,
+            .count = queries->count,
+            .head_size = step->config->attention.head_size,
+            .next_keys = next > page ? head_page(step, layer, queries, next).keys : NULL,
         });
     }
 }
 
-// Combines the parts, in order, and writes the gated result.
-static void finish(const Step *step, const Task *task, const Softmax *parts, int count) {
-    const AttentionConfig *attention = &step->config->attention;
-    const int size = attention->head_size, group = group_size(step);
-    for (int i = 0; i < task->queries; i++) {
-        float maximum = NO_SCORE, total = 0;
-        count_work(WORK_ANGLES, count / 2);
-        for (int p = 0; p < count; p++)
-            count_read(&parts[p].maxima[i], sizeof(float));
-        for (int p = 0; p < count; p++)
-            maximum = fmaxf(maximum, parts[p].maxima[i]);
-        for (int p = 0; p < count; p++)
-            total += parts[p].totals[i] * expf(parts[p].maxima[i] - maximum);
+static size_t head_page_bytes(const Step *step) {
+    return 2 * kv_half_bytes(step->cache->kv_type, step->config->attention.head_size);
+}
 
-        const size_t row = task->rows.begin + i / group, head = task->kv_head * group + i % group;
-        float *out = step->shared->mixed + (row * attention->query_heads + head) * size;
-        counted_zero(out, size * sizeof *out);
-        for (int p = 0; p < count; p++)
-            step->kernels->add_scaled(out, parts[p].sums + i * size,
-                                      expf(parts[p].maxima[i] - maximum) / total, size);
-        if (attention->gated)
-            step->kernels->gate_sigmoid(out, projected_query(step, task, i) + size, size);
+// A unit is one of the team's pages. Reading one takes about as long as 16 queries of it.
+static void list_segment(const Step *step, int index, TaskList *list) {
+    const AttentionConfig *attention = &step->config->attention;
+    const Segment *segment = &step->batch->segments[index];
+    const int64_t query_bytes = (int64_t)sizeof(float) * attention->head_size;
+    for (int kv_head = 0; kv_head < attention->kv_heads; kv_head++) {
+        int pages = 0, own_pages = 0;
+        for (int row = segment->rows.begin; row < segment->rows.end;) {
+            const Queries queries = queries_of(step, segment, kv_head, row);
+            row = queries.rows.end;
+            while (pages * PAGE_TOKENS < segment->position + row - segment->rows.begin)
+                own_pages += is_own_page(step, segment, pages++);
+            tasks_add(list, (Task){index * attention->kv_heads + kv_head, queries.rows, own_pages,
+                                   .unit_cost =
+                                       (int64_t)head_page_bytes(step) * (queries.count + 16) / 32,
+                                   .setup = FETCH_COST * query_bytes * queries.count});
+            count_work(WORK_LIST, 2);
+        }
+        count_work(WORK_SORT, pages / 4);
     }
 }
 
-static void finish_if_last(const Step *step, const Task *task, int pages) {
-    TaskProgress *progress = &step->shared->progress[task->index];
-    const int rank = step->worker->group_rank;
-    if (is_simulated())
-        core_synchronize();
-    count_work(WORK_ATOMIC, 2);
-    atomic_fetch_or(&progress->threads[rank / 64], UINT64_C(1) << rank % 64);
-    if (atomic_fetch_add(&progress->pages_done, pages) + pages < task->pages)
+static void prefetch_first_pages(const Step *step, const Layer *layer, const TaskList *list) {
+    Deal first = deal_preview(step->worker, list);
+    if (!deal_next(&first))
         return;
-
-    Softmax parts[MAX_THREADS];
-    int count = 0;
-    for (int first = 0; first < step->worker->group_size; first += 64)
-        for (uint64_t bits = atomic_exchange(&progress->threads[first / 64], 0); bits;
-             bits &= bits - 1)
-            parts[count++] =
-                softmax_part(step, task, &step->shared->scratch[first + __builtin_ctzll(bits)]);
-    atomic_store(&progress->pages_done, 0);
-    finish(step, task, parts, count);
+    const Queries queries = task_queries(step, first.task);
+    const int page = own_page_from(step, queries.segment, 0, first.units.begin);
+    prefetch_next(step,
+                  interval_of(head_page(step, layer, &queries, page).keys, head_page_bytes(step)));
 }
 
 void attend_batch(const Step *step, const Layer *layer) {
-    int64_t total = 0;
-    for (Task task = {0}; next_task(step, &task);)
-        total += task.units * task.unit_cost;
+    const Worker *worker = step->worker;
+    // Each chunk makes more parts to merge, which only a prompt's long tasks are worth.
+    const int chunks = batch_is_prefill(step->batch) ? ATTENTION_CHUNKS : 0;
+    TaskList list = step_tasks(step, chunks);
+    for (int i = 0; i < step->batch->segment_count; i++)
+        list_segment(step, i, &list);
+    prefetch_first_pages(step, layer, &list);
+    step_barrier(step, PHASE_KV_WRITE);
 
-    Share share = share_of(total, step->worker->rank, step->worker->team_size);
-    for (Task task = {0}; share.at < share.end && next_task(step, &task);) {
-        const Range units = share_next(&share, task.units, task.unit_cost);
-        const Range own = {units.begin * task.unit_pages,
-                           MIN(units.end * task.unit_pages, task.team_pages)};
-        if (range_size(own) <= 0)
-            continue;
-        const bool alone = range_size(own) == task.pages;
-        const Softmax softmax = alone ? softmax_in(step, &task, step->own->softmax)
-                                      : softmax_part(step, &task, step->own);
-        attend_pages(step, layer, &task, own, &softmax);
-        if (alone)
-            finish(step, &task, &softmax, 1);
-        else
-            finish_if_last(step, &task, range_size(own));
+    for (Deal deal = deal_in_team(worker, &list); deal_next(&deal);) {
+        const Queries queries = task_queries(step, deal.task);
+        const int chunk =
+            (worker->group_rank - worker->rank + deal.owner) * ATTENTION_CHUNKS + deal.chunk;
+        const Softmax softmax = part_of(step, &queries, chunk);
+        start_softmax(step, &queries, &softmax);
+        attend_pages(step, layer, &queries, deal.units, &softmax);
+        atomic_fetch_or_explicit(&mask_of(step, queries.rows.begin, queries.kv_head)[chunk / 64],
+                                 UINT64_C(1) << chunk % 64, memory_order_relaxed);
+        count_work(WORK_ATOMIC, 1);
+    }
+}
+
+// Merging
+
+// The first chunk from `chunk` on that has a part of the task, or -1.
+static int next_part(const Step *step, const Queries *queries, int chunk) {
+    const _Atomic uint64_t *mask = mask_of(step, queries->rows.begin, queries->kv_head);
+    for (; chunk < step->worker->group_size * ATTENTION_CHUNKS; chunk = (chunk / 64 + 1) * 64) {
+        const uint64_t rest =
+            atomic_load_explicit(&mask[chunk / 64], memory_order_relaxed) >> chunk % 64;
+        if (rest)
+            return chunk + __builtin_ctzll(rest);
+    }
+    return -1;
+}
+
+static void merge_query(const Step *step, const Queries *queries, int query, float *out) {
+    const int size = step->config->attention.head_size, first = next_part(step, queries, 0);
+    float maximum = NO_SCORE, total = 0;
+    for (int chunk = first; chunk >= 0; chunk = next_part(step, queries, chunk + 1)) {
+        const Softmax part = part_of(step, queries, chunk);
+        const float next = fmaxf(maximum, part.maxima[query]);
+        total = total * expf(maximum - next) + part.totals[query] * expf(part.maxima[query] - next);
+        maximum = next;
+        count_read(&part.maxima[query], sizeof(float));
+        count_read(&part.totals[query], sizeof(float));
+        count_work(WORK_ANGLES, 1);
+    }
+    counted_zero(out, size * sizeof *out);
+    for (int chunk = first; chunk >= 0; chunk = next_part(step, queries, chunk + 1)) {
+        const Softmax part = part_of(step, queries, chunk);
+        step->kernels->add_scaled(out, part.sums + query * size,
+                                  expf(part.maxima[query] - maximum) / total, size);
+    }
+}
+
+void attend_finish(const Step *step, const Layer *layer, int row, Range heads) {
+    (void)layer;
+    const AttentionConfig *attention = &step->config->attention;
+    const Segment *segment = batch_segment_of(step->batch, row);
+    const int size = attention->head_size, group = group_size(step);
+    for (int head = heads.begin; head < heads.end; head++) {
+        const Queries queries = queries_of(step, segment, head / group, row);
+        float *out = step->shared->mixed + ((size_t)row * attention->query_heads + head) * size;
+        merge_query(step, &queries, (row - queries.rows.begin) * group + head % group, out);
+        if (attention->gated)
+            step->kernels->gate_sigmoid(out, projected_query(step, row, head) + size, size);
     }
 }

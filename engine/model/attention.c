@@ -1,5 +1,6 @@
 // The attention mixer: projections, norms, RoPE and the write to the cache. attend.c does the rest.
-#include "engine/model/step.h"
+#include "engine/model/blocks.h"
+#include "engine/model/prefetch.h"
 
 // The pairs take turns among the axes. Once an axis has had its section, time takes its turns.
 void rope_angles(const AttentionConfig *attention, RopePosition position, float *rotation) {
@@ -28,87 +29,103 @@ static void norm_and_rotate(const Step *step, float *head, const float *norm, in
 
     const size_t pairs = attention->rope_pairs;
     rope_rotate(head, step->rotation + 2 * pairs * row, pairs);
+    count_read(head, 2 * pairs * sizeof *head);
+    count_write(head, 2 * pairs * sizeof *head);
     count_read(step->rotation + 2 * pairs * row, 2 * pairs * sizeof(float));
     count_work(WORK_ROPE, 2 * pairs);
 }
 
-// Finishes, in place, one row's queries for one KV head, and stores that head's key and value.
-static void prepare_group(const Step *step, const Layer *layer, AttentionUse use,
-                          const Segment *segment, int row, int kv_head) {
+static void store_kv(const Step *step, const Layer *layer, const Segment *segment, int row,
+                     int kv_head) {
     const AttentionConfig *attention = &step->config->attention;
     const AttentionColumns at = attention_columns(attention);
-    const size_t size = attention->head_size;
-    const int group = attention->query_heads / attention->kv_heads;
-    float *projected = step->shared->projected + row * at.stride;
-
-    for (int head = kv_head * group; head < (kv_head + 1) * group && use & ATTENTION_READS; head++)
-        norm_and_rotate(step, projected + at.q + head * query_span(attention),
-                        own_copy(step, layer->attention.q_norm), row);
-    if (!(use & ATTENTION_STORES))
-        return;
-
-    float *key = projected + at.k + kv_head * size;
-    const float *value = projected + at.v + kv_head * size;
+    const int size = attention->head_size;
+    float *key = step->shared->projected + row * at.stride + at.k + kv_head * size;
+    const float *value = key + (at.v - at.k);
     norm_and_rotate(step, key, own_copy(step, layer->attention.k_norm), row);
+    count_read(value, size * sizeof *value);
+    count_work(WORK_ROPE, 2 * (size_t)size);
+    if (is_simulated())
+        return;
 
     const int position = segment->position + row - segment->rows.begin;
     const int token = position % PAGE_TOKENS;
     const HeadPage page = cache_page(step->cache, segment->pages[position / PAGE_TOKENS],
                                      layer->cache_index, kv_head);
-    kv_store(step->cache->kv_type, KV_KEYS, page.keys, attention->head_size, token, key);
-    kv_store(step->cache->kv_type, KV_VALUES, page.values, attention->head_size, token, value);
-    count_read(value, size * sizeof *value);
-    count_work(WORK_ROPE, 2 * size);
+    kv_store(step->cache->kv_type, KV_KEYS, page.keys, size, token, key);
+    kv_store(step->cache->kv_type, KV_VALUES, page.values, size, token, value);
 }
 
-// Calls prepare_group for the items in `own`, of those whose page lives on this thread's team.
-// Returns how many of those there are.
-static int prepare_some(const Step *step, const Layer *layer, AttentionUse use, Range own) {
-    const Batch *batch = step->batch;
-    int item = 0;
-    count_work(WORK_LIST, batch->row_count);
-    for (const Segment *s = batch->segments; s < batch->segments + batch->segment_count; s++) {
-        for (int row = s->rows.begin; row < s->rows.end; row++) {
-            const int page = s->pages[(s->position + row - s->rows.begin) / PAGE_TOKENS];
-            if (cache_page_team(step->cache, page) != step->worker->team)
-                continue;
-            for (int head = 0; head < step->config->attention.kv_heads; head++, item++)
-                if (item >= own.begin && item < own.end)
-                    prepare_group(step, layer, use, s, row, head);
+// Finishes a query in place. After a row's query heads come its KV heads.
+static void prepare_head(const Step *step, const Layer *layer, AttentionUse use,
+                         const Segment *segment, int row, int head) {
+    const AttentionConfig *attention = &step->config->attention;
+    const AttentionColumns at = attention_columns(attention);
+    const int kv_head = head - attention->query_heads;
+    if (kv_head >= 0 && use & ATTENTION_STORES)
+        store_kv(step, layer, segment, row, kv_head);
+    if (kv_head >= 0 && use & ATTENTION_READS)
+        attend_reset(step, row, kv_head);
+    if (kv_head < 0 && use & ATTENTION_READS)
+        norm_and_rotate(
+            step, step->shared->projected + row * at.stride + at.q + head * query_span(attention),
+            own_copy(step, layer->attention.q_norm), row);
+}
+
+// A task is the rows of one page, and a unit is a head of a row. A page's own team writes it, so
+// that first touch is enough to place it.
+static void prepare_batch(const Step *step, const Layer *layer, AttentionUse use) {
+    const AttentionConfig *attention = &step->config->attention;
+    const int heads = attention->query_heads + attention->kv_heads;
+    const int64_t cost = (int64_t)(2 * FETCH_COST * sizeof(float)) * attention->head_size;
+    TaskList list = step_tasks(step, MAX_CHUNKS);
+    for (int i = 0; i < step->batch->segment_count; i++) {
+        const Segment *segment = &step->batch->segments[i];
+        for (Range rows = {.end = segment->rows.begin}; rows.end < segment->rows.end;) {
+            const int position = segment->position + rows.end - segment->rows.begin;
+            rows = (Range){rows.end,
+                           MIN(rows.end + PAGE_TOKENS - position % PAGE_TOKENS, segment->rows.end)};
+            if (cache_page_team(step->cache, segment->pages[position / PAGE_TOKENS]) ==
+                step->worker->team)
+                tasks_add(&list, (Task){i, rows, range_size(rows) * heads, .unit_cost = cost});
+            count_work(WORK_LIST, 1);
         }
     }
-    return item;
+    for (Deal deal = deal_in_team(step->worker, &list); deal_next(&deal);)
+        for (int unit = deal.units.begin; unit < deal.units.end; unit++)
+            prepare_head(step, layer, use, &step->batch->segments[deal.task->id],
+                         deal.task->rows.begin + unit / heads, unit % heads);
 }
 
-// A page's own team writes it, so that first touch is enough to place it.
-static void prepare_batch(const Step *step, const Layer *layer, AttentionUse use) {
-    const Range all = {0, prepare_some(step, layer, use, (Range){0})};
-    prepare_some(step, layer, use,
-                 range_share(all, 1, step->worker->rank, step->worker->team_size));
-}
-
-void attention_block(const Step *step, const Layer *layer, AttentionUse use) {
+int attention_inputs(const Step *step, const Layer *layer, Product products[MAX_DENSE_PRODUCTS]) {
     const AttentionWeights *weights = &layer->attention;
     const AttentionColumns at = attention_columns(&step->config->attention);
     const float *x = step->residual, *norm = own_copy(step, layer->mixer_norm);
     float *out = step->shared->projected;
+    products[0] = product_of(step, &weights->q, x, norm, out + at.q, at.stride, EPILOGUE_STORE);
+    products[1] = product_of(step, &weights->k, x, norm, out + at.k, at.stride, EPILOGUE_STORE);
+    products[2] = product_of(step, &weights->v, x, norm, out + at.v, at.stride, EPILOGUE_STORE);
+    return 3;
+}
 
-    const Product projections[] = {
-        product_of(step, &weights->q, x, norm, out + at.q, at.stride, EPILOGUE_STORE),
-        product_of(step, &weights->k, x, norm, out + at.k, at.stride, EPILOGUE_STORE),
-        product_of(step, &weights->v, x, norm, out + at.v, at.stride, EPILOGUE_STORE),
-    };
+void attention_block(const Step *step, const Layer *layer, AttentionUse use) {
+    Product products[MAX_DENSE_PRODUCTS];
+    attention_inputs(step, layer, products);
     const Range needed = {use & ATTENTION_READS ? 0 : 1, use & ATTENTION_STORES ? 3 : 1};
-    multiply(step, projections + needed.begin, range_size(needed));
+    const PackedRows packed = pack_input(step, products + needed.begin, range_size(needed));
+    prefetch_reach(step, layer, WEIGHTS_MIXER_INPUT);
+    multiply(step, products + needed.begin, range_size(needed), &packed, PHASE_MIXER_INPUT);
     step_barrier(step, PHASE_MIXER_INPUT);
 
     prepare_batch(step, layer, use);
-    step_barrier(step, PHASE_KV_WRITE);
-    if (!(use & ATTENTION_READS))
+    if (!(use & ATTENTION_READS)) {
+        step_barrier(step, PHASE_KV_WRITE);
         return;
-
+    }
     attend_batch(step, layer);
     step_barrier(step, PHASE_ATTENTION);
 
-    block_finish(step, BLOCK_MIXER, &weights->out, step->shared->mixed);
+    const int size = step->config->attention.head_size;
+    finish_mixer(step, layer, size, (int64_t)(4 * FETCH_COST * sizeof(float)) * size,
+                 attend_finish);
 }

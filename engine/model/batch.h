@@ -32,6 +32,11 @@ typedef struct {
     int drafts, first_logged;
 } Segment;
 
+// The row before which a snapshot is due. It may lie outside the segment.
+static inline int snapshot_row(const Segment *segment, int index) {
+    return segment->rows.begin + segment->snapshots[index].position - segment->position;
+}
+
 // Both take the logits [vocab_size] that follow scored_rows[index], and several threads call them
 // at once. Each part of a row is surveyed, which may change it, and then the row is read. Rows that
 // are at work together have different `index % HEAD_ROWS`.
@@ -73,4 +78,11 @@ static inline bool batch_is_prefill(const Batch *batch) {
         if (range_size(s->rows) - s->drafts > 1)
             return true;
     return false;
+}
+
+static inline const Segment *batch_segment_of(const Batch *batch, int row) {
+    const Segment *first = batch->segments;
+    for (int count = batch->segment_count; count > 1; count -= count / 2)
+        first += first[count / 2].rows.begin <= row ? count / 2 : 0;
+    return first;
 }

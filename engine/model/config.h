@@ -94,27 +94,21 @@ static inline int delta_strip_width(const DeltaConfig *delta) {
     return delta->value_size / MAX(delta->strips_per_head, 1);
 }
 
-// A strip convolves its own q, k and v, though it shares q and k with its neighbours. That repeats
-// a little work, and makes strips independent of one another.
-static inline int delta_strip_channels(const DeltaConfig *delta) {
-    return 2 * delta->key_size + delta_strip_width(delta);
-}
-
-// A strip's state, and then the last inputs of its convolution.
-static inline size_t delta_state_floats(const DeltaConfig *delta) {
+static inline size_t delta_strip_floats(const DeltaConfig *delta) {
     return (size_t)delta->key_size * delta_strip_width(delta);
 }
 
-static inline size_t delta_strip_floats(const DeltaConfig *delta) {
-    return delta_state_floats(delta) + (delta->conv_taps - 1) * delta_strip_channels(delta);
+// The convolution goes head by head, through the heads of q, then of k, then of v.
+static inline int delta_conv_heads(const DeltaConfig *delta) {
+    return 2 * delta->key_heads + delta->value_heads;
 }
 
-// Copies one strip's channels out of a row that is laid out as in_proj_qkv's output.
-static inline void delta_gather_strip(const DeltaConfig *delta, int strip, float *out,
-                                      const float *qkv) {
-    const size_t keys = delta->key_size, width = delta_strip_width(delta);
-    const int key_head = strip / (delta_strips(delta) / delta->key_heads);
-    memcpy(out, qkv + key_head * keys, keys * sizeof *out);
-    memcpy(out + keys, qkv + (delta->key_heads + key_head) * keys, keys * sizeof *out);
-    memcpy(out + 2 * keys, qkv + 2 * keys * delta->key_heads + strip * width, width * sizeof *out);
+// Where such a head starts among the rows of in_proj_qkv. It may be the one after the last.
+static inline int delta_first_channel(const DeltaConfig *delta, int head) {
+    const int keys = MIN(head, 2 * delta->key_heads);
+    return keys * delta->key_size + (head - keys) * delta->value_size;
+}
+
+static inline Range delta_head_channels(const DeltaConfig *delta, int head) {
+    return (Range){delta_first_channel(delta, head), delta_first_channel(delta, head + 1)};
 }

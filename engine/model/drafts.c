@@ -6,7 +6,7 @@
 // A row that drafts nothing needs only its key and value, so a prompt costs the head very little.
 #include "engine/model/drafts.h"
 
-#include "engine/model/step.h"
+#include "engine/model/blocks.h"
 
 // NULL in the earlier stages of a pipeline.
 static const MtpWeights *own_weights(const Step *step) {
@@ -32,9 +32,9 @@ static void join_hidden(const Step *step, int row, const float *x, Copies last_n
 // Once join_hidden has had every row: joins the embeddings of the batch's tokens, and leaves `m` in
 // the group's residual stream.
 static void project_joined(Step *step) {
-    worker_wait(step->worker, SCOPE_ALL);
+    replica_barrier(step, PHASE_EMBEDDING);
     embed_batch(step);
-    worker_wait(step->worker, SCOPE_ALL);
+    replica_barrier(step, PHASE_EMBEDDING);
     const MtpWeights *weights = own_weights(step);
     if (!weights)
         return;
@@ -52,7 +52,8 @@ static void project_joined(Step *step) {
     step->residual = step->shared->residual;
     const Product fc = product_of(step, &weights->fc, step->shared->joined, NULL, step->residual,
                                   hidden, EPILOGUE_STORE);
-    multiply(step, &fc, 1);
+    const PackedRows packed = pack_input(step, &fc, 1);
+    multiply(step, &fc, 1, &packed, PHASE_EMBEDDING);
     step_barrier(step, PHASE_EMBEDDING);
 }
 
@@ -114,7 +115,9 @@ void replica_commit(const Replica *replica, const Batch *batch, const Outcome *o
 
 // Multiplies by some panels of a head whose first row is `first_token`'s, and keeps the best.
 static void search_panels(const Step *step, const Product *head, Token first_token, Range panels) {
-    multiply_packed(step, head, panels);
+    const int own = own_panels(step, head->matrix).begin;
+    multiply_panels(step, head, NULL, (Range){0, head->rows},
+                    (Range){panels.begin - own, panels.end - own});
     const int first = panels.begin * PANEL_ROWS;
     const int count = MIN(panels.end * PANEL_ROWS, head->matrix->rows) - first;
     for (int row = 0; row < head->rows; row++) {
@@ -140,7 +143,6 @@ static void search_head(const Step *step, const Matrix *matrix, Token first_toke
         product_of(step, matrix, step->residual, own_copy(step, step->shared->part->draft_norm),
                    step->replica->workspaces[0].logits + first_token, logits_stride(step->config),
                    EPILOGUE_STORE);
-    multiply_pack(step, &head);
     const Range even = range_share(shard->panels, 1, worker->rank, worker->team_size);
     if (!marks && range_size(even) > 0)
         search_panels(step, &head, first_token, even);
@@ -167,7 +169,7 @@ static void choose_tokens(const Step *step, const uint64_t *marks, Guess *chosen
         search_head(step, &model->common_head, 0, NULL);
         search_head(step, &model->rare_head, model->common_head.rows, marks);
     }
-    worker_wait(step->worker, SCOPE_ALL);
+    replica_barrier(step, PHASE_HEAD);
 
     const Pool *pool = step->replica->pool;
     for (const Worker *other = pool->workers; other < pool->workers + pool->thread_count; other++) {
@@ -195,9 +197,10 @@ static void run_head_layer(Step *step, const Drafting *drafting, int turn) {
         begin_residual(step);
         attention_block(step, &part->mtp->layer, turn == 0 ? ATTENTION_READS : ATTENTION_DOES_BOTH);
         ffn_block(step, &part->mtp->layer);
+        settle_residual(step);
     }
     if (model_is_pipeline(step->replica->model))
-        worker_wait(step->worker, SCOPE_ALL);
+        replica_barrier(step, PHASE_PIPELINE);
     step->residual = final_residual(step);
 }
 

@@ -46,10 +46,8 @@ static void draw(const FfnConfig *ffn, int layer, double start, Route *routes) {
 
 void dummy_routing_apply(const FfnConfig *ffn, int layer, const Batch *batch, Range rows,
                          Route *routes) {
-    const Segment *segment = batch->segments;
     for (int row = rows.begin; row < rows.end; row++) {
-        while (row >= segment->rows.end)
-            segment++;
+        const Segment *segment = batch_segment_of(batch, row);
         const uint64_t position = segment->position + row - segment->rows.begin;
         Random random = {position << 32 | (uint32_t)batch->tokens[row]};
         random.state = random_bits(&random) + layer;

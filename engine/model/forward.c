@@ -1,7 +1,8 @@
 // The forward pass, from tokens to logits. Every thread of a replica runs all of it.
 #include <assert.h>
 
-#include "engine/model/step.h"
+#include "engine/model/blocks.h"
+#include "engine/model/prefetch.h"
 
 // It falls to the team that holds a token's embedding.
 void embed_batch(const Step *step) {
@@ -33,10 +34,8 @@ void embed_batch(const Step *step) {
 void set_rotations(const Step *step) {
     const size_t size = 2 * step->config->attention.rope_pairs;
     const Range rows = step_share(step, step->batch->row_count);
-    const Segment *segment = step->batch->segments;
     for (int row = rows.begin; row < rows.end; row++) {
-        while (row >= segment->rows.end)
-            segment++;
+        const Segment *segment = batch_segment_of(step->batch, row);
         const int index = segment->position + row - segment->rows.begin;
         rope_angles(&step->config->attention,
                     step->batch->positions ? step->batch->positions[row] : text_position(index),
@@ -76,7 +75,9 @@ static void run_mixer_on(const Step *step, const Layer *layer, Range rows) {
     piece.batch = &batch;
     piece.residual += (size_t)rows.begin * step->config->hidden_size;
     piece.rotation += (size_t)rows.begin * 2 * step->config->attention.rope_pairs;
+    settle_residual(step);
     run_mixer(&piece, layer);
+    settle_residual(&piece);
 }
 
 // `blocks` may reach beyond the part's own at either end.
@@ -96,6 +97,7 @@ static void run_layers(const Step *step, Range blocks) {
         if (begin <= pieces && end > pieces)
             ffn_block(step, layer);
     }
+    settle_residual(step);
 }
 
 // Where a micro-batch starts: an even cut, but for never parting drafts from their token.
@@ -141,24 +143,31 @@ static void run_pipeline(const Step *step, Range blocks) {
     }
 }
 
+Product head_product(const Step *step, int block) {
+    const int first = block * HEAD_ROWS;
+    return (Product){
+        .matrix = &step->replica->model->head,
+        .input = step->residual,
+        .gather = step->batch->scored_rows + first,
+        .norm = own_copy(step, step->shared->part->final_norm),
+        .out = step->replica->workspaces[0].logits,
+        .out_stride = logits_stride(step->config),
+        .rows = MIN(HEAD_ROWS, step->batch->scored_count - first),
+    };
+}
+
 // A row of logits is a megabyte, so they are made and read a few at a time.
 static void score(const Step *step, Range blocks) {
     const Batch *batch = step->batch;
     const Worker *worker = step->worker;
-    Product head = {
-        .matrix = &step->replica->model->head,
-        .input = step->residual,
-        .norm = own_copy(step, step->shared->part->final_norm),
-        .out = step->replica->workspaces[0].logits,
-        .out_stride = logits_stride(step->config),
-    };
     for (int block = blocks.begin; block < blocks.end; block++) {
         const int first = block * HEAD_ROWS;
         if (block > blocks.begin)
             replica_barrier(step, PHASE_SAMPLING);
-        head.gather = batch->scored_rows + first;
-        head.rows = MIN(HEAD_ROWS, batch->scored_count - first);
-        multiply(step, &head, 1);
+        const Product head = head_product(step, block);
+        const PackedRows packed = pack_input(step, &head, 1);
+        prefetch_end(step);
+        multiply(step, &head, 1, &packed, PHASE_HEAD);
         replica_barrier(step, PHASE_HEAD);
 
         const int parts = MAX(1, worker->count / head.rows);
@@ -171,23 +180,6 @@ static void score(const Step *step, Range blocks) {
         for (int i = worker->index; i < head.rows; i += worker->count)
             batch->read_logits(batch->context, first + i, head.out + i * head.out_stride);
     }
-}
-
-Step step_begin(const Worker *worker, const Replica *replica, const Batch *batch) {
-    const Workspace *workspace = &replica->workspaces[worker->group];
-    replica->kernels->begin_thread();
-    return (Step){
-        .replica = replica,
-        .config = &workspace->part->config,
-        .kernels = replica->kernels,
-        .cache = &replica->caches[worker->group],
-        .batch = batch,
-        .shared = workspace,
-        .own = &workspace->scratch[worker->group_rank],
-        .worker = worker,
-        .residual = workspace->residual,
-        .rotation = workspace->rotation,
-    };
 }
 
 typedef struct {
@@ -203,6 +195,7 @@ static void run_thread(const Worker *worker, void *context) {
     if (step.shared->part->group->slice == 0 && worker->group_rank == worker->group_size - 1)
         step.routing = pass->batch->routing;
     stopwatch_waited(step.watch, PHASE_EMBEDDING);
+    prefetch_begin(&step);
     if (pass->layers.begin == 0) {
         embed_batch(&step);
         replica_barrier(&step, PHASE_EMBEDDING);
@@ -223,11 +216,8 @@ void replica_forward(const Replica *replica, const Batch *batch) {
     const int layers = replica_layer_blocks(replica, batch->row_count);
     const int all = layers + CEIL_DIV(batch->scored_count, HEAD_ROWS);
     const Range blocks = range_size(batch->blocks) > 0 ? batch->blocks : (Range){0, all};
-    assert(blocks.end <= all && (range_size(blocks) == all || batch->row_count > PRIVATE_ROWS));
+    assert(blocks.end <= all && (range_size(blocks) == all || batch->row_count > FEW_ROWS));
     Pass pass = {replica, batch, .layers = {MIN(blocks.begin, layers), MIN(blocks.end, layers)},
                  .head = {MAX(blocks.begin - layers, 0), MAX(blocks.end - layers, 0)}};
-    if (replica->pool->simulator)
-        simulator_run(replica->pool->simulator, run_thread, &pass);
-    else
-        pool_run(replica->pool, run_thread, &pass);
+    pool_run(replica->pool, run_thread, &pass);
 }

@@ -14,13 +14,33 @@ Workload model_workload(const ModelConfig *config) {
     return (Workload){config->layer_count, heads, narrowest / VECTOR_STEP};
 }
 
-// The fewest strips that give each thread one.
-static int count_strips(const DeltaConfig *delta, int threads) {
-    const int most = delta->value_size / VECTOR_STEP;
-    int strips = 1;
-    while (strips < most && (most % strips != 0 || strips * delta->value_heads < threads))
-        strips++;
-    return strips;
+// The most strips that leave no thread with two. Each fetches q and k and repeats their products,
+// so beyond four they save little time, and leave no thread free to stand in for a slow one.
+static int count_strips(const DeltaConfig *delta, const Plan *plan, Range teams) {
+    const int vectors = delta->value_size / VECTOR_STEP;
+    for (int strips = 4; strips > 1; strips--) {
+        Range shares[MAX_TEAMS];
+        plan_deal(plan, teams, strips * delta->value_heads, shares);
+        bool fits = vectors % strips == 0;
+        for (int team = teams.begin; team < teams.end; team++)
+            fits &= range_size(shares[team]) <= plan->teams[team].threads;
+        if (fits)
+            return strips;
+    }
+    return 1;
+}
+
+// Whether, with whole panels of every expert's down, no thread has a quarter more than another
+// way would give it.
+static bool divides_columns(const ModelConfig *config, const Plan *plan, Range teams) {
+    Range panels[MAX_TEAMS];
+    plan_deal(plan, teams, CEIL_DIV(config->hidden_size, PANEL_ROWS), panels);
+    bool is_even = plan->strategy != STRATEGY_EXPERT;
+    for (int team = teams.begin; team < teams.end; team++) {
+        const int count = range_size(panels[team]), threads = plan->teams[team].threads;
+        is_even &= count <= threads || 4 * CEIL_DIV(count, threads) * threads <= 5 * count;
+    }
+    return is_even;
 }
 
 static ModelConfig part_config(const ModelConfig *whole, const Plan *plan, const Group *group) {
@@ -35,7 +55,7 @@ static ModelConfig part_config(const ModelConfig *whole, const Plan *plan, const
     config.attention.kv_heads /= group->slices;
     config.delta.key_heads /= group->slices;
     config.delta.value_heads /= group->slices;
-    config.delta.strips_per_head = count_strips(&config.delta, plan_threads(plan, group->teams));
+    config.delta.strips_per_head = count_strips(&config.delta, plan, group->teams);
     config.ffn.dense_width = range_size(group_inner(group, whole->ffn.dense_width));
     if (plan->strategy != STRATEGY_EXPERT)
         config.ffn.expert_width = range_size(group_inner(group, whole->ffn.expert_width));
@@ -48,11 +68,16 @@ Model *model_create(const ModelConfig *config, const Plan *plan, int replica) {
     model->plan = plan;
     model->groups = plan->replicas[replica];
     model->teams = plan_teams(plan, model->groups);
+    for (int team = model->teams.begin; team < model->teams.end; team++)
+        model->experts[team] = (Range){0, config->ffn.experts};
+    if (plan->strategy == STRATEGY_EXPERT)
+        plan_deal(plan, model->teams, config->ffn.experts, model->experts);
     model->parts = arena_alloc(&model->arena, model_part_count(model), sizeof *model->parts);
     for (int p = 0; p < model_part_count(model); p++) {
         Part *part = &model->parts[p];
         part->group = &plan->groups[model->groups.begin + p];
         part->config = part_config(config, plan, part->group);
+        part->divides_columns = divides_columns(config, plan, part->group->teams);
         part->layers = arena_alloc(&model->arena, part->config.layer_count, sizeof *part->layers);
         int seen[LAYER_KIND_COUNT] = {0};
         for (int i = 0; i < part->config.layer_count; i++) {

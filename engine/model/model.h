@@ -42,7 +42,7 @@ typedef struct {
 
 typedef struct {
     Matrix qkv, z, a, b, out;
-    Copies conv;       // [strips][conv_taps][delta_strip_channels]
+    Copies conv;       // [delta_conv_heads][conv_taps][the head's channels]
     Copies decay_rate; // [value_heads]: exp(A_log)
     Copies dt_bias;    // [value_heads]
     Copies norm;       // [value_size]
@@ -82,6 +82,7 @@ typedef struct {
     ModelConfig config;
     Layer *layers;
     Copies final_norm;
+    bool divides_columns; // each of its threads can take about as many of a block's output columns
     Lane lane;
     MtpWeights *mtp;   // only if the model has one, and the part has the last layer
     Copies draft_norm; // ends the MTP head, as final_norm ends the model
@@ -91,7 +92,8 @@ typedef struct {
     ModelConfig config;
     const Plan *plan;
     Range groups, teams;
-    Part *parts; // [groups]
+    Part *parts;              // [groups]
+    Range experts[MAX_TEAMS]; // of each layer, those that a team has shards of
 
     // These are spread over all the teams.
     Matrix embedding; // only its rows are read, unless the head is tied to it

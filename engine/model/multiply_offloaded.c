@@ -2,7 +2,7 @@
 // they make one round trip, during which the CPU does the others.
 #include <assert.h>
 
-#include "engine/model/step.h"
+#include "engine/model/multiply.h"
 
 // Only the first part has the head's lane.
 static bool is_ours(const Step *step, const Product *product) {
@@ -33,25 +33,6 @@ Trip offloaded_start(const Step *step, const Product *products, int count) {
     if (step->worker->group_rank == 0)
         lane_start(lane, &trip);
     return trip;
-}
-
-// `sums` is one row's for some panels. SwiGLU works on them in place.
-static void apply_epilogue(const Step *step, const Product *product, int row, Range panels,
-                           float *sums) {
-    const int count = range_size(panels) * PANEL_ROWS;
-    float *out = product->out + row * product->out_stride +
-                 panel_out_column(product->epilogue, panels.begin);
-    if (product->epilogue == EPILOGUE_STORE) {
-        memcpy(out, sums, count * sizeof *out);
-    } else if (product->epilogue == EPILOGUE_ADD) {
-        step->kernels->add_scaled(out, sums, 1, count);
-    } else {
-        for (int i = 0; i < count / 2; i += HALF_PANEL) {
-            memcpy(out + i, sums + 2 * i + HALF_PANEL, HALF_PANEL * sizeof *out);
-            memmove(sums + i, sums + 2 * i, HALF_PANEL * sizeof *out);
-        }
-        step->kernels->gate_silu(out, sums, count / 2);
-    }
 }
 
 void offloaded_finish(const Step *step, const Trip *trip, const Product *products, int count) {

@@ -11,7 +11,6 @@ void replica_describe(Replica *replica, Model *model, const Kernels *kernels, Kv
         .pool = pool_create(model->plan, model->groups),
         .caches = mem_alloc(parts, sizeof *replica->caches),
         .workspaces = mem_alloc(parts, sizeof *replica->workspaces),
-        .exchange = {.group_count = parts},
     };
     for (int p = 0; p < parts; p++) {
         const Part *part = &model->parts[p];
@@ -25,8 +24,6 @@ Status replica_map(Replica *replica, int page_count, int slot_count, Error *erro
     for (int p = 0; p < model_part_count(replica->model); p++) {
         TRY(cache_map(&replica->caches[p], page_count, slot_count, error));
         TRY(workspace_map(&replica->workspaces[p], error));
-        for (int turn = 0; turn < 2; turn++)
-            replica->exchange.buffers[p][turn] = replica->workspaces[p].partials[turn];
     }
     return STATUS_OK;
 }

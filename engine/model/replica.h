@@ -3,7 +3,6 @@
 
 #include "engine/cache/cache.h"
 #include "engine/model/workspace.h"
-#include "numa/exchange.h"
 
 typedef struct {
     Model *model;
@@ -11,7 +10,6 @@ typedef struct {
     Pool *pool;
     Cache *caches;         // [parts]
     Workspace *workspaces; // [parts]
-    Exchange exchange;
 } Replica;
 
 // Takes the model. Sizes the caches and workspaces, and takes none of their memory.
@@ -24,7 +22,7 @@ void replica_free(Replica *replica);
 // scored rows' logits to the batch's reader.
 void replica_forward(const Replica *replica, const Batch *batch);
 
-// A pass over more than PRIVATE_ROWS rows may be run a few blocks at a time. For each layer, they
+// A pass over more than FEW_ROWS rows may be run a few blocks at a time. For each layer, they
 // are the pieces of its mixer, of PIECE_ROWS rows but for a longer last one, and then its FFN,
 // whose experts need all the rows at once. Pieces that are run together are one. A pipeline's
 // stages go through their blocks side by side, once for each tick. After these, the head has a

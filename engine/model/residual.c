@@ -1,12 +1,12 @@
 // How a block's output reaches the residual stream.
-#include "engine/model/step.h"
+#include "engine/model/blocks.h"
 
 static bool is_slice(const Step *step) {
     return step->shared->part->group->slices > 1;
 }
 
 static bool has_own_copy(const Step *step) {
-    return is_slice(step) && step->batch->row_count <= PRIVATE_ROWS;
+    return is_slice(step) && step->batch->row_count <= FEW_ROWS;
 }
 
 void begin_residual(Step *step) {
@@ -25,42 +25,47 @@ float *final_residual(const Step *step) {
     return has_own_copy(step) ? step->own->residual : step->shared->residual;
 }
 
+// The blocks' buffers differ, so a slice can fill the next while a slower one still reads the last.
 Output block_output(const Step *step, Block block) {
     if (!is_slice(step))
         return (Output){step->residual, EPILOGUE_ADD};
-    return (Output){exchange_buffer(&step->replica->exchange, step->worker, block), EPILOGUE_STORE};
+    return (Output){step->shared->partials[block], EPILOGUE_STORE};
 }
 
-static void add_partials(const Step *step, Block block, size_t first, size_t count) {
-    const Exchange *exchange = &step->replica->exchange;
-    for (int group = 0; group < exchange->group_count; group++)
-        step->kernels->add_scaled(step->residual + first, exchange->buffers[group][block] + first,
-                                  1, (int)count);
+Product output_product(const Step *step, Block block, const Matrix *matrix, const float *input) {
+    const Output output = block_output(step, block);
+    return product_of(step, matrix, input, NULL, output.rows, step->config->hidden_size,
+                      output.epilogue);
+}
+
+// In a fixed order, so that each slice gets the same bits.
+void exchange_row(const Step *step, size_t row) {
+    const int hidden = step->config->hidden_size;
+    const Block block = step->own->progress->last_block;
+    for (int slice = 0; slice < step->shared->part->group->slices; slice++)
+        step->kernels->add_scaled(step->residual + row * hidden,
+                                  step->replica->workspaces[slice].partials[block] + row * hidden,
+                                  1, hidden);
 }
 
 void block_commit(const Step *step, Block block) {
-    const size_t count = (size_t)step->batch->row_count * step->config->hidden_size;
     const Phase phase = block == BLOCK_MIXER ? PHASE_MIXER_OUTPUT : PHASE_DOWN;
-    if (!is_slice(step)) {
-        step_barrier(step, phase);
+    end_phase(step, phase, is_slice(step) ? SCOPE_ALL : SCOPE_GROUP);
+    step->own->progress->last_block = block;
+    step->own->progress->owes_exchange = is_slice(step) && !has_own_copy(step);
+    if (!has_own_copy(step))
         return;
-    }
-    replica_barrier(step, phase);
-    if (step->residual == step->own->residual) {
-        add_partials(step, block, 0, count);
-        stopwatch_worked(step->watch, PHASE_EXCHANGE);
-    } else {
-        const Range own = range_share((Range){0, (int)count}, VECTOR_STEP, step->worker->group_rank,
-                                      step->worker->group_size);
-        add_partials(step, block, own.begin, range_size(own));
-        step_barrier(step, PHASE_EXCHANGE);
-    }
+    for (int row = 0; row < step->batch->row_count; row++)
+        exchange_row(step, row);
+    stopwatch_worked(step->watch, PHASE_EXCHANGE);
 }
 
-void block_finish(const Step *step, Block block, const Matrix *matrix, const float *input) {
-    const Output output = block_output(step, block);
-    const Product product = product_of(step, matrix, input, NULL, output.rows,
-                                       step->config->hidden_size, output.epilogue);
-    multiply(step, &product, 1);
-    block_commit(step, block);
+void settle_residual(const Step *step) {
+    if (!step->own->progress->owes_exchange)
+        return;
+    const Range rows = step_share(step, step->batch->row_count);
+    for (int row = rows.begin; row < rows.end; row++)
+        exchange_row(step, row);
+    step->own->progress->owes_exchange = false;
+    step_barrier(step, PHASE_EXCHANGE);
 }

@@ -1,6 +1,6 @@
 #include "engine/model/transfer.h"
 
-#include "engine/model/step.h"
+#include "engine/model/blocks.h"
 
 // Within a replica
 
@@ -153,21 +153,29 @@ static void move_floats(Direction direction, float *own, float *portable, size_t
 }
 
 // The strip has `width` columns of the whole model's, from `column` on.
-static void move_strip(const DeltaConfig *whole, Direction direction, StripState strip, int column,
+static void move_strip(const DeltaConfig *whole, Direction direction, float *strip, int column,
                        size_t width, float *layer) {
     const size_t keys = whole->key_size, values = whole->value_size, head = column / values;
     for (size_t i = 0; i < keys; i++)
-        move_floats(direction, strip.state + i * width,
+        move_floats(direction, strip + i * width,
                     layer + (head * keys + i) * values + column % values, width);
+}
 
-    const size_t key_head = head / (whole->value_heads / whole->key_heads);
-    for (int tap = 0; tap < whole->conv_taps - 1; tap++) {
-        float *own = strip.window + tap * (2 * keys + width);
-        float *qkv = layer + matrix_floats(whole) + tap * delta_qkv_width(whole);
-        move_floats(direction, own, qkv + key_head * keys, keys);
-        move_floats(direction, own + keys, qkv + (whole->key_heads + key_head) * keys, keys);
-        move_floats(direction, own + 2 * keys, qkv + 2 * keys * whole->key_heads + column, width);
-    }
+// `head` is the whole model's.
+static void move_window(const DeltaConfig *whole, Direction direction, float *window, int head,
+                        float *layer) {
+    const Range channels = delta_head_channels(whole, head);
+    for (int tap = 0; tap < whole->conv_taps - 1; tap++)
+        move_floats(direction, window + tap * range_size(channels),
+                    layer + matrix_floats(whole) + tap * delta_qkv_width(whole) + channels.begin,
+                    range_size(channels));
+}
+
+// A slice has its share of the heads of each of q, k and v.
+static int whole_head(const DeltaConfig *whole, const DeltaConfig *own, int slice, int head) {
+    const int kind = MIN(head / own->key_heads, 2);
+    const int count = kind == 2 ? own->value_heads : own->key_heads;
+    return kind * whole->key_heads + slice * count + head - kind * own->key_heads;
 }
 
 void transfer_state(const Replica *replica, Direction direction, int slot, float *floats) {
@@ -175,15 +183,18 @@ void transfer_state(const Replica *replica, Direction direction, int slot, float
     const DeltaConfig *whole = &model->config.delta;
     for (int p = 0; p < model_part_count(model); p++) {
         const Cache *cache = &replica->caches[p];
-        const int width = delta_strip_width(&cache->config->delta);
-        const int first_strip = model->parts[p].group->slice * delta_strips(&cache->config->delta);
+        const DeltaConfig *own = &cache->config->delta;
+        const int width = delta_strip_width(own), slice = model->parts[p].group->slice;
         for (int i = 0; i < cache->config->layers_of_kind[LAYER_DELTA]; i++) {
             float *layer = floats + (first_layer(model, p, LAYER_DELTA) + i) * layer_floats(whole);
             for (int team = cache->teams.begin; team < cache->teams.end; team++) {
-                const Range strips = cache->homes[team].strips;
-                for (int strip = strips.begin; strip < strips.end; strip++)
+                const CacheHome *home = &cache->homes[team];
+                for (int strip = home->strips.begin; strip < home->strips.end; strip++)
                     move_strip(whole, direction, cache_state(cache, team, slot, i, strip),
-                               (first_strip + strip) * width, width, layer);
+                               (slice * delta_strips(own) + strip) * width, width, layer);
+                for (int head = home->heads.begin; head < home->heads.end; head++)
+                    move_window(whole, direction, cache_window(cache, team, slot, i, head),
+                                whole_head(whole, own, slice, head), layer);
             }
         }
     }

@@ -4,7 +4,7 @@
 //
 //     keys     one matrix [patches][head size]
 //     values   for each tile, a matrix [head size][keys of the tile]
-#include "engine/model/step.h"
+#include "engine/model/blocks.h"
 #include "engine/model/vision_pass.h"
 
 static size_t tile_bytes(const Tower *tower) {

@@ -52,36 +52,53 @@ void model_fit_lanes(Model *model, unsigned offload, bool exact, int max_rows) {
 
 #define TAKE(pointer, count) ((pointer) = region_take(region, count, sizeof *(pointer)))
 
+static void lay_out_routes(Routes *routes, const FfnConfig *ffn, size_t rows, Region *region) {
+    TAKE(routes->chosen, rows * ffn->active_experts);
+    TAKE(routes->places, rows * ffn->active_experts);
+    TAKE(routes->counts, ffn->experts);
+    TAKE(routes->rows, rows * ffn->experts);
+}
+
+// Dense products have a task for each block, and no more blocks than threads unless they are full.
+static size_t most_dense_tasks(size_t rows, int threads) {
+    return 4 * (CEIL_DIV(rows, INPUT_ROW_STEP) + threads + MAX_SPLIT_K_PARTS);
+}
+
+static size_t most_tasks(const ModelConfig *config, size_t rows, int threads) {
+    const FfnConfig *ffn = &config->ffn;
+    const size_t of_experts =
+        ffn->experts + CEIL_DIV(rows, INPUT_ROW_STEP) * (ffn->active_experts + 1);
+    const size_t of_mixers = MAX(rows * config->attention.kv_heads, (size_t)config->layer_count);
+    return MAX(MAX(of_experts, of_mixers), most_dense_tasks(rows, threads));
+}
+
 static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
     const ModelConfig *config = &workspace->part->config;
-    const size_t rows = workspace->max_rows, active = config->ffn.active_experts;
-    const size_t channels = delta_strip_channels(&config->delta);
-    const size_t task_floats = MAX_QUERIES * softmax_floats(&config->attention);
+    const size_t rows = workspace->max_rows, channels = delta_row_floats(&config->delta);
+    const size_t query_floats = softmax_floats(&config->attention);
     const int threads = workspace->plan->teams[team].threads;
     Region *region = &workspace->team_regions[team];
 
     for (Scratch *own = scratch; own < scratch + threads; own++) {
-        TAKE(own->residual, PRIVATE_ROWS * config->hidden_size);
+        TAKE(own->progress, 1);
+        TAKE(own->tasks, most_tasks(config, rows, threads));
+        TAKE(own->tasks_ahead, most_dense_tasks(rows, threads));
+        TAKE(own->residual, FEW_ROWS * config->hidden_size);
         TAKE(own->normed, config->hidden_size);
         TAKE(own->packed, packed_capacity(config));
         TAKE(own->expanded, expanded_bytes(widest_input(config)));
-        TAKE(own->products, config->ffn.experts + 1);
         TAKE(own->segments, rows);
-        TAKE(own->routes, FEW_ROWS * active);
-        TAKE(own->expert_ends, config->ffn.experts);
-        TAKE(own->sorted_rows, rows * active);
-        TAKE(own->sorted_index, rows * active);
+        lay_out_routes(&own->routes, &config->ffn, MIN(rows, SORTED_ALONE_ROWS), region);
+        TAKE(own->first_routes, config->ffn.experts);
         TAKE(own->conv_in, (MAX_CONV_TAPS + DELTA_CHUNK) * channels);
         TAKE(own->conv_out, DELTA_CHUNK * channels);
         TAKE(own->trial_state, config->checks_drafts * delta_strip_floats(&config->delta));
         TAKE(own->best, HEAD_ROWS);
         TAKE(own->queries, MAX_QUERIES * config->attention.head_size);
-        TAKE(own->softmax, task_floats);
     }
     for (Scratch *own = scratch; own < scratch + threads; own++)
-        TAKE(own->softmax_parts, task_floats);
-    region_take(region, rows * config->attention.query_heads,
-                softmax_floats(&config->attention) * sizeof(float));
+        TAKE(own->softmax_parts, query_floats * ATTENTION_CHUNKS * MAX_QUERIES);
+    region_take(region, rows * config->attention.query_heads, query_floats * sizeof(float));
 }
 
 static void lay_out(Workspace *w) {
@@ -100,21 +117,29 @@ static void lay_out(Workspace *w) {
         TAKE(w->partials[turn], rows * config->hidden_size);
     TAKE(w->projected, rows * projected_stride(config));
     TAKE(w->mixed, rows * mixed_width(config));
-    TAKE(w->strips_done, rows * config->delta.value_heads);
-    TAKE(w->progress, rows * config->attention.kv_heads);
+    TAKE(w->convolved, rows * delta_conv_heads(&config->delta) * delta_row_floats(&config->delta));
+    // Any one form of any input, or the router's and two of half its size.
+    w->packed_bytes = (rows + 2 * INPUT_ROW_STEP) * MAX(packed_row_room(widest_input(config)),
+                                                        2 * packed_row_room(config->hidden_size));
+    TAKE(w->packed, w->packed_bytes);
+    // Parts are worth having only while a thread adds up less than it would fetch of the input.
+    w->split_sums_floats =
+        MIN(rows, SPLIT_K_ROWS) * plan_threads(w->plan, group->teams) * config->hidden_size / 4;
+    TAKE(w->split_sums, w->split_sums_floats);
+    TAKE(w->part_masks,
+         rows * config->attention.kv_heads * part_mask_words(plan_threads(w->plan, group->teams)));
     TAKE(w->dense_inner, rows * ffn->dense_width);
     if (ffn->experts > 0) {
         TAKE(w->router_logits, rows * router_stride(ffn));
-        TAKE(w->routes, routes);
+        lay_out_routes(&w->routes, ffn, rows, region);
         TAKE(w->dense_out, ffn->dense_width > 0 ? rows * config->hidden_size : 0);
-        TAKE(w->expert_input, rows * packed_row_room(config->hidden_size));
         TAKE(w->expert_inner, routes * ffn->expert_width);
         TAKE(w->expert_out, routes * config->hidden_size);
     }
     if (w->part->mtp)
         TAKE(w->joined, rows * 2 * config->hidden_size);
     if (config->checks_drafts)
-        TAKE(w->draft_log, draft_log_floats(&config->delta) * delta_strips(&config->delta) *
+        TAKE(w->draft_log, draft_log_floats(&config->delta) * delta_conv_heads(&config->delta) *
                                config->layers_of_kind[LAYER_DELTA] * MAX_DRAFT_ROWS);
     if (w->has_logits)
         TAKE(w->logits, HEAD_ROWS * logits_stride(config));

@@ -7,33 +7,19 @@
 #include "engine/backend/onednn.h"
 #include "engine/model/batch.h"
 #include "engine/model/model.h"
-#include "numa/pool.h"
+#include "engine/model/progress.h"
 
 enum {
     MAX_BLOCK_ROWS = 256, // rows in one call of a matmul kernel
-    FEW_ROWS = 8,         // up to here, repeating small work costs less than a barrier
-    PRIVATE_ROWS = 2,     // up to here, each thread of a slice keeps its own residual stream
+    // Up to here, repeating small work costs less than a barrier. Each thread packs its own input
+    // and finds the top experts, and in a slice it keeps its own residual stream.
+    FEW_ROWS = 2,
+    SORTED_ALONE_ROWS = 128, // the same for sorting routes by expert
+    SPLIT_K_ROWS = 64,       // at the most; see split_k.c
+    MAX_SPLIT_K_PARTS = 8,
+    ATTENTION_CHUNKS = 8, // of a thread's share
     MAX_DEPTHS = 4,       // of dense matrices: the hidden size, each mixer's, and the FFN's
 };
-
-// A batch's rows, normalised and packed once for all the products that gather from them.
-typedef struct {
-    const MatmulKernel *kernel; // that they suit; NULL if there are none
-    const char *rows;           // packed_stride elements apart
-} PackedRows;
-
-// One multiplication: out = input * matrix^T.
-typedef struct {
-    const Matrix *matrix;
-    const float *input; // rows of matrix->columns
-    const int *gather;  // [rows]: which of them to take, or NULL for the first `rows`
-    const float *norm;  // the weights of an RMS norm that each goes through first, or NULL
-    float *out;
-    size_t out_stride; // room for whole panels
-    int rows;
-    Epilogue epilogue;
-    PackedRows packed; // the same input, if it is at hand in that form
-} Product;
 
 // A token's choice of an expert.
 typedef struct {
@@ -46,35 +32,36 @@ typedef struct {
     float logit;
 } Guess;
 
-// Which threads have a part of an attention task, and how many of its pages they have done.
+// Where a batch's rows go.
 typedef struct {
-    _Alignas(CACHE_LINE) atomic_int pages_done;
-    _Atomic uint64_t threads[MAX_THREADS / 64];
-} TaskProgress;
+    Route *chosen; // [rows][active_experts]
+    int *places;   // likewise: which of its expert's rows each is
+    int *counts;   // [experts]
+    int *rows;     // [experts][the batch's rows], of which each has its count
+} Routes;
 
 // What each thread has to itself, in its team's memory.
 typedef struct {
-    float *residual;   // [PRIVATE_ROWS][hidden_size]
-    float *normed;     // [hidden_size]
-    char *packed;      // one block of a matmul's input
-    char *expanded;    // and of its weights, if they are codes
-    Product *products; // [experts + 1]
-    Segment *segments; // [rows]: of a micro-batch
+    PassProgress *progress;
+    Task *tasks, *tasks_ahead; // of any phase, and of one whose weights it prefetches
+    float *residual;           // [FEW_ROWS][hidden_size]
+    float *normed;             // [hidden_size]
+    char *packed;              // one block of a matmul's input
+    char *expanded;            // and of its weights, if they are codes
+    Segment *segments;         // [rows]: of a micro-batch
 
-    Route *routes;     // [FEW_ROWS][active_experts]
-    int *expert_ends;  // [experts]: where each one's run of the sorted routes ends
-    int *sorted_rows;  // [rows * active_experts]: the row of each sorted route
-    int *sorted_index; // [rows][active_experts]: where each route was sorted to
+    Routes routes;     // for small batches
+    int *first_routes; // [experts]: where each one's rows start in `expert_inner` and `expert_out`
 
-    float *conv_in;     // [conv_taps - 1 + DELTA_CHUNK][delta_strip_channels]
-    float *conv_out;    // [DELTA_CHUNK][delta_strip_channels]
+    float *conv_in;     // [conv_taps - 1 + DELTA_CHUNK][a head's channels]
+    float *conv_out;    // [DELTA_CHUNK][a head's channels]
     float *trial_state; // a copy of a strip, that drafts go through
     Guess *best;        // [HEAD_ROWS]: among the tokens of its share of the draft head
 
     float *queries; // [MAX_QUERIES][head_size]
-    float *softmax; // [MAX_QUERIES][softmax_floats]: for a task that it does alone
-    // [queries of the batch][softmax_floats]: for tasks that it shares, and read by others. A
-    // team's threads go through the tasks in order, so their arrays overlap, MAX_QUERIES apart.
+    // [queries of the batch][softmax_floats]: its parts of attention, which others write too if
+    // they steal them. A team's chunks go through the tasks in order, so their arrays overlap,
+    // MAX_QUERIES apart.
     float *softmax_parts;
 
     OnednnProduct *onednn[MAX_DEPTHS]; // for the workspace's `onednn_depths`
@@ -85,9 +72,19 @@ static inline size_t softmax_floats(const AttentionConfig *attention) {
     return attention->head_size + VECTOR_STEP;
 }
 
-// What one token does to one strip: its channels before the convolution, its decay and its beta.
+// A bit for each chunk of a group's attention.
+static inline size_t part_mask_words(int threads) {
+    return CEIL_DIV(threads * ATTENTION_CHUNKS, 64);
+}
+
+// Room for any head's channels, and for a decay and a beta.
+static inline size_t delta_row_floats(const DeltaConfig *delta) {
+    return MAX(delta->key_size, delta->value_size) + VECTOR_STEP;
+}
+
+// That, and the channels before the convolution. A draft's log is a thirtieth of a state.
 static inline size_t draft_log_floats(const DeltaConfig *delta) {
-    return delta_strip_channels(delta) + VECTOR_STEP;
+    return 2 * delta_row_floats(delta) - VECTOR_STEP;
 }
 
 static inline size_t router_stride(const FfnConfig *ffn) {
@@ -108,24 +105,27 @@ typedef struct {
     float *residuals[RESIDUAL_STREAMS], *rotations[RESIDUAL_STREAMS];
 
     float *residual;    // [rows][hidden_size]
-    float *partials[2]; // [rows][hidden_size]: a slice's share of a block's output
+    float *partials[2]; // [rows][hidden_size]: a slice's share of each block's output
     float *rotation;    // [rows][cosines, sines][rope_pairs]
     float *projected;   // [rows][all of a mixer's input projections]
+    float *convolved;   // [delta_conv_heads][the batch's rows][delta_row_floats]
     float *mixed;       // [rows][heads][head or value size]
+    char *packed;       // the input of a phase's products, in each of their forms
+    size_t packed_bytes;
+    float *split_sums; // [parts][rows][outputs]
+    size_t split_sums_floats;
 
-    atomic_int *strips_done; // [segments][value_heads]
-    TaskProgress *progress;  // [attention tasks]
+    _Atomic uint64_t *part_masks; // [rows][kv_heads][part_mask_words]
 
     float *router_logits; // [rows][router_stride]
-    Route *routes;        // [rows][active_experts]
-    float *dense_inner;   // [rows][dense_width]
-    float *dense_out;     // [rows][hidden_size], for the shared expert
-    char *expert_input;   // [rows][packed_row_room]: for PackedRows of the residual stream
-    float *expert_inner;  // [rows * active_experts][expert_width], sorted by expert
-    float *expert_out;    // [rows * active_experts][hidden_size], likewise
+    Routes routes;
+    float *dense_inner;  // [rows][dense_width]
+    float *dense_out;    // [rows][hidden_size], for the shared expert
+    float *expert_inner; // [rows * active_experts][expert_width], sorted by expert
+    float *expert_out;   // [rows * active_experts][hidden_size], likewise
 
     float *joined;    // [rows][embedding, hidden state][hidden_size]: the MTP head's input
-    float *draft_log; // [MAX_DRAFT_ROWS][delta layers][strips][draft_log_floats]
+    float *draft_log; // [delta layers][delta_conv_heads][MAX_DRAFT_ROWS][draft_log_floats]
 
     float *logits; // [HEAD_ROWS][vocab_size, in whole panels], in the first part only
 

@@ -21,7 +21,6 @@ void count_pack(const MatmulKernel *kernel, void *packed, const float *row, int 
 // Work in plain C, with what it is counted in.
 typedef enum {
     WORK_COPY,    // bytes
-    WORK_ADD,     // floats
     WORK_ROPE,    // elements that are turned, or stored in a page
     WORK_ANGLES,  // a sine and a cosine, or a head's decay and beta
     WORK_TOP_K,   // experts or tokens to choose among
@@ -41,12 +40,12 @@ static inline void count_work(Work work, size_t count) {
 
 static inline void count_read(const void *start, size_t bytes) {
     if (is_simulated())
-        core_read(span_of(start, bytes));
+        core_read(interval_of(start, bytes));
 }
 
 static inline void count_write(const void *start, size_t bytes) {
     if (is_simulated())
-        core_write(span_of(start, bytes));
+        core_write(interval_of(start, bytes));
 }
 
 // For activations. A rehearsal moves none.

@@ -21,14 +21,14 @@ typedef struct {
     const MatmulKernel *kernel; // of a matmul or a pack
     const Layout *layout;       // of a matmul
     KvType kv_type;
-} Call;
+} KernelCall;
 
 // What a Xeon 6 core is taken to need with the `amx` tier, whose table `kernels` is.
-double stated_seconds(const Kernels *kernels, const Call *call);
+double stated_seconds(const Kernels *kernels, const KernelCall *call);
 
 // Times each kind of call on this CPU when it first comes.
 typedef struct WarmTimings WarmTimings;
 
 WarmTimings *warm_timings_create(const Kernels *kernels);
 void warm_timings_destroy(WarmTimings **timings);
-double warm_seconds(WarmTimings *timings, const Call *call);
+double warm_seconds(WarmTimings *timings, const KernelCall *call);

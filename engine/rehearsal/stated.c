@@ -12,7 +12,7 @@ enum {
 };
 
 // For 32 columns of one panel.
-static double block_cycles(const Kernels *kernels, const Call *call) {
+static double block_cycles(const Kernels *kernels, const KernelCall *call) {
     const MatmulKernel *kernel = call->kernel;
     const double rows = call->rows;
     const bool on_vectors = call->rows <= kernel->vector_rows;
@@ -32,7 +32,7 @@ static double block_cycles(const Kernels *kernels, const Call *call) {
     return fmax(expansion, 16) + 19 * rows; // in FP32
 }
 
-static double cycles(const Kernels *kernels, const Call *call) {
+static double cycles(const Kernels *kernels, const KernelCall *call) {
     const double rows = call->rows, width = call->width, depth = call->depth;
     const double vectors = width / VECTOR_STEP, tile_rows = ROUND_UP(call->rows, TILE_HEIGHT);
     switch (call->kind) {
@@ -65,6 +65,6 @@ static double cycles(const Kernels *kernels, const Call *call) {
     return 2 * vectors;
 }
 
-double stated_seconds(const Kernels *kernels, const Call *call) {
+double stated_seconds(const Kernels *kernels, const KernelCall *call) {
     return (CALL_CYCLES + cycles(kernels, call)) / clock_hertz;
 }

@@ -42,7 +42,7 @@ void warm_timings_destroy(WarmTimings **timings) {
 }
 
 // All operands are zeros, and stay so. No kernel's time depends on its numbers.
-static void make_room(WarmTimings *timings, const Call *call) {
+static void make_room(WarmTimings *timings, const KernelCall *call) {
     const size_t rows = MAX(call->rows + INPUT_ROW_STEP, TIMED_PANELS * PANEL_ROWS);
     const size_t size = 2 * rows * (MAX(call->depth, call->width) + 512) * sizeof(float);
     if (size <= timings->size)
@@ -56,7 +56,7 @@ static float *operand(const WarmTimings *timings, int index) {
     return (float *)(timings->memory + index * timings->size);
 }
 
-static void attend(const WarmTimings *timings, const Call *call) {
+static void attend(const WarmTimings *timings, const KernelCall *call) {
     int visible[MAX_QUERIES];
     float maxima[MAX_QUERIES] = {0}, totals[MAX_QUERIES] = {0};
     for (int i = 0; i < call->rows; i++)
@@ -66,7 +66,7 @@ static void attend(const WarmTimings *timings, const Call *call) {
                                            call->kv_type, call->rows, .head_size = call->width});
 }
 
-static void run(const WarmTimings *timings, const Call *call) {
+static void run(const WarmTimings *timings, const KernelCall *call) {
     const Kernels *kernels = timings->kernels;
     float *out = operand(timings, 0), *a = operand(timings, 1), *b = operand(timings, 2);
     const int rows = call->rows, width = call->width, depth = call->depth;
@@ -105,7 +105,7 @@ static void run(const WarmTimings *timings, const Call *call) {
     }
 }
 
-static double time_call(WarmTimings *timings, const Call *call) {
+static double time_call(WarmTimings *timings, const KernelCall *call) {
     make_room(timings, call);
     timings->kernels->begin_thread();
     run(timings, call);
@@ -129,8 +129,8 @@ static int compare_keys(const void *a, const void *b) {
     return memcmp(((const Timing *)a)->key, ((const Timing *)b)->key, sizeof(Timing){0}.key);
 }
 
-double warm_seconds(WarmTimings *timings, const Call *call) {
-    Call timed = *call;
+double warm_seconds(WarmTimings *timings, const KernelCall *call) {
+    KernelCall timed = *call;
     const Layout *layout = call->layout;
     if (layout)
         timed.width = MIN(call->width, TIMED_PANELS);

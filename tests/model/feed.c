@@ -104,7 +104,7 @@ static bool run_step(Feeder *feeder) {
         add_segment(feeder, copy);
     if (feeder->batch.row_count == 0)
         return false;
-    if (feeder->feed->most_blocks > 0 && feeder->batch.row_count > PRIVATE_ROWS)
+    if (feeder->feed->most_blocks > 0 && feeder->batch.row_count > FEW_ROWS)
         run_with_pauses(feeder);
     else
         replica_forward(feeder->replica, &feeder->batch);

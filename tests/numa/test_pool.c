@@ -1,14 +1,16 @@
-// Barriers and exchanges, and the pinning of threads.
+// Barriers, the dealing of work, and the pinning of threads.
 #include <sched.h>
 #include <stdatomic.h>
 
-#include "numa/exchange.h"
+#include "engine/base/random.h"
+#include "numa/deal.h"
 #include "tests/numa/machine.h"
 #include "tests/unit.h"
 
 enum {
     MOST_THREADS = 64,
-    SUMS = 100,
+    TASKS = 12,
+    MOST_UNITS = 300,
 };
 
 static const Workload sliceable = {.layers = 1, .heads = 6, .most_slices = 6};
@@ -16,8 +18,10 @@ static const Workload sliceable = {.layers = 1, .heads = 6, .most_slices = 6};
 typedef struct {
     int rounds;
     int marks[MOST_THREADS];
-    Exchange exchange;
-    float buffers[3][2][SUMS], group_sums[3][SUMS];
+    struct {
+        int runs, chunk; // how often a unit ran, and in which chunk
+    } units[MAX_TEAMS / 8][TASKS][MOST_UNITS];
+    atomic_bool is_drained;
     atomic_int mistakes;
 } Shared;
 
@@ -31,9 +35,8 @@ static void run_on(const char *machine, PoolJob *job) {
             plan_create(&topology, &(PlanRequest){0}, sliceable, STRATEGY_SLICE, &plan, &error));
         plan.crowded = crowded;
         Pool *pool = pool_create(&plan, plan.replicas[0]);
-        Shared shared = {.rounds = crowded ? 200 : 10, .exchange.group_count = plan.group_count};
-        for (int i = 0; i < 2 * plan.group_count; i++)
-            shared.exchange.buffers[i / 2][i % 2] = shared.buffers[i / 2][i % 2];
+        static Shared shared;
+        shared = (Shared){.rounds = crowded ? 200 : 10};
         pool_run(pool, job, &shared);
         assert_int_equal(shared.mistakes, 0);
         assert_int_equal(shared.marks[pool->thread_count - 1], shared.rounds);
@@ -70,42 +73,73 @@ TEST(no_thread_passes_a_barrier_early) {
     run_on("1/1/1", keep_step);
 }
 
-// Group g adds (g + 1) * round to each sum. Nothing but the exchange keeps the groups in step.
-static void add_up(const Worker *worker, Shared *shared, bool is_private) {
-    const int groups = shared->exchange.group_count;
-    float own_sums[SUMS] = {0}, *sums = is_private ? own_sums : shared->group_sums[worker->group];
-    for (int round = 1, expected = 0; round <= shared->rounds; round++) {
-        float *partial = exchange_buffer(&shared->exchange, worker, round % 2);
-        for (int i = worker->group_rank; i < SUMS; i += worker->group_size)
-            partial[i] = (float)((worker->group + 1) * round);
-        worker_wait(worker, SCOPE_ALL);
-        if (is_private) {
-            exchange_add_private(&shared->exchange, round % 2, sums, SUMS);
-        } else {
-            exchange_add_shared(&shared->exchange, worker, round % 2, sums, SUMS);
+static TaskList random_tasks(Task *tasks, int round) {
+    Random random = {round};
+    TaskList list = {.items = tasks, .most_chunks = round % 5 * MAX_CHUNKS / 4};
+    for (int id = 0, count = round % (TASKS + 1); id < count; id++)
+        tasks_add(&list, (Task){id, .units = random_below(&random, MOST_UNITS >> round % 7),
+                                .granule = random_below(&random, 4),
+                                .unit_cost = 1 + random_below(&random, 1 << 20),
+                                .setup = random_below(&random, 3) << 19});
+    return list;
+}
+
+// Deals each list twice, once with a late thread. The first of a team checks.
+static void deal_twice(const Worker *worker, void *context) {
+    Shared *shared = context;
+    for (int round = 1; round <= shared->rounds; round++) {
+        Task tasks[TASKS];
+        const TaskList list = random_tasks(tasks, round);
+        for (int lap = 0; lap < 2; lap++) {
+            if (lap == 1 && worker->rank == round % worker->team_size)
+                sched_yield();
+            for (Deal deal = deal_in_team(worker, &list); deal_next(&deal);) {
+                shared->mistakes += deal.units.begin % deal.task->granule != 0;
+                for (int unit = deal.units.begin; unit < deal.units.end; unit++) {
+                    int *chunk = &shared->units[worker->team][deal.task->id][unit].chunk;
+                    shared->mistakes += lap == 1 && *chunk != deal.owner * MAX_CHUNKS + deal.chunk;
+                    *chunk = deal.owner * MAX_CHUNKS + deal.chunk;
+                    shared->units[worker->team][deal.task->id][unit].runs++;
+                }
+            }
             worker_wait(worker, SCOPE_GROUP);
         }
-
-        expected += round * groups * (groups + 1) / 2;
-        for (int i = 0; i < SUMS; i++)
-            shared->mistakes += sums[i] != (float)expected;
+        for (const Task *task = tasks; task < tasks + list.count && worker->rank == 0; task++) {
+            for (int unit = 0; unit < MOST_UNITS; unit++) {
+                int *runs = &shared->units[worker->team][task->id][unit].runs;
+                shared->mistakes += *runs != (unit < task->units ? 2 : 0);
+                *runs = 0;
+            }
+        }
+        worker_wait(worker, SCOPE_GROUP);
         shared->marks[worker->index] = round;
     }
 }
 
-static void add_up_shared(const Worker *worker, void *context) {
-    add_up(worker, context, false);
+TEST(each_unit_runs_once_and_always_in_the_same_chunk) {
+    run_on("1", deal_twice);
+    run_on("2", deal_twice);
+    run_on("9,1,2/3,5", deal_twice);
 }
 
-static void add_up_private(const Worker *worker, void *context) {
-    add_up(worker, context, true);
+// The second thread does not start until the first has run out of work.
+static void leave_all_to_the_first(const Worker *worker, void *context) {
+    Shared *shared = context;
+    Task task;
+    TaskList list = {.items = &task, .most_chunks = MAX_CHUNKS};
+    tasks_add(&list, (Task){.units = 100, .unit_cost = 1 << 20});
+    while (worker->rank > 0 && !shared->is_drained)
+        sched_yield();
+    int units = 0;
+    for (Deal deal = deal_in_team(worker, &list); deal_next(&deal);)
+        units += range_size(deal.units);
+    shared->is_drained = true;
+    shared->mistakes += units != (worker->rank == 0 ? 100 : 0);
+    shared->marks[worker->index] = shared->rounds;
 }
 
-TEST(every_group_gets_the_whole_sum) {
-    run_on("2,1/1,2", add_up_shared);
-    run_on("2,1/1,2", add_up_private);
-    run_on("9/9/9", add_up_shared);
-    run_on("1/1/1", add_up_private);
+TEST(a_stragglers_work_is_taken_over) {
+    run_on("2", leave_all_to_the_first);
 }
 
 static Status fail_unless_pinned(const Worker *worker, void *context, Error *error) {
@@ -145,7 +179,8 @@ int main(int argc, char **argv) {
         cmocka_set_skip_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_thread_passes_a_barrier_early),
-        cmocka_unit_test(every_group_gets_the_whole_sum),
+        cmocka_unit_test(each_unit_runs_once_and_always_in_the_same_chunk),
+        cmocka_unit_test(a_stragglers_work_is_taken_over),
         cmocka_unit_test(threads_are_pinned_and_the_caller_gets_its_mask_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
