@@ -152,7 +152,7 @@ Deal deal_in_group(const Worker *worker, const TaskList *list) {
     return deal_begin(worker, list, worker->group_rank - worker->rank, worker->group_size, true);
 }
 
-Deal deal_preview(const Worker *worker, const TaskList *list) {
+Deal deal_own_stretch(const Worker *worker, const TaskList *list) {
     return deal_begin(worker, list, 0, worker->team_size, false);
 }
 

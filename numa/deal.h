@@ -70,5 +70,5 @@ Deal deal_in_team(const Worker *worker, const TaskList *list);
 Deal deal_in_group(const Worker *worker, const TaskList *list);
 bool deal_next(Deal *deal);
 
-// Only the thread's own stretch among its team, to look ahead. Others need not do the same.
-Deal deal_preview(const Worker *worker, const TaskList *list);
+// The thread's whole stretch among its team, with no stealing. Others need not do the same.
+Deal deal_own_stretch(const Worker *worker, const TaskList *list);

@@ -158,7 +158,7 @@ static void list_segment(const Step *step, int index, TaskList *list) {
 }
 
 static void prefetch_first_pages(const Step *step, const Layer *layer, const TaskList *list) {
-    Deal first = deal_preview(step->worker, list);
+    Deal first = deal_own_stretch(step->worker, list);
     if (!deal_next(&first))
         return;
     const Queries queries = task_queries(step, first.task);

@@ -118,7 +118,7 @@ static void mix_batch(const Step *step, const Layer *layer) {
         tasks_add(&list, (Task){i, .units = range_size(strips), .unit_cost = 2 * cost / 3});
     }
     count_work(WORK_LIST, list.count);
-    Deal first = deal_preview(step->worker, &list);
+    Deal first = deal_own_stretch(step->worker, &list);
     if (deal_next(&first))
         prefetch_next(step, interval_of(state_of(step, layer, batch->segments[first.task->id].slot,
                                                  strips.begin + first.units.begin),

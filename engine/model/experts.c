@@ -143,7 +143,7 @@ static bool prefetch_down(const Experts *experts, int expert, Range panels) {
 // Any thread takes any part of any expert, and after a barrier they share the sums.
 static void down_by_cost(const Experts *experts, const TaskList *list) {
     const Step *step = experts->step;
-    for (Deal deal = deal_preview(step->worker, list);
+    for (Deal deal = deal_own_stretch(step->worker, list);
          deal_next(&deal) && prefetch_down(experts, deal.task->id, deal.units);)
         continue;
     step_barrier(step, PHASE_GATE_UP);

@@ -85,7 +85,7 @@ static int count_alike(const Product *products, int count) {
 }
 
 // With b blocks on n threads, each fetches 1/b of the input and reads b/n of the weights. Their sum
-// is least where the two are equal.
+// is least where the two are equal. The input counts double, since no arithmetic hides its fetch.
 static Blocks balanced_blocks(const Step *step, const Product *products, int count) {
     Blocks blocks = {1, INPUT_ROW_STEP};
     double weights = 1;
@@ -96,8 +96,7 @@ static Blocks balanced_blocks(const Step *step, const Product *products, int cou
     }
     const int rows = products->rows;
     const double input = (double)input_cost(products, rows);
-    const int best = (int)lround(
-        sqrt((getenv("W") ? atof(getenv("W")) : 2) * step->worker->team_size * input / weights));
+    const int best = (int)lround(sqrt(2 * step->worker->team_size * input / weights));
     if (best * blocks.row_step > rows && product_kernel(products)->vector_rows == 0 &&
         !product_takes_onednn(products) && best > blocks.count)
         blocks.row_step = FINE_ROW_STEP;

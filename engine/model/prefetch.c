@@ -83,7 +83,7 @@ static IntervalQueue queue_products(const Step *step, const Product *products, i
     list_products(step, products, count, parts, &list);
     IntervalQueue queue = {0};
     bool has_room = true;
-    for (Deal deal = deal_preview(step->worker, &list); has_room && deal_next(&deal);) {
+    for (Deal deal = deal_own_stretch(step->worker, &list); has_room && deal_next(&deal);) {
         const Product *product = &products[deal.task->id % count];
         const Matrix *matrix = product->matrix;
         has_room = parts > 1

@@ -61,25 +61,6 @@ static void add_parts(const Step *step, const Product *products, int index, int 
     apply_epilogue(step, &products[index], row, panels, sums);
 }
 
-// A unit is one row of one of the team's panels.
-static void add_up(const Step *step, const Product *products, int count, int parts) {
-    const int most_panels = step->config->hidden_size / PANEL_ROWS; // that `normed` holds
-    TaskList list = step_tasks(step, 0);
-    for (int i = 0; i < count; i++)
-        tasks_add(&list, (Task){i, .unit_cost = 1,
-                                .units = products->rows *
-                                         range_size(own_panels(step, products[i].matrix))});
-    for (Deal deal = deal_in_team(step->worker, &list); deal_next(&deal);) {
-        const Range own = own_panels(step, products[deal.task->id].matrix);
-        for (int unit = deal.units.begin, run; unit < deal.units.end; unit += run) {
-            const int first = own.begin + unit % range_size(own);
-            run = MIN(MIN(own.end - first, deal.units.end - unit), most_panels);
-            add_parts(step, products, deal.task->id, parts, unit / range_size(own),
-                      (Range){first, first + run});
-        }
-    }
-}
-
 void split_k_multiply(const Step *step, const Product *products, int count, int parts,
                       const PackedRows *packed, Phase phase) {
     TaskList list = step_tasks(step, MAX_CHUNKS);
@@ -94,5 +75,16 @@ void split_k_multiply(const Step *step, const Product *products, int count, int 
                          split_k_columns(product.matrix, part, parts));
     }
     step_barrier(step, phase);
-    add_up(step, products, count, parts);
+
+    // Whoever had a part of some panels adds up that share of their rows.
+    const int most_panels = step->config->hidden_size / PANEL_ROWS; // that `normed` holds
+    for (Deal deal = deal_own_stretch(step->worker, &list); deal_next(&deal);) {
+        const int index = deal.task->id % count,
+                  first = own_panels(step, products[index].matrix).begin;
+        const Range rows = range_share(deal.task->rows, 1, deal.task->id / count, parts);
+        for (int row = rows.begin; row < rows.end; row++)
+            for (int panel = deal.units.begin; panel < deal.units.end; panel += most_panels)
+                add_parts(step, products, index, parts, row,
+                          (Range){first + panel, first + MIN(panel + most_panels, deal.units.end)});
+    }
 }
