@@ -85,6 +85,11 @@ static size_t place_count(const Benchmark *benchmark) {
     return trial_count(benchmark) * largest_load(benchmark).concurrency;
 }
 
+// A load of the search may have more streams than the grid has rows.
+static size_t row_count(const Benchmark *benchmark, Load load) {
+    return MAX(largest_load(benchmark).concurrency, load.concurrency);
+}
+
 typedef struct {
     const Token *ids;
     size_t bytes;
@@ -150,15 +155,16 @@ void dataset_fill(const Dataset *dataset, const Benchmark *benchmark, int index,
     const size_t count = dataset->start_count;
     const size_t shift = random_bits(&(Random){benchmark->seed}) % count;
     const size_t column = (size_t)index * (benchmark->repeats + 1) + (repeat + 1);
+    const size_t places = trial_count(benchmark) * row_count(benchmark, trial->load);
     for (int i = 0; i < trial->load.concurrency; i++) {
         const size_t place = i * trial_count(benchmark) + column;
-        const int start = dataset->starts[(shift + place * count / place_count(benchmark)) % count];
+        const int start = dataset->starts[(shift + place * count / places) % count];
         memcpy(trial->timelines[i].prompt, dataset->tokens.ids + start,
                trial->load.input_len * sizeof(Token));
     }
 }
 
 bool dataset_overlaps(const Dataset *dataset, const Benchmark *benchmark, Load load) {
-    const size_t distance = dataset->start_count / largest_load(benchmark).concurrency;
+    const size_t distance = dataset->start_count / row_count(benchmark, load);
     return load.concurrency > 1 && distance < (size_t)load.input_len;
 }

@@ -24,7 +24,8 @@ typedef Status TextTokenizer(const void *context, Str text, TokenList *tokens, E
 Status dataset_prepare(Dataset *dataset, const Benchmark *benchmark, TextTokenizer *tokenize,
                        const void *context, Error *error);
 
-// Replaces the prompts of a trial of the benchmark's load `index`. `repeat` is -1 for a warm-up.
+// Replaces the prompts of a trial of a subject's result `index`. `repeat` is -1 for a warm-up. The
+// loads of a search may have prompts that others had.
 void dataset_fill(const Dataset *dataset, const Benchmark *benchmark, int index, int repeat,
                   Trial *trial);
 

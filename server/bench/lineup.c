@@ -8,22 +8,18 @@
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
+#include "server/bench/headline.h"
+#include "server/bench/peak_memory.h"
 #include "server/bench/peer.h"
 #include "server/bench/runner.h"
+#include "server/bench/sweep.h"
 #include "server/cli/interrupt.h"
 
 enum {
-    MAX_VARIANTS = 8,
     GUESSED_VOCAB_SIZE = 32000, // few models have less
     PEER_SPARE_TOKENS = 8,      // llama-server ends a reply just short of a full context
     CACHED_WEIGHT_BYTES = 1 << 30,
 };
-
-// Tessera with other flags than the user's.
-typedef struct {
-    const char *placement;
-    int one_socket_threads; // 0 takes all the sockets
-} Variant;
 
 typedef struct {
     const Lineup *lineup;
@@ -36,38 +32,23 @@ typedef struct {
     Dataset dataset; // the first engine tokenizes it for all
 
     // Learnt from the first engine.
-    int vocab_size, threads;
+    int vocab_size, threads, sockets;
     char *gguf_file;
     Variant variants[MAX_VARIANTS];
     int variant_count;
 } Session;
 
-// Linux keeps the largest size that a process has had in memory, until it is told to forget it.
-static void forget_peak_memory(void) {
-    FILE *file = fopen("/proc/self/clear_refs", "we");
-    if (file) {
-        fputs("5", file);
-        fclose(file);
-    }
-}
-
-static double peak_memory(pid_t pid) {
-    char line[256];
-    snprintf(line, sizeof line, "/proc/%d/status", (int)pid);
-    FILE *file = fopen(line, "re");
-    if (!file)
-        return NAN;
-    double bytes = NAN;
-    while (fgets(line, sizeof line, file))
-        if (str_starts_with(str_from(line), STR("VmHWM:")))
-            bytes = 1024 * strtod(line + strlen("VmHWM:"), NULL);
-    fclose(file);
-    return bytes;
-}
+// One engine's turn.
+typedef struct {
+    const Session *session;
+    Runner *runner;
+    EngineOptions options; // of Tessera
+    const char *command;   // of a peer
+} Turn;
 
 // Each engine gets an equal part of the time that is left.
 static Runner begin(Session *session, Subject *subject) {
-    const double now = clock_seconds();
+    const double now = clock_seconds(), part = (session->end - now) / session->waiting--;
     return (Runner){
         .benchmark = session->benchmark,
         .subject = subject,
@@ -75,12 +56,15 @@ static Runner begin(Session *session, Subject *subject) {
         .vocab_size = session->vocab_size,
         .profiles = session->lineup->profiles,
         .spell_seconds = session->lineup->spell_seconds,
-        .deadline = now + (session->end - now) / session->waiting--,
+        .deadline = now + part,
+        .search_seconds = session->benchmark->searches && isfinite(part) ? part / 2 : 0,
     };
 }
 
-static void finish(const Runner *runner, Status status, const Error *error) {
+// A failure in the benchmark's own loads is the engine's. Without one, the search follows them.
+static void finish(const Runner *runner, Status status, const Error *error, const Prober *prober) {
     if (status == STATUS_OK) {
+        headline_search(runner->benchmark, runner->subject, prober);
         runner_note_omissions(runner);
         return;
     }
@@ -96,12 +80,10 @@ static int next_concurrency(const Benchmark *benchmark, int last) {
     return 0;
 }
 
-static void measure(Runner *runner) {
-    Error error;
-    Status status = STATUS_OK;
-    for (int n = 0; status == STATUS_OK && (n = next_concurrency(runner->benchmark, n));)
-        status = runner_measure(runner, n, &error);
-    finish(runner, status, &error);
+static Status measure(Runner *runner, Error *error) {
+    for (int n = 0; (n = next_concurrency(runner->benchmark, n));)
+        TRY(runner_measure(runner, n, error));
+    return STATUS_OK;
 }
 
 // Tessera
@@ -116,8 +98,34 @@ static Status load_engine(const EngineOptions *options, Subject *subject, Engine
     return STATUS_OK;
 }
 
-// Closes the engine.
-static void measure_engine(Runner *runner, Engine *engine) {
+// The engine is loaded again for a load that it is too small for, so that no load is measured with
+// caches that only a larger one needs.
+static Status probe_engine(void *context, int index, int repeats, Error *error) {
+    const Turn *turn = context;
+    Runner *runner = turn->runner;
+    const EngineFacts *facts = &runner->subject->facts;
+    const Load load = runner->subject->results[index].load;
+    const EngineInfo *info = runner->engine ? engine_info(runner->engine) : NULL;
+    if (runner_may_probe(runner, index) &&
+        (!info || info->max_num_seqs < load.concurrency ||
+         info->max_model_len < load.input_len + load.output_len)) {
+        const EngineOptions *given = &turn->session->lineup->engine;
+        EngineOptions options = turn->options;
+        options.placement = facts->placement;
+        if (given->max_num_seqs == 0)
+            options.max_num_seqs = (load.concurrency + facts->replicas - 1) / facts->replicas;
+        if (given->max_model_len == 0)
+            options.max_model_len = load.input_len + load.output_len;
+        log_info("%s: loading again, for %d streams", runner->subject->name, load.concurrency);
+        engine_close(&runner->engine);
+        TRY(engine_open(&options, &runner->engine, error));
+    }
+    return runner->engine ? runner_probe(runner, index, repeats, error) : STATUS_OK;
+}
+
+// Closes the engine, which was opened with `options`.
+static void measure_engine(const Session *session, Runner *runner, const EngineOptions *options,
+                           Engine *engine) {
     Subject *subject = runner->subject;
     if (subject->facts.is_emulated)
         subject_note(subject, "The nodes are those of --topology, so the speeds say nothing about "
@@ -126,25 +134,14 @@ static void measure_engine(Runner *runner, Engine *engine) {
         subject_note(subject, "The weights are so small that the CPU's caches may hold them, so "
                               "the bandwidth may not be the memory's.");
     runner->engine = engine;
-    measure(runner);
+    Error error;
+    const Status status = measure(runner, &error);
     subject->peak_bytes = peak_memory(getpid());
+    const EngineOptions *given = &session->lineup->engine;
+    const Prober prober = {probe_engine, &(Turn){session, runner, .options = *options},
+                           most_streams(given, subject->facts.replicas), given->max_model_len};
+    finish(runner, status, &error, &prober);
     engine_close(&runner->engine);
-}
-
-// On one socket, `layer` and `replica` are the same as `slice`; and on one node, `expert` is too.
-static void plan_sweep(Session *session, Subject *first) {
-    static const char *const placements[] = {"slice", "expert", "layer", "replica"};
-    const EngineFacts *facts = &first->facts;
-    const size_t distinct = facts->sockets > 1 ? COUNT_OF(placements) : facts->nodes > 1 ? 2 : 0;
-    for (size_t i = 0; i < distinct; i++)
-        if (strcmp(placements[i], facts->placement) != 0)
-            session->variants[session->variant_count++] = (Variant){placements[i], 0};
-    if (facts->sockets > 1)
-        session->variants[session->variant_count++] =
-            (Variant){"slice", facts->first_socket_threads};
-    if (distinct == 0)
-        subject_note(first, "On one node all placements are the same, so --sweep adds none.");
-    session->waiting += session->variant_count;
 }
 
 static Status tokenize_here(const void *engine, Str text, TokenList *tokens, Error *error) {
@@ -179,6 +176,7 @@ static Status learn_from(Session *session, const Engine *engine, Error *error) {
                     "--vocab-size is more than the model's %d tokens; leave it out", most);
     session->vocab_size = session->lineup->vocab_size > 0 ? session->lineup->vocab_size : most;
     session->threads = engine_facts(engine).threads;
+    session->sockets = engine_facts(engine).sockets;
     session->gguf_file = gguf_file ? mem_format("%s", gguf_file) : NULL;
     return cut_prompts(session, tokenize_here, engine, error);
 }
@@ -202,68 +200,89 @@ static Status run_first(Session *session, Error *error) {
         return status;
     }
     if (session->lineup->sweeps)
-        plan_sweep(session, subject);
+        session->variant_count = sweep_plan(subject, session->variants);
+    session->waiting += session->variant_count;
     defer_signals();
     Runner runner = begin(session, subject);
-    measure_engine(&runner, engine);
+    measure_engine(session, &runner, &session->engine, engine);
     return STATUS_OK;
 }
 
 static void run_variant(Session *session, Variant variant) {
     EngineOptions options = session->engine;
-    const bool is_narrow = variant.one_socket_threads > 0;
-    options.placement = variant.placement;
-    options.tensor_parallel_size = is_narrow;
-    options.data_parallel_size = 0;
-    if (is_narrow)
-        options.threads = variant.one_socket_threads;
-    Subject *subject = benchmark_add(
-        session->benchmark, mem_format("%s", is_narrow ? "1 socket" : variant.placement),
-        is_narrow ? mem_format("--placement slice -tp 1 --threads %d", options.threads)
-                  : mem_format("--placement %s", variant.placement));
+    Subject *subject = sweep_add(session->benchmark, variant, &options);
     Runner runner = begin(session, subject);
     Engine *engine;
     Error error;
     if (!runner_has_time(&runner, session->benchmark->loads->concurrency))
         runner_note_omissions(&runner);
     else if (load_engine(&options, subject, &engine, &error) == STATUS_OK)
-        measure_engine(&runner, engine);
+        measure_engine(session, &runner, &options, engine);
     else // such as a copy for each socket that does not fit, which is a finding and no failure
         subject_note(subject, "It cannot run: %s.", error.message);
 }
 
 // The others
 
-// It is started anew for each concurrency, since idle slots would slow its attention.
-static Status measure_peer(Session *session, Runner *runner, const char *command, int concurrency,
-                           Error *error) {
-    const Load *first = session->benchmark->loads;
-    const int slots = first->request_rate > 0 ? load_streams(*first) : concurrency;
+static Prober rival_prober(Turn *turn, Status (*probe)(void *, int, int, Error *)) {
+    const EngineOptions *given = &turn->session->lineup->engine;
+    return (Prober){probe, turn, MIN(most_streams(given, 1), MAX_CONCURRENCY),
+                    given->max_model_len};
+}
+
+// It is started anew for each concurrency, since idle slots would slow its attention. Call
+// stop_peer even if this fails.
+static Status start_peer(const Turn *turn, int slots, int context, Peer *peer, Error *error) {
     const PeerOptions options = {
-        .command = command,
-        .gguf_file = session->gguf_file,
-        .key = session->lineup->api_key,
-        .threads = session->threads,
+        .command = turn->command,
+        .gguf_file = turn->session->gguf_file,
+        .key = turn->session->lineup->api_key,
+        .threads = turn->session->threads,
         .slots = slots,
-        .slot_tokens = ROUND_UP(session->context + PEER_SPARE_TOKENS, 256),
-        .deadline = runner->deadline,
+        .slot_tokens = ROUND_UP(context + PEER_SPARE_TOKENS, 256),
+        .deadline = turn->runner->deadline,
     };
-    Subject *subject = runner->subject;
+    Subject *subject = turn->runner->subject;
     log_info("%s: starting with -np %d", subject->name, slots);
     const double start = clock_seconds();
+    TRY(peer_start(peer, &options, error));
+    subject->load_seconds = fmin(subject->load_seconds, clock_seconds() - start);
+    turn->runner->remote = &peer->remote;
+    return STATUS_OK;
+}
+
+static Status stop_peer(const Turn *turn, Peer *peer, Status status, Error *error) {
+    turn->runner->remote = NULL;
+    if (status != STATUS_OK)
+        peer_quote_log(peer, error);
+    peer_stop(peer);
+    return status == STATUS_BUSY ? STATUS_OK : status;
+}
+
+static Status measure_peer(const Turn *turn, int concurrency, Error *error) {
+    const Load *first = turn->session->benchmark->loads;
+    const int slots = first->request_rate > 0 ? load_streams(*first) : concurrency;
+    Subject *subject = turn->runner->subject;
     Peer peer;
-    Status status = peer_start(&peer, &options, error);
+    Status status = start_peer(turn, slots, turn->session->context, &peer, error);
     if (status == STATUS_OK) {
-        subject->load_seconds = fmin(subject->load_seconds, clock_seconds() - start);
-        runner->remote = &peer.remote;
-        status = runner_measure(runner, concurrency, error);
-        runner->remote = NULL;
+        status = runner_measure(turn->runner, concurrency, error);
         subject->peak_bytes = fmax(subject->peak_bytes, peak_memory(peer.pid));
     }
-    if (status != STATUS_OK)
-        peer_quote_log(&peer, error);
-    peer_stop(&peer);
-    return status == STATUS_BUSY ? STATUS_OK : status;
+    return stop_peer(turn, &peer, status, error);
+}
+
+static Status probe_peer(void *context, int index, int repeats, Error *error) {
+    const Turn *turn = context;
+    const Load load = turn->runner->subject->results[index].load;
+    if (!runner_may_probe(turn->runner, index))
+        return STATUS_OK;
+    Peer peer;
+    Status status =
+        start_peer(turn, load.concurrency, load.input_len + load.output_len, &peer, error);
+    if (status == STATUS_OK)
+        status = runner_probe(turn->runner, index, repeats, error);
+    return stop_peer(turn, &peer, status, error);
 }
 
 static void run_peer(Session *session, size_t index) {
@@ -271,12 +290,19 @@ static void run_peer(Session *session, size_t index) {
     Runner runner =
         begin(session, benchmark_add(session->benchmark, mem_format("peer %zu", index + 1),
                                      format_printable("%s", command)));
+    runner.subject->facts.sockets = session->sockets;
+    Turn turn = {session, &runner, .command = command};
     Error error;
     Status status = STATUS_OK;
     for (int n = 0; status == STATUS_OK && (n = next_concurrency(session->benchmark, n));)
         if (runner_has_time(&runner, n))
-            status = measure_peer(session, &runner, command, n, &error);
-    finish(&runner, status, &error);
+            status = measure_peer(&turn, n, &error);
+    const Prober prober = rival_prober(&turn, probe_peer);
+    finish(&runner, status, &error, &prober);
+}
+
+static Status probe_server(void *turn, int index, int repeats, Error *error) {
+    return runner_probe(((Turn *)turn)->runner, index, repeats, error);
 }
 
 static void run_server(Session *session, size_t index) {
@@ -285,7 +311,12 @@ static void run_server(Session *session, size_t index) {
         session, benchmark_add(session->benchmark, mem_format("server %zu", index + 1),
                                format_printable("%s, model %s", server->shown, server->model)));
     runner.remote = server;
-    measure(&runner);
+    runner.subject->is_url = true;
+    runner.subject->facts.sockets = session->lineup->url_sockets;
+    Turn turn = {.session = session, .runner = &runner};
+    const Prober prober = rival_prober(&turn, probe_server);
+    Error error;
+    finish(&runner, measure(&runner, &error), &error, &prober);
 }
 
 // So that a slip in a flag shows at once, and not after minutes of measuring.

@@ -1,6 +1,7 @@
 // docs/benchmark.md describes the members.
 #include <math.h>
 
+#include "server/bench/headline.h"
 #include "server/bench/output.h"
 
 enum {
@@ -158,6 +159,24 @@ static void put_result(Buffer *out, const Benchmark *benchmark, const Subject *s
     buffer_append_byte(out, '}');
 }
 
+static void put_headline(Buffer *out, const Benchmark *benchmark, const Subject *subject,
+                         int input_len) {
+    static const char *const limits[] = {
+        [LIMIT_LATENCY] = "latency", [LIMIT_CAPACITY] = "capacity",     [LIMIT_CAP] = "cap",
+        [LIMIT_LOADS] = "loads",     [LIMIT_UNFINISHED] = "unfinished",
+    };
+    const Headline headline = headline_of(benchmark, subject, input_len);
+    const Result *kept = headline.kept;
+    put_raw(out, NULL, "{");
+    put_number(out, "input_len", input_len);
+    put_number(out, "per_socket", rate_for_each(headline_rate(headline), subject->facts.sockets));
+    put_number(out, "tokens_per_second", headline_rate(headline));
+    put_number(out, "concurrency", kept ? (double)kept->load.concurrency : NAN);
+    put_number(out, "tpot_seconds", kept ? result_token_seconds(kept) : NAN);
+    put_text(out, "limited_by", limits[headline.limit]);
+    buffer_append_byte(out, '}');
+}
+
 static void put_facts(Buffer *out, const EngineFacts *facts) {
     put_text(out, "cpu", facts->cpu_name);
     put_text(out, "kernels", facts->kernels);
@@ -173,6 +192,10 @@ static void put_subject(Buffer *out, const Benchmark *benchmark, const Subject *
     put_raw(out, NULL, "\n  {");
     put_text(out, "name", subject->name);
     put_text(out, "source", subject->source);
+    put_raw(out, "headlines", "[");
+    for (int i = 0; i < headline_count(benchmark); i++)
+        put_headline(out, benchmark, subject, benchmark->loads[i].input_len);
+    buffer_append_byte(out, ']');
     put_text(out, "failure", subject->failure);
     put_raw(out, "notes", "[");
     for (int i = 0; i < subject->note_count; i++)
@@ -187,6 +210,10 @@ static void put_subject(Buffer *out, const Benchmark *benchmark, const Subject *
     put_raw(out, "results", "[");
     for (int load = 0; load < benchmark->load_count; load++)
         put_result(out, benchmark, subject, load);
+    buffer_append_byte(out, ']');
+    put_raw(out, "search", "[");
+    for (int load = benchmark->load_count; load < subject->result_count; load++)
+        put_result(out, benchmark, subject, load);
     buffer_append(out, STR("]}"));
 }
 
@@ -198,6 +225,7 @@ void output_json(const Benchmark *benchmark, Buffer *out) {
     put_text(out, "dataset", benchmark->dataset);
     put_number(out, "seed", benchmark->seed);
     put_number(out, "seconds", benchmark->seconds);
+    put_number(out, "tpot_bound_seconds", benchmark->token_bound);
     put_raw(out, "engines", "[");
     for (int i = 0; i < benchmark->subject_count; i++)
         put_subject(out, benchmark, &benchmark->subjects[i]);

@@ -25,7 +25,7 @@ static void result_free(Result *result) {
 void benchmark_free(Benchmark *benchmark) {
     for (int s = 0; s < benchmark->subject_count; s++) {
         Subject *subject = &benchmark->subjects[s];
-        for (int i = 0; i < benchmark->load_count; i++)
+        for (int i = 0; i < subject->result_count; i++)
             result_free(&subject->results[i]);
         free(subject->results);
         limits_free(&subject->limits);
@@ -56,9 +56,8 @@ Subject *benchmark_add(Benchmark *benchmark, char *name, char *source) {
     *subject = (Subject){.load_seconds = NAN, .peak_bytes = NAN};
     subject->name = name;
     subject->source = source;
-    subject->results = mem_alloc(benchmark->load_count, sizeof(Result));
     for (int i = 0; i < benchmark->load_count; i++)
-        subject->results[i] = (Result){.load = benchmark->loads[i], .decode_bytes = NAN};
+        subject_add_result(subject, benchmark->loads[i]);
     return subject;
 }
 
@@ -74,6 +73,24 @@ void subject_note(Subject *subject, const char *format, ...) {
     subject->notes =
         (char **)mem_resize((void *)subject->notes, subject->note_count + 1, sizeof(char *));
     subject->notes[subject->note_count++] = mem_format("%s", line.message);
+}
+
+int subject_add_result(Subject *subject, Load load) {
+    subject->results = mem_resize(subject->results, subject->result_count + 1, sizeof(Result));
+    subject->results[subject->result_count] = (Result){.load = load, .decode_bytes = NAN};
+    return subject->result_count++;
+}
+
+void result_refuse(Subject *subject, Result *result, const Error *cause) {
+    result->cannot_run = true;
+    subject_note(subject, "%d x %d tokens cannot run: %s.", result->load.concurrency,
+                 result->load.input_len, cause->message);
+}
+
+double result_token_seconds(const Result *result) {
+    return result->cannot_run
+               ? NAN
+               : result->load.concurrency / series_median(&result->rates[STAGE_DECODE]);
 }
 
 void limits_add(LimitSeries *series, const MachineLimits *limits) {
@@ -106,7 +123,7 @@ double result_share(const Result *result, Stage stage) {
 }
 
 double benchmark_ratio(const Benchmark *benchmark, const Subject *subject, int load, Stage stage) {
-    if (subject == benchmark->subjects)
+    if (subject == benchmark->subjects || load >= benchmark->load_count)
         return NAN;
     return series_median(&benchmark->subjects->results[load].rates[stage]) /
            series_median(&subject->results[load].rates[stage]);

@@ -27,6 +27,8 @@ typedef struct {
     Series latencies[STAGE_COUNT]; // seconds to each first token, and between later ones
     Series request_rates;          // that were served, of each repeat of a load with a rate
     int64_t cached_tokens;
+    double head_start; // see trial_head_start
+    bool cannot_run;   // which a note explains
 
     // Only for the engine in this process.
     LimitSeries limits;
@@ -40,10 +42,13 @@ typedef struct {
 typedef struct {
     char *name;
     char *source;      // the command, the URL, or the flags that a sweep changed
-    EngineFacts facts; // zeroed unless the engine is in this process
+    EngineFacts facts; // of an engine in another process, only `sockets` may be known
+    bool is_url;
     double load_seconds, peak_bytes;
     LimitSeries limits; // of all its loads
-    Result *results;    // [load_count]
+    Result *results;    // of the benchmark's loads, and then of the search's
+    int result_count;
+    int most_streams, longest_context; // as its search had them; see Prober
     char **notes;
     int note_count;
     char *failure; // or NULL
@@ -60,6 +65,8 @@ typedef struct {
     int seed, repeats;
     Load *loads; // by concurrency, then by length, and then by rate
     int load_count;
+    double token_bound;             // of the headline, in seconds
+    bool searches;                  // for the most streams that keep it
     Subject subjects[MAX_SUBJECTS]; // the others are compared with the first
     int subject_count;
     double seconds;
@@ -76,6 +83,15 @@ Subject *benchmark_add(Benchmark *benchmark, char *name, char *source);
 // Says each thing once.
 void subject_note(Subject *subject, const char *format, ...) PRINTF_LIKE(2, 3);
 
+// Returns its index. Pointers to the subject's other results go stale.
+int subject_add_result(Subject *subject, Load load);
+
+// Marks a load as one that cannot run, and notes why.
+void result_refuse(Subject *subject, Result *result, const Error *cause);
+
+// The mean time of a stream's token while all decode, which vLLM calls TPOT.
+double result_token_seconds(const Result *result);
+
 void limits_add(LimitSeries *series, const MachineLimits *limits);
 
 // The median of the best pattern, in bytes a second.
@@ -88,7 +104,7 @@ static inline const char *arithmetic_name(Arithmetic kind) {
 // Prefill's share of peak arithmetic, or decode's of the read bandwidth.
 double result_share(const Result *result, Stage stage);
 
-// The first subject's median rate over this one's. NaN for the first itself.
+// The first subject's median rate over this one's. NaN for the first itself, and in a search.
 double benchmark_ratio(const Benchmark *benchmark, const Subject *subject, int load, Stage stage);
 
 // A rate divided among sockets or nodes, of which 0 means an unknown number.

@@ -18,10 +18,10 @@ enum {
 #define LOAD_FORMAT "%d x %d tokens%s"
 #define LOAD_ARGS(load) (load).concurrency, (load).input_len, rate_words(load).text
 
-// A trial of the benchmark's load `index`. Call trial_free even if this fails.
+// A trial for the subject's result `index`. Call trial_free even if this fails.
 static Status run_trial(Runner *runner, int index, int repeat, Trial *trial, Error *error) {
     const Benchmark *benchmark = runner->benchmark;
-    Load load = benchmark->loads[index];
+    Load load = runner->subject->results[index].load;
     if (repeat == WARM_UP_REPEAT) {
         load.input_len = MIN(load.input_len, WARM_UP_INPUT);
         load.output_len = MIN(load.output_len, WARM_UP_OUTPUT);
@@ -84,7 +84,8 @@ static void record(Runner *runner, const Trial *trial, Result *result) {
         series_add(&result->latencies[STAGE_PREFILL],
                    trial->timelines[i].arrivals->time - trial->start - trial->timelines[i].due);
     const double decode = trial_decode_rate(trial, &result->latencies[STAGE_DECODE]);
-    if (isnan(decode) && is_streamed)
+    const bool was_asked = result - runner->subject->results < runner->benchmark->load_count;
+    if (isnan(decode) && is_streamed && was_asked)
         subject_note(runner->subject,
                      LOAD_FORMAT ": the streams did not all decode together. Raise --output-len, "
                                  "or let the engine run more requests at once.",
@@ -103,6 +104,7 @@ static void record(Runner *runner, const Trial *trial, Result *result) {
         return;
     }
 
+    result->head_start = trial_head_start(trial);
     const double prefill_end = trial_prefill_end(trial);
     runner->prompt_token_seconds = (prefill_end - trial->start) / load.concurrency / load.input_len;
     runner->step_seconds = (clock_seconds() - prefill_end) / load.output_len;
@@ -116,13 +118,20 @@ static double estimate_seconds(const Runner *runner, Load load) {
            runner->step_seconds * load.output_len;
 }
 
-// A first repeat runs if it fits. Further ones leave time for the first of each later load.
+bool runner_may_probe(const Runner *runner, int index) {
+    const double needed = estimate_seconds(runner, runner->subject->results[index].load);
+    return needed < runner->deadline - clock_seconds() && !interrupt_pending();
+}
+
+// A first repeat runs if it fits. Further ones leave time for the first of each later load, and for
+// the search.
 static bool may_repeat(const Runner *runner, int index) {
     const Benchmark *benchmark = runner->benchmark;
+    if (runner->is_searching || runner->subject->results[index].repeats == 0)
+        return runner_may_probe(runner, index);
     const double left = runner->deadline - clock_seconds();
-    double needed = estimate_seconds(runner, benchmark->loads[index]);
-    for (int later = index + 1;
-         later < benchmark->load_count && runner->subject->results[index].repeats > 0; later++) {
+    double needed = estimate_seconds(runner, benchmark->loads[index]) + runner->search_seconds;
+    for (int later = index + 1; later < benchmark->load_count; later++) {
         const double seconds = estimate_seconds(runner, benchmark->loads[later]);
         needed += seconds < left ? seconds : 0;
     }
@@ -151,9 +160,9 @@ static void log_repeat(const Runner *runner, const Result *result, double second
 }
 
 // The limits are measured right after each repeat, so that a noisy machine slows both alike.
-static Status repeat_load(Runner *runner, int index, Error *error) {
+static Status repeat_load(Runner *runner, int index, int repeats, Error *error) {
     Result *result = &runner->subject->results[index];
-    while (result->repeats < runner->benchmark->repeats && may_repeat(runner, index)) {
+    while (result->repeats < repeats && may_repeat(runner, index)) {
         Trial trial;
         const Status status = run_trial(runner, index, result->repeats, &trial, error);
         const bool counts = status == STATUS_OK && !trial.is_cut;
@@ -173,13 +182,14 @@ static Status repeat_load(Runner *runner, int index, Error *error) {
     return STATUS_OK;
 }
 
-static Status measure_own_load(Runner *runner, int index, Error *error) {
+static Status measure_own_load(Runner *runner, int index, int repeats, Error *error) {
     Engine *engine = runner->engine;
     Result *result = &runner->subject->results[index];
     const Load load = result->load;
     engine_prefill_operations(engine, load.concurrency, load.input_len, result->prefill_operations);
     if (runner->profiles) {
-        result->profile = mem_alloc(1, sizeof *result->profile);
+        if (!result->profile)
+            result->profile = mem_alloc(1, sizeof *result->profile);
         engine_take_profile(engine, result->profile); // drops the steps so far
     }
     EngineRouting earlier = {0};
@@ -187,7 +197,7 @@ static Status measure_own_load(Runner *runner, int index, Error *error) {
     routing_free(&earlier.prefill);
     routing_free(&earlier.decode);
     const uint64_t preemptions = engine_stats(engine).preemptions;
-    const Status status = repeat_load(runner, index, error);
+    const Status status = repeat_load(runner, index, repeats, error);
     if (runner->profiles)
         engine_take_profile(engine, result->profile);
     engine_take_routing(engine, &result->routing);
@@ -204,6 +214,25 @@ static Status measure_own_load(Runner *runner, int index, Error *error) {
     return status;
 }
 
+static Status measure_load(Runner *runner, int index, int repeats, Error *error) {
+    return (runner->engine ? measure_own_load : repeat_load)(runner, index, repeats, error);
+}
+
+static Status warm_up(Runner *runner, int index, Error *error) {
+    Trial trial;
+    const Status status = run_trial(runner, index, WARM_UP_REPEAT, &trial, error);
+    trial_free(&trial);
+    return status;
+}
+
+Status runner_probe(Runner *runner, int index, int repeats, Error *error) {
+    runner->is_searching = true;
+    if (!runner_may_probe(runner, index))
+        return STATUS_OK;
+    TRY(warm_up(runner, index, error));
+    return measure_load(runner, index, repeats, error);
+}
+
 Status runner_measure(Runner *runner, int concurrency, Error *error) {
     const Benchmark *benchmark = runner->benchmark;
     if (!runner_has_time(runner, concurrency))
@@ -211,13 +240,10 @@ Status runner_measure(Runner *runner, int concurrency, Error *error) {
     int first = 0;
     while (benchmark->loads[first].concurrency != concurrency)
         first++;
-    Trial warm_up;
-    const Status status = run_trial(runner, first, WARM_UP_REPEAT, &warm_up, error);
-    trial_free(&warm_up);
-    TRY(status);
+    TRY(warm_up(runner, first, error));
     for (int i = 0; i < benchmark->load_count; i++)
         if (benchmark->loads[i].concurrency == concurrency)
-            TRY((runner->engine ? measure_own_load : repeat_load)(runner, i, error));
+            TRY(measure_load(runner, i, benchmark->repeats, error));
     return STATUS_OK;
 }
 

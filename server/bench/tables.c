@@ -1,74 +1,10 @@
 #include "server/bench/tables.h"
 
-#include <assert.h>
 #include <limits.h>
 #include <math.h>
-#include <string.h>
 
 #include "engine/base/sizes.h"
-
-// Builds a document from top to bottom.
-typedef struct {
-    const Benchmark *benchmark;
-    Document document;
-    Table *table;
-    Row *row;
-} Builder;
-
-PRINTF_LIKE(2, 3) static const char *text(Builder *builder, const char *format, ...) {
-    Error line;
-    va_list arguments;
-    va_start(arguments, format);
-    error_set_list(&line, format, arguments);
-    va_end(arguments);
-    const size_t size = strlen(line.message) + 1;
-    return memcpy(arena_alloc(&builder->document.arena, size, 1), line.message, size);
-}
-
-static void add_cell(Builder *builder, const char *cell) {
-    assert(builder->row->count < MAX_COLUMNS);
-    builder->row->cells[builder->row->count++] = cell ? cell : "";
-}
-
-static const char *spell(Builder *builder, double value) {
-    return text(builder, "%.*f", decimals_for(value), value);
-}
-
-static void add_number(Builder *builder, double value) {
-    add_cell(builder, isfinite(value) ? spell(builder, value) : NULL);
-}
-
-static void add_count(Builder *builder, int count) {
-    add_cell(builder, count > 0 ? text(builder, "%d", count) : NULL);
-}
-
-static void add_percent(Builder *builder, double share) {
-    add_cell(builder, isfinite(share) ? text(builder, "%.1f%%", 100 * share) : NULL);
-}
-
-static void add_row(Builder *builder, const char *first_cell) {
-    Row *row = arena_alloc(&builder->document.arena, 1, sizeof *row);
-    *(builder->row ? &builder->row->next : &builder->table->rows) = row;
-    builder->row = row;
-    row->label = first_cell;
-    add_cell(builder, first_cell);
-}
-
-// `headings` ends with NULL.
-static void add_table(Builder *builder, Table form, const char *const *headings) {
-    Table *table = arena_alloc(&builder->document.arena, 1, sizeof *table);
-    *table = form;
-    *(builder->table ? &builder->table->next : &builder->document.tables) = table;
-    builder->table = table;
-    builder->row = NULL;
-    add_row(builder, *headings);
-    while (*++headings)
-        add_cell(builder, *headings);
-}
-
-static const char *name_load(Builder *builder, Load load) {
-    return text(builder, "%d x %d%s", load.concurrency, load.input_len, rate_words(load).text);
-}
+#include "server/bench/builder.h"
 
 static void add_engines(Builder *builder) {
     const Benchmark *benchmark = builder->benchmark;
@@ -98,12 +34,12 @@ static void add_rates(Builder *builder, int s, int load, Stage stage) {
     const Bar bar = {series_median(rates), series_percentile(rates, 0),
                      series_percentile(rates, 100), .colour = s};
     add_row(builder, name_load(builder, result->load));
-    builder->row->label = text(builder, "%s, %s", builder->row->label, subject->name);
+    builder->row->label = builder_text(builder, "%s, %s", builder->row->label, subject->name);
     builder->row->bar = bar;
     add_cell(builder, subject->name);
     add_number(builder, bar.value);
-    add_cell(builder, rates->count > 1 ? text(builder, "%s-%s", spell(builder, bar.low),
-                                              spell(builder, bar.high))
+    add_cell(builder, rates->count > 1 ? builder_text(builder, "%s-%s", spell(builder, bar.low),
+                                                      spell(builder, bar.high))
                                        : NULL);
     add_number(builder, rate_for_each(bar.value, subject->facts.sockets));
     add_number(builder, rate_for_each(bar.value, subject->facts.nodes));
@@ -113,8 +49,7 @@ static void add_rates(Builder *builder, int s, int load, Stage stage) {
     add_number(builder, stage == STAGE_DECODE ? 1e-9 * bar.value * result->decode_bytes : NAN);
     add_number(builder, stage == STAGE_DECODE ? 1e-9 * limits_bandwidth(&result->limits) : NAN);
     add_percent(builder, result_share(result, stage));
-    const double ratio = benchmark_ratio(builder->benchmark, subject, load, stage);
-    add_cell(builder, isfinite(ratio) ? text(builder, "%.2fx", ratio) : NULL);
+    add_ratio(builder, benchmark_ratio(builder->benchmark, subject, load, stage));
 }
 
 static const char *stage_caption(const Benchmark *benchmark, Stage stage) {
@@ -134,10 +69,11 @@ static void add_requests(Builder *builder) {
     const Benchmark *benchmark = builder->benchmark;
     const Table form = {
         .title = "Requests",
-        .caption = text(builder,
-                        "They come with a burstiness of %g. An engine that serves far fewer "
-                        "than are sent is falling behind.",
-                        benchmark->loads->burstiness),
+        .caption =
+            builder_text(builder,
+                         "They come with a burstiness of %g. An engine that serves far fewer "
+                         "than are sent is falling behind.",
+                         benchmark->loads->burstiness),
         .texts = 0x3,
     };
     add_table(
@@ -170,7 +106,7 @@ static void add_stage(Builder *builder, Stage stage) {
               (const char *[]){"load", "engine", "tok/s", "range", "/socket", "/node", "p50 ms",
                                "p90 ms", "p99 ms", "GB/s", "read GB/s",
                                is_prefill ? "of peak" : "of read",
-                               text(builder, "%s leads", benchmark->subjects->name), NULL});
+                               builder_text(builder, "%s leads", benchmark->subjects->name), NULL});
     for (int load = 0; load < benchmark->load_count; load++)
         for (int s = 0; s < benchmark->subject_count; s++)
             if (benchmark->subjects[s].results[load].rates[stage].count > 0)
@@ -187,7 +123,7 @@ static void add_limits(Builder *builder) {
     };
     add_table(builder, form, (const char *[]){"engine", NULL});
     for (int i = 0; i < READ_PATTERNS; i++)
-        add_cell(builder, text(builder, "read %d", i + 1));
+        add_cell(builder, builder_text(builder, "read %d", i + 1));
     for (Arithmetic kind = 0; kind < ARITHMETIC_COUNT; kind++)
         add_cell(builder, arithmetic_name(kind));
     for (int s = 0; s < benchmark->subject_count; s++) {
@@ -210,7 +146,7 @@ static void add_routing(Builder *builder, const Subject *subject, int load, Stag
     add_row(builder, name_load(builder, result->load));
     add_cell(builder, subject->name);
     add_cell(builder, stage_name(stage));
-    add_cell(builder, text(builder, "%.0f", (double)routing->tokens));
+    add_cell(builder, builder_text(builder, "%.0f", (double)routing->tokens));
     add_number(builder, routing_imbalance(routing));
     add_number(builder, routing_experts_a_step(routing));
 }
@@ -244,7 +180,7 @@ static void add_layer_imbalances(Builder *builder) {
               (const char *[]){"layer", stage_name(STAGE_PREFILL), stage_name(STAGE_DECODE), NULL});
     for (int layer = 0; layer < MAX(sums[STAGE_PREFILL].layers, sums[STAGE_DECODE].layers);
          layer++) {
-        add_row(builder, text(builder, "%d", layer));
+        add_row(builder, builder_text(builder, "%d", layer));
         for (const Routing *sum = sums; sum < sums + STAGE_COUNT; sum++)
             add_number(builder, sum->steps > 0 ? layer_imbalance(sum, layer) : NAN);
     }
@@ -260,7 +196,7 @@ static void add_notes(Builder *builder) {
         const Subject *subject = &benchmark->subjects[s];
         if (subject->failure) {
             add_row(builder, subject->name);
-            add_cell(builder, text(builder, "It failed: %s", subject->failure));
+            add_cell(builder, builder_text(builder, "It failed: %s", subject->failure));
         }
         for (int i = 0; i < subject->note_count; i++) {
             add_row(builder, subject->name);
@@ -286,12 +222,14 @@ static void add_profile(Builder *builder, int s, const Result *result, Stage sta
     const double steps = (double)profile->steps;
     const double seconds = (profile->forward_seconds + profile->other_seconds) / steps;
     Table form = {
-        .title = text(builder, "A %s step of %s, %s", stage_name(stage),
-                      builder->benchmark->subjects[s].name, name_load(builder, result->load)),
-        .caption = text(builder,
-                        "The mean of %.0f steps: %.1f tokens in %s ms. Each thread works, "
-                        "and then waits at a barrier.",
-                        steps, (double)profile->tokens / steps, spell(builder, 1e3 * seconds)),
+        .title =
+            builder_text(builder, "A %s step of %s, %s", stage_name(stage),
+                         builder->benchmark->subjects[s].name, name_load(builder, result->load)),
+        .caption =
+            builder_text(builder,
+                         "The mean of %.0f steps: %.1f tokens in %s ms. Each thread works, "
+                         "and then waits at a barrier.",
+                         steps, (double)profile->tokens / steps, spell(builder, 1e3 * seconds)),
         .unit = "ms",
         .texts = 0x1,
         .is_detail = true,
@@ -302,13 +240,13 @@ static void add_profile(Builder *builder, int s, const Result *result, Stage sta
         add_time(builder, phase_name(phase), profile_mean(profile, NULL, phase), seconds, s);
     add_time(builder, "other", (PhaseTime){.work = profile->other_seconds / steps}, seconds, s);
 
-    form.title = text(builder, "%s, by node", form.title);
+    form.title = builder_text(builder, "%s, by node", form.title);
     form.caption = NULL;
     headings[0] = "node";
     add_table(builder, form, headings);
     for (int i = 0; i < profile->node_count; i++) {
         const NodeProfile *node = &profile->nodes[i];
-        add_time(builder, text(builder, "%d, on socket %d", node->id, node->socket),
+        add_time(builder, builder_text(builder, "%d, on socket %d", node->id, node->socket),
                  profile_mean(profile, node, PHASE_COUNT), seconds, s);
     }
 }
@@ -333,23 +271,27 @@ static const char *count_repeats(Builder *builder) {
             most = MAX(most, repeats);
         }
     }
-    return least < most ? text(builder, "%d to %d", least, most) : text(builder, "%d", most);
+    return least < most ? builder_text(builder, "%d to %d", least, most)
+                        : builder_text(builder, "%d", most);
 }
 
 Document document_of(const Benchmark *benchmark) {
     Builder builder = {.benchmark = benchmark};
-    const char *setting = benchmark->model ? text(&builder, "%.400s on %s. ", benchmark->model,
-                                                  benchmark->subjects->facts.cpu_name)
-                                           : "";
+    const char *setting = benchmark->model
+                              ? builder_text(&builder, "%.400s on %s. ", benchmark->model,
+                                             benchmark->subjects->facts.cpu_name)
+                              : "";
     if (benchmark->dataset)
-        setting = text(&builder, "%sPrompts from %.200s. ", setting, benchmark->dataset);
-    builder.document.summary =
-        text(&builder, "%sReplies of %d tokens, medians of %s, seed %d. Tessera %s took %.0f s.",
-             setting, benchmark->loads->output_len, count_repeats(&builder), benchmark->seed,
-             TESSERA_VERSION, benchmark->seconds);
+        setting = builder_text(&builder, "%sPrompts from %.200s. ", setting, benchmark->dataset);
+    builder.document.summary = builder_text(
+        &builder, "%sReplies of %d tokens, medians of %s, seed %d. Tessera %s took %.0f s.",
+        setting, benchmark->loads->output_len, count_repeats(&builder), benchmark->seed,
+        TESSERA_VERSION, benchmark->seconds);
+    add_headlines(&builder);
     add_engines(&builder);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         add_stage(&builder, stage);
+    add_searches(&builder);
     add_requests(&builder);
     add_limits(&builder);
     add_routings(&builder);
@@ -364,11 +306,4 @@ Document document_of(const Benchmark *benchmark) {
         else
             *link = (*link)->next;
     return builder.document;
-}
-
-bool table_uses_column(const Table *table, int column) {
-    for (const Row *row = table->rows->next; row; row = row->next)
-        if (*row->cells[column])
-            return true;
-    return false;
 }

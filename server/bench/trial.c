@@ -142,6 +142,31 @@ static Range arrivals_between(const Timeline *timeline, double begin, double end
     return range;
 }
 
+static double first_end(const Trial *trial) {
+    double end = INFINITY;
+    for (const Timeline *t = trial->timelines; t < trial->timelines + trial->load.concurrency; t++)
+        end = fmin(end, t->arrivals[t->arrival_count - 1].time);
+    return end;
+}
+
+double trial_head_start(const Trial *trial) {
+    const Timeline *first = trial->timelines;
+    const double end = first_end(trial);
+    double last_start = trial->start;
+    int started = 0;
+    for (const Timeline *t = first; t < trial->timelines + trial->load.concurrency; t++) {
+        if (t->arrivals->time > end)
+            continue;
+        first = t->arrivals->time < first->arrivals->time ? t : first;
+        last_start = fmax(last_start, t->arrivals->time);
+        started++;
+    }
+    if (started == 1)
+        return trial->load.concurrency > 1 ? timeline_tokens(first) : 0;
+    const Range early = arrivals_between(first, trial->start, last_start);
+    return first->arrivals[early.end - 1].tokens / (started - 1);
+}
+
 static double output_rate(const Trial *trial, Series *gaps) {
     double tokens = 0;
     for (const Timeline *t = trial->timelines; t < trial->timelines + trial->load.concurrency;
@@ -160,10 +185,8 @@ double trial_decode_rate(const Trial *trial, Series *gaps) {
         return output_rate(trial, gaps);
     const Timeline *const timelines = trial->timelines;
     const int count = trial->load.concurrency;
-    const double begin = trial_prefill_end(trial);
-    double end = INFINITY, rate = 0;
-    for (int i = 0; i < count; i++)
-        end = fmin(end, timelines[i].arrivals[timelines[i].arrival_count - 1].time);
+    const double begin = trial_prefill_end(trial), end = first_end(trial);
+    double rate = 0;
     for (int i = 0; i < count; i++)
         if (range_size(arrivals_between(&timelines[i], begin, end)) < 2)
             return NAN;

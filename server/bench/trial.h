@@ -13,7 +13,8 @@ typedef struct {
 } Load;
 
 enum {
-    RATE_STREAMS = 32 // that an engine runs at once under a rate: the server's default
+    MAX_CONCURRENCY = 512,
+    RATE_STREAMS = 32, // that an engine runs at once under a rate: the server's default
 };
 
 // How many requests an engine should be ready to run at once.
@@ -75,6 +76,9 @@ int trial_wait_ms(const Trial *trial, int request);
 
 // When the last request got its first token.
 double trial_prefill_end(const Trial *trial);
+
+// How many tokens the first request wrote for each later prompt that was read, until any ended.
+double trial_head_start(const Trial *trial);
 
 // From its start until the last token.
 double trial_seconds(const Trial *trial);

@@ -1,6 +1,7 @@
 // tessera bench
 #include <errno.h>
 #include <limits.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,7 +19,7 @@
 enum {
     MAX_LIST = 16,
     MAX_INPUT_LEN = 1 << 20,
-    MAX_CONCURRENCY = 512,
+    DEFAULT_TPOT_MS = 100,
     DEFAULT_NUM_PROMPTS = 64,
     MAX_TRIAL_TOKENS = 1 << 29, // as many as the largest load of streams has
 };
@@ -107,6 +108,25 @@ static Status read_loads_at_rates(const BenchOptions *options, const NumberList 
     return STATUS_OK;
 }
 
+// vLLM's flag also takes bounds on ttft and e2el.
+static Status read_bound(const BenchOptions *options, Benchmark *benchmark, Error *error) {
+    const char *text = options->goodput;
+    const bool has_rate = options->request_rate || options->num_prompts > 0;
+    double ms = DEFAULT_TPOT_MS;
+    if (text && (!str_starts_with(str_from(text), STR("tpot:")) ||
+                 parse_positive("", text + strlen("tpot:"), &ms, error) != STATUS_OK || isinf(ms)))
+        return FAIL(
+            error, STATUS_INVALID,
+            "--goodput cannot be '%.100s'; give the milliseconds of a token, as in tpot:100", text);
+    if (text && (has_rate || options->output_len == 1))
+        return FAIL(error, STATUS_INVALID,
+                    "--goodput is for streams that decode together; leave it out, or %s",
+                    has_rate ? "--request-rate and --num-prompts" : "raise --output-len");
+    benchmark->token_bound = ms / 1e3;
+    benchmark->searches = !has_rate && !options->concurrency && options->output_len > 1;
+    return STATUS_OK;
+}
+
 static Status read_loads(const BenchOptions *options, Benchmark *benchmark, Error *error) {
     NumberList lengths = {0}, streams = {0};
     TRY(parse_list("--input-len", options->input_len, MAX_INPUT_LEN, &lengths, error));
@@ -134,6 +154,8 @@ static Status check_lineup(const Lineup *lineup, Error *error) {
     if (!lineup->engine.model && (lineup->peers.count > 0 || lineup->sweeps || lineup->profiles))
         return FAIL(error, STATUS_INVALID,
                     "--peer, --sweep and --profile need a MODEL; give one, or leave them out");
+    if (lineup->url_sockets > 0 && lineup->urls.count == 0)
+        return FAIL(error, STATUS_INVALID, "--url-sockets describes a server; add --url");
     if (lineup->dataset_path && lineup->vocab_size > 0)
         return FAIL(error, STATUS_INVALID,
                     "--vocab-size is for random prompts; leave it out, or --dataset-path");
@@ -195,6 +217,7 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
         .served_model_name = last_word(&options->served_model_names),
         .dataset_path = bench->dataset_path,
         .vocab_size = bench->vocab_size,
+        .url_sockets = bench->url_sockets,
         .time_limit = bench->time_limit,
         .spell_seconds = options->spell_seconds,
         .sweeps = bench->sweep,
@@ -202,6 +225,7 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
     };
     TRY(check_lineup(&lineup, error));
     TRY(read_loads(bench, benchmark, error));
+    TRY(read_bound(bench, benchmark, error));
     if (bench->html)
         TRY(check_writable(bench->html, error));
     TRY(lineup_run(&lineup, benchmark, error));

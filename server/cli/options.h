@@ -7,9 +7,9 @@
 
 typedef struct {
     const char *input_len, *concurrency, *request_rate; // lists
-    const char *burstiness;
+    const char *burstiness, *goodput;
     int num_prompts;
-    int output_len, repeats, vocab_size;
+    int output_len, repeats, vocab_size, url_sockets;
     float time_limit;
     bool sweep, profile;
     const char *dataset_path, *html;

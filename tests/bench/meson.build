@@ -1,2 +1,4 @@
 test('trial', executable('test_trial', 'test_trial.c', dependencies: [unit, server]),
   kwargs: unit_options)
+test('search', executable('test_search', 'test_search.c', dependencies: [unit, server]),
+  kwargs: unit_options)

@@ -24,6 +24,16 @@ static Trial trial_from(double start, int input_len, int concurrency) {
     return trial;
 }
 
+TEST(the_head_start_is_of_the_streams_that_began_before_any_ended) {
+    Trial trial = trial_from(0, 10, 4);
+    script(&trial.timelines[0], 3.25, 0.5, 10);
+    script(&trial.timelines[1], 1, 0.5, 10); // has 9 tokens at 5.25, and ends at 5.5
+    script(&trial.timelines[2], 5.25, 0.5, 10);
+    script(&trial.timelines[3], 7.25, 0.5, 10);
+    assert_near(trial_head_start(&trial), 4.5);
+    trial_free(&trial);
+}
+
 TEST(percentiles_interpolate) {
     Series series = {0};
     assert_true(isnan(series_median(&series)));
@@ -178,6 +188,7 @@ TEST(shares_use_the_best_median_and_each_kinds_own_peak) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_head_start_is_of_the_streams_that_began_before_any_ended),
         cmocka_unit_test(percentiles_interpolate),
         cmocka_unit_test(gaps_between_requests_follow_a_gamma_distribution),
         cmocka_unit_test(under_a_rate_the_whole_run_and_every_gap_count),

@@ -35,6 +35,8 @@ def as_event(chunk: Any) -> str:
 
 
 class MockEngine(ThreadingHTTPServer):
+    request_queue_size = 512
+
     def __init__(self, script: Script = reply, model: str = "mock", port: int = 0):
         super().__init__(("127.0.0.1", port), Handler)
         self.script, self.model = script, model

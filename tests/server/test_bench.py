@@ -559,7 +559,7 @@ def test_the_page(tessera, miniature, browser, tmp_path, build_dir):
     browser.get(page.as_uri())
     find = partial(browser.find_elements, "css selector")
     assert find("script, img, link, [src], [href]") == []
-    assert f"model {hostile}" in find("section")[0].text
+    assert f"model {hostile}" in find("section")[1].text
     for stage in STAGES:
         rates = [engine["results"][0][stage]["tokens_per_second"] for engine in engines]
         bars = find(f'svg[aria-label="{stage.title()}"] rect')
