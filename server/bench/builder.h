@@ -28,3 +28,5 @@ void add_ratio(Builder *builder, double ratio);
 // The tables that have files of their own.
 void add_headlines(Builder *builder);
 void add_searches(Builder *builder);
+void add_projected_steps(Builder *builder);
+void add_projected_phases(Builder *builder);

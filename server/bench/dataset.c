@@ -77,10 +77,6 @@ static size_t trial_count(const Benchmark *benchmark) {
     return (size_t)benchmark->load_count * (benchmark->repeats + 1);
 }
 
-static Load largest_load(const Benchmark *benchmark) {
-    return benchmark->loads[benchmark->load_count - 1];
-}
-
 static size_t place_count(const Benchmark *benchmark) {
     return trial_count(benchmark) * largest_load(benchmark).concurrency;
 }

@@ -4,7 +4,6 @@
 
 #include "engine/base/sizes.h"
 #include "server/bench/search.h"
-#include "server/cli/interrupt.h"
 
 enum {
     MAX_PROBES = 48 // for one length. A smooth curve takes about four, and a cliff about ten
@@ -126,7 +125,7 @@ static void search_length(const Benchmark *benchmark, Subject *subject, const Pr
             has_time = probe(subject, prober, subject_add_result(subject, load), 1);
             if (!has_time)
                 subject_note(subject, "The search ended before %d x %d tokens, because of %s.",
-                             streams, input_len, interrupt_pending() ? "a signal" : "--time-limit");
+                             streams, input_len, cause_of_haste());
             continue;
         }
         const Result *answer = kept >= 0 ? &subject->results[curve.results[kept]] : NULL;

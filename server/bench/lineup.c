@@ -25,7 +25,6 @@ typedef struct {
     const Lineup *lineup;
     Benchmark *benchmark;
     EngineOptions engine; // sized for the loads
-    int context;          // of the longest request
     double end;
     int waiting; // engines that have not had their time yet
     Remote servers[MAX_RIVALS];
@@ -45,6 +44,39 @@ typedef struct {
     EngineOptions options; // of Tessera
     const char *command;   // of a peer
 } Turn;
+
+static int longest_context(const Benchmark *benchmark) {
+    return largest_load(benchmark).input_len + largest_load(benchmark).output_len;
+}
+
+EngineOptions lineup_size_engine(const Lineup *lineup, const Benchmark *benchmark) {
+    EngineOptions engine = lineup->engine;
+    if (engine.max_model_len == 0)
+        engine.max_model_len = longest_context(benchmark);
+    if (engine.max_num_seqs == 0)
+        engine.max_num_seqs = load_streams(largest_load(benchmark));
+    if (engine.prefix_cache_dir || engine.prefix_cache_memory_bytes > 0)
+        log_info("the prefix cache's flags have no effect: a benchmark runs without it");
+    engine.no_prefix_caching = true;
+    engine.prefix_cache_dir = engine.prefix_reuse = NULL;
+    engine.prefix_cache_memory_bytes = engine.prefix_cache_disk_bytes = 0;
+    engine.prefix_reuse_seam = 0;
+    return engine;
+}
+
+Status lineup_check_context(const Benchmark *benchmark, int max_model_len, Error *error) {
+    if (longest_context(benchmark) <= max_model_len)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID,
+                "--input-len and --output-len need a context of %d tokens; raise --max-model-len, "
+                "or leave it out",
+                longest_context(benchmark));
+}
+
+void lineup_defer_signals(void) {
+    interrupt_defer(SIGINT);
+    interrupt_defer(SIGTERM);
+}
 
 // Each engine gets an equal part of the time that is left.
 static Runner begin(Session *session, Subject *subject) {
@@ -113,7 +145,7 @@ static Status probe_engine(void *context, int index, int repeats, Error *error) 
         EngineOptions options = turn->options;
         options.placement = facts->placement;
         if (given->max_num_seqs == 0)
-            options.max_num_seqs = (load.concurrency + facts->replicas - 1) / facts->replicas;
+            options.max_num_seqs = CEIL_DIV(load.concurrency, facts->replicas);
         if (given->max_model_len == 0)
             options.max_model_len = load.input_len + load.output_len;
         log_info("%s: loading again, for %d streams", runner->subject->name, load.concurrency);
@@ -166,11 +198,7 @@ static Status learn_from(Session *session, const Engine *engine, Error *error) {
         return FAIL(error, STATUS_INVALID,
                     "a peer needs a GGUF file as MODEL; name one, or start the other engine "
                     "yourself and use --url");
-    if (session->context > engine_info(engine)->max_model_len)
-        return FAIL(error, STATUS_INVALID,
-                    "--input-len and --output-len need a context of %d tokens; raise "
-                    "--max-model-len, or leave it out",
-                    session->context);
+    TRY(lineup_check_context(session->benchmark, engine_info(engine)->max_model_len, error));
     if (session->lineup->vocab_size > most)
         return FAIL(error, STATUS_INVALID,
                     "--vocab-size is more than the model's %d tokens; leave it out", most);
@@ -179,12 +207,6 @@ static Status learn_from(Session *session, const Engine *engine, Error *error) {
     session->sockets = engine_facts(engine).sockets;
     session->gguf_file = gguf_file ? mem_format("%s", gguf_file) : NULL;
     return cut_prompts(session, tokenize_here, engine, error);
-}
-
-// From here on a signal ends the measuring, and what there is gets reported.
-static void defer_signals(void) {
-    interrupt_defer(SIGINT);
-    interrupt_defer(SIGTERM);
 }
 
 static Status run_first(Session *session, Error *error) {
@@ -202,7 +224,7 @@ static Status run_first(Session *session, Error *error) {
     if (session->lineup->sweeps)
         session->variant_count = sweep_plan(subject, session->variants);
     session->waiting += session->variant_count;
-    defer_signals();
+    lineup_defer_signals();
     Runner runner = begin(session, subject);
     measure_engine(session, &runner, &session->engine, engine);
     return STATUS_OK;
@@ -264,7 +286,8 @@ static Status measure_peer(const Turn *turn, int concurrency, Error *error) {
     const int slots = first->request_rate > 0 ? load_streams(*first) : concurrency;
     Subject *subject = turn->runner->subject;
     Peer peer;
-    Status status = start_peer(turn, slots, turn->session->context, &peer, error);
+    Status status =
+        start_peer(turn, slots, longest_context(turn->session->benchmark), &peer, error);
     if (status == STATUS_OK) {
         status = runner_measure(turn->runner, concurrency, error);
         subject->peak_bytes = fmax(subject->peak_bytes, peak_memory(peer.pid));
@@ -343,7 +366,7 @@ static Status run_all(Session *session, Error *error) {
         TRY(run_first(session, error));
     } else {
         TRY(cut_prompts(session, tokenize_there, session->servers, error));
-        defer_signals();
+        lineup_defer_signals();
     }
     for (int i = 0; i < session->variant_count; i++)
         run_variant(session, session->variants[i]);
@@ -354,33 +377,16 @@ static Status run_all(Session *session, Error *error) {
     return STATUS_OK;
 }
 
-// The caches are no larger than the loads need, and nothing is kept from one request to the next.
-static void size_engine(EngineOptions *engine, int context, int concurrency) {
-    if (engine->max_model_len == 0)
-        engine->max_model_len = context;
-    if (engine->max_num_seqs == 0)
-        engine->max_num_seqs = concurrency;
-    if (engine->prefix_cache_dir || engine->prefix_cache_memory_bytes > 0)
-        log_info("the prefix cache's flags have no effect: a benchmark runs without it");
-    engine->no_prefix_caching = true;
-    engine->prefix_cache_dir = engine->prefix_reuse = NULL;
-    engine->prefix_cache_memory_bytes = engine->prefix_cache_disk_bytes = 0;
-    engine->prefix_reuse_seam = 0;
-}
-
 Status lineup_run(const Lineup *lineup, Benchmark *benchmark, Error *error) {
     const double start = clock_seconds();
-    const Load largest = benchmark->loads[benchmark->load_count - 1];
     Session session = {
         .lineup = lineup,
         .benchmark = benchmark,
-        .engine = lineup->engine,
-        .context = largest.input_len + largest.output_len,
+        .engine = lineup_size_engine(lineup, benchmark),
         .end = lineup->time_limit > 0 ? start + lineup->time_limit : INFINITY,
         .waiting = (lineup->engine.model != NULL) + (int)(lineup->peers.count + lineup->urls.count),
         .vocab_size = lineup->vocab_size > 0 ? lineup->vocab_size : GUESSED_VOCAB_SIZE,
     };
-    size_engine(&session.engine, session.context, load_streams(largest));
     const Status status = run_all(&session, error);
     benchmark->seconds = clock_seconds() - start;
     for (size_t i = 0; i < lineup->urls.count; i++)

@@ -23,3 +23,13 @@ typedef struct {
 // Adds a subject for each engine to a benchmark that has its loads. This fails only if nothing has
 // been measured yet; a later failure is kept in its subject.
 Status lineup_run(const Lineup *lineup, Benchmark *benchmark, Error *error);
+
+// What a rehearsal shares with a run.
+
+// The caches are no larger than the loads need, and nothing is kept from one request to the next.
+EngineOptions lineup_size_engine(const Lineup *lineup, const Benchmark *benchmark);
+
+Status lineup_check_context(const Benchmark *benchmark, int max_model_len, Error *error);
+
+// From here on a signal ends the measuring, and what there is gets reported.
+void lineup_defer_signals(void);

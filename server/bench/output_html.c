@@ -101,14 +101,14 @@ static void write_row(Buffer *out, const Table *table, const Row *row) {
     buffer_append(out, STR("</tr>\n"));
 }
 
-static void write_section(Buffer *out, const Table *table) {
+static void write_section(Buffer *out, const Table *table, bool has_repeats) {
     if (table->is_detail)
         write_text(out, "<details><summary>", table->title, "</summary>\n");
     else
         write_text(out, "<section><h2>", table->title, "</h2>\n");
     if (table->caption)
         write_text(out, "<p>", table->caption, "</p>\n");
-    if (table->unit && !table->is_detail)
+    if (table->unit && !table->is_detail && has_repeats)
         buffer_append(out, STR("<p>A bar is the median, and its line spans the repeats.</p>\n"));
     buffer_append(out, STR("<figure>"));
     if (table->unit)
@@ -126,10 +126,10 @@ void output_html(const Benchmark *benchmark, Buffer *out) {
     bool in_details = false;
     for (const Table *table = document.tables; table; table = table->next) {
         if (table->is_detail && !in_details)
-            buffer_append(out,
-                          STR("<h2>Profile</h2>\n<p>The pale part of a bar is waiting.</p>\n"));
+            buffer_printf(out, "<h2>%s</h2>\n<p>The pale part of a bar is waiting.</p>\n",
+                          benchmark->is_projected ? "Projected phases" : "Profile");
         in_details = table->is_detail;
-        write_section(out, table);
+        write_section(out, table, !benchmark->is_projected);
     }
     buffer_append(out, STR("</html>\n"));
     arena_free(&document.arena);

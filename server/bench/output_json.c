@@ -103,6 +103,61 @@ static void put_routing(Buffer *out, const Routing *routing) {
     buffer_append(out, STR("]}"));
 }
 
+static void put_tally(Buffer *out, const char *key, const Tally *tally) {
+    put_raw(out, key, "{");
+    put_number(out, "work_seconds", tally->seconds);
+    put_number(out, "bytes", tally->bytes);
+    put_number(out, "multiply_adds", tally->multiply_adds);
+    put_number(out, "packs", tally->packs);
+    put_raw(out, "lines", "{");
+    put_number(out, "core", tally->lines[FROM_CORE]);
+    put_number(out, "node", tally->lines[FROM_NODE]);
+    put_number(out, "socket", tally->lines[FROM_SOCKET]);
+    buffer_append(out, STR("}}"));
+}
+
+// Members of the object that is open.
+static void put_path(Buffer *out, const PhaseProjection *path) {
+    put_number(out, "seconds", path->seconds);
+    put_number(out, "idle_share", path_idle_share(path));
+    put_number(out, "busiest_over_mean", path_imbalance(path));
+    put_number(out, "working_threads", path->working);
+    put_tally(out, "mean", &path->mean);
+    put_tally(out, "busiest", &path->most);
+}
+
+static void put_projection(Buffer *out, const Projection *projection) {
+    const PhaseProjection whole = projection_whole(projection);
+    put_raw(out, "projection", "{");
+    put_number(out, "threads", projection->threads);
+    put_number(out, "steps", projection->steps);
+    put_number(out, "tokens", projection->tokens);
+    put_number(out, "barriers", projection->barriers);
+    put_number(out, "cross_socket_barriers", projection->cross_socket_barriers);
+    put_number(out, "serial_seconds", projection->serial_seconds);
+    put_path(out, &whole);
+    put_raw(out, "phases", "{");
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        const PhaseProjection *path = &projection->phases[phase];
+        if (path->seconds == 0)
+            continue;
+        put_raw(out, phase_name(phase), "{");
+        put_number(out, "share", path->seconds / projection->seconds);
+        put_path(out, path);
+        buffer_append_byte(out, '}');
+    }
+    buffer_append(out, STR("}}"));
+}
+
+static void put_projected(Buffer *out, const Benchmark *benchmark) {
+    put_raw(out, "projected", benchmark->is_projected ? "true" : "false");
+}
+
+// Whether it ran in this process, which counts its work and measures its limits.
+static bool ran_here(const Benchmark *benchmark, const Subject *subject) {
+    return subject->facts.kernels && !benchmark->is_projected;
+}
+
 static void put_stage(Buffer *out, const Benchmark *benchmark, const Subject *subject, int load,
                       Stage stage) {
     const Result *result = &subject->results[load];
@@ -126,20 +181,23 @@ static void put_stage(Buffer *out, const Benchmark *benchmark, const Subject *su
     buffer_append_byte(out, '}');
     put_number(out, "share_of_limit", result_share(result, stage));
     put_number(out, "lead_of_first", benchmark_ratio(benchmark, subject, load, stage));
-    if (subject->facts.kernels && stage == STAGE_PREFILL)
+    if (ran_here(benchmark, subject) && stage == STAGE_PREFILL)
         put_by_arithmetic(out, "operations_per_prompt", result->prefill_operations);
-    else if (subject->facts.kernels)
+    else if (ran_here(benchmark, subject))
         put_number(out, "bytes_per_token", result->decode_bytes);
     if (result_routing(result, stage)->steps > 0)
         put_routing(out, result_routing(result, stage));
     if (result->profile)
         put_profile(out, result_profile(result, stage));
+    if (result->projections[stage])
+        put_projection(out, result->projections[stage]);
     buffer_append_byte(out, '}');
 }
 
 static void put_result(Buffer *out, const Benchmark *benchmark, const Subject *subject, int load) {
     const Result *result = &subject->results[load];
     put_raw(out, NULL, "\n    {");
+    put_projected(out, benchmark);
     put_number(out, "input_len", result->load.input_len);
     put_number(out, "output_len", result->load.output_len);
     put_number(out, "concurrency",
@@ -154,7 +212,7 @@ static void put_result(Buffer *out, const Benchmark *benchmark, const Subject *s
     put_number(out, "cached_tokens", (double)result->cached_tokens);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         put_stage(out, benchmark, subject, load, stage);
-    if (subject->facts.kernels)
+    if (ran_here(benchmark, subject))
         put_limits(out, &result->limits);
     buffer_append_byte(out, '}');
 }
@@ -168,6 +226,7 @@ static void put_headline(Buffer *out, const Benchmark *benchmark, const Subject 
     const Headline headline = headline_of(benchmark, subject, input_len);
     const Result *kept = headline.kept;
     put_raw(out, NULL, "{");
+    put_projected(out, benchmark);
     put_number(out, "input_len", input_len);
     put_number(out, "per_socket", rate_for_each(headline_rate(headline), subject->facts.sockets));
     put_number(out, "tokens_per_second", headline_rate(headline));
@@ -203,10 +262,10 @@ static void put_subject(Buffer *out, const Benchmark *benchmark, const Subject *
     buffer_append_byte(out, ']');
     put_number(out, "load_seconds", subject->load_seconds);
     put_number(out, "peak_memory_bytes", subject->peak_bytes);
-    if (subject->facts.kernels) {
+    if (subject->facts.kernels)
         put_facts(out, &subject->facts);
+    if (ran_here(benchmark, subject))
         put_limits(out, &subject->limits);
-    }
     put_raw(out, "results", "[");
     for (int load = 0; load < benchmark->load_count; load++)
         put_result(out, benchmark, subject, load);
@@ -221,6 +280,11 @@ void output_json(const Benchmark *benchmark, Buffer *out) {
     buffer_append_byte(out, '{');
     put_number(out, "version", FORMAT_VERSION);
     put_text(out, "tessera", TESSERA_VERSION);
+    put_projected(out, benchmark);
+    if (benchmark->is_projected) {
+        put_text(out, "topology", benchmark->topology);
+        put_text(out, "assumptions", benchmark->assumptions);
+    }
     put_text(out, "model", benchmark->model);
     put_text(out, "dataset", benchmark->dataset);
     put_number(out, "seed", benchmark->seed);

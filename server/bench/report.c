@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <math.h>
 
+#include "server/cli/interrupt.h"
+
 static void limits_free(LimitSeries *series) {
     for (int i = 0; i < READ_PATTERNS; i++)
         series_free(&series->read[i]);
@@ -14,6 +16,7 @@ static void result_free(Result *result) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         series_free(&result->rates[stage]);
         series_free(&result->latencies[stage]);
+        free(result->projections[stage]);
     }
     series_free(&result->request_rates);
     limits_free(&result->limits);
@@ -38,6 +41,8 @@ void benchmark_free(Benchmark *benchmark) {
     }
     free(benchmark->model);
     free(benchmark->dataset);
+    free(benchmark->topology);
+    free(benchmark->assumptions);
     free(benchmark->loads);
 }
 
@@ -73,6 +78,10 @@ void subject_note(Subject *subject, const char *format, ...) {
     subject->notes =
         (char **)mem_resize((void *)subject->notes, subject->note_count + 1, sizeof(char *));
     subject->notes[subject->note_count++] = mem_format("%s", line.message);
+}
+
+const char *cause_of_haste(void) {
+    return interrupt_pending() ? "a signal" : "--time-limit";
 }
 
 int subject_add_result(Subject *subject, Load load) {
@@ -155,6 +164,16 @@ double routing_experts_a_step(const Routing *routing) {
     for (int i = 0; i < routing->layers * routing->experts; i++)
         sum += (double)routing->loads[i].steps;
     return sum / routing->layers / (double)routing->steps;
+}
+
+PhaseProjection projection_whole(const Projection *projection) {
+    PhaseProjection whole = {.seconds = projection->seconds};
+    for (const PhaseProjection *p = projection->phases; p < projection->phases + PHASE_COUNT; p++) {
+        tally_add(&whole.mean, &p->mean, 1);
+        tally_add(&whole.most, &p->most, 1);
+        whole.working += p->working * p->seconds / whole.seconds;
+    }
+    return whole;
 }
 
 // With replicas, a node's threads take part in only some steps. So the phases are scaled to add up

@@ -2,7 +2,7 @@
 // that is not known.
 #pragma once
 
-#include "engine/measure.h"
+#include "engine/rehearsal.h"
 #include "server/bench/trial.h"
 
 typedef enum {
@@ -36,6 +36,8 @@ typedef struct {
     double prefill_operations[ARITHMETIC_COUNT]; // for each prompt
     EngineRouting routing;                       // empty for a dense model
     EngineProfile *profile;                      // NULL without --profile
+
+    Projection *projections[STAGE_COUNT]; // of a rehearsal: one prompt, and one step; or NULL
 } Result;
 
 // One engine: Tessera with some placement, a peer or a server. Its texts are fit for a terminal.
@@ -62,6 +64,9 @@ enum {
 typedef struct {
     char *model;   // NULL if only servers are measured
     char *dataset; // NULL if the prompts are random
+    bool is_projected;
+    char *topology;    // that is rehearsed; NULL for this machine
+    char *assumptions; // of the projections
     int seed, repeats;
     Load *loads; // by concurrency, then by length, and then by rate
     int load_count;
@@ -74,6 +79,10 @@ typedef struct {
 
 void benchmark_free(Benchmark *benchmark);
 
+static inline Load largest_load(const Benchmark *benchmark) {
+    return benchmark->loads[benchmark->load_count - 1];
+}
+
 // As mem_format, but control characters and broken UTF-8 are replaced.
 char *format_printable(const char *format, ...) PRINTF_LIKE(1, 2);
 
@@ -82,6 +91,9 @@ Subject *benchmark_add(Benchmark *benchmark, char *name, char *source);
 
 // Says each thing once.
 void subject_note(Subject *subject, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// For a note on what was left out: a signal, or the time limit.
+const char *cause_of_haste(void);
 
 // Returns its index. Pointers to the subject's other results go stale.
 int subject_add_result(Subject *subject, Load load);
@@ -124,6 +136,18 @@ double layer_imbalance(const Routing *routing, int layer);
 // Means over the layers: of that, and of how many experts have any token in a step.
 double routing_imbalance(const Routing *routing);
 double routing_experts_a_step(const Routing *routing);
+
+// All the phases, and the time between steps, as if they were one phase.
+PhaseProjection projection_whole(const Projection *projection);
+
+static inline double path_idle_share(const PhaseProjection *path) {
+    return 1 - path->mean.seconds / path->seconds;
+}
+
+// The busiest thread's work over the mean.
+static inline double path_imbalance(const PhaseProjection *path) {
+    return path->most.seconds / path->mean.seconds;
+}
 
 static inline const StepProfile *result_profile(const Result *result, Stage stage) {
     return stage == STAGE_PREFILL ? &result->profile->prefill : &result->profile->decode;

@@ -253,6 +253,6 @@ void runner_note_omissions(const Runner *runner) {
         if (result->repeats < runner->benchmark->repeats)
             subject_note(runner->subject, LOAD_FORMAT ": %d of %d repeats ran, because of %s.",
                          LOAD_ARGS(result->load), result->repeats, runner->benchmark->repeats,
-                         interrupt_pending() ? "a signal" : "--time-limit");
+                         cause_of_haste());
     }
 }

@@ -53,6 +53,9 @@ static void add_rates(Builder *builder, int s, int load, Stage stage) {
 }
 
 static const char *stage_caption(const Benchmark *benchmark, Stage stage) {
+    if (benchmark->is_projected)
+        return stage == STAGE_PREFILL ? "A load is streams x prompt tokens."
+                                      : "All streams together, halfway through their replies.";
     if (benchmark->loads->request_rate > 0)
         return stage == STAGE_PREFILL
                    ? "A load is requests x prompt tokens. Rates are over the whole run, and the "
@@ -97,7 +100,9 @@ static void add_stage(Builder *builder, Stage stage) {
     const Benchmark *benchmark = builder->benchmark;
     const bool is_prefill = stage == STAGE_PREFILL;
     const Table form = {
-        .title = is_prefill ? "Prefill" : "Decode",
+        .title = benchmark->is_projected ? builder_text(builder, "Projected %s", stage_name(stage))
+                 : is_prefill            ? "Prefill"
+                                         : "Decode",
         .caption = stage_caption(benchmark, stage),
         .unit = "tok/s",
         .texts = 0x3,
@@ -192,6 +197,10 @@ static void add_notes(Builder *builder) {
     const Benchmark *benchmark = builder->benchmark;
     add_table(builder, (Table){.title = "Notes", .texts = 0x3},
               (const char *[]){"engine", "note", NULL});
+    if (benchmark->assumptions) {
+        add_row(builder, "all");
+        add_cell(builder, benchmark->assumptions);
+    }
     for (int s = 0; s < benchmark->subject_count; s++) {
         const Subject *subject = &benchmark->subjects[s];
         if (subject->failure) {
@@ -275,23 +284,41 @@ static const char *count_repeats(Builder *builder) {
                         : builder_text(builder, "%d", most);
 }
 
-Document document_of(const Benchmark *benchmark) {
-    Builder builder = {.benchmark = benchmark};
+static const char *summarize_run(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
     const char *setting = benchmark->model
-                              ? builder_text(&builder, "%.400s on %s. ", benchmark->model,
+                              ? builder_text(builder, "%.400s on %s. ", benchmark->model,
                                              benchmark->subjects->facts.cpu_name)
                               : "";
     if (benchmark->dataset)
-        setting = builder_text(&builder, "%sPrompts from %.200s. ", setting, benchmark->dataset);
-    builder.document.summary = builder_text(
-        &builder, "%sReplies of %d tokens, medians of %s, seed %d. Tessera %s took %.0f s.",
-        setting, benchmark->loads->output_len, count_repeats(&builder), benchmark->seed,
-        TESSERA_VERSION, benchmark->seconds);
+        setting = builder_text(builder, "%sPrompts from %.200s. ", setting, benchmark->dataset);
+    return builder_text(builder,
+                        "%sReplies of %d tokens, medians of %s, seed %d. Tessera %s took %.0f s.",
+                        setting, benchmark->loads->output_len, count_repeats(builder),
+                        benchmark->seed, TESSERA_VERSION, benchmark->seconds);
+}
+
+static const char *summarize_rehearsal(Builder *builder) {
+    const Benchmark *benchmark = builder->benchmark;
+    return builder_text(
+        builder,
+        "A projection of %.300s on %.300s: the model did not run. Replies of %d tokens. Tessera %s "
+        "took %.0f s.",
+        benchmark->model,
+        benchmark->topology ? benchmark->topology : benchmark->subjects->facts.cpu_name,
+        benchmark->loads->output_len, TESSERA_VERSION, benchmark->seconds);
+}
+
+Document document_of(const Benchmark *benchmark) {
+    Builder builder = {.benchmark = benchmark};
+    builder.document.summary =
+        (benchmark->is_projected ? summarize_rehearsal : summarize_run)(&builder);
     add_headlines(&builder);
     add_engines(&builder);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         add_stage(&builder, stage);
     add_searches(&builder);
+    add_projected_steps(&builder);
     add_requests(&builder);
     add_limits(&builder);
     add_routings(&builder);
@@ -299,6 +326,7 @@ Document document_of(const Benchmark *benchmark) {
     add_notes(&builder);
     for (int s = 0; s < benchmark->subject_count; s++)
         add_profiles(&builder, s);
+    add_projected_phases(&builder);
 
     for (Table **link = &builder.document.tables; *link;) // drops those that have only headings
         if ((*link)->rows->next)

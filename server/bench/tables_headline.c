@@ -55,7 +55,8 @@ void add_headlines(Builder *builder) {
     for (int s = 0; s < benchmark->subject_count; s++)
         knows_sockets &= benchmark->subjects[s].facts.sockets > 0 || !benchmark->subjects[s].is_url;
     const Table form = {
-        .title = builder_text(builder, "Throughput per socket within %g ms a token",
+        .title = builder_text(builder, "%s per socket within %g ms a token",
+                              benchmark->is_projected ? "Projected throughput" : "Throughput",
                               1e3 * benchmark->token_bound),
         .caption = builder_text(
             builder, "Decode, with the most streams that keep that bound.%s",
@@ -74,7 +75,7 @@ void add_headlines(Builder *builder) {
 void add_searches(Builder *builder) {
     const Benchmark *benchmark = builder->benchmark;
     const Table form = {
-        .title = "Search",
+        .title = benchmark->is_projected ? "Projected search" : "Search",
         .caption = "The further loads that were tried for the first table, in order.",
         .texts = 0x3,
     };
@@ -89,7 +90,7 @@ void add_searches(Builder *builder) {
             add_row(builder, name_load(builder, result->load));
             add_cell(builder, subject->name);
             add_count(builder, result->load.output_len);
-            add_count(builder, result->repeats);
+            add_count(builder, benchmark->is_projected ? 0 : result->repeats);
             add_number(builder, series_median(&result->rates[STAGE_DECODE]));
             add_number(builder, 1e3 * result_token_seconds(result));
         }

@@ -13,6 +13,7 @@
 #include "engine/base/sizes.h"
 #include "server/bench/lineup.h"
 #include "server/bench/output.h"
+#include "server/bench/rehearse.h"
 #include "server/cli/commands.h"
 #include "server/cli/interrupt.h"
 
@@ -165,6 +166,29 @@ static Status check_lineup(const Lineup *lineup, Error *error) {
     return STATUS_OK;
 }
 
+static Status choose_rehearsal(const Options *options, Benchmark *benchmark, Error *error) {
+    const BenchOptions *bench = &options->bench;
+    const char *topology = options->engine.topology;
+    if (bench->rehearse && bench->no_rehearse)
+        return FAIL(error, STATUS_INVALID, "--rehearse and --no-rehearse conflict; give only one");
+    benchmark->is_projected =
+        bench->rehearse || (topology && options->engine.model && !bench->no_rehearse);
+    if (!benchmark->is_projected)
+        return STATUS_OK;
+    benchmark->topology = topology ? format_printable("%s", topology) : NULL;
+    const char *flag = bench->peers.count > 0   ? "--peer"
+                       : bench->urls.count > 0  ? "--url"
+                       : bench->request_rate    ? "--request-rate"
+                       : bench->num_prompts > 0 ? "--num-prompts"
+                       : bench->dataset_path    ? "--dataset-path"
+                                                : NULL;
+    if (flag)
+        return FAIL(error, STATUS_INVALID,
+                    "a rehearsal sends no requests, so it cannot take %s; leave that out, or %s",
+                    flag, bench->rehearse ? "--rehearse" : "add --no-rehearse");
+    return STATUS_OK;
+}
+
 static Status write_file(const char *path, const char *mode, Str text, Error *error) {
     FILE *file = fopen(path, mode);
     const bool written = file && fwrite(text.data, 1, text.size, file) == text.size;
@@ -224,11 +248,12 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
         .profiles = bench->profile,
     };
     TRY(check_lineup(&lineup, error));
+    TRY(choose_rehearsal(options, benchmark, error));
     TRY(read_loads(bench, benchmark, error));
     TRY(read_bound(bench, benchmark, error));
     if (bench->html)
         TRY(check_writable(bench->html, error));
-    TRY(lineup_run(&lineup, benchmark, error));
+    TRY((benchmark->is_projected ? rehearse_lineup : lineup_run)(&lineup, benchmark, error));
     return report(options, benchmark, error);
 }
 

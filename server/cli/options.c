@@ -326,6 +326,10 @@ static const Flag bench[] = {
     FLAG("--sweep", "", FLAG_SWITCH, bench.sweep, "also run the other placements, and one socket"),
     FLAG("--profile", "", FLAG_SWITCH, bench.profile,
          "split a step by phase, barrier wait and node"),
+    FLAG("--rehearse", "", FLAG_SWITCH, bench.rehearse,
+         "project the figures instead of running (default with --topology)"),
+    FLAG("--no-rehearse", "", FLAG_SWITCH, bench.no_rehearse,
+         "run the plan of a --topology on this machine's CPUs"),
     FLAG("--html", "FILE", FLAG_TEXT, bench.html, "also write a page with charts"),
 };
 

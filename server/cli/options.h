@@ -11,7 +11,7 @@ typedef struct {
     int num_prompts;
     int output_len, repeats, vocab_size, url_sockets;
     float time_limit;
-    bool sweep, profile;
+    bool sweep, profile, rehearse, no_rehearse;
     const char *dataset_path, *html;
     Words peers, urls;
 } BenchOptions;

@@ -28,7 +28,7 @@ def count_routes(model, prompt):
 def test_every_placement_counts_what_transformers_routes(build_dir, miniature, length):
     flags = ["--dataset-path", TEXT, "--input-len", length, "--output-len", 1, "--concurrency", 1]
     flags += ["--repeats", REPEATS, "--seed", 0, "--dtype", "float32", "--json"]
-    flags += ["--topology", "pack:2 numa:2 core:1 pu:1", "--sweep"]
+    flags += ["--topology", "pack:2 numa:2 core:1 pu:1", "--no-rehearse", "--sweep"]
     with MockEngine() as mock:
         command = [build_dir / "tessera", "bench", miniature, *flags, "--url", mock.url]
         *engines, _ = json.loads(subprocess.check_output(list(map(str, command))))["engines"]

@@ -139,7 +139,7 @@ def test_speculation_has_no_share_of_the_bandwidth(bench, miniature):
 
 def test_a_sweep_with_profiles(bench, miniature):
     flags = ["--topology", TWO_SOCKETS, "--placement", "slice", "--sweep", "--profile"]
-    engines = bench(miniature, *flags)
+    engines = bench(miniature, *flags, "--no-rehearse")
     shapes = [[each[key] for key in ("placement", "sockets", "replicas")] for each in engines]
     assert dict(zip((each["name"] for each in engines), shapes, strict=True)) == {
         "tessera": ["slice", 2, 1],
@@ -165,7 +165,8 @@ def test_a_sweep_with_profiles(bench, miniature):
 
 
 def test_a_sweep_of_one_node_says_so(bench, miniature):
-    (engine,) = bench(miniature, "--sweep", "--topology", "pack:1 numa:1 core:1 pu:1")
+    flags = ["--sweep", "--topology", "pack:1 numa:1 core:1 pu:1", "--no-rehearse"]
+    (engine,) = bench(miniature, *flags)
     assert has_note(engine, "--sweep adds none")
 
 
@@ -233,7 +234,7 @@ def test_a_batch_reads_fewer_experts_if_they_are_chosen_unevenly(bench, miniatur
 @pytest.mark.parametrize("length", [5, 300])
 def test_dummy_routing_is_the_same_under_every_placement(bench, miniature, length):
     flags = ["--topology", TWO_SOCKETS, "--sweep", "--input-len", length, "--repeats", 2]
-    engines = bench(*dummy(miniature, 2.8), *flags)
+    engines = bench(*dummy(miniature, 2.8), *flags, "--no-rehearse")
     engines += bench(*dummy(miniature, 2.8), *flags[3:], "--threads", 1)
     first, *others = (engine["results"][0]["prefill"]["routing"] for engine in engines)
     assert (first["steps"], first["tokens"]) == (2, 2 * length)
