@@ -104,8 +104,11 @@ static void print_zsh_flag(const Flag *flag, const char *name) {
     printf("        '%s%s[", name, *flag->value ? "=" : "");
     print_quoted(flag->help, "[]\\");
     putchar(']');
-    if (*flag->value)
-        printf(":%s:%s", flag->value, values.is_path ? "_files" : "");
+    if (*flag->value) {
+        putchar(':');
+        print_quoted(flag->value, ":");
+        printf(":%s", values.is_path ? "_files" : "");
+    }
     if (*values.words)
         printf("(%s)", values.words);
     puts("' \\");
