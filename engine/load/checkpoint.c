@@ -10,6 +10,7 @@
 #include "engine/load/format/module.h"
 #include "engine/load/format/quantize.h"
 #include "engine/load/format/single.h"
+#include "engine/load/format/suffix.h"
 #include "engine/load/gguf_names.h"
 
 // Makers put "model." and "language_model." in front of a name, some of them more than once.
@@ -24,20 +25,10 @@ static size_t root_length(const char *name) {
     return length;
 }
 
-bool suffix_is_passed_over(const char *suffix) {
-    return IS_AMONG(suffix,
-                    // Scales of activations and KV, which are found at run time,
-                    "input_scale", "input_global_scale", "input_zero_point", "output_scale",
-                    "q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale", "k_zero_point",
-                    "v_zero_point",
-                    // and what the config gives.
-                    "weight_shape", "inv_freq");
-}
-
 // Some writers add biases of zeros.
 static bool is_known_suffix(const char *suffix) {
-    return IS_AMONG(suffix, "A_log", "dt_bias", "gate_up_proj", "down_proj", "bias") ||
-           suffix_is_passed_over(suffix) || module_has_suffix(suffix);
+    return IS_AMONG(suffix, "A_log", "dt_bias", "bias") || suffix_is_passed_over(suffix) ||
+           suffix_is_of_a_format(suffix);
 }
 
 // Here and below, `rest` is the name after its root.
@@ -74,10 +65,10 @@ static Status check_bias(const StoredTensor *tensor, Error *error) {
 static Status check_tensor(const Checkpoint *checkpoint, const StoredTensor *tensor, Str rest,
                            Error *error) {
     if (!is_understood(checkpoint, tensor->name, rest))
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "the tensor %.200s belongs to no format that is supported; use a checkpoint "
-                    "that was made without it",
-                    tensor->name);
+        return REFUSE(tensor, error, STATUS_UNSUPPORTED,
+                      "the tensor %.200s belongs to no format that is supported; use a checkpoint "
+                      "that was made without it",
+                      tensor->name);
     // MLX has also added 1 to the norms, which nothing else would show.
     if (str_ends_with(rest, STR(".conv1d.weight")) && tensor->rank == 3 && tensor->shape[1] > 1 &&
         tensor->shape[2] == 1)
@@ -182,12 +173,11 @@ bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, Wei
     return exists(checkpoint, full.text);
 }
 
-// A stack of experts is a module's weight, or else a bare tensor, which nothing can accompany.
-static bool cut_weight_suffix(FullName *name) {
-    const bool has_suffix = str_ends_with(str_from(name->text), STR(".weight"));
-    if (has_suffix)
+// A family may give a stack of experts the name of a module's weight.
+static const char *cut_weight_suffix(FullName *name) {
+    if (str_ends_with(str_from(name->text), STR(".weight")))
         *strrchr(name->text, '.') = '\0';
-    return has_suffix;
+    return name->text;
 }
 
 Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name,
@@ -201,9 +191,9 @@ Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, 
     }
     if (is_gguf(checkpoint))
         gguf_describe(config, name.text, weights);
-    else if (is_module && (shape.rank == 2 || cut_weight_suffix(&full)))
-        return stored_from_module(checkpoint->tensors, &checkpoint->scheme, full.text, shape,
-                                  &weights->matrix, error);
+    else if (is_module)
+        return stored_from_module(checkpoint->tensors, &checkpoint->scheme,
+                                  cut_weight_suffix(&full), shape, &weights->matrix, error);
     const StoredTensor *tensor = tensors_find(checkpoint->tensors, full.text);
     return tensor ? stored_from_tensor(tensor, shape, &weights->matrix, error)
                   : refuse_missing(full.text, "", error);

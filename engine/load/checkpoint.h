@@ -51,6 +51,3 @@ Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, 
 // As transformers does, unties a head that the checkpoint stores with other floats than the
 // embedding's.
 Status checkpoint_check_tie(const Checkpoint *checkpoint, ModelConfig *config, Error *error);
-
-// Whether a tensor with this last part of a name leaves the weights as they are.
-bool suffix_is_passed_over(const char *suffix);

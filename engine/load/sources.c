@@ -19,10 +19,14 @@ static void free_rows(Staging *staging) {
     free(staging->decoded.groups);
     free(staging->repacked.codes);
     free(staging->repacked.groups);
+    free(staging->ordered.codes);
+    free(staging->ordered.groups);
 }
 
 void staging_free(Staging *staging) {
     reader_free(&staging->reader);
+    column_map_free(&staging->map);
+    column_map_free(&staging->fold);
     free_rows(staging);
 }
 
@@ -38,6 +42,7 @@ static void make_room(Staging *staging, int columns) {
     free_rows(staging);
     staging->decoded = allocate_row(columns);
     staging->repacked = allocate_row(columns);
+    staging->ordered = allocate_row(columns);
     staging->columns = columns;
 }
 
@@ -68,7 +73,7 @@ static int matrix_row(const MatrixSource *source, int piece, int row) {
 }
 
 Columns source_columns(const MatrixSource *source, int piece) {
-    return (Columns){{source->first_column, source->first_column + source->matrix->columns},
+    return (Columns){{source->first_column, source->first_column + matrix_inputs(source->matrix)},
                      source->pieces[piece].weights->column_order};
 }
 
@@ -80,26 +85,67 @@ static void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range r
         runs[i] = range_share(all[i], 1, group->slice, group->slices);
 }
 
+// Sorts the columns of a piece in activation order. Whoever packs a shard's first panel also writes
+// the order in which its inputs are gathered.
+static Status map_columns(const MatrixSource *source, int piece, Range panels, ColumnMap *map,
+                          Error *error) {
+    const Matrix *matrix = source->matrix;
+    const StoredMatrix *stored = &source->pieces[piece].weights->matrix;
+    const Range range = source_columns(source, piece).range;
+    TRY(act_order_sort(stored, source->pieces[piece].first_row, map, error));
+    if (source->order == ORDER_FOLDED)
+        column_map_fold(map, stored, range, matrix->layout.group);
+    if (source->order != ORDER_GATHERED)
+        return STATUS_OK;
+
+    const int half = matrix->columns / 2;
+    const Range own = source->orders_differ ? (Range){piece * half, (piece + 1) * half}
+                                            : (Range){0, matrix->columns};
+    column_map_gather(map, stored, range, matrix->layout.group, own.begin, matrix->columns);
+    for (const Shard *shard = matrix->shards; shard < matrix->shards + matrix->shard_count; shard++)
+        for (int i = own.begin; i < own.end && shard->panels.begin == panels.begin; i++)
+            shard_order(matrix, shard)[i] =
+                (uint16_t)(MIN(map->columns[i], range.end) - range.begin);
+    return STATUS_OK;
+}
+
+// Takes a whole row out of activation order, and says what it is then.
+static LooseRow reorder_row(const MatrixSource *source, const Staging *staging, LooseRow row,
+                            Layout *layout, Columns *columns) {
+    const StoredMatrix *stored = staging->reader.matrix;
+    if (source->order == ORDER_EXPANDED) {
+        act_order_expand(&staging->map, stored, row, (float *)staging->ordered.codes);
+        *layout = float_layout(FLOAT_F32);
+    } else {
+        column_map_apply(&staging->map, stored, row, staging->ordered);
+        layout->group = staging->map.group;
+        columns->range = (Range){0, staging->map.count};
+    }
+    return staging->ordered;
+}
+
 // `row` is as stored, and is in the reader's window.
 static Status read_row(const MatrixSource *source, int piece, size_t row, Staging *staging,
                        LooseRow *out, Error *error) {
     const StoredMatrix *stored = staging->reader.matrix;
-    const Columns columns = source_columns(source, piece);
+    Columns columns = source_columns(source, piece);
+    const bool needs_all = shuffle_applies(columns.order) || stored->has_act_order;
     const RawRow raw =
-        reader_row(&staging->reader, row,
-                   shuffle_applies(columns.order) ? (Range){0, stored->columns} : columns.range);
+        reader_row(&staging->reader, row, needs_all ? (Range){0, stored->columns} : columns.range);
     LooseRow decoded;
     TRY(row_decode_checked(stored, &raw, staging->decoded, &decoded, error));
     if (staging->hashes && source->hashed)
         staging->hash += raw_row_hash(stored, &raw);
+    Layout from = stored->layout;
+    if (stored->has_act_order)
+        decoded = reorder_row(source, staging, decoded, &from, &columns);
     const Layout *to = &source->matrix->layout;
     if (source->role != ROLE_DRAFT_HEAD) {
-        *out = row_repack(&stored->layout, decoded, columns, to, staging->repacked);
+        *out = row_repack(&from, decoded, columns, to, staging->repacked);
         return STATUS_OK;
     }
     const Layout floats = float_layout(FLOAT_F32);
-    const LooseRow row_of_floats =
-        row_repack(&stored->layout, decoded, columns, &floats, staging->repacked);
+    const LooseRow row_of_floats = row_repack(&from, decoded, columns, &floats, staging->repacked);
     *out = staging->decoded;
     row_quantize(FLOAT_F32, row_of_floats.codes, stored->columns, columns.range, to->codes, *out);
     return STATUS_OK;
@@ -122,14 +168,23 @@ static Status read_piece(const MatrixSource *source, int piece, Range panels, ch
     const Matrix *matrix = source->matrix;
     const Weights *weights = source->pieces[piece].weights;
     const Range rows = source_piece_rows(source, piece, panels);
-    make_room(staging, weights->matrix.columns);
+    const Fold fold = source->pieces[piece].fold;
+    make_room(staging, MAX(weights->matrix.columns, matrix->columns));
+    if (weights->matrix.has_act_order)
+        TRY(map_columns(source, piece, panels, &staging->map, error));
+    if (fold.down)
+        TRY(act_order_sort(fold.down, fold.row, &staging->fold, error));
     for (int row = rows.begin; row < rows.end;) {
         int count = rows.end - row;
-        const size_t first = locate_rows(&source->pieces[piece], row, &count);
-        TRY(reader_load(&staging->reader, &weights->matrix, first, count, error));
+        // Folded rows lie all over their expert's.
+        const size_t first = fold.down ? source->pieces[piece].first_row - fold.first
+                                       : locate_rows(&source->pieces[piece], row, &count);
+        TRY(reader_load(&staging->reader, &weights->matrix, first,
+                        fold.down ? fold.down->columns : count, error));
         for (int i = 0; i < count; i++, row++) {
             LooseRow loose;
-            TRY(read_row(source, piece, first + i, staging, &loose, error));
+            const size_t from = first + (fold.down ? staging->fold.sorted[fold.first + row] : i);
+            TRY(read_row(source, piece, from, staging, &loose, error));
             const int to = matrix_row(source, piece, row);
             panel_put_row(&matrix->layout,
                           out + (to / PANEL_ROWS - panels.begin) * matrix->panel_bytes,

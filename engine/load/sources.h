@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
+#include "engine/load/format/act_order.h"
 #include "engine/model/model.h"
 
 // One projection's rows in a module that fuses several: `run` of every `period`, from `first` on.
@@ -10,12 +11,21 @@ typedef struct {
     int first, run, period;
 } Stripes;
 
+// For an expert's gate or up, the down whose activation order its rows take. A zeroed Fold has
+// none.
+typedef struct {
+    const StoredMatrix *down;
+    size_t row; // one of that expert's in `down`
+    int first;  // of the sorted columns, the one that the first row feeds
+} Fold;
+
 // Consecutive rows of a projection, in transformers' order.
 typedef struct {
     const Weights *weights;
     size_t first_row;
     int rows;
     Stripes stripes;
+    Fold fold;
 } StoredRows;
 
 enum {
@@ -39,8 +49,10 @@ typedef struct {
     Role role;
     StoredRows pieces[MAX_PIECES]; // its rows, one piece after another
     bool interleaved;              // or instead two pieces that take turns by half a panel
-    int first_column;              // it takes matrix->columns of each stored row
-    bool copied;                   // every slice has it whole
+    int first_column;              // it takes matrix_inputs() of each stored row
+    OrderUse order;
+    bool orders_differ; // so each of two pieces has half of the columns, and zeros in the rest
+    bool copied;        // every slice has it whole
     bool only_drafts;
     bool hashed; // of all the sources that read a row, one is
 
@@ -91,7 +103,9 @@ Columns source_columns(const MatrixSource *source, int piece);
 typedef struct {
     RowReader reader;
     LooseRow decoded, repacked; // a row that is quantized again goes back into the first
+    LooseRow ordered;           // comes between them, for activation order
     int columns;                // that those have room for
+    ColumnMap map, fold;        // for the piece's columns, and for its rows
 
     bool hashes;
     uint64_t hash; // the sum of those of all that it has read from `hashed` sources

@@ -150,25 +150,68 @@ static const Lane *lane_for(const Table *table, const MatrixSource *source) {
                : NULL;
 }
 
+// Unless the caller has folded it. A gather needs all of the matrix to be in activation order, and
+// to be multiplied as it is packed.
+static OrderUse order_use(const MatrixSource *source) {
+    bool any = false, all = true;
+    for (int i = 0; i < MAX_PIECES && source->pieces[i].rows > 0; i++) {
+        any |= source->pieces[i].weights->matrix.has_act_order;
+        all &= source->pieces[i].weights->matrix.has_act_order;
+    }
+    const bool is_decoded = source->matrix->lane || source->role == ROLE_EMBEDDING ||
+                            source->role == ROLE_TIED_HEAD || source->role == ROLE_DRAFT_HEAD;
+    return !any ? ORDER_NONE : all && !is_decoded ? ORDER_GATHERED : ORDER_EXPANDED;
+}
+
+static Layout piece_layout(const MatrixSource *source, int piece) {
+    const Layout stored = source->pieces[piece].weights->matrix.layout;
+    if (source->order == ORDER_EXPANDED)
+        return float_layout(FLOAT_F32);
+    return layout_cut(stored, source->order == ORDER_GATHERED ? (Columns){0}
+                                                              : source_columns(source, piece));
+}
+
+// Gives the matrix the columns that its gathered input needs. Modules that share an input have the
+// same order, but for ties that rounding has broken differently.
+static void widen_for_gather(Table *table, MatrixSource *source, Range columns) {
+    Matrix *matrix = source->matrix;
+    const StoredRows *a = &source->pieces[0], *b = &source->pieces[1]; // a third is of a's module
+    bool are_same = true;
+    if (b->rows > 0 && table->status == STATUS_OK)
+        table->status = act_order_compare(&a->weights->matrix, a->first_row, &b->weights->matrix,
+                                          b->first_row, &are_same, table->error);
+    source->orders_differ = !are_same;
+    matrix->gathered_from = range_size(columns);
+    matrix->columns = are_same
+                          ? act_order_room(a->weights->matrix.columns, columns, &matrix->layout)
+                          : 2 * ROUND_UP(range_size(columns), matrix->layout.group);
+    if (table->part) {
+        ModelConfig *config = &table->model->parts[table->part - table->model->parts].config;
+        config->widest_gather = MAX(config->widest_gather, matrix->columns);
+    }
+}
+
 // Takes `columns` of the source's rows.
 static void add_matrix(Table *table, MatrixSource source, Range columns) {
     Matrix *matrix = source.matrix;
-    *matrix = (Matrix){.columns = range_size(columns)};
+    source.only_drafts = table->layer == MTP_HEAD || table->layer == table->config->layer_count;
+    *matrix = (Matrix){.columns = range_size(columns), .lane = lane_for(table, &source)};
     source.first_column = columns.begin;
+    if (source.order != ORDER_FOLDED)
+        source.order = order_use(&source);
     for (int i = 0; i < MAX_PIECES && source.pieces[i].rows > 0; i++) {
-        const Layout own =
-            layout_cut(source.pieces[i].weights->matrix.layout, source_columns(&source, i));
+        const Layout own = piece_layout(&source, i);
         matrix->layout = i == 0 ? own : layout_join(matrix->layout, own);
         matrix->rows += source.pieces[i].rows;
     }
+    if (source.order == ORDER_GATHERED)
+        widen_for_gather(table, &source, columns);
     if (source.role == ROLE_DRAFT_HEAD)
         matrix->layout = quantized_layout(QUANTIZE_INT4);
     matrix->panel_bytes = layout_panel_bytes(&matrix->layout, matrix->columns);
     source.hashed = source.copied ? is_first_reader(table)
                                   : table->model->groups.begin == 0 && columns.begin == 0;
     source.hashed &= source.role != ROLE_DRAFT_HEAD;
-    source.only_drafts = table->layer == MTP_HEAD || table->layer == table->config->layer_count;
-    matrix->lane = lane_for(table, &source);
     matrix->device.outputs = matrix->lane ? matrix_panels(matrix) * PANEL_ROWS : 0;
     source.model = table->model;
     source.round = table->round;
@@ -222,7 +265,8 @@ static void split_by_key_head(Table *table, Role role, const char *name, const i
         total += rows[i];
     const Weights *fused = stored_reader(table, role, name, total).weights;
     for (int i = 0, first = 0; i < count; first += rows[i++] / heads)
-        projections[i] = (StoredRows){fused, 0, rows[i], {first, rows[i] / heads, total / heads}};
+        projections[i] =
+            (StoredRows){fused, 0, rows[i], .stripes = {first, rows[i] / heads, total / heads}};
 }
 
 static void read_delta_inputs(Table *table, DeltaWeights *weights) {
@@ -343,8 +387,14 @@ static StoredExpert stored_routed_expert(Table *table, const StoredExpert *stack
     };
 }
 
-// Puts `inner` of the expert's inner width on `teams`.
+// Puts `inner` of the expert's inner width on `teams`. The activation order of a routed one's down
+// goes into the rows of its gate and up. That reads all of those for any part, so only such small
+// ones can afford it.
 static void add_expert(Table *table, Expert *expert, StoredExpert from, Range inner, Range teams) {
+    const StoredMatrix *down = &from.down.weights->matrix;
+    const bool folds = from.role == ROLE_EXPERT && down->has_act_order;
+    if (folds)
+        from.gate.fold = from.up.fold = (Fold){down, from.down.first_row, inner.begin};
     add_reader(table, (MatrixSource){
                           .matrix = &expert->gate_up,
                           .role = from.role,
@@ -353,7 +403,8 @@ static void add_expert(Table *table, Expert *expert, StoredExpert from, Range in
                           .teams = teams,
                       });
     add_matrix(table,
-               (MatrixSource){&expert->down, from.role, .pieces = {from.down}, .teams = teams},
+               (MatrixSource){&expert->down, from.role, .pieces = {from.down},
+                              .order = folds ? ORDER_FOLDED : ORDER_NONE, .teams = teams},
                inner);
 }
 

@@ -6,6 +6,7 @@
 #include "engine/model/precision.h"
 
 // Checks every tensor that the model needs, gives its matrices their shapes and layouts, and
-// appends to `sources`. It reads no data.
+// appends to `sources`. The only data that it reads is the g_idx of a gate and an up in activation
+// order, to compare them.
 Status tensor_table_read(Model *model, const Checkpoint *checkpoint, const Precision *precision,
                          Sources *sources, Error *error);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/str.h"
+#include "engine/load/format/suffix.h"
 
 Tally tally_create(const Checkpoint *checkpoint) {
     const Tensors *tensors = checkpoint->tensors;

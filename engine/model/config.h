@@ -64,6 +64,7 @@ typedef struct {
     AttentionConfig attention;
     DeltaConfig delta; // zeroed if no layer is of that kind
     FfnConfig ffn;
+    int widest_gather; // of a part's matrices that gather their input; the loader sets it
 
     // Set by --speculative-config.
     bool checks_drafts;

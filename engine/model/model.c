@@ -114,6 +114,17 @@ void shard_read_row(const Matrix *matrix, const Shard *shard, int row, float *ou
     panel_read_row(&matrix->layout, panel, row % PANEL_ROWS, matrix->columns, out);
 }
 
+const float *shard_gather(const Matrix *matrix, const Shard *shard, const float *input,
+                          float *out) {
+    const uint16_t *order = shard_order(matrix, shard);
+    // A copy that ends in a zero spares the loop a branch, and fetches the row in order.
+    float *row = memcpy(out + matrix->columns, input, matrix->gathered_from * sizeof *row);
+    row[matrix->gathered_from] = 0;
+    for (int i = 0; i < matrix->columns; i++)
+        out[i] = row[order[i]];
+    return out;
+}
+
 int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MATRICES]) {
     int count = 0;
     if (layer->kind == LAYER_DELTA) {

@@ -16,6 +16,8 @@ typedef struct {
 
 typedef struct {
     int rows, columns; // outputs, inputs
+    // If not 0, an input row has this many, and shard_order says which of them each column takes.
+    int gathered_from;
     Layout layout;
     size_t panel_bytes;
     const MatmulKernel *kernel;       // for up to `most_rows` rows of input
@@ -146,8 +148,23 @@ int layer_dense_matrices(const Layer *layer, const Matrix *matrices[MAX_DENSE_MA
 // Decodes one row, [columns]. `row` counts from the shard's first.
 void shard_read_row(const Matrix *matrix, const Shard *shard, int row, float *out);
 
-static inline size_t shard_bytes(const Matrix *matrix, const Shard *shard) {
-    return range_size(shard->panels) * matrix->panel_bytes;
+// The width of a row of input.
+static inline int matrix_inputs(const Matrix *matrix) {
+    return matrix->gathered_from > 0 ? matrix->gathered_from : matrix->columns;
 }
+
+// [columns], after the panels of a matrix that gathers its input. Padding has `gathered_from`.
+static inline uint16_t *shard_order(const Matrix *matrix, const Shard *shard) {
+    return (uint16_t *)(shard->data + range_size(shard->panels) * matrix->panel_bytes);
+}
+
+static inline size_t shard_bytes(const Matrix *matrix, const Shard *shard) {
+    const size_t order = matrix->gathered_from > 0 ? matrix->columns * sizeof(uint16_t) : 0;
+    return range_size(shard->panels) * matrix->panel_bytes + order;
+}
+
+// Puts a row of input in the order of the matrix's columns. Returns `out`, which has room for
+// 2 * columns + 1.
+const float *shard_gather(const Matrix *matrix, const Shard *shard, const float *input, float *out);
 
 void model_free(Model **model);

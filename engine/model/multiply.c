@@ -59,12 +59,24 @@ static size_t source_row(const Product *product, int row) {
 }
 
 const float *product_input(const Step *step, const Product *product, int row) {
-    const float *input = product->input + source_row(product, row) * product->matrix->columns;
+    const int width = matrix_inputs(product->matrix);
+    const float *input = product->input + source_row(product, row) * width;
     if (!product->norm)
         return input;
     step->kernels->rms_norm(step->own->normed, input, product->norm, step->config->residual_epsilon,
-                            product->matrix->columns);
+                            width);
     return step->own->normed;
+}
+
+// The same in the order of the matrix's columns, which a rehearsal has not loaded. No kernel is
+// using `expanded` while rows are packed.
+static const float *ordered_input(const Step *step, const Product *product, int row) {
+    const Matrix *matrix = product->matrix;
+    const float *input = product_input(step, product, row);
+    if (!matrix->gathered_from || is_simulated())
+        return input;
+    return shard_gather(matrix, matrix_shard(matrix, step->worker->team), input,
+                        (float *)step->own->expanded);
 }
 
 static void pack_row(const MatmulKernel *kernel, void *packed, const float *row, int columns) {
@@ -75,6 +87,8 @@ static void pack_row(const MatmulKernel *kernel, void *packed, const float *row,
 }
 
 PackedRows pack_shared_rows(const Step *step, const Product *product, void *room) {
+    if (product->matrix->gathered_from > 0)
+        return (PackedRows){0}; // each matrix has its own order
     const MatmulKernel *kernel = kernel_for(product);
     const int columns = product->matrix->columns;
     const size_t bytes = input_bytes(kernel, packed_stride(columns));
@@ -90,10 +104,10 @@ static void pack_block(const Step *step, const Product *product, const Cut *cut,
     const size_t bytes = input_bytes(cut->kernel, input_stride(matrix, cut));
     char *packed = step->own->packed;
     for (int row = rows.begin; row < rows.end; row++, packed += bytes) {
-        if (product->packed.kernel == cut->kernel && !cut->onednn)
+        if (product->packed.kernel == cut->kernel && !cut->onednn && !matrix->gathered_from)
             counted_copy(packed, product->packed.rows + source_row(product, row) * bytes, bytes);
         else
-            pack_row(cut->kernel, packed, product_input(step, product, row), matrix->columns);
+            pack_row(cut->kernel, packed, ordered_input(step, product, row), matrix->columns);
     }
 }
 

@@ -26,7 +26,8 @@ static int mixed_width(const ModelConfig *config) {
 
 static int widest_input(const ModelConfig *config) {
     const int ffn_width = MAX(config->ffn.dense_width, config->ffn.expert_width);
-    return MAX(MAX((1 + config->has_mtp) * config->hidden_size, mixed_width(config)), ffn_width);
+    const int widest = MAX((1 + config->has_mtp) * config->hidden_size, mixed_width(config));
+    return MAX(widest, MAX(ffn_width, config->widest_gather));
 }
 
 size_t packed_capacity(const ModelConfig *config) {

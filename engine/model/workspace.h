@@ -25,7 +25,7 @@ typedef struct {
 // One multiplication: out = input * matrix^T.
 typedef struct {
     const Matrix *matrix;
-    const float *input; // rows of matrix->columns
+    const float *input; // rows of matrix_inputs()
     const int *gather;  // [rows]: which of them to take, or NULL for the first `rows`
     const float *norm;  // the weights of an RMS norm that each goes through first, or NULL
     float *out;

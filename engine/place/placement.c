@@ -80,10 +80,11 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
     for (int r = 0; r < plan->replica_count; r++) {
         Model *model = model_create(input->config, plan, r);
         model_fit_lanes(model, input->precision.offload, input->precision.exact, input->max_rows);
+        const Status status = tensor_table_read(model, &input->checkpoint, &input->precision,
+                                                &placement->sources, error);
         replica_describe(&placement->replicas[r], model, input->kernels, input->precision.kv,
-                         input->max_rows);
-        TRY(tensor_table_read(model, &input->checkpoint, &input->precision, &placement->sources,
-                              error));
+                         input->max_rows); // which then owns the model
+        TRY(status);
     }
     weights_place(&placement->sources, input->kernels, input->precision.exact);
 

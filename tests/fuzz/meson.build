@@ -11,6 +11,7 @@ fuzz_targets = {
   'schema': {'needs': grammar, 'mutations': 2000},
   'template': {'needs': chat_format, 'mutations': 3000},
   'safetensors': {'needs': file_checks, 'mutations': 3000},
+  'module': {'needs': [file_checks, load], 'mutations': 3000},
   'gguf': {'needs': file_checks, 'mutations': 3000},
   'config': {'needs': file_checks, 'mutations': 3000},
   'tokenizer': {'needs': file_checks, 'mutations': 2000},

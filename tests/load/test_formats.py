@@ -12,7 +12,12 @@ from safetensors.numpy import load_file
 
 QUANTIZED = Path(__file__).parents[1] / "fixtures/quantized"
 ALL = sorted(path.parent for path in QUANTIZED.glob("*/model.safetensors"))
-NAMES = [folder.name for folder in ALL if "Qwen3_5" in (folder / "config.json").read_text()]
+NAMES = [
+    folder.name
+    for folder in ALL
+    if "Qwen3_5" in (folder / "config.json").read_text()
+    and not folder.name.startswith(("ordered-", "stacked-"))
+]
 
 # Each of those quantizes these. The first is joined with its gate when it is packed.
 LAYER = "model.language_model.layers.1"
@@ -148,9 +153,23 @@ def test_a_bias_unless_it_is_zero(checkpoint, assert_refused, assert_matches):
 
 
 @pytest.mark.parametrize("name", ["ct-nvfp4"])
-def test_a_global_scale_of_zero(checkpoint, assert_refused):
-    checkpoint.tensors[f"{UP}.weight_global_scale"] = Stored.of("F16", [0])
-    assert_refused(f"{UP}.weight_global_scale makes the weights infinite")
+def test_a_global_scale_of_zero_outside_the_routed_experts(checkpoint, assert_refused):
+    checkpoint.tensors[f"{OUT}.weight_global_scale"] = Stored.of("F16", [0])
+    assert_refused(f"{OUT}.weight_global_scale makes the weights infinite")
+
+
+@pytest.mark.parametrize("bits", [2, 3])
+@pytest.mark.parametrize(
+    ("name", "suffix", "axis"),
+    [("gptq-symmetric", "qweight", 0), ("awq", "qweight", 1), ("ct-w4a16", "weight_packed", 1)],
+)
+def test_another_width_is_named_as_the_cause(checkpoint, assert_refused, suffix, axis, bits):
+    """AutoRound may give single modules another width."""
+    checkpoint.quantization |= AUTO_ROUND | {"extra_config": {UP: {"bits": bits}}}
+    codes = checkpoint.tensors[f"{UP}.{suffix}"]
+    shape = [size * bits // 4 if i == axis else size for i, size in enumerate(codes.shape)]
+    checkpoint.tensors[f"{UP}.{suffix}"] = codes.resized(shape)
+    assert_refused(f".safetensors: the tensor {UP}.{suffix} holds {bits}-bit weights")
 
 
 @pytest.mark.parametrize("name", ["ct-w8a8"])
@@ -181,9 +200,9 @@ def test_a_fake_quantized_export(checkpoint, assert_refused):
 @pytest.mark.parametrize(
     ("name", "suffix"), [("gptq-v2", "g_idx"), ("ct-w4a16-zeros", "weight_g_idx")]
 )
-def test_columns_in_activation_order(checkpoint, assert_refused, suffix, order):
+def test_an_activation_order_that_the_config_denies(checkpoint, assert_refused, suffix, order):
     checkpoint.tensors[f"{UP}.{suffix}"] = Stored.of("I32", np.array(order) // 64)
-    assert_refused(f"{UP}.{suffix}")
+    assert_refused(f".safetensors: the tensor {UP}.{suffix} reorders the columns")
 
 
 @pytest.mark.parametrize("name", ["gptq-symmetric"])
@@ -204,6 +223,7 @@ def test_symmetric_gptq_with_other_zero_points(checkpoint, assert_refused):
         ("gptq-symmetric", AUTO_ROUND | {"spinquant_config": {"r2": True}}, "spinquant_config"),
         ("awq", {"spinquant_config": FOLDED | {"r4": True}}, "spinquant_config"),
         ("ct-mxfp4", {"rotation_config": {"block_size": 32}}, "rotation_config"),
+        ("ct-mxfp4", AUTO_ROUND | {"hadamard_config": {"block_size": 32}}, "hadamard_config"),
         ("ct-mxfp4", AUTO_ROUND | {"data_type": "mx_int"}, "mx_int"),
         ("gptq-v1", {"rotation": "hadamard"}, "rotation"),
         ("gptq-v1", {"adapter": {"name": "lora", "rank": 32}}, "adapter"),
@@ -312,6 +332,15 @@ def test_scalars_of_the_other_rank(checkpoint, assert_matches):
 @pytest.mark.parametrize("groups", [np.arange(256) // 128, [-1] * 256], ids=["in order", "unset"])
 def test_a_group_index_that_moves_nothing(checkpoint, assert_matches, groups):
     checkpoint.tensors[f"{UP}.weight_g_idx"] = Stored.of("I32", groups)
+    assert_matches()
+
+
+@pytest.mark.parametrize("name", ["gptq-v2"])
+def test_desc_act_whose_groups_stayed_in_order(checkpoint, assert_matches):
+    checkpoint.quantization["desc_act"] = True
+    assert_matches()
+    checkpoint.quantization["static_groups"] = True
+    del checkpoint.tensors[f"{UP}.g_idx"]
     assert_matches()
 
 

@@ -119,10 +119,8 @@ def test_a_tensor_of_half_the_size_is_refused_by_name(run, tmp_path, checkpoint,
 
 
 @pytest.mark.parametrize("name", [STACKED])
-@pytest.mark.parametrize(
-    "shape", [[], [3], [3, 1, 1], [3, 2, 2], [2, 128, 1], [128, 3, 1]], ids=str
-)
-def test_stacked_experts_need_a_scale_for_each_row(run, tmp_path, checkpoint, shape):
+@pytest.mark.parametrize("shape", [[2], [3, 2], [3, 2, 2], [2, 128, 1], [128, 3, 1]], ids=str)
+def test_stacked_experts_with_scales_of_a_wrong_shape(run, tmp_path, checkpoint, shape):
     (scales,) = checkpoint.matching("layers.1.*input_linear.weight_scale")
     checkpoint.tensors[scales] = checkpoint.tensors[scales].resized(shape)
     with pytest.raises(engine.RefusedError, match=f"{scales} .*; "):

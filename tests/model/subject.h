@@ -16,7 +16,7 @@ enum {
     FORMAT_COUNT = 16,
 };
 
-// Qwen3.5 in each of FORMAT_COUNT formats, then other families in a few, and then NULL.
+// Qwen3.5 in each of FORMAT_COUNT formats, then their other layouts and other families, and NULL.
 extern const char *const quantized_fixtures[];
 
 typedef struct {

@@ -65,7 +65,7 @@ TEST(every_strategy_matches_transformers) {
 
 TEST(the_default_dtype_keeps_its_bound_also_with_quantized_weights) {
     const char *const names[] = {fixtures[0], "quantized/fp8-block", "quantized/modelopt-nvfp4",
-                                 "quantized/gguf-blocks"};
+                                 "quantized/gguf-blocks", "quantized/ordered-ct-w4a16"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         Subject subject;
         subject_open(&subject, names[i], (EngineOptions){.offload = "head,dense"}, "2");

@@ -9,6 +9,7 @@ import families
 import pytest
 import torch
 from accuracy.metrics import TOLERANCE, log_softmax, worst_error
+from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from load.edited import Checkpoint
 from safetensors.numpy import load_file
 from transformers import AutoModelForCausalLM, DynamicCache
@@ -75,6 +76,14 @@ def test_generator_reproduces_the_vision_fixture(name, tmp_path):
 def test_generator_reproduces_the_quantized_fixture(name, tmp_path):
     quantized.write_fixture(tmp_path / name)
     assert_same_fixture(tmp_path / name, FIXTURES / "quantized" / name)
+
+
+def test_compressed_tensors_packs_a_stack_as_it_does_each_expert():
+    """tests/load/test_stacks.py stacks the fixtures' experts in this way."""
+    codes = torch.randint(-8, 8, (3, 16, 32), generator=torch.manual_seed(0), dtype=torch.int8)
+    for dimension in (1, 0):  # of codes, and of zero points
+        each = [pack_to_int32(expert, 4, packed_dim=dimension) for expert in codes]
+        assert torch.equal(pack_to_int32(codes, 4, packed_dim=dimension), torch.stack(each))
 
 
 @pytest.mark.parametrize("original_format", [True, False])

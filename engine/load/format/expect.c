@@ -1,6 +1,11 @@
 #include "engine/load/format/expect.h"
 
 #include "engine/base/str.h"
+#include "engine/load/tensor_file.h"
+
+void error_name_file(Error *error, const StoredTensor *tensor) {
+    error_prefix(error, "%s", tensor->file->path);
+}
 
 bool dtype_is(const StoredTensor *tensor, const char *dtype) {
     return strcmp(tensor->dtype, dtype) == 0;
@@ -46,6 +51,7 @@ Status expect_shape(const StoredTensor *tensor, Shape shape, Error *error) {
               "the tensor %s has the shape %s, but the config asks for %s; use the config that "
               "came with these weights",
               tensor->name, stored.data, wanted.data);
+    error_name_file(error, tensor);
     buffer_free(&stored);
     buffer_free(&wanted);
     return STATUS_INVALID;
@@ -64,7 +70,7 @@ Status refuse_missing(const char *module, const char *suffix, Error *error) {
 }
 
 Status refuse_dtype(const StoredTensor *tensor, const char *wanted, Error *error) {
-    return FAIL(error, STATUS_UNSUPPORTED,
-                "the tensor %s is stored as %s; use a checkpoint that has it in %s", tensor->name,
-                tensor->dtype, wanted);
+    return REFUSE(tensor, error, STATUS_UNSUPPORTED,
+                  "the tensor %s is stored as %s; use a checkpoint that has it in %s", tensor->name,
+                  tensor->dtype, wanted);
 }

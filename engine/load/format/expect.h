@@ -1,4 +1,4 @@
-// Checks of a tensor's presence, type and shape, whose errors name it.
+// Checks of a tensor's presence, type and shape, whose errors name it and its file.
 #pragma once
 
 #include "engine/kernel/floats.h"
@@ -8,6 +8,13 @@ typedef struct {
     int rank;
     size_t sizes[3];
 } Shape;
+
+// Puts the path of the tensor's file in front of the message.
+void error_name_file(Error *error, const StoredTensor *tensor);
+
+// As FAIL, for a fault of that tensor.
+#define REFUSE(tensor, error, status, ...)                                                         \
+    (error_set(error, __VA_ARGS__), error_name_file(error, tensor), (status))
 
 bool dtype_is(const StoredTensor *tensor, const char *dtype);
 

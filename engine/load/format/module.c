@@ -1,95 +1,66 @@
 #include "engine/load/format/module.h"
 
-#include <stdio.h>
-
+#include "engine/base/str.h"
+#include "engine/load/format/act_order.h"
 #include "engine/load/format/e2m1.h"
 #include "engine/load/format/planes.h"
 #include "engine/load/format/single.h"
-
-typedef enum {
-    WEIGHT,
-    WEIGHT_PACKED,
-    QWEIGHT,
-    FIRST_COMPANION,
-    WEIGHT_SCALE = FIRST_COMPANION,
-    WEIGHT_SCALE_INV,
-    WEIGHT_SCALE_2,
-    WEIGHT_GLOBAL_SCALE,
-    WEIGHT_ZERO_POINT,
-    WEIGHT_G_IDX,
-    SCALES,
-    QZEROS,
-    G_IDX,
-    SUFFIX_COUNT,
-} Suffix;
-
-static const char *const suffixes[SUFFIX_COUNT] = {
-    "weight",
-    "weight_packed",
-    "qweight",
-    "weight_scale",
-    "weight_scale_inv",
-    "weight_scale_2",
-    "weight_global_scale",
-    "weight_zero_point",
-    "weight_g_idx",
-    "scales",
-    "qzeros",
-    "g_idx",
-};
+#include "engine/load/format/suffix.h"
 
 // A module that is being read.
 typedef struct {
     const char *name;
     size_t rows, columns;
-    size_t stack; // 1, or how many matrices of that size each tensor holds
+    size_t stack; // how many matrices of that size each tensor holds, or 0 if it is no stack
     const Scheme *scheme;
     const StoredTensor *unused[SUFFIX_COUNT]; // those that it has, until a format takes them
+    const StoredTensor *codes;                // or its floats; NULL if it has neither
     StoredMatrix *matrix;
     Error *error;
 } Module;
 
-static void find_tensors(const Tensors *tensors, const char *name, Suffix end,
-                         const StoredTensor *found[SUFFIX_COUNT]) {
-    char full[320];
-    const int length = snprintf(full, sizeof full - 32, "%s.", name);
-    for (Suffix suffix = 0; suffix < end && length < (int)sizeof full - 32; suffix++) {
-        memcpy(full + length, suffixes[suffix], strlen(suffixes[suffix]) + 1);
-        found[suffix] = tensors_find(tensors, full);
-    }
+// NULL if it has none.
+static const StoredTensor *find_codes(const StoredTensor *const found[SUFFIX_COUNT]) {
+    return found[QWEIGHT]         ? found[QWEIGHT]
+           : found[WEIGHT_PACKED] ? found[WEIGHT_PACKED]
+                                  : found[WEIGHT];
 }
 
-bool module_exists(const Tensors *tensors, const char *name) {
-    const StoredTensor *found[SUFFIX_COUNT] = {0};
-    find_tensors(tensors, name, FIRST_COMPANION, found);
-    return found[WEIGHT] || found[WEIGHT_PACKED] || found[QWEIGHT];
+// As the writer of the module's codes would have named it.
+static TensorName missing_name(const Module *module, Suffix suffix) {
+    const StoredTensor *codes = module->codes;
+    const bool is_parameter =
+        module->stack > 0 && str_ends_with(str_from(module->name), STR("_proj"));
+    const char after = codes ? codes->name[strlen(module->name)] : is_parameter ? '_' : '.';
+    const Spelling spelling = after == '.'                                  ? SPELLING_MODULE
+                              : after == '\0' && suffix != WEIGHT_SCALE_INV ? SPELLING_JOINED
+                                                                            : SPELLING_SHORT;
+    return suffix_spell(module->name, suffix, spelling);
 }
 
-bool module_has_suffix(const char *suffix) {
-    for (Suffix each = 0; each < SUFFIX_COUNT; each++)
-        if (strcmp(suffix, suffixes[each]) == 0)
-            return true;
-    return false;
+static Status refuse_lack(const Module *module, Suffix suffix) {
+    const TensorName name = missing_name(module, suffix);
+    refuse_missing(name.text, "", module->error);
+    if (module->codes)
+        error_name_file(module->error, module->codes);
+    return STATUS_INVALID;
 }
 
 static Status take(Module *module, Suffix suffix, const StoredTensor **tensor) {
     *tensor = module->unused[suffix];
     module->unused[suffix] = NULL;
-    if (*tensor)
-        return STATUS_OK;
-    refuse_missing(module->name, suffixes[suffix], module->error);
-    return STATUS_INVALID;
+    return *tensor ? STATUS_OK : refuse_lack(module, suffix);
 }
 
 typedef struct {
     const char *dtype; // NULL if the caller has checked it
     size_t item_size, across;
-    int rows_a_line;
+    int rows_a_line; // WHOLE_ROW for one line a matrix, which those of a stack may share
     bool transposed;
 } Lines;
 
 static Shape lines_shape(const Module *module, size_t down, size_t across) {
-    return module->stack > 1 ? (Shape){3, {module->stack, down, across}}
+    return module->stack > 0 ? (Shape){3, {module->stack, down, across}}
                              : (Shape){2, {down, across}};
 }
 
@@ -98,13 +69,21 @@ static Status take_plane(Module *module, Suffix suffix, PlaneKind kind, Lines li
     TRY(take(module, suffix, &tensor));
     if (lines.dtype && !dtype_is(tensor, lines.dtype))
         return refuse_dtype(tensor, lines.dtype, module->error);
-    module->matrix->planes[kind] = (Plane){tensor, lines.across * lines.item_size,
-                                           lines.rows_a_line, lines.transposed * lines.item_size};
-    if (module->stack > 1 && (lines.transposed || lines.rows_a_line > 1))
-        return FAIL(module->error, STATUS_UNSUPPORTED,
-                    "the tensor %s holds stacked experts, but not row by row; use a checkpoint "
-                    "with scales for each row or group",
-                    tensor->name);
+    Plane *plane = &module->matrix->planes[kind];
+    *plane = (Plane){tensor, lines.across * lines.item_size, lines.rows_a_line,
+                     lines.transposed * lines.item_size};
+    if (module->stack > 0 && lines.rows_a_line == WHOLE_ROW) {
+        if (shape_is(tensor, (Shape){1, {lines.across}}))
+            return STATUS_OK;
+        plane->rows_a_line = (int)module->rows;
+    }
+    // A stack is read as one tall matrix.
+    if (module->stack > 0 && (lines.transposed || module->rows % plane->rows_a_line != 0))
+        return REFUSE(tensor, module->error, STATUS_UNSUPPORTED,
+                      "the tensor %s holds stacked experts %s; use a checkpoint that stores them "
+                      "one by one",
+                      tensor->name,
+                      lines.transposed ? "in GPTQ's or AWQ's packing" : "that end inside a block");
     const size_t down = CEIL_DIV(module->rows, lines.rows_a_line);
     return expect_shape(tensor,
                         lines.transposed ? (Shape){2, {lines.across, down}}
@@ -127,6 +106,14 @@ static int part_size(const Scheme *scheme, size_t extent, size_t count) {
     return count > 1 && extent % count == 0 ? (int)(extent / count) : WHOLE_ROW;
 }
 
+// For a tensor with a number for each matrix. In a stack, gate and up may have one each.
+static int rows_of_scalar(const Module *module, const StoredTensor *tensor) {
+    const bool is_fused = str_ends_with(str_from(module->name), STR("gate_up_proj"));
+    return is_fused && tensor->rank > 1 && shape_is(tensor, lines_shape(module, 2, 1))
+               ? (int)module->rows / 2
+               : WHOLE_ROW;
+}
+
 // Float scales: for the whole tensor, or for each row, group or block. Their shape gives which.
 static Status take_float_scales(Module *module, Suffix suffix, bool transposed) {
     const StoredTensor *tensor = module->unused[suffix];
@@ -134,16 +121,17 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
     FloatType type;
     layout->group = WHOLE_ROW;
     if (!tensor)
-        return refuse_missing(module->name, suffixes[suffix], module->error);
+        return refuse_lack(module, suffix);
     TRY(expect_float(tensor, &type, module->error));
     layout->scale = (ScaleType)type;
 
     int rows_a_line = 1;
-    if (tensor->rank < 2 && shape_is(tensor, (Shape){0})) {
-        rows_a_line = WHOLE_ROW;
+    const bool is_grid = tensor->rank > 1 + (module->stack > 0);
+    if (!is_grid &&
+        (module->rows == 1 || !shape_is(tensor, lines_shape(module, module->rows, 1)))) {
+        rows_a_line = rows_of_scalar(module, tensor);
     } else {
-        const size_t *sizes = tensor->shape + (module->stack > 1);
-        const bool is_grid = tensor->rank > 1 + (module->stack > 1);
+        const size_t *sizes = tensor->shape + (module->stack > 0);
         const size_t down = is_grid ? sizes[transposed] : module->rows;
         const size_t across = is_grid ? sizes[!transposed] : 1;
         layout->group = part_size(module->scheme, module->columns, across);
@@ -154,16 +142,45 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
                    (Lines){NULL, float_size(type), group_count(module), rows_a_line, transposed}));
     if (layout->group % HALF_BLOCK == 0)
         return STATUS_OK;
-    return FAIL(module->error, STATUS_UNSUPPORTED,
-                "the tensor %s is for groups of %d columns; use a checkpoint whose groups are a "
-                "multiple of %d",
-                tensor->name, layout->group, HALF_BLOCK);
+    return REFUSE(tensor, module->error, STATUS_UNSUPPORTED,
+                  "the tensor %s is for groups of %d columns; use a checkpoint whose groups are a "
+                  "multiple of %d",
+                  tensor->name, layout->group, HALF_BLOCK);
 }
 
 static Status take_group_index(Module *module, Suffix suffix) {
-    return module->unused[suffix] ? take_plane(module, suffix, PLANE_GROUP_INDEX,
-                                               (Lines){"I32", 4, module->columns, WHOLE_ROW, false})
-                                  : STATUS_OK;
+    const ActOrder order = group_count(module) > 1 ? module->scheme->act_order : ACT_ORDER_NONE;
+    const StoredTensor *tensor = module->unused[suffix];
+    if (!tensor && order != ACT_ORDER_ALL)
+        return STATUS_OK;
+    TRY(take_plane(module, suffix, PLANE_GROUP_INDEX,
+                   (Lines){"I32", 4, module->columns, WHOLE_ROW, false}));
+    module->matrix->has_act_order = order != ACT_ORDER_NONE;
+    if (order == ACT_ORDER_NONE || module->columns <= MAX_ORDERED_COLUMNS)
+        return STATUS_OK;
+    return REFUSE(tensor, module->error, STATUS_UNSUPPORTED,
+                  "the tensor %s reorders more than %d columns; use a checkpoint that was made "
+                  "without activation order",
+                  tensor->name, MAX_ORDERED_COLUMNS);
+}
+
+// Refuses words of codes whose shape fits another width that the config names. A wrong shape
+// would be the wrong thing to blame.
+static Status check_width(const Module *module) {
+    const size_t rows = module->rows, columns = module->columns;
+    const StoredTensor *codes = module->codes;
+    for (size_t bits = 1; bits < 8; bits++) {
+        const size_t words = CEIL_DIV(columns * bits, 32);
+        if (bits != 4 && module->scheme->widths >> bits & 1 &&
+            (module->unused[QWEIGHT] ? shape_is(codes, (Shape){2, {words, rows}}) ||
+                                           shape_is(codes, (Shape){2, {columns, rows * bits / 32}})
+                                     : shape_is(codes, lines_shape(module, rows, words))))
+            return REFUSE(codes, module->error, STATUS_UNSUPPORTED,
+                          "the tensor %s holds %zu-bit weights, which are not supported in "
+                          "safetensors; use a checkpoint of 4 or 8 bits, or a GGUF file",
+                          codes->name, bits);
+    }
+    return STATUS_OK;
 }
 
 static void set_integers(Module *module, const char *format, int bits, Packing packing) {
@@ -178,11 +195,13 @@ static Status read_fp8(Module *module) {
     module->matrix->layout = (Layout){.codes = CODES_FP8};
     TRY(take_plane(module, WEIGHT, PLANE_CODES, (Lines){NULL, 1, module->columns, 1, false}));
     // Despite its name, weight_scale_inv multiplies.
-    if (!module->unused[WEIGHT_SCALE] && !module->unused[WEIGHT_SCALE_INV])
-        return FAIL(module->error, STATUS_INVALID,
-                    "the checkpoint lacks the tensor %s.weight_scale_inv or %s.weight_scale; "
-                    "download it again",
-                    module->name, module->name);
+    if (!module->unused[WEIGHT_SCALE] && !module->unused[WEIGHT_SCALE_INV]) {
+        const TensorName names[] = {missing_name(module, WEIGHT_SCALE_INV),
+                                    missing_name(module, WEIGHT_SCALE)};
+        return REFUSE(module->codes, module->error, STATUS_INVALID,
+                      "the checkpoint lacks the tensor %s or %s; download it again", names[0].text,
+                      names[1].text);
+    }
     return take_float_scales(module, module->unused[WEIGHT_SCALE] ? WEIGHT_SCALE : WEIGHT_SCALE_INV,
                              false);
 }
@@ -196,11 +215,13 @@ static Status read_integers(Module *module, Suffix codes, int bits) {
                  is_packed ? PACKING_PLAIN : PACKING_SIGNED);
     TRY(take_plane(module, codes, PLANE_CODES,
                    (Lines){dtype, size, module->columns / per_item, 1, false}));
-    if (!module->unused[WEIGHT_SCALE])
-        return FAIL(module->error, STATUS_INVALID,
-                    "the tensor %s.%s is stored as %s; it needs the tensor %s.weight_scale, which "
-                    "the checkpoint lacks",
-                    module->name, suffixes[codes], dtype, module->name);
+    if (!module->unused[WEIGHT_SCALE]) {
+        const TensorName scales = missing_name(module, WEIGHT_SCALE);
+        return REFUSE(module->codes, module->error, STATUS_INVALID,
+                      "the tensor %s is stored as %s; it needs the tensor %s, which "
+                      "the checkpoint lacks",
+                      module->codes->name, dtype, scales.text);
+    }
     TRY(take_float_scales(module, WEIGHT_SCALE, false));
     if (module->unused[WEIGHT_ZERO_POINT] || module->scheme->is_asymmetric) {
         const int scale_rows = module->matrix->planes[PLANE_SCALES].rows_a_line;
@@ -216,7 +237,7 @@ static Status read_integers(Module *module, Suffix codes, int bits) {
 static Status read_fp4(Module *module, Suffix codes) {
     const StoredTensor *scales = module->unused[WEIGHT_SCALE];
     if (!scales)
-        return refuse_missing(module->name, suffixes[WEIGHT_SCALE], module->error);
+        return refuse_lack(module, WEIGHT_SCALE);
     const bool is_nvfp4 = dtype_is(scales, "F8_E4M3");
     if (!is_nvfp4 && !dtype_is(scales, "U8") && !dtype_is(scales, "F8_E8M0"))
         return refuse_dtype(scales, "F8_E4M3, F8_E8M0 or U8", module->error);
@@ -231,10 +252,12 @@ static Status read_fp4(Module *module, Suffix codes) {
     module->matrix->divides_by_global = codes == WEIGHT_PACKED;
     const Suffix global = codes == WEIGHT_PACKED ? WEIGHT_GLOBAL_SCALE : WEIGHT_SCALE_2;
     FloatType *type = &module->matrix->global_type;
-    if (module->unused[global])
-        TRY(expect_float(module->unused[global], type, module->error));
+    const StoredTensor *tensor = module->unused[global];
+    if (!tensor)
+        return refuse_lack(module, global);
+    TRY(expect_float(tensor, type, module->error));
     return take_plane(module, global, PLANE_GLOBAL_SCALE,
-                      (Lines){NULL, float_size(*type), 1, WHOLE_ROW, false});
+                      (Lines){NULL, float_size(*type), 1, rows_of_scalar(module, tensor), false});
 }
 
 // Both store every tensor transposed. GPTQ packs a word along a row, and AWQ along a column.
@@ -264,6 +287,8 @@ static Status read_gptq_or_awq(Module *module) {
 static Status read_any(Module *module) {
     module->matrix->decode = planes_decode;
     module->matrix->check = planes_check;
+    if (module->codes && dtype_is(module->codes, "I32"))
+        TRY(check_width(module));
     if (module->unused[QWEIGHT])
         return read_gptq_or_awq(module);
 
@@ -292,16 +317,18 @@ static Status read_any(Module *module) {
 Status stored_from_module(const Tensors *tensors, const Scheme *scheme, const char *name,
                           Shape shape, StoredMatrix *matrix, Error *error) {
     const size_t rows = shape.sizes[shape.rank - 2], columns = shape.sizes[shape.rank - 1];
-    const size_t stack = shape.rank > 2 ? shape.sizes[0] : 1;
+    const size_t stack = shape.rank > 2 ? shape.sizes[0] : 0;
     Module module = {name, rows, columns, stack, scheme, .matrix = matrix, .error = error};
-    find_tensors(tensors, name, SUFFIX_COUNT, module.unused);
+    TRY(suffix_find_all(tensors, name, stack > 0, module.unused, error));
+    module.codes = find_codes(module.unused);
+    matrix->is_routed = stack > 0 || strstr(name, ".experts.");
     matrix->columns = (int)columns;
     TRY(read_any(&module));
     for (Suffix suffix = 0; suffix < SUFFIX_COUNT; suffix++)
         if (module.unused[suffix])
-            return FAIL(error, STATUS_UNSUPPORTED,
-                        "the tensor %s does not go with weights in %s; use a checkpoint that was "
-                        "saved compressed, in one format for each module",
-                        module.unused[suffix]->name, matrix->format);
+            return REFUSE(module.unused[suffix], error, STATUS_UNSUPPORTED,
+                          "the tensor %s does not go with weights in %s; use a checkpoint that was "
+                          "saved compressed, in one format for each module",
+                          module.unused[suffix]->name, matrix->format);
     return STATUS_OK;
 }

@@ -1,6 +1,10 @@
 #include "engine/load/format/planes.h"
 
+#include <stdatomic.h>
+
+#include "engine/base/log.h"
 #include "engine/load/format/e2m1.h"
+#include "engine/load/format/expect.h"
 #include "engine/load/format/finite.h"
 
 const uint8_t e2m1_levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
@@ -55,6 +59,14 @@ static float global_scale(const StoredMatrix *matrix, const RawRow *raw) {
     return matrix->divides_by_global ? 1 / stored : stored;
 }
 
+// An expert that calibration never reached may have an amax of 0. Its global scale is then 0, or
+// infinite where it divides, and its blocks' scales may be 0 / 0. None of its weights is left.
+static bool is_uncalibrated(const StoredMatrix *matrix, const RawRow *raw) {
+    const uint8_t *line = raw->lines[PLANE_GLOBAL_SCALE];
+    return line && matrix->is_routed &&
+           (float_load(matrix->global_type, line, 0) == 0 || global_scale(matrix, raw) == 0);
+}
+
 LooseRow planes_decode(const StoredMatrix *matrix, const RawRow *raw, LooseRow space) {
     const Layout *layout = &matrix->layout;
     const uint8_t *scales = raw->lines[PLANE_SCALES];
@@ -69,18 +81,22 @@ LooseRow planes_decode(const StoredMatrix *matrix, const RawRow *raw, LooseRow s
             .offset = layout->offset == OFFSET_ZERO_POINT ? zero_point(matrix, raw, g) : 0,
             .outer_scale = outer,
         };
+    if (is_uncalibrated(matrix, raw))
+        memset(space.groups, 0, end * sizeof *space.groups);
     return (LooseRow){decode_codes(matrix, raw, space.codes), space.groups};
 }
 
 static Status check_group_index(const StoredMatrix *matrix, const RawRow *raw, Error *error) {
     const uint8_t *line = raw->lines[PLANE_GROUP_INDEX];
+    const StoredTensor *tensor = matrix->planes[PLANE_GROUP_INDEX].tensor;
     const bool is_unset = load_bits(line, 4, 0) == UINT32_MAX;
     for (int k = 0; k < matrix->columns; k++)
         if (load_bits(line, 4, k) != (is_unset ? UINT32_MAX : (uint32_t)(k / matrix->layout.group)))
-            return FAIL(error, STATUS_UNSUPPORTED,
-                        "the tensor %s reorders the columns' groups, which is not supported; use a "
-                        "checkpoint made without desc_act, or with actorder set to weight",
-                        matrix->planes[PLANE_GROUP_INDEX].tensor->name);
+            return REFUSE(tensor, error, STATUS_INVALID,
+                          "the tensor %s reorders the columns' groups, but the config says neither "
+                          "\"desc_act\": true nor \"actorder\": \"group\"; use the config that "
+                          "came with these weights",
+                          tensor->name);
     return STATUS_OK;
 }
 
@@ -91,20 +107,34 @@ static Status check_unused_zeros(const StoredMatrix *matrix, const RawRow *raw, 
     for (size_t g = 0; g < zeros->line_bytes / 4; g++) {
         const uint32_t word = load_bits(raw->lines[PLANE_ZEROS], 4, g);
         if (word != middle && word != middle - each_code(matrix))
-            return FAIL(error, STATUS_INVALID,
-                        "the tensor %s holds zero points, but the config does not say \"sym\": "
-                        "false; use the config that came with these weights",
-                        zeros->tensor->name);
+            return REFUSE(zeros->tensor, error, STATUS_INVALID,
+                          "the tensor %s holds zero points, but the config does not say \"sym\": "
+                          "false; use the config that came with these weights",
+                          zeros->tensor->name);
     }
     return STATUS_OK;
 }
 
+static Status check_global_scale(const StoredMatrix *matrix, const RawRow *raw, Error *error) {
+    static atomic_bool has_warned; // a checkpoint may have hundreds of them
+    const StoredTensor *tensor = matrix->planes[PLANE_GLOBAL_SCALE].tensor;
+    const float stored = float_load(matrix->global_type, raw->lines[PLANE_GLOBAL_SCALE], 0);
+    if (!is_uncalibrated(matrix, raw))
+        return isfinite(stored) && isfinite(global_scale(matrix, raw))
+                   ? STATUS_OK
+                   : refuse_not_finite(tensor, error);
+    if (!atomic_exchange(&has_warned, true))
+        log_warning("%s holds a global scale of %g, as for an expert that calibration never "
+                    "reached; all such experts output zeros",
+                    tensor->name, stored);
+    return STATUS_OK;
+}
+
 Status planes_check(const StoredMatrix *matrix, const RawRow *raw, Error *error) {
-    const uint8_t *global = raw->lines[PLANE_GLOBAL_SCALE];
-    if (global && !(isfinite(float_load(matrix->global_type, global, 0)) &&
-                    isfinite(global_scale(matrix, raw))))
-        return refuse_not_finite(matrix->planes[PLANE_GLOBAL_SCALE].tensor, error);
-    if (raw->index == 0 && raw->lines[PLANE_GROUP_INDEX])
+    if (raw->lines[PLANE_GLOBAL_SCALE])
+        TRY(check_global_scale(matrix, raw, error));
+    if (raw->lines[PLANE_GROUP_INDEX] && !matrix->has_act_order &&
+        raw->index % matrix->planes[PLANE_GROUP_INDEX].rows_a_line == 0)
         TRY(check_group_index(matrix, raw, error));
     if (raw->lines[PLANE_ZEROS] && matrix->layout.offset == OFFSET_NONE)
         TRY(check_unused_zeros(matrix, raw, error));

@@ -34,10 +34,19 @@ static void add_size(Scheme *scheme, int64_t named) {
         scheme->sizes[scheme->size_count++] = size;
 }
 
+static bool is_width(Str key, const Json *member, int64_t *bits) {
+    return IS_AMONG(key.data, "bits", "num_bits", "w_bit") && json_to_int64(member, bits);
+}
+
+// compressed-tensors' "weight" and "static" leave the groups as they are. True once meant "group".
+static bool is_group_order(const Json *actorder) {
+    return json_is_true(actorder) || IS_ONE_OF(actorder, "group", "dynamic");
+}
+
 // As a number, or in the name of a method or a type. 0 if the member does not say.
 static int named_bits(Str key, const Json *member) {
     int64_t bits;
-    if (IS_AMONG(key.data, "bits", "num_bits", "w_bit") && json_to_int64(member, &bits))
+    if (is_width(key, member, &bits))
         return bits == 4 || bits == 8 ? (int)bits : 0;
     if (!IS_AMONG(key.data, "quant_method", "quant_algo", "dtype"))
         return 0;
@@ -56,6 +65,10 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
             continue;
         if (!str_is(json_key(container), "kv_cache_scheme"))
             scheme->bits = MAX(scheme->bits, named_bits(key, member));
+        if (is_width(key, member, &size) && size > 0 && size <= 8)
+            scheme->widths |= 1U << size;
+        if (IS_AMONG(key.data, "desc_act", "actorder") && is_group_order(member))
+            scheme->act_order = ACT_ORDER_SOME;
         if ((str_is(key, "group_size") || str_is(key, "q_group_size")) &&
             json_to_int64(member, &size))
             add_size(scheme, size);
@@ -110,7 +123,7 @@ static bool needs_transform(const Json *member) {
     }
     return is_set(member) &&
            IS_AMONG(key.data, "transform_config", "sparsity_config", // compressed-tensors
-                    "rotation_config",                               // AutoRound
+                    "rotation_config", "hadamard_config",            // AutoRound
                     "rotation", "adapter");                          // GPTQModel
 }
 
@@ -128,9 +141,14 @@ static Status refuse_transforms(const Json *config, Error *error) {
 static void read_compressed_tensors(const Json *config, Scheme *scheme) {
     const Json *groups = json_get(config, "config_groups");
     scheme->is_asymmetric = json_count(groups) > 0;
+    bool are_all_ordered = json_count(groups) > 0;
     JSON_FOR_EACH (group, groups) {
-        scheme->is_asymmetric &= is_false(json_get(json_get(group, "weights"), "symmetric"));
+        const Json *weights = json_get(group, "weights");
+        scheme->is_asymmetric &= is_false(json_get(weights, "symmetric"));
+        are_all_ordered &= is_group_order(json_get(weights, "actorder"));
     }
+    if (are_all_ordered)
+        scheme->act_order = ACT_ORDER_ALL;
 }
 
 static Status read_gptq(const Json *config, Scheme *scheme, Error *error) {
@@ -140,6 +158,9 @@ static Status read_gptq(const Json *config, Scheme *scheme, Error *error) {
         return refuse_value(format, error);
     scheme->zeros_as_given = IS_ONE_OF(format, "gptq_v2");
     scheme->is_asymmetric = is_false(json_get(config, "sym"));
+    if (json_is_true(json_get(config, "desc_act"))) // static groups are fixed before the sorting
+        scheme->act_order =
+            json_is_true(json_get(config, "static_groups")) ? ACT_ORDER_SOME : ACT_ORDER_ALL;
     return STATUS_OK;
 }
 

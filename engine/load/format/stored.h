@@ -46,6 +46,8 @@ typedef struct StoredMatrix {
     Packing packing;
     FloatType global_type;
     bool divides_by_global;
+    bool is_routed;      // it holds one or more routed experts
+    bool has_act_order;  // its g_idx may put any column in any group; see act_order.h
     const void *details; // for `decode`
 
     // `space` has room for a whole row. The result points into it, or into `raw`.

@@ -1,12 +1,15 @@
 """What the formats have in common."""
 
+import functools
 import importlib
 import importlib.util
 import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,7 +20,7 @@ from oracle.quantized.rounding import Kind
 
 @dataclass
 class Encoded:
-    tensors: dict[str, Tensor]  # by the suffix after the module's name
+    tensors: dict[str, Tensor]  # by the suffix after the module's name, or a stack's
     decoded: Tensor  # FP32 [outputs, inputs], from the code of the format's maker
     kind: Kind
 
@@ -45,6 +48,25 @@ def stacked(codec: Codec) -> Codec:
     return encode
 
 
+# Gives a g_idx, from a generator, the number of columns and the size of a group.
+Order = Callable[[np.random.Generator, int, int], Tensor]
+
+
+def in_order(rng: np.random.Generator, columns: int, group: int) -> Tensor:
+    return torch.arange(columns, dtype=torch.int32) // group
+
+
+class ActivationOrders:
+    """Two Orders: a random one, and the last again, as an up has after its gate."""
+
+    def new(self, rng: np.random.Generator, columns: int, group: int) -> Tensor:
+        self.last = in_order(rng, columns, group)[rng.permutation(columns)]
+        return self.last
+
+    def same(self, rng: np.random.Generator, columns: int, group: int) -> Tensor:
+        return self.last.clone()
+
+
 def magnitudes(weight: Tensor, group: int) -> Tensor:
     """[row, group]: the root mean square."""
     return weight.float().unflatten(-1, (-1, group)).square().mean(-1).sqrt()
@@ -52,6 +74,24 @@ def magnitudes(weight: Tensor, group: int) -> Tensor:
 
 def random_bytes(rng: np.random.Generator, *shape: int) -> Tensor:
     return torch.from_numpy(rng.integers(0, 256, shape, np.uint8))
+
+
+@functools.cache
+def import_older(package: str) -> Any:
+    """The release that requirements-older.txt names, beside the one that is imported."""
+
+    def take_modules() -> dict[str, Any]:
+        names = [name for name in sys.modules if name.partition(".")[0] == package]
+        return {name: sys.modules.pop(name) for name in names}
+
+    folder = Path(sys.prefix, "older")
+    assert (folder / package).exists(), f"the older {package} is not installed; run ./run oracle"
+    newer = take_modules()
+    with mock.patch.object(sys, "path", [str(folder), *sys.path]):
+        older = importlib.import_module(package)
+    take_modules()
+    sys.modules.update(newer)
+    return older
 
 
 def import_alone(*names: str) -> Any:

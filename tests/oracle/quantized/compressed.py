@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from oracle.layout import Json
-from oracle.quantized.codec import Encoded
+from oracle.quantized.codec import Encoded, Order, import_older
 from oracle.quantized.rounding import Kind
 
 
@@ -70,6 +70,43 @@ class Compressed:
         codes = unpack_fp4_from_uint8(packed, len(packed), 2 * packed.shape[1], torch.float32)
         global_scale = tensors.get("weight_global_scale")
         return quantization.dequantize(codes, scale, args=scheme.weights, global_scale=global_scale)
+
+
+@dataclass
+class GroupOrdered:
+    """A codec for W4A16 with "actorder": "group", which the package dropped in 0.19."""
+
+    group: int
+    symmetric: bool
+    order: Order
+
+    def arguments(self) -> Json:
+        fixed = {"num_bits": 4, "type": "int", "strategy": "group", "actorder": "group"}
+        return fixed | {"group_size": self.group, "symmetric": self.symmetric}
+
+    def __call__(self, weight: Tensor, rng: np.random.Generator) -> Encoded:
+        maker = import_older("compressed_tensors")
+        args = maker.quantization.QuantizationArgs(**self.arguments())
+        scheme = maker.quantization.QuantizationScheme(targets=["Linear"], weights=args)
+        groups = self.order(rng, weight.shape[1], self.group)
+        low, high = ranges(weight[:, groups.argsort()], args)
+        scale, zero_point = maker.quantization.utils.calculate_qparams(low, high, args)
+        state = {"weight": weight, "weight_scale": scale, "weight_zero_point": zero_point}
+        compressor = maker.compressors.PackedQuantizationCompressor
+        tensors = compressor.compress(state | {"weight_g_idx": groups}, scheme)
+        decoded = compressor.decompress(tensors | {"weight_scale": scale.float()}, scheme)
+        return Encoded(tensors, decoded["weight"], Kind.CODES)
+
+
+def group_ordered_config(codecs: dict[str, GroupOrdered]) -> Json:
+    groups = {
+        f"group_{index}": {"targets": [f"re:.*(?:{pattern})"], "weights": codec.arguments()}
+        for index, (pattern, codec) in enumerate(codecs.items())
+    }
+    whole = import_older("compressed_tensors").quantization.QuantizationConfig(
+        config_groups=groups, format="pack-quantized", quantization_status="compressed"
+    )
+    return whole.model_dump(mode="json")
 
 
 def config(codecs: dict[str, Compressed]) -> Json:

@@ -6,8 +6,9 @@ import torch
 
 from oracle.layout import Json
 from oracle.quantized import compressed
-from oracle.quantized.codec import Codec, floats, stacked
-from oracle.quantized.compressed import BlockFp8, Compressed
+from oracle.quantized.codec import ActivationOrders, Codec, floats, stacked
+from oracle.quantized.compressed import BlockFp8, Compressed, GroupOrdered
+from oracle.quantized.stacks import TransformersFp8, modelopt_stacked_fp8, modelopt_stacked_nvfp4
 from oracle.quantized.toolkits import Awq, Gptq, modelopt_fp8, modelopt_nvfp4, quark_mxfp4
 from oracle.tiny_configs import GRANITE, MOE, QWEN3, QWEN3_MOE, QWEN3_NEXT, hybrid
 
@@ -48,6 +49,16 @@ RAGGED_BLOCKS = BASE | {
     "moe_intermediate_size": 192,
 }
 
+# Each of two slices has about half of every group of an output projection.
+WIDE_HEADS = BASE | {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "linear_num_value_heads": 8,
+    "num_experts": 3,
+    "rope_parameters": BASE["rope_parameters"] | {"mrope_section": [4, 2, 2]},
+}
+
 GROUPS_OF_256 = BASE | {
     "hidden_size": 512,
     "num_attention_heads": 8,
@@ -79,6 +90,7 @@ class Safetensors:
     text: Json
     codecs: dict[str, Codec]  # the first pattern that matches wins; with none, a module is BF16
     quantization_config: Json
+    stacks: tuple[Codec, ...] = ()  # for each layer's routed experts, if they are stored at once
 
 
 @dataclass
@@ -128,6 +140,17 @@ FP8_BLOCKS = {
 }
 FP8_ROWS = Compressed("float-quantized", "FP8_DYNAMIC")
 FP4_GROUPS = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}
+
+# One up has an order of its own, and the others have their gate's.
+ORDERS = ActivationOrders()
+GROUP_ORDERED = {
+    r"experts\.1\.up_proj": GroupOrdered(32, False, ORDERS.new),
+    r"layers\.0\..*up_proj": GroupOrdered(32, False, ORDERS.same),
+    FIRST: GroupOrdered(32, False, ORDERS.new),
+    "up_proj": GroupOrdered(32, True, ORDERS.same),
+    r"o_proj|lm_head": GroupOrdered(64, True, ORDERS.new),
+    SECOND: GroupOrdered(32, True, ORDERS.new),
+}
 
 RECIPES: dict[str, Safetensors | Gguf] = {
     "fp8-block": Safetensors(
@@ -188,6 +211,40 @@ RECIPES: dict[str, Safetensors | Gguf] = {
             "export": {"weight_format": "real_quantized", "pack_method": "reorder"},
             "exclude": ["lm_head", "*shared_expert*", "*mlp.gate", "*in_proj_a", "*in_proj_b"],
         },
+    ),
+    "ordered-ct-w4a16": Safetensors(
+        BASE, dict(GROUP_ORDERED), compressed.group_ordered_config(GROUP_ORDERED)
+    ),
+    "ordered-gptq": Safetensors(
+        WIDE_HEADS,
+        {
+            r"layers\.0\.mlp\.experts\.0\.up_proj": floats(torch.float16),
+            r"layers\.0\.mlp\.shared_expert\.up_proj": Gptq("gptq", 64, bits=8, order=ORDERS.new),
+            r"\.(o|out)_proj": Gptq("gptq", 128, order=ORDERS.new),
+            "up_proj": Gptq("gptq", 32, order=ORDERS.same),
+            LARGE: Gptq("gptq", 32, order=ORDERS.new),
+        },
+        gptq(
+            32,
+            sym=False,
+            desc_act=True,
+            dynamic={
+                r"+:.*\.0\.mlp\.shared_expert\.up_proj": {"bits": 8, "group_size": 64},
+                r"+:.*\.(o|out)_proj": {"group_size": 128},
+            },
+        ),
+    ),
+    "stacked-fp8": Safetensors(
+        BASE,
+        {LARGE: Compressed("float-quantized", "FP8_BLOCK", {"block_structure": [32, 32]})},
+        FP8_BLOCKS | {"weight_block_size": [32, 32]},
+        stacks=(TransformersFp8((32, 32)),) * 2,
+    ),
+    "stacked-modelopt": Safetensors(
+        BASE,
+        {LARGE: modelopt_nvfp4},
+        {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"},
+        stacks=(modelopt_stacked_nvfp4, modelopt_stacked_fp8),
     ),
     "granite-ct-fp8": Safetensors(
         SMALL_GRANITE,

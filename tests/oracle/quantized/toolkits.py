@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oracle.quantized.codec import Encoded, import_alone, magnitudes, random_bytes
+from oracle.quantized.codec import Encoded, Order, import_alone, in_order, magnitudes, random_bytes
 from oracle.quantized.rounding import Kind
 
 
@@ -30,6 +30,7 @@ class Gptq:
     group: int
     symmetric: bool = False
     bits: int = 4
+    order: Order = in_order
 
     def __call__(self, weight: Tensor, rng: np.random.Generator) -> Encoded:
         maker = import_alone("gptqmodel.quantization.dtype", "gptqmodel.utils.model_dequant")
@@ -43,7 +44,7 @@ class Gptq:
             "qweight": random_words(rng, columns * self.bits // 32, rows),
             "qzeros": maker.pack_cols(zeros - offset, self.bits, pack_dtype=torch.int32),
             "scales": transposed_scales(weight, self.group, self.bits),
-            "g_idx": torch.arange(columns, dtype=torch.int32) // self.group,
+            "g_idx": self.order(rng, columns, self.group),
         }
         with tempfile.NamedTemporaryFile() as file:
             save_file({f"module.{suffix}": x for suffix, x in tensors.items()}, file.name)

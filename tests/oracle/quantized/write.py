@@ -3,6 +3,7 @@
 In tests/: python -m oracle.quantized.write fixtures/quantized [NAME]...
 """
 
+import itertools
 import re
 import tempfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from torch import Tensor
 from oracle import mtp, reference, tiny
 from oracle.layout import published_tensors, write_json
 from oracle.quantized import ggml, rounding
-from oracle.quantized.codec import Encoded
+from oracle.quantized.codec import Codec, Encoded
 from oracle.quantized.recipes import RECIPES, Gguf, Safetensors
 from oracle.quantized.rounding import Kind
 from oracle.tiny_configs import MOE
@@ -27,6 +28,8 @@ LENGTH = 101
 # Not even int8 activations may decide which experts a run takes. One such token would outweigh
 # the rest of a mean KL.
 LEAST_ROUTER_MARGIN = 0.3
+
+STACKS = {"gate_up_proj": ["gate_proj", "up_proj"], "down_proj": ["down_proj"]}
 
 
 def make_uneven(weights: dict[str, Tensor]) -> None:
@@ -39,13 +42,37 @@ def make_uneven(weights: dict[str, Tensor]) -> None:
             weight[5] *= 2**-15
 
 
+def encode_stack(
+    codec: Codec, weights: list[dict[str, Tensor]], rng: np.random.Generator
+) -> tuple[dict[str, Tensor], dict[str, Encoded]]:
+    """`weights` has the parts of each expert. Gives the stack's tensors, and each part decoded."""
+    stack = codec(torch.stack([torch.cat(list(parts.values())) for parts in weights]), rng)
+    return stack.tensors, {
+        name: Encoded({}, decoded.clone(), stack.kind)
+        for parts, expert in zip(weights, stack.decoded, strict=True)
+        for name, decoded in zip(parts, expert.chunk(len(parts)), strict=True)
+    }
+
+
 def write_safetensors(
     folder: Path, recipe: Safetensors, weights: dict[str, Tensor]
 ) -> dict[str, Encoded]:
-    rng, encoded = np.random.default_rng(2), {}
+    rng = np.random.default_rng(2)
+    encoded: dict[str, Encoded] = {}
     tensors: dict[str, Tensor] = {}
     is_nested = recipe.text["model_type"].endswith("_text")
+    for (layer, stack_codec), stack in itertools.product(enumerate(recipe.stacks), STACKS):
+        parent = f"layers.{layer}.mlp.experts"
+        names = [
+            [f"model.{parent}.{expert}.{part}.weight" for part in STACKS[stack]]
+            for expert in range(recipe.text["num_experts"])
+        ]
+        own, parts = encode_stack(stack_codec, [{n: weights[n] for n in ns} for ns in names], rng)
+        tensors |= {f"model.language_model.{parent}.{stack}{tail}": x for tail, x in own.items()}
+        encoded |= parts
     for name, weight in weights.items():
+        if name in encoded:
+            continue
         module, _, suffix = name.rpartition(".")
         codec = next(
             (c for pattern, c in recipe.codecs.items() if re.search(pattern, module)), None

@@ -1,0 +1,157 @@
+#include "engine/load/format/act_order.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "engine/base/memory.h"
+#include "engine/load/format/expect.h"
+
+void column_map_free(ColumnMap *map) {
+    free(map->sorted);
+    free(map->columns);
+    free(map->groups);
+    *map = (ColumnMap){0};
+}
+
+static int group_count(const StoredMatrix *matrix) {
+    return CEIL_DIV(matrix->columns, matrix->layout.group);
+}
+
+// Where the sorted columns of a group are. Only the last may be short.
+static Range group_range(const StoredMatrix *matrix, int group) {
+    const int size = matrix->layout.group;
+    return (Range){group * size, MIN((group + 1) * size, matrix->columns)};
+}
+
+static size_t line_of(const StoredMatrix *matrix, size_t row) {
+    return row / matrix->planes[PLANE_GROUP_INDEX].rows_a_line;
+}
+
+// The caller frees the row's g_idx, even on failure.
+static Status read_index(const StoredMatrix *matrix, size_t row, int32_t **index, Error *error) {
+    const Plane *plane = &matrix->planes[PLANE_GROUP_INDEX];
+    *index = mem_alloc(matrix->columns, sizeof **index);
+    return tensor_read(plane->tensor, line_of(matrix, row) * plane->line_bytes, plane->line_bytes,
+                       *index, error);
+}
+
+// A counting sort whose counts are known. `taken` starts out zeroed.
+static Status sort(const StoredMatrix *matrix, const int32_t *index, int *taken, uint16_t *sorted,
+                   Error *error) {
+    const StoredTensor *tensor = matrix->planes[PLANE_GROUP_INDEX].tensor;
+    const int groups = group_count(matrix);
+    bool is_unset = true;
+    for (int k = 0; k < matrix->columns && is_unset; k++)
+        is_unset = index[k] == -1;
+    for (int k = 0; k < matrix->columns; k++) {
+        const int group = is_unset ? k / matrix->layout.group : index[k];
+        if (group < 0 || group >= groups)
+            return REFUSE(tensor, error, STATUS_INVALID,
+                          "the tensor %s puts a column in group %d, but there are %d groups; "
+                          "download it again",
+                          tensor->name, group, groups);
+        const Range own = group_range(matrix, group);
+        if (taken[group] == range_size(own))
+            return REFUSE(tensor, error, STATUS_INVALID,
+                          "the tensor %s puts more than %d columns in group %d; download it again",
+                          tensor->name, range_size(own), group);
+        sorted[own.begin + taken[group]++] = (uint16_t)k;
+    }
+    return STATUS_OK;
+}
+
+Status act_order_sort(const StoredMatrix *matrix, size_t row, ColumnMap *map, Error *error) {
+    map->sorted = mem_grow(map->sorted, &map->capacities[0], matrix->columns, sizeof *map->sorted);
+    int *taken = mem_alloc(group_count(matrix), sizeof *taken);
+    int32_t *index;
+    Status status = read_index(matrix, row, &index, error);
+    if (status == STATUS_OK)
+        status = sort(matrix, index, taken, map->sorted, error);
+    free(index);
+    free(taken);
+    return status;
+}
+
+Status act_order_compare(const StoredMatrix *a, size_t a_row, const StoredMatrix *b, size_t b_row,
+                         bool *are_same, Error *error) {
+    assert(a->columns == b->columns);
+    *are_same = a == b && line_of(a, a_row) == line_of(b, b_row);
+    if (*are_same || a->layout.group != b->layout.group)
+        return STATUS_OK;
+    int32_t *first, *second = NULL;
+    Status status = read_index(a, a_row, &first, error);
+    if (status == STATUS_OK)
+        status = read_index(b, b_row, &second, error);
+    *are_same = status == STATUS_OK && memcmp(first, second, a->columns * sizeof *first) == 0;
+    free(first);
+    free(second);
+    return status;
+}
+
+int act_order_room(int columns, Range range, Layout *layout) {
+    Layout finer = *layout;
+    finer.group = MIN(layout->group, DEPTH_STEP);
+    const int most = range_size(range) + CEIL_DIV(columns, layout->group) * (finer.group - 1);
+    const int room = most - most % finer.group;
+    if (layout_panel_bytes(&finer, room) >= layout_panel_bytes(layout, columns))
+        return columns;
+    *layout = finer;
+    return room;
+}
+
+// All of it is padding.
+static void reset(ColumnMap *map, const StoredMatrix *matrix, int count, int group) {
+    const int groups = CEIL_DIV(count, group);
+    map->columns = mem_grow(map->columns, &map->capacities[1], count, sizeof *map->columns);
+    map->groups = mem_grow(map->groups, &map->capacities[2], groups, sizeof *map->groups);
+    map->count = count;
+    map->group = group;
+    for (int i = 0; i < count; i++)
+        map->columns[i] = (uint16_t)matrix->columns;
+    for (int g = 0; g < groups; g++)
+        map->groups[g] = (uint16_t)group_count(matrix);
+}
+
+void column_map_fold(ColumnMap *map, const StoredMatrix *matrix, Range range, int group) {
+    reset(map, matrix, range_size(range), group);
+    memcpy(map->columns, map->sorted + range.begin, map->count * sizeof *map->columns);
+    for (int at = 0; at < map->count; at += group)
+        map->groups[at / group] = (uint16_t)((range.begin + at) / matrix->layout.group);
+}
+
+void column_map_gather(ColumnMap *map, const StoredMatrix *matrix, Range range, int group,
+                       int first, int count) {
+    reset(map, matrix, count, group);
+    for (int g = 0, at = first; g < group_count(matrix); g++) {
+        const Range own = group_range(matrix, g);
+        const int begin = at;
+        for (const uint16_t *k = map->sorted + own.begin; k < map->sorted + own.end; k++)
+            if (*k >= range.begin && *k < range.end)
+                map->columns[at++] = *k;
+        assert(at <= count);
+        at = ROUND_UP(at, group);
+        for (int packed = begin / group; packed < at / group; packed++)
+            map->groups[packed] = (uint16_t)g;
+    }
+}
+
+void column_map_apply(const ColumnMap *map, const StoredMatrix *matrix, LooseRow row,
+                      LooseRow out) {
+    const uint16_t *restrict columns = map->columns;
+    const uint8_t *restrict from = row.codes;
+    uint8_t *restrict to = out.codes;
+    const int count = map->count, last = matrix->columns - 1, groups = group_count(matrix);
+    for (int i = 0; i < count; i++)
+        to[i] = from[MIN(columns[i], last)]; // padding has a scale or an input of 0
+    for (int g = 0; g < CEIL_DIV(count, map->group); g++)
+        out.groups[g] = map->groups[g] < groups ? row.groups[map->groups[g]] : (GroupBits){0};
+}
+
+void act_order_expand(const ColumnMap *map, const StoredMatrix *matrix, LooseRow row, float *out) {
+    for (int g = 0; g < group_count(matrix); g++) {
+        const Affine affine = layout_affine(&matrix->layout, row.groups[g]);
+        const Range own = group_range(matrix, g);
+        for (const uint16_t *k = map->sorted + own.begin; k < map->sorted + own.end; k++)
+            out[*k] = affine_apply(affine, layout_level(&matrix->layout, row.codes[*k]));
+    }
+}
