@@ -103,9 +103,9 @@ static Status map_columns(const MatrixSource *source, int piece, Range panels, C
                                             : (Range){0, matrix->columns};
     column_map_gather(map, stored, range, matrix->layout.group, own.begin, matrix->columns);
     for (const Shard *shard = matrix->shards; shard < matrix->shards + matrix->shard_count; shard++)
-        for (int i = own.begin; i < own.end && shard->panels.begin == panels.begin; i++)
-            shard_order(matrix, shard)[i] =
-                (uint16_t)(MIN(map->columns[i], range.end) - range.begin);
+        if (shard->panels.begin == panels.begin)
+            memcpy(shard_order(matrix, shard) + own.begin, map->inputs + own.begin,
+                   range_size(own) * sizeof *map->inputs);
     return STATUS_OK;
 }
 

@@ -85,7 +85,7 @@ static void check_gather(const StoredMatrix *matrix, LooseRow row, ColumnMap *ma
     act_order_expand(map, matrix, row, weights);
     int seen[MAX_COLUMNS + 1] = {0};
     for (int i = 0; i < count; i++) {
-        const int k = map->columns[i];
+        const int k = range.begin + map->inputs[i];
         const Affine affine = layout_affine(&layout, out.groups[i / layout.group]);
         REQUIRE(k == matrix->columns || affine_apply(affine, out.codes[i]) == weights[k]);
         seen[k]++;

@@ -9,6 +9,7 @@
 void column_map_free(ColumnMap *map) {
     free(map->sorted);
     free(map->columns);
+    free(map->inputs);
     free(map->groups);
     *map = (ColumnMap){0};
 }
@@ -106,8 +107,7 @@ static void reset(ColumnMap *map, const StoredMatrix *matrix, int count, int gro
     map->groups = mem_grow(map->groups, &map->capacities[2], groups, sizeof *map->groups);
     map->count = count;
     map->group = group;
-    for (int i = 0; i < count; i++)
-        map->columns[i] = (uint16_t)matrix->columns;
+    memset(map->columns, 0, count * sizeof *map->columns);
     for (int g = 0; g < groups; g++)
         map->groups[g] = (uint16_t)group_count(matrix);
 }
@@ -122,12 +122,17 @@ void column_map_fold(ColumnMap *map, const StoredMatrix *matrix, Range range, in
 void column_map_gather(ColumnMap *map, const StoredMatrix *matrix, Range range, int group,
                        int first, int count) {
     reset(map, matrix, count, group);
+    map->inputs = mem_grow(map->inputs, &map->capacities[3], count, sizeof *map->inputs);
+    for (int i = 0; i < count; i++)
+        map->inputs[i] = (uint16_t)range_size(range);
     for (int g = 0, at = first; g < group_count(matrix); g++) {
         const Range own = group_range(matrix, g);
         const int begin = at;
         for (const uint16_t *k = map->sorted + own.begin; k < map->sorted + own.end; k++)
-            if (*k >= range.begin && *k < range.end)
-                map->columns[at++] = *k;
+            if (*k >= range.begin && *k < range.end) {
+                map->columns[at] = *k;
+                map->inputs[at++] = (uint16_t)(*k - range.begin);
+            }
         assert(at <= count);
         at = ROUND_UP(at, group);
         for (int packed = begin / group; packed < at / group; packed++)
@@ -137,12 +142,14 @@ void column_map_gather(ColumnMap *map, const StoredMatrix *matrix, Range range, 
 
 void column_map_apply(const ColumnMap *map, const StoredMatrix *matrix, LooseRow row,
                       LooseRow out) {
-    const uint16_t *restrict columns = map->columns;
-    const uint8_t *restrict from = row.codes;
-    uint8_t *restrict to = out.codes;
-    const int count = map->count, last = matrix->columns - 1, groups = group_count(matrix);
-    for (int i = 0; i < count; i++)
-        to[i] = from[MIN(columns[i], last)]; // padding has a scale or an input of 0
+    const uint16_t *columns = map->columns;
+    const int count = map->count, groups = group_count(matrix);
+    for (int i = 0; i < count; i += QUAD) { // a store for each code would take twice as long
+        uint32_t quad = 0;
+        for (int j = 0; j < QUAD; j++)
+            quad |= (uint32_t)row.codes[columns[i + j]] << 8 * j;
+        memcpy(out.codes + i, &quad, sizeof quad);
+    }
     for (int g = 0; g < CEIL_DIV(count, map->group); g++)
         out.groups[g] = map->groups[g] < groups ? row.groups[map->groups[g]] : (GroupBits){0};
 }

@@ -20,10 +20,11 @@ typedef enum {
 // Where the columns of a packed row come from. A zeroed ColumnMap is empty and ready.
 typedef struct {
     uint16_t *sorted;  // the stored columns, by group
-    uint16_t *columns; // [count]: stored ones, or the number of those for padding
+    uint16_t *columns; // [count]: stored ones. Padding has any, and a scale or an input of 0
+    uint16_t *inputs;  // [count], for a gather: the same within its range, or its size for padding
     uint16_t *groups;  // a stored one for each `group` columns, or their number for padding
     int count, group;
-    size_t capacities[3];
+    size_t capacities[4];
 } ColumnMap;
 
 void column_map_free(ColumnMap *map);
