@@ -151,8 +151,13 @@ static Status read_row(const MatrixSource *source, int piece, size_t row, Stagin
     return STATUS_OK;
 }
 
-// Where a piece's row is stored. Cuts `count` to the rows that follow it there too.
+// Where a piece's row is stored. Cuts `count` to the rows that follow it there too. Folded rows lie
+// all over their expert's, so for those it gives all of them.
 static size_t locate_rows(const StoredRows *piece, int row, int *count) {
+    if (piece->fold.down) {
+        *count = piece->fold.down->columns;
+        return piece->first_row - piece->fold.first;
+    }
     const Stripes stripes = piece->stripes;
     size_t index = piece->first_row + row;
     if (stripes.run > 0) {
@@ -176,12 +181,9 @@ static Status read_piece(const MatrixSource *source, int piece, Range panels, ch
         TRY(act_order_sort(fold.down, fold.row, &staging->fold, error));
     for (int row = rows.begin; row < rows.end;) {
         int count = rows.end - row;
-        // Folded rows lie all over their expert's.
-        const size_t first = fold.down ? source->pieces[piece].first_row - fold.first
-                                       : locate_rows(&source->pieces[piece], row, &count);
-        TRY(reader_load(&staging->reader, &weights->matrix, first,
-                        fold.down ? fold.down->columns : count, error));
-        for (int i = 0; i < count; i++, row++) {
+        const size_t first = locate_rows(&source->pieces[piece], row, &count);
+        TRY(reader_load(&staging->reader, &weights->matrix, first, count, error));
+        for (int i = 0; i < count && row < rows.end; i++, row++) {
             LooseRow loose;
             const size_t from = first + (fold.down ? staging->fold.sorted[fold.first + row] : i);
             TRY(read_row(source, piece, from, staging, &loose, error));

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/base/str.h"
+#include "engine/load/format/act_order.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/single.h"
 #include "engine/load/unread.h"
@@ -47,17 +48,25 @@ static Status read_rows(Walk *walk, const StoredMatrix *matrix, Range rows, floa
     const LooseRow space = {mem_alloc(panel_depth(matrix->columns), sizeof(float)),
                             mem_alloc(CEIL_DIV(matrix->columns, HALF_BLOCK), sizeof(GroupBits))};
     Status status = reader_load(&walk->reader, matrix, rows.begin, range_size(rows), walk->error);
+    ColumnMap order = {0};
+    if (status == STATUS_OK && matrix->has_act_order)
+        status = act_order_sort(matrix, rows.begin, &order, walk->error);
     for (int row = rows.begin; row < rows.end && status == STATUS_OK; row++) {
         const RawRow raw = reader_row(&walk->reader, row, columns.range);
         LooseRow decoded;
         if ((status = row_decode_checked(matrix, &raw, space, &decoded, walk->error)) != STATUS_OK)
             break;
         walk->hash += raw_row_hash(matrix, &raw);
-        const LooseRow widened = row_repack(&matrix->layout, decoded, columns, &floats,
-                                            (LooseRow){(uint8_t *)out, NULL});
-        memmove(out, widened.codes, matrix->columns * sizeof *out);
+        if (matrix->has_act_order) {
+            act_order_expand(&order, matrix, decoded, out);
+        } else {
+            const LooseRow widened = row_repack(&matrix->layout, decoded, columns, &floats,
+                                                (LooseRow){(uint8_t *)out, NULL});
+            memmove(out, widened.codes, matrix->columns * sizeof *out);
+        }
         out += matrix->columns;
     }
+    column_map_free(&order);
     free(space.codes);
     free(space.groups);
     return status;

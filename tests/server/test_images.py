@@ -5,8 +5,10 @@ import json
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from caching import CHAT, EXACTLY, filler, measure
+from load.edited import Checkpoint, Stored
 from media.pictures import WRITERS, asking, halves, noise, part, png_of, save
 from PIL import Image
 from serving import ENDLESS, Server, failure_line, run
@@ -148,6 +150,31 @@ def test_different_images_of_one_size_share_nothing(fresh, plain, tokenizer):
         assert encodings(fresh) == count
         expected = logprobs(turn(plain, [system, *asking(image)]))
         assert logprobs(ours) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_tower_in_activation_order_equals_its_weights(tessera, copy):
+    packed, floats, rng = Checkpoint(copy), Checkpoint(copy), np.random.default_rng(0)
+    name = "model.visual.merger.linear_fc2.weight"
+    rows, columns = packed.tensors.pop(name).shape
+    codes, scales = (
+        rng.integers(0, 16, (rows, columns)),
+        rng.uniform(0, 0.02, (rows, columns // 32)),
+    )
+    groups = rng.permutation(columns) // 32
+    words = (codes.reshape(rows, -1, 8) << np.arange(0, 32, 4)).sum(-1)
+    packed.tensors[f"{name}_packed"] = Stored.of("I32", words)
+    packed.tensors[f"{name}_scale"] = Stored.of("F32", scales)
+    packed.tensors[f"{name}_g_idx"] = Stored.of("I32", groups)
+    packed.config["quantization_config"] = {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"all": {"weights": {"group_size": 32, "actorder": "group"}}},
+    }
+    floats.tensors[name] = Stored.of("F32", (codes - 8) * scales[:, groups])
+    replies = []
+    for checkpoint in (packed, floats):
+        with Server(tessera, "serve", checkpoint.write(copy), *EXACTLY) as server:
+            replies.append(logprobs(turn(server, asking(RED_BLUE))))
+    assert replies[0] == pytest.approx(replies[1], abs=1e-4)
 
 
 def test_the_token_before_an_image_counts(tessera, miniature):
