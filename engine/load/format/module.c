@@ -151,8 +151,8 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
 static Status take_group_index(Module *module, Suffix suffix) {
     const ActOrder order = group_count(module) > 1 ? module->scheme->act_order : ACT_ORDER_NONE;
     const StoredTensor *tensor = module->unused[suffix];
-    if (!tensor && order != ACT_ORDER_ALL)
-        return STATUS_OK;
+    if (!tensor)
+        return order == ACT_ORDER_ALL ? refuse_lack(module, suffix) : STATUS_OK;
     TRY(take_plane(module, suffix, PLANE_GROUP_INDEX,
                    (Lines){"I32", 4, module->columns, WHOLE_ROW, false}));
     module->matrix->has_act_order = order != ACT_ORDER_NONE;

@@ -86,10 +86,12 @@ static const char *after_stack(const char *last) {
 // Whether `last` is one of the list, in any spelling.
 static bool is_listed(const char *last, const char *const *list, size_t count) {
     const char *rest = after_stack(last);
-    const char *whole = rest && *rest == '_' ? rest + 1 : last;
     for (size_t i = 0; i < count; i++) {
-        const char *cut = rest ? shorten(list[i]) : NULL;
-        if (strcmp(whole, list[i]) == 0 || (cut && strcmp(rest, cut) == 0))
+        if (strcmp(last, list[i]) == 0)
+            return true;
+        const char *cut = shorten(list[i]);
+        if (rest &&
+            ((*rest == '_' && strcmp(rest + 1, list[i]) == 0) || (cut && strcmp(rest, cut) == 0)))
             return true;
     }
     return false;
