@@ -120,17 +120,21 @@ size_t quota_memory_limit(const char *root) {
     return to_size(tightest(root, "memory", memory_limit));
 }
 
-size_t quota_node_bytes(const char *root, int node) {
-    static const char *const kinds[] = {"MemFree", "Active(file)", "Inactive(file)",
-                                        "SReclaimable"};
+static double node_bytes(const char *root, int node, const char *kind) {
     char name[64], key[64];
     snprintf(name, sizeof name, "sys/devices/system/node/node%d/meminfo", node);
-    double kibibytes = 0;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        snprintf(key, sizeof key, "Node %d %s:", node, kinds[i]);
-        kibibytes += read_number(root, name, key, 0);
-    }
-    return to_size(1024 * kibibytes);
+    snprintf(key, sizeof key, "Node %d %s:", node, kind);
+    return 1024 * read_number(root, name, key, 0);
+}
+
+size_t quota_node_bytes(const char *root, int node) {
+    return to_size(node_bytes(root, node, "MemFree") + node_bytes(root, node, "Active(file)") +
+                   node_bytes(root, node, "Inactive(file)") +
+                   node_bytes(root, node, "SReclaimable"));
+}
+
+size_t quota_node_free_bytes(const char *root, int node) {
+    return to_size(fmax(node_bytes(root, node, "MemFree"), 0));
 }
 
 size_t quota_total_memory_bytes(const char *root) {

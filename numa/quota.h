@@ -19,6 +19,9 @@ size_t quota_memory_limit(const char *root);
 // Bytes that can be taken on one NUMA node, with no regard to control groups.
 size_t quota_node_bytes(const char *root, int node);
 
+// Those of them that Linux need not reclaim first. 0 if it does not say.
+size_t quota_node_free_bytes(const char *root, int node);
+
 // The CPU quota, in whole CPUs and at least 1. INT_MAX if there is none. It is rounded down: a
 // throttled thread holds up all the others at the next barrier.
 int quota_cpus(const char *root);

@@ -303,7 +303,7 @@ static size_t less_reserve(size_t bytes) {
 static Status survey_machine(Survey *survey, const TopologyRequest *request, Topology *topology,
                              Error *error) {
     TRY(describe(survey->machine, request->description, error));
-    const char *root = request->root ? request->root : "";
+    const char *root = topology->root = request->root ? request->root : "";
     topology->is_real = hwloc_topology_is_thissystem(survey->machine) && !request->description;
     topology->host_memory = quota_memory_bytes(root);
     read_affinity(survey->scratch);

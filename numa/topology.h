@@ -35,6 +35,7 @@ typedef struct {
 
     // Of the machine that we run on, whether or not it is the one described.
     int host_cpus;      // that the affinity mask and the quota allow
+    const char *root;   // as in quota.h
     size_t host_memory; // available
 } Topology;
 

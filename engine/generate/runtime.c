@@ -253,6 +253,11 @@ static void identify(Runtime *runtime, const EngineOptions *options, uint64_t we
     runtime->identity[1] = hash.high64;
 }
 
+static bool is_crowded(const void *context, double share) {
+    const Runtime *runtime = context;
+    return !sizing_nodes_are_free(runtime, share);
+}
+
 static Status load_weights(Runtime *runtime, const EngineOptions *options, Error *error) {
     Placement *placement = runtime->placement;
     Plan *plan = &placement->plan;
@@ -271,7 +276,8 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     const Topology *topology = &runtime->settings.topology;
     uint64_t hash = 0;
     const Loading loading = {
-        .is_numa = topology->is_real && topology->is_numa,
+        .is_crowded = topology->is_real && topology->is_numa ? is_crowded : NULL,
+        .crowded_context = runtime,
         .on_progress = load_progress_update,
         .progress_context = &progress,
         .hash = options->prefix_cache_dir ? &hash : NULL,

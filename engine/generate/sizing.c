@@ -1,6 +1,7 @@
 #include "engine/generate/sizing.h"
 
 #include "engine/generate/sampler.h"
+#include "numa/quota.h"
 
 // What no part of the engine sizes beforehand. These are fitted to measurements on Debian.
 enum {
@@ -63,4 +64,26 @@ MemoryReport sizing_report(const Runtime *runtime, bool starts) {
     full[USE_PROCESS] = sizing_process_bytes(runtime, capacity->max_num_seqs);
     report.prefix_limit = replicas * capacity->prefix_bytes;
     return report;
+}
+
+bool sizing_nodes_are_free(const Runtime *runtime, double share) {
+    const Plan *plan = &runtime->placement->plan;
+    const Capacity *capacity = &runtime->capacity;
+    // A replica's pool may fill with pages, or with snapshots.
+    const double pool = (double)capacity->pool_bytes;
+    const double pages = pool / fmax((double)capacity->page_bytes, 1);
+    const double snapshots = pool / fmax((double)capacity->slot_bytes, 1);
+    for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++) {
+        double needed = 0;
+        for (int i = 0; i < plan->team_count; i++) {
+            const TeamLoad *load = &runtime->placement->loads[i];
+            if (plan->teams[i].node == team->node)
+                needed += (1 - share) * (double)load->weights + (double)load->workspace +
+                          load->slot * capacity->max_num_seqs +
+                          fmax(load->page * pages, load->slot * snapshots);
+        }
+        if (needed > (double)quota_node_free_bytes(runtime->settings.topology.root, team->node->id))
+            return false;
+    }
+    return true;
 }

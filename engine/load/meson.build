@@ -23,5 +23,6 @@ load = declare_dependency(
     'vision_setup.c', 'vision_weights.c', 'weights.c',
     'format/expect.c', 'format/finite.c', 'format/module.c', 'format/planes.c', 'format/quantize.c',
     'format/repack.c', 'format/scheme.c', 'format/single.c', 'format/stored.c',
+    'load_jobs.c', 'read_ahead.c', 'format/block_packers.c', 'format/panel_writer.c',
     c_args: '-fno-trapping-math', # or GCC leaves the quantizers' clamps scalar
-    dependencies: [media, model, model_files, xxhash]))
+    dependencies: [media, model, model_files, threads, xxhash]))

@@ -4,8 +4,13 @@
 #include <xxhash.h>
 
 #include "engine/base/random.h"
+#include "engine/load/format/block_packers.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/quantize.h"
+
+enum {
+    STEP_BYTES = 192 << 10 // of panels: they and their stored rows stay in a core's L2
+};
 
 void sources_free(Sources *sources) {
     free(sources->matrices);
@@ -23,6 +28,7 @@ static void free_rows(Staging *staging) {
 
 void staging_free(Staging *staging) {
     reader_free(&staging->reader);
+    writer_free(&staging->writer);
     free_rows(staging);
 }
 
@@ -117,33 +123,84 @@ static size_t locate_rows(const StoredRows *piece, int row, int *count) {
     return shuffle_index(piece->weights->row_order, index);
 }
 
+// Eight rows in the reader's window, from `row` on, become those of `panel` from `to` on.
+static bool pack_blocks(const MatrixSource *source, int piece, const BlockPacker *packer,
+                        size_t row, char *panel, int to, Staging *staging) {
+    const StoredMatrix *stored = staging->reader.matrix;
+    const Columns columns = source_columns(source, piece);
+    RawRow raw = reader_row(&staging->reader, row, columns.range);
+    if (!block_packer_run(packer, stored, raw.lines[PLANE_CODES], columns, panel, to))
+        return false;
+    for (int i = 0; i < HALF_PANEL && staging->hashes && source->hashed; i++) {
+        raw = reader_row(&staging->reader, row + i, columns.range);
+        staging->hash += raw_row_hash(stored, &raw);
+    }
+    return true;
+}
+
 static Status read_piece(const MatrixSource *source, int piece, Range panels, char *out,
                          Staging *staging, Error *error) {
     const Matrix *matrix = source->matrix;
     const Weights *weights = source->pieces[piece].weights;
     const Range rows = source_piece_rows(source, piece, panels);
     make_room(staging, weights->matrix.columns);
+    const BlockPacker *packer =
+        block_packer_find(&weights->matrix, source_columns(source, piece), &matrix->layout);
+    writer_begin(&staging->writer, &matrix->layout, matrix->columns);
     for (int row = rows.begin; row < rows.end;) {
         int count = rows.end - row;
         const size_t first = locate_rows(&source->pieces[piece], row, &count);
         TRY(reader_load(&staging->reader, &weights->matrix, first, count, error));
-        for (int i = 0; i < count; i++, row++) {
+        for (int i = 0, taken; i < count; i += taken, row += taken) {
+            const int to = matrix_row(source, piece, row), in_panel = to % PANEL_ROWS;
+            char *panel = out + (to / PANEL_ROWS - panels.begin) * matrix->panel_bytes;
+            const bool is_packed =
+                packer && to % HALF_PANEL == 0 && count - i >= HALF_PANEL &&
+                pack_blocks(source, piece, packer, first + i, panel, in_panel, staging);
+            taken = is_packed ? HALF_PANEL : 1;
+            if (is_packed)
+                continue;
             LooseRow loose;
             TRY(read_row(source, piece, first + i, staging, &loose, error));
-            const int to = matrix_row(source, piece, row);
-            panel_put_row(&matrix->layout,
-                          out + (to / PANEL_ROWS - panels.begin) * matrix->panel_bytes,
-                          to % PANEL_ROWS, matrix->columns, loose);
+            writer_put(&staging->writer, panel, in_panel, loose);
         }
     }
+    writer_flush(&staging->writer);
     return STATUS_OK;
+}
+
+// A transposed tensor costs as many reads for a few rows as for many.
+static int panels_a_step(const MatrixSource *source, Range panels) {
+    if (source->pieces->weights->matrix.planes[PLANE_CODES].transposed_item)
+        return range_size(panels);
+    return (int)CEIL_DIV(STEP_BYTES, source->matrix->panel_bytes);
 }
 
 Status source_read_panels(const MatrixSource *source, Range panels, char *out, Staging *staging,
                           Error *error) {
-    for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++)
-        TRY(read_piece(source, piece, panels, out, staging, error));
+    const int step = panels_a_step(source, panels);
+    for (int first = panels.begin; first < panels.end; first += step) {
+        const Range some = {first, MIN(first + step, panels.end)};
+        for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++)
+            TRY(read_piece(source, piece, some, out, staging, error));
+        out += range_size(some) * source->matrix->panel_bytes;
+    }
     return STATUS_OK;
+}
+
+void source_list_reads(const MatrixSource *source, Range panels, ReadAhead *ahead) {
+    for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++) {
+        const Range rows = source_piece_rows(source, piece, panels);
+        size_t begin = SIZE_MAX, end = 0;
+        for (int row = rows.begin, count; row < rows.end; row += count) {
+            count = rows.end - row;
+            const size_t first = locate_rows(&source->pieces[piece], row, &count);
+            begin = MIN(begin, first);
+            end = MAX(end, first + count);
+        }
+        if (begin < end)
+            stored_list_reads(&source->pieces[piece].weights->matrix, begin, end, ahead);
+    }
 }
 
 size_t source_vector_size(const VectorSource *source) {

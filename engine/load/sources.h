@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
+#include "engine/load/format/panel_writer.h"
 #include "engine/model/model.h"
 
 // One projection's rows in a module that fuses several: `run` of every `period`, from `first` on.
@@ -46,7 +47,6 @@ typedef struct {
 
     Model *model;
     Range teams; // that divide its rows
-    int round;   // of loading: 0, or 1 + the layer's index in its part
 } MatrixSource;
 
 typedef enum {
@@ -68,7 +68,7 @@ typedef struct {
 
     Model *model;
     const Part *part;
-    int team, round;
+    int team;
 } VectorSource;
 
 // A zeroed Sources is empty and ready.
@@ -90,6 +90,7 @@ Columns source_columns(const MatrixSource *source, int piece);
 // One thread's buffers for reading. A zeroed Staging is empty and ready.
 typedef struct {
     RowReader reader;
+    PanelWriter writer;
     LooseRow decoded, repacked; // a row that is quantized again goes back into the first
     int columns;                // that those have room for
 
@@ -102,6 +103,9 @@ void staging_free(Staging *staging);
 // Reads and packs some panels of a matrix. `out` starts out zeroed.
 Status source_read_panels(const MatrixSource *source, Range panels, char *out, Staging *staging,
                           Error *error);
+
+// Lists what that will read.
+void source_list_reads(const MatrixSource *source, Range panels, ReadAhead *ahead);
 
 size_t source_vector_size(const VectorSource *source);
 Status source_read_vector(const VectorSource *source, Staging *staging, Error *error);

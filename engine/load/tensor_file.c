@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,10 +69,4 @@ Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void 
                    Error *error) {
     assert(offset <= tensor->bytes && size <= tensor->bytes - offset);
     return tensor_file_read(tensor->file, tensor->file_offset + offset, size, out, error);
-}
-
-void tensor_evict(const StoredTensor *tensor) {
-    if (tensor->bytes > 0) // 0 would mean the rest of the file
-        posix_fadvise(tensor->file->descriptor, (off_t)tensor->file_offset, (off_t)tensor->bytes,
-                      POSIX_FADV_DONTNEED);
 }

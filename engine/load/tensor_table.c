@@ -14,7 +14,7 @@ typedef struct {
     Sources *sources;
 
     const Part *part; // that is being read, or NULL
-    int layer, round;
+    int layer;
 
     Status status;
     Error *error;
@@ -118,7 +118,6 @@ static void add_vector(Table *table, Copies *copies, const char *name, Shape sha
         .factor = feeds_head ? table->config->logits_scale : 1,
         .model = table->model,
         .part = table->part,
-        .round = table->round,
     };
     const Range teams = table->part->group->teams;
     copies->on_team = arena_alloc(&table->model->arena, teams.end, sizeof *copies->on_team);
@@ -171,7 +170,6 @@ static void add_matrix(Table *table, MatrixSource source, Range columns) {
     matrix->lane = lane_for(table, &source);
     matrix->device.outputs = matrix->lane ? matrix_panels(matrix) * PANEL_ROWS : 0;
     source.model = table->model;
-    source.round = table->round;
     if (range_size(source.teams) == 0)
         source.teams = table->part ? table->part->group->teams : table->model->teams;
 
@@ -424,15 +422,12 @@ static void read_mtp(Table *table, Part *part) {
 
 static void read_part(Table *table, Part *part) {
     table->part = part;
-    table->round = 0;
     table->layer = NO_LAYER;
     norm(table, &part->final_norm, "norm.weight", table->config->hidden_size);
     if (table->config->has_mtp)
         read_mtp(table, part);
-    for (int i = 0; i < part->config.layer_count && table->status == STATUS_OK; i++) {
-        table->round = 1 + i;
+    for (int i = 0; i < part->config.layer_count && table->status == STATUS_OK; i++)
         read_layer(table, &part->layers[i], part->group->layers.begin + i);
-    }
 }
 
 // Two matrices, so that every team has a share of the common tokens.

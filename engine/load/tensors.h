@@ -44,8 +44,5 @@ const StoredTensor *tensors_at(const Tensors *tensors, size_t index);
 
 bool tensors_are_gguf(const Tensors *tensors);
 
-// Asks Linux to drop the tensor from the page cache.
-void tensor_evict(const StoredTensor *tensor);
-
 // Reads `size` bytes from `offset` within the tensor. Threads may read at once.
 Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void *out, Error *error);

@@ -3,11 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "engine/load/load_jobs.h"
 #include "numa/pool.h"
-
-enum {
-    RUN_BYTES = 1 << 20 // about how much a thread reads at once
-};
 
 static void lay_out(const Sources *sources) {
     for (size_t i = 0; i < sources->matrix_count; i++) {
@@ -56,28 +53,6 @@ Status weights_map(const Sources *sources, Model *const *models, int model_count
     return STATUS_OK;
 }
 
-typedef struct {
-    const Sources *sources;
-    int round;
-    bool hashes;
-    _Atomic uint64_t hash;
-    atomic_size_t claimed[MAX_TEAMS];
-} Round;
-
-// Every thread of a team counts through the team's jobs, and does those that it has claimed.
-typedef struct {
-    atomic_size_t *claimed;
-    size_t passed, own;
-    bool has_claim;
-} Turns;
-
-static bool takes_next(Turns *turns) {
-    if (!turns->has_claim)
-        turns->own = atomic_fetch_add(turns->claimed, 1);
-    turns->has_claim = turns->passed++ != turns->own;
-    return !turns->has_claim;
-}
-
 // The panels go through the host's memory, and are decoded there.
 static Status upload_panels(const MatrixSource *source, Range panels, Staging *staging,
                             Error *error) {
@@ -96,83 +71,92 @@ static Status upload_panels(const MatrixSource *source, Range panels, Staging *s
     return status;
 }
 
-// A team loads its shard. For a matrix on the device, the first of its teams does it all.
-static Status load_matrix(const MatrixSource *source, int team, Turns *turns, Staging *staging,
-                          Error *error) {
-    const Matrix *matrix = source->matrix;
+static Status load_run(const LoadRun *run, int team, Staging *staging, Error *error) {
+    if (run->vector)
+        return source_read_vector(run->vector, staging, error);
+    const Matrix *matrix = run->matrix->matrix;
+    if (matrix->lane)
+        return upload_panels(run->matrix, run->panels, staging, error);
     const Shard *shard = matrix_shard(matrix, team);
-    const bool uploads = matrix->lane && team == source->teams.begin;
-    const Range own = shard ? shard->panels : (Range){0, uploads ? matrix_panels(matrix) : 0};
-    const int step = (int)CEIL_DIV(RUN_BYTES, matrix->panel_bytes);
-    for (int first = own.begin; first < own.end; first += step) {
-        const Range run = {first, MIN(first + step, own.end)};
-        if (!takes_next(turns))
-            continue;
-        TRY(shard ? source_read_panels(source, run,
-                                       shard->data + (first - own.begin) * matrix->panel_bytes,
-                                       staging, error)
-                  : upload_panels(source, run, staging, error));
-    }
-    return STATUS_OK;
+    char *out = shard->data + (run->panels.begin - shard->panels.begin) * matrix->panel_bytes;
+    return source_read_panels(run->matrix, run->panels, out, staging, error);
 }
 
-static Status load_own(const Worker *worker, Round *round, Staging *staging, Error *error) {
-    const Sources *sources = round->sources;
-    Turns turns = {.claimed = &round->claimed[worker->team]};
-    for (size_t i = 0; i < sources->matrix_count; i++)
-        if (sources->matrices[i].round == round->round)
-            TRY(load_matrix(&sources->matrices[i], worker->team, &turns, staging, error));
-    for (size_t i = 0; i < sources->vector_count; i++) {
-        const VectorSource *source = &sources->vectors[i];
-        if (source->round == round->round && source->team == worker->team && takes_next(&turns))
-            TRY(source_read_vector(source, staging, error));
+// What the threads share. They never wait for one another, but only for the disk.
+typedef struct {
+    const Loading *loading;
+    ReadAhead *ahead;
+    TeamJobs teams[MAX_TEAMS];
+    atomic_size_t claimed[MAX_TEAMS]; // jobs
+    size_t bytes;
+    atomic_size_t bytes_done;
+    double share_reported;
+    _Atomic uint64_t hash;
+    atomic_bool has_failed;
+} Load;
+
+static bool is_crowded(const Loading *loading, double share) {
+    return loading->is_crowded && loading->is_crowded(loading->crowded_context, share);
+}
+
+// Only on the caller's thread.
+static void report(Load *load, double share) {
+    const Loading *loading = load->loading;
+    load->share_reported = share;
+    if (is_crowded(loading, share))
+        read_ahead_drop_done(load->ahead);
+    if (loading->on_progress)
+        loading->on_progress(loading->progress_context, share);
+}
+
+static Status load_own(const Worker *worker, Load *load, Staging *staging, Error *error) {
+    const TeamJobs *team = &load->teams[worker->team];
+    for (size_t i; !load->has_failed && (i = load->claimed[worker->team]++) < team->job_count;) {
+        const LoadJob *job = &team->jobs[i];
+        read_ahead_wait(load->ahead, job->reads);
+        for (int run = job->runs.begin; run < job->runs.end; run++)
+            TRY(load_run(&team->runs[run], worker->team, staging, error));
+        read_ahead_done(load->ahead, job->reads);
+        const double share = (double)(load->bytes_done += job->bytes) / (double)load->bytes;
+        if (worker->index == 0 && share >= load->share_reported + 0.01 && share < 1)
+            report(load, share);
     }
     return STATUS_OK;
 }
 
 static Status load_on_thread(const Worker *worker, void *context, Error *error) {
-    Round *round = context;
-    Staging staging = {.hashes = round->hashes};
-    const Status status = load_own(worker, round, &staging, error);
-    round->hash += staging.hash;
+    Load *load = context;
+    Staging staging = {.hashes = load->loading->hash != NULL};
+    const Status status = load_own(worker, load, &staging, error);
+    if (status != STATUS_OK)
+        load->has_failed = true;
+    load->hash += staging.hash;
     staging_free(&staging);
     return status;
 }
 
-static void evict(const Sources *sources, Range rounds) {
-    for (size_t i = 0; i < sources->matrix_count; i++) {
-        const MatrixSource *source = &sources->matrices[i];
-        if (source->round < rounds.begin || source->round >= rounds.end)
-            continue;
-        // Many pieces share a tensor, and one of them starts it.
-        for (const StoredRows *piece = source->pieces; piece < source->pieces + MAX_PIECES; piece++)
-            if (piece->weights && piece->first_row == 0)
-                stored_evict(&piece->weights->matrix);
-    }
-}
-
 Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading,
                     Error *error) {
-    int rounds = 0;
-    for (int g = 0; g < plan->group_count; g++)
-        rounds = MAX(rounds, 1 + range_size(plan->groups[g].layers));
-    // First touch takes another node rather than drop what an earlier reader left in the cache.
-    if (loading->is_numa && !plan->bound)
-        evict(sources, (Range){0, rounds});
+    Load load = {loading, .ahead = read_ahead_create()};
+    load.bytes = load_jobs_list(sources, plan, load.teams, load.ahead);
+    if (is_crowded(loading, 0)) {
+        // First touch takes another node rather than drop what an earlier reader left in the cache.
+        if (!plan->bound)
+            read_ahead_drop_all(load.ahead);
+        read_ahead_drop_done(load.ahead);
+    }
+    read_ahead_start(load.ahead);
 
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
-    Status status = STATUS_OK;
-    for (int round = 0; round < rounds && status == STATUS_OK; round++) {
-        Round work = {.sources = sources, .round = round, .hashes = loading->hash != NULL};
-        status = pool_try(pool, load_on_thread, &work, error);
-        if (loading->hash)
-            *loading->hash += work.hash;
-        if (loading->is_numa)
-            evict(sources, (Range){round, round + 1});
-        if (loading->on_progress)
-            loading->on_progress(loading->progress_context, (round + 1.0) / rounds);
-    }
+    const Status status = pool_try(pool, load_on_thread, &load, error);
     pool_leave();
     pool_destroy(&pool);
+    if (status == STATUS_OK)
+        report(&load, 1);
+    if (loading->hash)
+        *loading->hash += load.hash;
+    read_ahead_close(&load.ahead);
+    for (int team = 0; team < plan->team_count; team++)
+        load_jobs_free(&load.teams[team]);
     return status;
 }

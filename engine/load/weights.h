@@ -11,9 +11,10 @@ void weights_place(const Sources *sources, const Kernels *kernels, bool exact);
 Status weights_map(const Sources *sources, Model *const *models, int model_count, Error *error);
 
 typedef struct {
-    // On a NUMA machine the page cache would compete with the weights for each node's memory, so
-    // each layer's tensors are dropped from it once they are read.
-    bool is_numa;
+    // Asked now and then, with the share that is loaded. Once it says that the page cache competes
+    // with the model for a node's memory, what has been read is dropped from it. May be NULL.
+    bool (*is_crowded)(const void *context, double share);
+    const void *crowded_context;
     void (*on_progress)(void *context, double share); // may be NULL
     void *progress_context;
     uint64_t *hash; // if not NULL, that of the stored weights is added; placement has no effect

@@ -9,3 +9,9 @@ test('config', executable('test_config', 'test_config.c', dependencies: [unit, l
   kwargs: unit_options)
 test('quantize', executable('test_quantize', 'test_quantize.c', dependencies: [unit, load]),
   kwargs: unit_options)
+test('packing',
+  executable('test_packing', 'test_packing.c', '../kernel/random_panels.c',
+    dependencies: [unit, load]),
+  kwargs: unit_options)
+test('read_ahead', executable('test_read_ahead', 'test_read_ahead.c', dependencies: [unit, load]),
+  kwargs: unit_options)

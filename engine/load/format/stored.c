@@ -5,10 +5,17 @@
 
 #include "engine/base/memory.h"
 
-void stored_evict(const StoredMatrix *matrix) {
-    for (const Plane *plane = matrix->planes; plane < matrix->planes + PLANE_COUNT; plane++)
-        if (plane->tensor)
-            tensor_evict(plane->tensor);
+void stored_list_reads(const StoredMatrix *matrix, size_t begin, size_t end, ReadAhead *ahead) {
+    for (const Plane *plane = matrix->planes; plane < matrix->planes + PLANE_COUNT; plane++) {
+        if (!plane->tensor)
+            continue;
+        const size_t first = begin / plane->rows_a_line, last = (end - 1) / plane->rows_a_line;
+        if (plane->transposed_item)
+            read_ahead_add(ahead, plane->tensor, 0, plane->tensor->bytes);
+        else
+            read_ahead_add(ahead, plane->tensor, first * plane->line_bytes,
+                           (last + 1 - first) * plane->line_bytes);
+    }
 }
 
 // `from` is [across][stride]. Inlined, so that `size` is a constant.

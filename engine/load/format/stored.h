@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/kernel/layout.h"
+#include "engine/load/read_ahead.h"
 #include "engine/load/tensors.h"
 
 typedef enum {
@@ -54,8 +55,8 @@ typedef struct StoredMatrix {
     Status (*check)(const struct StoredMatrix *matrix, const RawRow *raw, Error *error);
 } StoredMatrix;
 
-// Drops its tensors from the page cache.
-void stored_evict(const StoredMatrix *matrix);
+// Lists the bytes of the rows from `begin` up to `end`.
+void stored_list_reads(const StoredMatrix *matrix, size_t begin, size_t end, ReadAhead *ahead);
 
 // One thread's window on some rows of a matrix. A zeroed RowReader is empty and ready.
 typedef struct {
