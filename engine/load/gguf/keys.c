@@ -1,6 +1,5 @@
 #include "engine/load/gguf/keys.h"
 
-#include <endian.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -15,12 +14,6 @@ size_t gguf_type_size(GgufType type) {
         [GGUF_U64] = 8, [GGUF_I64] = 8, [GGUF_F64] = 8,  [GGUF_STRING] = 8,
     };
     return sizes[type];
-}
-
-uint64_t gguf_load(const char *data, size_t size) {
-    uint64_t bits = 0;
-    memcpy(&bits, data, size);
-    return le64toh(bits);
 }
 
 void gguf_keys_free(GgufKeys *keys) {

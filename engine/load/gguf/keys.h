@@ -1,6 +1,9 @@
 // The metadata of a GGUF file: typed values under dotted names, such as general.architecture.
 #pragma once
 
+#include <endian.h>
+#include <string.h>
+
 #include "engine/base/str.h"
 
 // As the format numbers them.
@@ -61,5 +64,15 @@ void gguf_write_json(Buffer *out, GgufValue value);
 // The bytes of one item, or of a string's length.
 size_t gguf_type_size(GgufType type);
 
-// Reads a little-endian number of up to 8 bytes.
-uint64_t gguf_load(const char *data, size_t size);
+// Reads a little-endian number of up to 8 bytes. A vocabulary has a million of the larger sizes,
+// and a copy whose size is not a constant takes ten times as long.
+static inline uint64_t gguf_load(const char *data, size_t size) {
+    uint64_t bits = 0;
+    if (size == 8)
+        memcpy(&bits, data, 8);
+    else if (size == 4)
+        memcpy(&bits, data, 4);
+    else
+        memcpy(&bits, data, size);
+    return le64toh(bits);
+}
