@@ -302,6 +302,10 @@ static Status refuse_adapter(const HubModel *model, Error *error) {
                 model->name);
 }
 
+bool hub_lacks_weights(HubModel *model) {
+    return model->origin != FROM_PATH && model->snapshot.holds < HOLDS_WEIGHTS;
+}
+
 Status hub_fetch_weights(HubModel *model, Error *error) {
     TRY(refuse_adapter(model, error));
     if (model->origin == FROM_CACHE && model->snapshot.holds < HOLDS_WEIGHTS)

@@ -2,6 +2,8 @@
 // them are of one commit, and the revision's ref moves there only once the model has loaded.
 #pragma once
 
+#include <stdbool.h>
+
 #include "engine/base/status.h"
 
 typedef struct HubModel HubModel;
@@ -15,6 +17,9 @@ void hub_close(HubModel **model);
 
 // A folder in transformers' layout, or the first part of a GGUF model. It lives as long as `model`.
 const char *hub_path(const HubModel *model);
+
+// Whether hub_fetch_weights may have to download them.
+bool hub_lacks_weights(HubModel *model);
 
 Status hub_fetch_weights(HubModel *model, Error *error);
 
