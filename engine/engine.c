@@ -14,18 +14,43 @@ enum {
     DEFAULT_SEAM = 32 // measured: see docs/prefix-cache.md
 };
 
-static Status open_text(Engine *engine, const EngineOptions *options, Error *error) {
-    const Runtime *runtime = &engine->runtime;
-    const Status status = tokenizer_open(runtime->folder, &engine->tokenizer, error);
-    if (status == STATUS_NOT_FOUND && runtime->may_lack_tokenizer)
+// It runs beside runtime_load, so it has its own copy of what it needs of the runtime.
+typedef struct {
+    Engine *engine;
+    const EngineOptions *options;
+    const char *folder;
+    int vocab_size;
+} TextOpening;
+
+static Status open_tokenizer(const TextOpening *text, Error *error) {
+    Engine *engine = text->engine;
+    const Status status = tokenizer_open(text->folder, &engine->tokenizer, error);
+    if (status == STATUS_NOT_FOUND && engine->runtime.may_lack_tokenizer)
         return STATUS_OK;
     TRY(status);
-    if (tokenizer_size(engine->tokenizer) > runtime->config.vocab_size)
+    if (tokenizer_size(engine->tokenizer) > text->vocab_size)
         return FAIL(error, STATUS_INVALID,
                     "the tokenizer has %d tokens, but vocab_size is %d; use the tokenizer and the "
                     "config.json that came with these weights",
-                    tokenizer_size(engine->tokenizer), runtime->config.vocab_size);
-    return chat_format_open(&engine->chat, runtime->folder, options, engine->tokenizer, error);
+                    tokenizer_size(engine->tokenizer), text->vocab_size);
+    return chat_format_open(&engine->chat, text->folder, text->options, engine->tokenizer, error);
+}
+
+static Status open_text(void *context, Error *error) {
+    const TextOpening *text = context;
+    TRY(open_tokenizer(text, error));
+    tokenizer_info_write(text->folder, text->engine->chat.template, &text->engine->tokenizer_info);
+    return STATUS_OK;
+}
+
+// A large tokenizer takes one thread about as long as the weights take many.
+static Status load(Engine *engine, const EngineOptions *options, Error *error) {
+    Runtime *runtime = &engine->runtime;
+    TextOpening text = {engine, options, runtime->folder, runtime->config.vocab_size};
+    background_start(&runtime->beside, open_text, &text);
+    const Status status = runtime_load(runtime, options, error);
+    TRY(background_finish(&runtime->beside, error));
+    return status;
 }
 
 // Whether anything can be cached.
@@ -48,12 +73,10 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     Runtime *runtime = &engine->runtime;
     TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
-    TRY(open_text(engine, options, error));
-    tokenizer_info_write(runtime->folder, engine->chat.template, &engine->tokenizer_info);
     if (options->prefix_cache_dir)
         TRY(disk_open(options->prefix_cache_dir, options->prefix_cache_disk_bytes, &engine->disk,
                       error));
-    TRY(runtime_load(runtime, options, error));
+    TRY(load(engine, options, error));
     const bool caches_prefixes = set_up_prefix_cache(engine, options);
     intake_set_budget(&runtime->sight.intake, runtime->capacity.request_bytes);
     engine->constraints.budget = MIN(engine->constraints.budget, runtime->capacity.request_bytes);

@@ -281,6 +281,7 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
         .on_progress = load_progress_update,
         .progress_context = &progress,
         .hash = options->prefix_cache_dir ? &hash : NULL,
+        .beside = &runtime->beside,
     };
     TRY(weights_load(&placement->sources, plan, &loading, error));
     if (options->prefix_cache_dir)
@@ -323,6 +324,10 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    // Under a limit on address space, the caches are sized by what that work has left.
+    if ((!runtime->dummy && hub_lacks_weights(runtime->files)) ||
+        quota_address_bytes("") < SIZE_MAX)
+        TRY(background_finish(&runtime->beside, error));
     if (runtime->input.precision.offload)
         TRY(device_open(&runtime->device, error));
     if (!runtime->dummy) {

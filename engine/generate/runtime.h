@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/backend/tier.h"
+#include "engine/base/background.h"
 #include "engine/generate/capacity.h"
 #include "engine/generate/sight.h"
 #include "engine/generate/speculation.h"
@@ -21,6 +22,10 @@ typedef struct {
     Kernels kernels;
     PlacementSettings settings;
     PlacementInput input; // points at the members above
+
+    // The caller's work during runtime_load, which fails as soon as that does. It must have ended
+    // well before anything is downloaded.
+    Background beside;
 
     Device *device; // NULL without --offload
     Placement *placement;

@@ -103,6 +103,8 @@ static bool is_crowded(const Loading *loading, double share) {
 static void report(Load *load, double share) {
     const Loading *loading = load->loading;
     load->share_reported = share;
+    if (loading->beside && loading->beside->status != STATUS_OK)
+        load->has_failed = true;
     if (is_crowded(loading, share))
         read_ahead_drop_done(load->ahead);
     if (loading->on_progress)
@@ -148,9 +150,11 @@ Status weights_load(const Sources *sources, const Plan *plan, const Loading *loa
     read_ahead_start(load.ahead);
 
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
-    const Status status = pool_try(pool, load_on_thread, &load, error);
+    Status status = pool_try(pool, load_on_thread, &load, error);
     pool_leave();
     pool_destroy(&pool);
+    if (status == STATUS_OK && loading->beside)
+        status = background_finish(loading->beside, error);
     if (status == STATUS_OK)
         report(&load, 1);
     if (loading->hash)

@@ -1,6 +1,7 @@
 // Gives matrices their shards, and fills them.
 #pragma once
 
+#include "engine/base/background.h"
 #include "engine/load/sources.h"
 
 // Picks each matrix's kernel, and deals its panels to its teams. No memory is taken yet, but the
@@ -17,7 +18,8 @@ typedef struct {
     const void *crowded_context;
     void (*on_progress)(void *context, double share); // may be NULL
     void *progress_context;
-    uint64_t *hash; // if not NULL, that of the stored weights is added; placement has no effect
+    uint64_t *hash;     // if not NULL, that of the stored weights is added; placement has no effect
+    Background *beside; // if not NULL, the load stops if this fails, and else waits for it
 } Loading;
 
 // Every team of the plan reads and packs its own shards, all at the same time.
