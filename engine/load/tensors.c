@@ -13,9 +13,11 @@
 #include "engine/load/safetensors_file.h"
 #include "engine/load/safetensors_index.h"
 
-// Open addressing, at most half full.
+// Open addressing, at most half full. Weighing placements looks up millions of names, of which
+// most are absent. The tags say so without the two cache misses on the way to a name.
 typedef struct {
     const StoredTensor **slots;
+    uint16_t *tags; // bits of the name's hash, or 0 in an empty slot
     size_t slot_count;
 } NameTable;
 
@@ -35,20 +37,42 @@ struct Tensors {
 
 static NameTable table_create(size_t tensor_count) {
     const size_t slot_count = 2 * tensor_count + 1;
-    return (NameTable){mem_alloc(slot_count, sizeof(const StoredTensor *)), slot_count};
+    return (NameTable){mem_alloc(slot_count, sizeof(const StoredTensor *)),
+                       mem_alloc(slot_count, sizeof(uint16_t)), slot_count};
+}
+
+static void table_free(NameTable *table) {
+    free(table->slots);
+    free(table->tags);
 }
 
 // The slot that holds `name`, or the empty one where it belongs.
-static const StoredTensor **table_slot(const NameTable *table, const char *name) {
-    size_t at = XXH3_64bits(name, strlen(name)) % table->slot_count;
-    while (table->slots[at] && strcmp(table->slots[at]->name, name) != 0)
-        at = (at + 1) % table->slot_count;
+static size_t table_slot(const NameTable *table, const char *name, uint16_t *tag) {
+    const uint64_t hash = XXH3_64bits(name, strlen(name));
+    *tag = (uint16_t)(hash >> 48) | 1;
+    size_t at = hash % table->slot_count;
+    while (table->tags[at] &&
+           (table->tags[at] != *tag || strcmp(table->slots[at]->name, name) != 0))
+        at = at + 1 < table->slot_count ? at + 1 : 0;
+    return at;
+}
+
+static const StoredTensor *table_find(const NameTable *table, const char *name) {
+    const size_t at = table_slot(table, name, &(uint16_t){0});
+    return table->tags[at] ? table->slots[at] : NULL;
+}
+
+// The caller fills the slot, if it is empty.
+static const StoredTensor **table_claim(NameTable *table, const char *name) {
+    uint16_t tag;
+    const size_t at = table_slot(table, name, &tag);
+    table->tags[at] = tag;
     return &table->slots[at];
 }
 
 // False if another tensor has the name.
 static bool table_add(NameTable *table, const StoredTensor *tensor) {
-    const StoredTensor **slot = table_slot(table, tensor->name);
+    const StoredTensor **slot = table_claim(table, tensor->name);
     if (!*slot)
         *slot = tensor;
     return *slot == tensor;
@@ -129,13 +153,13 @@ static Status merge_names(Tensors *tensors, const SafetensorsIndex *index, Error
     make_room_for_names(tensors);
     JSON_FOR_EACH (entry, index->weight_map) {
         const Shard *shard = &tensors->shards[safetensors_index_shard_of(index, entry)];
-        const StoredTensor *tensor = *table_slot(&shard->names, json_key(entry).data);
+        const StoredTensor *tensor = table_find(&shard->names, json_key(entry).data);
         if (!tensor)
             return FAIL(error, STATUS_INVALID,
                         "%s lacks tensor %.160s, which the index puts there; download the index "
                         "and the shards again, from one revision",
                         shard->file.path, json_key(entry).data);
-        *table_slot(&tensors->names, tensor->name) = tensor;
+        *table_claim(&tensors->names, tensor->name) = tensor;
     }
     list_tensors(tensors);
     return STATUS_OK;
@@ -201,17 +225,17 @@ void tensors_close(Tensors **tensors) {
         return;
     for (size_t i = 0; i < self->shard_count; i++) {
         tensor_file_close(&self->shards[i].file);
-        free(self->shards[i].names.slots);
+        table_free(&self->shards[i].names);
     }
     free(self->shards);
-    free(self->names.slots);
+    table_free(&self->names);
     free(self->all);
     free(self);
     *tensors = NULL;
 }
 
 const StoredTensor *tensors_find(const Tensors *tensors, const char *name) {
-    return *table_slot(&tensors->names, name);
+    return table_find(&tensors->names, name);
 }
 
 size_t tensors_count(const Tensors *tensors) {
