@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "engine/generate/load_progress.h"
+#include "engine/generate/runtime.h"
 #include "tests/unit.h"
 
 // What a load of 3 GiB in 64 rounds writes to a file, if each takes `seconds`.
@@ -35,7 +36,34 @@ TEST(a_slow_load_has_a_few_plain_lines) {
     assert_null(strchr(text, '\r'));
 }
 
+static Status fail_at_once(void *context, Error *error) {
+    (void)context;
+    return FAIL(error, STATUS_INVALID, "the tokenizer is broken");
+}
+
+static void note_share(void *context, double share) {
+    *(double *)context = share;
+}
+
+TEST(a_failure_beside_the_load_stops_it) {
+    double share = 0;
+    const EngineOptions options = {.model = "tests/fixtures/tiny-dense",
+                                   .threads = 1,
+                                   .on_progress = note_share,
+                                   .progress_context = &share};
+    Runtime runtime = {0};
+    assert_ok(runtime_prepare(&runtime, &options, &error));
+    background_start(&runtime.beside, fail_at_once, NULL);
+    assert_fails(background_finish(&runtime.beside, &error), STATUS_INVALID, "tokenizer");
+    assert_fails(runtime_load(&runtime, &options, &error), STATUS_INVALID, "tokenizer");
+    assert_true(share < 0.5);
+    runtime_close(&runtime);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_slow_load_has_a_few_plain_lines)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_slow_load_has_a_few_plain_lines),
+        cmocka_unit_test(a_failure_beside_the_load_stops_it),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

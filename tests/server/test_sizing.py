@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,35 @@ def machine(size):
     return ["--topology", f"numa:1(memory={size}) core:2 pu:1"]
 
 
+def peak_and_present(server):
+    process = Path(f"/proc/{server.process.pid}")
+    if re.search(r"lib[at]san", (process / "maps").read_text()):
+        pytest.skip("a sanitizer has memory of its own")
+    sizes = re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", (process / "status").read_text())
+    return [1024 * int(size) for size in sizes]
+
+
+def test_loading_takes_little_more_memory_than_it_leaves(tessera, copy):
+    """The embedding and the head become a hole in a file, which no page cache holds yet."""
+    rows, size = 1 << 19, 128 * MIB
+    names = ["lm_head.weight", "model.language_model.embed_tokens.weight"]
+    tensors = {
+        name: {"dtype": "BF16", "shape": [rows, 128], "data_offsets": [i * size, (i + 1) * size]}
+        for i, name in enumerate(names)
+    }
+    header = json.dumps(tensors).encode()
+    with (copy / "large.safetensors").open("wb") as file:
+        file.truncate(file.write(struct.pack("<Q", len(header)) + header) + 2 * size)
+    index = json.loads((copy / "model.safetensors.index.json").read_text())
+    index["weight_map"] |= dict.fromkeys(names, "large.safetensors")
+    (copy / "model.safetensors.index.json").write_text(json.dumps(index))
+
+    overrides = json.dumps({"text_config": {"vocab_size": rows}})
+    with Server(tessera, "serve", copy, "--hf-overrides", overrides, "--threads", 2) as server:
+        peak, present = peak_and_present(server)
+    assert 2 * size < present <= peak < 1.05 * present
+
+
 def test_the_total_is_within_a_tenth_of_the_peak_with_the_caches_full(tessera, plan, tmp_path):
     """The requests' budget is as small as it can be, since these requests do not fill it."""
     config = json.loads((GEOMETRY / "config.json").read_text())
@@ -46,10 +76,7 @@ def test_the_total_is_within_a_tenth_of_the_peak_with_the_caches_full(tessera, p
         for length in [250] + [16] * 9:
             prompts = [rng.choices(range(512), k=length) for _ in range(8)]
             server.post("/v1/completions", prompt=prompts, max_tokens=4, ignore_eos=True)
-        process = Path(f"/proc/{server.process.pid}")
-        peak = 1024 * int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1])
-        if re.search(r"lib[at]san", (process / "maps").read_text()):
-            pytest.skip("a sanitizer has memory of its own")
+        peak, _ = peak_and_present(server)
     assert full["total"] == pytest.approx(peak, rel=0.1)
 
 
