@@ -31,7 +31,9 @@ static Status read_transposed(RowReader *reader, const Plane *plane, size_t firs
                               uint8_t *out, Error *error) {
     const size_t size = plane->transposed_item, across = plane->line_bytes / size;
     const size_t all_lines = plane->tensor->bytes / plane->line_bytes;
-    const bool reads_all = 4 * lines >= all_lines; // in one call, and not one for each item across
+    // In one call, and not one for each item across. A call costs as much as copying 4 KiB, and
+    // more when hundreds of threads share the file, as when six nodes each take part of an expert.
+    const bool reads_all = 4 * lines >= all_lines || plane->tensor->bytes <= 1 << 20;
     const size_t stride = reads_all ? all_lines : lines;
     uint8_t *stored = reader->transposed.data =
         mem_grow(reader->transposed.data, &reader->transposed.capacity, across * stride * size, 1);
