@@ -119,7 +119,8 @@ static Status load_own(const Worker *worker, Load *load, Staging *staging, Error
         for (int run = job->runs.begin; run < job->runs.end; run++)
             TRY(load_run(&team->runs[run], worker->team, staging, error));
         read_ahead_done(load->ahead, job->reads);
-        const double share = (double)(load->bytes_done += job->bytes) / (double)load->bytes;
+        const size_t done = atomic_fetch_add(&load->bytes_done, job->bytes) + job->bytes;
+        const double share = (double)done / (double)load->bytes;
         if (worker->index == 0 && share >= load->share_reported + 0.01 && share < 1)
             report(load, share);
     }

@@ -146,7 +146,8 @@ bool block_packer_run(const BlockPacker *packer, const StoredMatrix *matrix, con
                       Columns columns, char *panel, int row) {
     const size_t row_bytes = matrix->planes[PLANE_CODES].line_bytes;
     const size_t block_bytes = row_bytes / (matrix->columns / packer->columns);
-    BlockRun run = {.rows.stride = row_bytes, .out = panel, .row = row};
+    BlockRun run = {.rows.stride = row_bytes, .row = row};
+    run.out = panel;
     for (int k = columns.range.begin, count; k < columns.range.end; k += count) {
         count = shuffle_run(columns.order, k, columns.range.end - k);
         run.rows.first = rows + shuffle_index(columns.order, k) / packer->columns * block_bytes;
