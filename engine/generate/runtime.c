@@ -269,6 +269,11 @@ static void identify(Runtime *runtime, const EngineOptions *options, uint64_t we
     runtime->identity[1] = hash.high64;
 }
 
+static bool is_crowded(const void *context, double share) {
+    const Runtime *runtime = context;
+    return !sizing_nodes_are_free(runtime, share);
+}
+
 static Status load_weights(Runtime *runtime, const EngineOptions *options, Error *error) {
     Placement *placement = runtime->placement;
     Plan *plan = &placement->plan;
@@ -287,10 +292,12 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     const Topology *topology = &runtime->settings.topology;
     uint64_t hash = 0;
     const Loading loading = {
-        .is_numa = topology->is_real && topology->is_numa,
+        .is_crowded = topology->is_real && topology->is_numa ? is_crowded : NULL,
+        .crowded_context = runtime,
         .on_progress = load_progress_update,
         .progress_context = &progress,
         .hash = options->prefix_cache_dir ? &hash : NULL,
+        .beside = &runtime->beside,
     };
     TRY(weights_load(&placement->sources, plan, &loading, error));
     if (options->prefix_cache_dir)
@@ -333,6 +340,10 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    // Under a limit on address space, the caches are sized by what that work has left.
+    if ((!runtime->dummy && hub_lacks_weights(runtime->files)) ||
+        quota_address_bytes("") < SIZE_MAX)
+        TRY(background_finish(&runtime->beside, error));
     if (runtime->input.precision.offload)
         TRY(device_open(&runtime->device, error));
     if (!runtime->dummy) {
