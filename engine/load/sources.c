@@ -4,8 +4,13 @@
 #include <xxhash.h>
 
 #include "engine/base/random.h"
+#include "engine/load/format/block_packers.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/quantize.h"
+
+enum {
+    STEP_BYTES = 192 << 10 // of panels: they and their stored rows stay in a core's L2
+};
 
 void sources_free(Sources *sources) {
     free(sources->matrices);
@@ -19,10 +24,15 @@ static void free_rows(Staging *staging) {
     free(staging->decoded.groups);
     free(staging->repacked.codes);
     free(staging->repacked.groups);
+    free(staging->ordered.codes);
+    free(staging->ordered.groups);
 }
 
 void staging_free(Staging *staging) {
     reader_free(&staging->reader);
+    column_map_free(&staging->map);
+    column_map_free(&staging->fold);
+    writer_free(&staging->writer);
     free_rows(staging);
 }
 
@@ -38,6 +48,7 @@ static void make_room(Staging *staging, int columns) {
     free_rows(staging);
     staging->decoded = allocate_row(columns);
     staging->repacked = allocate_row(columns);
+    staging->ordered = allocate_row(columns);
     staging->columns = columns;
 }
 
@@ -68,7 +79,7 @@ static int matrix_row(const MatrixSource *source, int piece, int row) {
 }
 
 Columns source_columns(const MatrixSource *source, int piece) {
-    return (Columns){{source->first_column, source->first_column + source->matrix->columns},
+    return (Columns){{source->first_column, source->first_column + matrix_inputs(source->matrix)},
                      source->pieces[piece].weights->column_order};
 }
 
@@ -80,33 +91,79 @@ static void slice_qkv_rows(const DeltaConfig *whole, const Group *group, Range r
         runs[i] = range_share(all[i], 1, group->slice, group->slices);
 }
 
+// Sorts the columns of a piece in activation order. Whoever packs a shard's first panel also writes
+// the order in which its inputs are gathered.
+static Status map_columns(const MatrixSource *source, int piece, Range panels, ColumnMap *map,
+                          Error *error) {
+    const Matrix *matrix = source->matrix;
+    const StoredMatrix *stored = &source->pieces[piece].weights->matrix;
+    const Range range = source_columns(source, piece).range;
+    TRY(act_order_sort(stored, source->pieces[piece].first_row, map, error));
+    if (source->order == ORDER_FOLDED)
+        column_map_fold(map, stored, range, matrix->layout.group);
+    if (source->order != ORDER_GATHERED)
+        return STATUS_OK;
+
+    const int half = matrix->columns / 2;
+    const Range own = source->orders_differ ? (Range){piece * half, (piece + 1) * half}
+                                            : (Range){0, matrix->columns};
+    column_map_gather(map, stored, range, matrix->layout.group, own.begin, matrix->columns);
+    for (const Shard *shard = matrix->shards; shard < matrix->shards + matrix->shard_count; shard++)
+        if (shard->panels.begin == panels.begin)
+            memcpy(shard_order(matrix, shard) + own.begin, map->inputs + own.begin,
+                   range_size(own) * sizeof *map->inputs);
+    return STATUS_OK;
+}
+
+// Takes a whole row out of activation order, and says what it is then.
+static LooseRow reorder_row(const MatrixSource *source, const Staging *staging, LooseRow row,
+                            Layout *layout, Columns *columns) {
+    const StoredMatrix *stored = staging->reader.matrix;
+    if (source->order == ORDER_EXPANDED) {
+        act_order_expand(&staging->map, stored, row, (float *)staging->ordered.codes);
+        *layout = float_layout(FLOAT_F32);
+    } else {
+        column_map_apply(&staging->map, stored, row, staging->ordered);
+        layout->group = staging->map.group;
+        columns->range = (Range){0, staging->map.count};
+    }
+    return staging->ordered;
+}
+
 // `row` is as stored, and is in the reader's window.
 static Status read_row(const MatrixSource *source, int piece, size_t row, Staging *staging,
                        LooseRow *out, Error *error) {
     const StoredMatrix *stored = staging->reader.matrix;
-    const Columns columns = source_columns(source, piece);
+    Columns columns = source_columns(source, piece);
+    const bool needs_all = shuffle_applies(columns.order) || stored->has_act_order;
     const RawRow raw =
-        reader_row(&staging->reader, row,
-                   shuffle_applies(columns.order) ? (Range){0, stored->columns} : columns.range);
+        reader_row(&staging->reader, row, needs_all ? (Range){0, stored->columns} : columns.range);
     LooseRow decoded;
     TRY(row_decode_checked(stored, &raw, staging->decoded, &decoded, error));
     if (staging->hashes && source->hashed)
         staging->hash += raw_row_hash(stored, &raw);
+    Layout from = stored->layout;
+    if (stored->has_act_order)
+        decoded = reorder_row(source, staging, decoded, &from, &columns);
     const Layout *to = &source->matrix->layout;
     if (source->role != ROLE_DRAFT_HEAD) {
-        *out = row_repack(&stored->layout, decoded, columns, to, staging->repacked);
+        *out = row_repack(&from, decoded, columns, to, staging->repacked);
         return STATUS_OK;
     }
     const Layout floats = float_layout(FLOAT_F32);
-    const LooseRow row_of_floats =
-        row_repack(&stored->layout, decoded, columns, &floats, staging->repacked);
+    const LooseRow row_of_floats = row_repack(&from, decoded, columns, &floats, staging->repacked);
     *out = staging->decoded;
     row_quantize(FLOAT_F32, row_of_floats.codes, stored->columns, columns.range, to->codes, *out);
     return STATUS_OK;
 }
 
-// Where a piece's row is stored. Cuts `count` to the rows that follow it there too.
+// Where a piece's row is stored. Cuts `count` to the rows that follow it there too. Folded rows lie
+// all over their expert's, so for those it gives all of them.
 static size_t locate_rows(const StoredRows *piece, int row, int *count) {
+    if (piece->fold.down) {
+        *count = piece->fold.down->columns;
+        return piece->first_row - piece->fold.first;
+    }
     const Stripes stripes = piece->stripes;
     size_t index = piece->first_row + row;
     if (stripes.run > 0) {
@@ -117,33 +174,91 @@ static size_t locate_rows(const StoredRows *piece, int row, int *count) {
     return shuffle_index(piece->weights->row_order, index);
 }
 
+// Eight rows in the reader's window, from `row` on, become those of `panel` from `to` on.
+static bool pack_blocks(const MatrixSource *source, int piece, const BlockPacker *packer,
+                        size_t row, char *panel, int to, Staging *staging) {
+    const StoredMatrix *stored = staging->reader.matrix;
+    const Columns columns = source_columns(source, piece);
+    RawRow raw = reader_row(&staging->reader, row, columns.range);
+    if (!block_packer_run(packer, stored, raw.lines[PLANE_CODES], columns, panel, to))
+        return false;
+    for (int i = 0; i < HALF_PANEL && staging->hashes && source->hashed; i++) {
+        raw = reader_row(&staging->reader, row + i, columns.range);
+        staging->hash += raw_row_hash(stored, &raw);
+    }
+    return true;
+}
+
 static Status read_piece(const MatrixSource *source, int piece, Range panels, char *out,
                          Staging *staging, Error *error) {
     const Matrix *matrix = source->matrix;
     const Weights *weights = source->pieces[piece].weights;
     const Range rows = source_piece_rows(source, piece, panels);
-    make_room(staging, weights->matrix.columns);
+    const Fold fold = source->pieces[piece].fold;
+    make_room(staging, MAX(weights->matrix.columns, matrix->columns));
+    if (weights->matrix.has_act_order)
+        TRY(map_columns(source, piece, panels, &staging->map, error));
+    if (fold.down)
+        TRY(act_order_sort(fold.down, fold.row, &staging->fold, error));
+    const BlockPacker *packer =
+        block_packer_find(&weights->matrix, source_columns(source, piece), &matrix->layout);
+    writer_begin(&staging->writer, &matrix->layout, matrix->columns);
     for (int row = rows.begin; row < rows.end;) {
         int count = rows.end - row;
         const size_t first = locate_rows(&source->pieces[piece], row, &count);
         TRY(reader_load(&staging->reader, &weights->matrix, first, count, error));
-        for (int i = 0; i < count; i++, row++) {
+        for (int i = 0, taken; i < count && row < rows.end; i += taken, row += taken) {
+            const int to = matrix_row(source, piece, row), in_panel = to % PANEL_ROWS;
+            char *panel = out + (to / PANEL_ROWS - panels.begin) * matrix->panel_bytes;
+            const bool is_packed =
+                packer && !fold.down && to % HALF_PANEL == 0 && count - i >= HALF_PANEL &&
+                pack_blocks(source, piece, packer, first + i, panel, in_panel, staging);
+            taken = is_packed ? HALF_PANEL : 1;
+            if (is_packed)
+                continue;
             LooseRow loose;
-            TRY(read_row(source, piece, first + i, staging, &loose, error));
-            const int to = matrix_row(source, piece, row);
-            panel_put_row(&matrix->layout,
-                          out + (to / PANEL_ROWS - panels.begin) * matrix->panel_bytes,
-                          to % PANEL_ROWS, matrix->columns, loose);
+            const size_t from = first + (fold.down ? staging->fold.sorted[fold.first + row] : i);
+            TRY(read_row(source, piece, from, staging, &loose, error));
+            writer_put(&staging->writer, panel, in_panel, loose);
         }
     }
+    writer_flush(&staging->writer);
     return STATUS_OK;
+}
+
+// A transposed tensor costs as many reads for a few rows as for many, and so do folded rows.
+static int panels_a_step(const MatrixSource *source, Range panels) {
+    if (source->pieces->weights->matrix.planes[PLANE_CODES].transposed_item ||
+        source->pieces->fold.down)
+        return range_size(panels);
+    return (int)CEIL_DIV(STEP_BYTES, source->matrix->panel_bytes);
 }
 
 Status source_read_panels(const MatrixSource *source, Range panels, char *out, Staging *staging,
                           Error *error) {
-    for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++)
-        TRY(read_piece(source, piece, panels, out, staging, error));
+    const int step = panels_a_step(source, panels);
+    for (int first = panels.begin; first < panels.end; first += step) {
+        const Range some = {first, MIN(first + step, panels.end)};
+        for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++)
+            TRY(read_piece(source, piece, some, out, staging, error));
+        out += range_size(some) * source->matrix->panel_bytes;
+    }
     return STATUS_OK;
+}
+
+void source_list_reads(const MatrixSource *source, Range panels, ReadAhead *ahead) {
+    for (int piece = 0; piece < MAX_PIECES && source->pieces[piece].rows > 0; piece++) {
+        const Range rows = source_piece_rows(source, piece, panels);
+        size_t begin = SIZE_MAX, end = 0;
+        for (int row = rows.begin, count; row < rows.end; row += count) {
+            count = rows.end - row;
+            const size_t first = locate_rows(&source->pieces[piece], row, &count);
+            begin = MIN(begin, first);
+            end = MAX(end, first + count);
+        }
+        if (begin < end)
+            stored_list_reads(&source->pieces[piece].weights->matrix, begin, end, ahead);
+    }
 }
 
 size_t source_vector_size(const VectorSource *source) {

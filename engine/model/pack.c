@@ -6,6 +6,11 @@ static size_t row_bytes(const MatmulKernel *kernel, int columns) {
     return input_bytes(kernel, packed_stride(columns));
 }
 
+// Such a product shares its packed input with no other.
+static bool has_own_order(const Product *product) {
+    return product->matrix->gathered_from > 0;
+}
+
 // NULL if there is none.
 static char *find_form(const PackedRows *packed, const MatmulKernel *kernel) {
     for (int i = 0; i < packed->form_count; i++)
@@ -15,12 +20,14 @@ static char *find_form(const PackedRows *packed, const MatmulKernel *kernel) {
 }
 
 PackedRows packed_rows_for(const Step *step, const Product *products, int count) {
-    PackedRows packed = {products->input, products->norm, .columns = products->matrix->columns};
+    PackedRows packed = {products->input, products->norm,
+                         .columns = matrix_inputs(products->matrix)};
     const size_t rows = ROUND_UP(step->batch->row_count, INPUT_ROW_STEP) + INPUT_ROW_STEP;
     size_t used = 0;
     for (const Product *product = products; product < products + count; product++) {
         const MatmulKernel *kernel = product_kernel(product);
-        if (product->matrix->shard_count == 0 || find_form(&packed, kernel))
+        if (product->matrix->shard_count == 0 || has_own_order(product) ||
+            find_form(&packed, kernel))
             continue;
         // A form that has no room is packed by those who need it.
         const size_t bytes = ROUND_UP(rows * row_bytes(kernel, packed.columns), CACHE_LINE);
@@ -80,15 +87,25 @@ PackedRows pack_input(const Step *step, const Product *products, int count) {
 }
 
 const float *product_input(const Step *step, const Product *product, int row) {
-    const int columns = product->matrix->columns;
+    const int columns = matrix_inputs(product->matrix);
     return normalise(step, product->input + product_source_row(product, row) * columns,
                      product->norm, columns);
 }
 
+// The same in the order of the matrix's columns, which a rehearsal has not loaded. No kernel is
+// using `expanded` while rows are packed.
+static const float *ordered_input(const Step *step, const Product *product, int row) {
+    const float *input = product_input(step, product, row);
+    if (!has_own_order(product) || is_simulated())
+        return input;
+    return shard_gather(product->matrix, matrix_shard(product->matrix, step->worker->team), input,
+                        (float *)step->own->expanded);
+}
+
 static bool is_same_block(const OwnBlock *a, const OwnBlock *b) {
     return a->input == b->input && a->gather == b->gather && a->norm == b->norm &&
-           a->kernel->pack_row == b->kernel->pack_row && a->stride == b->stride &&
-           a->rows.begin == b->rows.begin && a->rows.end == b->rows.end;
+           a->ordered == b->ordered && a->kernel->pack_row == b->kernel->pack_row &&
+           a->stride == b->stride && a->rows.begin == b->rows.begin && a->rows.end == b->rows.end;
 }
 
 const char *product_packed(const Step *step, const Product *product, const PackedRows *packed,
@@ -96,12 +113,19 @@ const char *product_packed(const Step *step, const Product *product, const Packe
     const MatmulKernel *kernel = product_kernel(product);
     const int columns = product->matrix->columns;
     const size_t bytes = input_bytes(kernel, stride), shared_bytes = row_bytes(kernel, columns);
-    const char *shared =
-        packed && packed->input == product->input ? find_form(packed, kernel) : NULL;
+    const char *shared = packed && packed->input == product->input && !has_own_order(product)
+                             ? find_form(packed, kernel)
+                             : NULL;
     if (shared && !product->gather && stride == packed_stride(columns))
         return shared + rows.begin * bytes;
 
-    const OwnBlock block = {product->input, product->norm, product->gather, kernel, stride, rows};
+    const OwnBlock block = {product->input,
+                            product->norm,
+                            product->gather,
+                            has_own_order(product) ? product->matrix : NULL,
+                            kernel,
+                            stride,
+                            rows};
     if (is_same_block(&block, &step->own->progress->block))
         return step->own->packed;
     step->own->progress->block = block;
@@ -110,7 +134,7 @@ const char *product_packed(const Step *step, const Product *product, const Packe
         if (shared)
             counted_copy(to, shared + product_source_row(product, row) * shared_bytes, bytes);
         else
-            pack_row(kernel, to, product_input(step, product, row), columns, columns);
+            pack_row(kernel, to, ordered_input(step, product, row), columns, columns);
     }
     return step->own->packed;
 }

@@ -1,7 +1,7 @@
 // What a thread remembers from one phase of a forward pass to the next.
 #pragma once
 
-#include "engine/kernel/kernel.h"
+#include "engine/model/model.h"
 #include "numa/deal.h"
 
 // The two blocks of a layer.
@@ -14,6 +14,7 @@ typedef enum {
 typedef struct {
     const float *input, *norm;
     const int *gather;
+    const Matrix *ordered; // for which its columns are, if that has an order of its own
     const MatmulKernel *kernel;
     size_t stride;
     Range rows;

@@ -11,6 +11,15 @@ static size_t output_width(const Product *product) {
     return (size_t)matrix_panels(product->matrix) * PANEL_ROWS;
 }
 
+// A thread may have to pack the rows itself, as one block.
+static bool may_split(const Step *step, const Product *product) {
+    const Matrix *matrix = product->matrix;
+    const size_t row_bytes = input_bytes(product_kernel(product), packed_stride(matrix->columns));
+    return !matrix->lane && !matrix->gathered_from && !product_takes_onednn(product) &&
+           layout_cuts_at(&matrix->layout, PACK_COLUMNS) &&
+           ROUND_UP(product->rows, INPUT_ROW_STEP) * row_bytes <= packed_capacity(step->config);
+}
+
 // With k parts on n threads, each fetches 1/k of the input, and k/n of the output to add up.
 int split_k_parts(const Step *step, const Product *products, int count) {
     const int rows = products->rows, columns = products->matrix->columns;
@@ -18,10 +27,7 @@ int split_k_parts(const Step *step, const Product *products, int count) {
         return 1;
     size_t width = 0;
     for (const Product *product = products; product < products + count; product++) {
-        const MatmulKernel *kernel = product_kernel(product);
-        if (rows * input_bytes(kernel, packed_stride(columns)) > packed_capacity(step->config) ||
-            product->matrix->lane || product_takes_onednn(product) ||
-            !layout_cuts_at(&product->matrix->layout, PACK_COLUMNS))
+        if (!may_split(step, product))
             return 1;
         width += output_width(product);
     }
