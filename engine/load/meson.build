@@ -3,6 +3,7 @@ model_files = declare_dependency(
   dependencies: base,
   link_with: static_library('model_files',
     'family.c', 'gguf/choose.c', 'gguf/header.c', 'gguf/keys.c', 'gguf/parts.c',
+    'gguf/sidecar.c',
     'gguf/translate_config.c', 'gguf/translate_tokenizer.c', 'model_files.c',
     'safetensors_file.c', 'safetensors_index.c', 'tensor_file.c', 'tensors.c',
     dependencies: [base, xxhash]))
