@@ -6,6 +6,7 @@
 // Zero or NULL asks for the default. These are the values of the flags of the same names.
 typedef struct {
     bool language_model_only;
+    const char *mmproj;                // a path
     const char *limit_mm_per_prompt;   // a JSON object
     const char *mm_processor_kwargs;   // a JSON object
     const char *media_io_kwargs;       // a JSON object

@@ -10,6 +10,7 @@
 #include "engine/generate/sizing.h"
 #include "engine/load/family.h"
 #include "engine/load/model_files.h"
+#include "engine/load/sidecars.h"
 #include "engine/load/unread.h"
 #include "engine/load/weights.h"
 #include "engine/model/dummy_routing.h"
@@ -83,7 +84,25 @@ static Status check_mtp_head(const Runtime *runtime, Error *error) {
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED,
                 "--speculative-config: the checkpoint has no MTP head (the tensor mtp.fc.weight, "
-                "or nextn.eh_proj.weight in GGUF); use one that has it, or the method ngram");
+                "or nextn.eh_proj.weight in a GGUF file or in an mtp-*.gguf beside it); use one "
+                "that has it, or the method ngram");
+}
+
+static Status add_mtp_sidecar(Runtime *runtime, Error *error) {
+    const ModelConfig *config = &runtime->config;
+    Checkpoint *checkpoint = &runtime->input.checkpoint;
+    if (runtime->speculation.method != DRAFT_MTP || !checkpoint->tensors ||
+        !tensors_are_gguf(checkpoint->tensors) ||
+        checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"}))
+        return STATUS_OK;
+    char *path;
+    Status status = sidecars_find_mtp(runtime->folder, config, &path, error);
+    if (status == STATUS_NOT_FOUND)
+        return STATUS_OK;
+    if (status == STATUS_OK && (status = checkpoint_add_mtp(checkpoint, path, error)) == STATUS_OK)
+        log_info("the MTP head is from %s", path);
+    free(path);
+    return status;
 }
 
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -133,6 +152,7 @@ static void prepare_for_drafts(Runtime *runtime) {
 
 // `total` is what --gpu-memory-utilization takes its share of.
 static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
+    TRY(add_mtp_sidecar(runtime, error));
     TRY(check_mtp_head(runtime, error));
     prepare_for_drafts(runtime);
     TRY(checkpoint_check_tie(&runtime->input.checkpoint, &runtime->config, error));
@@ -143,9 +163,8 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
     runtime->input.wanted_tokens =
         options->max_model_len > 0 ? options->max_model_len : runtime->config.max_positions;
     const bool tower_is_bf16 = runtime->tier >= TIER_AVX512 && !runtime->input.precision.exact;
-    runtime->input.tower_bytes =
-        sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
-                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32);
+    TRY(sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
+                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32, &runtime->input.tower_bytes, error));
     const Tower *tower = runtime->sight.towers[0];
     runtime->input.tower_device_bytes = tower ? tower->device_bytes : 0;
     if (!tower && runtime->input.precision.offload & OFFLOAD_VISION)

@@ -2,9 +2,13 @@
 
 #include <xxhash.h>
 
+#include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/generate/capacity.h"
+#include "engine/generate/options.h"
+#include "engine/load/family.h"
 #include "engine/load/model_files.h"
+#include "engine/load/sidecars.h"
 #include "engine/load/vision_weights.h"
 
 #define DEFAULT_CACHE_GIB 0.5
@@ -26,9 +30,15 @@ Status sight_open(Sight *sight, const ImageOptions *options, Error *error) {
     return STATUS_OK;
 }
 
-void sight_close(Sight *sight) {
+static void drop_towers(Sight *sight) {
     for (size_t r = 0; r < COUNT_OF(sight->towers); r++)
         tower_free(&sight->towers[r]);
+    checkpoint_close(&sight->checkpoint);
+}
+
+void sight_close(Sight *sight) {
+    drop_towers(sight);
+    free(sight->file);
     intake_close(&sight->intake);
 }
 
@@ -40,36 +50,83 @@ static Tower *create_tower(const Sight *sight, const PlacementInput *input, int 
         precision->offload & OFFLOAD_VISION ? lane_describe(precision->exact) : (Lane){0});
 }
 
+static const Checkpoint *tower_checkpoint(const Sight *sight, const PlacementInput *input) {
+    return sight->file ? &sight->checkpoint : &input->checkpoint;
+}
+
+static Status find_file(Sight *sight, const char *model, const char *named,
+                        const ModelConfig *config, Error *error) {
+    if (named && !(model_is_gguf(model) && config->family->has_vision))
+        return FAIL(error, STATUS_INVALID,
+                    "%s is not a GGUF file of a family that takes images; leave the flag out",
+                    model);
+    if (named && !file_exists(named))
+        return FAIL(error, STATUS_NOT_FOUND, "there is no file %s; check its path", named);
+    if (named)
+        sight->file = mem_format("%s", named);
+    if (named || !model_is_gguf(model))
+        return STATUS_OK;
+    if (!config->family->has_vision)
+        return FAIL(error, STATUS_NOT_FOUND, "its family has none");
+    TRY(sidecars_find_tower(model, config, &sight->file, error));
+    sight->is_optional = strcmp(sight->file, model) != 0;
+    return STATUS_OK;
+}
+
+static Status name_file(const Sight *sight, Status status, Error *error) {
+    if (status != STATUS_OK && sight->file && !strstr(error->message, sight->file))
+        error_prefix(error, "%s", sight->file);
+    return status;
+}
+
 // STATUS_NOT_FOUND where nobody would expect images to work.
 static Status find_tower(Sight *sight, const char *model, const EngineOptions *options,
                          const PlacementInput *input, Error *error) {
-    if (options->images.language_model_only)
-        return FAIL(error, STATUS_NOT_FOUND, "it was left out by --language-model-only");
-    if (sight->intake.most_images == 0)
-        return FAIL(error, STATUS_NOT_FOUND, "it was left out by --limit-mm-per-prompt");
-    if (model_is_gguf(model))
-        return FAIL(error, STATUS_NOT_FOUND, "a GGUF file holds none, and mmproj is not read");
-    TRY(vision_setup_read(model, options->hf_overrides, input->config, &sight->setup, error));
+    TRY(find_file(sight, model, options->images.mmproj, input->config, error));
+    TRY(vision_setup_read(model, sight->file, options->hf_overrides, input->config, &sight->setup,
+                          error));
+    if (sight->file && !option_is(options->load_format, "dummy"))
+        TRY(tensors_open(sight->file, &sight->checkpoint.tensors, error));
     intake_set_size(&sight->intake, sight->setup.size);
     sight->towers[0] = create_tower(sight, input, sight->intake.settings.most_pixels);
-    return vision_weights_check(&input->checkpoint, sight->towers[0], error);
+    return name_file(sight,
+                     vision_weights_check(tower_checkpoint(sight, input), sight->towers[0], error),
+                     error);
 }
 
-size_t sight_plan(Sight *sight, const char *model, const EngineOptions *options,
-                  const PlacementInput *input, FloatType type) {
+static void go_without(Sight *sight, const char *cause) {
+    drop_towers(sight);
+    error_set(&sight->blindness,
+              "this model takes no images, as it has no vision tower (%s); send only text", cause);
+}
+
+// Clients are not told the server's paths.
+static void give_up(Sight *sight, const char *cause, bool names_file) {
+    log_warning("images will be refused, since the vision tower cannot be used: %s", cause);
+    go_without(sight, names_file ? "its file cannot be used, and the log says why" : cause);
+}
+
+Status sight_plan(Sight *sight, const char *model, const EngineOptions *options,
+                  const PlacementInput *input, FloatType type, size_t *bytes, Error *error) {
     sight->type = type;
+    *bytes = 0;
+    if (options->images.language_model_only || sight->intake.most_images == 0) {
+        go_without(sight, options->images.language_model_only
+                              ? "it was left out by --language-model-only"
+                              : "it was left out by --limit-mm-per-prompt");
+        return STATUS_OK;
+    }
     Error cause;
     const Status status = find_tower(sight, model, options, input, &cause);
     if (status == STATUS_OK)
-        return tower_bytes(sight->towers[0]);
-    tower_free(&sight->towers[0]);
-    if (status != STATUS_NOT_FOUND)
-        log_warning("images will be refused, since the vision tower cannot be used: %s",
-                    cause.message);
-    error_set(&sight->blindness,
-              "this model takes no images, as it has no vision tower (%s); send only text",
-              cause.message);
-    return 0;
+        *bytes = tower_bytes(sight->towers[0]);
+    else if (options->images.mmproj)
+        return FAIL(error, status, "--mmproj: %s", cause.message);
+    else if (status == STATUS_NOT_FOUND)
+        go_without(sight, cause.message);
+    else
+        give_up(sight, cause.message, model_is_gguf(model));
+    return STATUS_OK;
 }
 
 // For each replica: what neither the weights, the caches' flags nor one full request need.
@@ -114,17 +171,33 @@ static uint64_t identify(const VisionConfig *tower, const AttentionConfig *text,
     return XXH3_64bits_withSeed(tower->deviation, sizeof tower->deviation, hash);
 }
 
+static Status load_towers(Sight *sight, const PlacementInput *input, Placement *placement,
+                          Device *device, uint64_t *hash, Error *error) {
+    for (int r = 0; r < placement->plan.replica_count; r++) {
+        if (r > 0)
+            sight->towers[r] = create_tower(sight, input, sight->intake.settings.most_pixels);
+        TRY(tower_map(sight->towers[r], placement->replicas[r].pool, device, error));
+        const Status status =
+            vision_weights_load(tower_checkpoint(sight, input), sight->towers[r], hash, error);
+        TRY(name_file(sight, status, error));
+    }
+    return STATUS_OK;
+}
+
 Status sight_load(Sight *sight, const PlacementInput *input, Placement *placement, Device *device,
                   Error *error) {
     if (!sight->towers[0])
         return STATUS_OK;
     uint64_t weights = 0;
-    for (int r = 0; r < placement->plan.replica_count; r++) {
-        if (r > 0)
-            sight->towers[r] = create_tower(sight, input, sight->intake.settings.most_pixels);
-        TRY(tower_map(sight->towers[r], placement->replicas[r].pool, device, error));
-        TRY(vision_weights_load(&input->checkpoint, sight->towers[r], &weights, error));
+    const Status status = load_towers(sight, input, placement, device, &weights, error);
+    checkpoint_close(&sight->checkpoint);
+    if (status != STATUS_OK && sight->is_optional) {
+        give_up(sight, error->message, true);
+        return STATUS_OK;
     }
+    TRY(status);
+    if (sight->file)
+        log_info("the vision tower is from %s", sight->file);
     sight->intake.tower_hash = identify(&sight->setup.tower, &input->config->attention, weights);
     const ImageSettings *settings = &sight->intake.settings;
     log_info("vision tower: %.2f GiB in %s; max_pixels is %d, and the limit on an image is %d",

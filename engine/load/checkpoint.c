@@ -11,6 +11,7 @@
 #include "engine/load/format/quantize.h"
 #include "engine/load/format/single.h"
 #include "engine/load/gguf_names.h"
+#include "engine/load/tensor_file.h"
 
 // Makers put "model." and "language_model." in front of a name, some of them more than once.
 static size_t root_length(const char *name) {
@@ -42,11 +43,8 @@ static bool is_known_suffix(const char *suffix) {
 
 // Here and below, `rest` is the name after its root.
 static bool is_understood(const Checkpoint *checkpoint, const char *name, Str rest) {
-    if (tensors_are_gguf(checkpoint->tensors)) {
-        const Str text = str_from(name);
-        return str_ends_with(text, STR(".weight")) || str_ends_with(text, STR(".ssm_a")) ||
-               str_ends_with(text, STR(".ssm_dt.bias"));
-    }
+    if (tensors_are_gguf(checkpoint->tensors))
+        return gguf_is_understood(str_from(name));
     const bool is_layer = str_starts_with(rest, STR("layers."));
     if (!is_layer && !str_starts_with(rest, STR("lm_head.")) &&
         !str_starts_with(rest, STR("embed_tokens.")))
@@ -120,7 +118,21 @@ Status checkpoint_open(const char *model, const char *overrides, Checkpoint *che
 
 void checkpoint_close(Checkpoint *checkpoint) {
     tensors_close(&checkpoint->tensors);
+    tensors_close(&checkpoint->mtp);
     *checkpoint = (Checkpoint){0};
+}
+
+Status checkpoint_add_mtp(Checkpoint *checkpoint, const char *path, Error *error) {
+    TRY(tensors_open(path, &checkpoint->mtp, error));
+    const Status status = survey(&(Checkpoint){.tensors = checkpoint->mtp}, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", path);
+    return status;
+}
+
+static const Tensors *holder(const Checkpoint *checkpoint, const ModelConfig *config,
+                             WeightName name) {
+    return checkpoint->mtp && weight_is_mtp(config, name) ? checkpoint->mtp : checkpoint->tensors;
 }
 
 static bool is_gguf(const Checkpoint *checkpoint) {
@@ -133,17 +145,14 @@ typedef struct {
 
 static FullName usual_name(const Checkpoint *checkpoint, const ModelConfig *config,
                            WeightName name) {
-    const char *stored = is_gguf(checkpoint) ? gguf_tensor_name(config, name) : NULL;
     const char *root = strcmp(name.text, "lm_head") == 0 ? checkpoint->head_root : checkpoint->root;
     FullName full;
-    if (stored && name.layer == NO_LAYER)
-        snprintf(full.text, sizeof full.text, "%s", stored);
-    else if (stored)
-        snprintf(full.text, sizeof full.text, "blk.%d.%s",
-                 name.layer == MTP_HEAD ? config->layer_count : name.layer, stored);
+    if (is_gguf(checkpoint))
+        gguf_tensor_name(holder(checkpoint, config, name), config, name, full.text,
+                         sizeof full.text);
     else if (name.layer == NO_LAYER)
         snprintf(full.text, sizeof full.text, "%s%s", root, name.text);
-    else if (name.layer == MTP_HEAD || name.layer == config->layer_count)
+    else if (weight_is_mtp(config, name))
         snprintf(full.text, sizeof full.text, "%smtp.%s%s", checkpoint->mtp_root,
                  name.layer == MTP_HEAD ? "" : "layers.0.", name.text);
     else
@@ -179,7 +188,20 @@ static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *confi
 
 bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name) {
     const FullName full = full_name(checkpoint, config, name);
+    if (is_gguf(checkpoint))
+        return tensors_find(holder(checkpoint, config, name), full.text);
     return exists(checkpoint, full.text);
+}
+
+// A model may be several files, so an error says which.
+static Status find_in_gguf(const Tensors *tensors, const char *name, Shape shape,
+                           StoredMatrix *matrix, Error *error) {
+    const StoredTensor *tensor = tensors_find(tensors, name);
+    const Status status =
+        tensor ? stored_from_tensor(tensor, shape, matrix, error) : refuse_missing(name, "", error);
+    if (status != STATUS_OK && tensors_count(tensors) > 0)
+        error_prefix(error, "%s", (tensor ? tensor : tensors_at(tensors, 0))->file->path);
+    return status;
 }
 
 // A stack of experts is a module's weight, or else a bare tensor, which nothing can accompany.
@@ -199,9 +221,12 @@ Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, 
         stored_random(&weights->matrix, columns);
         return STATUS_OK;
     }
-    if (is_gguf(checkpoint))
-        gguf_describe(config, name.text, weights);
-    else if (is_module && (shape.rank == 2 || cut_weight_suffix(&full)))
+    if (is_gguf(checkpoint)) {
+        const Tensors *tensors = holder(checkpoint, config, name);
+        gguf_describe(tensors, config, name, weights);
+        return find_in_gguf(tensors, full.text, shape, &weights->matrix, error);
+    }
+    if (is_module && (shape.rank == 2 || cut_weight_suffix(&full)))
         return stored_from_module(checkpoint->tensors, &checkpoint->scheme, full.text, shape,
                                   &weights->matrix, error);
     const StoredTensor *tensor = tensors_find(checkpoint->tensors, full.text);

@@ -12,6 +12,7 @@
 // A zeroed Checkpoint has random weights.
 typedef struct {
     Tensors *tensors;
+    Tensors *mtp; // those of an mtp-*.gguf, of which only the head is read; or NULL
     Scheme scheme;
     char root[96], head_root[96],
         mtp_root[96]; // what comes before "layers.", "lm_head." and "mtp."
@@ -23,6 +24,9 @@ Status checkpoint_open(const char *model, const char *overrides, Checkpoint *che
                        Error *error);
 void checkpoint_close(Checkpoint *checkpoint);
 
+// Takes the MTP head from another GGUF file.
+Status checkpoint_add_mtp(Checkpoint *checkpoint, const char *path, Error *error);
+
 enum {
     NO_LAYER = -1,
     MTP_HEAD = -2, // its own weights; those of its layer count as the layer after the last
@@ -32,6 +36,10 @@ typedef struct {
     int layer;
     const char *text; // what follows "layers.N.", "mtp." or the root
 } WeightName;
+
+static inline bool weight_is_mtp(const ModelConfig *config, WeightName name) {
+    return name.layer == MTP_HEAD || (name.layer >= 0 && name.layer == config->layer_count);
+}
 
 typedef struct {
     StoredMatrix matrix; // all of the shape's sizes but the last count as rows

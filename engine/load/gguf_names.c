@@ -1,5 +1,7 @@
 #include "engine/load/gguf_names.h"
 
+#include <stdio.h>
+
 #include "engine/load/family.h"
 
 // Where a family tiles its value heads, head r of key head g moves from g * ratio + r to
@@ -44,6 +46,8 @@ static const Entry entries[] = {
     {"linear_attn.in_proj_z", "attn_gate.weight", VALUE_ROWS},
     {"linear_attn.in_proj_a", "ssm_alpha.weight", HEAD_ROWS},
     {"linear_attn.in_proj_b", "ssm_beta.weight", HEAD_ROWS},
+    {"linear_attn.in_proj_qkv_z", "attn_qkv_gate.weight", QKV_ROWS}, // one after the other
+    {"linear_attn.in_proj_b_a", "ssm_beta_alpha.weight", HEAD_ROWS},
     {"linear_attn.in_proj_qkvz", "ssm_in.weight", SAME_ORDER},
     {"linear_attn.in_proj_ba", "ssm_ba.weight", SAME_ORDER},
     {"linear_attn.out_proj", "ssm_out.weight", VALUE_COLUMNS},
@@ -71,7 +75,8 @@ static const Entry *find_entry(const char *name) {
     return entry;
 }
 
-const char *gguf_tensor_name(const ModelConfig *config, WeightName name) {
+// What follows "blk.N.". NULL if GGUF has no such tensor.
+static const char *stored_name(const ModelConfig *config, WeightName name) {
     for (const Rename *own = config->family->gguf.renames; own && own->name; own++)
         if (strcmp(name.text, own->name) == 0)
             return own->stored;
@@ -80,10 +85,47 @@ const char *gguf_tensor_name(const ModelConfig *config, WeightName name) {
     return find_entry(name.text)->stored;
 }
 
-void gguf_describe(const ModelConfig *config, const char *name, Weights *weights) {
+// Ollama's files keep the MTP head under "mtp.". Its layer is renamed and converted as any other
+// is, but for experts that were not stacked. The head's own tensors are as transformers has them.
+static bool is_under_mtp(const Tensors *tensors, const ModelConfig *config, WeightName name) {
+    return weight_is_mtp(config, name) && tensors_find(tensors, "mtp.fc.weight");
+}
+
+void gguf_tensor_name(const Tensors *tensors, const ModelConfig *config, WeightName name, char *out,
+                      size_t size) {
+    const char *stored = stored_name(config, name);
+    const char *suffix = str_ends_with(str_from(name.text), STR(".weight")) ? "" : ".weight";
+    char scope[24] = "";
+    if (is_under_mtp(tensors, config, name)) {
+        snprintf(scope, sizeof scope, "mtp.%s", name.layer == MTP_HEAD ? "" : "layers.0.");
+        stored = name.layer == MTP_HEAD ? NULL : stored;
+    } else if (name.layer != NO_LAYER) {
+        snprintf(scope, sizeof scope, "blk.%d.",
+                 name.layer == MTP_HEAD ? config->layer_count : name.layer);
+    }
+    if (stored && strcmp(stored, "ssm_dt.bias") == 0) {
+        snprintf(out, size, "%sssm_dt", scope); // Ollama's name
+        if (tensors_find(tensors, out))
+            return;
+    }
+    snprintf(out, size, "%s%s%s", scope, stored ? stored : name.text, stored ? "" : suffix);
+}
+
+bool gguf_is_understood(Str name) {
+    return str_ends_with(name, STR(".weight")) || str_ends_with(name, STR(".ssm_a")) ||
+           str_ends_with(name, STR(".ssm_dt.bias")) || str_ends_with(name, STR(".ssm_dt")) ||
+           gguf_is_of_tower(name);
+}
+
+bool gguf_is_of_tower(Str name) {
+    return str_starts_with(name, STR("v.")) || str_starts_with(name, STR("mm."));
+}
+
+void gguf_describe(const Tensors *tensors, const ModelConfig *config, WeightName name,
+                   Weights *weights) {
     const DeltaConfig *delta = &config->delta;
-    const Order order = find_entry(name)->order;
-    weights->is_converted = true;
+    const Order order = find_entry(name.text)->order;
+    weights->is_converted = !(name.layer == MTP_HEAD && is_under_mtp(tensors, config, name));
     if (order == ROTARY_ROWS && config->family->gguf.pairs_rotary_rows)
         weights->row_order = (Shuffle){0, 1, 2, config->attention.head_size / 2};
     if (order == ROTARY_ROWS || order == SAME_ORDER || !config->family->gguf.tiles_value_heads)

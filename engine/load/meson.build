@@ -4,7 +4,8 @@ model_files = declare_dependency(
   link_with: static_library('model_files',
     'family.c', 'gguf/choose.c', 'gguf/header.c', 'gguf/keys.c', 'gguf/parts.c',
     'gguf/sidecar.c',
-    'gguf/translate_config.c', 'gguf/translate_tokenizer.c', 'model_files.c',
+    'gguf/translate_config.c', 'gguf/translate_tokenizer.c', 'gguf/translate_tower.c',
+    'model_files.c',
     'safetensors_file.c', 'safetensors_index.c', 'tensor_file.c', 'tensors.c',
     dependencies: [base, xxhash]))
 
@@ -21,7 +22,7 @@ load = declare_dependency(
   dependencies: [model, model_files],
   link_with: static_library('load', 'checkpoint.c', 'config.c', 'fields.c', 'generation_config.c',
     'gguf_names.c', 'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'unread.c',
-    'vision_setup.c', 'vision_weights.c', 'weights.c',
+    'sidecars.c', 'vision_setup.c', 'vision_weights.c', 'weights.c',
     'format/expect.c', 'format/finite.c', 'format/module.c', 'format/planes.c', 'format/quantize.c',
     'format/repack.c', 'format/scheme.c', 'format/single.c', 'format/stored.c',
     c_args: '-fno-trapping-math', # or GCC leaves the quantizers' clamps scalar

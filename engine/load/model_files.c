@@ -16,6 +16,7 @@ static const struct {
     {"generation_config.json", gguf_translate_generation_config},
     {"tokenizer.json", gguf_translate_tokenizer},
     {"tokenizer_config.json", gguf_translate_tokenizer_config},
+    {MODEL_TOWER_FILE, gguf_translate_tower},
 };
 
 bool model_is_gguf(const char *model) {
@@ -32,8 +33,7 @@ static Status translate(const char *path, GgufTranslator *translator, Buffer *ou
     Status status = gguf_part_open(&model.file, path, 0, &model.keys, error);
     if (status == STATUS_OK && (status = translator(&model, out, error)) != STATUS_OK)
         error_prefix(error, "%s", path);
-    gguf_keys_free(&model.keys);
-    tensor_file_close(&model.file);
+    gguf_model_close(&model);
     return status;
 }
 

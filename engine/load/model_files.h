@@ -5,6 +5,9 @@
 
 #include "engine/base/json.h"
 
+// Only a GGUF file with a vision tower has this one: see gguf_translate_tower.
+#define MODEL_TOWER_FILE "tower.json"
+
 bool model_is_gguf(const char *model);
 
 // The path to name in a message about one of the files. The caller frees it.

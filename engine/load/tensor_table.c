@@ -235,14 +235,23 @@ static void read_delta_inputs(Table *table, DeltaWeights *weights) {
         split_by_key_head(table, ROLE_DENSE, "linear_attn.in_proj_qkvz",
                           (int[]){keys, keys, values, values}, 4, qkvz);
     } else {
+        const bool with_z = has(table, "linear_attn.in_proj_qkv_z"); // as llama.cpp may join them
         const StoredRows qkv =
-            stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_qkv", 2 * keys + values);
+            with_z
+                ? stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_qkv_z", 2 * (keys + values))
+                : stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_qkv", 2 * keys + values);
         for (size_t i = 0; i < 3; i++)
             qkvz[i] = some_rows(qkv, i * keys, (Range){0, i < 2 ? keys : values});
-        qkvz[3] = stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_z", values);
+        qkvz[3] = with_z ? some_rows(qkv, 2 * keys + values, (Range){0, values})
+                         : stored_reader(table, ROLE_DENSE, "linear_attn.in_proj_z", values);
     }
     if (may_fuse && !has(table, "linear_attn.in_proj_b")) {
         split_by_key_head(table, ROLE_GATE, "linear_attn.in_proj_ba", (int[]){heads, heads}, 2, ba);
+    } else if (has(table, "linear_attn.in_proj_b_a")) {
+        const StoredRows both =
+            stored_reader(table, ROLE_GATE, "linear_attn.in_proj_b_a", 2 * heads);
+        for (size_t i = 0; i < 2; i++)
+            ba[i] = some_rows(both, i * heads, (Range){0, heads});
     } else {
         ba[0] = stored_reader(table, ROLE_GATE, "linear_attn.in_proj_b", heads);
         ba[1] = stored_reader(table, ROLE_GATE, "linear_attn.in_proj_a", heads);

@@ -1,8 +1,10 @@
 #include "engine/load/unread.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "engine/base/str.h"
+#include "engine/load/gguf_names.h"
 
 Tally tally_create(const Checkpoint *checkpoint) {
     const Tensors *tensors = checkpoint->tensors;
@@ -14,9 +16,15 @@ void tally_free(Tally *tally) {
     *tally = (Tally){0};
 }
 
+// An mtp-*.gguf has tensors of its own.
+static bool is_counted(const Tally *tally, const StoredTensor *tensor) {
+    return tally->tensors && tensor->index < tensors_count(tally->tensors) &&
+           tensors_at(tally->tensors, tensor->index)->file == tensor->file;
+}
+
 void tally_add(Tally *tally, const StoredMatrix *matrix) {
     for (const Plane *plane = matrix->planes; plane < matrix->planes + PLANE_COUNT; plane++)
-        if (plane->tensor && tally->is_read)
+        if (plane->tensor && is_counted(tally, plane->tensor))
             tally->is_read[plane->tensor->index] = true;
 }
 
@@ -32,6 +40,10 @@ static bool must_be_read(const char *name, Scope scope) {
     if (!str_starts_with(str_from(name), str_from(scope.root)) || suffix_is_passed_over(suffix))
         return false;
     const char *rest = name + strlen(scope.root);
+    // Ollama's models hold more than the text model.
+    if (!*scope.root &&
+        (gguf_is_of_tower(str_from(name)) || str_starts_with(str_from(name), STR("mtp."))))
+        return false;
     if (!str_starts_with(str_from(rest), str_from(scope.list)))
         return !scope.only_layers;
     // checkpoint_open has seen that these biases are zero. Experts may be there in two forms.
@@ -72,5 +84,9 @@ Status unread_check_text(const Sources *sources, const Checkpoint *checkpoint,
 }
 
 Status unread_check_tower(const Tally *tally, const char *root, int layer_count, Error *error) {
+    if (tally->tensors && tensors_are_gguf(tally->tensors)) {
+        TRY(check(tally, (Scope){"mm.", "blk.", 0, false}, error));
+        return check(tally, (Scope){"v.", "blk.", INT_MAX, false}, error);
+    }
     return check(tally, (Scope){root, "blocks.", layer_count, false}, error);
 }

@@ -119,27 +119,43 @@ static Status read_processor_files(const char *model, VisionSetup *setup, Error 
     return status;
 }
 
-static Status read_root(const Json *root, const ModelConfig *text, VisionSetup *setup,
-                        Error *error) {
-    Fields fields = {.objects = {json_get(root, "vision_config")}, .error = error};
-    if (!fields.objects[0] || !text->family->has_vision)
+// `translated` has what a GGUF file says of its tower, or is NULL.
+static Status read_root(const Json *root, const Json *translated, const ModelConfig *text,
+                        VisionSetup *setup, Error *error) {
+    Fields fields = {.objects = {json_get(root, "vision_config"), translated}, .error = error};
+    if (!(fields.objects[0] || translated) || !text->family->has_vision)
         return FAIL(error, STATUS_NOT_FOUND, "config.json has no vision_config");
     read_tower(&fields, text, &setup->tower);
     fields.objects[0] = root;
+    fields.objects[1] = translated ? json_get(root, "text_config") : NULL;
     setup->image_token = field_count(&fields, "image_token_id", DEFAULT_IMAGE_TOKEN, INT32_MAX);
     if (setup->image_token >= text->vocab_size)
         fields_fail(&fields, STATUS_INVALID, "image_token_id is out of the vocabulary");
-    if (fields.status != STATUS_OK)
+    if (fields.status != STATUS_OK && !translated)
         error_prefix(error, "config.json's vision_config");
     return fields.status;
 }
 
-Status vision_setup_read(const char *model, const char *overrides, const ModelConfig *text,
-                         VisionSetup *setup, Error *error) {
+static Status read_gguf(const Json *root, const char *path, const ModelConfig *text,
+                        VisionSetup *setup, Error *error) {
+    Json *translated;
+    TRY(model_read_json(path, MODEL_TOWER_FILE, &translated, error));
+    Status status = read_root(root, translated, text, setup, error);
+    if (status == STATUS_OK)
+        status = read_processor(translated, setup, error);
+    json_free(&translated);
+    return status == STATUS_OK ? STATUS_OK
+                               : FAIL(error, status, "%s: %s; use the model's own mmproj file",
+                                      path, error->message);
+}
+
+Status vision_setup_read(const char *model, const char *tower_file, const char *overrides,
+                         const ModelConfig *text, VisionSetup *setup, Error *error) {
     Json *root = NULL;
     Status status = config_read_json(model, overrides, &root, error);
     if (status == STATUS_OK)
-        status = read_root(root, text, setup, error);
+        status = tower_file ? read_gguf(root, tower_file, text, setup, error)
+                            : read_root(root, NULL, text, setup, error);
     json_free(&root);
-    return status == STATUS_OK ? read_processor_files(model, setup, error) : status;
+    return status == STATUS_OK && !tower_file ? read_processor_files(model, setup, error) : status;
 }

@@ -12,6 +12,7 @@ typedef struct {
     Token image_token; // a prompt has one in the place of each of an image's embeddings
 } VisionSetup;
 
-// `overrides` is as for config_read. STATUS_NOT_FOUND if the config describes no tower.
-Status vision_setup_read(const char *model, const char *overrides, const ModelConfig *text,
-                         VisionSetup *setup, Error *error);
+// `tower_file` is the GGUF file with a GGUF model's tower, or else NULL. `overrides` is as for
+// config_read. STATUS_NOT_FOUND if the config describes no tower.
+Status vision_setup_read(const char *model, const char *tower_file, const char *overrides,
+                         const ModelConfig *text, VisionSetup *setup, Error *error);

@@ -107,6 +107,7 @@ static const LlamaFlag others[] = {
          "a request sets its own budget, with thinking_token_budget"),
     SAME("--reasoning-format=", "--reasoning-parser", only_none,
          "by default reasoning is split from content"),
+    SAME("-mm=", "--mmproj", NULL, NULL),
     SAME("--no-mmproj --no-mmproj-auto", "--language-model-only", NULL, NULL),
     SAME("--spec-type=", "--speculative-config.method", draft_method,
          "drafts come from the model's MTP head, or from n-grams"),
@@ -152,7 +153,7 @@ static const LlamaFlag others[] = {
              "--no-*ui-mcp-proxy --*skip-chat-parsing --*prefill-assistant",
              "there is no such setting"),
 
-    LOST("-mm= --mmproj= -mmu= --mmproj-url=", "for images, serve the model's safetensors"),
+    LOST("-mmu= --mmproj-url=", "download the file, and give its path to --mmproj"),
     LOST("--image-min-tokens= --image-max-tokens=",
          "set min_pixels and max_pixels with --mm-processor-kwargs"),
     LOST("--api-key-file=", "put the keys under api-key in a --config file"),

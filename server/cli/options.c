@@ -241,6 +241,8 @@ static const Flag prefix[] = {
 static const Flag images[] = {
     FLAG("--language-model-only", "", FLAG_SWITCH, engine.images.language_model_only,
          "leave out the vision tower, and refuse images"),
+    FLAG("--mmproj", "FILE", FLAG_TEXT, engine.images.mmproj,
+         "a GGUF model's vision tower (default: the mmproj file beside it)"),
     FLAG("--limit-mm-per-prompt", "JSON", FLAG_JSON, engine.images.limit_mm_per_prompt,
          "the most images in a prompt (default {\"image\": 100})"),
     FLAG("--mm-processor-kwargs", "JSON", FLAG_JSON, engine.images.mm_processor_kwargs,

@@ -251,6 +251,15 @@ def test_the_list_of_recurrent_layers_beats_the_interval(reader, path):
     assert reader.config(gguf_files.write(path, "qwen35", keys))["geometry"]["layers"] == "ADADAD"
 
 
+def test_ollamas_keys(reader, path):
+    keys = keys_of(FIXTURES / "tiny-dense") | {"tokenizer.ggml.eos_token_ids": [5, 9]}
+    expected = reader.config(gguf_files.write(path, "qwen35", keys))["geometry"]
+    keys["*.attention.head_count_kv"] = [keys["*.attention.head_count_kv"], 0] * 3
+    config = reader.config(gguf_files.write(path, "qwen35", keys))
+    assert config["geometry"] == expected | {"layers": "ADADAD"}
+    assert config["eos"] == [5, 9]
+
+
 def test_sampling_and_end_ids(reader, path):
     sampling = {"temp": 0.5, "top_k": 7, "top_p": 0.75, "min_p": 0.125, "penalty_repeat": 1.25}
     keys = keys_of(FIXTURES / "tiny-llama")
@@ -277,8 +286,13 @@ def test_sampling_and_end_ids(reader, path):
         ({"*.rope.scaling.attn_factor": 2.0}, UNSUPPORTED, "rope.scaling.attn_factor is not"),
         ({"*.expert_weights_scale": 2.5}, UNSUPPORTED, "expert_weights_scale is not"),
         ({"*.expert_gating_func": 2}, UNSUPPORTED, "expert_gating_func is not"),
-        ({"*.attention.head_count_kv": [0, 0, 0, 2]}, UNSUPPORTED, "Ollama's dialect"),
-        ({"*.rope.dimension_sections": [11, 11, 10]}, UNSUPPORTED, "Ollama's dialect"),
+        ({"*.attention.head_count_kv": [0, 1, 0, 2]}, UNSUPPORTED, "layers that differ in"),
+        ({"*.attention.head_count_kv": [0, 0, 0, 0]}, INVALID, "head_count_kv is missing or"),
+        ({"*.attention.head_count_kv": ["2"]}, INVALID, "head_count_kv is missing or"),
+        ({"*.attention.head_count_kv": [0, 2]}, INVALID, "no valid entry for layer 2"),
+        ({"*.rope.dimension_sections": [11, 11]}, INVALID, "dimension_sections is missing or"),
+        ({"*.rope.dimension_sections": [8, 8, 8, 8]}, INVALID, "dimension_sections is missing or"),
+        ({"*.ssm.v_head_reordered": False}, UNSUPPORTED, "ssm.v_head_reordered = false is not"),
         ({"general.type": "adapter"}, UNSUPPORTED, "general.type is adapter"),
     ],
 )
@@ -296,7 +310,6 @@ def test_keys_that_are_refused(reader, path, change, status, words):
         ("tiny-llama", "llama", "blk.0.attn_q.bias", "attention_bias is not implemented"),
         ("tiny-llama", "llama", "blk.0.ffn_up.bias", "mlp_bias is not implemented"),
         ("tiny-moe", "llama", "t", "llama with experts is not implemented"),
-        ("tiny-moe", "qwen35moe", "blk.0.ssm_dt", "Ollama's dialect"),
     ],
 )
 def test_models_that_are_refused(reader, path, source, architecture, tensor, words):

@@ -63,6 +63,18 @@ def test_split_files_with_one_layers_gate_and_up_fused(build_dir, path):
     assert_matches(build_dir, first, K_QUANTS)
 
 
+def test_delta_inputs_that_the_converter_has_joined(build_dir, path):
+    keys, tensors = gguf_files.read(FIXTURES / "converted/ollama-tiny-vision-moe")
+    for first, second in [("attn_qkv", "attn_gate"), ("ssm_beta", "ssm_alpha")]:
+        (kind, a), (_, b) = (tensors.pop(f"blk.0.{name}.weight") for name in (first, second))
+        tensors[f"blk.0.{first}_{second.split('_')[1]}.weight"] = kind, np.concatenate([a, b])
+    kept = {name: value for name, value in keys.items() if value[0] != []}
+    expected = engine.logprobs(build_dir, FIXTURES / "tiny-vision-moe", range(16), dtype="float32")
+    joined = gguf_files.write(path, "qwen35moe", kept, tensors)
+    rows = engine.logprobs(build_dir, joined, range(16), dtype="float32")
+    assert worst_error(expected, rows) <= TOLERANCE
+
+
 def test_llamas_queries_and_keys_are_paired_for_rope(build_dir, path):
     """The converter interleaves the two halves of each head."""
     source = FIXTURES / "tiny-llama"

@@ -121,6 +121,18 @@ TEST(float32_matches_however_the_prompt_is_cut) {
     }
 }
 
+// Its tower is in the model's file, and a key head has two value heads, whose order shows.
+TEST(float32_matches_as_ollama_converts_it) {
+    if (is_emulated())
+        skip();
+    Subject subject;
+    const EngineOptions options = {.model = "tests/fixtures/converted/ollama-tiny-vision-moe",
+                                   .dtype = "float32"};
+    open_on_tier(&subject, "tiny-vision-moe", options, NULL);
+    print_message("worst logprob error %.1e\n", assert_matches(&subject, 0));
+    subject_close(&subject);
+}
+
 TEST(float32_matches_on_two_sockets) {
     if (is_emulated())
         skip();
@@ -184,6 +196,7 @@ TEST(embeddings_depend_neither_on_the_pieces_nor_on_the_image_before) {
 static int run_tier(Tier tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_matches_however_the_prompt_is_cut),
+        cmocka_unit_test(float32_matches_as_ollama_converts_it),
         cmocka_unit_test(float32_matches_on_two_sockets),
         cmocka_unit_test(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16),
         cmocka_unit_test(embeddings_depend_neither_on_the_pieces_nor_on_the_image_before),

@@ -73,7 +73,7 @@ void subject_open(Subject *subject, const char *fixture, EngineOptions options,
                   const char *machine) {
     *subject = (Subject){.folder = mem_format("tests/fixtures/%s", fixture)};
     read_expected(subject);
-    options.model = subject->folder;
+    options.model = options.model ? options.model : subject->folder;
     options.max_num_seqs = MAX_COPIES;
     options.max_model_len = subject->count;
     options.max_num_batched_tokens = 2 * subject->count;

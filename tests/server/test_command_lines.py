@@ -100,6 +100,8 @@ def test_grouped_digits_inside_a_mapping(tessera, config):
         ("serve --threads -1 --model m -ctk f16 --chat-template chatml", "serve m"),
         ("serve m --temp 0.6", "serve m --override-generation-config.temperature 0.6"),
         ("chat -m m --temp 0.6 -n 9 --port 1", "chat m --temperature 0.6 --max-tokens 9"),
+        ("serve -m m -mm p.gguf", "serve m --mmproj p.gguf"),
+        ("serve m --no-mmproj", "serve m --language-model-only"),
         ("bench -m m -p 512 -n 64", "bench m --input-len 512 --output-len 64"),
         ("serve -m m --api-key hunter2 hunter2", 'serve m --api-key "$KEY"'),
     ],
@@ -111,8 +113,8 @@ def test_llama_cpps_flags_are_answered_with_ours(tessera, theirs, ours):
 
 
 def test_what_would_be_lost_is_named(tessera):
-    result = run(tessera, "-m", "m", "--api-key-file", "keys", "--mmproj", "p.gguf")
-    assert "if you can do without --api-key-file, --mmproj, type" in failure_line(result, 2)
+    result = run(tessera, "-m", "m", "--api-key-file", "keys", "--lora", "p.gguf")
+    assert "if you can do without --api-key-file, --lora, type" in failure_line(result, 2)
     assert "--api-key-file has no counterpart: put the keys under api-key" in result.stderr
 
 

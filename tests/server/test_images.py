@@ -417,7 +417,7 @@ def drop_tensors(model, word):
         ('--hf-overrides={"vision_config": {"intermediate_size": 64}}', "linear_fc1.weight"),
         (b".visual.", "has no visual.patch_embed"),
         (b"merger.norm.bias", "visual.merger.norm.bias"),
-        ("gguf", "a GGUF file holds none"),
+        ("gguf", "no mmproj file is beside the model"),
     ],
 )
 def test_without_a_tower_only_text_is_served(tessera, copy, miniature_gguf, change, words):

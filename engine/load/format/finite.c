@@ -1,15 +1,18 @@
 #include "engine/load/format/finite.h"
 
+#include "engine/load/tensor_file.h"
+
 enum {
     E4M3_NAN = 0x7F, // with either sign. The kernels would read it as a number
     E4M3_LARGEST = 448,
 };
 
 Status refuse_not_finite(const StoredTensor *tensor, Error *error) {
-    return FAIL(error, STATUS_INVALID,
-                "the tensor %.200s makes the weights infinite or NaN; download it again, or use "
-                "another checkpoint",
-                tensor->name);
+    return FAIL(
+        error, STATUS_INVALID,
+        "%s: the tensor %.200s makes the weights infinite or NaN; download it again, or use "
+        "another checkpoint",
+        tensor->file->path, tensor->name);
 }
 
 // Whether any item has all the bits of `mask`. Adding the mask's lowest bit carries out of it only

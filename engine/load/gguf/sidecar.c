@@ -66,6 +66,11 @@ bool sidecar_is_named_for(const char *path, const char *model) {
     return *ours.model && strcmp(ours.model, theirs.model) == 0;
 }
 
+bool sidecar_names_no_model(const char *path) {
+    const Name name = parse_name(path);
+    return !*name.model;
+}
+
 // How much of the model's path is a folder that holds the sidecar too, or -1.
 static int shared_folder(const char *path, const char *model) {
     const size_t mtp = strlen("MTP/");
@@ -95,6 +100,13 @@ static int precision_rank(SidecarKind kind, const Name *name, const Name *model)
     return (int)rank;
 }
 
+// The converter puts the number of parameters into a model's name, and not into its sidecars'.
+static int name_rank(const Name *name, const Name *model) {
+    if (!*name->model)
+        return 1;
+    return strcmp(model->model, name->model) == 0 ? 0 : begins(model->model, name->model) ? 2 : 3;
+}
+
 // `context` points to the model's path.
 static int compare_sidecars(const void *a, const void *b, void *context) {
     const char *model = *(const char **)context, *paths[] = {*(char *const *)a, *(char *const *)b};
@@ -102,7 +114,7 @@ static int compare_sidecars(const void *a, const void *b, void *context) {
     int ranks[2][3];
     for (int i = 0; i < 2; i++) {
         const Name name = parse_name(paths[i]);
-        ranks[i][0] = !*name.model ? 1 : strcmp(name.model, model_name.model) == 0 ? 0 : 2;
+        ranks[i][0] = name_rank(&name, &model_name);
         ranks[i][1] = -shared_folder(paths[i], model);
         ranks[i][2] = precision_rank(sidecar_kind(paths[i]), &name, &model_name);
     }

@@ -22,3 +22,6 @@ size_t sidecars_rank(const char *model, SidecarKind kind, char **paths, size_t c
 
 // As mmproj-NAME-F16.gguf and NAME.mmproj-f16.gguf are for NAME-Q4_K_M.gguf.
 bool sidecar_is_named_for(const char *path, const char *model);
+
+// As mmproj-F16.gguf.
+bool sidecar_names_no_model(const char *path);

@@ -13,6 +13,7 @@
 #include "engine/load/gguf/translate.h"
 
 #define OTHER_FILE "; use a file that llama.cpp's converter wrote"
+#define KV_HEADS "attention.head_count_kv"
 
 // A key, after its prefix, and the member that it becomes. Lists end with a NULL key.
 typedef struct {
@@ -24,7 +25,6 @@ static const Mapping common_keys[] = {
     {"context_length", "max_position_embeddings", false},
     {"embedding_length", "hidden_size", false},
     {"attention.head_count", "num_attention_heads", false},
-    {"attention.head_count_kv", "num_key_value_heads", true},
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps", false},
     {"attention.causal", "is_causal", true},
     {"rope.freq_base", "rope_theta", true},
@@ -106,24 +106,28 @@ static Status write_mapped(const Writer *writer, const Mapping *mappings, Error 
     return STATUS_OK;
 }
 
-static bool file_has(const TensorFile *file, const char *tensor) {
+void gguf_model_close(GgufModel *model) {
+    gguf_keys_free(&model->keys);
+    tensor_file_close(&model->file);
+}
+
+const StoredTensor *gguf_find_tensor(const TensorFile *file, const char *name) {
     for (size_t i = 0; i < file->count; i++)
-        if (strcmp(file->tensors[i].name, tensor) == 0)
-            return true;
-    return false;
+        if (strcmp(file->tensors[i].name, name) == 0)
+            return &file->tensors[i];
+    return NULL;
 }
 
 // Later parts may not have been downloaded yet. Then the answer is `guess`.
 static bool has_tensor(const GgufModel *model, const char *tensor, bool guess) {
     const int part_count = gguf_name_parse(model->file.path).count;
-    bool found = file_has(&model->file, tensor), known = true;
+    bool found = gguf_find_tensor(&model->file, tensor), known = true;
     for (int number = 1; number < part_count && known && !found; number++) {
         GgufModel part;
         known = gguf_part_open(&part.file, model->file.path, number, &part.keys, &(Error){{0}}) ==
                 STATUS_OK;
-        found = known && file_has(&part.file, tensor);
-        gguf_keys_free(&part.keys);
-        tensor_file_close(&part.file);
+        found = known && gguf_find_tensor(&part.file, tensor);
+        gguf_model_close(&part);
     }
     return known ? found : guess;
 }
@@ -137,18 +141,34 @@ static Status find_family(const GgufKeys *keys, const Family **family, Error *er
     return family_find_gguf(name, family, error);
 }
 
+// Such a file has all of its model's keys.
+static bool is_only_mtp_head(const Writer *writer) {
+    const int64_t layers = gguf_integer(get(writer, "nextn_predict_layers"), 0);
+    const int64_t blocks = gguf_integer(get(writer, "block_count"), 0);
+    if (layers <= 0 || blocks <= layers)
+        return false;
+    char head[64];
+    snprintf(head, sizeof head, "blk.%" PRId64 ".nextn.eh_proj.weight", blocks - layers);
+    return gguf_find_tensor(&writer->model->file, head) &&
+           !has_tensor(writer->model, "blk.0.attn_norm.weight", true);
+}
+
 static Status refuse_dialects(const Writer *writer, const Family *family, Error *error) {
     const Str type = gguf_string(gguf_get(&writer->model->keys, "general.type"));
     if (type.size > 0 && !str_is(type, "model"))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "its general.type is %.*s; give the file of a whole model",
                     (int)MIN(type.size, 40), type.data);
-    // Nothing says in which order these files keep the value heads.
-    if (family->has_delta_layers && (get(writer, "attention.head_count_kv").is_array ||
-                                     get(writer, "rope.dimension_sections").count == 3 ||
-                                     has_tensor(writer->model, "blk.0.ssm_dt", false)))
+    if (is_only_mtp_head(writer))
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "it is in Ollama's dialect of GGUF, which is not supported" OTHER_FILE);
+                    "it is only an MTP head; give the language model's file, with this one beside "
+                    "it");
+    // Ollama's key. Its converter orders the heads as llama.cpp's does.
+    const bool tiles = family->gguf.tiles_value_heads;
+    if (family->has_delta_layers && gguf_flag(get(writer, "ssm.v_head_reordered"), tiles) != tiles)
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "ssm.v_head_reordered = %s is not implemented for %s" OTHER_FILE,
+                    tiles ? "false" : "true", writer->prefix);
     if (!family_has(family, KEY_EXPERTS) && gguf_integer(get(writer, "expert_count"), 0) > 0)
         return FAIL(error, STATUS_UNSUPPORTED,
                     "%s with experts is not implemented; use a model without them", writer->prefix);
@@ -191,9 +211,10 @@ static Status write_family_keys(const Writer *writer, const Family *family, Erro
         const Mapping one[] = {{family->keys[key].gguf, family->keys[key].json, false}, {0}};
         TRY(write_mapped(writer, one, error));
     }
-    // The converter drops norm_topk_prob, and llama.cpp takes it to be true.
-    buffer_printf(writer->out, "\"norm_topk_prob\":%s,",
-                  gguf_flag(get(writer, "expert_weights_norm"), true) ? "true" : "false");
+    // The converter drops norm_topk_prob, and llama.cpp takes it to be true. Ollama's keeps it.
+    const bool normalizes = gguf_flag(get(writer, "expert_weights_norm"),
+                                      gguf_flag(get(writer, "norm_top_k_prob"), true));
+    buffer_printf(writer->out, "\"norm_topk_prob\":%s,", normalizes ? "true" : "false");
     return STATUS_OK;
 }
 
@@ -238,18 +259,66 @@ static Status write_delta(const Writer *writer, Error *error) {
         return FAIL(error, STATUS_INVALID,
                     "ssm.inner_size is not a multiple of ssm.time_step_rank" OTHER_FILE);
     write_count(writer, "linear_value_head_dim", width / heads);
+    return STATUS_OK;
+}
 
-    GgufValue layers = get(writer, "attention.recurrent_layers");
-    if (!layers.data)
+// Ollama gives a count for each layer, which is 0 for a delta layer.
+static Status write_kv_heads(const Writer *writer, bool *shows_layers, Error *error) {
+    static const Mapping one[] = {{KV_HEADS, "num_key_value_heads", true}, {0}};
+    GgufValue counts = get(writer, KV_HEADS);
+    *shows_layers = false;
+    if (!counts.is_array)
+        return write_mapped(writer, one, error);
+    int64_t heads = 0;
+    while (counts.count > 0) {
+        const int64_t count = gguf_integer(gguf_take(&counts), -1);
+        if (count < 0)
+            return lacks(writer, KV_HEADS, error);
+        if (count > 0 && heads > 0 && count != heads)
+            return FAIL(error, STATUS_UNSUPPORTED,
+                        "layers that differ in " KV_HEADS
+                        " are not implemented; use another model");
+        heads = MAX(heads, count);
+        *shows_layers |= count == 0;
+    }
+    write_count(writer, "num_key_value_heads", heads);
+    return heads > 0 ? STATUS_OK : lacks(writer, KV_HEADS, error);
+}
+
+static Status write_layers(const Writer *writer, const Family *family, Error *error) {
+    bool by_kv_heads;
+    TRY(write_kv_heads(writer, &by_kv_heads, error));
+    GgufValue layers = get(writer, by_kv_heads ? KV_HEADS : "attention.recurrent_layers");
+    if (!layers.data || !(by_kv_heads || family->has_delta_layers))
         return STATUS_OK;
     buffer_append(writer->out, STR("\"layer_types\":["));
     for (int i = 0; i < 1024 && layers.count > 0; i++) { // more than any model may have
-        const GgufValue flag = gguf_take(&layers);
-        const bool is_recurrent = gguf_flag(flag, gguf_integer(flag, 0) != 0);
+        const GgufValue item = gguf_take(&layers);
+        const bool is_set = gguf_flag(item, gguf_integer(item, 0) != 0);
         buffer_printf(writer->out, "%s\"%s_attention\"", i > 0 ? "," : "",
-                      is_recurrent ? "linear" : "full");
+                      is_set != by_kv_heads ? "linear" : "full");
     }
     buffer_append(writer->out, STR("],"));
+    return STATUS_OK;
+}
+
+// llama.cpp adds a fourth section of 0 to M-RoPE's three, and Ollama does not.
+static Status write_for_images(const Writer *writer, Error *error) {
+    const GgufValue stated = get(writer, "image_token_id");
+    const int64_t token = stated.data ? gguf_integer(stated, -1)
+                                      : gguf_added_token_id(&writer->model->keys, "<|image_pad|>");
+    if (token >= 0)
+        write_count(writer, "image_token_id", token);
+    GgufValue sections = get(writer, "rope.dimension_sections");
+    if (!sections.data)
+        return STATUS_OK;
+    int64_t pairs[4];
+    for (size_t axis = 0; axis < COUNT_OF(pairs); axis++)
+        pairs[axis] = gguf_integer(gguf_take(&sections), axis < 3 ? -1 : 0);
+    if (MIN(pairs[0], MIN(pairs[1], pairs[2])) < 0 || pairs[3] != 0 || sections.count > 0)
+        return lacks(writer, "rope.dimension_sections", error);
+    buffer_printf(writer->out, "\"mrope_section\":[%" PRId64 ",%" PRId64 ",%" PRId64 "],", pairs[0],
+                  pairs[1], pairs[2]);
     return STATUS_OK;
 }
 
@@ -287,8 +356,11 @@ Status gguf_translate_config(const GgufModel *model, Buffer *out, Error *error) 
     TRY(write_family_keys(&writer, family, error));
     TRY(write_heads(&writer, family->partial_rotary > 0, error));
     TRY(write_rope_scaling(&writer, error));
+    TRY(write_layers(&writer, family, error));
     if (family->has_delta_layers)
         TRY(write_delta(&writer, error));
+    if (family->has_vision)
+        TRY(write_for_images(&writer, error));
     if (has_tensor(model, "blk.0.attn_q.bias", false))
         buffer_append(out, STR("\"attention_bias\":true,"));
     if (has_tensor(model, "blk.0.ffn_up.bias", false))

@@ -37,7 +37,7 @@ static const PreTokenizer pre_tokenizers[] = {
 
 // Walks the tokens and their types together.
 typedef struct {
-    GgufValue spellings, types; // those still to come
+    GgufValue spellings, types, scores; // those still to come
     int64_t id, type;
     Str spelling;
 } TokenCursor;
@@ -49,7 +49,14 @@ static GgufValue get(const GgufKeys *keys, const char *key) {
 }
 
 static TokenCursor before_tokens(const GgufKeys *keys) {
-    return (TokenCursor){get(keys, "tokens"), get(keys, "token_type"), .id = -1};
+    return (TokenCursor){get(keys, "tokens"), get(keys, "token_type"), get(keys, "scores"),
+                         .id = -1};
+}
+
+// Ollama pads the list with user-defined tokens, which a prompt could then spell.
+static bool is_padding(const TokenCursor *token, double score) {
+    return token->type == TOKEN_USER_DEFINED && score == -1 &&
+           str_starts_with(token->spelling, STR("[PAD"));
 }
 
 static bool next_token(TokenCursor *token) {
@@ -57,6 +64,8 @@ static bool next_token(TokenCursor *token) {
     token->id++;
     token->spelling = gguf_string(spelling);
     token->type = gguf_integer(gguf_take(&token->types), 0);
+    if (is_padding(token, gguf_number(gguf_take(&token->scores), 0)))
+        token->type = TOKEN_UNUSED;
     return spelling.data != NULL;
 }
 
@@ -247,13 +256,23 @@ Status gguf_translate_tokenizer_config(const GgufModel *model, Buffer *out, Erro
     return STATUS_OK;
 }
 
-// The converter keeps only one of a model's end ids. llama.cpp knows the others by their spelling.
+int64_t gguf_added_token_id(const GgufKeys *keys, const char *spelling) {
+    for (TokenCursor token = before_tokens(keys); next_token(&token);)
+        if (is_added(&token) && str_is(token.spelling, spelling))
+            return token.id;
+    return -1;
+}
+
+// The converter keeps only one of a model's end ids. llama.cpp knows the others by their spelling,
+// and Ollama lists them.
 void gguf_write_end_ids(const GgufKeys *keys, Buffer *out) {
     static const char *const spellings[] = {"<|endoftext|>", "<|im_end|>", "<|end_of_text|>",
                                             "<|eot_id|>", "<|eom_id|>"};
     buffer_printf(
         out, "[%" PRId64 ",%" PRId64 ",%" PRId64, gguf_integer(get(keys, "eos_token_id"), -1),
         gguf_integer(get(keys, "eot_token_id"), -1), gguf_integer(get(keys, "eom_token_id"), -1));
+    for (GgufValue ids = get(keys, "eos_token_ids"); ids.count > 0;)
+        buffer_printf(out, ",%" PRId64, gguf_integer(gguf_take(&ids), -1));
     for (TokenCursor token = before_tokens(keys); next_token(&token);)
         for (size_t i = 0; i < COUNT_OF(spellings) && token.type == TOKEN_CONTROL; i++)
             if (str_is(token.spelling, spellings[i]))
