@@ -8,7 +8,10 @@
 #include "engine/load/checkpoint.h"
 #include "engine/load/config.h"
 #include "engine/load/rope.h"
+#include "engine/load/sidecars.h"
 #include "engine/load/tensors.h"
+#include "engine/load/vision_setup.h"
+#include "engine/load/vision_weights.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
@@ -130,6 +133,48 @@ void check_config(const char *model, const char *overrides) {
     const Sampling *sampling = &generation.sampling;
     REQUIRE(sampling->temperature >= 0 && sampling->top_p > 0 && sampling->top_k >= 0);
     REQUIRE(generation.eos_count <= MAX_EOS_TOKENS && generation.max_new_tokens > 0);
+}
+
+static void check_tower(const char *model, const char *file, const ModelConfig *config) {
+    VisionSetup setup;
+    Checkpoint checkpoint = {0};
+    Error error = {{0}};
+    if (!accepted(vision_setup_read(model, file, NULL, config, &setup, &error), &error) ||
+        !accepted(tensors_open(file, &checkpoint.tensors, &error), &error))
+        return;
+    REQUIRE(setup.tower.out_size == config->hidden_size && setup.image_token < config->vocab_size);
+    Kernels kernels = {0};
+    kernels_init_reference(&kernels);
+    Tower *tower = tower_create(&setup.tower, &kernels, FLOAT_F32, 1, (Lane){0});
+    accepted(vision_weights_check(&checkpoint, tower, &error), &error);
+    tower_free(&tower);
+    checkpoint_close(&checkpoint);
+}
+
+static void check_mtp(const char *model, const char *file, const ModelConfig *config) {
+    Checkpoint checkpoint;
+    Error error = {{0}};
+    if (accepted(checkpoint_open(model, NULL, &checkpoint, &error), &error) &&
+        accepted(checkpoint_add_mtp(&checkpoint, file, &error), &error))
+        accepted(checkpoint_find(&checkpoint, config, (WeightName){MTP_HEAD, "fc"}, true,
+                                 (Shape){2, {config->hidden_size, 2 * (size_t)config->hidden_size}},
+                                 &(Weights){0}, &error),
+                 &error);
+    checkpoint_close(&checkpoint);
+}
+
+void check_sidecars(const char *model) {
+    ModelConfig config;
+    Error error = {{0}};
+    if (config_read(model, NULL, &config, &(GenerationConfig){0}, &error) != STATUS_OK)
+        return;
+    char *file;
+    if (accepted(sidecars_find_tower(model, &config, &file, &error), &error))
+        check_tower(model, file, &config);
+    free(file);
+    if (accepted(sidecars_find_mtp(model, &config, &file, &error), &error))
+        check_mtp(model, file, &config);
+    free(file);
 }
 
 void check_scheme(const char *model) {

@@ -15,6 +15,7 @@ void scratch_write(const char *name, Str contents);
 // Each opens a model's files. It must give a proper message, or else something that is safe to use.
 void check_tensors(const char *model);
 void check_config(const char *model, const char *overrides);
+void check_sidecars(const char *model);
 void check_scheme(const char *model);
 void check_tokenizer(const char *model, Str text);
 void check_template(const char *model);
