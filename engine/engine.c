@@ -48,6 +48,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     Runtime *runtime = &engine->runtime;
     TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
+    TRY(runtime_preview(runtime, options, error));
     TRY(open_text(engine, options, error));
     tokenizer_info_write(runtime->folder, engine->chat.template, &engine->tokenizer_info);
     if (options->prefix_cache_dir)

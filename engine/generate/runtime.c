@@ -196,12 +196,26 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
 }
 
-// A plan downloads no weights. Their headers give their formats if they are here, or else the
-// config.
-static void find_formats(Runtime *runtime, const char *overrides) {
+static HubSidecars wanted_sidecars(const Runtime *runtime, const EngineOptions *options) {
+    return (HubSidecars){.mmproj = runtime->config.family->has_vision &&
+                                   sight_is_wanted(&runtime->sight, &options->images),
+                         .mtp = runtime->speculation.method == DRAFT_MTP};
+}
+
+// From the headers alone, if the weights are not here. `folder` is then where those are.
+static Status open_headers(Runtime *runtime, const EngineOptions *options, Error *error) {
+    TRY(hub_fetch_headers(runtime->files, wanted_sidecars(runtime, options), &runtime->folder,
+                          error));
+    return checkpoint_open(runtime->folder, options->hf_overrides, &runtime->input.checkpoint,
+                           error);
+}
+
+// A plan downloads no weights. Their headers give their formats, or failing that the config.
+static void find_formats(Runtime *runtime, const EngineOptions *options) {
     Checkpoint *checkpoint = &runtime->input.checkpoint;
+    const char *overrides = options->hf_overrides;
     Error cause, ignored;
-    const Status status = checkpoint_open(runtime->folder, overrides, checkpoint, &cause);
+    const Status status = open_headers(runtime, options, &cause);
     if (status == STATUS_OK)
         return;
     checkpoint_close(checkpoint);
@@ -230,7 +244,7 @@ Status runtime_place(Runtime *runtime, const EngineOptions *options, Error *erro
     if (!topology->is_real)
         topology->host_memory = planned_memory(topology);
     if (!runtime->dummy)
-        find_formats(runtime, options->hf_overrides);
+        find_formats(runtime, options);
     return place(runtime, options, planned_memory(topology), error);
 }
 
@@ -325,7 +339,6 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
 
 static Status map_device(Runtime *runtime, Error *error) {
     const size_t bytes = placement_device_bytes(&runtime->input, runtime->placement);
-    TRY(device_check_room(runtime->device, bytes, error));
     log_info("offloading %.2f GiB to the %s", gibibytes(bytes),
              device_facts(runtime->device)->name);
     OffloadOutlook outlook;
@@ -334,14 +347,58 @@ static Status map_device(Runtime *runtime, Error *error) {
     return placement_map_device(runtime->placement, runtime->device, error);
 }
 
-static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
-    const double start = clock_seconds();
-    // Everything is sized, and checked against the memory there is, before anything large is taken.
+// Everything is sized, and checked against the memory there is, before anything large is taken.
+static Status fit(Runtime *runtime, const EngineOptions *options, Error *error) {
     const size_t total = quota_total_memory_bytes("");
     TRY(place(runtime, options, total, error));
     TRY(size_caches(runtime, *options, total, error));
     const Plan *plan = &runtime->placement->plan;
     TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
+    return runtime->device
+               ? device_check_room(runtime->device,
+                                   placement_device_bytes(&runtime->input, runtime->placement),
+                                   error)
+               : STATUS_OK;
+}
+
+static Status open_device(Runtime *runtime, Error *error) {
+    return runtime->input.precision.offload && !runtime->device
+               ? device_open(&runtime->device, error)
+               : STATUS_OK;
+}
+
+// Takes the steps of loading that read no weights, and leaves `runtime` as it was.
+static Status check_headers(Runtime *runtime, const EngineOptions *options, Error *error) {
+    TRY(open_device(runtime, error));
+    const ModelConfig config = runtime->config;
+    Status status = open_headers(runtime, options, error);
+    if (status == STATUS_OK)
+        status = fit(runtime, options, error);
+    placement_free(&runtime->placement);
+    checkpoint_close(&runtime->input.checkpoint);
+    sight_close(&runtime->sight);
+    runtime->sight = (Sight){0};
+    runtime->config = config;
+    runtime->folder = hub_path(runtime->files);
+    if (status == STATUS_IO) // the model is not to blame, as when a proxy refuses ranges
+        log_warning("the model cannot be checked before its download: %s", error->message);
+    else if (status != STATUS_OK)
+        return status;
+    return sight_open(&runtime->sight, &options->images, error);
+}
+
+Status runtime_preview(Runtime *runtime, const EngineOptions *options, Error *error) {
+    if (!runtime->dummy) {
+        if (hub_lacks_weights(runtime->files))
+            TRY(check_headers(runtime, options, error));
+        TRY(hub_check_weights(runtime->files, wanted_sidecars(runtime, options), error));
+    }
+    return hub_fetch_tokenizer(runtime->files, error);
+}
+
+static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    const double start = clock_seconds();
+    TRY(fit(runtime, options, error));
     if (runtime->device)
         TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));
@@ -352,12 +409,10 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
 }
 
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error) {
-    if (runtime->input.precision.offload)
-        TRY(device_open(&runtime->device, error));
+    TRY(open_device(runtime, error));
     if (!runtime->dummy) {
-        TRY(hub_fetch_weights(runtime->files, error));
-        if (model_is_gguf(runtime->folder)) // its config depends on the tensors of all its parts
-            TRY(read_configs(runtime, options, error));
+        TRY(hub_fetch_weights(runtime->files, wanted_sidecars(runtime, options), error));
+        runtime->folder = hub_path(runtime->files);
         TRY(checkpoint_open(runtime->folder, options->hf_overrides, &runtime->input.checkpoint,
                             error));
     }

@@ -36,9 +36,12 @@ typedef struct {
     uint64_t identity[2];
 } Runtime;
 
-// Checks the options, reads the machine, and fetches and reads the small files: all that can fail
-// before the weights are downloaded.
+// Checks the options, reads the machine, and fetches and reads the configs.
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error);
+
+// May come before runtime_load. Refuses a model that is still to be downloaded as that would, by
+// its headers, and then fetches the tokenizer.
+Status runtime_preview(Runtime *runtime, const EngineOptions *options, Error *error);
 
 // Fetches, places and loads the weights.
 Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error);

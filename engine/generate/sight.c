@@ -30,6 +30,10 @@ Status sight_open(Sight *sight, const ImageOptions *options, Error *error) {
     return STATUS_OK;
 }
 
+bool sight_is_wanted(const Sight *sight, const ImageOptions *options) {
+    return !options->language_model_only && sight->intake.most_images > 0;
+}
+
 static void drop_towers(Sight *sight) {
     for (size_t r = 0; r < COUNT_OF(sight->towers); r++)
         tower_free(&sight->towers[r]);
@@ -110,7 +114,7 @@ Status sight_plan(Sight *sight, const char *model, const EngineOptions *options,
                   const PlacementInput *input, FloatType type, size_t *bytes, Error *error) {
     sight->type = type;
     *bytes = 0;
-    if (options->images.language_model_only || sight->intake.most_images == 0) {
+    if (!sight_is_wanted(sight, &options->images)) {
         go_without(sight, options->images.language_model_only
                               ? "it was left out by --language-model-only"
                               : "it was left out by --limit-mm-per-prompt");

@@ -24,6 +24,9 @@ typedef struct {
 Status sight_open(Sight *sight, const ImageOptions *options, Error *error);
 
 // Before the placement's replicas are freed.
+// Whether the flags leave images on.
+bool sight_is_wanted(const Sight *sight, const ImageOptions *options);
+
 void sight_close(Sight *sight);
 
 // Looks for a tower in the model's files, and gives the bytes that each replica needs for it.

@@ -57,7 +57,7 @@ static bool is_understood(const Checkpoint *checkpoint, const char *name, Str re
 
 static Status check_bias(const StoredTensor *tensor, Error *error) {
     char bytes[4096];
-    for (size_t at = 0, size; at < tensor->bytes; at += size) {
+    for (size_t at = 0, size; at < tensor->bytes && tensor_has_data(tensor); at += size) {
         size = MIN(sizeof bytes, tensor->bytes - at);
         TRY(tensor_read(tensor, at, size, bytes, error));
         if (bytes[0] != 0 || memcmp(bytes, bytes + 1, size - 1) != 0)
@@ -259,7 +259,7 @@ Status checkpoint_check_tie(const Checkpoint *checkpoint, ModelConfig *config, E
         return STATUS_OK;
     const StoredTensor *head = find_floats(checkpoint, checkpoint->head_root, "lm_head");
     const StoredTensor *embedding = find_floats(checkpoint, checkpoint->root, "embed_tokens");
-    if (head && embedding)
+    if (head && embedding && tensor_has_data(head) && tensor_has_data(embedding))
         TRY(compare(head, embedding, &config->tied_head, error));
     if (!config->tied_head)
         log_info("the head is not tied, despite tie_word_embeddings: the checkpoint has its own");

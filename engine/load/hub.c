@@ -1,4 +1,4 @@
-// Decides which of a model's files are needed, and when the cache will do.
+// Decides which model a name means, and when the cache will do.
 #include "engine/load/hub.h"
 
 #include <errno.h>
@@ -9,11 +9,10 @@
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/path.h"
-#include "engine/base/sizes.h"
 #include "engine/load/gguf/choose.h"
 #include "engine/load/gguf/parts.h"
-#include "engine/load/hub/download.h"
-#include "engine/load/hub/gguf_check.h"
+#include "engine/load/hub/fetch.h"
+#include "engine/load/hub/preview.h"
 #include "engine/load/hub/snapshot.h"
 #include "engine/load/safetensors_index.h"
 
@@ -32,6 +31,8 @@ typedef enum {
 struct HubModel {
     char *name, *path;
     Origin origin;
+    char *preview_path; // as `path`, in the preview; NULL if there can be none
+    bool is_previewed;  // hub_path gives that
 
     // The rest is for a Hub id.
     Wanted wanted;
@@ -39,6 +40,7 @@ struct HubModel {
     Snapshot snapshot, last_good;
     HubHttp *http;
     HubListing listing;    // FROM_HUB: of the snapshot's commit
+    Fetch fetch;           // FROM_HUB
     Status listing_status; // FROM_CACHE, unless offline: why
     Error listing_error;
 };
@@ -79,56 +81,15 @@ static Status fetch_listing(const HubId *id, const HubQuery *query, HubListing *
     return status;
 }
 
-static HubSource source_of(const HubModel *model) {
-    return (HubSource){model->http, &model->wanted.cache, &model->listing, model->wanted.id.repo,
-                       model->settings.download_timeout_seconds};
+// Of the model in a snapshot's folder, or in a preview's. The caller frees it.
+static char *path_in(const char *folder, const char *gguf) {
+    return gguf ? mem_format("%s/%s", folder, gguf) : mem_format("%s", folder);
 }
 
-static Status download_gguf(const HubSource *source, const char *gguf, int count, Error *error) {
-    char **parts = mem_alloc(count, sizeof *parts);
-    for (int number = 0; number < count; number++)
-        parts[number] = gguf_part_path(gguf, number);
-    const Status status = hub_download(source, (const char *const *)parts, count, error);
-    for (int number = 0; number < count; number++)
-        free(parts[number]);
-    free(parts);
-    return status;
-}
-
-static Status download_small_files(const HubSource *source, const char *gguf, Error *error) {
-    if (gguf) { // the first part has the keys
-        TRY(hub_check_gguf(source, gguf, error));
-        return download_gguf(source, gguf, 1, error);
-    }
-    if (!hub_listing_find(source->listing, HUB_CONFIG_NAME))
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "the repository has no " HUB_CONFIG_NAME
-                    "; choose a model in transformers format");
-    const char *paths[COUNT_OF(hub_small_files)];
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(hub_small_files); i++)
-        if (hub_listing_find(source->listing, hub_small_files[i]))
-            paths[count++] = hub_small_files[i];
-    return hub_download(source, paths, count, error);
-}
-
-static Status download_weights(const HubSource *source, const Snapshot *snapshot, Error *error) {
-    if (snapshot->gguf)
-        return download_gguf(source, snapshot->gguf, gguf_name_parse(snapshot->gguf).count, error);
-    const bool is_sharded = hub_listing_find(source->listing, SAFETENSORS_INDEX_NAME);
-    const char *first = is_sharded ? SAFETENSORS_INDEX_NAME : SAFETENSORS_SINGLE_NAME;
-    if (!hub_listing_find(source->listing, first))
-        return FAIL(
-            error, STATUS_UNSUPPORTED,
-            "the repository has no weights in safetensors format or GGUF; choose one that has");
-    TRY(hub_download(source, &first, 1, error));
-    if (!is_sharded)
-        return STATUS_OK;
-
-    SafetensorsIndex index;
-    TRY(safetensors_index_read(snapshot->folder, &index, error));
-    const Status status = hub_download(source, index.shards, index.shard_count, error);
-    safetensors_index_free(&index);
+// Names the repository in an error.
+static Status in_repo(const HubModel *model, Status status, Error *error) {
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", model->wanted.id.repo);
     return status;
 }
 
@@ -138,15 +99,18 @@ static Status open_listed(HubModel *model, Error *error) {
     model->origin = FROM_HUB;
     memcpy(snapshot->commit, model->listing.commit, sizeof snapshot->commit);
     snapshot->folder = hub_cache_snapshot(&wanted->cache, snapshot->commit);
-    const HubSource source = source_of(model);
-    Status status = choose_listed(&wanted->id, &model->listing, &snapshot->gguf, error);
-    if (status == STATUS_OK)
-        status = download_small_files(&source, snapshot->gguf, error);
-    if (status == STATUS_OK)
-        snapshot_mark_listed(wanted, snapshot->commit);
-    else
-        error_prefix(error, "%s", wanted->id.repo);
-    return status;
+    TRY(in_repo(model, choose_listed(&wanted->id, &model->listing, &snapshot->gguf, error), error));
+    char *preview = hub_cache_preview(&wanted->cache, snapshot->commit);
+    model->preview_path = path_in(preview, snapshot->gguf);
+    free(preview);
+    model->fetch = (Fetch){
+        .source = {model->http, &wanted->cache, &model->listing, wanted->id.repo,
+                   model->settings.download_timeout_seconds},
+        .gguf = snapshot->gguf,
+    };
+    TRY(in_repo(model, fetch_config(&model->fetch, &model->is_previewed, error), error));
+    snapshot_mark_listed(wanted, snapshot->commit);
+    return STATUS_OK;
 }
 
 // The cache
@@ -164,6 +128,8 @@ static Status explain_lack(const HubModel *model, Error *error) {
                     model->name);
     if (!model->settings.offline)
         *error = model->listing_error;
+    else if (model->is_previewed && model->snapshot.holds == HOLDS_NOTHING)
+        error_set(error, "the cached copy lacks the weights");
     else if (model->snapshot.folder)
         *error = model->snapshot.lack;
     else
@@ -177,17 +143,30 @@ static Status explain_lack(const HubModel *model, Error *error) {
     return model->settings.offline ? STATUS_NOT_FOUND : model->listing_status;
 }
 
+// What an earlier plan has left does for another.
+static void find_preview(HubModel *model) {
+    Snapshot preview = snapshot_preview(&model->wanted, &model->snapshot);
+    if (preview.holds >= HOLDS_WEIGHTS) {
+        model->preview_path = path_in(preview.folder, preview.gguf);
+        model->is_previewed = preview.gguf != NULL;
+    }
+    snapshot_free(&preview);
+}
+
 static Status open_cached(HubModel *model, Error *error) {
     const Wanted *wanted = &model->wanted;
     model->origin = FROM_CACHE;
     model->snapshot = snapshot_choose(wanted);
-    if (model->snapshot.holds == HOLDS_NOTHING)
+    if (model->snapshot.holds < HOLDS_WEIGHTS)
+        find_preview(model);
+    if (model->snapshot.holds == HOLDS_NOTHING && !model->is_previewed)
         return explain_lack(model, error);
     if (!model->settings.offline)
         log_warning("using the cached copy of %s, because %s", model->name,
                     model->listing_error.message);
     char *ref = hub_cache_ref(&wanted->cache, wanted->revision), named[HUB_SHA1_DIGITS + 1];
-    if (hub_cache_read_commit(ref, named) && strcmp(named, model->snapshot.commit) != 0)
+    if (!model->is_previewed && hub_cache_read_commit(ref, named) &&
+        strcmp(named, model->snapshot.commit) != 0)
         log_warning("using commit %s of %s, because the cache has only a part of %s, which %s "
                     "names",
                     model->snapshot.commit, model->name, named, wanted->revision);
@@ -233,7 +212,7 @@ static Status open_id(HubModel *model, bool may_be_path, Error *error) {
         return FAIL(error, STATUS_INVALID,
                     "\"%.100s\" is not a revision; name a branch, a tag or a commit",
                     wanted->revision);
-    if (wanted->id.file && gguf_is_projector(wanted->id.file))
+    if (wanted->id.file && sidecar_kind(wanted->id.file) == SIDECAR_MMPROJ)
         return FAIL(error, STATUS_UNSUPPORTED, "%.400s " GGUF_IS_PROJECTOR, model->name);
     TRY(hub_settings_read(&model->settings, error));
     wanted->cache = hub_cache_locate(model->settings.cache, wanted->id.repo);
@@ -241,9 +220,8 @@ static Status open_id(HubModel *model, bool may_be_path, Error *error) {
     if (may_be_path && model->last_good.holds == HOLDS_NOTHING && id_looks_local(&wanted->id))
         return refuse_path(model->name, ENOENT, strchr(model->name, '/'), error);
     TRY(model->settings.offline ? open_cached(model, error) : open_online(model, error));
-    const Snapshot *snapshot = &model->snapshot;
-    model->path = snapshot->gguf ? mem_format("%s/%s", snapshot->folder, snapshot->gguf)
-                                 : mem_format("%s", snapshot->folder);
+    if (model->snapshot.folder)
+        model->path = path_in(model->snapshot.folder, model->snapshot.gguf);
     return STATUS_OK;
 }
 
@@ -266,6 +244,7 @@ void hub_close(HubModel **model) {
     HubModel *self = *model;
     if (!self)
         return;
+    fetch_free(&self->fetch);
     hub_listing_free(&self->listing);
     hub_http_close(&self->http);
     snapshot_free(&self->snapshot);
@@ -274,6 +253,7 @@ void hub_close(HubModel **model) {
     hub_cache_free(&self->wanted.cache);
     free(self->wanted.id.repo);
     free(self->wanted.revision);
+    free(self->preview_path);
     free(self->path);
     free(self->name);
     free(self);
@@ -281,13 +261,13 @@ void hub_close(HubModel **model) {
 }
 
 const char *hub_path(const HubModel *model) {
-    return model->path;
+    return model->is_previewed ? model->preview_path : model->path;
 }
 
 static bool has_file(const HubModel *model, const char *name) {
     return model->origin == FROM_HUB
                ? !model->snapshot.gguf && hub_listing_find(&model->listing, name)
-               : folder_has(model->path, name);
+               : folder_has(hub_path(model), name);
 }
 
 // transformers applies an adapter that lies beside the weights, and vLLM does not. Nothing shows
@@ -302,16 +282,67 @@ static Status refuse_adapter(const HubModel *model, Error *error) {
                 model->name);
 }
 
-Status hub_fetch_weights(HubModel *model, Error *error) {
-    TRY(refuse_adapter(model, error));
-    if (model->origin == FROM_CACHE && model->snapshot.holds < HOLDS_WEIGHTS)
+bool hub_lacks_weights(HubModel *model) {
+    return model->origin == FROM_HUB
+               ? !fetch_has_weights(&model->fetch)
+               : model->origin == FROM_CACHE && model->snapshot.holds < HOLDS_WEIGHTS;
+}
+
+static SidecarPaths find_sidecars(const HubModel *model, HubSidecars wanted) {
+    return fetch_choose_sidecars(&model->fetch, hub_path(model), wanted);
+}
+
+Status hub_fetch_headers(HubModel *model, HubSidecars sidecars, const char **path, Error *error) {
+    bool is_preview = model->preview_path != NULL;
+    if (model->origin == FROM_HUB)
+        TRY(in_repo(
+            model, fetch_headers(&model->fetch, find_sidecars(model, sidecars), &is_preview, error),
+            error));
+    else if (!is_preview && hub_lacks_weights(model))
         return explain_lack(model, error);
+    *path = is_preview ? model->preview_path : model->path;
+    return STATUS_OK;
+}
+
+Status hub_check_weights(HubModel *model, HubSidecars sidecars, Error *error) {
+    TRY(refuse_adapter(model, error));
+    if (!hub_lacks_weights(model))
+        return STATUS_OK;
+    if (model->origin == FROM_CACHE)
+        return explain_lack(model, error);
+    return in_repo(model, fetch_check_room(&model->fetch, find_sidecars(model, sidecars), error),
+                   error);
+}
+
+Status hub_fetch_tokenizer(HubModel *model, Error *error) {
+    return model->origin == FROM_HUB ? in_repo(model, fetch_tokenizer(&model->fetch, error), error)
+                                     : STATUS_OK;
+}
+
+// A model can do without images, unless its last good commit has them.
+static Status fetch_mmproj(const HubModel *model, const char *path, Error *error) {
+    const Status status = hub_download(&model->fetch.source, &path, 1, error);
+    if (status == STATUS_OK || (hub_fallback(model) && snapshot_has_mmproj(&model->last_good)))
+        return status;
+    log_warning("going on without the vision projector of %s: %s", model->name, error->message);
+    return STATUS_OK;
+}
+
+static Status fetch_rest(HubModel *model, HubSidecars wanted, Error *error) {
+    const SidecarPaths sidecars = find_sidecars(model, wanted);
+    TRY(fetch_tokenizer(&model->fetch, error));
+    TRY(fetch_weights(&model->fetch, sidecars, error));
+    if (model->is_previewed) // the tokenizer and the template have come from it
+        TRY(preview_confirm(&model->fetch.source, model->snapshot.gguf, error));
+    model->is_previewed = false;
+    return sidecars.mmproj ? fetch_mmproj(model, sidecars.mmproj, error) : STATUS_OK;
+}
+
+Status hub_fetch_weights(HubModel *model, HubSidecars sidecars, Error *error) {
+    TRY(hub_check_weights(model, sidecars, error));
     if (model->origin != FROM_HUB)
         return STATUS_OK;
-    const HubSource source = source_of(model);
-    const Status status = download_weights(&source, &model->snapshot, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", model->wanted.id.repo);
+    const Status status = in_repo(model, fetch_rest(model, sidecars, error), error);
     hub_http_close(&model->http); // a server keeps no connection to the Hub
     return status;
 }

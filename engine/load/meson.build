@@ -13,8 +13,9 @@ model_files = declare_dependency(
 hub = declare_dependency(
   dependencies: base,
   link_with: static_library('hub',
-    'hub.c', 'hub/cache.c', 'hub/download.c', 'hub/gguf_check.c', 'hub/http.c', 'hub/listing.c',
-    'hub/name.c', 'hub/progress.c', 'hub/settings.c', 'hub/snapshot.c',
+    'hub.c', 'hub/cache.c', 'hub/download.c', 'hub/fetch.c', 'hub/header.c', 'hub/http.c',
+    'hub/listing.c', 'hub/name.c', 'hub/preview.c', 'hub/progress.c', 'hub/settings.c',
+    'hub/snapshot.c',
     dependencies: [model_files, dependency('libcurl', version: '>=7.85'), dependency('libcrypto')]))
 
 # From those files to a model

@@ -26,7 +26,7 @@ static const Dtype dtypes[] = {
     {"U64", 64},    {"I64", 64},
 };
 
-// The checks from here to parse_header give only the cause. It adds the path and the remedy.
+// These checks give only the cause. safetensors_file_open adds the path and the remedy.
 
 static bool to_size(const Json *value, size_t *size) {
     int64_t number;
@@ -148,34 +148,44 @@ static Status parse_header(TensorFile *file, Str text, Error *error) {
     if (status == STATUS_OK)
         status = parse_tensors(file, header, data_start, error);
     json_free(&header);
-    if (status == STATUS_OK)
-        status = check_tiling(file, data_start, error);
-    return tensor_file_explain(file, status, error);
+    return status == STATUS_OK ? check_tiling(file, data_start, error) : status;
 }
 
-static Status read_header_size(const TensorFile *file, size_t *size, Error *error) {
+// `head` has the length, or else the whole file.
+static Status parse_length(const TensorFile *file, Str head, size_t *size, Error *error) {
     uint64_t length = 0;
-    TRY(tensor_file_read(file, 0, MIN(file->size, LENGTH_BYTES), &length, error));
+    memcpy(&length, head.data, MIN(head.size, LENGTH_BYTES));
     *size = le64toh(length);
     if (*size > MAX_HEADER_BYTES)
-        return FAIL(error, STATUS_INVALID,
-                    "%s is not a safetensors file; delete it and download it again", file->path);
+        return FAIL(error, STATUS_INVALID, "it is not a safetensors file");
     if (LENGTH_BYTES + *size > file->size)
-        return FAIL(error, STATUS_INVALID,
-                    "%s is truncated inside its header; delete the file and download it again",
-                    file->path);
+        return FAIL(error, STATUS_INVALID, "it is truncated inside its header");
     return STATUS_OK;
 }
 
-Status safetensors_file_open(TensorFile *file, const char *path, Error *error) {
-    size_t header_size;
-    TRY(tensor_file_open(file, path, error));
-    TRY(read_header_size(file, &header_size, error));
+Status safetensors_head_parse(TensorFile *file, Str head, size_t *needed, Error *error) {
+    *needed = MIN(file->size, LENGTH_BYTES);
+    if (head.size < *needed)
+        return STATUS_OK;
+    size_t size;
+    TRY(parse_length(file, head, &size, error));
+    *needed += size;
+    return head.size < *needed ? STATUS_OK
+                               : parse_header(file, str_slice(head, LENGTH_BYTES, *needed), error);
+}
 
-    char *text = mem_alloc(header_size, 1);
-    Status status = tensor_file_read(file, LENGTH_BYTES, header_size, text, error);
-    if (status == STATUS_OK)
-        status = parse_header(file, (Str){text, header_size}, error);
-    free(text);
-    return status;
+Status safetensors_file_open(TensorFile *file, const char *path, Error *error) {
+    TRY(tensor_file_open(file, path, error));
+    char *head = mem_alloc(1, 1);
+    size_t size = 0, needed;
+    Status status;
+    while ((status = safetensors_head_parse(file, (Str){head, size}, &needed, error)) ==
+               STATUS_OK &&
+           needed > size) {
+        head = mem_resize(head, size = needed, 1);
+        if ((status = tensor_file_read(file, 0, size, head, error)) != STATUS_OK)
+            break;
+    }
+    free(head);
+    return tensor_file_explain(file, status, error);
 }

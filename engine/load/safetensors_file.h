@@ -6,3 +6,5 @@
 // Opens `file`, and checks all of its header but that its names are distinct. Close `file` even on
 // failure.
 Status safetensors_file_open(TensorFile *file, const char *path, Error *error);
+
+HeadParser safetensors_head_parse;

@@ -1,6 +1,7 @@
 #include "engine/load/safetensors_index.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,6 +49,33 @@ void safetensors_index_free(SafetensorsIndex *index) {
     json_free(&index->root);
     free(index->shards);
     *index = (SafetensorsIndex){0};
+}
+
+// Gives the length of the series, and the part of the name before its numbers.
+static size_t parse_series(const char *name, Str *stem) {
+    *stem = str_from(name);
+    const size_t of = str_find_last(*stem, STR("-of-"));
+    if (of == STR_NOT_FOUND)
+        return str_is(*stem, SAFETENSORS_SINGLE_NAME);
+    for (stem->size = of; stem->size > 0 && isdigit((uint8_t)name[stem->size - 1]);)
+        stem->size--;
+    return strtoul(name + of + strlen("-of-"), NULL, 10);
+}
+
+bool safetensors_are_one_model(char *const *names, size_t count) {
+    Str series = {0};
+    size_t length = 0, members = 0;
+    for (size_t i = 0; i < count; i++) {
+        Str stem;
+        const size_t own_length = parse_series(names[i], &stem);
+        if (own_length == 0 && (strstr(names[i], "mtp") || strstr(names[i], "visual")))
+            continue;
+        if (members++ > 0 && (own_length != length || !str_equal(stem, series)))
+            return false;
+        series = stem;
+        length = own_length;
+    }
+    return members > 0 && members == length;
 }
 
 size_t safetensors_index_shard_of(const SafetensorsIndex *index, const Json *entry) {

@@ -17,5 +17,10 @@ typedef struct {
 Status safetensors_index_read(const char *folder, SafetensorsIndex *index, Error *error);
 void safetensors_index_free(SafetensorsIndex *index);
 
+// Whether these names alone show that all of the files are one model's shards: model.safetensors,
+// or one whole series such as NAME-00001-of-00014.safetensors, and perhaps files for the MTP head
+// and the vision tower. The names are distinct.
+bool safetensors_are_one_model(char *const *names, size_t count);
+
 // The position in `shards` of the shard that `entry`, a member of `weight_map`, names.
 size_t safetensors_index_shard_of(const SafetensorsIndex *index, const Json *entry);

@@ -1,6 +1,7 @@
 #include "engine/load/tensor_file.h"
 
 #include <assert.h>
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,11 +12,41 @@
 #include "engine/base/file.h"
 #include "engine/base/sizes.h"
 
+#define HEADER_MAGIC "Tessera: header"
+
+// What follows a header that is kept by itself.
+typedef struct {
+    char magic[sizeof HEADER_MAGIC];
+    uint64_t size; // of the whole file, little-endian
+} HeaderMark;
+
+void tensor_file_mark_header(Buffer *header, uint64_t size) {
+    const HeaderMark mark = {HEADER_MAGIC, htole64(size)};
+    buffer_append(header, (Str){(const char *)&mark, sizeof mark});
+}
+
+static Status read_header_mark(TensorFile *file, Error *error) {
+    HeaderMark mark;
+    if (file->size < sizeof mark)
+        return STATUS_OK;
+    const uint64_t held = file->size - sizeof mark;
+    TRY(tensor_file_read(file, held, sizeof mark, &mark, error));
+    const uint64_t size = le64toh(mark.size);
+    if (memcmp(mark.magic, HEADER_MAGIC, sizeof mark.magic) == 0 && size >= held &&
+        size <= INT64_MAX) {
+        file->held = held;
+        file->size = size;
+    }
+    return STATUS_OK;
+}
+
 Status tensor_file_open(TensorFile *file, const char *path, Error *error) {
     *file = (TensorFile){.path = mem_format("%s", path)};
     TRY(file_open(path, &file->descriptor, &file->size, error));
+    file->held = file->size;
+    TRY(read_header_mark(file, error));
     char head[64]; // enough to recognise a pointer
-    const size_t head_size = MIN(file->size, sizeof head);
+    const size_t head_size = MIN(file->held, sizeof head);
     TRY(tensor_file_read(file, 0, head_size, head, error));
     return file_refuse_lfs_pointer(path, (Str){head, head_size}, error);
 }
@@ -30,6 +61,10 @@ void tensor_file_close(TensorFile *file) {
 
 Status tensor_file_read(const TensorFile *file, uint64_t offset, size_t size, void *out,
                         Error *error) {
+    if (file->held < file->size && offset + size > file->held)
+        return FAIL(error, STATUS_IO,
+                    "%s is only a header, which was fetched for a plan; give the model's Hub id",
+                    file->path);
     for (size_t done = 0; done < size;) {
         const ssize_t got =
             pread(file->descriptor, (char *)out + done, size - done, (off_t)(offset + done));
@@ -70,6 +105,10 @@ Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void 
                    Error *error) {
     assert(offset <= tensor->bytes && size <= tensor->bytes - offset);
     return tensor_file_read(tensor->file, tensor->file_offset + offset, size, out, error);
+}
+
+bool tensor_has_data(const StoredTensor *tensor) {
+    return tensor->file_offset + tensor->bytes <= tensor->file->held;
 }
 
 void tensor_evict(const StoredTensor *tensor) {

@@ -44,6 +44,9 @@ const StoredTensor *tensors_at(const Tensors *tensors, size_t index);
 
 bool tensors_are_gguf(const Tensors *tensors);
 
+// False before the download, when only the file's header is here.
+bool tensor_has_data(const StoredTensor *tensor);
+
 // Asks Linux to drop the tensor from the page cache.
 void tensor_evict(const StoredTensor *tensor);
 

@@ -49,7 +49,7 @@ EngineFacts runtime_facts(const Runtime *runtime) {
 
 const char *engine_gguf_file(const Engine *engine) {
     const char *path = runtime_of(engine)->folder;
-    return model_is_gguf(path) ? path : NULL;
+    return model_is_gguf(path) && !hub_lacks_weights(runtime_of(engine)->files) ? path : NULL;
 }
 
 typedef struct {

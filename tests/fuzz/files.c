@@ -80,6 +80,11 @@ void check_tensors(const char *model) {
             elements *= (double)tensor->shape[axis];
         const double bits = 8 * (double)tensor->bytes;
         REQUIRE(bits >= elements && bits <= 64 * elements);
+        if (!tensor_has_data(tensor)) {
+            REQUIRE(tensor->bytes == 0 ||
+                    tensor_read(tensor, tensor->bytes - 1, 1, &(char){0}, &error) == STATUS_IO);
+            continue;
+        }
         char *data = mem_alloc(tensor->bytes, 1);
         REQUIRE(tensor_read(tensor, 0, tensor->bytes, data, &error) == STATUS_OK);
         free(data);
@@ -89,6 +94,29 @@ void check_tensors(const char *model) {
     Checkpoint checkpoint;
     accepted(checkpoint_open(model, NULL, &checkpoint, &error), &error);
     checkpoint_close(&checkpoint);
+}
+
+void check_head(HeadParser *parse, const char *name, Str contents, bool opens) {
+    size_t size = 0, needed = 0;
+    Status status;
+    do {
+        size = MIN(needed + size / 2, contents.size);
+        char *head = mem_copy(contents.data, size, 1); // so that a read beyond it is caught
+        TensorFile file = {.descriptor = -1, .size = contents.size};
+        Error error = {{0}};
+        status = parse(&file, (Str){head, size}, &needed, &error);
+        REQUIRE(!accepted(status, &error) || needed <= contents.size);
+        tensor_file_close(&file);
+        free(head);
+    } while (status == STATUS_OK && needed > size);
+    REQUIRE((status == STATUS_OK) == opens);
+    if (!opens)
+        return;
+    Buffer header = {0};
+    buffer_append(&header, str_slice(contents, 0, needed));
+    tensor_file_mark_header(&header, contents.size);
+    scratch_write(name, buffer_str(&header));
+    buffer_free(&header);
 }
 
 static bool is_width(int width) {

@@ -1,7 +1,7 @@
 // For targets that read files: an input is cut into pieces, and each is saved in a scratch folder.
 #pragma once
 
-#include "engine/base/str.h"
+#include "engine/load/tensor_file.h"
 
 // The same folder for the whole run.
 const char *scratch_folder(void);
@@ -19,3 +19,7 @@ void check_sidecars(const char *model);
 void check_scheme(const char *model);
 void check_tokenizer(const char *model, Str text);
 void check_template(const char *model);
+
+// Feeds `parse` a file in pieces, as from the Hub. It must judge as `opens` says that the file's
+// own reader has. A header that passes then takes the file's place, under `name`.
+void check_head(HeadParser *parse, const char *name, Str contents, bool opens);

@@ -1,4 +1,4 @@
-// hub_resolve MODEL with-weights|no-weights [REVISION], for test_hub.py.
+// hub_resolve MODEL with-weights[+mmproj][+mtp]|no-weights [REVISION], for test_hub.py.
 // Prints the folder or the error, and exits with the Status. Weights that came count as loaded.
 #include <stdio.h>
 #include <string.h>
@@ -11,9 +11,10 @@ int main(int argc, char **argv) {
         return EX_USAGE;
     HubModel *model;
     Error error;
+    const HubSidecars sidecars = {strstr(argv[2], "+mmproj"), strstr(argv[2], "+mtp")};
     Status status = hub_open(argv[1], argv[3], &model, &error);
-    if (status == STATUS_OK && strcmp(argv[2], "with-weights") == 0 &&
-        (status = hub_fetch_weights(model, &error)) == STATUS_OK)
+    if (status == STATUS_OK && strstr(argv[2], "with-weights") &&
+        (status = hub_fetch_weights(model, sidecars, &error)) == STATUS_OK)
         hub_mark_loaded(model);
     puts(status == STATUS_OK ? hub_path(model) : error.message);
     hub_close(&model);

@@ -16,6 +16,23 @@ from urllib.parse import parse_qs, unquote, urlsplit
 REPO = "owner/model"
 LARGE_BYTES = 10_000  # from here on a file is in Git LFS
 PAGE_ENTRIES = 4
+MOST_SPARSE_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A file of zeros after its head. An answer breaks off after MOST_SPARSE_BYTES."""
+
+    head: bytes
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, end, _ = part.indices(self.size)
+        end = min(end, start + MOST_SPARSE_BYTES)
+        return self.head[start:end].ljust(end - start, b"\0")
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     status: int
-    body: bytes = b""
+    body: bytes | Sparse = b""
     headers: dict[str, str] = field(default_factory=dict)
     declare_length: bool = True
     cut_after: int | None = None  # sends only this many bytes of the body
@@ -57,7 +74,9 @@ def git_hash(contents: bytes) -> str:
 
 
 @cache
-def etag_of(contents: bytes) -> str:
+def etag_of(contents: bytes | Sparse) -> str:
+    if isinstance(contents, Sparse):
+        return hashlib.sha256(contents.head).hexdigest()
     large = len(contents) >= LARGE_BYTES
     return hashlib.sha256(contents).hexdigest() if large else git_hash(contents)
 
@@ -68,7 +87,7 @@ class MockHub(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.files = dict(files)
+        self.files: dict[str, bytes | Sparse] = dict(files)
         self.branch = "main"
         self.listed_as: dict[str, dict[str, Any]] = {}  # path -> fields to falsify
         self.faults: dict[str, list[Fault]] = defaultdict(list)  # by subject; each acts once
@@ -80,6 +99,7 @@ class MockHub(ThreadingHTTPServer):
         self.knows_commits = True  # or only the branch, as a mirror may
         self.answer_to_tokens: int | None = None  # a status, for every request that has one
         self.requests: list[Request] = []
+        self.body_bytes: list[int] = []  # of each answer, whether or not all is read
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     @property
@@ -90,6 +110,10 @@ class MockHub(ThreadingHTTPServer):
         """The files that were asked for up to their ends."""
         subjects = [each.subject for each in self.requests if each.last_byte is None]
         return [subject for subject in subjects if subject not in ("revision", "tree", "head")]
+
+    def traffic(self) -> int:
+        """Allows 1,000 bytes for the headers of each request and its answer."""
+        return sum(self.body_bytes) + 1000 * len(self.requests)
 
     def ranges(self, path: str) -> list[str | None]:
         return [each.headers.get("range") for each in self.requests if each.subject == path]
@@ -164,6 +188,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.reply_to(self.command, self.path, headers)
+        self.server.body_bytes.append(0 if self.command == "HEAD" else len(reply.body))
         self.send_response(reply.status)
         for name, value in reply.headers.items():
             self.send_header(name, value)

@@ -30,6 +30,7 @@ SMALL = {
     "chat_template.jinja": b"{{ messages }}",
     "preprocessor_config.json": b"{}",
 }
+CONFIGS = {name: data for name, data in SMALL.items() if name != "tokenizer.json"}
 WEIGHTS = {
     INDEX: json.dumps({"weight_map": {"a": SHARD, "b": NESTED_SHARD, "c": SHARD}}).encode(),
     SHARD: random.Random(1).randbytes(1_500_000),
@@ -52,9 +53,11 @@ class Client:
         self.shard_blob = self.repo / "blobs" / etag_of(WEIGHTS[SHARD])
         self.partial = self.shard_blob.with_suffix(".incomplete")
         self.log = ""
+        self.sidecars = ""  # such as "+mmproj+mtp"
 
     def start(self, model=REPO, *revision, weights=True, stderr=subprocess.PIPE, **env):
-        command = [self.program, model, "with-weights" if weights else "no-weights", *revision]
+        what = f"with-weights{self.sidecars}" if weights else "no-weights"
+        command = [self.program, model, what, *revision]
         options = {"cwd": self.home, "env": self.env | env, "text": True}
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, **options)
 
@@ -141,7 +144,7 @@ def write(path, text):
 
 def test_fetches_only_what_is_needed_and_only_once(client, hub):
     folder = client.resolve(weights=False)
-    assert contents(folder) == SMALL
+    assert contents(folder) == CONFIGS
     assert client.resolve() == folder == client.repo / "snapshots" / hub.commit
     assert contents(folder) == SMALL | WEIGHTS
     assert "downloading owner/model (1.5 MiB)" in client.log
@@ -331,7 +334,7 @@ def test_https(client, hub, start_hub):
 
     for name in ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"]:
         folder = client.resolve(weights=False, HF_HOME=f"~/{name}", **{name: str(certificate)})
-        assert contents(folder) == SMALL
+        assert contents(folder) == CONFIGS
 
     secure.storage_url = hub.url  # plain HTTP
     assert "cannot follow" in client.fail(IO, SSL_CERT_FILE=str(certificate))
@@ -654,7 +657,6 @@ def test_chooses_one_gguf_model(client, hub, choice, files):
     hub.files = GGUF_FILES
     snapshot = client.repo / "snapshots" / hub.commit
     assert client.resolve(REPO + choice, weights=False) == snapshot / files[0]
-    assert hub.downloads() == files[:1]
     assert client.resolve(REPO + choice) == snapshot / files[0]
     assert hub.downloads() == files
     assert contents(snapshot) == {name: GGUF_FILES[name] for name in files}
@@ -708,15 +710,135 @@ def test_gguf_files_that_are_missing_or_no_model(client, hub):
     assert f"{SPLIT[1]}: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}:BF16")
     assert "other.gguf: the Hub does not list" in client.fail(NOT_FOUND, f"{REPO}/other.gguf")
     assert "vision projector" in client.fail(UNSUPPORTED, f"{REPO}/mmproj-BF16.gguf")
-    assert hub.downloads() == SPLIT[:1]
+    assert hub.downloads() == SPLIT[:1]  # which is no longer than a first range
     assert 'cannot open the file "typo.gguf"' in client.fail(NOT_FOUND, "typo.gguf")
 
-    client.resolve(f"{REPO}:BF16", weights=False)
+    hub.files = GGUF_FILES
+    client.resolve(f"{REPO}:BF16").with_name(Path(SPLIT[1]).name).unlink()
     assert f"lacks {SPLIT[1]}" in client.fail(NOT_FOUND, f"{REPO}:BF16", HF_HUB_OFFLINE="1")
     assert "lacks Q4_K_M" in client.fail(NOT_FOUND, f"{REPO}:Q4_K_M", HF_HUB_OFFLINE="1")
 
     write(client.home / SPLIT[1], "GGUF")
     assert f"{SPLIT[0]} is missing" in client.fail(NOT_FOUND, SPLIT[1])
+
+
+def named(pattern, quantizations):
+    return {word: [pattern.format(word)] for word in quantizations.split()}
+
+
+def halves(stem):
+    return [f"{stem}-0000{number}-of-00002.gguf" for number in (1, 2)]
+
+
+# The files of three repositories of the 35B model: each model by its quantization, the rest, and
+# the sidecars that go with two of the models.
+UNSLOTH = named("Qwen3.5-35B-A3B-{}.gguf", """MXFP4_MOE Q3_K_M Q3_K_S Q4_K_M Q4_K_S Q5_K_M Q5_K_S
+    Q6_K Q8_0 UD-IQ2_M UD-IQ2_XXS UD-IQ3_S UD-IQ3_XXS UD-IQ4_NL UD-IQ4_XS UD-Q2_K_XL UD-Q3_K_XL
+    UD-Q4_K_L UD-Q4_K_XL UD-Q5_K_XL UD-Q6_K_S UD-Q6_K_XL UD-Q8_K_XL""")  # fmt: skip
+BARTOWSKI = named("Qwen_Qwen3.6-35B-A3B-{}.gguf", """Q2_K Q2_K_L Q3_K_L Q3_K_M Q3_K_S Q3_K_XL Q4_0
+    Q4_1 Q4_K_L Q4_K_M Q4_K_S Q5_K_L Q5_K_M Q5_K_S Q6_K Q6_K_L Q8_0""")  # fmt: skip
+REPOSITORIES = {
+    "unsloth": (
+        UNSLOTH | {"BF16": halves("BF16/Qwen3.5-35B-A3B-BF16")},
+        ["mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf", "imatrix_unsloth.gguf"],
+        {"Q4_K_M": ["mmproj-BF16.gguf"], "BF16": ["mmproj-BF16.gguf"]},
+    ),
+    "bartowski": (
+        BARTOWSKI | {"bf16": halves("Qwen_Qwen3.6-35B-A3B-bf16/Qwen_Qwen3.6-35B-A3B-bf16")},
+        [
+            "Qwen_Qwen3.6-35B-A3B-imatrix.gguf",
+            *(f"mmproj-Qwen_Qwen3.6-35B-A3B-{word}.gguf" for word in ("bf16", "f16")),
+            *(f"mtp-Qwen_Qwen3.6-35B-A3B-{word}.gguf" for word in ("Q4_0", "Q8_0")),
+        ],
+        {
+            "Q4_0": ["mmproj-Qwen_Qwen3.6-35B-A3B-bf16.gguf", "mtp-Qwen_Qwen3.6-35B-A3B-Q4_0.gguf"],
+            "bf16": ["mmproj-Qwen_Qwen3.6-35B-A3B-bf16.gguf", "mtp-Qwen_Qwen3.6-35B-A3B-Q8_0.gguf"],
+        },
+    ),
+    "ggml-org": (
+        named("Qwen3.6-35B-A3B-{}.gguf", "BF16 Q4_K_M Q8_0"),
+        [
+            "mtp-Qwen3.6-35B-A3B-Q4_0.gguf",
+            *(
+                f"{kind}-Qwen3.6-35B-A3B-{word}.gguf"
+                for kind in ("dflash", "mmproj", "mtp")
+                for word in ("BF16", "Q8_0")
+            ),
+        ],
+        {
+            "Q4_K_M": ["mmproj-Qwen3.6-35B-A3B-BF16.gguf", "mtp-Qwen3.6-35B-A3B-Q4_0.gguf"],
+            "Q8_0": ["mmproj-Qwen3.6-35B-A3B-BF16.gguf", "mtp-Qwen3.6-35B-A3B-Q8_0.gguf"],
+        },
+    ),
+}
+
+
+def publish(hub, owner):
+    models, rest, sidecars = REPOSITORIES[owner]
+    hub.files = {name: name.encode() for parts in [*models.values(), rest] for name in parts}
+    return models, sidecars
+
+
+@pytest.mark.parametrize("owner", REPOSITORIES)
+def test_every_model_of_a_published_repository_can_be_chosen(client, hub, owner):
+    models, sidecars = publish(hub, owner)
+    snapshot = client.repo / "snapshots" / hub.commit
+    client.sidecars = "+mmproj+mtp"
+    for word, files in sidecars.items():
+        client.resolve(f"{REPO}:{word}")
+        assert sorted(contents(snapshot)) == sorted(models[word] + files)
+        shutil.rmtree(client.repo)
+
+    plant(client.home / "all", hub.files)
+    for word, parts in models.items():
+        assert client.resolve(f"all:{word}") == Path("all", parts[0])
+        assert client.resolve(f"all:{word.removeprefix('UD-').lower()}") == Path("all", parts[0])
+    assert f"there are {len(models)} GGUF models" in client.fail(INVALID, "all")
+
+
+@pytest.fixture
+def with_sidecars(hub):
+    """A model's id, its file, its mmproj and its MTP head."""
+    models, sidecars = publish(hub, "bartowski")
+    return f"{REPO}:Q4_0", *models["Q4_0"], *sidecars["Q4_0"]
+
+
+def test_a_sidecar_comes_when_it_is_first_wanted(client, hub, with_sidecars):
+    name, model, mmproj, mtp = with_sidecars
+    path = client.resolve(name)
+    assert hub.downloads() == [model]
+    client.sidecars = "+mmproj+mtp"
+    assert client.resolve(name, HF_HUB_OFFLINE="1") == path
+    client.sidecars = "+mmproj"
+    assert client.resolve(name) == path
+    assert hub.downloads() == [model, mmproj]
+    client.sidecars = "+mmproj+mtp"
+    for _ in range(2):
+        assert client.resolve(name) == path
+        assert hub.downloads() == [model, mmproj, mtp]
+
+
+def test_a_cached_sidecar_of_another_precision_will_do(client, hub, with_sidecars):
+    name, model, mmproj, _ = with_sidecars
+    other = mmproj.replace("bf16", "f16")
+    write(client.repo / "snapshots" / hub.commit / other, other)
+    client.sidecars = "+mmproj"
+    client.resolve(name)
+    assert hub.downloads() == [model]
+
+
+def test_a_model_starts_without_a_projector_that_it_never_had(client, hub, with_sidecars):
+    name, _, mmproj, _ = with_sidecars
+    client.sidecars = "+mmproj"
+    hub.faults[mmproj] = [answer(400)]
+    client.resolve(name)
+    assert f"without the vision projector of {name}: {mmproj}: the Hub answered" in client.log
+    old = client.resolve(name)
+
+    hub.files[mmproj], hub.faults[mmproj] = b"new", [answer(400)]
+    assert "HTTP 400" in client.fail(IO, name)
+    (client.repo / "refs/main").write_text(hub.commit)  # as huggingface_hub would
+    assert client.resolve(name, HF_HUB_OFFLINE="1") == old
 
 
 def test_a_gguf_file_of_any_name_is_known_by_its_start(client):

@@ -31,7 +31,7 @@ def test_a_split_model_from_the_hub_chats(tessera, rewrite, hub, hello):
     assert reply.choices[0].message.content == answer_of(hello)
     assert reply.choices[0].finish_reason == "stop"
     assert reply.usage.prompt_tokens == len(hello["prompt_ids"])
-    assert hub.downloads() == sorted(parts)
+    assert sorted(hub.downloads()) == sorted([*parts, "mmproj-Q8_0.gguf"])
 
 
 def test_the_template_is_the_files_own(tessera, rewrite, tokenizer):

@@ -75,7 +75,7 @@ def test_a_header_comes_through_interruptions(tessera, hub, heeds_ranges):
 def test_a_header_that_is_damaged_on_the_way_is_fetched_again(tessera, hub):
     hub.faults[GGUF] = [lambda reply: replace(reply, body=bytes(len(reply.body)))]
     assert_lists_the_families(refuse(tessera, hub))
-    assert hub.downloads() == [GGUF]
+    assert hub.downloads() == []
 
 
 def test_a_supported_gguf_model_has_its_header_read_only_once(tessera, hub, miniature_gguf):

@@ -74,7 +74,7 @@ both_forms = pytest.mark.parametrize("form", ["safetensors", "gguf"])
 )
 def test_a_command_that_loads_no_weights(tessera, hub, cache, command):
     assert run(tessera, *command, env=hub.env).returncode == 0
-    assert (cache.folder / "snapshots" / hub.commit).exists()
+    assert list(cache.folder.rglob(hub.commit))
     cache.assert_starts_offline()
     cache.start()
     cache.assert_starts_offline(hub.commit)
@@ -113,12 +113,12 @@ def test_a_commit_that_does_not_load(hub, cache, path, damage, words):
 def test_the_last_good_commit_mixes_with_no_other(hub, cache):
     """The new commit's small files are read before its weights fail."""
     hub.files["generation_config.json"] = json.dumps({"max_new_tokens": 1}).encode()
-    hub.faults[WEIGHTS] = [answer(400)]
+    hub.faults[WEIGHTS] = [answer(400)] * 2  # for the header too
     assert_falls_back(cache, "HTTP 400")
 
 
 def test_a_commit_that_is_named_has_no_stand_in(tessera, hub, cache):
-    hub.faults[WEIGHTS] = [answer(400)]
+    hub.faults[WEIGHTS] = [answer(400)] * 2
     assert "HTTP 400" in failure_line(run(tessera, *ASK, "--revision", hub.commit, env=hub.env))
 
 
@@ -180,7 +180,7 @@ def test_a_kill_in_the_middle_of_a_file(hub, cache, path):
 
 # A kill at any other call leaves the disk as a kill at the next of these does. A new file is seen
 # empty at the call that follows its open.
-CHANGES = "/^(mkdir|symlink|unlink|rename|ftruncate|pwrite|fchmod|flock|fdatasync|write$)"
+CHANGES = "/^(mkdir|symlink|unlink|rename|ftruncate|pwrite|fchmod|flock|write$)"
 
 
 @both_forms

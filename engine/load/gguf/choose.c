@@ -25,32 +25,38 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-bool gguf_is_projector(const char *path) {
-    return strcasestr(base_name(path), "mmproj") != NULL;
+// Takes `path`.
+static void append(GgufFiles *files, char *path) {
+    files->paths = mem_grow(files->paths, &files->capacity, files->count + 1, sizeof path);
+    files->paths[files->count++] = path;
+}
+
+static void add_any(GgufFiles *files, const char *path) {
+    append(files, mem_format("%s", path));
 }
 
 void gguf_files_add(GgufFiles *files, const char *path) {
     const Str stem = gguf_name_parse(path).stem;
     const bool is_imatrix = str_ends_with(stem, STR("imatrix")) ||
                             str_starts_with(str_from(base_name(path)), STR("imatrix"));
-    if (!gguf_has_suffix(path) || gguf_is_projector(path) || is_imatrix ||
+    if (!gguf_has_suffix(path) || sidecar_kind(path) != SIDECAR_NONE || is_imatrix ||
         !path_stays_inside(str_from(path)))
         return;
-    files->paths = mem_grow(files->paths, &files->capacity, files->count + 1, sizeof(char *));
-    files->paths[files->count++] = gguf_part_path(path, 0);
+    append(files, gguf_part_path(path, 0));
 }
 
 // The first `skip` bytes of a path are those of the top folder and its slash.
-static void scan(GgufFiles *files, const char *folder, size_t skip, int levels) {
+static void scan(GgufFiles *files, void (*add)(GgufFiles *, const char *), const char *folder,
+                 size_t skip, int levels) {
     DIR *entries = opendir(folder);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (entry->d_name[0] == '.')
             continue;
         char *path = mem_format("%s/%s", folder, entry->d_name);
         if (file_exists(path))
-            gguf_files_add(files, path + skip);
+            add(files, path + skip);
         else if (levels > 0)
-            scan(files, path, skip, levels - 1);
+            scan(files, add, path, skip, levels - 1);
         free(path);
     }
     if (entries)
@@ -58,7 +64,15 @@ static void scan(GgufFiles *files, const char *folder, size_t skip, int levels) 
 }
 
 void gguf_files_scan(GgufFiles *files, const char *folder) {
-    scan(files, folder, strlen(folder) + 1, SCANNED_LEVELS);
+    scan(files, gguf_files_add, folder, strlen(folder) + 1, SCANNED_LEVELS);
+}
+
+bool gguf_folder_has_sidecar(const char *folder, const char *model, SidecarKind kind) {
+    GgufFiles files = {0};
+    scan(&files, add_any, folder, strlen(folder) + 1, SCANNED_LEVELS);
+    const bool found = sidecars_rank(model, kind, files.paths, files.count) > 0;
+    gguf_files_free(&files);
+    return found;
 }
 
 void gguf_files_free(GgufFiles *files) {

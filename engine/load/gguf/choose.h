@@ -3,6 +3,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/str.h"
+#include "engine/load/gguf/sidecar.h"
 
 // Relative paths. A zeroed GgufFiles is empty and ready.
 typedef struct {
@@ -10,11 +11,14 @@ typedef struct {
     size_t count, capacity;
 } GgufFiles;
 
-// Keeps a copy of `path` if it names a part of a model: no projector and no importance matrix.
+// Keeps a copy of `path` if it names a part of a model: no sidecar and no importance matrix.
 void gguf_files_add(GgufFiles *files, const char *path);
 
 // Adds the files of `folder` and of the two levels below it.
 void gguf_files_scan(GgufFiles *files, const char *folder);
+
+// Whether those hold one for `model`, which is relative to `folder`.
+bool gguf_folder_has_sidecar(const char *folder, const char *model, SidecarKind kind);
 
 void gguf_files_free(GgufFiles *files);
 
@@ -24,5 +28,3 @@ Status gguf_files_choose(GgufFiles *files, const char *quantization, const char 
                          Error *error);
 
 #define GGUF_IS_PROJECTOR "is a vision projector (mmproj); give the language model's file"
-
-bool gguf_is_projector(const char *path);

@@ -1,6 +1,7 @@
 #include "engine/load/gguf/header.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/sizes.h"
@@ -44,10 +45,9 @@ static const BlockType block_types[] = {
 // Nothing says how long the header is, so it is read as the parser advances.
 typedef struct {
     TensorFile *file;
-    GgufReader *read;
-    const void *context;
     GgufKeys *keys; // its `header` holds the first `loaded` bytes of the file
     size_t at, loaded;
+    bool is_elsewhere; // so no more can be loaded, and STATUS_BUSY means that more is needed
 } Parser;
 
 // Steps over `count` items, which are then in memory.
@@ -60,10 +60,13 @@ static Status advance(Parser *parser, uint64_t count, size_t item_bytes, Error *
         return FAIL(error, STATUS_INVALID, "the header has more than %d bytes", MAX_HEADER_BYTES);
     if (parser->at <= parser->loaded)
         return STATUS_OK;
+    if (parser->is_elsewhere)
+        return FAIL(error, STATUS_BUSY, "more is needed");
     const size_t had = parser->loaded;
-    parser->loaded = MIN(parser->at + had / 2 + FIRST_READ_BYTES, parser->file->size);
+    parser->loaded =
+        MAX(parser->at, MIN(parser->at + had / 2 + FIRST_READ_BYTES, parser->file->held));
     char *header = parser->keys->header = mem_resize(parser->keys->header, parser->loaded, 1);
-    return parser->read(parser->context, had, parser->loaded - had, header + had, error);
+    return tensor_file_read(parser->file, had, parser->loaded - had, header + had, error);
 }
 
 static Status read_number(Parser *parser, size_t bytes, uint64_t *number, Error *error) {
@@ -226,21 +229,38 @@ static Status parse_header(Parser *parser, Error *error) {
     return place_tensors(parser, error);
 }
 
-Status gguf_header_read(TensorFile *file, GgufReader *read, const void *context, GgufKeys *keys,
-                        Error *error) {
-    *keys = (GgufKeys){0};
-    Parser parser = {.file = file, .read = read, .context = context, .keys = keys};
-    return tensor_file_explain(file, parse_header(&parser, error), error);
-}
-
-static Status read_file(const void *file, uint64_t offset, size_t size, void *out, Error *error) {
-    return tensor_file_read(file, offset, size, out, error);
-}
-
 Status gguf_file_open(TensorFile *file, const char *path, GgufKeys *keys, Error *error) {
     *keys = (GgufKeys){0};
     TRY(tensor_file_open(file, path, error));
-    return gguf_header_read(file, read_file, file, keys, error);
+    Parser parser = {.file = file, .keys = keys};
+    return tensor_file_explain(file, parse_header(&parser, error), error);
+}
+
+Status gguf_head_parse(TensorFile *file, Str head, size_t *needed, Error *error) {
+    GgufKeys keys = {.header = (char *)head.data}; // borrowed, and only read
+    Parser parser = {.file = file, .keys = &keys, .loaded = head.size, .is_elsewhere = true};
+    const Status status = parse_header(&parser, error);
+    free(keys.items);
+    *needed = parser.at;
+    return status == STATUS_BUSY ? STATUS_OK : status;
+}
+
+// The last key's end is not known, so it is never borrowed.
+size_t gguf_header_borrow(Buffer *head, const GgufKeys *known) {
+    for (size_t i = 0; i + 1 < known->count; i++) {
+        const GgufKey *key = &known->items[i];
+        const Str whole = {known->header + key->name_offset,
+                           key[1].name_offset - sizeof(uint64_t) - key->name_offset};
+        if (!key->value.is_array || !str_starts_with(whole, STR("tokenizer.")))
+            continue;
+        const Str here = buffer_str(head); // the opening has the name, the type and the count
+        const size_t at = str_find(here, str_slice(whole, 0, key->value_offset - key->name_offset));
+        if (at == STR_NOT_FOUND || !str_starts_with(whole, str_slice(here, at, here.size)))
+            continue;
+        buffer_append(head, str_slice(whole, here.size - at, whole.size));
+        return head->size - here.size;
+    }
+    return 0;
 }
 
 bool gguf_has_magic(const char *path) {

@@ -9,14 +9,11 @@
 // and free `keys` even on failure.
 Status gguf_file_open(TensorFile *file, const char *path, GgufKeys *keys, Error *error);
 
-// Gives `size` bytes from `offset`, which the file has.
-typedef Status GgufReader(const void *context, uint64_t offset, size_t size, void *out,
-                          Error *error);
+HeadParser gguf_head_parse;
 
-// As gguf_file_open, for a file that is elsewhere: `file` has only its path and its size. Reads up
-// to half as much again as the header, and 64 KiB.
-Status gguf_header_read(TensorFile *file, GgufReader *read, const void *context, GgufKeys *keys,
-                        Error *error);
+// If `head` stops inside a list of the vocabulary that so far is as in `known`, appends the rest of
+// that, which is a guess. Returns the number of bytes.
+size_t gguf_header_borrow(Buffer *head, const GgufKeys *known);
 
 // Whether the file at `path` starts as a GGUF file does.
 bool gguf_has_magic(const char *path);

@@ -38,6 +38,11 @@ char *hub_cache_snapshot(const HubCache *cache, const char *commit) {
     return mem_format("%s/snapshots/%s", cache->folder, commit);
 }
 
+// No branch or tag starts with a dot. Sidecars are looked for up to a folder in "snapshots".
+char *hub_cache_preview(const HubCache *cache, const char *commit) {
+    return mem_format("%s/.tessera/.headers/snapshots/%s", cache->folder, commit);
+}
+
 static char *snapshot_file(const HubCache *cache, const char *commit, const HubFile *file) {
     return mem_format("%s/snapshots/%s/%s", cache->folder, commit, file->path);
 }
@@ -81,17 +86,20 @@ static bool holds_commit(const char *path, const char *commit) {
     return hub_cache_read_commit(path, known) && strcmp(known, commit) == 0;
 }
 
+Status hub_cache_write(const HubCache *cache, const char *path, Str contents, Error *error) {
+    TRY(make_parents(path, error));
+    char *draft = mem_format("%s/.draft-XXXXXX", cache->folder);
+    const Status status =
+        file_replace(path, draft, contents) ? STATUS_OK : hub_cache_write_failed(path, error);
+    free(draft);
+    return status;
+}
+
 Status hub_cache_write_commit(const HubCache *cache, const char *path, const char *commit,
                               Error *error) {
     if (holds_commit(path, commit))
         return STATUS_OK; // so a cache that is up to date may be read-only
-    TRY(make_parents(path, error));
-    char *draft = mem_format("%s/.ref-XXXXXX", cache->folder);
-    const Status status = file_replace(path, draft, str_from(commit))
-                              ? STATUS_OK
-                              : hub_cache_write_failed(path, error);
-    free(draft);
-    return status;
+    return hub_cache_write(cache, path, str_from(commit), error);
 }
 
 bool hub_cache_has_ref_to(const HubCache *cache, const char *commit) {

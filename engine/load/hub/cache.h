@@ -6,6 +6,7 @@
 //     models--OWNER--NAME/refs/REVISION            the commit that a branch or tag last named
 //     models--OWNER--NAME/.no_exist/COMMIT/PATH    marks a file that the commit does not have
 //     models--OWNER--NAME/.tessera/REVISION/       the records of snapshot.h
+//     models--OWNER--NAME/.tessera/.headers/       the previews of preview.h
 //     .locks/models--OWNER--NAME/ETAG.lock         held, by flock, while writing a blob
 //
 // Callers have checked every commit, etag, path and revision.
@@ -23,9 +24,13 @@ void hub_cache_free(HubCache *cache);
 
 // The caller frees these paths.
 char *hub_cache_ref(const HubCache *cache, const char *revision);
-char *hub_cache_snapshot(const HubCache *cache, const char *commit);
+typedef char *HubFolder(const HubCache *cache, const char *commit);
+HubFolder hub_cache_snapshot, hub_cache_preview;
 char *hub_cache_blob(const HubCache *cache, const HubFile *file);
 char *hub_cache_partial_blob(const HubCache *cache, const HubFile *file);
+
+// `path` is in the cache's folder. Readers see the old contents or the new.
+Status hub_cache_write(const HubCache *cache, const char *path, Str contents, Error *error);
 
 // `path` is a ref, or another file in the cache's folder that holds a commit.
 bool hub_cache_read_commit(const char *path, char commit[static HUB_SHA1_DIGITS + 1]);

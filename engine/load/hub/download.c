@@ -1,6 +1,5 @@
 #include "engine/load/hub/download.h"
 
-#include <assert.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
@@ -73,9 +72,8 @@ static Status write_piece(void *context, uint64_t offset, Str piece, Error *erro
     return STATUS_OK;
 }
 
-// Fills in what all requests for `file` share.
-static Status request_file(const HubSource *source, const HubFile *file, HubRequest request,
-                           Error *error) {
+Status hub_request_file(const HubSource *source, const HubFile *file, HubRequest request,
+                        Error *error) {
     Buffer path = {0};
     buffer_printf(&path, "/%s/resolve/", source->repo);
     hub_http_append_encoded(&path, source->listing->revision, false);
@@ -97,7 +95,7 @@ static Status fetch_from(Download *download, uint64_t have, Error *error) {
     if (have == download->file->size)
         return STATUS_OK;
     const HubRequest request = {.have = have, .receive = write_piece, .context = download};
-    return request_file(download->source, download->file, request, error);
+    return hub_request_file(download->source, download->file, request, error);
 }
 
 // If a resumed file turns out wrong, the old part may be to blame, so it gets one fresh start.
@@ -164,6 +162,14 @@ static Status check_listed(const HubFile *file, Error *error) {
     return STATUS_OK;
 }
 
+Status hub_find_file(const HubSource *source, const char *path, const HubFile **file,
+                     Error *error) {
+    const Status status = check_listed(*file = hub_listing_find(source->listing, path), error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%.160s", path);
+    return status;
+}
+
 // Fills `tasks`, which has room for every path, with the files that the snapshot lacks.
 static Status plan(const HubSource *source, const char *const *paths, size_t path_count,
                    Task *tasks, size_t *task_count, Error *error) {
@@ -171,18 +177,21 @@ static Status plan(const HubSource *source, const char *const *paths, size_t pat
         const HubFile *file = hub_listing_find(source->listing, paths[i]);
         if (file && hub_cache_has_file(source->cache, source->listing->commit, file))
             continue;
-        const Status status = check_listed(file, error);
-        if (status != STATUS_OK)
-            return FAIL(error, status, "%.160s: %s", paths[i], error->message);
+        TRY(hub_find_file(source, paths[i], &file, error));
         tasks[(*task_count)++] = (Task){file, hub_cache_missing_bytes(source->cache, file)};
     }
     return STATUS_OK;
 }
 
-static Status run(const HubSource *source, const Task *tasks, size_t count, Error *error) {
-    Download download = {.source = source};
+static uint64_t missing_bytes(const Task *tasks, size_t count) {
+    uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        download.later_bytes += tasks[i].missing_bytes;
+        bytes += tasks[i].missing_bytes;
+    return bytes;
+}
+
+static Status run(const HubSource *source, const Task *tasks, size_t count, Error *error) {
+    Download download = {.source = source, .later_bytes = missing_bytes(tasks, count)};
     TRY(hub_cache_make_room(source->cache, download.later_bytes, error));
     download.progress = hub_progress_start(source->repo, download.later_bytes);
     for (size_t i = 0; i < count; i++) {
@@ -207,36 +216,20 @@ Status hub_download(const HubSource *source, const char *const *paths, size_t co
     return status;
 }
 
-const HubFile *hub_file_to_fetch(const HubSource *source, const char *path) {
+Status hub_check_room(const HubSource *source, const char *const *paths, size_t count,
+                      Error *error) {
+    Task *tasks = mem_alloc(count, sizeof *tasks);
+    size_t task_count = 0;
+    Status status = plan(source, paths, count, tasks, &task_count, error);
+    if (status == STATUS_OK)
+        status = hub_cache_make_room(source->cache, missing_bytes(tasks, task_count), error);
+    free(tasks);
+    return status;
+}
+
+bool hub_is_cached(const HubSource *source, const char *path) {
     const HubFile *file = hub_listing_find(source->listing, path);
-    const bool is_needed = check_listed(file, &(Error){{0}}) == STATUS_OK &&
-                           !hub_cache_has_file(source->cache, source->listing->commit, file) &&
-                           !hub_cache_has_blob(source->cache, file);
-    return is_needed ? file : NULL;
-}
-
-typedef struct {
-    uint64_t offset;
-    char *out;
-} Excerpt;
-
-// A server that ignores ranges starts before the excerpt.
-static Status copy_piece(void *context, uint64_t offset, Str piece, Error *error) {
-    (void)error;
-    const Excerpt *excerpt = context;
-    const uint64_t skip = offset < excerpt->offset ? excerpt->offset - offset : 0;
-    if (skip < piece.size)
-        memcpy(excerpt->out + (offset + skip - excerpt->offset), piece.data + skip,
-               piece.size - skip);
-    return STATUS_OK;
-}
-
-Status hub_read(const HubSource *source, const HubFile *file, uint64_t offset, size_t size,
-                void *out, Error *error) {
-    assert(size > 0 && offset + size <= file->size);
-    const HubRequest request = {.have = offset,
-                                .end = offset + size,
-                                .receive = copy_piece,
-                                .context = &(Excerpt){offset, out}};
-    return request_file(source, file, request, error);
+    return file && (hub_cache_has_file(source->cache, source->listing->commit, file) ||
+                    (check_listed(file, &(Error){{0}}) == STATUS_OK &&
+                     hub_cache_has_blob(source->cache, file)));
 }

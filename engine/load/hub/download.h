@@ -15,10 +15,16 @@ typedef struct {
 // Skips what the snapshot has. Every path must stay inside it; one that is not listed is an error.
 Status hub_download(const HubSource *source, const char *const *paths, size_t count, Error *error);
 
-// NULL unless hub_download would have to fetch the file, and could.
-const HubFile *hub_file_to_fetch(const HubSource *source, const char *path);
+// Fails as hub_download would, if the disk lacks room for the files.
+Status hub_check_room(const HubSource *source, const char *const *paths, size_t count,
+                      Error *error);
 
-// Reads a part of a file straight from the Hub. No hash covers that, so it is for refusing the
-// file, and never for loading it.
-Status hub_read(const HubSource *source, const HubFile *file, uint64_t offset, size_t size,
-                void *out, Error *error);
+// Fails as hub_download would, if the listing does not offer the file.
+Status hub_find_file(const HubSource *source, const char *path, const HubFile **file, Error *error);
+
+// Whether hub_download would have nothing to fetch.
+bool hub_is_cached(const HubSource *source, const char *path);
+
+// Fills in what all requests for `file` share. No hash is checked.
+Status hub_request_file(const HubSource *source, const HubFile *file, HubRequest request,
+                        Error *error);

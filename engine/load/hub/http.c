@@ -35,6 +35,7 @@ typedef struct {
     HubHttp *http;
     const HubRequest *request;
     uint64_t offset;    // of the next byte
+    uint64_t end;       // that was asked for, or 0
     bool body_accepted; // in this attempt
     Status status;      // why on_body stopped this attempt
     Error *error;
@@ -207,8 +208,6 @@ static Status take_piece(Transfer *transfer, Str piece) {
         TRY(accept_body(transfer));
     if (request->size > 0 && piece.size > request->size - transfer->offset)
         return wrong_size(transfer);
-    if (request->end > 0)
-        piece.size = MIN(piece.size, request->end - transfer->offset);
     TRY(request->receive(request->context, transfer->offset, piece, transfer->error));
     transfer->offset += piece.size;
     return STATUS_OK;
@@ -219,16 +218,15 @@ static size_t on_body(char *data, size_t size, size_t count, void *context) {
     Transfer *transfer = context;
     transfer->status = take_piece(transfer, (Str){data, size * count});
     // A server that ignores ranges would go on to send the whole file.
-    const bool has_enough = transfer->request->end > 0 &&
-                            transfer->offset == transfer->request->end &&
-                            response_fact(transfer->http, CURLINFO_RESPONSE_CODE) == 200;
+    const uint64_t *end = transfer->request->end;
+    const bool has_enough = end && transfer->offset >= *end && transfer->offset > transfer->end;
     return transfer->status == STATUS_OK && !has_enough ? size * count : 0;
 }
 
 static Status attempt(Transfer *transfer) {
     CURL *curl = transfer->http->curl;
     const HubRequest *request = transfer->request;
-    const uint64_t size = request->size, end = request->end;
+    const uint64_t size = request->size, end = transfer->end;
     if (size == 0)
         transfer->offset = 0;
     char range[48];
@@ -241,7 +239,7 @@ static Status attempt(Transfer *transfer) {
     transfer->status = STATUS_OK;
     const CURLcode result = curl_easy_perform(curl);
     TRY(transfer->status);
-    if (size > 0 && transfer->offset == (end > 0 ? end : size)) // however the connection ended
+    if (size > 0 && transfer->offset >= (end > 0 ? end : size)) // however the connection ended
         return STATUS_OK;
     if (request->wanted_header && *hub_http_first_header(transfer->http, request->wanted_header))
         return STATUS_OK;
@@ -273,7 +271,11 @@ static void wait_to_retry(double seconds, const Error *why) {
 }
 
 static Status perform(HubHttp *http, const HubRequest *request, bool with_token, Error *error) {
-    Transfer transfer = {.http = http, .request = request, .offset = request->have, .error = error};
+    Transfer transfer = {.http = http,
+                         .request = request,
+                         .offset = request->have,
+                         .end = request->end ? *request->end : 0,
+                         .error = error};
     char *url = mem_format("%s%s", http->settings->endpoint, request->path);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
     free(url);

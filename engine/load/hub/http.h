@@ -15,8 +15,12 @@ typedef struct {
     int retries; // in a row, without getting further
 
     // With a `size`, the body must be that long, and a request asks only for what follows the
-    // first `have` bytes, up to `end` if that is not 0. Without, each attempt starts at 0.
-    uint64_t size, have, end;
+    // first `have` bytes. Without, each attempt starts at 0.
+    uint64_t size, have;
+
+    // If set, a request asks for no more than up to here. `receive` may move it, and the answer of
+    // a server that ignores ranges is read as far as it then says.
+    const uint64_t *end;
 
     // If set, this is a HEAD request, and any answer that has the header is a success.
     const char *wanted_header;

@@ -6,11 +6,12 @@
 #include <sys/stat.h>
 
 #include "engine/base/sizes.h"
+#include "engine/load/gguf/choose.h"
 #include "engine/load/gguf/parts.h"
 #include "engine/load/safetensors_index.h"
 
 const char *const hub_small_files[] = {
-    HUB_CONFIG_NAME,         "generation_config.json",   "tokenizer.json",
+    HUB_CONFIG_NAME,         "generation_config.json",   HUB_TOKENIZER_NAME,
     "tokenizer_config.json", "special_tokens_map.json",  "chat_template.jinja",
     "chat_template.json",    "preprocessor_config.json", "video_preprocessor_config.json",
     "processor_config.json", "hf_quant_config.json",     "quantize_config.json",
@@ -51,7 +52,7 @@ static Holds inspect_folder(Snapshot *snapshot) {
         return lacks(snapshot, "the weights", HOLDS_CONFIG);
     if (is_sharded && inspect_shards(snapshot) < HOLDS_WEIGHTS)
         return HOLDS_CONFIG;
-    return folder_has(folder, "tokenizer.json") ? HOLDS_ALL : HOLDS_WEIGHTS;
+    return folder_has(folder, HUB_TOKENIZER_NAME) ? HOLDS_ALL : HOLDS_WEIGHTS;
 }
 
 static Holds inspect_gguf(Snapshot *snapshot, const HubId *id) {
@@ -66,9 +67,9 @@ static Holds inspect_gguf(Snapshot *snapshot, const HubId *id) {
     return holds;
 }
 
-static Snapshot inspect(const Wanted *wanted, const char *commit) {
+static Snapshot inspect_in(HubFolder *locate, const Wanted *wanted, const char *commit) {
     const HubId *id = &wanted->id;
-    Snapshot snapshot = {.folder = hub_cache_snapshot(&wanted->cache, commit)};
+    Snapshot snapshot = {.folder = locate(&wanted->cache, commit)};
     memcpy(snapshot.commit, commit, sizeof snapshot.commit);
     Status status = STATUS_OK;
     if (id->file)
@@ -83,12 +84,26 @@ static Snapshot inspect(const Wanted *wanted, const char *commit) {
     return snapshot;
 }
 
+static Snapshot inspect(const Wanted *wanted, const char *commit) {
+    return inspect_in(hub_cache_snapshot, wanted, commit);
+}
+
+static bool has_sidecar(const Snapshot *snapshot, SidecarKind kind) {
+    return snapshot->gguf && gguf_folder_has_sidecar(snapshot->folder, snapshot->gguf, kind);
+}
+
+bool snapshot_has_mmproj(const Snapshot *snapshot) {
+    return has_sidecar(snapshot, SIDECAR_MMPROJ);
+}
+
 // Only the Hub knows which files a commit has, so without it a good copy is the measure.
 static bool is_as_whole(const HubCache *cache, const Snapshot *snapshot, const Snapshot *good) {
     if (snapshot->holds < good->holds)
         return false;
     if (snapshot->gguf || good->gguf)
-        return snapshot->gguf && good->gguf && strcmp(snapshot->gguf, good->gguf) == 0;
+        return snapshot->gguf && good->gguf && strcmp(snapshot->gguf, good->gguf) == 0 &&
+               has_sidecar(snapshot, SIDECAR_MMPROJ) >= has_sidecar(good, SIDECAR_MMPROJ) &&
+               has_sidecar(snapshot, SIDECAR_MTP) >= has_sidecar(good, SIDECAR_MTP);
     for (size_t i = 0; i < COUNT_OF(hub_small_files); i++) {
         const char *name = hub_small_files[i];
         if (folder_has(good->folder, name) && !folder_has(snapshot->folder, name) &&
@@ -196,6 +211,16 @@ static Snapshot find_fullest(const Wanted *wanted) {
 Snapshot snapshot_last_good(const Wanted *wanted) {
     const Snapshot loaded = inspect_record(wanted, loaded_record(wanted));
     return loaded.holds >= HOLDS_WEIGHTS ? loaded : either(true, loaded, find_fullest(wanted));
+}
+
+Snapshot snapshot_preview(const Wanted *wanted, const Snapshot *chosen) {
+    char listed[HUB_SHA1_DIGITS + 1], *record = listed_record(wanted);
+    const char *commit = chosen->holds > HOLDS_NOTHING           ? chosen->commit
+                         : is_pinned(wanted)                     ? wanted->revision
+                         : hub_cache_read_commit(record, listed) ? listed
+                                                                 : NULL;
+    free(record);
+    return commit ? inspect_in(hub_cache_preview, wanted, commit) : (Snapshot){0};
 }
 
 Snapshot snapshot_choose(const Wanted *wanted) {

@@ -6,6 +6,7 @@
 #include "engine/load/hub/name.h"
 
 #define HUB_CONFIG_NAME "config.json"
+#define HUB_TOKENIZER_NAME "tokenizer.json"
 
 // What is fetched besides the weights, if the model has it.
 enum {
@@ -44,6 +45,13 @@ Snapshot snapshot_last_good(const Wanted *wanted);
 
 // The one to use without the Hub: the ref's if it is whole, and otherwise the last good one.
 Snapshot snapshot_choose(const Wanted *wanted);
+
+// The preview (preview.h) of `chosen`'s commit, or if that holds nothing, of the commit that was
+// last listed. It holds the weights if it has their headers.
+Snapshot snapshot_preview(const Wanted *wanted, const Snapshot *chosen);
+
+// Whether its GGUF model has a vision projector.
+bool snapshot_has_mmproj(const Snapshot *snapshot);
 
 // These two keep the records that those go by. A cache that is read-only does without.
 void snapshot_mark_listed(const Wanted *wanted, const char *commit);
