@@ -197,7 +197,7 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
 }
 
 static HubSidecars wanted_sidecars(const Runtime *runtime, const EngineOptions *options) {
-    return (HubSidecars){.mmproj = runtime->config.family->has_vision &&
+    return (HubSidecars){.mmproj = runtime->config.family->has_vision && !options->images.mmproj &&
                                    sight_is_wanted(&runtime->sight, &options->images),
                          .mtp = runtime->speculation.method == DRAFT_MTP};
 }

@@ -13,6 +13,7 @@ from families import FIXTURES, converted_name, converted_values, stacked_experts
 from gguf import GGMLQuantizationType as Type
 from gguf import TokenType, dequantize
 from load.edited import read_tensors
+from load.mock_hub import REPO
 from media.pictures import asking, halves, noise, save
 from serving import HELLO, Server, failure_line, run
 
@@ -150,6 +151,35 @@ def test_the_folder_above_counts_only_for_a_split_model(look, whole, tmp_path):
     assert_sees(look(split), mmproj)
     single = write(tmp_path / "single" / MODEL, "qwen35moe", *whole)
     assert "no mmproj file is beside the model" in failure_line(look(single))
+
+
+def test_the_hub_gives_the_sidecars_that_are_wanted(tessera, hub, model, whole):
+    head = write_head(model.with_name(HEAD), whole)
+    shutil.copy(MMPROJ, model.parent)
+    paths = {f"Q8_0/{MODEL}": model, MMPROJ.name: MMPROJ, MMPROJ_Q8_0.name: MMPROJ_Q8_0, HEAD: head}
+    hub.files = {name: path.read_bytes() for name, path in paths.items()}
+
+    def least_bytes(name):
+        result = run(tessera, "plan", name, "--json", *SMALL, *DRAFTS, env=hub.env)
+        return json.loads(result.stdout)["memory"]["least_bytes"]
+
+    def start(*flags, **env):
+        hub.requests.clear()
+        ask = ["generate", f"{REPO}:Q8_0", "--prompt", "x", "--max-tokens", 1, *SMALL, *flags]
+        result = run(tessera, *ask, env=hub.env | env)
+        assert result.returncode == 0
+        assert "warning" not in result.stderr
+        return hub.downloads(), "vision tower" in result.stderr
+
+    planned = least_bytes(f"{REPO}:Q8_0")
+    assert planned == least_bytes(model)
+    assert planned["vision_tower"] > 0
+    assert hub.downloads() == []
+    assert start("--language-model-only") == ([f"Q8_0/{MODEL}"], False)
+    assert start(HF_HUB_OFFLINE="1") == ([], False)
+    assert start("--mmproj", MMPROJ) == ([], True)
+    assert start(*DRAFTS) == ([HEAD, MMPROJ.name], True)
+    assert start(*DRAFTS, HF_HUB_OFFLINE="1") == ([], True)
 
 
 def test_in_the_hubs_cache_it_is_the_repositorys_whatever_its_name(look, model, tmp_path):

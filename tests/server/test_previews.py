@@ -147,7 +147,7 @@ def test_the_header_of_a_draft_head(tessera, hub, has_own_head):
         GGUF: whole if has_own_head else published.gguf_file(published.gguf_tensors()),
         mtp: published.gguf_file(published.gguf_tensors(40), keys),
     }
-    refuse(tessera, hub, *MTP, *NO_MEMORY)
+    assert "memory" in refuse(tessera, hub, *MTP, *NO_MEMORY)
     kept = [path.read_bytes()[:-24] for path in Path(hub.env["HF_HUB_CACHE"]).rglob(mtp)]
     assert kept == ([] if has_own_head else [hub.files[mtp].head])
     assert hub.traffic() < 13e6
