@@ -73,6 +73,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     Runtime *runtime = &engine->runtime;
     TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
+    TRY(runtime_preview(runtime, options, error));
     if (options->prefix_cache_dir)
         TRY(disk_open(options->prefix_cache_dir, options->prefix_cache_disk_bytes, &engine->disk,
                       error));

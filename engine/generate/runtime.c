@@ -10,6 +10,7 @@
 #include "engine/generate/sizing.h"
 #include "engine/load/family.h"
 #include "engine/load/model_files.h"
+#include "engine/load/sidecars.h"
 #include "engine/load/unread.h"
 #include "engine/load/weights.h"
 #include "engine/model/dummy_routing.h"
@@ -83,7 +84,25 @@ static Status check_mtp_head(const Runtime *runtime, Error *error) {
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED,
                 "--speculative-config: the checkpoint has no MTP head (the tensor mtp.fc.weight, "
-                "or nextn.eh_proj.weight in GGUF); use one that has it, or the method ngram");
+                "or nextn.eh_proj.weight in a GGUF file or in an mtp-*.gguf beside it); use one "
+                "that has it, or the method ngram");
+}
+
+static Status add_mtp_sidecar(Runtime *runtime, Error *error) {
+    const ModelConfig *config = &runtime->config;
+    Checkpoint *checkpoint = &runtime->input.checkpoint;
+    if (runtime->speculation.method != DRAFT_MTP || !checkpoint->tensors ||
+        !tensors_are_gguf(checkpoint->tensors) ||
+        checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"}))
+        return STATUS_OK;
+    char *path;
+    Status status = sidecars_find_mtp(runtime->folder, config, &path, error);
+    if (status == STATUS_NOT_FOUND)
+        return STATUS_OK;
+    if (status == STATUS_OK && (status = checkpoint_add_mtp(checkpoint, path, error)) == STATUS_OK)
+        log_info("the MTP head is from %s", path);
+    free(path);
+    return status;
 }
 
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -133,6 +152,7 @@ static void prepare_for_drafts(Runtime *runtime) {
 
 // `total` is what --gpu-memory-utilization takes its share of.
 static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
+    TRY(add_mtp_sidecar(runtime, error));
     TRY(check_mtp_head(runtime, error));
     prepare_for_drafts(runtime);
     TRY(checkpoint_check_tie(&runtime->input.checkpoint, &runtime->config, error));
@@ -143,9 +163,8 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
     runtime->input.wanted_tokens =
         options->max_model_len > 0 ? options->max_model_len : runtime->config.max_positions;
     const bool tower_is_bf16 = runtime->tier >= TIER_AVX512 && !runtime->input.precision.exact;
-    runtime->input.tower_bytes =
-        sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
-                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32);
+    TRY(sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
+                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32, &runtime->input.tower_bytes, error));
     const Tower *tower = runtime->sight.towers[0];
     runtime->input.tower_device_bytes = tower ? tower->device_bytes : 0;
     if (!tower && runtime->input.precision.offload & OFFLOAD_VISION)
@@ -177,12 +196,26 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
 }
 
-// A plan downloads no weights. Their headers give their formats if they are here, or else the
-// config.
-static void find_formats(Runtime *runtime, const char *overrides) {
+static HubSidecars wanted_sidecars(const Runtime *runtime, const EngineOptions *options) {
+    return (HubSidecars){.mmproj = runtime->config.family->has_vision && !options->images.mmproj &&
+                                   sight_is_wanted(&runtime->sight, &options->images),
+                         .mtp = runtime->speculation.method == DRAFT_MTP};
+}
+
+// From the headers alone, if the weights are not here. `folder` is then where those are.
+static Status open_headers(Runtime *runtime, const EngineOptions *options, Error *error) {
+    TRY(hub_fetch_headers(runtime->files, wanted_sidecars(runtime, options), &runtime->folder,
+                          error));
+    return checkpoint_open(runtime->folder, options->hf_overrides, &runtime->input.checkpoint,
+                           error);
+}
+
+// A plan downloads no weights. Their headers give their formats, or failing that the config.
+static void find_formats(Runtime *runtime, const EngineOptions *options) {
     Checkpoint *checkpoint = &runtime->input.checkpoint;
+    const char *overrides = options->hf_overrides;
     Error cause, ignored;
-    const Status status = checkpoint_open(runtime->folder, overrides, checkpoint, &cause);
+    const Status status = open_headers(runtime, options, &cause);
     if (status == STATUS_OK)
         return;
     checkpoint_close(checkpoint);
@@ -211,7 +244,7 @@ Status runtime_place(Runtime *runtime, const EngineOptions *options, Error *erro
     if (!topology->is_real)
         topology->host_memory = planned_memory(topology);
     if (!runtime->dummy)
-        find_formats(runtime, options->hf_overrides);
+        find_formats(runtime, options);
     return place(runtime, options, planned_memory(topology), error);
 }
 
@@ -313,7 +346,6 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
 
 static Status map_device(Runtime *runtime, Error *error) {
     const size_t bytes = placement_device_bytes(&runtime->input, runtime->placement);
-    TRY(device_check_room(runtime->device, bytes, error));
     log_info("offloading %.2f GiB to the %s", gibibytes(bytes),
              device_facts(runtime->device)->name);
     OffloadOutlook outlook;
@@ -322,14 +354,58 @@ static Status map_device(Runtime *runtime, Error *error) {
     return placement_map_device(runtime->placement, runtime->device, error);
 }
 
-static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
-    const double start = clock_seconds();
-    // Everything is sized, and checked against the memory there is, before anything large is taken.
+// Everything is sized, and checked against the memory there is, before anything large is taken.
+static Status fit(Runtime *runtime, const EngineOptions *options, Error *error) {
     const size_t total = quota_total_memory_bytes("");
     TRY(place(runtime, options, total, error));
     TRY(size_caches(runtime, *options, total, error));
     const Plan *plan = &runtime->placement->plan;
     TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
+    return runtime->device
+               ? device_check_room(runtime->device,
+                                   placement_device_bytes(&runtime->input, runtime->placement),
+                                   error)
+               : STATUS_OK;
+}
+
+static Status open_device(Runtime *runtime, Error *error) {
+    return runtime->input.precision.offload && !runtime->device
+               ? device_open(&runtime->device, error)
+               : STATUS_OK;
+}
+
+// Takes the steps of loading that read no weights, and leaves `runtime` as it was.
+static Status check_headers(Runtime *runtime, const EngineOptions *options, Error *error) {
+    TRY(open_device(runtime, error));
+    const ModelConfig config = runtime->config;
+    Status status = open_headers(runtime, options, error);
+    if (status == STATUS_OK)
+        status = fit(runtime, options, error);
+    placement_free(&runtime->placement);
+    checkpoint_close(&runtime->input.checkpoint);
+    sight_close(&runtime->sight);
+    runtime->sight = (Sight){0};
+    runtime->config = config;
+    runtime->folder = hub_path(runtime->files);
+    if (status == STATUS_IO) // the model is not to blame, as when a proxy refuses ranges
+        log_warning("the model cannot be checked before its download: %s", error->message);
+    else if (status != STATUS_OK)
+        return status;
+    return sight_open(&runtime->sight, &options->images, error);
+}
+
+Status runtime_preview(Runtime *runtime, const EngineOptions *options, Error *error) {
+    if (!runtime->dummy) {
+        if (hub_lacks_weights(runtime->files))
+            TRY(check_headers(runtime, options, error));
+        TRY(hub_check_weights(runtime->files, wanted_sidecars(runtime, options), error));
+    }
+    return hub_fetch_tokenizer(runtime->files, error);
+}
+
+static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
+    const double start = clock_seconds();
+    TRY(fit(runtime, options, error));
     if (runtime->device)
         TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));
@@ -344,12 +420,10 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
     if ((!runtime->dummy && hub_lacks_weights(runtime->files)) ||
         quota_address_bytes("") < SIZE_MAX)
         TRY(background_finish(&runtime->beside, error));
-    if (runtime->input.precision.offload)
-        TRY(device_open(&runtime->device, error));
+    TRY(open_device(runtime, error));
     if (!runtime->dummy) {
-        TRY(hub_fetch_weights(runtime->files, error));
-        if (model_is_gguf(runtime->folder)) // its config depends on the tensors of all its parts
-            TRY(read_configs(runtime, options, error));
+        TRY(hub_fetch_weights(runtime->files, wanted_sidecars(runtime, options), error));
+        runtime->folder = hub_path(runtime->files);
         TRY(checkpoint_open(runtime->folder, options->hf_overrides, &runtime->input.checkpoint,
                             error));
     }

@@ -12,6 +12,7 @@
 #include "engine/load/format/single.h"
 #include "engine/load/format/suffix.h"
 #include "engine/load/gguf_names.h"
+#include "engine/load/tensor_file.h"
 
 // Makers put "model." and "language_model." in front of a name, some of them more than once.
 static size_t root_length(const char *name) {
@@ -33,11 +34,8 @@ static bool is_known_suffix(const char *suffix) {
 
 // Here and below, `rest` is the name after its root.
 static bool is_understood(const Checkpoint *checkpoint, const char *name, Str rest) {
-    if (tensors_are_gguf(checkpoint->tensors)) {
-        const Str text = str_from(name);
-        return str_ends_with(text, STR(".weight")) || str_ends_with(text, STR(".ssm_a")) ||
-               str_ends_with(text, STR(".ssm_dt.bias"));
-    }
+    if (tensors_are_gguf(checkpoint->tensors))
+        return gguf_is_understood(str_from(name));
     const bool is_layer = str_starts_with(rest, STR("layers."));
     if (!is_layer && !str_starts_with(rest, STR("lm_head.")) &&
         !str_starts_with(rest, STR("embed_tokens.")))
@@ -50,7 +48,7 @@ static bool is_understood(const Checkpoint *checkpoint, const char *name, Str re
 
 static Status check_bias(const StoredTensor *tensor, Error *error) {
     char bytes[4096];
-    for (size_t at = 0, size; at < tensor->bytes; at += size) {
+    for (size_t at = 0, size; at < tensor->bytes && tensor_has_data(tensor); at += size) {
         size = MIN(sizeof bytes, tensor->bytes - at);
         TRY(tensor_read(tensor, at, size, bytes, error));
         if (bytes[0] != 0 || memcmp(bytes, bytes + 1, size - 1) != 0)
@@ -111,7 +109,21 @@ Status checkpoint_open(const char *model, const char *overrides, Checkpoint *che
 
 void checkpoint_close(Checkpoint *checkpoint) {
     tensors_close(&checkpoint->tensors);
+    tensors_close(&checkpoint->mtp);
     *checkpoint = (Checkpoint){0};
+}
+
+Status checkpoint_add_mtp(Checkpoint *checkpoint, const char *path, Error *error) {
+    TRY(tensors_open(path, &checkpoint->mtp, error));
+    const Status status = survey(&(Checkpoint){.tensors = checkpoint->mtp}, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", path);
+    return status;
+}
+
+static const Tensors *holder(const Checkpoint *checkpoint, const ModelConfig *config,
+                             WeightName name) {
+    return checkpoint->mtp && weight_is_mtp(config, name) ? checkpoint->mtp : checkpoint->tensors;
 }
 
 static bool is_gguf(const Checkpoint *checkpoint) {
@@ -124,17 +136,14 @@ typedef struct {
 
 static FullName usual_name(const Checkpoint *checkpoint, const ModelConfig *config,
                            WeightName name) {
-    const char *stored = is_gguf(checkpoint) ? gguf_tensor_name(config, name) : NULL;
     const char *root = strcmp(name.text, "lm_head") == 0 ? checkpoint->head_root : checkpoint->root;
     FullName full;
-    if (stored && name.layer == NO_LAYER)
-        snprintf(full.text, sizeof full.text, "%s", stored);
-    else if (stored)
-        snprintf(full.text, sizeof full.text, "blk.%d.%s",
-                 name.layer == MTP_HEAD ? config->layer_count : name.layer, stored);
+    if (is_gguf(checkpoint))
+        gguf_tensor_name(holder(checkpoint, config, name), config, name, full.text,
+                         sizeof full.text);
     else if (name.layer == NO_LAYER)
         snprintf(full.text, sizeof full.text, "%s%s", root, name.text);
-    else if (name.layer == MTP_HEAD || name.layer == config->layer_count)
+    else if (weight_is_mtp(config, name))
         snprintf(full.text, sizeof full.text, "%smtp.%s%s", checkpoint->mtp_root,
                  name.layer == MTP_HEAD ? "" : "layers.0.", name.text);
     else
@@ -170,7 +179,21 @@ static FullName full_name(const Checkpoint *checkpoint, const ModelConfig *confi
 
 bool checkpoint_has(const Checkpoint *checkpoint, const ModelConfig *config, WeightName name) {
     const FullName full = full_name(checkpoint, config, name);
+    if (is_gguf(checkpoint))
+        return tensors_find(holder(checkpoint, config, name), full.text);
     return exists(checkpoint, full.text);
+}
+
+// A model may be several files, so an error says which. The tensor's own does that.
+static Status find_in_gguf(const Tensors *tensors, const char *name, Shape shape,
+                           StoredMatrix *matrix, Error *error) {
+    const StoredTensor *tensor = tensors_find(tensors, name);
+    if (tensor)
+        return stored_from_tensor(tensor, shape, matrix, error);
+    const Status status = refuse_missing(name, "", error);
+    if (tensors_count(tensors) > 0)
+        error_prefix(error, "%s", tensors_at(tensors, 0)->file->path);
+    return status;
 }
 
 // A family may give a stack of experts the name of a module's weight.
@@ -189,9 +212,12 @@ Status checkpoint_find(const Checkpoint *checkpoint, const ModelConfig *config, 
         stored_random(&weights->matrix, columns);
         return STATUS_OK;
     }
-    if (is_gguf(checkpoint))
-        gguf_describe(config, name.text, weights);
-    else if (is_module)
+    if (is_gguf(checkpoint)) {
+        const Tensors *tensors = holder(checkpoint, config, name);
+        gguf_describe(tensors, config, name, weights);
+        return find_in_gguf(tensors, full.text, shape, &weights->matrix, error);
+    }
+    if (is_module)
         return stored_from_module(checkpoint->tensors, &checkpoint->scheme,
                                   cut_weight_suffix(&full), shape, &weights->matrix, error);
     const StoredTensor *tensor = tensors_find(checkpoint->tensors, full.text);
@@ -224,7 +250,7 @@ Status checkpoint_check_tie(const Checkpoint *checkpoint, ModelConfig *config, E
         return STATUS_OK;
     const StoredTensor *head = find_floats(checkpoint, checkpoint->head_root, "lm_head");
     const StoredTensor *embedding = find_floats(checkpoint, checkpoint->root, "embed_tokens");
-    if (head && embedding)
+    if (head && embedding && tensor_has_data(head) && tensor_has_data(embedding))
         TRY(compare(head, embedding, &config->tied_head, error));
     if (!config->tied_head)
         log_info("the head is not tied, despite tie_word_embeddings: the checkpoint has its own");

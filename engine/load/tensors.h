@@ -44,5 +44,8 @@ const StoredTensor *tensors_at(const Tensors *tensors, size_t index);
 
 bool tensors_are_gguf(const Tensors *tensors);
 
+// False before the download, when only the file's header is here.
+bool tensor_has_data(const StoredTensor *tensor);
+
 // Reads `size` bytes from `offset` within the tensor. Threads may read at once.
 Status tensor_read(const StoredTensor *tensor, size_t offset, size_t size, void *out, Error *error);

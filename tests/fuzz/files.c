@@ -8,7 +8,10 @@
 #include "engine/load/checkpoint.h"
 #include "engine/load/config.h"
 #include "engine/load/rope.h"
+#include "engine/load/sidecars.h"
 #include "engine/load/tensors.h"
+#include "engine/load/vision_setup.h"
+#include "engine/load/vision_weights.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
@@ -77,6 +80,11 @@ void check_tensors(const char *model) {
             elements *= (double)tensor->shape[axis];
         const double bits = 8 * (double)tensor->bytes;
         REQUIRE(bits >= elements && bits <= 64 * elements);
+        if (!tensor_has_data(tensor)) {
+            REQUIRE(tensor->bytes == 0 ||
+                    tensor_read(tensor, tensor->bytes - 1, 1, &(char){0}, &error) == STATUS_IO);
+            continue;
+        }
         char *data = mem_alloc(tensor->bytes, 1);
         REQUIRE(tensor_read(tensor, 0, tensor->bytes, data, &error) == STATUS_OK);
         free(data);
@@ -86,6 +94,29 @@ void check_tensors(const char *model) {
     Checkpoint checkpoint;
     accepted(checkpoint_open(model, NULL, &checkpoint, &error), &error);
     checkpoint_close(&checkpoint);
+}
+
+void check_head(HeadParser *parse, const char *name, Str contents, bool opens) {
+    size_t size = 0, needed = 0;
+    Status status;
+    do {
+        size = MIN(needed + size / 2, contents.size);
+        char *head = mem_copy(contents.data, size, 1); // so that a read beyond it is caught
+        TensorFile file = {.descriptor = -1, .size = contents.size};
+        Error error = {{0}};
+        status = parse(&file, (Str){head, size}, &needed, &error);
+        REQUIRE(!accepted(status, &error) || needed <= contents.size);
+        tensor_file_close(&file);
+        free(head);
+    } while (status == STATUS_OK && needed > size);
+    REQUIRE((status == STATUS_OK) == opens);
+    if (!opens)
+        return;
+    Buffer header = {0};
+    buffer_append(&header, str_slice(contents, 0, needed));
+    tensor_file_mark_header(&header, contents.size);
+    scratch_write(name, buffer_str(&header));
+    buffer_free(&header);
 }
 
 static bool is_width(int width) {
@@ -130,6 +161,48 @@ void check_config(const char *model, const char *overrides) {
     const Sampling *sampling = &generation.sampling;
     REQUIRE(sampling->temperature >= 0 && sampling->top_p > 0 && sampling->top_k >= 0);
     REQUIRE(generation.eos_count <= MAX_EOS_TOKENS && generation.max_new_tokens > 0);
+}
+
+static void check_tower(const char *model, const char *file, const ModelConfig *config) {
+    VisionSetup setup;
+    Checkpoint checkpoint = {0};
+    Error error = {{0}};
+    if (!accepted(vision_setup_read(model, file, NULL, config, &setup, &error), &error) ||
+        !accepted(tensors_open(file, &checkpoint.tensors, &error), &error))
+        return;
+    REQUIRE(setup.tower.out_size == config->hidden_size && setup.image_token < config->vocab_size);
+    Kernels kernels = {0};
+    kernels_init_reference(&kernels);
+    Tower *tower = tower_create(&setup.tower, &kernels, FLOAT_F32, 1, (Lane){0});
+    accepted(vision_weights_check(&checkpoint, tower, &error), &error);
+    tower_free(&tower);
+    checkpoint_close(&checkpoint);
+}
+
+static void check_mtp(const char *model, const char *file, const ModelConfig *config) {
+    Checkpoint checkpoint;
+    Error error = {{0}};
+    if (accepted(checkpoint_open(model, NULL, &checkpoint, &error), &error) &&
+        accepted(checkpoint_add_mtp(&checkpoint, file, &error), &error))
+        accepted(checkpoint_find(&checkpoint, config, (WeightName){MTP_HEAD, "fc"}, true,
+                                 (Shape){2, {config->hidden_size, 2 * (size_t)config->hidden_size}},
+                                 &(Weights){0}, &error),
+                 &error);
+    checkpoint_close(&checkpoint);
+}
+
+void check_sidecars(const char *model) {
+    ModelConfig config;
+    Error error = {{0}};
+    if (config_read(model, NULL, &config, &(GenerationConfig){0}, &error) != STATUS_OK)
+        return;
+    char *file;
+    if (accepted(sidecars_find_tower(model, &config, &file, &error), &error))
+        check_tower(model, file, &config);
+    free(file);
+    if (accepted(sidecars_find_mtp(model, &config, &file, &error), &error))
+        check_mtp(model, file, &config);
+    free(file);
 }
 
 void check_scheme(const char *model) {

@@ -79,6 +79,11 @@ Status act_order_compare(const StoredMatrix *a, size_t a_row, const StoredMatrix
     *are_same = a == b && line_of(a, a_row) == line_of(b, b_row);
     if (*are_same || a->layout.group != b->layout.group)
         return STATUS_OK;
+    // Before the download, take the case that needs less memory.
+    *are_same = !tensor_has_data(a->planes[PLANE_GROUP_INDEX].tensor) ||
+                !tensor_has_data(b->planes[PLANE_GROUP_INDEX].tensor);
+    if (*are_same)
+        return STATUS_OK;
     int32_t *first, *second = NULL;
     Status status = read_index(a, a_row, &first, error);
     if (status == STATUS_OK)
