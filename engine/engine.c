@@ -1,6 +1,7 @@
 // Opens and closes an engine, and reports on it.
 #include "engine/engine.h"
 
+#include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/generate/options.h"
 #include "engine/internal.h"
@@ -74,7 +75,6 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .max_num_seqs = runtime->capacity.max_num_seqs * runtime->placement->plan.replica_count,
         .request_bytes = runtime->capacity.request_bytes,
         .store_bytes = runtime->capacity.store_bytes,
-        .numa_local_ratio = runtime->local_ratio,
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
         .prefers_compact_json = engine->chat.settings.prefers_compact_json,
@@ -192,6 +192,10 @@ EngineStats engine_stats(Engine *engine) {
         stats.prefix.disk_failures = disk.failed_reads + disk.failed_writes;
     }
     return stats;
+}
+
+double engine_numa_local_ratio(Engine *engine) {
+    return locality_ratio(engine->runtime.locality, clock_seconds());
 }
 
 int engine_list_running(Engine *engine, RunningRequest *requests) {

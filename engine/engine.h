@@ -109,7 +109,6 @@ typedef struct {
     int max_num_seqs;          // in all replicas together
     size_t request_bytes;      // the limit for a MemoryBudget, which the caches leave room for
     size_t store_bytes;        // and for stored responses
-    double numa_local_ratio;   // the share of weight pages on their planned node; NaN if unknown
     bool has_tokenizer;        // dummy weights and GGUF files may lack one: then there is no text
     bool splits_reasoning;     // the model thinks, and the reasoning parser is not "none"
     bool prefers_compact_json; // what a form's is_compact is unless its client chooses
@@ -359,6 +358,10 @@ typedef struct {
 } EngineStats;
 
 EngineStats engine_stats(Engine *engine);
+
+// The share of the pages of weights, activations, KV and state that are on their planned node, or
+// NaN if that is unknown. Now and then it takes long.
+double engine_numa_local_ratio(Engine *engine);
 
 // A request that holds a slot. Nothing here tells its text.
 typedef struct {

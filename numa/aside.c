@@ -12,3 +12,14 @@ void step_aside(const Plan *plan) {
     if (CPU_COUNT_S(sizeof mask, mask) > 0)
         sched_setaffinity(0, sizeof mask, mask);
 }
+
+void run_on_node(const Node *node, void (*job)(void *context), void *context) {
+    cpu_set_t before[MAX_CPUS / CPU_SETSIZE], mask[MAX_CPUS / CPU_SETSIZE] = {0};
+    for (int i = 0; i < node->cpu_count; i++)
+        CPU_SET_S(node->cpus[i], sizeof mask, mask);
+    const bool has_moved = sched_getaffinity(0, sizeof before, before) == 0 &&
+                           sched_setaffinity(0, sizeof mask, mask) == 0;
+    job(context);
+    if (has_moved)
+        sched_setaffinity(0, sizeof before, before);
+}

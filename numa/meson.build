@@ -4,5 +4,5 @@ numa = declare_dependency(
   link_with: static_library('placement',
     'aside.c', 'bandwidth.c', 'barrier.c', 'exchange.c', 'memory.c', 'plan.c', 'pool.c',
     'pool_openmp.c', 'probe.c', 'quota.c', 'simulated_barrier.c', 'simulated_lines.c',
-    'simulator.c', 'spans.c', 'topology.c',
+    'simulator.c', 'slab.c', 'spans.c', 'topology.c',
     dependencies: numa_needs))

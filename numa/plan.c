@@ -70,8 +70,8 @@ void plan_deal(const Plan *plan, Range teams, int units, Range shares[MAX_TEAMS]
 }
 
 Home plan_home(const Plan *plan, int team, bool is_counted) {
-    return (Home){plan->bound ? plan->teams[team].node->id : ANY_NODE, is_counted,
-                  plan->huge_pages};
+    return (Home){plan->bound ? plan->teams[team].node->id : ANY_NODE, is_counted, plan->huge_pages,
+                  plan->is_numa && !plan->bound};
 }
 
 // Piece `index` of `pieces` of a node that runs `threads` in all.
@@ -226,6 +226,7 @@ Status plan_create(const Topology *topology, const PlanRequest *request, Workloa
         .strategy = strategy,
         .workload = workload,
         .pinned = topology->is_real && !request->unpinned,
+        .is_numa = topology->is_real && topology->is_numa,
         .bound = topology->is_real && topology->is_numa,
         .huge_pages = !request->small_pages,
     };

@@ -68,7 +68,8 @@ typedef struct {
     Workload workload;
 
     bool pinned;  // threads stay on their CPUs
-    bool bound;   // memory is bound to its node
+    bool is_numa; // this is the machine, and it has several nodes
+    bool bound;   // and memory is bound to them
     bool crowded; // there are more threads than CPUs to run them
     bool huge_pages;
 } Plan;

@@ -78,6 +78,15 @@ bool budget_make_room(const Budget *budget, PrefixTree *tree, int pages, int slo
     }
 }
 
+int budget_take(const Budget *budget, PrefixTree *tree, ItemKind kind) {
+    Stock *stock = kind == ITEM_PAGE ? &tree->pages : &tree->slots;
+    const bool is_cold = stock->warm == 0;
+    const int item = stock_next(stock);
+    if (is_cold && budget->memory)
+        budget->memory->take(budget->context, kind, item);
+    return item;
+}
+
 bool budget_allow_snapshot(const Budget *budget, PrefixTree *tree) {
     const size_t bytes = tree->slots.item_bytes;
     while (!are_free(tree, 0, 1) || !fits_pool(budget, tree, bytes) ||
@@ -93,15 +102,21 @@ void budget_return_memory(const Budget *budget, PrefixTree *tree) {
     const size_t most =
         MIN(budget->pool_bytes, budget->idle_bytes + pages->most_used * pages->item_bytes) +
         slots->most_used * slots->item_bytes;
-    while (budget->discard_page &&
-           stock_resident_bytes(pages) + stock_resident_bytes(slots) > most) {
+    const CacheMemory *memory = budget->memory;
+    while (memory) {
+        const size_t resident = stock_resident_bytes(pages) + stock_resident_bytes(slots) +
+                                memory->slack(budget->context);
+        if (resident <= most)
+            return;
         const size_t warm_pages = pages->warm * pages->item_bytes;
         const size_t warm_slots = slots->warm * slots->item_bytes;
-        if (warm_pages > warm_slots)
-            budget->discard_page(budget->context, stock_cool(pages));
-        else if (warm_slots > 0)
-            budget->discard_slot(budget->context, stock_cool(slots));
-        else
-            break;
+        if (warm_pages > warm_slots) {
+            memory->discard(budget->context, ITEM_PAGE, stock_cool(pages));
+        } else if (warm_slots > 0) {
+            memory->discard(budget->context, ITEM_SLOT, stock_cool(slots));
+        } else {
+            memory->trim(budget->context, resident - most); // last, since it splits huge pages
+            return;
+        }
     }
 }

@@ -54,18 +54,17 @@ Status cache_map(Cache *cache, int page_count, int slot_count, Error *error) {
     for (int team = cache->teams.begin; team < cache->teams.end; team++) {
         CacheHome *own = &cache->homes[team];
         const Home home = plan_home(cache->plan, team, false);
-        region_take(&own->kv, counts[team], cache->page_bytes);
-        region_take(&own->states, slot_count, cache_slot_bytes(cache, team));
-        TRY(region_map(&own->kv, home, "the KV cache", error));
-        TRY(region_map(&own->states, home, "recurrent states", error));
+        TRY(slab_map(&own->kv, counts[team], cache->page_bytes, home, "the KV cache", error));
+        TRY(slab_map(&own->states, slot_count, cache_slot_bytes(cache, team), home,
+                     "recurrent states", error));
     }
     return STATUS_OK;
 }
 
 void cache_unmap(Cache *cache) {
     for (int team = cache->teams.begin; team < cache->teams.end; team++) {
-        region_unmap(&cache->homes[team].kv);
-        region_unmap(&cache->homes[team].states);
+        slab_unmap(&cache->homes[team].kv);
+        slab_unmap(&cache->homes[team].states);
     }
     free(cache->pages);
     cache->pages = NULL;
@@ -74,21 +73,12 @@ void cache_unmap(Cache *cache) {
 static char *page_start(const Cache *cache, int page) {
     assert(page >= 0 && page < cache->page_count);
     const struct PagePlace place = cache->pages[page];
-    return cache->homes[place.team].kv.base + place.index * cache->page_bytes;
+    return cache->homes[place.team].kv.region.base + place.index * cache->page_bytes;
 }
 
 char *cache_slot(const Cache *cache, int team, int slot) {
     assert(slot >= 0 && slot < cache->slot_count);
-    return cache->homes[team].states.base + slot * cache_slot_bytes(cache, team);
-}
-
-void cache_discard_page(const Cache *cache, int page) {
-    memory_discard(page_start(cache, page), cache->page_bytes);
-}
-
-void cache_discard_slot(const Cache *cache, int slot) {
-    for (int team = cache->teams.begin; team < cache->teams.end; team++)
-        memory_discard(cache_slot(cache, team, slot), cache_slot_bytes(cache, team));
+    return cache->homes[team].states.region.base + slot * cache_slot_bytes(cache, team);
 }
 
 HeadPage cache_page(const Cache *cache, int page, int layer, int kv_head) {

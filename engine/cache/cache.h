@@ -5,13 +5,14 @@
 
 #include "engine/model/config.h"
 #include "numa/plan.h"
+#include "numa/slab.h"
 
 // What lives on one team: some whole pages, and some strips of every slot.
 typedef struct {
     Range strips;
     double page_share;
-    Region kv;     // [page][attention layer][KV head][keys, values]
-    Region states; // [slot][delta layer][strip][state, window]
+    Slab kv;     // [page][attention layer][KV head][keys, values]
+    Slab states; // [slot][delta layer][strip][state, window]
 } CacheHome;
 
 typedef struct {
@@ -37,10 +38,6 @@ void cache_unmap(Cache *cache);
 // A team's part of one slot.
 size_t cache_slot_bytes(const Cache *cache, int team);
 char *cache_slot(const Cache *cache, int team, int slot);
-
-// Each returns an item's memory to the system.
-void cache_discard_page(const Cache *cache, int page);
-void cache_discard_slot(const Cache *cache, int slot);
 
 static inline int cache_page_team(const Cache *cache, int page) {
     return cache->pages[page].team;

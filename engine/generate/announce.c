@@ -1,5 +1,6 @@
 #include "engine/generate/announce.h"
 
+#include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/load/summary.h"
 
@@ -11,12 +12,12 @@ static void announce_placement(const Runtime *runtime) {
                   strategy_name(plan->strategy), plan->replica_count, plan_sockets(plan, all));
     for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++)
         buffer_printf(&line, " %d:%d", team->node->id, team->threads);
+    const double ratio = locality_ratio(runtime->locality, clock_seconds());
     if (!runtime->settings.topology.is_real)
         buffer_printf(&line, "; the topology is not this machine's, so nothing is pinned");
-    else if (!isnan(runtime->local_ratio))
-        buffer_printf(&line, "; %.1f%% of weight pages are on their planned node",
-                      100 * runtime->local_ratio);
-    log_line(runtime->local_ratio < 0.9 ? LOG_WARNING : LOG_INFO, "%s", line.data);
+    else if (!isnan(ratio))
+        buffer_printf(&line, "; %.1f%% of pages are on their planned node", 100 * ratio);
+    log_line(ratio < 0.9 ? LOG_WARNING : LOG_INFO, "%s", line.data);
     buffer_free(&line);
 }
 

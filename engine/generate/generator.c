@@ -11,6 +11,7 @@
 #include "engine/generate/reports.h"
 #include "engine/generate/route_counter.h"
 #include "engine/generate/waits.h"
+#include "engine/model/residency.h"
 #include "engine/model/transfer.h"
 #include "engine/schedule/pacer.h"
 
@@ -40,6 +41,7 @@ struct Generator {
     Pacer pacer;
     JobBatch batches[MAX_PASSES]; // of the pacer's passes
     Picker picker;
+    Growth growth;
     Job **unmasked; // [slots]: stay in flight after the step, for their next masks
     int unmasked_count;
     StepTimes times; // of the last turn
@@ -70,6 +72,29 @@ static void begin_turn(Generator *generator, const Pass *pass) {
     drafter_plan(&generator->drafter, &generator->scheduler, &pass->plan, pass->is_whole);
 }
 
+// Takes the memory that the turn writes for the first time, with all threads at once. Otherwise one
+// thread after another would fault inside the step, while the rest wait.
+static void grow_caches(Generator *generator, const StepPlan *plan) {
+    Growth *growth = &generator->growth;
+    const Replica *replica = generator->replica;
+    const Copying *copying = &generator->scheduler.copying;
+    for (size_t i = 0; i < copying->kv_count; i++)
+        growth_add(growth, replica, ITEM_PAGE, copying->kv[i].to_page);
+    for (size_t i = 0; i < copying->state_count; i++)
+        growth_add(growth, replica, ITEM_SLOT, copying->states[i].to_slot);
+    for (const Assignment *work = plan->assignments; work < plan->assignments + plan->count;
+         work++) {
+        const Sequence *sequence = work->sequence;
+        const int end = CEIL_DIV(sequence->computed + work->tokens + MAX_DRAFTS, PAGE_TOKENS);
+        for (int i = sequence->computed / PAGE_TOKENS; i < MIN(end, sequence->page_count); i++)
+            growth_add(growth, replica, ITEM_PAGE, sequence->pages[i]);
+        growth_add(growth, replica, ITEM_SLOT, sequence->slot);
+        for (int i = 0; i < work->snapshot_count; i++)
+            growth_add(growth, replica, ITEM_SLOT, work->snapshots[i].slot);
+    }
+    growth_populate(growth, replica);
+}
+
 // Without the lock. Other threads only read the jobs that are in flight, and not their drafts.
 static void run_turn(Generator *generator, Pass *pass, Profiler *profiler,
                      RouteCounter *route_counter) {
@@ -79,6 +104,7 @@ static void run_turn(Generator *generator, Pass *pass, Profiler *profiler,
     StepTimes *times = &generator->times;
     times->start = clock_seconds();
     replica_select(replica, (int)(step - generator->batches));
+    grow_caches(generator, &pass->plan);
     transfer_copy(replica, &generator->scheduler.copying);
     drafter_propose(&generator->drafter);
     if (pass->blocks_done == 0)
@@ -295,6 +321,7 @@ static void free_generator(Generator *generator) {
     for (int i = 0; i < MAX_PASSES; i++)
         job_batch_free(&generator->batches[i]);
     picker_free(&generator->picker);
+    growth_free(&generator->growth);
     pacer_free(&generator->pacer);
     drafter_free(&generator->drafter);
     scheduler_free(&generator->scheduler);
@@ -338,8 +365,7 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .mapped_slots = capacity->mapped_slots,
         .page_bytes = capacity->page_bytes,
         .slot_bytes = capacity->slot_bytes,
-        .budget = {capacity->prefix_bytes, capacity->pool_bytes, transfer_discard_page,
-                   transfer_discard_slot, g->replica},
+        .budget = {capacity->prefix_bytes, capacity->pool_bytes, &residency_of_caches, g->replica},
         .token_budget = rows,
         .longest_chunk = options.longest_chunk,
         .turn_start = options.turn_start,

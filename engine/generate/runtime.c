@@ -274,7 +274,8 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     Plan *plan = &placement->plan;
     if (plan->bound && !memory_can_bind(plan->teams[0].node->id)) {
         log_warning("Linux denies mbind, as Docker does by default, so memory is placed by first "
-                    "touch; that serves as well while every node has memory free");
+                    "touch; that serves as well while every node has memory free, and the sysctl "
+                    "kernel.numa_balancing is 0");
         plan->bound = false;
     }
     TRY(placement_map(placement, runtime->capacity.mapped_pages, runtime->capacity.mapped_slots,
@@ -298,9 +299,7 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
     for (int r = 0; r < plan->replica_count && runtime->input.with_onednn; r++)
         TRY(onednn_prefill_enable(&placement->replicas[r], error));
 
-    runtime->local_ratio = !topology->is_real  ? NAN
-                           : topology->is_numa ? placement_local_ratio(placement)
-                                               : 1;
+    runtime->locality = locality_create(placement, topology->is_real);
     return STATUS_OK;
 }
 
@@ -352,6 +351,7 @@ Status runtime_load(Runtime *runtime, const EngineOptions *options, Error *error
 
 void runtime_close(Runtime *runtime) {
     sight_close(&runtime->sight);
+    locality_destroy(&runtime->locality);
     placement_free(&runtime->placement);
     device_close(&runtime->device);
     checkpoint_close(&runtime->input.checkpoint);

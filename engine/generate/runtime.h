@@ -7,6 +7,7 @@
 #include "engine/generate/speculation.h"
 #include "engine/load/config.h"
 #include "engine/load/hub.h"
+#include "engine/place/locality.h"
 
 // A zeroed Runtime is empty. It must not move once it is prepared.
 typedef struct {
@@ -27,8 +28,8 @@ typedef struct {
     Device *device; // NULL without --offload
     Placement *placement;
     Sight sight;
-    Capacity capacity;  // of each replica
-    double local_ratio; // see EngineInfo
+    Capacity capacity; // of each replica
+    Locality *locality;
     Buffer description; // EngineInfo's `placement`
 
     // Only with --prefix-cache-dir: a hash of the weights, the config and the options that change

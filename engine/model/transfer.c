@@ -1,5 +1,6 @@
 #include "engine/model/transfer.h"
 
+#include "engine/model/residency.h"
 #include "engine/model/step.h"
 
 // Within a replica
@@ -70,18 +71,6 @@ void transfer_copy(const Replica *replica, const Copying *copying) {
         pool_run(replica->pool, copy_own_share, &(CopyJob){replica, copying});
 }
 
-void transfer_discard_page(const void *replica, int page) {
-    const Replica *whole = replica;
-    for (int p = 0; p < model_part_count(whole->model); p++)
-        cache_discard_page(&whole->caches[p], page);
-}
-
-void transfer_discard_slot(const void *replica, int slot) {
-    const Replica *whole = replica;
-    for (int p = 0; p < model_part_count(whole->model); p++)
-        cache_discard_slot(&whole->caches[p], slot);
-}
-
 // To and from the portable order
 
 // Where a part's layers of one kind begin, among the model's.
@@ -115,6 +104,8 @@ void transfer_kv(const Replica *replica, Direction direction, const int *pages, 
                  char *rows) {
     const Model *model = replica->model;
     const size_t bytes = row_bytes(replica), stride = transfer_token_bytes(replica);
+    if (direction == TRANSFER_IN)
+        residency_populate_pages(replica, pages, tokens);
     for (int p = 0; p < model_part_count(model); p++) {
         const Cache *cache = &replica->caches[p];
         const int heads = cache->config->attention.kv_heads;
@@ -173,6 +164,8 @@ static void move_strip(const DeltaConfig *whole, Direction direction, StripState
 void transfer_state(const Replica *replica, Direction direction, int slot, float *floats) {
     const Model *model = replica->model;
     const DeltaConfig *whole = &model->config.delta;
+    if (direction == TRANSFER_IN)
+        residency_populate_slot(replica, slot);
     for (int p = 0; p < model_part_count(model); p++) {
         const Cache *cache = &replica->caches[p];
         const int width = delta_strip_width(&cache->config->delta);

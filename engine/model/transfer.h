@@ -7,10 +7,6 @@
 // Runs on the replica's threads, each of which writes only its own node's memory.
 void transfer_copy(const Replica *replica, const Copying *copying);
 
-// Each returns the memory of an item that nothing holds. `replica` is a Replica.
-void transfer_discard_page(const void *replica, int page);
-void transfer_discard_slot(const void *replica, int slot);
-
 typedef enum {
     TRANSFER_OUT, // of the replica
     TRANSFER_IN,

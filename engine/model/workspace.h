@@ -130,7 +130,7 @@ typedef struct {
     float *logits; // [HEAD_ROWS][vocab_size, in whole panels], in the first part only
 
     Scratch *scratch; // [the group's threads]
-    Region shared;    // its pages go to whichever of the group's nodes touches them first
+    Region shared;    // locality.h spreads it over the group's nodes
     Region team_regions[MAX_TEAMS];
 
     int onednn_depths[MAX_DEPTHS];

@@ -236,19 +236,3 @@ Status placement_map(Placement *placement, int page_count, int slot_count, Error
     }
     return weights_map(&placement->sources, models, placement->plan.replica_count, error);
 }
-
-double placement_local_ratio(const Placement *placement) {
-    const Plan *plan = &placement->plan;
-    Region regions[MAX_TEAMS] = {0};
-    int nodes[MAX_TEAMS] = {0};
-    for (int r = 0; r < plan->replica_count; r++) {
-        const Model *model = placement->replicas[r].model;
-        for (int team = model->teams.begin; team < model->teams.end; team++) {
-            regions[team] = model->regions[team];
-            nodes[team] = plan->teams[team].node->id;
-        }
-    }
-    PageCount count = {0};
-    regions_count_pages(regions, nodes, plan->team_count, &count);
-    return count.total > 0 ? (double)count.local / (double)count.total : NAN;
-}

@@ -56,6 +56,3 @@ Status placement_check_nodes(const Placement *placement, Error *error);
 
 // Takes address space for the weights, the workspaces, and caches of this size in each replica.
 Status placement_map(Placement *placement, int page_count, int slot_count, Error *error);
-
-// The share of the weights' pages that Linux reports on their planned node. NaN if it does not say.
-double placement_local_ratio(const Placement *placement);

@@ -62,7 +62,8 @@ bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int length, int 
         !budget_make_room(&scheduler->options.budget, &scheduler->tree, lacking, slots))
         return false;
     for (int i = 0; i < lacking; i++) {
-        const int page = sequence->pages[sequence->page_count++] = stock_next(pages);
+        const int page = budget_take(&scheduler->options.budget, &scheduler->tree, ITEM_PAGE);
+        sequence->pages[sequence->page_count++] = page;
         stock_use(pages, page);
     }
     return true;
@@ -104,7 +105,7 @@ static bool start_at(Scheduler *scheduler, Sequence *sequence, Place place, cons
         tree_count_hit(tree, place);
     const bool fits = reuse_take_pages(scheduler, sequence, sequence->length, 1);
     if (fits) {
-        sequence->slot = stock_next(&tree->slots);
+        sequence->slot = budget_take(&scheduler->options.budget, tree, ITEM_SLOT);
         stock_use(&tree->slots, sequence->slot);
         sequence->computed = place.position;
         copy_kv(scheduler, pages, sequence, rest, 0);

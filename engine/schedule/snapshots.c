@@ -61,7 +61,7 @@ void snapshots_plan(Scheduler *scheduler, StepPlan *plan, Assignment *assignment
     // If slots run out, it is the earliest that go without.
     int first = tree_needs_state(tree) ? count : 0;
     while (first > 0 && budget_allow_snapshot(&scheduler->options.budget, tree)) {
-        snapshots[--first].slot = stock_next(&tree->slots);
+        snapshots[--first].slot = budget_take(&scheduler->options.budget, tree, ITEM_SLOT);
         stock_hold(&tree->slots, snapshots[first].slot);
     }
     assignment->snapshots = snapshots + first;

@@ -26,6 +26,9 @@ Status route_metrics(Call *call) {
     prometheus_add_label(&labels, "model_name", trusted ? service->model.names[0] : "hidden");
     const MetricsPage own = {&text, labels.data, "tessera_"};
     metrics_write(own, &service->metrics, &service->budget, &stats, engine_info(call->engine));
+    prometheus_single(own, "numa_local_ratio", "gauge",
+                      "The share of the model's pages that are on their planned node.",
+                      engine_numa_local_ratio(call->engine));
     response_store_write_metrics(service->responses, own);
     http_metrics_write(&service->http_metrics, own);
     if (service->tracer)

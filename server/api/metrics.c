@@ -166,7 +166,7 @@ static void write_budget(MetricsPage page, const MemoryBudget *budget) {
                       (double)budget->refusals);
 }
 
-static void write_own(MetricsPage page, const EngineInfo *info, const EngineStats *stats) {
+static void write_own(MetricsPage page, const EngineStats *stats) {
     const PrefixStats *prefix = &stats->prefix;
     prometheus_describe(page, "build_info", "gauge", "The version, in its label.");
     prometheus_sample(page, "build_info", "version", TESSERA_VERSION, 1);
@@ -177,8 +177,6 @@ static void write_own(MetricsPage page, const EngineInfo *info, const EngineStat
                       "Requests that wait only for their clients to read.", stats->stalled);
     prometheus_single(page, "step_seconds_total", "counter",
                       "Time spent in steps, by all replicas.", stats->step_seconds);
-    prometheus_single(page, "numa_local_ratio", "gauge",
-                      "The share of weight pages on their planned node.", info->numa_local_ratio);
     page.family = "tessera_prefix_cache_";
     prometheus_single(page, "approximate_hits_total", "counter", "Tokens reused after an edit.",
                       (double)prefix->approximate_tokens);
@@ -248,7 +246,7 @@ void metrics_write(MetricsPage own, Metrics *metrics, const MemoryBudget *budget
     write_engine(page, stats, info);
     if (info->most_drafts > 0)
         write_drafts(page, &stats->drafts, info->most_drafts);
-    write_own(own, info, stats);
+    write_own(own, stats);
     write_images(own, &stats->images);
     write_budget(own, budget);
     pthread_mutex_lock(&metrics->lock);

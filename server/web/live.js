@@ -96,7 +96,7 @@ export function showPlacement(placement, model, metrics) {
     Kernels: placement.kernels,
     Replicas: placement.replicas,
     Context: plural(model.max_model_len, "token"),
-    "Weights on their node": percent(metrics.tessera_numa_local_ratio),
+    "Pages on their node": percent(metrics.tessera_numa_local_ratio),
   };
   byId("facts").replaceChildren(
     ...Object.entries(facts).flatMap(([name, value]) => [

@@ -4,4 +4,4 @@ foreach name : ['execution', 'page_cache', 'properties', 'quantized', 'strategie
 endforeach
 test('races', executable('test_races', 'test_races.c', pool_pthreads, dependencies: subject),
   suite: 'threads', kwargs: unit_options)
-executable('locality', 'locality.c', dependencies: generate)
+executable('locality', 'locality.c', dependencies: engine)

@@ -8,20 +8,35 @@ import pytest
 STRATEGIES = ["slice", "expert", "layer", "replica"]
 
 
+KINDS = {"weights": 500, "activations": 1000, "kv": 1000, "states": 30}  # and their least pages
+
+
 @pytest.mark.parametrize("denied", [False, True], ids=["mbind", "first touch"])
 def test_pages_are_on_their_planned_nodes(guest, build_dir, denied):
-    command = [guest, "numa=2,1,1/1,1,2", build_dir / "tests/place/locality", *["--deny"] * denied]
+    program = build_dir / "tests/place/locality"
+    # Only mbind keeps Linux's NUMA balancing from moving pages, at times of its own choosing.
+    script = 'echo 0 >/proc/sys/kernel/numa_balancing && "$0" --deny' if denied else '"$0"'
+    command = [guest, "numa=2,1,1/1,1,2", "-a", program, "sh", "-c", script, program]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     print(result.stdout)
 
-    loads = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
-    assert [load["placement"] for load in loads] == STRATEGIES
-    for load in loads:
-        assert (load["teams"], load["bound"], load["stray_threads"]) == (6, 6 * (not denied), 0)
-        for (local, total), least in ((load["weights"], 500), (load["caches"], 30)):
-            assert total >= least
-            assert local >= 0.99 * total
-        assert load["reported"] >= 0.99
-    assert result.stdout.count("denies mbind") == denied * len(loads)
-    assert result.stdout.count("of weight pages are on their planned node") == len(loads)
+    lines = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    cases = {line["case"]: line for line in lines}
+    assert list(cases) == [*STRATEGIES, "full", "full of page cache"]
+    for case in (cases[name] for name in STRATEGIES):
+        assert (case["teams"], case["bound"], case["stray_threads"]) == (6, 6 * (not denied), 0)
+    for case in (cases[name] for name in [*STRATEGIES, "full of page cache"]):
+        for kind, least in KINDS.items():
+            local, total = case[kind]
+            assert total >= least, (case["case"], kind)
+            assert local >= 0.99 * total, (case["case"], kind)
+        assert case["reported"] >= 0.99
+
+    # The caches of a node that has no room go elsewhere, and the ratio, 1 at the start, shows it.
+    full = cases["full"]
+    local, total = (sum(full[kind][i] for kind in KINDS) for i in range(2))
+    assert local < 0.9 * total
+    assert full["reported"] == pytest.approx(local / total, abs=0.01)
+    assert result.stdout.count("denies mbind") == denied * len(cases)
+    assert result.stdout.count("100.0% of pages are on their planned node") == len(cases)

@@ -24,6 +24,8 @@ typedef struct {
         int position; // that its key is turned to
     } kv[MAX_PAGES][PAGE_TOKENS];
     uint64_t states[MAX_SLOTS];
+    bool is_taken[2][MAX_PAGES]; // by ItemKind
+    size_t slack;
     int computed; // tokens, in all
 } Machine;
 
@@ -35,14 +37,34 @@ typedef struct {
     bool live;
 } Subject;
 
-// As if the memory had gone.
-static void discard_page(const void *machine, int page) {
-    memset(((Machine *)machine)->kv[page], 0, sizeof(struct Entry) * PAGE_TOKENS);
+static void take(const void *context, ItemKind kind, int item) {
+    Machine *machine = (Machine *)context;
+    assert_false(machine->is_taken[kind][item]);
+    machine->is_taken[kind][item] = true;
 }
 
-static void discard_slot(const void *machine, int slot) {
-    ((Machine *)machine)->states[slot] = 0;
+// As if the memory had gone, though a page's is freed only by a trim.
+static void discard(const void *context, ItemKind kind, int item) {
+    Machine *machine = (Machine *)context;
+    assert_true(machine->is_taken[kind][item]);
+    machine->is_taken[kind][item] = false;
+    if (kind == ITEM_PAGE)
+        memset(machine->kv[item], 0, sizeof machine->kv[item]);
+    else
+        machine->states[item] = 0;
+    machine->slack += kind == ITEM_PAGE ? PAGE_BYTES : 0;
 }
+
+static size_t slack(const void *machine) {
+    return ((const Machine *)machine)->slack;
+}
+
+static void trim(const void *context, size_t bytes) {
+    Machine *machine = (Machine *)context;
+    machine->slack -= MIN(bytes, machine->slack);
+}
+
+static const CacheMemory memory = {take, discard, slack, trim};
 
 static Machine *create(size_t slot_bytes, int page_count, size_t idle_bytes, int token_budget) {
     Machine *machine = mem_alloc(1, sizeof *machine);
@@ -53,8 +75,7 @@ static Machine *create(size_t slot_bytes, int page_count, size_t idle_bytes, int
         .mapped_slots = MAX_RUNNING + (slot_bytes > 0 ? (int)(idle_bytes / slot_bytes) : 0),
         .page_bytes = PAGE_BYTES,
         .slot_bytes = slot_bytes,
-        .budget = {idle_bytes, page_count * PAGE_BYTES + idle_bytes * 3 / 4, discard_page,
-                   discard_slot, machine},
+        .budget = {idle_bytes, page_count * PAGE_BYTES + idle_bytes * 3 / 4, &memory, machine},
         .token_budget = token_budget,
         .turn_start = TURN_START,
         .seam = SEAM,
@@ -184,7 +205,11 @@ static void drain(Machine *machine) {
     const PrefixTree *tree = &scheduler->tree;
     assert_int_equal(scheduler->running_count + scheduler->waiting_count, 0);
     assert_in_range(budget_spent(tree), 0, scheduler->options.budget.idle_bytes);
-    assert_in_range(stock_resident_bytes(&tree->pages) + stock_resident_bytes(&tree->slots), 0,
+    size_t resident = machine->slack;
+    for (int i = 0; i < MAX_PAGES; i++)
+        resident += machine->is_taken[ITEM_PAGE][i] * tree->pages.item_bytes +
+                    machine->is_taken[ITEM_SLOT][i] * tree->slots.item_bytes;
+    assert_in_range(resident, 0,
                     scheduler->options.budget.idle_bytes + tree->pages.most_used * PAGE_BYTES +
                         tree->slots.most_used * tree->slots.item_bytes);
 }
