@@ -3,7 +3,7 @@
 // counted and priced. docs/benchmark.md gives the assumptions.
 #pragma once
 
-#include "engine/base/tally.h"
+#include "engine/base/counters.h"
 #include "engine/measure.h"
 
 // One replica's steps.

@@ -27,6 +27,24 @@ static uint64_t word_of(Cells cells) {
     return (uint64_t)cells.round << 32 | (uint64_t)cells.front << 16 | cells.back;
 }
 
+static int64_t end_of(const Task *task) {
+    return task->begin + task->units * task->unit_cost;
+}
+
+void tasks_fit(TaskList *list, int first, int64_t cost) {
+    Task *const tasks = list->items + first, *const end = list->items + list->count;
+    assert(tasks < end && cost >= 0);
+    const int64_t begin = tasks->begin - tasks->setup;
+    const double scale = (double)cost / (double)(list->cost - tasks->begin);
+    int64_t at = begin;
+    for (Task *task = tasks; task < end; task++) {
+        task->unit_cost = MAX((int64_t)(scale * (double)task->unit_cost), 1);
+        task->begin = at;
+        at = end_of(task);
+    }
+    list->cost = MAX(at, begin + cost);
+}
+
 static int64_t cost_at(const Deal *deal, int rank, int cell) {
     const int cells = MAX(deal->cells, 1);
     const int64_t index = (int64_t)(deal->first_stretch + rank) * cells + cell;
@@ -38,11 +56,11 @@ static int64_t cost_at(const Deal *deal, int rank, int cell) {
 static int task_at(const TaskList *list, int64_t cost) {
     int low = 0, high = list->count;
     while (low < high) {
-        const Task *middle = &list->items[(low + high) / 2];
-        if (middle->begin + middle->units * middle->unit_cost <= cost)
-            low = (low + high) / 2 + 1;
+        const int middle = (low + high) / 2;
+        if (end_of(&list->items[middle]) <= cost)
+            low = middle + 1;
         else
-            high = (low + high) / 2;
+            high = middle;
     }
     return low;
 }
@@ -62,12 +80,15 @@ static Range chunk_around(const Deal *deal, int cell) {
     return cell < first ? (Range){0, first} : (Range){cell, cell + 1};
 }
 
-// A thief that lacks the input would finish after the owner, unless much is left.
+// A thief that lacks the input must finish before the owner would, at the pace that it has kept
+// while the thief did a whole stretch. Costs are rough, so the fetch counts double.
 static bool is_worth_stealing(const Deal *deal, int rank, Cells left) {
     const TaskList *list = deal->list;
     const int64_t begin = cost_at(deal, rank, left.front), end = cost_at(deal, rank, left.back);
-    const int input = list->items[task_at(list, end - 1)].input;
-    return (deal->task && deal->task->input == input) || end - begin > 2 * list->items[input].setup;
+    const int64_t cell = (end - begin) / (left.back - left.front);
+    const int input = list->items[MIN(task_at(list, end - cell / 2), list->count - 1)].input;
+    return (deal->task && deal->task->input == input) ||
+           (end - begin) * deal->cells > (2 * list->items[input].setup + cell) * left.front;
 }
 
 // Whoever comes first opens a queue for the round, once its owner has emptied it of the last.

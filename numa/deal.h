@@ -46,6 +46,10 @@ static inline void tasks_add(TaskList *list, Task task) {
     list->granules += CEIL_DIV(task.units, task.granule);
 }
 
+// Makes the tasks from `first` on, the list's last, cost so much in all. If that is a whole number
+// of stretches, as all before them are, no thread starts with both these and others.
+void tasks_fit(TaskList *list, int first, int64_t cost);
+
 // One thread's way through a list.
 typedef struct {
     const Task *task; // what deal_next gave

@@ -20,7 +20,7 @@ struct Core {
     ucontext_t context;
     CoreState state;
     double time, slowdown;
-    Tally tally; // since the last barrier
+    Counters counters; // since the last barrier
 
     double bytes, goal; // of a stream: what memory must give, and the node's `progress` at its end
 

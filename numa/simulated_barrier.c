@@ -5,25 +5,30 @@
 
 static const double wake_seconds = 2.6e-6; // for each sleeper, one after another
 
+// What all threads repeat, such as a norm or a list, does not count. A phase has either much to
+// read, or else mostly arithmetic.
+static bool is_working(const Counters *counters, const Counters *most) {
+    const bool reads = most->bytes > most->multiply_adds;
+    return reads ? counters->bytes > 0 : counters->seconds > most->seconds / 4;
+}
+
 // The phases' times are means over the groups, so that they add up to the job's.
 static void report_group(Simulator *simulator, Core *cores, int label, double release) {
     const Worker *first = cores->worker;
     const double threads = simulator->pool->thread_count, weight = first->group_size / threads;
     const double seconds = release - simulator->released[first->group];
     PhaseProjection *phase = &simulator->report.phases[label];
-    Tally most = {0};
+    Counters most = {0};
     for (Core *core = cores; core < cores + first->group_size; core++)
-        tally_keep_most(&most, &core->tally);
+        counters_keep_most(&most, &core->counters);
     for (Core *core = cores; core < cores + first->group_size; core++) {
-        const Tally *tally = &core->tally;
-        tally_add(&phase->mean, tally, 1 / threads);
-        // Where some read weights, the norms that all repeat do not count as work.
-        const double work = most.bytes > 0 ? tally->bytes : tally->multiply_adds + tally->packs;
-        phase->working += work > 0 ? seconds : 0;
-        core->tally = (Tally){0};
+        const Counters *counters = &core->counters;
+        counters_add(&phase->mean, counters, 1 / threads);
+        phase->working += is_working(counters, &most) ? seconds : 0;
+        core->counters = (Counters){0};
         intervals_clear(&core->fetched_lines);
     }
-    tally_add(&phase->most, &most, weight);
+    counters_add(&phase->most, &most, weight);
     phase->seconds += weight * seconds;
     simulator->released[first->group] = release;
 }

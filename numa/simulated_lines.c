@@ -44,7 +44,7 @@ static void fetch_lines(Core *core, const uint16_t *writers, size_t lines) {
     double seconds = 0;
     for (int from = DISTANCE_COUNT - 1; from >= 0; from--) {
         const int count = count_outside(writers, lines, nearer[from]) - farther;
-        core->tally.lines[from] += count;
+        core->counters.lines[from] += count;
         seconds += count * line_seconds[from];
         farther += count;
     }

@@ -176,11 +176,11 @@ void core_synchronize(void) {
     core_yield(CORE_READY);
 }
 
-Tally *core_compute(double seconds) {
+Counters *core_compute(double seconds) {
     Core *core = simulated_core;
     core->time += core->slowdown * seconds;
-    core->tally.seconds += core->has_arrived ? 0 : core->slowdown * seconds;
-    return &core->tally;
+    core->counters.seconds += core->has_arrived ? 0 : core->slowdown * seconds;
+    return &core->counters;
 }
 
 static void keep_in_node(NodeMemory *node, Interval interval) {
@@ -191,7 +191,7 @@ static void keep_in_node(NodeMemory *node, Interval interval) {
 
 // What the core has prefetched is free. The rest comes at no more than a core's bandwidth, and from
 // memory unless a neighbour has read it lately.
-static Tally *stream(Interval interval, bool writes, double seconds) {
+static Counters *stream(Interval interval, bool writes, double seconds) {
     Core *core = simulated_core;
     NodeMemory *node = &core->simulator->nodes[core->worker->team];
     const size_t size = interval_size(interval),
@@ -208,16 +208,16 @@ static Tally *stream(Interval interval, bool writes, double seconds) {
         core_yield(CORE_STARTING);
     seconds = fmax(seconds, (double)fetched / core->simulator->settings.core_bandwidth);
     core->time = fmax(core->time, start + core->slowdown * seconds);
-    core->tally.seconds += core->time - start;
-    core->tally.bytes += (double)(writes ? 2 * size : size);
-    return &core->tally;
+    core->counters.seconds += core->time - start;
+    core->counters.bytes += (double)(writes ? 2 * size : size);
+    return &core->counters;
 }
 
-Tally *core_stream(Interval interval, double seconds) {
+Counters *core_stream(Interval interval, double seconds) {
     return stream(interval, false, seconds);
 }
 
-Tally *core_update(Interval interval, double seconds) {
+Counters *core_update(Interval interval, double seconds) {
     Core *core = simulated_core;
     const bool is_at_hand = core->updated == interval.begin;
     core->updated = interval.begin;

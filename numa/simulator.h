@@ -4,7 +4,7 @@
 // that they would there.
 #pragma once
 
-#include "engine/base/tally.h"
+#include "engine/base/counters.h"
 #include "numa/intervals.h"
 #include "numa/pool.h"
 
@@ -47,14 +47,14 @@ static inline bool is_simulated(void) {
     return simulated_core != NULL;
 }
 
-// Computes for so long, and gives the tally to count that in.
-Tally *core_compute(double seconds);
+// Computes for so long, and gives the counters to count that in.
+Counters *core_compute(double seconds);
 
 // The same, while it reads weights or KV.
-Tally *core_stream(Interval interval, double seconds);
+Counters *core_stream(Interval interval, double seconds);
 
 // The same for state, which memory gets back too, but only once for several updates in a row.
-Tally *core_update(Interval interval, double seconds);
+Counters *core_update(Interval interval, double seconds);
 
 // Activations. A line that another thread wrote last is fetched once between two barriers.
 void core_read(Interval interval);

@@ -135,7 +135,7 @@ static size_t head_page_bytes(const Step *step) {
     return 2 * kv_half_bytes(step->cache->kv_type, step->config->attention.head_size);
 }
 
-// A unit is one of the team's pages. Reading one takes about as long as 16 queries of it.
+// A unit is one of the team's pages. Reading one takes about as long as all the queries of a task.
 static void list_segment(const Step *step, int index, TaskList *list) {
     const AttentionConfig *attention = &step->config->attention;
     const Segment *segment = &step->batch->segments[index];
@@ -148,8 +148,8 @@ static void list_segment(const Step *step, int index, TaskList *list) {
             while (pages * PAGE_TOKENS < segment->position + row - segment->rows.begin)
                 own_pages += is_own_page(step, segment, pages++);
             tasks_add(list, (Task){index * attention->kv_heads + kv_head, queries.rows, own_pages,
-                                   .unit_cost =
-                                       (int64_t)head_page_bytes(step) * (queries.count + 16) / 32,
+                                   .unit_cost = (int64_t)head_page_bytes(step) *
+                                                (queries.count + MAX_QUERIES) / MAX_QUERIES,
                                    .setup = FETCH_COST * query_bytes * queries.count});
             count_work(WORK_LIST, 2);
         }

@@ -83,13 +83,19 @@ const float *product_input(const Step *step, const Product *product, int row);
 const char *product_packed(const Step *step, const Product *product, const PackedRows *packed,
                            Range rows, size_t stride);
 
-// Tasks: multiply.c
+// Tasks: cut.c
 
-// Each team multiplies by its own shards, and its threads divide that work by cost. The products
-// have the same input, and every thread of a group must make the same call. The caller ends the
-// phase.
-void multiply(const Step *step, const Product *products, int count, const PackedRows *packed,
-              Phase phase);
+// How a product's rows are cut.
+typedef struct {
+    int count, row_step;
+} Blocks;
+
+static inline Range block_rows(Blocks blocks, Range rows, int block) {
+    return range_share(rows, blocks.row_step, block, blocks.count);
+}
+
+// The fewest that each stay in a core's cache.
+Blocks largest_blocks(const Step *step, const Product *product, int rows);
 
 // Lists what `multiply` does. A unit is a panel of the team's shard, and a task's id is its
 // product's index, plus `count` for each part of split-K before its own.
@@ -101,6 +107,14 @@ void list_product(const Step *step, const Product *product, int id, TaskList *li
 // Those of the team's shard, which may be none.
 Range own_panels(const Step *step, const Matrix *matrix);
 
+// Multiplying
+
+// Each team multiplies by its own shards, and its threads divide that work by cost. The products
+// have the same input, and every thread of a group must make the same call. The caller ends the
+// phase.
+void multiply(const Step *step, const Product *products, int count, const PackedRows *packed,
+              Phase phase);
+
 // In these, `panels` count from the first of the team's shard.
 void multiply_panels(const Step *step, const Product *product, const PackedRows *packed, Range rows,
                      Range panels);
@@ -108,9 +122,9 @@ void multiply_columns(const Step *step, const Product *product, const PackedRows
                       Range panels, Range columns);
 Interval weights_of_panels(const Step *step, const Matrix *matrix, Range panels);
 
-// For a kernel's sums of one row that come from elsewhere, and which it may change. `panels` count
-// from the matrix's first.
-void apply_epilogue(const Step *step, const Product *product, int row, Range panels, float *sums);
+// For a kernel's sums of one row that come from elsewhere. `panels` count from the matrix's first.
+void apply_epilogue(const Step *step, const Product *product, int row, Range panels,
+                    const float *sums);
 
 // Into how many parts `multiply` cuts the columns, as a rule 1; one part's; and how it then goes
 // on.

@@ -69,7 +69,7 @@ static void add_parts(const Step *step, const Product *products, int index, int 
 
 void split_k_multiply(const Step *step, const Product *products, int count, int parts,
                       const PackedRows *packed, Phase phase) {
-    TaskList list = step_tasks(step, MAX_CHUNKS);
+    TaskList list = step_tasks(step, 0);
     list_products(step, products, count, parts, &list);
     for (Deal deal = deal_in_team(step->worker, &list); deal_next(&deal);) {
         const int index = deal.task->id % count, part = deal.task->id / count;

@@ -55,8 +55,7 @@ static void walk_mixer(Walk *walk, const Layer *layer, const Cache *cache) {
         read_matrix(walk, &layer->delta.b, 1);
         end_phase(walk);
         for (int team = cache->teams.begin; team < cache->teams.end; team++) // read and written
-            walk->phase[team] =
-                2.0 * (double)cache->strip_bytes * range_size(cache->homes[team].strips);
+            walk->phase[team] = 2.0 * (double)cache->homes[team].layer_bytes;
         end_phase(walk);
         read_matrix(walk, &layer->delta.out, 1);
     }
@@ -116,9 +115,10 @@ static double whole_expert_seconds(const Model *model) {
     return total / DRAWS;
 }
 
-static int layer_barriers(const Layer *layer, Strategy strategy) {
-    const int moe = strategy == STRATEGY_EXPERT ? 4 : 3;
-    return (layer->kind == LAYER_ATTENTION ? 4 : 3) + (layer->experts ? moe : 2);
+// One ends each phase. A mixer has five.
+static int layer_barriers(const Part *part, const Layer *layer) {
+    const bool by_columns = part->divides_columns && !layer->dense.down.lane;
+    return 5 + (!layer->experts ? 2 : by_columns ? 3 : 4);
 }
 
 static void add_memory(const Replica *replica, int p, bool with_onednn, TeamLoad *loads) {
@@ -157,7 +157,7 @@ TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad l
              layer++) {
             walk_mixer(&walk, layer, &replica->caches[p]);
             walk_ffn(&walk, layer, &part->config.ffn);
-            barriers += layer_barriers(layer, plan->strategy);
+            barriers += layer_barriers(part, layer);
         }
         cost.seconds = is_pipeline ? cost.seconds + walk.seconds : fmax(cost.seconds, walk.seconds);
         cost.barriers = is_pipeline ? cost.barriers + barriers : barriers;
@@ -176,7 +176,8 @@ TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad l
     cost.trips = walk.trips;
     if (plan->strategy == STRATEGY_EXPERT && model->config.ffn.experts > 0)
         cost.seconds += model->config.layer_count * whole_expert_seconds(model);
-    cost.seconds += (cost.barriers - cost.cross_barriers) * BARRIER_SECONDS +
-                    cost.cross_barriers * CROSS_SOCKET_BARRIER_SECONDS;
+    const int threads = plan_threads(plan, model->parts->group->teams);
+    cost.seconds += (cost.barriers - cost.cross_barriers) * barrier_seconds(threads, 1) +
+                    cost.cross_barriers * CROSS_SOCKET_BARRIER_SECONDS + SERIAL_SECONDS;
     return cost;
 }

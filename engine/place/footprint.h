@@ -7,6 +7,8 @@
 #define DEVICE_BANDWIDTH 900e9
 #define TRIP_SECONDS 30e-6
 
+#define SERIAL_SECONDS 30e-6 // between steps: scheduling, and handing out the tokens
+
 // In bytes.
 typedef struct {
     size_t weights, workspace;
@@ -26,6 +28,7 @@ typedef struct {
 
 // Fills in the loads of the replica's teams.
 //
-// The time is a floor. Each phase takes as long as its busiest team needs to read its bytes, and
-// each barrier a fixed time. Arithmetic and the KV cache are left out.
+// Each phase takes as long as its busiest team needs to read its bytes, and each barrier a fixed
+// time. The threads' other work is left out, since a rehearsal shows that prefetching at barriers
+// wins about as much back. So is the KV cache.
 TokenCost footprint_measure(const Replica *replica, bool with_onednn, TeamLoad loads[MAX_TEAMS]);

@@ -93,7 +93,7 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
             "reads %.0f GB/s and a trip of %.0f us.\n\n",
             gibibytes(device.bytes), placement->cost.trips, device.outlook.with,
             device.outlook.without, DEVICE_BANDWIDTH * 1e-9, TRIP_SECONDS * 1e6);
-    buffer_printf(out, "Predicted decode ceilings, in tokens a second:\n\n"
+    buffer_printf(out, "Projected decode speeds, in tokens a second:\n\n"
                        "strategy  one stream  a stream a replica  barriers  across  exchanges"
                        "  fullest node GiB  fits\n");
     for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
@@ -106,8 +106,9 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
     buffer_printf(
         out,
         "\nThese are projections, not measurements. They assume that each phase takes as long as\n"
-        "its busiest node needs to read its bytes, that arithmetic is free, that the context is\n"
-        "short and routing uniform, and that a barrier takes %.0f us, or %.0f us across sockets.\n"
+        "its busiest node needs to read its bytes, that the context is short and routing uniform,\n"
+        "and that a barrier takes up to %.0f us, or %.0f us across sockets. `tessera bench\n"
+        "--topology` projects batches and prefill too.\n"
         "A core reads at most %.0f GB/s, and a node ",
         BARRIER_SECONDS * 1e6, CROSS_SOCKET_BARRIER_SECONDS * 1e6, CORE_BANDWIDTH * 1e-9);
     if (is_assumed(plan))

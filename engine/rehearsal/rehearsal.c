@@ -10,8 +10,6 @@
 
 _Static_assert((int)PHASE_COUNT <= (int)MAX_LABELS, "each phase labels its barriers");
 
-static const double serial_seconds = 30e-6; // scheduling, and handing out the tokens
-
 static Status check_options(const EngineOptions *options, Error *error) {
     const char *flag = options->offload                             ? "--offload"
                        : options->speculative_config                ? "--speculative-config"
@@ -59,7 +57,7 @@ static void state_assumptions(Rehearsal *rehearsal) {
         rehearsal->settings.core_bandwidth * 1e-9, runtime->placement->plan.teams->bandwidth * 1e-9,
         runtime->settings.topology.is_real ? "measured" : "assumed", line_seconds[FROM_CORE] * 1e9,
         line_seconds[FROM_NODE] * 1e9, line_seconds[FROM_SOCKET] * 1e9, BARRIER_SECONDS * 1e6,
-        CROSS_SOCKET_BARRIER_SECONDS * 1e6, serial_seconds * 1e6);
+        CROSS_SOCKET_BARRIER_SECONDS * 1e6, SERIAL_SECONDS * 1e6);
     if (runtime->config.ffn.experts > 0)
         buffer_printf(out, " The busiest expert of a layer gets %.1f times the mean.",
                       runtime->imbalance);
@@ -196,8 +194,8 @@ static void add_report(Projection *projection, const SimulatorReport *report, St
     projection->tokens += (int)times * shape.requests * shape.tokens;
     projection->barriers += (int)times * report->barriers;
     projection->cross_socket_barriers += (int)times * report->cross_socket_barriers;
-    projection->serial_seconds += times * serial_seconds;
-    projection->seconds += times * serial_seconds;
+    projection->serial_seconds += times * SERIAL_SECONDS;
+    projection->seconds += times * SERIAL_SECONDS;
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         const PhaseProjection *more = &report->phases[phase];
         PhaseProjection *sum = &projection->phases[phase];
@@ -205,8 +203,8 @@ static void add_report(Projection *projection, const SimulatorReport *report, St
         if (seconds > 0)
             sum->working = (sum->working * sum->seconds + times * more->working) / seconds;
         sum->seconds = seconds;
-        tally_add(&sum->mean, &more->mean, times);
-        tally_add(&sum->most, &more->most, times);
+        counters_add(&sum->mean, &more->mean, times);
+        counters_add(&sum->most, &more->most, times);
         projection->seconds += times * more->seconds;
     }
 }
@@ -215,6 +213,10 @@ static Status add_step(Rehearsal *rehearsal, StepShape shape, Projection *projec
                        Error *error) {
     Runtime *runtime = &rehearsal->runtime;
     Replica *replica = runtime->placement->replicas;
+    if (shape.position + shape.tokens > runtime->input.wanted_tokens)
+        return FAIL(error, STATUS_INVALID,
+                    "a request of %d tokens is longer than the context of %d; lower --input-len",
+                    shape.position + shape.tokens, runtime->input.wanted_tokens);
     TRY(map_caches(rehearsal, shape, error));
     Simulator *simulator;
     TRY(simulator_create(replica->pool, &rehearsal->settings, &simulator, error));

@@ -103,16 +103,16 @@ static void put_routing(Buffer *out, const Routing *routing) {
     buffer_append(out, STR("]}"));
 }
 
-static void put_tally(Buffer *out, const char *key, const Tally *tally) {
+static void put_counters(Buffer *out, const char *key, const Counters *counters) {
     put_raw(out, key, "{");
-    put_number(out, "work_seconds", tally->seconds);
-    put_number(out, "bytes", tally->bytes);
-    put_number(out, "multiply_adds", tally->multiply_adds);
-    put_number(out, "packs", tally->packs);
+    put_number(out, "work_seconds", counters->seconds);
+    put_number(out, "bytes", counters->bytes);
+    put_number(out, "multiply_adds", counters->multiply_adds);
+    put_number(out, "packs", counters->packs);
     put_raw(out, "lines", "{");
-    put_number(out, "core", tally->lines[FROM_CORE]);
-    put_number(out, "node", tally->lines[FROM_NODE]);
-    put_number(out, "socket", tally->lines[FROM_SOCKET]);
+    put_number(out, "core", counters->lines[FROM_CORE]);
+    put_number(out, "node", counters->lines[FROM_NODE]);
+    put_number(out, "socket", counters->lines[FROM_SOCKET]);
     buffer_append(out, STR("}}"));
 }
 
@@ -122,8 +122,8 @@ static void put_path(Buffer *out, const PhaseProjection *path) {
     put_number(out, "idle_share", path_idle_share(path));
     put_number(out, "busiest_over_mean", path_imbalance(path));
     put_number(out, "working_threads", path->working);
-    put_tally(out, "mean", &path->mean);
-    put_tally(out, "busiest", &path->most);
+    put_counters(out, "mean", &path->mean);
+    put_counters(out, "busiest", &path->most);
 }
 
 static void put_projection(Buffer *out, const Projection *projection) {

@@ -169,8 +169,8 @@ double routing_experts_a_step(const Routing *routing) {
 PhaseProjection projection_whole(const Projection *projection) {
     PhaseProjection whole = {.seconds = projection->seconds};
     for (const PhaseProjection *p = projection->phases; p < projection->phases + PHASE_COUNT; p++) {
-        tally_add(&whole.mean, &p->mean, 1);
-        tally_add(&whole.most, &p->most, 1);
+        counters_add(&whole.mean, &p->mean, 1);
+        counters_add(&whole.most, &p->most, 1);
         whole.working += p->working * p->seconds / whole.seconds;
     }
     return whole;

@@ -1,4 +1,4 @@
-foreach name : ['pool', 'quota', 'slab', 'topology']
+foreach name : ['pool', 'quota', 'simulator', 'slab', 'topology']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, numa]),
     kwargs: unit_options)
 endforeach

@@ -81,6 +81,8 @@ static TaskList random_tasks(Task *tasks, int round) {
                                 .granule = random_below(&random, 4),
                                 .unit_cost = 1 + random_below(&random, 1 << 20),
                                 .setup = random_below(&random, 3) << 19});
+    if (round % 3 == 0 && list.count > 0)
+        tasks_fit(&list, list.count / 2, 1 + random_below(&random, 1 << 24));
     return list;
 }
 
