@@ -110,8 +110,7 @@ static void mix_strip(const Step *step, const Layer *layer, const Segment *segme
 static void mix_batch(const Step *step, const Layer *layer) {
     const Batch *batch = step->batch;
     const Range strips = step->cache->homes[step->worker->team].strips;
-    // A few rows' strips run in one go, so that each can prefetch the next.
-    TaskList list = step_tasks(step, batch->row_count > FEW_ROWS ? MAX_CHUNKS : 0);
+    TaskList list = step_tasks(step, MAX_CHUNKS);
     for (int i = 0; i < batch->segment_count; i++) {
         // Reading a state and writing it back takes about as long as computing three tokens.
         const int64_t cost = (range_size(batch->segments[i].rows) + 3) * step->cache->strip_bytes;

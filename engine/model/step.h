@@ -6,7 +6,8 @@
 #include "engine/rehearsal/counting.h"
 
 enum {
-    FETCH_COST = 2 // of a byte from another core's cache, where one from memory costs 1
+    UNSTOLEN_ROWS = 64,
+    FETCH_COST = 2, // of a byte from another core's cache, where one from memory costs 1
 };
 
 // One thread's view of a step. All but `replica` and `worker` are of its own part of the model.
@@ -50,9 +51,11 @@ static inline Range step_share(const Step *step, int count) {
     return range_share((Range){0, count}, 1, step->worker->group_rank, step->worker->group_size);
 }
 
-// An empty list in the thread's scratch space, which has room for one.
+// An empty list in the thread's scratch space, which has room for one. Nothing is stolen from a
+// small batch: memory bounds it, and each chunk would break off its kernel's prefetching.
 static inline TaskList step_tasks(const Step *step, int most_chunks) {
-    return (TaskList){.items = step->own->tasks, .most_chunks = most_chunks};
+    const bool is_large = step->batch->row_count > UNSTOLEN_ROWS;
+    return (TaskList){.items = step->own->tasks, .most_chunks = is_large ? most_chunks : 0};
 }
 
 // Divides `rows` * `pieces` items of equal cost among the group, in whole rows if there are enough.
