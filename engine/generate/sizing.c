@@ -69,8 +69,9 @@ MemoryReport sizing_report(const Runtime *runtime, bool starts) {
 bool sizing_nodes_are_free(const Runtime *runtime, double share) {
     const Plan *plan = &runtime->placement->plan;
     const Capacity *capacity = &runtime->capacity;
-    // A replica's pool may fill with pages, or with snapshots.
-    const double pool = (double)capacity->pool_bytes;
+    // Caches that are bound displace the page cache as they grow. A replica's pool may fill with
+    // pages, or with snapshots.
+    const double pool = plan->bound ? 0 : (double)capacity->pool_bytes;
     const double pages = pool / fmax((double)capacity->page_bytes, 1);
     const double snapshots = pool / fmax((double)capacity->slot_bytes, 1);
     for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++) {

@@ -12,6 +12,6 @@ size_t sizing_process_bytes(const Runtime *runtime, size_t sequences);
 // Unless the runtime `starts`, its capacity is not read.
 MemoryReport sizing_report(const Runtime *runtime, bool starts);
 
-// Whether each node has the memory free that it will yet need, with its caches full, when `share`
-// of the weights is loaded. The page cache does not count as free.
+// Whether each node has the memory free that it will yet need, when `share` of the weights is
+// loaded. The page cache does not count as free.
 bool sizing_nodes_are_free(const Runtime *runtime, double share);

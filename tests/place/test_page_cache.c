@@ -6,6 +6,7 @@
 
 #include "engine/base/log.h"
 #include "engine/generate/runtime.h"
+#include "engine/generate/sizing.h"
 #include "tests/folder.h"
 
 static _Atomic off_t dropped;
@@ -24,14 +25,17 @@ typedef struct {
     double full_from;
 } Machine;
 
-static void set_free_memory(void *context, double share) {
-    const Machine *machine = context;
+static void write_free_memory(const Machine *machine, int kibibytes) {
     char *name = mem_format("sys/devices/system/node/node%d/meminfo", machine->node);
-    char *text = mem_format("Node %d MemFree: %d kB\n", machine->node,
-                            share < machine->full_from ? 1 << 30 : 1);
+    char *text = mem_format("Node %d MemFree: %d kB\n", machine->node, kibibytes);
     folder_write(machine->root, name, text);
     free(name);
     free(text);
+}
+
+static void set_free_memory(void *context, double share) {
+    const Machine *machine = context;
+    write_free_memory(machine, share < machine->full_from ? 1 << 30 : 1);
 }
 
 // In sizes of the file.
@@ -73,11 +77,30 @@ TEST(they_stay_for_a_restart_if_there_is_room_or_only_one_node) {
     assert_int_equal(dropped_by_loading(false, 0), 0);
 }
 
+TEST(only_caches_that_are_not_bound_need_their_memory_free) {
+    const EngineOptions options = {.model = "tests/fixtures/tiny-dense", .threads = 1};
+    Runtime runtime = {0};
+    assert_ok(runtime_prepare(&runtime, &options, &error));
+    assert_ok(runtime_load(&runtime, &options, &error));
+    Plan *plan = &runtime.placement->plan;
+    const Machine machine = {folder_create(), .node = plan->teams->node->id};
+    runtime.settings.topology.root = machine.root;
+    runtime.capacity.pool_bytes = (size_t)2 << 30;
+    write_free_memory(&machine, 1 << 20);
+    for (int is_bound = 0; is_bound < 2; is_bound++) {
+        plan->bound = is_bound;
+        assert_int_equal(sizing_nodes_are_free(&runtime, 0), is_bound);
+    }
+    runtime_close(&runtime);
+    folder_remove(machine.root);
+}
+
 int main(void) {
     log_set_level(LOG_ERROR);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_numa_machine_drops_the_files_pages_once_a_node_is_short_of_memory),
         cmocka_unit_test(they_stay_for_a_restart_if_there_is_room_or_only_one_node),
+        cmocka_unit_test(only_caches_that_are_not_bound_need_their_memory_free),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
