@@ -2,6 +2,8 @@
 #include "engine/engine.h"
 
 #include "engine/base/clock.h"
+#include <malloc.h>
+
 #include "engine/base/log.h"
 #include "engine/generate/options.h"
 #include "engine/internal.h"
@@ -41,6 +43,7 @@ static Status open_text(void *context, Error *error) {
     const TextOpening *text = context;
     TRY(open_tokenizer(text, error));
     tokenizer_info_write(text->folder, text->engine->chat.template, &text->engine->tokenizer_info);
+    malloc_trim(0); // or this thread's arena keeps the memory of the parsed JSON
     return STATUS_OK;
 }
 

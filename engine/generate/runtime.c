@@ -310,6 +310,8 @@ static bool is_crowded(const void *context, double share) {
 static Status load_weights(Runtime *runtime, const EngineOptions *options, Error *error) {
     Placement *placement = runtime->placement;
     Plan *plan = &placement->plan;
+    if (!sizing_dwarfs_tokenizer(runtime))
+        TRY(background_finish(&runtime->beside, error));
     if (plan->bound && !memory_can_bind(plan->teams[0].node->id)) {
         log_warning("Linux denies mbind, as Docker does by default, so memory is placed by first "
                     "touch; that serves as well while every node has memory free, and the sysctl "

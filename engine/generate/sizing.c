@@ -19,6 +19,11 @@ size_t sizing_process_bytes(const Runtime *runtime, size_t sequences) {
                (TOKENIZER_ITEM_BYTES + plan->replica_count * MIN(sequences, HEAD_ROWS) * sampler);
 }
 
+bool sizing_dwarfs_tokenizer(const Runtime *runtime) {
+    return placement_weight_bytes(runtime->placement) / 20 >=
+           (size_t)runtime->config.vocab_size * TOKENIZER_ITEM_BYTES;
+}
+
 static FormatSource format_source(const Checkpoint *checkpoint) {
     return checkpoint->tensors           ? FORMATS_FROM_FILES
            : checkpoint->scheme.bits > 0 ? FORMATS_FROM_CONFIG

@@ -9,6 +9,10 @@
 // An estimate of all that is not weights, workspaces, caches or requests.
 size_t sizing_process_bytes(const Runtime *runtime, size_t sequences);
 
+// Whether the weights are so large that opening the tokenizer beside them adds at most 5% to the
+// peak.
+bool sizing_dwarfs_tokenizer(const Runtime *runtime);
+
 // Unless the runtime `starts`, its capacity is not read.
 MemoryReport sizing_report(const Runtime *runtime, bool starts);
 

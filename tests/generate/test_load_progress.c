@@ -47,7 +47,7 @@ static void note_share(void *context, double share) {
 
 TEST(a_failure_beside_the_load_stops_it) {
     double share = 0;
-    const EngineOptions options = {.model = "tests/fixtures/tiny-dense",
+    const EngineOptions options = {.model = "tests/fixtures/tiny-moe",
                                    .threads = 1,
                                    .on_progress = note_share,
                                    .progress_context = &share};
@@ -56,7 +56,7 @@ TEST(a_failure_beside_the_load_stops_it) {
     background_start(&runtime.beside, fail_at_once, NULL);
     assert_fails(background_finish(&runtime.beside, &error), STATUS_INVALID, "tokenizer");
     assert_fails(runtime_load(&runtime, &options, &error), STATUS_INVALID, "tokenizer");
-    assert_true(share < 0.5);
+    assert_true(share > 0 && share < 0.5);
     runtime_close(&runtime);
 }
 
