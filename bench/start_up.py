@@ -54,6 +54,13 @@ def is_ready(port: int) -> bool:
         return False
 
 
+def measure(pid: int, start: float) -> Figures:
+    seconds = time.monotonic() - start
+    status = Path(f"/proc/{pid}/status").read_text()
+    peak, steady = map(int, re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", status))
+    return {"seconds": seconds, "peak GiB": peak / 2**20, "peak / steady": peak / steady}
+
+
 def serve(command: list[str]) -> Figures:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -64,12 +71,20 @@ def serve(command: list[str]) -> Figures:
                 if server.poll() is not None:
                     raise SystemExit(f"{shlex.join(command)} has ended; run it to see why")
                 time.sleep(0.01)
-            seconds = time.monotonic() - start
-            status = Path(f"/proc/{server.pid}/status").read_text()
+            return measure(server.pid, start)
         finally:
             server.terminate()
-    peak, steady = map(int, re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", status))
-    return {"seconds": seconds, "peak GiB": peak / 2**20, "peak / steady": peak / steady}
+
+
+def run_until(command: list[str], text: str) -> Figures:
+    start, pipe = time.monotonic(), subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as process:
+        assert process.stdout
+        if not any(text.encode() in line for line in process.stdout):
+            raise SystemExit(f"{shlex.join(command)} has ended, and did not print {text}")
+        figures = measure(process.pid, start)
+        process.kill()
+    return figures
 
 
 def main() -> None:
@@ -77,6 +92,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a GGUF file, or a folder of safetensors")
     parser.add_argument("--tessera", default="build/tessera serve", metavar="COMMAND")
     parser.add_argument("--peer", action="append", default=[], metavar="COMMAND", help="gets -m")
+    parser.add_argument("--until", metavar="TEXT", help="peers are ready when they print this")
     parser.add_argument("--cold", action="store_true", help="drop the files before each run")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -91,7 +107,10 @@ def main() -> None:
         args.tessera: partial(serve, [*shlex.split(args.tessera), str(args.model)])
     }
     for peer in args.peer:
-        runs[peer] = partial(serve, [*shlex.split(peer), "-m", str(args.model)])
+        command = [*shlex.split(peer), "-m", str(args.model)]
+        runs[peer] = (
+            partial(run_until, command, args.until) if args.until else partial(serve, command)
+        )
     if args.cold:
         runs["reading the files"] = partial(read, files)
 
