@@ -101,8 +101,8 @@ void memory_renew(char *start, Home home) {
 }
 
 // A write that changes nothing, whoever else writes the byte.
-__attribute__((no_sanitize("thread"))) static void touch(volatile char *byte) {
-    __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED);
+__attribute__((no_sanitize("thread"))) static void touch(void *byte) {
+    __atomic_fetch_or((volatile char *)byte, 0, __ATOMIC_RELAXED);
 }
 
 // A fault under MPOL_BIND would reclaim on the node too, but kills when that fails. Migration gives

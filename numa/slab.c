@@ -116,7 +116,8 @@ void slab_discard(Slab *slab, int item) {
     const Bytes whole = item_bytes(slab, item);
     pthread_mutex_lock(&slab->lock);
     assert(slab->items[item].is_taken);
-    slab->items[item].is_taken = slab->items[item].is_populated = false;
+    slab->items[item].is_taken = false;
+    slab->items[item].is_populated = false;
     for (size_t p = whole.begin / HUGE_PAGE; p * HUGE_PAGE < whole.end; p++) {
         SlabPage *page = &slab->pages[p];
         const Bytes part = overlap(whole, page_bytes(p));
