@@ -21,6 +21,8 @@ void kernels_init_amx(Kernels *kernels) {
     kernels->matmul_bf16.vector_rows = 4; // up to here, AVX-512 keeps up with memory too
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;
+    kernels->matmul_f16 = kernels->matmul_bf16;
+    kernels->matmul_f16.multiply = matmul_bf16_f16_amx;
 
     kernels->codes_int8.multiply = matmul_int8_codes_amx;
     kernels->codes_int8.free_rows = 96;

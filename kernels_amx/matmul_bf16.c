@@ -24,9 +24,10 @@ typedef struct {
 // What goes on beside the tiles.
 typedef struct {
     Prefetch next_panels;
-    Block unwritten;     // the part of the last block that is still only in `sums`
-    const RowSums *sums; // of its first row
+    Block unwritten; // the part of the last block that is still only in `sums`
+    RowSums *sums;   // of its first row
     int rows_a_step;
+    bool adds_panels;
 } Background;
 
 INLINE void write_rows(const MatmulArgs *args, Background *background, int most) {
@@ -34,7 +35,11 @@ INLINE void write_rows(const MatmulArgs *args, Background *background, int most)
     const int rows = MIN(most, block->rows);
     if (rows == 0)
         return;
-    finish_tile(args, background->sums, block->row, rows, block->panel, block->panels);
+    for (RowSums *row = background->sums; background->adds_panels && row < background->sums + rows;
+         row++)
+        vector_store(row->panel[0], vector_load(row->panel[0]) + vector_load(row->panel[1]));
+    finish_tile(args, background->sums, block->row, rows, block->panel,
+                background->adds_panels ? 1 : block->panels);
     background->sums += rows;
     block->row += rows;
     block->rows -= rows;
@@ -88,11 +93,12 @@ INLINE void store_block(Block block, RowSums *sums) {
     }
 }
 
-INLINE void multiply_blocks(const MatmulArgs *args, Streaming streaming) {
+INLINE void multiply_blocks(const MatmulArgs *args, Streaming streaming, bool adds_panels) {
     const size_t bytes = panel_bytes(FLOAT_BF16, args->depth);
     const int steps = args->depth / DEPTH_STEP;
     RowSums sums[BLOCK_SIZE];
-    Background background = {.rows_a_step = CEIL_DIV(BLOCK_SIZE, steps)};
+    Background background = {.rows_a_step = CEIL_DIV(BLOCK_SIZE, steps),
+                             .adds_panels = adds_panels};
 
     for (int panel = 0; panel < args->panels; panel += 2) {
         const int panels = MIN(2, args->panels - panel);
@@ -112,16 +118,23 @@ INLINE void multiply_blocks(const MatmulArgs *args, Streaming streaming) {
     write_rows(args, &background, BLOCK_SIZE);
 }
 
-void matmul_bf16_bf16_amx(const MatmulArgs *args) {
-    if (args->rows <= args->vector_rows) {
-        matmul_bf16_bf16_avx512(args);
-        return;
-    }
+INLINE void multiply(const MatmulArgs *args, bool adds_panels) {
     tiles_shape(TILE_HEIGHT, TILE_ROW_BYTES);
     if (args->rows <= BLOCK_SIZE)
-        multiply_blocks(args, STREAM_WEIGHTS);
+        multiply_blocks(args, STREAM_WEIGHTS, adds_panels);
     else if (2 * panel_bytes(FLOAT_BF16, args->depth) <= RESIDENT_BYTES)
-        multiply_blocks(args, STREAM_INPUT);
+        multiply_blocks(args, STREAM_INPUT, adds_panels);
     else
-        multiply_blocks(args, STREAM_NEITHER);
+        multiply_blocks(args, STREAM_NEITHER, adds_panels);
+}
+
+void matmul_bf16_bf16_amx(const MatmulArgs *args) {
+    if (args->rows <= args->vector_rows)
+        matmul_bf16_bf16_avx512(args);
+    else
+        multiply(args, false);
+}
+
+void matmul_bf16_terms_amx(const MatmulArgs *args) {
+    multiply(args, true);
 }

@@ -226,7 +226,7 @@ static void multiply_chunk(const MatmulArgs *args, const WeightWords *weights, R
 // the last. Meanwhile it fetches the next chunks, which at the end are those of the next panels.
 static void multiply_panels(const MatmulArgs *args, int panel, int count, Range batch,
                             RowSums *sums) {
-    const bool is_bf16 = args->layout->codes == CODES_NONE;
+    const bool are_floats = args->layout->codes == CODES_NONE;
     const size_t bytes = layout_panel_bytes(args->layout, args->depth);
     const char *panels[TILE_PANELS];
     PanelReader readers[TILE_PANELS];
@@ -243,10 +243,13 @@ static void multiply_panels(const MatmulArgs *args, int panel, int count, Range 
         Lookahead ahead[TILE_PANELS];
         for (size_t p = 0; p < TILE_PANELS; p++) {
             Chunk *chunk = &readers[p].chunk;
-            if (is_bf16) {
+            if (are_floats) { // of 16 bits
                 chunk->begin = panels[p] + panel_bytes(FLOAT_BF16, weights.column);
                 chunk->end = chunk->begin + panel_bytes(FLOAT_BF16, weights.quads * QUAD);
-                words_from_floats(FLOAT_BF16, chunk->begin, &weights, p * PANEL_VECTORS);
+                if (args->layout->type == FLOAT_F16)
+                    words_from_floats(FLOAT_F16, chunk->begin, &weights, p * PANEL_VECTORS);
+                else
+                    words_from_floats(FLOAT_BF16, chunk->begin, &weights, p * PANEL_VECTORS);
             } else {
                 TIERED(read_chunk)(&readers[p]);
                 words_from_codes(args, chunk, &weights, p * PANEL_VECTORS);

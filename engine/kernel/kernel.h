@@ -60,7 +60,7 @@ typedef struct {
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // whose arithmetic takes as long as reading the weights in BF16 would
     int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
-    // How far ahead a few rows of integers fetch their weights; 0 leaves it to the CPU. From
+    // How far ahead a few rows of integers fetch their weights; 0 leaves it to the kernel. From
     // ONE_STREAM_PREFETCH on, they read them as one stream, and below that as up to four.
     int prefetch_bytes;
 } MatmulKernel;
@@ -116,20 +116,21 @@ typedef struct {
 
     MatmulKernel matmul_exact[FLOAT_TYPE_COUNT]; // by type of weights; the input stays FP32
     MatmulKernel matmul_bf16; // the fastest for BF16 weights; it may round its input to BF16
+    MatmulKernel matmul_f16;  // for a batch, in a tier without matmul_int16; it rounds only input
 
     MatmulKernel codes_exact; // for any codes; the input stays FP32
     MatmulKernel codes_int8;  // for integer codes; the input is InputBlocks
     MatmulKernel codes_int16; // for 8-bit codes; the input is WideBlocks
 
     // For a batch. The first takes any codes, and rounds them, once decoded, to BF16. The second
-    // takes BF16 too, and rounds both sides to at most 15 bits. A tier may lack it.
+    // takes BF16 and F16 too, and rounds both sides to at most 15 bits. A tier may lack it.
     MatmulKernel codes_bf16, matmul_int16;
     int top_int8_level; // codes with a level above this are slow in codes_int8
 
     // Up to so many rows, a batch's kernel is the slower.
-    int most_int8_rows, most_fp8_rows; // than codes_int8, and than codes_exact for FP8
+    int most_int8_rows, most_fp8_rows; // than codes_int8, and than the exact ones for FP8 and F16
     int most_byte_rows;                // than codes_int16, or codes_int8 for such levels
-    int most_float_rows;               // for BF16 and FP8, where that kernel is matmul_int16
+    int most_float_rows;               // for floats and FP8, where that kernel is matmul_int16
 
     void (*attend)(const AttendArgs *args);
     void (*delta_recurrent)(const DeltaArgs *args);

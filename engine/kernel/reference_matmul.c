@@ -65,6 +65,10 @@ static void matmul_bf16_bf16(const MatmulArgs *args) {
     multiply(args, FLOAT_BF16, FLOAT_BF16);
 }
 
+static void matmul_bf16_f16(const MatmulArgs *args) {
+    multiply(args, FLOAT_BF16, FLOAT_F16);
+}
+
 void matmul_init_reference(Kernels *kernels) {
     const MatmulKernel exact = {
         .pack_row = pack_row_f32,
@@ -83,4 +87,6 @@ void matmul_init_reference(Kernels *kernels) {
     kernels->matmul_bf16.pack_row = pack_row_bf16;
     kernels->matmul_bf16.multiply = matmul_bf16_bf16;
     kernels->matmul_bf16.input_type = FLOAT_BF16;
+    kernels->matmul_f16 = kernels->matmul_bf16;
+    kernels->matmul_f16.multiply = matmul_bf16_f16;
 }

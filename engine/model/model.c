@@ -109,6 +109,10 @@ void matrix_choose_kernels(Matrix *matrix, const Kernels *kernels, bool exact) {
     const int most_float_rows = has_int16 ? kernels->most_float_rows : INT32_MAX;
     if (layout_is_float(layout, FLOAT_BF16) && !exact) {
         choose(matrix, &kernels->matmul_bf16, most_float_rows, wide);
+    } else if (layout_is_float(layout, FLOAT_F16) && !exact) {
+        choose(matrix, &kernels->matmul_exact[FLOAT_F16],
+               MIN(most_float_rows, kernels->most_fp8_rows),
+               has_int16 ? wide : &kernels->matmul_f16);
     } else if (layout->codes == CODES_NONE) {
         choose(matrix, &kernels->matmul_exact[layout->type], INT32_MAX, NULL);
     } else if (exact) {

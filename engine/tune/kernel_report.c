@@ -149,7 +149,7 @@ static Status time_matmuls(Report *report, MatrixPiece piece, const char *format
         if (candidates[i].exists)
             TRY(time_line(report, line, error));
     }
-    if (!is_float || tier != report->rig->tier)
+    if (!layout_is_float(&usual.layout, FLOAT_BF16) || tier != report->rig->tier)
         return STATUS_OK;
     line.kernel = "onednn";
     line.load.matmul = usual.kernel;

@@ -84,6 +84,8 @@ void knob_set(Setup *setup, Knob knob, int value) {
         *number_of(&setup->kernels, knob) = value;
     if (knob == KNOB_BF16_VECTOR_ROWS) // decoded weights go through the same kernel
         setup->kernels.codes_bf16.vector_rows = value;
+    if (knob == KNOB_BATCH_BLOCK)
+        setup->kernels.matmul_f16.block_bytes = setup->kernels.codes_bf16.block_bytes;
     if (knob == KNOB_PREFETCH)
         setup->kernels.codes_int16.prefetch_bytes = value;
 }
