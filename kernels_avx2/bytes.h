@@ -117,6 +117,15 @@ static inline void words_dot_add(Bytes *sum, Words a, Words b) {
     add_quads(sum, _mm256_madd_epi16((Bytes)a, (Bytes)b));
 }
 
+// `table` has `size` entries, a power of two from 256 to 1024, and a spare one after them.
+static inline Words words_look_up(const uint16_t *table, int size, Words indices) {
+    (void)size;
+    const int *base = (const void *)table;
+    const Bytes first = _mm256_i32gather_epi32(base, (Bytes)indices & bytes_of_quad(0xFFFF), 2);
+    const Bytes second = _mm256_i32gather_epi32(base, bytes_shift((Bytes)indices, -16), 2);
+    return (Words)_mm256_blend_epi16(first, bytes_shift(second, 16), 0xAA);
+}
+
 // x * factor / 2^15, rounded.
 static inline Words words_scale(Words x, Words factor) {
     return (Words)_mm256_mulhrs_epi16((Bytes)x, (Bytes)factor);

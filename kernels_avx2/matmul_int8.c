@@ -43,10 +43,8 @@ CHUNK_KERNEL(multiply_to_63, 63)
 CHUNK_KERNEL(multiply_to_255, 255)
 
 void matmul_int8_codes_avx2(const MatmulArgs *args) {
-    if (args->rows <= FEW_DOT_ROWS) {
-        matmul_int8_few_avx2(args);
+    if (args->rows <= FEW_DOT_ROWS && matmul_int8_few_avx2(args))
         return;
-    }
     const Layout *layout = args->layout;
     const size_t bytes = layout_panel_bytes(layout, args->depth);
     const int run = dot_run(layout->top);

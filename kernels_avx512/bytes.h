@@ -84,6 +84,26 @@ static inline void words_dot_add(Bytes *sum, Words a, Words b) {
     __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
 }
 
+// A permutation picks among 64 entries, and each higher bit of an index between two results. That
+// is several times as fast as gathers are.
+static inline __attribute__((always_inline)) Words words_look_up(const uint16_t *table, int size,
+                                                                 Words indices) {
+    Bytes found[1024 / 64];
+#pragma GCC unroll 16
+    for (int i = 0; i < size / 64; i++)
+        found[i] = _mm512_permutex2var_epi16(bytes_load(table + 64 * i), (Bytes)indices,
+                                             bytes_load(table + 64 * i + 32));
+#pragma GCC unroll 4
+    for (int bit = 64; bit < size; bit *= 2) {
+        const __mmask32 is_set =
+            _mm512_test_epi16_mask((Bytes)indices, _mm512_set1_epi16((short)bit));
+#pragma GCC unroll 8
+        for (int i = 0; i < size / (2 * bit); i++)
+            found[i] = _mm512_mask_blend_epi16(is_set, found[2 * i], found[2 * i + 1]);
+    }
+    return (Words)found[0];
+}
+
 static inline Words words_scale(Words x, Words factor) {
     return (Words)_mm512_mulhrs_epi16((Bytes)x, (Bytes)factor);
 }

@@ -169,10 +169,8 @@ static void multiply_pair(const MatmulArgs *args, const int panels[PAIR], Batch 
 // A pair has a panel from each half of the weights, so that each half is read as one stream. An odd
 // panel is paired with itself.
 void matmul_int8_codes_avx512(const MatmulArgs *args) {
-    if (args->rows <= FEW_DOT_ROWS) {
-        matmul_int8_few_avx512(args);
+    if (args->rows <= FEW_DOT_ROWS && matmul_int8_few_avx512(args))
         return;
-    }
     _Static_assert(BATCH_ROWS <= HALF_BLOCK * PANEL_ROWS, "the totals fit in `expanded`");
     const int apart = CEIL_DIV(args->panels, PAIR);
     Batch batch;

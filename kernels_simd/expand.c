@@ -1,7 +1,7 @@
 // Expands panels of codes into the cache, so that a batch pays for decoding them only once.
-#include "kernels_simd/panel_reader.h"
+#include "kernels_simd/look_up.h"
 
-// Runs `body` with `codes` and `table` as constants.
+// Runs `body` with `codes` and `table` as constants. It is not for short codes.
 #define WITH_CONSTANT_CODES(layout, body)                                                          \
     switch ((layout)->codes) {                                                                     \
         CODES_CASE(CODES_FP8, NULL, body)                                                          \
@@ -26,6 +26,11 @@
         const Bytes *const table = table_value;                                                    \
         body;                                                                                      \
     }
+
+// Those of under 4 bits a column.
+static bool are_short(Codes codes) {
+    return codes > CODES_FP8 && codes < CODES_4;
+}
 
 // The four columns of quad `q`, for the rows of vector `v`.
 INLINE void decode_quad(Codes codes, const Bytes *table, const char *block, const Affines *group,
@@ -72,6 +77,17 @@ INLINE void to_floats(const Chunk *chunk, Codes codes, const Bytes *table, int h
 
 void TIERED(expand_floats)(const Layout *layout, const Chunk *chunk, FloatType type, void *out) {
     const int halves = layout_halves(layout);
+    static const Layout byte_layout = {.codes = CODES_8};
+    ChunkBytes bytes;
+    Chunk widened;
+    if (are_short(layout->codes)) {
+        for (int b = 0; b < chunk->blocks; b++)
+            prefetch_after(chunk->codes[b], CODES_3);
+        widened = *chunk;
+        TIERED(expand_bytes)(layout, &widened, &bytes);
+        chunk = &widened;
+        layout = &byte_layout;
+    }
     if (HAS_BF16_MATMUL && type == FLOAT_BF16) {
         WITH_CONSTANT_CODES(layout, to_floats(chunk, codes, table, halves, FLOAT_BF16, out))
     } else {
@@ -104,15 +120,30 @@ void TIERED(multiply_expanded)(const MatmulArgs *args, FloatType type,
 
 INLINE void to_bytes(Chunk *chunk, Codes codes, const Bytes *table, ChunkBytes *out) {
     for (int b = 0; b < chunk->blocks && codes != CODES_FP8; b++) {
-        const char *block = chunk->codes[b];
+        NibbleBlock nibbles;
+        const bool looks_up = codes_are_indices(codes);
+        const char *block =
+            looks_up ? look_up_block(codes, chunk->codes[b], &nibbles) : chunk->codes[b];
         UNROLL
         for (int q = 0; q < BLOCK_QUADS; q++)
             for (size_t v = 0; v < PANEL_VECTORS; v++)
-                out->of_block[b][q][v] = read_levels(codes, table, block, q, v);
+                out->of_block[b][q][v] =
+                    read_levels(looks_up ? CODES_4 : codes, table, block, q, v);
         chunk->codes[b] = (const char *)out->of_block[b];
     }
 }
 
 void TIERED(expand_bytes)(const Layout *layout, Chunk *chunk, ChunkBytes *out) {
-    WITH_CONSTANT_CODES(layout, to_bytes(chunk, codes, table, out))
+    static const uint8_t own_levels[16] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const Bytes short_levels = bytes_table(layout->levels ? layout->levels : own_levels);
+    switch (layout->codes) {
+        CODES_CASE(CODES_IQ2_XXS, &short_levels, to_bytes(chunk, codes, table, out))
+        CODES_CASE(CODES_IQ2_XS, &short_levels, to_bytes(chunk, codes, table, out))
+        CODES_CASE(CODES_IQ2_S, &short_levels, to_bytes(chunk, codes, table, out))
+        CODES_CASE(CODES_IQ3_XXS, &short_levels, to_bytes(chunk, codes, table, out))
+        CODES_CASE(CODES_2, &short_levels, to_bytes(chunk, codes, table, out))
+        CODES_CASE(CODES_3, &short_levels, to_bytes(chunk, codes, table, out))
+    default:
+        WITH_CONSTANT_CODES(layout, to_bytes(chunk, codes, table, out))
+    }
 }

@@ -87,4 +87,7 @@ INLINE void multiply_block(Variant variant, const Bytes *table, const char *bloc
 
 void TIERED(pack_row_int8)(void *packed, const float *row, int columns);
 
-void TIERED(matmul_int8_few)(const MatmulArgs *args);
+// For up to FEW_DOT_ROWS rows. Each returns false, and does nothing, if it has no kernel for the
+// layout. The first tries the second.
+bool TIERED(matmul_int8_few)(const MatmulArgs *args);
+bool TIERED(matmul_int8_spans)(const MatmulArgs *args);

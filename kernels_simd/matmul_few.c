@@ -93,8 +93,12 @@ static void multiply_streams(const MatmulArgs *args, PanelsKernel *kernel, bool 
     }
 }
 
-void TIERED(matmul_int8_few)(const MatmulArgs *args) {
+bool TIERED(matmul_int8_few)(const MatmulArgs *args) {
     const Layout *layout = args->layout;
+    if (TIERED(matmul_int8_spans)(args))
+        return true;
+    if (layout->codes < CODES_4)
+        return false;
     const int top = layout->codes == CODES_8 ? 255 : layout->top;
     PanelsKernel *kernel = layout->codes == CODES_8      ? multiply_8
                            : layout->codes == CODES_6    ? multiply_6
@@ -103,6 +107,7 @@ void TIERED(matmul_int8_few)(const MatmulArgs *args) {
                            : dot_run(top) >= dot_run(63) ? multiply_table_to_63
                                                          : multiply_table_to_255;
     multiply_streams(args, kernel, false, dot_bias(dot_run(top)));
+    return true;
 }
 
 static void matmul_int16_few(const MatmulArgs *args) {

@@ -1,45 +1,12 @@
 #include "kernels_simd/panel_reader.h"
 
-// Reads one number for each row, and returns what follows them.
-INLINE const char *read_scales(const char *at, ScaleType type, const Vector *outer, Vector *out) {
-    UNROLL
-    for (size_t v = 0; v < PANEL_VECTORS; v++, at += LANES * scale_size(type)) {
-        if (type == SCALE_E4M3)
-            out[v] = vector_load_fp8(at) * (outer[v] * (float)FP8_FACTOR);
-        else if (type == SCALE_E8M0)
-            out[v] = (Vector)bytes_shift(bytes_widen(at), 23) * outer[v];
-        else if (type == SCALE_INT8)
-            out[v] = vector_load_int8((const int8_t *)at) * outer[v];
-        else
-            out[v] = vector_load_typed((FloatType)type, at, 0);
-    }
-    return at;
-}
-
-INLINE const char *read_group(const ScaleCursor *cursor, const char *at, ScaleType type,
-                              OffsetKind offset, Affines *out) {
-    Affines group = {0};
-    at = read_scales(at, type, cursor->outer.scale, group.scale);
-    if (offset == OFFSET_ADDED)
-        at = read_scales(at, type, cursor->outer.offset, group.offset);
-    UNROLL
-    for (size_t v = 0; v < PANEL_VECTORS; v++) {
-        const Vector zero = offset == OFFSET_ZERO_POINT
-                                ? vector_from_quads(bytes_widen(at + v * LANES))
-                                : vector_of(0);
-        out->scale[v] = group.scale[v];
-        out->offset[v] = vector_fma(group.scale[v], cursor->shift - zero, group.offset[v]);
-    }
-    return offset == OFFSET_ZERO_POINT ? at + PANEL_ROWS : at;
-}
+#include "kernels_simd/scales.h"
 
 // Reads what comes before the codes of the block at `column`, in which a group starts.
 INLINE const char *read_groups(ScaleCursor *cursor, const char *at, int column, ScaleType type,
                                OffsetKind offset, int halves, Affines *out) {
     if (type > SCALE_F32 && column == cursor->span_end) {
-        at = read_scales(at, (ScaleType)outer_scale_type(type), NULL, cursor->outer.scale);
-        if (offset == OFFSET_ADDED)
-            at = read_scales(at, (ScaleType)outer_scale_type(type), NULL, cursor->outer.offset);
+        at = read_outer(cursor, at, type, offset);
         cursor->span_end += cursor->layout->span;
     }
     at = read_group(cursor, at, type, offset, out);
@@ -55,6 +22,7 @@ INLINE const char *read_groups(ScaleCursor *cursor, const char *at, int column, 
         SCALE_CASE(layout, SCALE_E4M3, body)                                                       \
         SCALE_CASE(layout, SCALE_E8M0, body)                                                       \
         SCALE_CASE(layout, SCALE_INT8, body)                                                       \
+        SCALE_CASE(layout, SCALE_ODD, body)                                                        \
     }
 #define SCALE_CASE(layout, value, body)                                                            \
     case value:                                                                                    \

@@ -111,14 +111,30 @@ INLINE Bytes bytes_in_order(Bytes x) {
     return (Bytes)in_order((Vector)x);
 }
 
-// The levels of quad `q` of a block, for the rows of vector `v`. `table` may be NULL.
+// Line `i` of a block as it would be with 4 bits, but for the top bit of each nibble.
+INLINE Bytes read_three_bits(const char *lines, int i) {
+    if (i < 3)
+        return bytes_load(lines + i * LINE_BYTES);
+    Bytes line = bytes_of(0);
+    UNROLL
+    for (int bit = 0; bit < 3; bit++)
+        line |= bytes_shift(bytes_load(lines + bit * LINE_BYTES), bit - 3) & bytes_of(0x11 << bit);
+    return line;
+}
+
+// The levels of quad `q` of a block, for the rows of vector `v`. `table` may be NULL. Indices must
+// go through look_up_block first.
 INLINE Bytes read_levels(Codes codes, const Bytes *table, const char *block, int q, size_t v) {
     const char *lines = block + v * sizeof(Bytes);
     if (codes == CODES_8)
         return bytes_load(lines + q * LINE_BYTES);
     const Bytes low =
-        bytes_shift(bytes_load(lines + q / 2 * LINE_BYTES), -4 * (q % 2)) & bytes_of(15);
-    if (codes == CODES_4)
+        codes == CODES_2
+            ? bytes_shift(bytes_load(lines + q / 4 * LINE_BYTES), -2 * (q % 4)) & bytes_of(3)
+        : codes == CODES_3
+            ? bytes_shift(read_three_bits(lines, q / 2), -4 * (q % 2)) & bytes_of(7)
+            : bytes_shift(bytes_load(lines + q / 2 * LINE_BYTES), -4 * (q % 2)) & bytes_of(15);
+    if (codes <= CODES_4)
         return table ? bytes_look_up(*table, low) : low;
     const char *high = lines + NIBBLE_LINES * LINE_BYTES;
     if (codes == CODES_5)

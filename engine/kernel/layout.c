@@ -4,6 +4,7 @@
 typedef struct {
     const Layout *layout;
     size_t outer_size, scale_size, offset_size; // of one row's
+    size_t scale_bytes;                         // of all the rows'
     size_t span_at, group_at, codes_at;         // of the current block
     size_t end;
 } Walk;
@@ -14,6 +15,7 @@ static Walk walk_of(const Layout *layout) {
         .layout = layout,
         .outer_size = layout->span > 0 ? float_size(outer_scale_type(layout->scale)) : 0,
         .scale_size = scale,
+        .scale_bytes = panel_scale_bytes(layout->scale),
         .offset_size = layout->offset == OFFSET_ADDED ? scale : layout->offset == OFFSET_ZERO_POINT,
     };
 }
@@ -23,7 +25,7 @@ static size_t span_bytes(const Walk *walk) {
 }
 
 static size_t group_bytes(const Walk *walk) {
-    return PANEL_ROWS * (walk->scale_size + walk->offset_size);
+    return walk->scale_bytes + PANEL_ROWS * walk->offset_size;
 }
 
 // Returns how many groups start in the block.
@@ -59,21 +61,22 @@ static float float_of_type(FloatType type, uint32_t bits) {
                                 : float_from_f16((uint16_t)bits);
 }
 
-static float scale_value(ScaleType type, uint32_t bits, uint32_t outer_bits) {
+static float scale_value(const Layout *layout, uint32_t bits, uint32_t outer_bits) {
+    const ScaleType type = layout->scale;
     if (type <= SCALE_F32)
         return float_of_type((FloatType)type, bits);
     const float inner = type == SCALE_E4M3   ? float_from_e4m3((uint8_t)bits)
                         : type == SCALE_E8M0 ? float_from_bits(bits << 23)
+                        : type == SCALE_ODD  ? (float)(2 * bits + 1) / (float)layout->divisor
                                              : (float)(int8_t)bits;
     return inner * float_of_type(outer_scale_type(type), outer_bits);
 }
 
 Affine layout_affine(const Layout *layout, GroupBits bits) {
-    const float scale = scale_value(layout->scale, bits.scale, bits.outer_scale);
+    const float scale = scale_value(layout, bits.scale, bits.outer_scale);
     const int zero = layout->offset == OFFSET_ZERO_POINT ? (int)bits.offset : layout->zero;
-    const float added = layout->offset == OFFSET_ADDED
-                            ? scale_value(layout->scale, bits.offset, bits.outer_offset)
-                            : 0;
+    const float added =
+        layout->offset == OFFSET_ADDED ? scale_value(layout, bits.offset, bits.outer_offset) : 0;
     return (Affine){scale, added - scale * (float)zero};
 }
 
@@ -92,8 +95,12 @@ static uint32_t get_bits(const char *array, size_t size, int index) {
 
 static void put_group(const Walk *walk, char *panel, int row, int half, GroupBits bits) {
     char *group = panel + walk->group_at + half * group_bytes(walk);
-    put_bits(group, walk->scale_size, row, bits.scale);
-    put_bits(group + PANEL_ROWS * walk->scale_size, walk->offset_size, row, bits.offset);
+    if (walk->layout->scale == SCALE_ODD)
+        put_bits(group, 4, row % 2,
+                 get_bits(group, 4, row % 2) | bits.scale << odd_scale_shift(row));
+    else
+        put_bits(group, walk->scale_size, row, bits.scale);
+    put_bits(group + walk->scale_bytes, walk->offset_size, row, bits.offset);
     put_bits(panel + walk->span_at, walk->outer_size, row, bits.outer_scale);
     if (walk->layout->offset == OFFSET_ADDED)
         put_bits(panel + walk->span_at, walk->outer_size, PANEL_ROWS + row, bits.outer_offset);
@@ -103,8 +110,9 @@ static GroupBits get_group(const Walk *walk, const char *panel, int row, int hal
     const char *group = panel + walk->group_at + half * group_bytes(walk);
     const size_t outer_offset = walk->layout->offset == OFFSET_ADDED ? walk->outer_size : 0;
     return (GroupBits){
-        get_bits(group, walk->scale_size, row),
-        get_bits(group + PANEL_ROWS * walk->scale_size, walk->offset_size, row),
+        walk->layout->scale == SCALE_ODD ? get_bits(group, 4, row % 2) >> odd_scale_shift(row) & 15
+                                         : get_bits(group, walk->scale_size, row),
+        get_bits(group + walk->scale_bytes, walk->offset_size, row),
         get_bits(panel + walk->span_at, walk->outer_size, row),
         get_bits(panel + walk->span_at, outer_offset, PANEL_ROWS + row),
     };
@@ -112,26 +120,84 @@ static GroupBits get_group(const Walk *walk, const char *panel, int row, int hal
 
 static const uint32_t each_byte = 0x01010101;
 
-// A word holds one row's codes of one quad.
-static void put_codes(Codes codes, char *block, int row, const uint32_t quads[BLOCK_QUADS]) {
-    uint32_t lines[BLOCK_QUADS] = {0};
-    if (codes == CODES_FP8) {
-        for (int i = 0; i < DEPTH_STEP; i++)
-            block[i * PANEL_ROWS + row] = ((const char *)quads)[i];
+// For the functions whose `codes` must be a constant.
+#define INLINE static inline __attribute__((always_inline))
+
+enum {
+    BLOCK_OCTETS = DEPTH_STEP / sizeof(Octet)
+};
+
+// Where the low byte of a row's index `i` is in a block.
+static size_t index_at(int row, int i) {
+    return (1 + i / 4) * LINE_BYTES + row * QUAD + i % 2 * 2 + i / 2 % 2;
+}
+
+static int top_bits_shift(int i) {
+    return i % 2 * 4 + i / 2 * 2;
+}
+
+INLINE void put_indices(Codebook book, uint8_t *block, int row, const uint8_t *from) {
+    const int each = book.bits / 2;
+    uint32_t signs = 0, top_bits = 0;
+#pragma GCC unroll 4
+    for (int o = 0; o < BLOCK_OCTETS; o++) {
+        Octet octet;
+        memcpy(&octet, from + o * sizeof octet, sizeof octet);
+        signs |= (spread_four_bits(octet.signs) | spread_four_bits(octet.signs >> 4) << 4) << o;
+        for (int i = 0; i < each; i++)
+            block[index_at(row, o * each + i)] = (uint8_t)octet.indices[i];
+        top_bits |= octet.indices[0] >> 8 << top_bits_shift(o);
+    }
+    memcpy(block + row * QUAD, &signs, QUAD);
+    if (book.size > 256)
+        block[2 * LINE_BYTES + row] = (uint8_t)top_bits;
+}
+
+static Octet get_octet(Codebook book, const uint8_t *block, int row, int o) {
+    const int each = book.bits / 2;
+    Octet octet = {0};
+    for (int i = 0; i < each; i++)
+        octet.indices[i] = block[index_at(row, o * each + i)];
+    if (book.size > 256)
+        octet.indices[0] |= (block[2 * LINE_BYTES + row] >> top_bits_shift(o) & 3) << 8;
+    for (int i = 0; i < 2 * QUAD; i++)
+        octet.signs |= (block[row * QUAD + i % QUAD] >> (i / QUAD * 4 + o) & 1U) << i;
+    return octet;
+}
+
+// `from` is a block of a LooseRow's codes. A word holds one row's codes of one quad.
+INLINE void put_codes(Codes codes, uint8_t *block, int row, const uint8_t *from) {
+    if (codes_are_indices(codes)) {
+        put_indices(codebook_of(codes), block, row, from);
         return;
     }
-    for (int q = 0; q < BLOCK_QUADS; q++) {
-        if (codes == CODES_8)
-            lines[q] = quads[q];
-        else
-            lines[q / 2] |= (quads[q] & 15 * each_byte) << 4 * (q % 2);
-        if (codes == CODES_5)
-            lines[NIBBLE_LINES] |= (quads[q] >> 4 & each_byte) << q;
-        if (codes == CODES_6)
-            lines[NIBBLE_LINES + q / 4] |= (quads[q] >> 4 & 3 * each_byte) << 2 * (q % 4);
+    if (codes == CODES_FP8) {
+        for (int i = 0; i < DEPTH_STEP; i++)
+            block[i * PANEL_ROWS + row] = from[i];
+        return;
     }
-    for (size_t line = 0; line < block_code_bytes(codes) / LINE_BYTES; line++)
+    uint32_t lines[BLOCK_QUADS] = {0};
+#pragma GCC unroll 8
+    for (int q = 0; q < BLOCK_QUADS; q++) {
+        uint32_t quad;
+        memcpy(&quad, from + q * QUAD, sizeof quad);
+        if (codes == CODES_8)
+            lines[q] = quad;
+        else if (codes == CODES_2)
+            lines[q / 4] |= quad << q % 4 * 2;
+        else
+            lines[q / 2] |= (quad & 15 * each_byte) << 4 * (q % 2);
+        if (codes == CODES_5)
+            lines[NIBBLE_LINES] |= (quad >> 4 & each_byte) << q;
+        if (codes == CODES_6)
+            lines[NIBBLE_LINES + q / 4] |= (quad >> 4 & 3 * each_byte) << 2 * (q % 4);
+    }
+#pragma GCC unroll 8
+    for (size_t line = 0; line < block_code_bytes(codes) / LINE_BYTES; line++) {
+        if (codes == CODES_3)
+            lines[line] |= (lines[3] >> line & 0x11 * each_byte) << 3;
         memcpy(block + line * LINE_BYTES + row * QUAD, &lines[line], QUAD);
+    }
 }
 
 static uint8_t get_code(Codes codes, const uint8_t *block, int row, int column) {
@@ -141,11 +207,24 @@ static uint8_t get_code(Codes codes, const uint8_t *block, int row, int column) 
         return block[column * PANEL_ROWS + row];
     if (codes == CODES_8)
         return bytes[q * LINE_BYTES];
+    if (codes_are_indices(codes)) {
+        const Codebook book = codebook_of(codes);
+        return (uint8_t)(octet_codes(book, get_octet(book, block, row, q / 2)) >> column % 8 * 8);
+    }
+    if (codes == CODES_2)
+        return bytes[q / 4 * LINE_BYTES] >> q % 4 * 2 & 3;
+    if (codes == CODES_3 && q / 2 == 3) {
+        int code = 0;
+        for (int i = 0; i < 3; i++)
+            code |= (bytes[i * LINE_BYTES] >> (q % 2 * 4 + 3) & 1) << i;
+        return (uint8_t)code;
+    }
     const int high = codes == CODES_5 ? bytes[NIBBLE_LINES * LINE_BYTES] >> q & 1
                      : codes == CODES_6
                          ? bytes[(NIBBLE_LINES + q / 4) * LINE_BYTES] >> q % 4 * 2 & 3
                          : 0;
-    return (uint8_t)((bytes[q / 2 * LINE_BYTES] >> q % 2 * 4 & 15) | high << 4);
+    const int low = bytes[q / 2 * LINE_BYTES] >> q % 2 * 4 & (codes == CODES_3 ? 7 : 15);
+    return (uint8_t)(low | high << 4);
 }
 
 // Inlined, so that `size` is a constant.
@@ -162,11 +241,8 @@ static void put_floats(FloatType type, char *panel, int row, int columns, const 
         put_items(panel, row, from, type == FLOAT_BF16 ? columns / 2 : columns, 4);
 }
 
-void panel_put_row(const Layout *layout, void *panel, int row, int columns, LooseRow from) {
-    if (layout->codes == CODES_NONE) {
-        put_floats(layout->type, panel, row, columns, from.codes);
-        return;
-    }
+INLINE void put_blocks(const Layout *layout, Codes codes, char *panel, int row, int columns,
+                       LooseRow from) {
     Walk walk = walk_of(layout);
     for (int column = 0; column < columns; column += DEPTH_STEP) {
         const bool is_whole = column + DEPTH_STEP <= columns;
@@ -174,9 +250,32 @@ void panel_put_row(const Layout *layout, void *panel, int row, int columns, Loos
         for (int half = 0; half < groups && (is_whole || half == 0); half++)
             put_group(&walk, panel, row, half, *from.groups++);
 
-        uint32_t quads[BLOCK_QUADS] = {0};
-        memcpy(quads, from.codes + column, is_whole ? DEPTH_STEP : HALF_BLOCK);
-        put_codes(layout->codes, (char *)panel + walk.codes_at, row, quads);
+        uint8_t padded[DEPTH_STEP] = {0};
+        put_codes(codes, (uint8_t *)panel + walk.codes_at, row,
+                  is_whole ? from.codes + column : memcpy(padded, from.codes + column, HALF_BLOCK));
+    }
+}
+
+#define PUT_CASE(codes)                                                                            \
+    case codes:                                                                                    \
+        put_blocks(layout, codes, panel, row, columns, from);                                      \
+        break
+
+void panel_put_row(const Layout *layout, void *panel, int row, int columns, LooseRow from) {
+    switch (layout->codes) {
+        PUT_CASE(CODES_FP8);
+        PUT_CASE(CODES_IQ2_XXS);
+        PUT_CASE(CODES_IQ2_XS);
+        PUT_CASE(CODES_IQ2_S);
+        PUT_CASE(CODES_IQ3_XXS);
+        PUT_CASE(CODES_2);
+        PUT_CASE(CODES_3);
+        PUT_CASE(CODES_4);
+        PUT_CASE(CODES_5);
+        PUT_CASE(CODES_6);
+        PUT_CASE(CODES_8);
+    case CODES_NONE:
+        put_floats(layout->type, panel, row, columns, from.codes);
     }
 }
 

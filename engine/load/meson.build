@@ -23,7 +23,7 @@ load = declare_dependency(
   dependencies: [model, model_files],
   link_with: static_library('load', 'checkpoint.c', 'config.c', 'fields.c', 'generation_config.c',
     'gguf_names.c', 'rope.c', 'sources.c', 'summary.c', 'tensor_table.c', 'unread.c',
-    'sidecars.c', 'vision_setup.c', 'vision_weights.c', 'weights.c',
+    'sidecars.c', 'vision_setup.c', 'vision_weights.c', 'weights.c', 'format/blocks.c',
     'format/expect.c', 'format/finite.c', 'format/module.c', 'format/planes.c', 'format/quantize.c',
     'format/repack.c', 'format/scheme.c', 'format/single.c', 'format/stored.c',
     'format/act_order.c', 'format/suffix.c',

@@ -5,7 +5,7 @@
 #include "engine/load/format/quantize.h"
 
 enum {
-    MAX_FORMATS = 32 // more than there are
+    MAX_FORMATS = 48 // more than there are
 };
 
 // The matrices that one of the two flags is for. Sizes are in bytes.
@@ -67,6 +67,47 @@ static void log_kind(const Kind *kind, double read_a_token) {
     buffer_free(&line);
 }
 
+// Of one row as it is stored, for the matrix's columns.
+static double stored_row_bytes(const StoredMatrix *stored, const Matrix *matrix) {
+    double bytes = 0;
+    for (const Plane *plane = stored->planes; plane < stored->planes + PLANE_COUNT; plane++)
+        if (plane->tensor)
+            bytes += (double)plane->line_bytes / plane->rows_a_line;
+    return bytes * matrix->columns / stored->columns;
+}
+
+// Some formats have no layout of their own size, and two that share a matrix may need a wider one.
+static void log_widened(const Sources *sources, const Model *model) {
+    Kind in_file = {0}, packed = {0};
+    for (size_t i = 0; i < sources->matrix_count; i++) {
+        const MatrixSource *source = &sources->matrices[i];
+        const Matrix *matrix = source->matrix;
+        if (source->model != model || matrix->lane || source->role == ROLE_DRAFT_HEAD)
+            continue;
+        const double row_bytes = (double)matrix->panel_bytes / PANEL_ROWS * matrix->columns /
+                                 panel_depth(matrix->columns);
+        for (const StoredRows *piece = source->pieces;
+             piece < source->pieces + MAX_PIECES && piece->rows > 0; piece++) {
+            const StoredMatrix *stored = &piece->weights->matrix;
+            const double stored_bytes = stored_row_bytes(stored, matrix);
+            if (stored_bytes > 0 && row_bytes > 1.25 * stored_bytes) {
+                count_format(&in_file, stored->format, stored_bytes * piece->rows);
+                count_format(&packed, stored->format, row_bytes * piece->rows);
+            }
+        }
+    }
+    Buffer line = {0};
+    for (int i = 0; i < MAX_FORMATS && packed.formats[i].name; i++) {
+        buffer_printf(&line, "%s %s from ", i > 0 ? "," : "", packed.formats[i].name);
+        write_size(&line, in_file.formats[i].bytes);
+        buffer_append(&line, STR(" to "));
+        write_size(&line, packed.formats[i].bytes);
+    }
+    if (line.size > 0)
+        log_info("some weights are wider in memory than in the file:%s", line.data);
+    buffer_free(&line);
+}
+
 void summary_log(const Sources *sources, const Model *model) {
     const FfnConfig *config = &model->config.ffn;
     Kind ffn = {.name = "feed-forward weights", .flag = "--quantization"};
@@ -88,4 +129,5 @@ void summary_log(const Sources *sources, const Model *model) {
     }
     log_kind(&ffn, read_a_token);
     log_kind(&dense, read_a_token);
+    log_widened(sources, model);
 }

@@ -4,7 +4,7 @@
 
 #include "engine/base/random.h"
 #include "engine/load/config.h"
-#include "engine/load/format/single.h"
+#include "engine/load/format/blocks.h"
 #include "engine/load/hub.h"
 #include "engine/model/workspace.h"
 
@@ -47,25 +47,37 @@ MatrixPiece piece_of(const ModelConfig *config, MatrixKind kind) {
 }
 
 Status format_layout(const char *name, Layout *layout, Error *error) {
-    if (strcmp(name, "BF16") == 0)
+    const BlockType *blocks = block_type_find(name);
+    if (blocks)
+        *layout = blocks->layout;
+    else if (strcmp(name, "BF16") == 0)
         *layout = float_layout(FLOAT_BF16);
+    else if (strcmp(name, "F16") == 0)
+        *layout = float_layout(FLOAT_F16);
     else if (strcmp(name, "FP8") == 0)
         *layout = (Layout){.codes = CODES_FP8, .scale = SCALE_BF16, .group = 128};
-    else if (!block_type_layout(name, layout))
-        return FAIL(error, STATUS_INVALID,
-                    "the format %.40s is unknown; use BF16, FP8, or a type of GGUF such as Q4_K",
-                    name);
+    else
+        return FAIL(
+            error, STATUS_INVALID,
+            "the format %.40s is unknown; use BF16, F16, FP8, or a type of GGUF such as Q4_K",
+            name);
     return STATUS_OK;
 }
 
 static void random_row(const Layout *layout, int columns, Random *random, uint8_t *codes) {
     static const uint8_t masks[] = {
         [CODES_FP8] = 0xF7, // no NaN
-        [CODES_4] = 0x0F,   [CODES_5] = 0x1F, [CODES_6] = 0x3F, [CODES_8] = 0xFF,
+        [CODES_2] = 0x03,   [CODES_3] = 0x07, [CODES_4] = 0x0F,
+        [CODES_5] = 0x1F,   [CODES_6] = 0x3F, [CODES_8] = 0xFF,
     };
     for (int k = 0; k < columns; k++) {
-        if (layout->codes == CODES_NONE)
+        if (layout_is_float(layout, FLOAT_F16)) // of either sign, from 1/64 to 1/32
+            ((uint16_t *)codes)[k] = 0x2400 | (random_bits(random) & 0x83FF);
+        else if (layout->codes == CODES_NONE)
             float_store(layout->type, codes, k, (float)(random_unit(random) - 0.5) / 16);
+        else if (codes_are_indices(layout->codes)) // each two bytes of an Octet make a valid index
+            codes[k] =
+                random_bits(random) & (k % 2 ? (codebook_of(layout->codes).size - 1) >> 8 : 0xFF);
         else
             codes[k] = random_bits(random) & masks[layout->codes];
     }
@@ -73,8 +85,8 @@ static void random_row(const Layout *layout, int columns, Random *random, uint8_
 
 void *random_panel(const Layout *layout, int columns) {
     static const uint32_t scales[] = {
-        [SCALE_BF16] = 0x3A92, [SCALE_F16] = 0x1491, [SCALE_F32] = 0x3A923456,
-        [SCALE_E4M3] = 0x35,   [SCALE_E8M0] = 126,   [SCALE_INT8] = 3,
+        [SCALE_BF16] = 0x3A92, [SCALE_F16] = 0x1491, [SCALE_F32] = 0x3A923456, [SCALE_E4M3] = 0x35,
+        [SCALE_E8M0] = 126,    [SCALE_INT8] = 3,     [SCALE_ODD] = 1,
     };
     const uint32_t scale = scales[layout->scale], outer = scales[outer_scale_type(layout->scale)];
     const int groups = CEIL_DIV(columns, HALF_BLOCK);

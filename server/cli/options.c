@@ -292,7 +292,7 @@ static const Flag tune[] = {
 };
 
 static const Flag kernels[] = {
-    FLAG("--formats", "NAME...", FLAG_WORDS, formats, "BF16, FP8, or types of GGUF such as Q4_K"),
+    FLAG("--formats", "NAME...", FLAG_WORDS, formats, "BF16, F16, FP8, or GGUF types like Q4_K"),
 };
 
 static const Flag plan[] = {

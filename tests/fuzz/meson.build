@@ -13,6 +13,7 @@ fuzz_targets = {
   'safetensors': {'needs': file_checks, 'mutations': 3000},
   'module': {'needs': [file_checks, load], 'mutations': 3000},
   'gguf': {'needs': file_checks, 'mutations': 3000},
+  'blocks': {'needs': [load, packed_row], 'mutations': 3000},
   'config': {'needs': file_checks, 'mutations': 3000},
   'tokenizer': {'needs': file_checks, 'mutations': 2000},
 }

@@ -8,6 +8,13 @@ static const uint8_t to_24[16] = {24, 1, 3, 5, 6, 8, 9, 11, 12, 13, 15, 17, 18, 
 static const uint8_t to_63[16] = {0, 5, 9, 13, 17, 21, 25, 29, 33, 37, 41, 45, 50, 54, 59, 63};
 static const uint8_t to_255[16] = {0,   20,  41,  60,  77,  95,  110, 127,
                                    128, 140, 160, 180, 200, 220, 240, 255};
+static const uint8_t to_127[16] = {127, 0,  9,  20, 64, 33,  41,  50,
+                                   58,  70, 77, 86, 95, 104, 111, 120};
+static const uint8_t four_to_24[16] = {7, 24, 0, 13};
+static const uint8_t three_bits_to_24[16] = {7, 24, 0, 13, 2, 19, 10, 5};
+
+#define ODD(columns, span_columns, by)                                                             \
+    .scale = SCALE_ODD, .group = (columns), .span = (span_columns), .divisor = (by)
 
 // clang-format off
 const Layout sample_layouts[] = {
@@ -32,6 +39,25 @@ const Layout sample_layouts[] = {
      .levels = to_63},
     {CODES_4, .top = 255, .scale = SCALE_INT8, .group = 32, .span = 256, .zero = 128,
      .levels = to_255},
+
+    // Those that have kernels in matmul_spans.c, and are not above
+    {CODES_4, .top = 15,  .scale = SCALE_INT8, .group = 32, .span = 256, .offset = OFFSET_ADDED},
+    {CODES_3, .top = 7,   .scale = SCALE_INT8, .group = 16, .span = 256, .zero = 4},
+    {CODES_2, .top = 3,   .scale = SCALE_INT8, .group = 16, .span = 128, .offset = OFFSET_ADDED},
+    {CODES_2, .top = 3,   ODD(32, 64, 1), .zero = 1},
+    {CODES_2, .top = 24,  ODD(32, 256, 8), .offset = OFFSET_ZERO_POINT, .levels = four_to_24},
+    {CODES_3, .top = 24,  ODD(16, 256, 8), .zero = 9, .levels = three_bits_to_24},
+    {CODES_4, .top = 24,  ODD(32, 256, 1), .zero = 15, .levels = to_24},
+    {CODES_IQ3_XXS, .top = 63,  ODD(32, 256, 2), .zero = 31, .levels = to_63},
+    {CODES_IQ2_S,   .top = 127, ODD(16, 256, 8), .zero = 43, .levels = to_127},
+    {CODES_IQ2_XS,  .top = 127, ODD(16, 32, 8),  .zero = 43, .levels = to_127},
+    {CODES_IQ2_XXS, .top = 127, ODD(32, 128, 8), .zero = 43, .levels = to_127},
+
+    // What cuts and joins make of them
+    {CODES_3,       .top = 7,   .scale = SCALE_F32, .group = 16, .offset = OFFSET_ADDED},
+    {CODES_IQ2_XS,  .top = 127, .scale = SCALE_F32, .group = 16, .offset = OFFSET_ADDED,
+     .levels = to_127},
+    {CODES_4,       .top = 127, ODD(16, 256, 8), .zero = 43, .levels = to_127},
 };
 // clang-format on
 
@@ -58,15 +84,40 @@ static double e4m3_value(uint32_t bits) {
 }
 
 // A scale of two levels is below 2^7 here, and its outer scale makes up for that.
-static Number random_scale(ScaleType type, int exponent, Random *random) {
+static Number random_scale(const Layout *layout, int exponent, Random *random) {
+    const ScaleType type = layout->scale;
     if (type <= SCALE_F32)
         return random_float((FloatType)type, exponent, random);
     const int byte = random_below(random, 256);
     if (type == SCALE_INT8)
         return (Number){byte < 128 ? byte : byte - 256, byte};
+    if (type == SCALE_ODD)
+        return (Number){(2 * (byte % 16) + 1.0) / layout->divisor, byte % 16};
     if (type == SCALE_E8M0)
         return (Number){1 << byte % 8, 127 + byte % 8};
     return (Number){e4m3_value(byte % 0x70), byte % 0x70};
+}
+
+// Of column `k`. For IQ codes, the first of each eight columns draws them all.
+static int random_code(const Layout *layout, Random *random, uint8_t *codes, int k) {
+    if (!codes_are_indices(layout->codes)) {
+        const int count = layout->codes == CODES_FP8 ? 256
+                          : layout->codes <= CODES_4 ? 4 << (layout->codes - CODES_2)
+                                                     : layout->top + 1;
+        const int code = random_below(random, count);
+        return codes[k] =
+                   (uint8_t)(code - (layout->codes == CODES_FP8 && code % 128 == 127)); // no NaN
+    }
+    const Codebook book = codebook_of(layout->codes);
+    Octet octet = {{random_below(random, book.size), random_below(random, book.size)},
+                   random_below(random, 256)};
+    if (k % 8 == 0)
+        memcpy(codes + k, &octet, sizeof octet);
+    memcpy(&octet, codes + k / 8 * 8, sizeof octet);
+    const int columns = 16 / book.bits, i = k % columns;
+    const int number =
+        book.entries[octet.indices[k % 8 / columns]] >> (i % 2 * 8 + i / 2 * book.bits);
+    return number % (1 << book.bits) + 8 * (int)(octet.signs >> k % 8 & 1);
 }
 
 static void random_row(const Layout *layout, int columns, Random *random, LooseRow row,
@@ -80,15 +131,13 @@ static void random_row(const Layout *layout, int columns, Random *random, LooseR
             outer_offset = random_float(outer_scale_type(layout->scale), -9, random);
         }
         if (k % layout->group == 0) {
-            scale = random_scale(layout->scale, exponent, random);
+            scale = random_scale(layout, exponent, random);
             const int zero = random_below(random, layout->top + 1);
-            offset = layout->offset == OFFSET_ADDED ? random_scale(layout->scale, -2, random)
+            offset = layout->offset == OFFSET_ADDED ? random_scale(layout, -2, random)
                                                     : (Number){zero, zero};
             *row.groups++ = (GroupBits){scale.bits, offset.bits, outer.bits, outer_offset.bits};
         }
-        int code = random_below(random, is_fp8 ? 256 : layout->levels ? 16 : layout->top + 1);
-        code -= is_fp8 && code % 128 == 127; // a NaN
-        row.codes[k] = (uint8_t)code;
+        const int code = random_code(layout, random, row.codes, k);
         const double level = is_fp8           ? e4m3_value(code)
                              : layout->levels ? layout->levels[code]
                                               : code;

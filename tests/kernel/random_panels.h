@@ -4,7 +4,7 @@
 #include "engine/base/random.h"
 #include "engine/kernel/layout.h"
 
-extern const Layout sample_layouts[17];
+extern const Layout sample_layouts[31];
 
 // The weights are mostly below 1 in size. If `values` is not NULL, it gets them as
 // [panels * 16][columns], worked out from the numbers before they were packed. The test frees the

@@ -97,6 +97,32 @@ TEST(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does) {
           FLOAT_BF16);
 }
 
+// Rounding the weights to BF16 would make errors of a hundred times the bound.
+TEST(the_f16_matmul_keeps_every_bit_of_the_weights) {
+    const MatmulKernel *tested = &harness.tested.matmul_f16,
+                       *reference = &harness.reference.matmul_f16;
+    if (tested->multiply == reference->multiply)
+        skip();
+    sweep(tested, reference, FLOAT_F16);
+
+    // Panels that came from BF16 take a shorter way. Here all do, but for one weight of the third.
+    const Shape shape = {35, 5, 64, EPILOGUE_STORE, &(Layout){.type = FLOAT_F16}};
+    const size_t stride = shape.panels * PANEL_ROWS, count = shape.rows * stride;
+    uint16_t *weights = random_weights(shape);
+    for (size_t i = 0; i < stride * shape.columns; i++)
+        weights[i] &= ~7;
+    weights[3 * PANEL_ROWS * shape.columns - 1] = 0x3C07;
+    float *input = random_floats(shape.rows * shape.columns, 1);
+    float *expected = random_floats(count, 1), *actual = random_floats(count, 1);
+    run(reference, shape, input, weights, expected, stride);
+    run(tested, shape, input, weights, actual, stride);
+    assert_close(actual, expected, count, 2e-5F, "weights from BF16");
+    free(weights);
+    free(input);
+    free(expected);
+    free(actual);
+}
+
 // Widths are below, at and above a block, a span and a chunk.
 static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *reference, Codes first,
                         Codes last) {
@@ -117,7 +143,7 @@ static void sweep_codes(const MatmulKernel *tested, const MatmulKernel *referenc
 
 TEST(matmuls_of_codes_match) {
     sweep_codes(&harness.tested.codes_exact, &harness.reference.codes_exact, CODES_FP8, CODES_8);
-    sweep_codes(&harness.tested.codes_int8, &harness.reference.codes_int8, CODES_4, CODES_8);
+    sweep_codes(&harness.tested.codes_int8, &harness.reference.codes_int8, CODES_IQ2_XXS, CODES_8);
     sweep_codes(&harness.tested.codes_int16, &harness.reference.codes_int16, CODES_8, CODES_8);
     if (harness.tested.codes_bf16.multiply != harness.reference.codes_bf16.multiply)
         sweep_codes(&harness.tested.codes_bf16, &harness.reference.codes_bf16, CODES_FP8, CODES_8);
@@ -212,17 +238,26 @@ TEST(input_adds_little_to_the_error_of_8_bit_weights_despite_an_outlier) {
 TEST(the_largest_levels_times_the_largest_inputs_do_not_saturate) {
     for (size_t i = 0; i < 4 * COUNT_OF(sample_layouts); i++) {
         Layout layout = sample_layouts[i / 4];
-        if (layout.codes == CODES_FP8)
+        if (layout.codes == CODES_FP8 || (codes_are_indices(layout.codes) && i % 2 == 0))
             continue;
-        layout.scale = SCALE_F32;
-        layout.offset = OFFSET_NONE;
-        layout.span = 0;
+        GroupBits one = {.scale = float_to_bits(1)};
+        if (layout.scale == SCALE_INT8 || layout.scale == SCALE_ODD) { // they choose the kernel
+            one = (GroupBits){.scale = layout.scale == SCALE_INT8, .outer_scale = 0x3C00};
+            layout.divisor = 1;
+        } else {
+            layout.scale = SCALE_F32;
+            layout.offset = OFFSET_NONE;
+            layout.span = 0;
+        }
         uint8_t codes[DEPTH_STEP], extreme = 0;
         const int wanted = i % 2 ? layout.top : 0;
+        uint8_t top_levels[16];
+        if (codes_are_indices(layout.codes))
+            layout.levels = memset(top_levels, layout.top, sizeof top_levels);
         while (layout_level(&layout, extreme) != (float)wanted)
             extreme++;
         memset(codes, extreme, sizeof codes);
-        GroupBits ones[2] = {{.scale = float_to_bits(1)}, {.scale = float_to_bits(1)}};
+        GroupBits ones[2] = {one, one};
         void *panel = mem_alloc(layout_panel_bytes(&layout, DEPTH_STEP), 1);
         panel_put_row(&layout, panel, 0, DEPTH_STEP, (LooseRow){codes, ones});
 
@@ -247,7 +282,7 @@ static void compare_int16(Shape shape) {
     void *weights = random_weights(shape);
     float *expected = random_floats(count, 1e-3F),
           *actual = mem_copy(expected, count, sizeof *actual);
-    run(shape.layout->codes == CODES_NONE ? &reference->matmul_exact[FLOAT_BF16]
+    run(shape.layout->codes == CODES_NONE ? &reference->matmul_exact[shape.layout->type]
                                           : &reference->codes_exact,
         shape, input, weights, expected, stride);
     run(&harness.tested.matmul_int16, shape, input, weights, actual, stride);
@@ -274,9 +309,10 @@ TEST(the_int16_matmul_has_under_half_the_error_of_bf16) {
         skip();
     static const int rows[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 255, 256, 257};
     static const int columns[] = {16, 32, 48, 240, 256, 272, 544};
-    for (size_t i = 0; i <= COUNT_OF(sample_layouts); i++) {
-        const Layout layout =
-            i < COUNT_OF(sample_layouts) ? sample_layouts[i] : float_layout(FLOAT_BF16);
+    for (size_t i = 0; i < COUNT_OF(sample_layouts) + 2; i++) {
+        const Layout layout = i < COUNT_OF(sample_layouts)
+                                  ? sample_layouts[i]
+                                  : float_layout(i % 2 ? FLOAT_BF16 : FLOAT_F16);
         for (size_t r = 0; r < COUNT_OF(rows) && (layout.codes <= CODES_FP8 || layout.top >= 64);
              r++)
             compare_int16((Shape){rows[r], rows[r] < 9 ? 1 + 240 / rows[r] : 1 + (int)r % 3,
@@ -312,6 +348,7 @@ int run_matmul_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exact_matmuls_match),
         cmocka_unit_test(the_bf16_matmul_matches_the_reference_that_rounds_as_it_does),
+        cmocka_unit_test(the_f16_matmul_keeps_every_bit_of_the_weights),
         cmocka_unit_test(matmuls_of_codes_match),
         cmocka_unit_test(matmuls_of_many_blocks_match),
         cmocka_unit_test(int8_input_has_the_bits_of_the_reference),

@@ -4,6 +4,9 @@ test('safetensors',
   kwargs: unit_options)
 executable('hub_resolve', 'hub_resolve.c', dependencies: hub)
 executable('describe_model', 'describe_model.c', dependencies: load)
+packed_row = declare_dependency(
+  link_with: static_library('packed_row', 'packed_row.c', dependencies: load))
+executable('decode_blocks', 'decode_blocks.c', dependencies: [load, packed_row])
 
 test('config', executable('test_config', 'test_config.c', dependencies: [unit, load]),
   kwargs: unit_options)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -17,6 +18,7 @@ from safetensors.numpy import load_file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 K_QUANTS = FIXTURES / "quantized/gguf-k-quants"
+LOW_BITS = FIXTURES / "quantized/gguf-low-bits/model.gguf"
 UP = "blk.1.ffn_up_exps.weight"  # [3, 256, 512]
 
 
@@ -38,8 +40,8 @@ def path(tmp_path):
         (UP, random_tensor(Type.Q4_K, 3, 512, 256)),
         (UP, random_tensor(Type.Q4_K, 2, 256, 512)),
         (UP, random_tensor(Type.Q4_K, 768, 512)),
-        (UP, random_tensor(Type.Q3_K, 3, 256, 512)),
-        (UP, random_tensor(Type.IQ2_XXS, 3, 256, 512)),
+        (UP, random_tensor(Type.Q8_K, 3, 256, 512)),
+        (UP, random_tensor(Type.NVFP4, 3, 256, 512)),
         (UP, random_tensor(Type.I8, 3, 256, 512)),
         ("blk.0.ssm_a", None),
         ("blk.0.ssm_dt.bias", random_tensor(Type.F32, 2)),
@@ -53,6 +55,44 @@ def test_a_tensor_is_refused_by_name(build_dir, path, name, tensor):
     tensors = {n: x for n, x in (tensors | {name: tensor}).items() if x}
     with pytest.raises(engine.RefusedError, match=re.escape(name) + ".*; "):
         engine.logprobs(build_dir, gguf_files.write(path, "qwen35moe", keys, tensors), [1])
+
+
+def test_a_file_of_few_bits_that_is_cut_short(build_dir, path):
+    data = LOW_BITS.read_bytes()
+    for tensor in {t.tensor_type: t for t in gguf.GGUFReader(LOW_BITS).tensors}.values():
+        path.write_bytes(data[: tensor.data_offset + tensor.n_bytes - 1])
+        with pytest.raises(engine.RefusedError, match=re.escape(str(path)) + ".*(truncated|short)"):
+            engine.logprobs(build_dir, path, [1])
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "cause"),
+    [
+        ("blk.1.attn_q.weight", Type.Q3_K, "belongs at"),
+        ("blk.1.attn_v.weight", Type.IQ1_S, "belongs at"),
+        ("blk.0.attn_qkv.weight", Type.Q3_K, "infinite or NaN"),  # IQ3_S has the same size
+        ("blk.1.attn_output.weight", Type.TQ2_0, "infinite or NaN"),  # and so has IQ2_XXS
+        ("blk.0.ffn_down_shexp.weight", Type.IQ3_S, "not whole IQ3_S blocks"),
+    ],
+)
+def test_a_tensor_with_the_wrong_type(build_dir, path, name, label, cause):
+    path.write_bytes(LOW_BITS.read_bytes())
+    reader = gguf.GGUFReader(path, "r+")
+    next(t for t in reader.tensors if t.name == name).field.parts[4][0] = label
+    reader.data.flush()
+    with pytest.raises(engine.RefusedError, match=cause) as refusal:
+        engine.logprobs(build_dir, path, [1])
+    assert str(path) in str(refusal.value)
+
+
+def test_the_log_says_which_types_are_widened(build_dir):
+    command = [build_dir / "tessera", "bench", LOW_BITS, "--threads", "1", "--repeats", "1"]
+    command += ["--input-len", "4", "--output-len", "2", "--concurrency", "1", "--spell", "0.001"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    line = next(line for line in log.splitlines() if "wider in memory" in line)
+    widened = set(re.findall(r"(\w+) from [\d.]+ MiB to [\d.]+ MiB", line))
+    assert widened >= {"IQ1_M", "IQ1_S", "TQ1_0"}
+    assert not widened & {"IQ2_XXS", "TQ2_0"}  # the others share a matrix with another type
 
 
 def test_split_files_with_one_layers_gate_and_up_fused(build_dir, path):

@@ -118,6 +118,7 @@ def test_what_is_infinite_and_harmless(build_dir, tmp_path):
 
 # Where a block has its numbers in F16, if not just at its start. MXFP4 starts with an E8M0.
 HALVES = {"Q4_1": [0, 2], "Q5_1": [0, 2], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+HALVES |= {"Q3_K": [108], "Q2_K": [80, 82], "TQ2_0": [64], "TQ1_0": [52]}
 
 
 def test_every_type_of_gguf_block(build_dir, tmp_path):
@@ -126,8 +127,9 @@ def test_every_type_of_gguf_block(build_dir, tmp_path):
         for path in sorted(QUANTIZED.glob("*/model.gguf"))
         for tensor in gguf.GGUFReader(path).tensors
         if gguf.GGML_QUANT_SIZES[tensor.tensor_type][0] > 1
+        and tensor.tensor_type.name != "IQ1_M"  # its scale is in pieces; see test_gguf_blocks.py
     }
-    assert len(kinds) == 11
+    assert len(kinds) == 21
     for kind, (path, tensor) in kinds.items():
         last_block = tensor.data_offset + tensor.n_bytes - gguf.GGML_QUANT_SIZES[kind][1]
         for offset in HALVES.get(kind.name, [0]):

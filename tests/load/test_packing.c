@@ -29,12 +29,15 @@ static void check_writer(const Layout *layout, int columns, Range rows, PanelWri
     const bool is_integer = layout->codes != CODES_NONE && layout->codes != CODES_FP8;
     writer_begin(writer, layout, columns);
     for (int row = rows.begin; row < rows.end; row++) {
-        fill(codes, sizeof codes,
-             !is_integer      ? 256
-             : layout->levels ? 16
-                              : layout->top + 1,
-             &random);
+        const int limit = !is_integer || codes_are_indices(layout->codes) ? 256
+                          : layout->codes <= CODES_4 ? 4 << (layout->codes - CODES_2)
+                                                     : layout->top + 1;
+        fill(codes, sizeof codes, limit, &random);
+        for (int k = 1; codes_are_indices(layout->codes) && k < columns; k += 2)
+            codes[k] &= (codebook_of(layout->codes).size - 1) >> 8; // the high byte of an index
         fill(groups, sizeof groups, 256, &random);
+        for (size_t g = 0; layout->scale == SCALE_ODD && g < COUNT_OF(groups); g++)
+            groups[g].scale &= 15;
         for (int g = 0; layout->span > 0 && g < columns / layout->group; g++) {
             const GroupBits *first = &groups[g - g % (layout->span / layout->group)];
             groups[g].outer_scale = first->outer_scale;
@@ -68,8 +71,9 @@ typedef struct {
 } BlockFacts;
 
 static const BlockFacts types[] = {
-    {"Q8_0", 32, 34, 0, 1},   {"Q4_0", 32, 18, 0, 1},   {"IQ4_NL", 32, 18, 0, 1},
-    {"Q4_K", 256, 144, 0, 2}, {"Q5_K", 256, 176, 0, 2}, {"Q6_K", 256, 210, 208, 1},
+    {"Q8_0", 32, 34, 0, 1},    {"Q4_0", 32, 18, 0, 1},   {"IQ4_NL", 32, 18, 0, 1},
+    {"Q4_K", 256, 144, 0, 2},  {"Q5_K", 256, 176, 0, 2}, {"Q6_K", 256, 210, 208, 1},
+    {"IQ3_S", 256, 110, 0, 1},
 };
 
 // A panel's stored rows, with finite scales.

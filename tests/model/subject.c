@@ -14,6 +14,7 @@ const char *const quantized_fixtures[] = {
     "quantized/fp8-block",
     "quantized/gguf-blocks",
     "quantized/gguf-k-quants",
+    "quantized/gguf-low-bits",
     "quantized/gptq-symmetric",
     "quantized/gptq-v1",
     "quantized/gptq-v2",

@@ -13,7 +13,7 @@ static const char *const fixtures[] = {
 enum {
     FIXTURE_COUNT = COUNT_OF(fixtures),
     SWEPT_COUNT = 3, // to save time, the long sweeps take only the first few
-    FORMAT_COUNT = 16,
+    FORMAT_COUNT = 17,
 };
 
 // Qwen3.5 in each of FORMAT_COUNT formats, then their other layouts and other families, and NULL.

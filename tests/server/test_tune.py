@@ -201,4 +201,4 @@ def test_bench_kernels_takes_the_35b_geometry_by_default(tessera, tuned):
         "delta rule, 128 x 128, by tokens",
     ]
     assert "Q4_0    avx2       int8" in table
-    assert "Q3_K is unknown" in failure_line(run(tessera, "bench", "kernels", "--formats=Q3_K"))
+    assert "Q7_K is unknown" in failure_line(run(tessera, "bench", "kernels", "--formats=Q7_K"))

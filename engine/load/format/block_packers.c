@@ -100,6 +100,37 @@ PIECE void pack_q6_k(BlockRun *p) {
     }
 }
 
+// The entries of a quad and of the next are side by side in a lane, and then interleaved.
+PIECE void pack_iq3_s(BlockRun *p) {
+    Lanes head[4], signs[BLOCK_QUADS], tail[4];
+    load_words(p->rows, 0, head);
+    put_f16(p, head);
+    load_block(p->rows, 74, signs);
+    load_words(p->rows, 94, tail);
+    for (int j = 0; j < 8; j++) {
+        const Lanes scales = tail[3] >> 4 * j & 15;
+        p->out = put_odd_scales(p->out, p->row, &scales);
+        uint16_t entries[NIBBLE_LINES][HALF_PANEL][2];
+        for (int r = 0; r < HALF_PANEL; r++) {
+            const uint8_t *block = p->rows.first + r * p->rows.stride;
+            const unsigned top_bits = block[66 + j];
+#pragma GCC unroll 8
+            for (int q = 0; q < BLOCK_QUADS; q++)
+                entries[q / 2][r][q % 2] =
+                    iq3_s_codebook[block[2 + 8 * j + q] | (top_bits << (8 - q) & 256)];
+        }
+        for (int i = 0; i < NIBBLE_LINES; i++) {
+            Lanes line, own = signs[j] >> 8 * i;
+            memcpy(&line, entries[i], sizeof line);
+            const Lanes moved = (line >> 12 ^ line) & 0xF0F0;
+            spread_signs(&own);
+            line ^= moved | moved << 12;
+            line |= own << 3;
+            p->out = put_numbers(p->out, p->row, &line, QUAD);
+        }
+    }
+}
+
 // The copy stays in registers, where no store to the panel can change it.
 #define MANY(pack)                                                                                 \
     VECTORIZED static void pack##_many(BlockRun *run, int count, size_t block_bytes) {             \
@@ -113,6 +144,7 @@ MANY(pack_q4_0)
 MANY(pack_q4_k)
 MANY(pack_q5_k)
 MANY(pack_q6_k)
+MANY(pack_iq3_s)
 
 struct BlockPacker {
     const char *format;
@@ -121,15 +153,16 @@ struct BlockPacker {
 };
 
 static const BlockPacker packers[] = {
-    {"Q8_0", DEPTH_STEP, pack_q8_0_many},   {"Q4_0", DEPTH_STEP, pack_q4_0_many},
-    {"IQ4_NL", DEPTH_STEP, pack_q4_0_many}, {"Q4_K", SUPER_BLOCK, pack_q4_k_many},
-    {"Q5_K", SUPER_BLOCK, pack_q5_k_many},  {"Q6_K", SUPER_BLOCK, pack_q6_k_many},
+    {"Q8_0", DEPTH_STEP, pack_q8_0_many},    {"Q4_0", DEPTH_STEP, pack_q4_0_many},
+    {"IQ4_NL", DEPTH_STEP, pack_q4_0_many},  {"Q4_K", SUPER_BLOCK, pack_q4_k_many},
+    {"Q5_K", SUPER_BLOCK, pack_q5_k_many},   {"Q6_K", SUPER_BLOCK, pack_q6_k_many},
+    {"IQ3_S", SUPER_BLOCK, pack_iq3_s_many},
 };
 
 static bool are_alike(const Layout *a, const Layout *b) {
     return a->codes == b->codes && a->levels == b->levels && a->scale == b->scale &&
            a->offset == b->offset && a->zero == b->zero && a->group == b->group &&
-           a->span == b->span;
+           a->span == b->span && a->divisor == b->divisor;
 }
 
 // A cut or a shuffle that goes through a block has changed the layout, but a cut's end has not.

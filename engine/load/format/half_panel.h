@@ -95,6 +95,8 @@ PIECE char *put_quads(char *out, int row, Codes codes, const Lanes quads[BLOCK_Q
     for (int q = 0; q < BLOCK_QUADS; q++) {
         if (codes == CODES_8)
             lines[q] = quads[q];
+        else if (codes == CODES_2)
+            lines[q / 4] |= quads[q] << q % 4 * 2;
         else
             lines[q / 2] |= quads[q] << q % 2 * 4 & in_each_byte(15) << q % 2 * 4;
         if (codes == CODES_5)
@@ -103,7 +105,49 @@ PIECE char *put_quads(char *out, int row, Codes codes, const Lanes quads[BLOCK_Q
             lines[NIBBLE_LINES + q / 4] |= (quads[q] >> 4 & in_each_byte(3)) << q % 4 * 2;
     }
 #pragma GCC unroll 8
-    for (size_t line = 0; line < block_code_bytes(codes) / LINE_BYTES; line++)
+    for (size_t line = 0; line < block_code_bytes(codes) / LINE_BYTES; line++) {
+        if (codes == CODES_3)
+            lines[line] |= (lines[3] >> line & in_each_byte(0x11)) << 3;
         out = put_numbers(out, row, &lines[line], QUAD);
+    }
     return out;
+}
+
+// One array of SCALE_ODD, from numbers below 16. Returns its end.
+PIECE char *put_odd_scales(char *out, int row, const Lanes *lanes) {
+    const Lanes shifted = *lanes << (Lanes){0, 0, 4, 4, 8, 8, 12, 12};
+    const LaneLongs pairs = (LaneLongs)shifted; // of an even row and an odd one
+    const uint64_t all = pairs[0] | pairs[1] | pairs[2] | pairs[3];
+    const uint16_t even = (uint16_t)all, odd = (uint16_t)(all >> 32);
+    memcpy(out + odd_scale_shift(row) / 8, &even, sizeof even);
+    memcpy(out + odd_scale_shift(row) / 8 + 4, &odd, sizeof odd);
+    return out + panel_scale_bytes(SCALE_ODD);
+}
+
+// Moves eight signs to the lowest bits of the nibbles of their columns in a line.
+PIECE void spread_signs(Lanes *signs) {
+    *signs = ((*signs & 15) * 0x00204081 & in_each_byte(1)) |
+             ((*signs & 0xF0) * 0x00204081 & in_each_byte(16));
+}
+
+// A block of IQ codes, from its Octets. Returns its end.
+PIECE char *put_octets(char *out, int row, Codes codes, const Lanes words[BLOCK_QUADS]) {
+    const Codebook book = codebook_of(codes);
+    Lanes signs = {0}, pairs[4]; // of indices
+#pragma GCC unroll 4
+    for (int o = 0; o < 4; o++) {
+        Lanes own = words[2 * o + 1];
+        spread_signs(&own);
+        signs |= own << o;
+        pairs[o] = book.bits == 4 ? words[2 * o]
+                                  : (words[o % 2 * 4] & 0xFFFF) | words[o % 2 * 4 + 2] << 16;
+    }
+    out = put_numbers(out, row, &signs, QUAD);
+    for (int p = 0; p < book.bits; p += 2) {
+        const Lanes line = (pairs[p] & 0x00FF00FF) | (pairs[p + 1] & 0x00FF00FF) << 8;
+        out = put_numbers(out, row, &line, QUAD);
+    }
+    const Lanes both = (pairs[0] >> 8 & 0x30003) | (pairs[1] >> 6 & 0xC000C),
+                top_bits = both | both >> 12;
+    return put_numbers(out, row, &top_bits, book.size > 256);
 }

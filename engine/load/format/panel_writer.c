@@ -29,7 +29,8 @@ PIECE char *put_group(char *out, int row, const Layout *layout, const Lanes numb
         out = put_numbers(out, row, &numbers[2], outer_size);
     if (starts_span && is_added)
         out = put_numbers(out, row, &numbers[3], outer_size);
-    out = put_numbers(out, row, &numbers[0], size);
+    out = layout->scale == SCALE_ODD ? put_odd_scales(out, row, &numbers[0])
+                                     : put_numbers(out, row, &numbers[0], size);
     return put_numbers(out, row, &numbers[1],
                        is_added ? size : layout->offset == OFFSET_ZERO_POINT);
 }
@@ -53,7 +54,8 @@ PIECE void put_blocks(const PanelWriter *writer, Codes codes) {
         } else {
             Lanes quads[BLOCK_QUADS];
             load_block(rows, column, quads);
-            out = put_quads(out, row, codes, quads);
+            out = codes_are_indices(codes) ? put_octets(out, row, codes, quads)
+                                           : put_quads(out, row, codes, quads);
         }
     }
 }
@@ -68,6 +70,12 @@ VECTORIZED static void put_half_panel(const PanelWriter *writer) {
         put_columns(writer->panel, writer->held.begin, rows, bytes, 4);
     else if (codes == CODES_FP8)
         put_blocks(writer, CODES_FP8);
+    else if (codes_are_indices(codes))
+        put_blocks(writer, codes);
+    else if (codes == CODES_2)
+        put_blocks(writer, CODES_2);
+    else if (codes == CODES_3)
+        put_blocks(writer, CODES_3);
     else if (codes == CODES_4)
         put_blocks(writer, CODES_4);
     else if (codes == CODES_5)

@@ -34,7 +34,7 @@ static int finer(int size, int step) {
 static Layout flatten(Layout layout) {
     layout.scale = SCALE_F32;
     layout.offset = layout.codes == CODES_FP8 ? OFFSET_NONE : OFFSET_ADDED;
-    layout.span = layout.zero = 0;
+    layout.span = layout.zero = layout.divisor = 0;
     return layout;
 }
 
@@ -50,13 +50,20 @@ Layout layout_cut(Layout layout, Columns columns) {
     return layout.span == HALF_BLOCK ? flatten(layout) : layout;
 }
 
+// As a LooseRow holds them.
 static bool have_same_codes(const Layout *a, const Layout *b) {
-    return a->codes == b->codes && a->levels == b->levels;
+    const bool has_indices = codes_are_indices(a->codes) || codes_are_indices(b->codes);
+    return a->levels == b->levels && (a->codes == b->codes || !has_indices);
+}
+
+// Indices become the codes that they stand for.
+static Codes without_indices(Codes codes) {
+    return codes_are_indices(codes) ? CODES_4 : codes;
 }
 
 static bool have_same_scales(const Layout *a, const Layout *b) {
     return a->scale == b->scale && a->offset == b->offset && a->zero == b->zero &&
-           (a->span > 0) == (b->span > 0);
+           a->divisor == b->divisor && (a->span > 0) == (b->span > 0);
 }
 
 Layout layout_join(Layout a, Layout b) {
@@ -69,11 +76,25 @@ Layout layout_join(Layout a, Layout b) {
     Layout both = have_same_scales(&a, &b) && a.span == b.span ? a : flatten(a);
     both.group = finer(a.group, b.group);
     both.top = MAX(a.top, b.top);
-    if (!have_same_codes(&a, &b)) { // the levels become the codes
+    if (a.codes != b.codes)
+        both.codes = MAX(without_indices(a.codes), without_indices(b.codes));
+    if (a.levels != b.levels) { // the levels become the codes
         both.codes = both.top < 32 ? CODES_5 : both.top < 64 ? CODES_6 : CODES_8;
         both.levels = NULL;
     }
     return both;
+}
+
+// Of the 16 columns from `first` on. They may be put in `space`.
+static const uint8_t *half_block_codes(const Layout *from, LooseRow row, int first,
+                                       uint64_t space[2]) {
+    if (!codes_are_indices(from->codes))
+        return row.codes + first;
+    Octet octets[2];
+    memcpy(octets, row.codes + first, sizeof octets);
+    for (int i = 0; i < 2; i++)
+        space[i] = octet_codes(codebook_of(from->codes), octets[i]);
+    return (const uint8_t *)space;
 }
 
 static void to_f32(const Layout *from, LooseRow row, int first, int count, float *out) {
@@ -81,8 +102,21 @@ static void to_f32(const Layout *from, LooseRow row, int first, int count, float
         *out++ = float_load(from->type, row.codes, k);
     for (int k = first; k < first + count && from->codes != CODES_NONE; k += HALF_BLOCK) {
         const Affine affine = layout_affine(from, row.groups[k / from->group]);
+        uint64_t space[2];
+        const uint8_t *codes = half_block_codes(from, row, k, space);
         for (int i = 0; i < HALF_BLOCK; i++)
-            *out++ = affine_apply(affine, layout_level(from, row.codes[k + i]));
+            *out++ = affine_apply(affine, layout_level(from, codes[i]));
+    }
+}
+
+static void to_codes(const Layout *from, LooseRow row, int first, int count, const Layout *to,
+                     uint8_t *out) {
+    const uint8_t *levels = to->levels ? NULL : from->levels;
+    for (int k = first; k < first + count; k += HALF_BLOCK) {
+        uint64_t space[2];
+        const uint8_t *codes = half_block_codes(from, row, k, space);
+        for (int i = 0; i < HALF_BLOCK; i++)
+            *out++ = levels ? levels[codes[i]] : codes[i];
     }
 }
 
@@ -94,7 +128,7 @@ static size_t item_size(const Layout *layout) {
 static uint8_t *repack_codes(const Layout *from, LooseRow row, Columns columns, const Layout *to,
                              uint8_t *space) {
     const bool are_same =
-        to->codes == CODES_NONE ? layout_is_float(from, to->type) : from->levels == to->levels;
+        to->codes == CODES_NONE ? layout_is_float(from, to->type) : have_same_codes(from, to);
     if (are_same && !shuffle_applies(columns.order))
         return row.codes + columns.range.begin * item_size(from);
 
@@ -107,8 +141,7 @@ static uint8_t *repack_codes(const Layout *from, LooseRow row, Columns columns, 
         else if (to->codes == CODES_NONE)
             to_f32(from, row, first, count, (float *)out);
         else
-            for (int i = 0; i < count; i++)
-                out[i] = from->levels[row.codes[first + i]];
+            to_codes(from, row, first, count, to, out);
         out += count * item_size(to);
     }
     return space;

@@ -7,6 +7,3 @@
 // The last of the shape's sizes is the columns, and all others count as rows.
 Status stored_from_tensor(const StoredTensor *tensor, Shape shape, StoredMatrix *matrix,
                           Error *error);
-
-// The layout of one of ggml's types of blocks, such as Q4_K. False if there is none.
-bool block_type_layout(const char *name, Layout *layout);

@@ -20,6 +20,10 @@ FIELDS: dict[Type, dict[int, float]] = {
     Type.Q4_K: {0: 1, 2: 7.5},
     Type.Q5_K: {0: 1, 2: 15.5},
     Type.Q6_K: {208: 1},
+    Type.Q3_K: {108: 1},
+    Type.Q2_K: {80: 1, 82: 1.5},
+    Type.TQ2_0: {64: 1},
+    Type.TQ1_0: {52: 1},
 }
 
 # The tensors of a delta layer that are ordered by value head, and along which dimension.
@@ -45,6 +49,10 @@ def random_blocks(weight: Tensor, kind: Type, rng: np.random.Generator) -> Tenso
         return blocks.view(len(weight), -1)
 
     def set_scales(scales: Tensor) -> None:
+        if kind == Type.IQ1_M:  # its scale is in the top nibbles of four words
+            nibbles = scales.half().view(torch.int16)[:, None] >> torch.arange(0, 16, 4) & 15
+            blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+            return
         for offset, factor in FIELDS.get(kind, {0: 1}).items():
             blocks[:, offset : offset + 2] = (scales * factor).half()[:, None].view(torch.uint8)
 

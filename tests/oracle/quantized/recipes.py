@@ -308,4 +308,25 @@ RECIPES: dict[str, Safetensors | Gguf] = {
             ffn_down_shexp="Q8_0 Q8_0",
         ),
     ),
+    "gguf-low-bits": Gguf(
+        GROUPS_OF_256,
+        {"token_embd": "IQ2_S", "output": "Q3_K"}
+        | in_layers(
+            attn_qkv="IQ3_S -",
+            attn_gate="IQ1_M -",
+            ssm_alpha="TQ1_0 -",
+            ssm_beta="TQ2_0 -",
+            ssm_out="IQ3_XXS -",
+            attn_q="- Q2_K",
+            attn_k="- IQ1_S",
+            attn_v="- IQ2_XS",
+            attn_output="- IQ2_XXS",
+            ffn_gate_exps="IQ2_XXS IQ2_XS",
+            ffn_up_exps="IQ2_XXS IQ2_S",
+            ffn_down_exps="IQ2_S Q2_K",
+            ffn_gate_shexp="Q2_K IQ3_XXS",
+            ffn_up_shexp="Q3_K IQ3_S",
+            ffn_down_shexp="Q8_0 F16",
+        ),
+    ),
 }
