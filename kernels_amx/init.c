@@ -12,7 +12,7 @@ static void begin_thread(void) {
     tiles_release();
 }
 
-void kernels_init_amx(Kernels *kernels) {
+ANY_CPU void kernels_init_amx(Kernels *kernels) {
     kernels->begin_thread = begin_thread;
 
     kernels->matmul_bf16.multiply = matmul_bf16_bf16_amx;

@@ -1,7 +1,7 @@
 #include "kernels_avx512/kernels.h"
 #include "kernels_simd/simd.h"
 
-void kernels_init_avx512(Kernels *kernels) {
+ANY_CPU void kernels_init_avx512(Kernels *kernels) {
     simd_init(kernels);
     kernels->matmul_bf16 = (MatmulKernel){
         .pack_row = pack_row_bf16_avx512,

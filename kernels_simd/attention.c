@@ -116,6 +116,6 @@ static void attend(const AttendArgs *args) {
     }
 }
 
-void TIERED(attention_init)(Kernels *kernels) {
+ANY_CPU void TIERED(attention_init)(Kernels *kernels) {
     kernels->attend = attend;
 }

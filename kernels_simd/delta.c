@@ -158,7 +158,7 @@ static void conv_silu(const ConvArgs *args) {
     }
 }
 
-void TIERED(delta_init)(Kernels *kernels) {
+ANY_CPU void TIERED(delta_init)(Kernels *kernels) {
     kernels->delta_recurrent = delta_recurrent;
     kernels->delta_chunked = delta_chunked;
     kernels->conv_silu = conv_silu;

@@ -94,7 +94,7 @@ static void pack_row_f32(void *packed, const float *row, int columns) {
     memset((float *)packed + columns, 0, (panel_depth(columns) - columns) * sizeof *row);
 }
 
-void TIERED(matmul_init)(Kernels *kernels) {
+ANY_CPU void TIERED(matmul_init)(Kernels *kernels) {
     kernels->matmul_exact[FLOAT_BF16].multiply = matmul_f32_bf16;
     kernels->matmul_exact[FLOAT_F16].multiply = matmul_f32_f16;
     kernels->matmul_exact[FLOAT_F32].multiply = TIERED(matmul_f32_f32);

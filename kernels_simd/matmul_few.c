@@ -114,7 +114,7 @@ static void matmul_int16_few(const MatmulArgs *args) {
     multiply_streams(args, multiply_8_wide, true, 0);
 }
 
-void TIERED(matmul_few_init)(Kernels *kernels) {
+ANY_CPU void TIERED(matmul_few_init)(Kernels *kernels) {
     kernels->codes_int8.pack_row = TIERED(pack_row_int8);
     kernels->codes_int8.block_bytes = kernels->codes_int16.block_bytes = 300 << 10;
     kernels->codes_int8.free_rows = 8;

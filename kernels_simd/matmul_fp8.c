@@ -67,7 +67,7 @@ static void matmul_f32_codes(const MatmulArgs *args) {
     }
 }
 
-void TIERED(matmul_fp8_init)(Kernels *kernels) {
+ANY_CPU void TIERED(matmul_fp8_init)(Kernels *kernels) {
     kernels->codes_exact = kernels->matmul_exact[FLOAT_F32];
     kernels->codes_exact.multiply = matmul_f32_codes;
     kernels->most_fp8_rows = INT32_MAX;

@@ -273,7 +273,7 @@ static void multiply(const MatmulArgs *args) {
     }
 }
 
-void TIERED(matmul_int16_init)(Kernels *kernels) {
+ANY_CPU void TIERED(matmul_int16_init)(Kernels *kernels) {
     kernels->matmul_int16 = (MatmulKernel){
         .pack_row = pack_row,
         .multiply = multiply,

@@ -77,7 +77,7 @@ static float exp_sum(float *out, const float *x, float shift, float scale, int c
     return (float)total;
 }
 
-void TIERED(rows_init)(Kernels *kernels) {
+ANY_CPU void TIERED(rows_init)(Kernels *kernels) {
     kernels->rms_norm = rms_norm;
     kernels->l2_norm = l2_norm;
     kernels->gate_silu = gate_silu;

@@ -19,6 +19,9 @@ typedef uint32_t Quads __attribute__((vector_size(sizeof(Vector))));
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
+// For the functions that fill a tier's table, which a rehearsal reads on a CPU that lacks the tier.
+#define ANY_CPU __attribute__((target("no-avx")))
+
 // Runs `body` with `constant` as a compile-time copy of `rows`, which is from 1 to TILE_ROWS.
 #define WITH_CONSTANT_ROWS(constant, rows, body)                                                   \
     switch (rows) {                                                                                \
@@ -138,7 +141,7 @@ void TIERED(attention_init)(Kernels *kernels);
 void TIERED(delta_init)(Kernels *kernels);
 
 // Fills in all that this folder implements. The tier adds `codes_int8.multiply`.
-static inline void simd_init(Kernels *kernels) {
+ANY_CPU static inline void simd_init(Kernels *kernels) {
     TIERED(rows_init)(kernels);
     TIERED(matmul_init)(kernels);
     TIERED(matmul_fp8_init)(kernels);

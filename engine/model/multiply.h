@@ -49,7 +49,6 @@ static inline const MatmulKernel *product_kernel(const Product *product) {
 // Input: pack.c
 
 enum {
-    PACK_COLUMNS = 256, // every kernel packs each run of so many columns apart from the rest
     MAX_FORMS = 4,
 };
 

@@ -168,6 +168,51 @@ TEST(matmuls_of_many_blocks_match) {
                 (Shape){33, 5, 512 + 32 * i, EPILOGUE_ADD, bf16});
 }
 
+// The engine packs a row piece by piece, and split-K multiplies it so.
+static void compare_in_pieces(const MatmulKernel *kernel, const Layout *layout, int rows) {
+    const Shape whole = {rows, 1, PACK_COLUMNS + 48, EPILOGUE_STORE, layout};
+    float *input = random_floats(rows * whole.columns, 1);
+    char *weights = random_weights(whole);
+    float *expected = random_floats(rows * PANEL_ROWS, 1);
+    float *actual = mem_alloc(rows * PANEL_ROWS, sizeof *actual);
+    run(kernel, whole, input, weights, expected, PANEL_ROWS);
+
+    const size_t stride = panel_depth(whole.columns), bytes = input_bytes(kernel, stride);
+    char *packed = mem_alloc(ROUND_UP(rows, INPUT_ROW_STEP), bytes);
+    void *expanded = mem_alloc(expanded_bytes(whole.columns), 1);
+    for (int first = 0; first < whole.columns; first += PACK_COLUMNS) {
+        const int count = MIN(PACK_COLUMNS, whole.columns - first);
+        char *piece = packed + input_bytes(kernel, first);
+        for (int row = 0; row < rows; row++)
+            kernel->pack_row(piece + row * bytes, input + row * whole.columns + first, count);
+        kernel->multiply(&(MatmulArgs){
+            actual, piece, weights + (first > 0 ? layout_panel_bytes(layout, first) : 0),
+            PANEL_ROWS, stride, rows, 1, panel_depth(count), EPILOGUE_ADD, .layout = layout,
+            .expanded = expanded});
+    }
+    assert_close(actual, expected, (size_t)rows * PANEL_ROWS, 2e-5F, "codes %d, scale %d, %d rows",
+                 layout->codes, layout->scale, rows);
+    free(input);
+    free(weights);
+    free(expected);
+    free(actual);
+    free(packed);
+    free(expanded);
+}
+
+TEST(a_product_may_be_cut_by_columns) {
+    for (size_t i = 0; i < COUNT_OF(sample_layouts) + FLOAT_TYPE_COUNT; i++) {
+        Matrix matrix = {.layout = i < FLOAT_TYPE_COUNT ? float_layout(i)
+                                                        : sample_layouts[i - FLOAT_TYPE_COUNT]};
+        if (!layout_cuts_at(&matrix.layout, PACK_COLUMNS))
+            continue;
+        matrix_choose_kernels(&matrix, &harness.tested, false);
+        compare_in_pieces(matrix.kernel, &matrix.layout, 3);
+        if (matrix.most_rows < INT32_MAX)
+            compare_in_pieces(matrix.batch_kernel, &matrix.layout, 9);
+    }
+}
+
 TEST(int8_input_has_the_bits_of_the_reference) {
     static const int columns[] = {16, 32, 48, 256, 272, 512, 560, 1056};
     for (size_t i = 0; i < COUNT_OF(columns); i++) {
@@ -351,6 +396,7 @@ int run_matmul_tests(void) {
         cmocka_unit_test(the_f16_matmul_keeps_every_bit_of_the_weights),
         cmocka_unit_test(matmuls_of_codes_match),
         cmocka_unit_test(matmuls_of_many_blocks_match),
+        cmocka_unit_test(a_product_may_be_cut_by_columns),
         cmocka_unit_test(int8_input_has_the_bits_of_the_reference),
         cmocka_unit_test(the_integer_matmuls_hide_neither_a_nan_nor_an_infinity),
         cmocka_unit_test(input_adds_little_to_the_error_of_8_bit_weights_despite_an_outlier),
