@@ -40,16 +40,20 @@ static void inspect_host(const Topology *topology, MachineReport *report) {
 static Status inspect_nodes(const Topology *topology, MachineReport *report, Error *error) {
     report->nodes = mem_alloc(topology->node_count, sizeof *report->nodes);
     report->node_count = topology->node_count;
+    Bandwidth bandwidth = {0};
     for (int i = 0; i < topology->node_count; i++) {
         const Node *node = &topology->nodes[i];
         report->nodes[i] = (NodeReport){node->id, node->socket, node->core_count, node->memory, 0};
         report->usable_cpus += node->cpu_count;
-        if (node->core_count > 0)
-            TRY(probe_bandwidth(topology, i, &report->nodes[i].bandwidth, error));
+        if (node->core_count > 0) {
+            TRY(probe_bandwidth(topology, i, &bandwidth, error));
+            report->nodes[i].bandwidth = bandwidth.best;
+        }
     }
-    report->bandwidth = report->nodes[0].bandwidth;
-    return topology->node_count > 1 ? probe_bandwidth(topology, ANY_NODE, &report->bandwidth, error)
-                                    : STATUS_OK;
+    if (topology->node_count > 1)
+        TRY(probe_bandwidth(topology, ANY_NODE, &bandwidth, error));
+    report->bandwidth = bandwidth.best;
+    return STATUS_OK;
 }
 
 Status engine_inspect(const char *numa_nodes, MachineReport *report, Error *error) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/median.h"
 #include "numa/bandwidth.h"
 
 // Far more than the last-level cache: a Xeon 6 has 4 MiB of it for each core, and a small virtual
@@ -61,21 +62,21 @@ static Status map_regions(const Topology *topology, const Plan *plan, Region *re
     return STATUS_OK;
 }
 
-// The best number of streams differs between CPUs, and other programs only ever slow a round.
-static double read_fastest(const Plan *plan, Region *regions) {
+static Bandwidth read_passes(const Plan *plan, Region *regions) {
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
     pool_run(pool, fill_share, regions);
-    double best = 0;
+    double rates[8 * MAX_READ_STREAMS];
+    int count = 0;
     const double end = clock_seconds() + seconds_of_reading;
-    for (int round = 0; round == 0 || clock_seconds() < end; round++)
-        best =
-            fmax(best, bandwidth_measure(pool, regions, SIZE_MAX, 1 + round % MAX_READ_STREAMS, 0));
+    for (; count == 0 || (clock_seconds() < end && count < (int)COUNT_OF(rates)); count++)
+        rates[count] = bandwidth_measure(pool, regions, SIZE_MAX, 1 + count % MAX_READ_STREAMS, 0);
     pool_leave();
     pool_destroy(&pool);
-    return best;
+    const double middle = median(rates, count);
+    return (Bandwidth){rates[count - 1], middle};
 }
 
-Status probe_bandwidth(const Topology *topology, int node, double *bandwidth, Error *error) {
+Status probe_bandwidth(const Topology *topology, int node, Bandwidth *bandwidth, Error *error) {
     Topology part = *topology; // it borrows the lists of CPUs
     if (node != ANY_NODE) {
         part.nodes[0] = topology->nodes[node];
@@ -89,7 +90,7 @@ Status probe_bandwidth(const Topology *topology, int node, double *bandwidth, Er
     Region regions[MAX_TEAMS] = {0};
     const Status status = map_regions(&part, &plan, regions, error);
     if (status == STATUS_OK)
-        *bandwidth = read_fastest(&plan, regions);
+        *bandwidth = read_passes(&plan, regions);
     for (int i = 0; i < plan.team_count; i++)
         region_unmap(&regions[i]);
     return status;

@@ -17,7 +17,13 @@ typedef struct {
 
 HostSettings probe_settings(void);
 
+// Of many passes, which read 1 to 8 streams a thread. The best number of streams differs between
+// CPUs, and other programs only ever slow a pass. Kernels get about the median.
+typedef struct {
+    double best, median;
+} Bandwidth;
+
 // Bytes a second that a thread on each core reads from its own node. `node` is an index into the
 // topology, or ANY_NODE for all of them at once. Takes up to a quarter of the free memory, for
 // about a second. The caller's thread is left unpinned.
-Status probe_bandwidth(const Topology *topology, int node, double *bandwidth, Error *error);
+Status probe_bandwidth(const Topology *topology, int node, Bandwidth *bandwidth, Error *error);

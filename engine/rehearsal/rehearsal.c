@@ -27,15 +27,15 @@ static Status measure_bandwidth(Rehearsal *rehearsal, Error *error) {
     Plan *plan = &rehearsal->runtime.placement->plan;
     Topology one_core = *topology;
     one_core.cpu_quota = 1;
-    double *of_core = &rehearsal->settings.core_bandwidth;
-    TRY(probe_bandwidth(&one_core, (int)(plan->teams->node - topology->nodes), of_core, error));
+    Bandwidth of_core, of_node;
+    TRY(probe_bandwidth(&one_core, (int)(plan->teams->node - topology->nodes), &of_core, error));
+    rehearsal->settings.core_bandwidth = of_core.median;
     for (Team *team = plan->teams; team < plan->teams + plan->team_count; team++) {
         int pieces = 0;
         for (const Team *other = plan->teams; other < plan->teams + plan->team_count; other++)
             pieces += other->node == team->node;
-        TRY(probe_bandwidth(topology, (int)(team->node - topology->nodes), &team->bandwidth,
-                            error));
-        team->bandwidth = fmin(team->bandwidth / pieces, *of_core * team->threads);
+        TRY(probe_bandwidth(topology, (int)(team->node - topology->nodes), &of_node, error));
+        team->bandwidth = fmin(of_node.median / pieces, of_core.median * team->threads);
     }
     return STATUS_OK;
 }
