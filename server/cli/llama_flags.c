@@ -108,7 +108,7 @@ static const LlamaFlag others[] = {
     SAME("--reasoning-format=", "--reasoning-parser", only_none,
          "by default reasoning is split from content"),
     SAME("-mm=", "--mmproj", NULL, NULL),
-    SAME("--no-mmproj --no-mmproj-auto", "--language-model-only", NULL, NULL),
+    SAME("--no-mmproj-auto", "--language-model-only", NULL, NULL),
     SAME("--spec-type=", "--speculative-config.method", draft_method,
          "drafts come from the model's MTP head, or from n-grams"),
     SAMPLING("--temp= --temperature=", "--temperature", "temperature"),

@@ -240,7 +240,7 @@ static const Flag prefix[] = {
 
 static const Flag images[] = {
     FLAG("--language-model-only", "", FLAG_SWITCH, engine.images.language_model_only,
-         "leave out the vision tower, and refuse images"),
+         "leave out the vision tower, and refuse images", .alias = "--no-mmproj"),
     FLAG("--mmproj", "FILE", FLAG_TEXT, engine.images.mmproj,
          "a GGUF model's vision tower (default: the mmproj file beside it)"),
     FLAG("--limit-mm-per-prompt", "JSON", FLAG_JSON, engine.images.limit_mm_per_prompt,

@@ -101,7 +101,7 @@ def test_grouped_digits_inside_a_mapping(tessera, config):
         ("serve m --temp 0.6", "serve m --override-generation-config.temperature 0.6"),
         ("chat -m m --temp 0.6 -n 9 --port 1", "chat m --temperature 0.6 --max-tokens 9"),
         ("serve -m m -mm p.gguf", "serve m --mmproj p.gguf"),
-        ("serve m --no-mmproj", "serve m --language-model-only"),
+        ("serve -m m --no-mmproj", "serve m --no-mmproj"),
         ("bench -m m -p 512 -n 64", "bench m --input-len 512 --output-len 64"),
         ("serve -m m --api-key hunter2 hunter2", 'serve m --api-key "$KEY"'),
     ],
