@@ -11,6 +11,7 @@
 #include "engine/load/family.h"
 #include "engine/load/model_files.h"
 #include "engine/load/sidecars.h"
+#include "engine/load/tensor_file.h"
 #include "engine/load/unread.h"
 #include "engine/load/weights.h"
 #include "engine/model/dummy_routing.h"
@@ -99,8 +100,8 @@ static Status add_mtp_sidecar(Runtime *runtime, Error *error) {
     Status status = sidecars_find_mtp(runtime->folder, config, &path, error);
     if (status == STATUS_NOT_FOUND)
         return STATUS_OK;
-    if (status == STATUS_OK && (status = checkpoint_add_mtp(checkpoint, path, error)) == STATUS_OK)
-        log_info("the MTP head is from %s", path);
+    if (status == STATUS_OK)
+        status = checkpoint_add_mtp(checkpoint, path, error);
     free(path);
     return status;
 }
@@ -150,6 +151,17 @@ static void prepare_for_drafts(Runtime *runtime) {
     config->draft_vocabulary = speculation->draft_vocabulary;
 }
 
+static Status lay_out(Runtime *runtime, Error *error) {
+    PlacementInput *input = &runtime->input;
+    const Tower *tower = runtime->sight.towers[0];
+    input->tower_bytes = tower ? tower_bytes(tower) : 0;
+    input->tower_device_bytes = tower ? tower->device_bytes : 0;
+    placement_free(&runtime->placement);
+    TRY(placement_create(input, runtime->settings.strategy, &runtime->placement, error));
+    return unread_check_text(&runtime->placement->sources, &input->checkpoint, &runtime->config,
+                             error);
+}
+
 // `total` is what --gpu-memory-utilization takes its share of.
 static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
     TRY(add_mtp_sidecar(runtime, error));
@@ -164,17 +176,21 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
         options->max_model_len > 0 ? options->max_model_len : runtime->config.max_positions;
     const bool tower_is_bf16 = runtime->tier >= TIER_AVX512 && !runtime->input.precision.exact;
     TRY(sight_plan(&runtime->sight, runtime->folder, options, &runtime->input,
-                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32, &runtime->input.tower_bytes, error));
-    const Tower *tower = runtime->sight.towers[0];
-    runtime->input.tower_device_bytes = tower ? tower->device_bytes : 0;
-    if (!tower && runtime->input.precision.offload & OFFLOAD_VISION)
-        log_warning("--offload vision has no effect, since no vision tower is loaded");
-    TRY(placement_create(&runtime->input, runtime->settings.strategy, &runtime->placement, error));
-    return unread_check_text(&runtime->placement->sources, &runtime->input.checkpoint,
-                             &runtime->config, error);
+                   tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32, error));
+    return lay_out(runtime, error);
 }
 
-static Status size_caches(Runtime *runtime, EngineOptions options, size_t total, Error *error) {
+// Not for a preview, whose findings the load repeats.
+static void report_sidecars(const Runtime *runtime) {
+    const Tensors *mtp = runtime->input.checkpoint.mtp;
+    if (mtp)
+        log_info("the MTP head is from %s", tensors_at(mtp, 0)->file->path);
+    sight_warn(&runtime->sight);
+    if (!runtime->sight.towers[0] && runtime->input.precision.offload & OFFLOAD_VISION)
+        log_warning("--offload vision has no effect, since no vision tower is loaded");
+}
+
+static Status plan_capacity(Runtime *runtime, EngineOptions options, size_t total, Error *error) {
     const Topology *topology = &runtime->settings.topology;
     const size_t process =
         sizing_process_bytes(runtime, options.max_num_seqs > 0 ? options.max_num_seqs : HEAD_ROWS);
@@ -194,6 +210,16 @@ static Status size_caches(Runtime *runtime, EngineOptions options, size_t total,
     if (runtime->sight.towers[0])
         needs.image_cache = runtime->sight.cache_bytes * needs.replica_count;
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
+}
+
+// A tower that merely lay beside the model gives way if there is no room for both.
+static Status size_caches(Runtime *runtime, const EngineOptions *options, size_t total,
+                          Error *error) {
+    const Status status = plan_capacity(runtime, *options, total, error);
+    if (status != STATUS_NO_MEMORY || !sight_give_way(&runtime->sight, error->message))
+        return status;
+    TRY(lay_out(runtime, error));
+    return plan_capacity(runtime, *options, total, error);
 }
 
 static HubSidecars wanted_sidecars(const Runtime *runtime, const EngineOptions *options) {
@@ -253,7 +279,11 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
     TRY(runtime_place(runtime, options, error));
     const size_t total = planned_memory(&runtime->settings.topology);
     Error refusal;
-    const bool starts = size_caches(runtime, *options, total, &refusal) == STATUS_OK;
+    const Status status = size_caches(runtime, options, total, &refusal);
+    if (!runtime->placement)
+        return FAIL(error, status, "%s", refusal.message);
+    const bool starts = status == STATUS_OK;
+    report_sidecars(runtime);
     const CacheOutcome caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,
                                  starts ? NULL : refusal.message, sizing_report(runtime, starts)};
     return placement_report(&runtime->input, runtime->placement, caches, as_json, out, error);
@@ -359,7 +389,7 @@ static Status map_device(Runtime *runtime, Error *error) {
 static Status fit(Runtime *runtime, const EngineOptions *options, Error *error) {
     const size_t total = quota_total_memory_bytes("");
     TRY(place(runtime, options, total, error));
-    TRY(size_caches(runtime, *options, total, error));
+    TRY(size_caches(runtime, options, total, error));
     const Plan *plan = &runtime->placement->plan;
     TRY(pool_check_threads(plan_threads(plan, (Range){0, plan->team_count}), error));
     return runtime->device
@@ -407,6 +437,7 @@ Status runtime_preview(Runtime *runtime, const EngineOptions *options, Error *er
 static Status place_and_load(Runtime *runtime, const EngineOptions *options, Error *error) {
     const double start = clock_seconds();
     TRY(fit(runtime, options, error));
+    report_sidecars(runtime);
     if (runtime->device)
         TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));

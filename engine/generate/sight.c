@@ -106,14 +106,27 @@ static void go_without(Sight *sight, const char *cause) {
 
 // Clients are not told the server's paths.
 static void give_up(Sight *sight, const char *cause, bool names_file) {
-    log_warning("images will be refused, since the vision tower cannot be used: %s", cause);
+    error_set(&sight->warning, "%s", cause);
     go_without(sight, names_file ? "its file cannot be used, and the log says why" : cause);
 }
 
+bool sight_give_way(Sight *sight, const char *shortage) {
+    if (!sight->towers[0] || !sight->is_optional)
+        return false;
+    error_set(&sight->warning, "with %s, %s", sight->file, shortage);
+    go_without(sight, "there is too little memory for it");
+    return true;
+}
+
+void sight_warn(const Sight *sight) {
+    if (*sight->warning.message)
+        log_warning("images will be refused, since the vision tower cannot be used: %s",
+                    sight->warning.message);
+}
+
 Status sight_plan(Sight *sight, const char *model, const EngineOptions *options,
-                  const PlacementInput *input, FloatType type, size_t *bytes, Error *error) {
+                  const PlacementInput *input, FloatType type, Error *error) {
     sight->type = type;
-    *bytes = 0;
     if (!sight_is_wanted(sight, &options->images)) {
         go_without(sight, options->images.language_model_only
                               ? "it was left out by --language-model-only"
@@ -123,10 +136,10 @@ Status sight_plan(Sight *sight, const char *model, const EngineOptions *options,
     Error cause;
     const Status status = find_tower(sight, model, options, input, &cause);
     if (status == STATUS_OK)
-        *bytes = tower_bytes(sight->towers[0]);
-    else if (options->images.mmproj)
+        return STATUS_OK;
+    if (options->images.mmproj)
         return FAIL(error, status, "--mmproj: %s", cause.message);
-    else if (status == STATUS_NOT_FOUND)
+    if (status == STATUS_NOT_FOUND)
         go_without(sight, cause.message);
     else
         give_up(sight, cause.message, model_is_gguf(model));
@@ -197,6 +210,7 @@ Status sight_load(Sight *sight, const PlacementInput *input, Placement *placemen
     checkpoint_close(&sight->checkpoint);
     if (status != STATUS_OK && sight->is_optional) {
         give_up(sight, error->message, true);
+        sight_warn(sight);
         return STATUS_OK;
     }
     TRY(status);

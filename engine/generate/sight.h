@@ -18,21 +18,28 @@ typedef struct {
     FloatType type;
     Tower *towers[MAX_TEAMS]; // by replica; NULL if the model takes no images
     Error blindness;          // and then why, for the client
+    Error warning;            // and for the log, unless that is as the user would expect
 } Sight;
 
 // Checks the options, which needs no model.
 Status sight_open(Sight *sight, const ImageOptions *options, Error *error);
 
-// Before the placement's replicas are freed.
 // Whether the flags leave images on.
 bool sight_is_wanted(const Sight *sight, const ImageOptions *options);
 
+// Before the placement's replicas are freed.
 void sight_close(Sight *sight);
 
-// Looks for a tower in the model's files, and gives the bytes that each replica needs for it.
-// `type` is as for tower_create. Fails only for a tower that --mmproj has named.
+// Looks for a tower in the model's files, and describes the first replica's. `type` is as for
+// tower_create. Fails only for a tower that --mmproj has named.
 Status sight_plan(Sight *sight, const char *model, const EngineOptions *options,
-                  const PlacementInput *input, FloatType type, size_t *bytes, Error *error);
+                  const PlacementInput *input, FloatType type, Error *error);
+
+// Drops the tower if it is optional. `shortage` says what memory is lacking with it.
+bool sight_give_way(Sight *sight, const char *shortage);
+
+// Logs why a tower that was found is left out, if one is.
+void sight_warn(const Sight *sight);
 
 // Lets requests ask for larger images than the default, as far as the placement has memory to spare
 // for the tower's activations. Adds those to its loads. `reserved` bytes are not spare.
