@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import gguf_files
 import numpy as np
@@ -12,8 +13,9 @@ from caching import CHAT, EXACTLY
 from families import FIXTURES, converted_name, converted_values, stacked_experts
 from gguf import GGMLQuantizationType as Type
 from gguf import TokenType, dequantize
+from huggingface_hub import scan_cache_dir
 from load.edited import read_tensors
-from load.mock_hub import REPO
+from load.mock_hub import REPO, Sparse
 from media.pictures import asking, halves, noise, save
 from serving import HELLO, Server, failure_line, run
 
@@ -22,6 +24,7 @@ MMPROJ = FIXTURES / "converted/mmproj-Miniature-BF16.gguf"
 MMPROJ_Q8_0 = FIXTURES / "converted/mmproj-Miniature-Q8_0.gguf"
 
 SMALL = ["--max-model-len", "1K", "--threads", 1]
+ONE_TOKEN = ["--prompt", "x", "--max-tokens", 1, *SMALL]
 # The converter drops the miniature's limits on pixels.
 PIXELS = ["--mm-processor-kwargs", '{"min_pixels": 4096, "max_pixels": 16384}']
 DRAFTS = ["--speculative-config", json.dumps({"method": "mtp", "adaptive": False})]
@@ -165,7 +168,7 @@ def test_the_hub_gives_the_sidecars_that_are_wanted(tessera, hub, model, whole):
 
     def start(*flags, **env):
         hub.requests.clear()
-        ask = ["generate", f"{REPO}:Q8_0", "--prompt", "x", "--max-tokens", 1, *SMALL, *flags]
+        ask = ["generate", f"{REPO}:Q8_0", *ONE_TOKEN, *flags]
         result = run(tessera, *ask, env=hub.env | env)
         assert result.returncode == 0
         assert "warning" not in result.stderr
@@ -180,6 +183,62 @@ def test_the_hub_gives_the_sidecars_that_are_wanted(tessera, hub, model, whole):
     assert start("--mmproj", MMPROJ) == ([], True)
     assert start(*DRAFTS) == ([HEAD, MMPROJ.name], True)
     assert start(*DRAFTS, HF_HUB_OFFLINE="1") == ([], True)
+
+
+def test_a_first_download_says_each_thing_once(tessera, hub, model, whole):
+    head = write_head(model.with_name(HEAD), whole)
+    mmproj = write_mmproj(model.with_name(MMPROJ.name), {"clip.use_gelu": None})
+    hub.files = {path.name: path.read_bytes() for path in (model, head, mmproj)}
+    log = run(tessera, "generate", REPO, *ONE_TOKEN, *DRAFTS, env=hub.env).stderr
+    assert log.count("the MTP head is from") == log.count("images will be refused") == 1
+    assert ".headers" not in log
+
+
+def test_an_mmproj_that_the_disk_cannot_hold(tessera, hub, model, tmp_path):
+    too_large = Sparse(MMPROJ.read_bytes(), shutil.disk_usage(tmp_path).total + 2**30)
+    hub.files = {MODEL: model.read_bytes(), MMPROJ.name: too_large}
+    result = run(tessera, "generate", REPO, *ONE_TOKEN, env=hub.env)
+    assert result.returncode == 0, result.stderr
+    assert re.search("going on without the vision projector .* GiB free", result.stderr)
+
+
+def test_a_plan_from_a_cache_that_lacks_the_mmproj_and_cannot_be_written(tessera, hub, model):
+    hub.files = {MODEL: model.read_bytes(), MMPROJ.name: MMPROJ.read_bytes()}
+    assert run(tessera, "generate", REPO, *ONE_TOKEN, "--no-mmproj", env=hub.env).returncode == 0
+    assert hub.downloads() == [MODEL]
+    (headers,) = Path(hub.env["HF_HUB_CACHE"]).rglob(".headers")
+    shutil.rmtree(headers)
+    headers.touch()  # which stops root too
+    result = run(tessera, "plan", REPO, "--json", env=hub.env)
+    assert json.loads(result.stdout)["memory"]["weight_formats"] == "files"
+    assert "the vision tower's memory is not counted" in result.stderr
+
+
+def test_the_official_client_accepts_what_a_plan_leaves(tessera, hub, model):
+    hub.files = {MODEL: model.read_bytes()}
+    assert run(tessera, "plan", REPO, env=hub.env).returncode == 0
+    cache = scan_cache_dir(hub.env["HF_HUB_CACHE"])
+    assert (cache.warnings, [repo.repo_id for repo in cache.repos]) == ([], [REPO])
+
+
+def test_a_tower_that_was_found_gives_way_if_memory_is_short(tessera, model):
+    def flags(memory):
+        return ["--max-model-len", 64, "--topology", f"numa:1(memory={memory}) core:1 pu:1"]
+
+    def least_bytes(memory):
+        result = run(tessera, "plan", model, "--json", *flags(memory))
+        return json.loads(result.stdout)["memory"]["least_bytes"]
+
+    mmproj = shutil.copy(MMPROJ, model.parent)
+    least = least_bytes(2**30)
+    uses = ("weights", "workspaces", "recurrent_state", "vision_tower")
+    short = sum(least[use] for use in uses) - least["vision_tower"] // 4
+    assert least_bytes(short)["vision_tower"] == 0
+    command = [tessera, "generate", model, "--prompt", "x", "--max-tokens", 1, *flags(short)]
+    result = run(*command)
+    assert result.returncode == 0, result.stderr
+    assert re.search(f"images will be refused.*with {mmproj}, the model does not fit", result.stderr)
+    assert "the model does not fit" in failure_line(run(*command, "--mmproj", mmproj))
 
 
 def test_in_the_hubs_cache_it_is_the_repositorys_whatever_its_name(look, model, tmp_path):

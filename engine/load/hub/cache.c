@@ -86,7 +86,16 @@ static bool holds_commit(const char *path, const char *commit) {
     return hub_cache_read_commit(path, known) && strcmp(known, commit) == 0;
 }
 
+// huggingface_hub calls a model's folder corrupted if it has none for snapshots.
+static Status make_snapshots_folder(const HubCache *cache, Error *error) {
+    char *folder = hub_cache_snapshot(cache, "");
+    const Status status = make_parents(folder, error);
+    free(folder);
+    return status;
+}
+
 Status hub_cache_write(const HubCache *cache, const char *path, Str contents, Error *error) {
+    TRY(make_snapshots_folder(cache, error));
     TRY(make_parents(path, error));
     char *draft = mem_format("%s/.draft-XXXXXX", cache->folder);
     const Status status =

@@ -107,7 +107,7 @@ static Status with_files(Status (*act)(const HubSource *, const char *const *, s
 }
 
 Status fetch_check_room(Fetch *fetch, SidecarPaths sidecars, Error *error) {
-    return with_files(hub_check_room, fetch, sidecars, error);
+    return with_files(hub_check_room, fetch, (SidecarPaths){.mtp = sidecars.mtp}, error);
 }
 
 Status fetch_weights(Fetch *fetch, SidecarPaths sidecars, Error *error) {
@@ -209,21 +209,30 @@ static bool lacks(const Fetch *fetch, const char *sidecar) {
     return sidecar && !hub_is_cached(&fetch->source, sidecar);
 }
 
+static bool lacks_any(Fetch *fetch, SidecarPaths sidecars) {
+    return !fetch_has_weights(fetch) || lacks(fetch, sidecars.mtp) || lacks(fetch, sidecars.mmproj);
+}
+
+static Status preview_all(Fetch *fetch, SidecarPaths sidecars, Error *error) {
+    if (!lacks_any(fetch, sidecars))
+        return STATUS_OK;
+    TRY(preview_model(fetch, error));
+    if (sidecars.mtp)
+        TRY(preview_add_header(&fetch->source, sidecars.mtp, fetch->gguf, error));
+    return sidecars.mmproj ? preview_add_header(&fetch->source, sidecars.mmproj, NULL, error)
+                           : STATUS_OK;
+}
+
 Status fetch_headers(Fetch *fetch, SidecarPaths sidecars, bool *is_preview, Error *error) {
-    const HubSource *source = &fetch->source;
     TRY(list_weights(fetch, error));
-    if (!fetch_has_weights(fetch) || lacks(fetch, sidecars.mtp) || lacks(fetch, sidecars.mmproj)) {
-        TRY(preview_model(fetch, error));
-        if (sidecars.mtp)
-            TRY(preview_add_header(source, sidecars.mtp, fetch->gguf, error));
-        Error cause;
-        if (sidecars.mmproj &&
-            preview_add_header(source, sidecars.mmproj, NULL, &cause) != STATUS_OK)
-            log_warning("the plan leaves out the vision tower: %s", cause.message);
+    TRY(preview_all(fetch, (SidecarPaths){.mtp = sidecars.mtp}, error));
+    Error cause;
+    if (sidecars.mmproj && preview_all(fetch, sidecars, &cause) != STATUS_OK) {
+        log_warning("the vision tower's memory is not counted: %s", cause.message);
+        sidecars.mmproj = NULL;
     }
     // The smallest files have come whole. A blob from another commit needs only its link.
-    *is_preview =
-        !fetch_has_weights(fetch) || lacks(fetch, sidecars.mtp) || lacks(fetch, sidecars.mmproj);
+    *is_preview = lacks_any(fetch, sidecars);
     return *is_preview ? STATUS_OK : with_files(hub_download, fetch, sidecars, error);
 }
 

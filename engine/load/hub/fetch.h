@@ -33,8 +33,8 @@ SidecarPaths fetch_choose_sidecars(const Fetch *fetch, const char *model, HubSid
 // Makes the preview whole, if the cache lacks a file. A projector that fails is only a warning.
 Status fetch_headers(Fetch *fetch, SidecarPaths sidecars, bool *is_preview, Error *error);
 
-Status fetch_check_room(Fetch *fetch, SidecarPaths sidecars, Error *error);
 Status fetch_tokenizer(const Fetch *fetch, Error *error);
 
-// With the MTP head, and without the projector.
+// Both count the MTP head, and not the projector, which a model can do without.
+Status fetch_check_room(Fetch *fetch, SidecarPaths sidecars, Error *error);
 Status fetch_weights(Fetch *fetch, SidecarPaths sidecars, Error *error);
