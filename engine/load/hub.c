@@ -335,6 +335,7 @@ static Status fetch_rest(HubModel *model, HubSidecars wanted, Error *error) {
     if (model->is_previewed) // the tokenizer and the template have come from it
         TRY(preview_confirm(&model->fetch.source, model->snapshot.gguf, error));
     model->is_previewed = false;
+    fetch_link_sidecars(&model->fetch);
     return sidecars.mmproj ? fetch_mmproj(model, sidecars.mmproj, error) : STATUS_OK;
 }
 

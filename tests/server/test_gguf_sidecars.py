@@ -183,6 +183,9 @@ def test_the_hub_gives_the_sidecars_that_are_wanted(tessera, hub, model, whole):
     assert start("--mmproj", MMPROJ) == ([], True)
     assert start(*DRAFTS) == ([HEAD, MMPROJ.name], True)
     assert start(*DRAFTS, HF_HUB_OFFLINE="1") == ([], True)
+    hub.files["README.md"] = b"A new commit"
+    assert start("--language-model-only") == ([], False)
+    assert start(*DRAFTS, HF_HUB_OFFLINE="1") == ([], True)
 
 
 def test_a_first_download_says_each_thing_once(tessera, hub, model, whole):

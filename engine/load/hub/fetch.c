@@ -143,6 +143,15 @@ static const char *choose_sidecar(const Fetch *fetch, SidecarKind kind) {
     return chosen;
 }
 
+void fetch_link_sidecars(const Fetch *fetch) {
+    const SidecarKind kinds[] = {SIDECAR_MMPROJ, SIDECAR_MTP};
+    for (size_t i = 0; i < COUNT_OF(kinds) && fetch->gguf; i++) {
+        const char *path = choose_sidecar(fetch, kinds[i]);
+        if (path && hub_is_cached(&fetch->source, path))
+            hub_download(&fetch->source, &path, 1, &(Error){{0}});
+    }
+}
+
 static bool has_own_mtp_head(const char *model) {
     bool found = false;
     for (int number = 0; number < gguf_name_parse(model).count && !found; number++) {

@@ -30,6 +30,10 @@ typedef struct {
 // `model` is the path of the first part, in the snapshot or the preview.
 SidecarPaths fetch_choose_sidecars(const Fetch *fetch, const char *model, HubSidecars wanted);
 
+// Puts those that the cache has from another commit into this one's snapshot, wanted or not, so
+// that a start without the Hub keeps them.
+void fetch_link_sidecars(const Fetch *fetch);
+
 // Makes the preview whole, if the cache lacks a file. A projector that fails is only a warning.
 Status fetch_headers(Fetch *fetch, SidecarPaths sidecars, bool *is_preview, Error *error);
 
