@@ -240,7 +240,7 @@ def test_a_tower_that_was_found_gives_way_if_memory_is_short(tessera, model):
     command = [tessera, "generate", model, "--prompt", "x", "--max-tokens", 1, *flags(short)]
     result = run(*command)
     assert result.returncode == 0, result.stderr
-    assert re.search(f"images will be refused.*with {mmproj}, the model does not fit", result.stderr)
+    assert f"the vision tower cannot be used: with {mmproj}, the model does not" in result.stderr
     assert "the model does not fit" in failure_line(run(*command, "--mmproj", mmproj))
 
 
