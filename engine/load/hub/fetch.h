@@ -30,11 +30,15 @@ typedef struct {
 // `model` is the path of the first part, in the snapshot or the preview.
 SidecarPaths fetch_choose_sidecars(const Fetch *fetch, const char *model, HubSidecars wanted);
 
+// Puts those that the cache has from another commit into this one's snapshot, wanted or not, so
+// that a start without the Hub keeps them.
+void fetch_link_sidecars(const Fetch *fetch);
+
 // Makes the preview whole, if the cache lacks a file. A projector that fails is only a warning.
 Status fetch_headers(Fetch *fetch, SidecarPaths sidecars, bool *is_preview, Error *error);
 
-Status fetch_check_room(Fetch *fetch, SidecarPaths sidecars, Error *error);
 Status fetch_tokenizer(const Fetch *fetch, Error *error);
 
-// With the MTP head, and without the projector.
+// Both count the MTP head, and not the projector, which a model can do without.
+Status fetch_check_room(Fetch *fetch, SidecarPaths sidecars, Error *error);
 Status fetch_weights(Fetch *fetch, SidecarPaths sidecars, Error *error);
