@@ -43,6 +43,16 @@ static bool divides_columns(const ModelConfig *config, const Plan *plan, Range t
     return is_even;
 }
 
+// Slices must choose the same experts, so their routers must add up in the same order. That rules
+// out split-K if the shared expert, which goes with the router, is cut unevenly.
+static int split_k_threads(const Model *model, const Part *part) {
+    const FfnConfig *whole = &model->config.ffn;
+    const int slices = part->group->slices;
+    if (whole->experts > 0 && part->config.ffn.dense_width * slices != whole->dense_width)
+        return 0;
+    return plan_threads(model->plan, slices > 1 ? model->teams : part->group->teams) / slices;
+}
+
 static ModelConfig part_config(const ModelConfig *whole, const Plan *plan, const Group *group) {
     ModelConfig config = *whole;
     config.layer_count = range_size(group->layers);
@@ -78,6 +88,7 @@ Model *model_create(const ModelConfig *config, const Plan *plan, int replica) {
         part->group = &plan->groups[model->groups.begin + p];
         part->config = part_config(config, plan, part->group);
         part->divides_columns = divides_columns(config, plan, part->group->teams);
+        part->split_k_threads = split_k_threads(model, part);
         part->layers = arena_alloc(&model->arena, part->config.layer_count, sizeof *part->layers);
         int seen[LAYER_KIND_COUNT] = {0};
         for (int i = 0; i < part->config.layer_count; i++) {

@@ -85,6 +85,7 @@ typedef struct {
     Layer *layers;
     Copies final_norm;
     bool divides_columns; // each of its threads can take about as many of a block's output columns
+    int split_k_threads;  // that split-K reckons with, or 0 for no split-K
     Lane lane;
     MtpWeights *mtp;   // only if the model has one, and the part has the last layer
     Copies draft_norm; // ends the MTP head, as final_norm ends the model

@@ -23,7 +23,8 @@ static bool may_split(const Step *step, const Product *product) {
 // With k parts on n threads, each fetches 1/k of the input, and k/n of the output to add up.
 int split_k_parts(const Step *step, const Product *products, int count) {
     const int rows = products->rows, columns = products->matrix->columns;
-    if (rows <= FEW_ROWS || rows > SPLIT_K_ROWS)
+    const int threads = step->shared->part->split_k_threads;
+    if (rows <= FEW_ROWS || rows > SPLIT_K_ROWS || threads == 0)
         return 1;
     size_t width = 0;
     for (const Product *product = products; product < products + count; product++) {
@@ -33,7 +34,7 @@ int split_k_parts(const Step *step, const Product *products, int count) {
     }
     const double input =
         (double)rows * (double)input_bytes(product_kernel(products), panel_depth(columns));
-    const double output = (double)(rows * width * sizeof(float)) / step->worker->group_size;
+    const double output = (double)(rows * width * sizeof(float)) / threads;
     int parts = 1;
     while (parts < MAX_SPLIT_K_PARTS && 2.0 * parts * parts * output <= input &&
            2 * parts * PACK_COLUMNS <= columns &&

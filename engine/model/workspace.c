@@ -125,7 +125,7 @@ static void lay_out(Workspace *w) {
     TAKE(w->packed, w->packed_bytes);
     // Parts are worth having only while a thread adds up less than it would fetch of the input.
     w->split_sums_floats =
-        MIN(rows, SPLIT_K_ROWS) * plan_threads(w->plan, group->teams) * config->hidden_size / 4;
+        MIN(rows, SPLIT_K_ROWS) * w->part->split_k_threads * config->hidden_size / 4;
     TAKE(w->split_sums, w->split_sums_floats);
     TAKE(w->part_masks,
          rows * config->attention.kv_heads * part_mask_words(plan_threads(w->plan, group->teams)));

@@ -22,7 +22,7 @@ static const char geometry[] =
 static void open_on(Runtime *runtime, EngineOptions options, const char *machine) {
     options.model = "bench/35b-geometry";
     options.load_format = "dummy";
-    options.hf_overrides = geometry;
+    options.hf_overrides = options.hf_overrides ? options.hf_overrides : geometry;
     options.expert_imbalance = 3;
     options.max_num_seqs = MAX_COPIES;
     options.max_model_len = options.max_num_batched_tokens = TOKENS;
@@ -112,11 +112,40 @@ TEST(many_threads_compute_what_one_does_in_integers) {
     compare((EngineOptions){.quantization = "int8", .dense_quantization = "int4"});
 }
 
+// Or else, near a tie, each would add its share of another expert. The slices differ by a thread,
+// and then by a few columns of the shared expert, just where split-K would take more parts.
+TEST(unequal_slices_route_by_the_same_bits) {
+    static const struct {
+        const char *machine;
+        int shared_width;
+    } cases[] = {{"13/12", 512}, {"13/13", 560}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *shape = mem_format("{\"num_hidden_layers\": 1, \"full_attention_interval\": 1, "
+                                 "\"vocab_size\": 16, \"num_attention_heads\": 2, "
+                                 "\"moe_intermediate_size\": 32, "
+                                 "\"shared_expert_intermediate_size\": %d}",
+                                 cases[i].shared_width);
+        Runtime runtime;
+        open_on(&runtime, (EngineOptions){.hf_overrides = shape, .placement = "slice"},
+                cases[i].machine);
+        const Token tokens[BATCH_ROWS] = {0};
+        free(feed_run(&runtime, &(Feed){tokens, BATCH_ROWS, .copies = 1, .chunks = {BATCH_ROWS}}));
+        const Replica *replica = runtime.placement->replicas;
+        assert_int_equal(model_part_count(replica->model), 2);
+        assert_memory_equal(replica->workspaces[0].router_logits,
+                            replica->workspaces[1].router_logits,
+                            BATCH_ROWS * router_stride(&runtime.config.ffn) * sizeof(float));
+        runtime_close(&runtime);
+        free(shape);
+    }
+}
+
 int main(void) {
     log_set_level(LOG_WARNING);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(many_threads_compute_what_one_does_in_bf16),
         cmocka_unit_test(many_threads_compute_what_one_does_in_integers),
+        cmocka_unit_test(unequal_slices_route_by_the_same_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
