@@ -35,6 +35,11 @@ static int64_t input_cost(const Product *product, int rows) {
            (int64_t)input_bytes(product_kernel(product), panel_depth(product->matrix->columns));
 }
 
+// For a panel under split-K: the partial sums that are fetched to be added up.
+static int64_t sums_cost(int rows, int parts) {
+    return parts > 1 ? (int64_t)(FETCH_COST * sizeof(float[PANEL_ROWS])) * rows * parts : 0;
+}
+
 static Task task_of(const Step *step, const Product *product, int id, Range rows,
                     int paired_above) {
     const int granule = range_size(rows) > paired_above ? 2 : 1;
@@ -135,7 +140,7 @@ static void list_alike(const Step *step, const Alike *alike, int ids, int parts,
         for (int i = 0; i < alike->count; i++) {
             const int id = alike->first_id + i + (parts > 1 ? piece * ids : 0);
             Task task = task_of(step, &alike->products[i], id, rows, paired_above);
-            task.unit_cost /= parts;
+            task.unit_cost = (task.unit_cost + sums_cost(all.end, parts)) / parts;
             task.setup = list->count > first ? 0 : task.setup / parts;
             tasks_add(list, task);
         }
@@ -159,6 +164,7 @@ void list_products(const Step *step, const Product *products, int count, int par
         runs[run_count] = find_alike(step, products, (Range){first, count});
         before[run_count + 1] =
             before[run_count] + alike_cost(step, alike, products->rows) +
+            alike->panels * sums_cost(products->rows, parts) +
             (alike->panels > 0 ? input_cost(alike->products, products->rows) : 0);
     }
 
@@ -167,7 +173,7 @@ void list_products(const Step *step, const Product *products, int count, int par
     for (int i = 0; i < run_count; i++) {
         runs[i].threads = (int)((before[i + 1] * threads + total / 2) / total -
                                 (before[i] * threads + total / 2) / total);
-        const int least = parts > 1 ? 2 * parts : LEAST_FITTED_THREADS;
+        const int least = parts > 1 ? 3 * parts / 2 : LEAST_FITTED_THREADS;
         fits &= runs[i].panels == 0 || runs[i].threads >= least;
         if (parts == 1)
             choose_blocks(step, &runs[i]);

@@ -94,21 +94,30 @@ TEST(the_counts_are_those_of_the_geometry) {
     rehearsal_close(&rehearsal);
 }
 
-// Decode's cost is its bytes. Prefill's is its priced time, since its kernels differ.
+static bool is_even(double most, double mean, double unit) {
+    return most <= 1.25 * mean || most <= mean + unit;
+}
+
+// Decode's cost is its bytes. Prefill's is its priced time, since its kernels differ. The units are
+// those of four layers.
 static void assert_balanced(const Projection *projection, bool is_prefill) {
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
-        const PhaseProjection *p = &projection->phases[phase];
-        if (!is_large(projection, phase))
-            continue;
-        const double mean = is_prefill ? p->mean.seconds : p->mean.bytes;
-        const double most = is_prefill ? p->most.seconds : p->most.bytes;
-        // The units, in each of four layers: a strip of state for all of a prompt, or a panel.
-        const bool is_one_strip = phase == PHASE_DELTA_RULE &&
-                                  p->most.multiply_adds <= 3.0 * 3 * 128 * 32 * projection->tokens;
-        const double unit = is_prefill ? 0 : 4 * PANEL_BYTES / (projection->tokens > 1 ? 2 : 1);
-        if (most > 1.25 * mean && most > mean + unit && !is_one_strip)
-            fail_msg("with %d threads and %d tokens, the busiest of \"%s\" has %.2f times the mean",
-                     projection->threads, projection->tokens, phase_name(phase), most / mean);
+        const Counters *most = &projection->phases[phase].most;
+        const Counters *mean = &projection->phases[phase].mean;
+        bool holds;
+        if (is_prefill && phase == PHASE_DELTA_RULE) // a strip of state, for all of the prompt
+            holds = is_even(most->multiply_adds, mean->multiply_adds,
+                            3.0 * 3 * 128 * 32 * projection->tokens);
+        else if (is_prefill)
+            holds = is_even(most->seconds, mean->seconds, 0);
+        else if (phase == PHASE_MIXER_GATE) // 256 columns of a row
+            holds = is_even(most->packs, mean->packs, 4 / 8.0);
+        else // a panel, a page of KV or a strip both ways, or for a batch half of that
+            holds = mean->bytes > 0 && is_even(most->bytes, mean->bytes,
+                                               4.0 * PANEL_BYTES / MIN(projection->tokens, 2));
+        if (is_large(projection, phase) && !holds)
+            fail_msg("with %d threads and %d tokens, \"%s\" is uneven", projection->threads,
+                     projection->tokens, phase_name(phase));
     }
 }
 

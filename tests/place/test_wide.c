@@ -140,12 +140,23 @@ TEST(unequal_slices_route_by_the_same_bits) {
     }
 }
 
-int main(void) {
+// For ThreadSanitizer to watch.
+TEST(one_short_run_has_no_race) {
+    free(run_on((EngineOptions){.quantization = "int8", .dense_quantization = "int8"}, "9,8/8,9"));
+}
+
+// An argument is a pattern that picks tests.
+int main(int argc, char **argv) {
     log_set_level(LOG_WARNING);
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    else
+        cmocka_set_skip_filter("*race");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(many_threads_compute_what_one_does_in_bf16),
         cmocka_unit_test(many_threads_compute_what_one_does_in_integers),
         cmocka_unit_test(unequal_slices_route_by_the_same_bits),
+        cmocka_unit_test(one_short_run_has_no_race),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
