@@ -81,9 +81,9 @@ static void set_taken(Slab *slab, SlabPage *page, size_t taken) {
 void slab_take(Slab *slab, int item) {
     const Bytes whole = item_bytes(slab, item);
     pthread_mutex_lock(&slab->lock);
-    assert(!slab->items[item].is_taken);
+    const bool is_new = !slab->items[item].is_taken;
     slab->items[item].is_taken = true;
-    for (size_t p = whole.begin / HUGE_PAGE; p * HUGE_PAGE < whole.end; p++) {
+    for (size_t p = whole.begin / HUGE_PAGE; is_new && p * HUGE_PAGE < whole.end; p++) {
         const Bytes part = overlap(whole, page_bytes(p));
         set_taken(slab, &slab->pages[p], slab->pages[p].taken + part.end - part.begin);
     }

@@ -36,8 +36,8 @@ void slab_unmap(Slab *slab);
 // Takes share `rank` of `count` of the anchors, if it has any. For threads on the slab's node.
 void slab_populate_anchors(const Slab *slab, int rank, int count);
 
-// An item is taken before it is written. A huge page goes back to the system once all of its items
-// have been discarded.
+// An item is taken before it is written, and may be so already, from an earlier scheduler. A huge
+// page goes back to the system once all of its items have been discarded.
 void slab_take(Slab *slab, int item);
 void slab_discard(Slab *slab, int item);
 

@@ -253,7 +253,8 @@ static void assert_profile(EngineOptions options, int nodes, unsigned idle_phase
     }
     const unsigned expected = ((1U << PHASE_COUNT) - 1) & ~(idle_phases | 1U << PHASE_OFFLOAD);
     assert_int_equal(assert_time_adds_up(&profile.prefill, nodes), expected);
-    assert_int_equal(assert_time_adds_up(&profile.decode, nodes), expected);
+    const unsigned of_batches = 1U << PHASE_PACK | 1U << PHASE_ROUTING;
+    assert_int_equal(assert_time_adds_up(&profile.decode, nodes), expected & ~of_batches);
     engine_close(&engine);
 }
 
