@@ -396,13 +396,13 @@ int run_matmul_tests(void) {
         cmocka_unit_test(the_f16_matmul_keeps_every_bit_of_the_weights),
         cmocka_unit_test(matmuls_of_codes_match),
         cmocka_unit_test(matmuls_of_many_blocks_match),
-        cmocka_unit_test(a_product_may_be_cut_by_columns),
         cmocka_unit_test(int8_input_has_the_bits_of_the_reference),
         cmocka_unit_test(the_integer_matmuls_hide_neither_a_nan_nor_an_infinity),
         cmocka_unit_test(input_adds_little_to_the_error_of_8_bit_weights_despite_an_outlier),
         cmocka_unit_test(the_largest_levels_times_the_largest_inputs_do_not_saturate),
         cmocka_unit_test(the_int16_matmul_has_under_half_the_error_of_bf16),
         cmocka_unit_test(the_int16_matmul_neither_overflows_nor_hides_a_nan),
+        cmocka_unit_test(a_product_may_be_cut_by_columns),
     };
     return cmocka_run_group_tests_name("matmul", tests, NULL, NULL);
 }

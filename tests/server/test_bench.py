@@ -73,7 +73,7 @@ class Geometry:
         self.expert, self.head = count(3 * c["moe_intermediate_size"]), count(c["vocab_size"])
         self.kv, self.query = attentions * 2 * key, attentions * query
         self.state = deltas * key_size * value
-        self.windows = deltas * (c["linear_conv_kernel_dim"] - 1) * (2 * key_size * heads + value)
+        self.windows = deltas * (c["linear_conv_kernel_dim"] - 1) * qkv
 
 
 def test_bytes_and_operations_are_those_of_the_config(bench, miniature):

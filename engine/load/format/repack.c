@@ -87,14 +87,14 @@ Layout layout_join(Layout a, Layout b) {
 
 // Of the 16 columns from `first` on. They may be put in `space`.
 static const uint8_t *half_block_codes(const Layout *from, LooseRow row, int first,
-                                       uint64_t space[2]) {
+                                       uint8_t space[HALF_BLOCK]) {
     if (!codes_are_indices(from->codes))
         return row.codes + first;
     Octet octets[2];
     memcpy(octets, row.codes + first, sizeof octets);
-    for (int i = 0; i < 2; i++)
-        space[i] = octet_codes(codebook_of(from->codes), octets[i]);
-    return (const uint8_t *)space;
+    const Codebook book = codebook_of(from->codes);
+    const uint64_t codes[2] = {octet_codes(book, octets[0]), octet_codes(book, octets[1])};
+    return memcpy(space, codes, sizeof codes);
 }
 
 static void to_f32(const Layout *from, LooseRow row, int first, int count, float *out) {
@@ -102,7 +102,7 @@ static void to_f32(const Layout *from, LooseRow row, int first, int count, float
         *out++ = float_load(from->type, row.codes, k);
     for (int k = first; k < first + count && from->codes != CODES_NONE; k += HALF_BLOCK) {
         const Affine affine = layout_affine(from, row.groups[k / from->group]);
-        uint64_t space[2];
+        uint8_t space[HALF_BLOCK];
         const uint8_t *codes = half_block_codes(from, row, k, space);
         for (int i = 0; i < HALF_BLOCK; i++)
             *out++ = affine_apply(affine, layout_level(from, codes[i]));
@@ -113,7 +113,7 @@ static void to_codes(const Layout *from, LooseRow row, int first, int count, con
                      uint8_t *out) {
     const uint8_t *levels = to->levels ? NULL : from->levels;
     for (int k = first; k < first + count; k += HALF_BLOCK) {
-        uint64_t space[2];
+        uint8_t space[HALF_BLOCK];
         const uint8_t *codes = half_block_codes(from, row, k, space);
         for (int i = 0; i < HALF_BLOCK; i++)
             *out++ = levels ? levels[codes[i]] : codes[i];
