@@ -88,7 +88,7 @@ static TaskList list_experts(const Experts *experts, Half half) {
     for (int e = experts->in_team.begin; e < experts->in_team.end; e++) {
         if (experts->routes.counts[e] == 0)
             continue;
-        if (!like.matrix)
+        if (list.count == 0)
             like = expert_product(experts, half, e);
         like.rows = experts->routes.counts[e];
         list_product(step, &like, e, &list);
