@@ -11,13 +11,16 @@ enum {
     MATMUL_CYCLES = 400, // to start its streams, and to wait for its last sums
 };
 
+static double rows_on_tiles(const KernelCall *call) {
+    return TILE_HEIGHT * ceil((double)call->rows / TILE_HEIGHT);
+}
+
 // For 32 columns of one panel.
 static double block_cycles(const Kernels *kernels, const KernelCall *call) {
     const MatmulKernel *kernel = call->kernel;
     const double rows = call->rows;
     const bool on_vectors = call->rows <= kernel->vector_rows;
-    const double tiles =
-        (double)ROUND_UP(call->rows, TILE_HEIGHT) * DEPTH_STEP * PANEL_ROWS / TILE_MULTIPLY_ADDS;
+    const double tiles = rows_on_tiles(call) * DEPTH_STEP * PANEL_ROWS / TILE_MULTIPLY_ADDS;
     if (kernel->pack_row == kernels->codes_int8.pack_row) {
         const bool has_half_groups = call->layout->group == HALF_BLOCK;
         return on_vectors        ? 10 + (has_half_groups ? 7 : 5.5) * rows
@@ -34,7 +37,7 @@ static double block_cycles(const Kernels *kernels, const KernelCall *call) {
 
 static double cycles(const Kernels *kernels, const KernelCall *call) {
     const double rows = call->rows, width = call->width, depth = call->depth;
-    const double vectors = width / VECTOR_STEP, tile_rows = ROUND_UP(call->rows, TILE_HEIGHT);
+    const double vectors = width / VECTOR_STEP, tile_rows = rows_on_tiles(call);
     switch (call->kind) {
     case CALL_MATMUL: // with 4 cycles to write out each vector of sums
         return MATMUL_CYCLES +

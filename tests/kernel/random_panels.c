@@ -102,7 +102,9 @@ static Number random_scale(const Layout *layout, int exponent, Random *random) {
 static int random_code(const Layout *layout, Random *random, uint8_t *codes, int k) {
     if (!codes_are_indices(layout->codes)) {
         const int count = layout->codes == CODES_FP8 ? 256
-                          : layout->codes <= CODES_4 ? 4 << (layout->codes - CODES_2)
+                          : layout->codes == CODES_2 ? 4
+                          : layout->codes == CODES_3 ? 8
+                          : layout->codes == CODES_4 ? 16
                                                      : layout->top + 1;
         const int code = random_below(random, count);
         return codes[k] =
