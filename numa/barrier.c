@@ -36,7 +36,6 @@ typedef struct {
     Counter *tops[2]; // by Scope
     Gate *gate;
     unsigned generation; // of the gate, when the thread arrived
-    int64_t passed[2];
 } Seat;
 
 struct Barrier {
@@ -142,7 +141,6 @@ static bool arrives_last(Counter *counter) {
 
 void barrier_arrive(Barrier *barrier, int thread, Scope scope) {
     Seat *seat = &barrier->seats[thread];
-    seat->passed[scope]++;
     seat->generation = atomic_load_explicit(&seat->gate->generation, memory_order_relaxed);
 
     for (Counter *counter = seat->leaf; arrives_last(counter); counter = counter->parent) {
@@ -166,8 +164,4 @@ void barrier_await(Barrier *barrier, int thread) {
     const Seat *seat = &barrier->seats[thread];
     if (!spin(seat->gate, seat->generation, barrier->spin_seconds))
         sleep_at(seat->gate, seat->generation);
-}
-
-int64_t barrier_count(const Barrier *barrier, int thread, Scope scope) {
-    return barrier->seats[thread].passed[scope];
 }

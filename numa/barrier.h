@@ -3,8 +3,6 @@
 // its own team's line: it spins while the wait may still be short, and then sleeps.
 #pragma once
 
-#include <stdint.h>
-
 #include "numa/plan.h"
 
 // Waking 255 sleepers takes 0.7 ms, so threads spin through any wait of a usual step.
@@ -27,6 +25,3 @@ void barrier_await(Barrier *barrier, int thread);
 
 // Between the two: whether the thread has time to spare, and a CPU of its own to spend it on.
 bool barrier_is_closed(const Barrier *barrier, int thread);
-
-// How many barriers of that scope the thread has passed.
-int64_t barrier_count(const Barrier *barrier, int thread, Scope scope);

@@ -425,8 +425,7 @@ static void read_routed_experts(Table *table, Expert *experts) {
                        group_inner(group, ffn->expert_width), group->teams);
         return;
     }
-    Range shares[MAX_TEAMS];
-    plan_deal(table->model->plan, table->model->teams, ffn->experts, shares);
+    const Range *shares = table->model->experts;
     for (int team = group->teams.begin; team < group->teams.end; team++)
         for (int e = shares[team].begin; e < shares[team].end; e++)
             add_expert(table, &experts[e], stored_routed_expert(table, &stack, e),

@@ -34,8 +34,7 @@ static Product gate_up_of(const Step *step, const Layer *layer, int expert, int 
                      .epilogue = EPILOGUE_SWIGLU};
 }
 
-// An expert with an even share of the rows, and one with many or few, for whom another kernel may
-// be worth its own form.
+// An expert with few rows and one with many, whose kernels may take different forms.
 int experts_inputs(const Step *step, const Layer *layer, Product products[2]) {
     const FfnConfig *ffn = &step->config->ffn;
     const Range experts = experts_in_group(step);
@@ -192,8 +191,7 @@ void experts_block(const Step *step, const Layer *layer, const PackedRows *packe
     run_experts(&experts, GATE_UP, &list, packed);
 
     list = list_experts(&experts, DOWN);
-    if (step->batch->row_count <= FEW_ROWS && step->shared->part->divides_columns &&
-        !layer->dense.down.lane)
+    if (step->batch->row_count <= FEW_ROWS && sums_experts_by_columns(step->shared->part, layer))
         down_by_columns(&experts, &list);
     else
         down_by_cost(&experts, &list);

@@ -122,6 +122,12 @@ static inline bool model_is_pipeline(const Model *model) {
     return model->plan->strategy == STRATEGY_LAYER;
 }
 
+// Whether, for a few rows, each thread sums its own columns of the experts' outputs, which saves a
+// barrier.
+static inline bool sums_experts_by_columns(const Part *part, const Layer *layer) {
+    return part->divides_columns && !layer->dense.down.lane;
+}
+
 // A group's part of a feed-forward block's inner width.
 static inline Range group_inner(const Group *group, int width) {
     return range_share((Range){0, width}, VECTOR_STEP, group->slice, group->slices);

@@ -117,8 +117,7 @@ static double whole_expert_seconds(const Model *model) {
 
 // One ends each phase. A mixer has five.
 static int layer_barriers(const Part *part, const Layer *layer) {
-    const bool by_columns = part->divides_columns && !layer->dense.down.lane;
-    return 5 + (!layer->experts ? 2 : by_columns ? 3 : 4);
+    return 5 + (!layer->experts ? 2 : sums_experts_by_columns(part, layer) ? 3 : 4);
 }
 
 static void add_memory(const Replica *replica, int p, bool with_onednn, TeamLoad *loads) {
