@@ -16,8 +16,10 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 utf8proc = dependency('libutf8proc')
 xxhash = dependency('libxxhash')
+version_flag = '-DTESSERA_VERSION="@0@"'.format(meson.project_version())
 
 subdir('engine/base')
+subdir('engine/types')
 
 subdir('engine/kernel')
 tier_libraries = []
@@ -29,31 +31,9 @@ if host_machine.cpu_family() == 'x86_64' and not get_option('libfuzzer')
   subdir('kernels_amx')
 endif
 tier_flags = tier_libraries.length() > 0 ? ['-DHAS_VECTOR_TIERS'] : []
-subdir('engine/backend')
-
-subdir('engine/offload')
 subdir('numa')
-subdir('engine/rehearsal')
-subdir('engine/cache')
-subdir('engine/media')
-subdir('engine/model')
-subdir('engine/load')
-subdir('engine/place')
-subdir('engine/tune')
-subdir('engine/schedule')
-subdir('engine/text')
-subdir('engine/grammar')
-subdir('engine/generate')
-
-engine_needs = [chat_format, generate]
-engine = declare_dependency(
-  dependencies: base,
-  link_with: static_library('engine', 'engine/engine.c', 'engine/inspect.c',
-    'engine/stream.c', 'engine/tokenize.c',
-    'engine/measure/machine.c', 'engine/measure/peak.c', 'engine/measure/work.c',
-    'engine/rehearsal/rehearsal.c',
-    c_args: tier_flags, dependencies: engine_needs))
-
+subdir('engine')
+subdir('bench')
 subdir('server')
 executable('tessera', 'server/main.c', dependencies: server, install: true)
 if nvcc.found() # beside the program, which looks for it there
@@ -67,6 +47,6 @@ install_subdir('topologies', install_dir: get_option('datadir') / 'tessera',
   exclude_files: 'generate.py')
 
 if get_option('tests')
-  subdir('bench')
+  subdir('bench/programs')
   subdir('tests')
 endif

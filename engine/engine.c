@@ -1,17 +1,16 @@
 // Opens and closes an engine, and reports on it.
 #include "engine/engine.h"
 
-#include "engine/base/clock.h"
 #include <malloc.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/log.h"
-#include "engine/generate/options.h"
 #include "engine/internal.h"
 #include "engine/load/family.h"
-#include "engine/measure/runtime_of.h"
 #include "engine/model/transfer.h"
+#include "engine/runtime/options.h"
 #include "engine/text/tokenizer_info.h"
-#include "numa/aside.h"
+#include "numa/affinity.h"
 
 enum {
     DEFAULT_SEAM = 32 // measured: see docs/prefix-cache.md
@@ -83,7 +82,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
                       error));
     TRY(load(engine, options, error));
     const bool caches_prefixes = set_up_prefix_cache(engine, options);
-    intake_set_budget(&runtime->sight.intake, runtime->capacity.request_bytes);
+    media_connector_set_budget(&runtime->multimodal.connector, runtime->capacity.request_bytes);
     engine->constraints.budget = MIN(engine->constraints.budget, runtime->capacity.request_bytes);
 
     const Tokenizer *tokenizer = engine->tokenizer;
@@ -107,7 +106,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .prefers_compact_json = engine->chat.settings.prefers_compact_json,
         .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
         .caches_prefixes = caches_prefixes,
-        .takes_images = runtime->sight.towers[0] != NULL,
+        .takes_images = runtime->multimodal.towers[0] != NULL,
         .approximates = option_is(options->prefix_reuse, "approximate"),
         .sampling = runtime->generation.sampling,
         .eos = runtime->generation.eos,
@@ -191,7 +190,7 @@ const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
 }
 
-const Runtime *runtime_of(const Engine *engine) {
+const Runtime *engine_runtime(const Engine *engine) {
     return &engine->runtime;
 }
 
@@ -204,8 +203,8 @@ const char *engine_explain_error(const Engine *engine) {
     return failure ? failure : "the model's output was not finite; check that its files are intact";
 }
 
-void engine_step_aside(const Engine *engine) {
-    step_aside(&engine->runtime.placement->plan);
+void engine_avoid_compute_cpus(const Engine *engine) {
+    avoid_compute_cpus(&engine->runtime.placement->plan);
 }
 
 EngineStats engine_stats(Engine *engine) {

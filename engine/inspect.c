@@ -1,6 +1,7 @@
 #include "engine/inspect.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/backend/tier.h"

@@ -1,6 +1,7 @@
 // What the files that implement engine.h share.
 #pragma once
 
+#include "engine/engine.h"
 #include "engine/generate/generator.h"
 #include "engine/text/chat_format.h"
 

@@ -2,7 +2,7 @@
 #include "engine/base/account.h"
 #include "engine/base/clock.h"
 #include "engine/internal.h"
-#include "engine/text/reply_text.h"
+#include "engine/text/reply/reply_text.h"
 
 // Text is made on the reader's thread, so none of it delays a step.
 struct Stream {
@@ -61,8 +61,8 @@ static void forbid_phrases(const Engine *engine, Job *job, const Phrases *phrase
 }
 
 static Status constrain(Engine *engine, const Request *request, Job *job, Error *error) {
-    const Demand demand = {request->form, request->chat, engine->chat.traits.syntax};
-    if (!demand_binds(demand))
+    const GrammarSpec spec = {request->form, request->chat, engine->chat.traits.syntax};
+    if (!grammar_spec_binds(spec))
         return STATUS_OK;
     TRY(engine_need_tokenizer(engine, error));
     if (request->allowed_token_count > 0)
@@ -70,7 +70,7 @@ static Status constrain(Engine *engine, const Request *request, Job *job, Error 
                     "allowed_token_ids cannot be combined with structured output, a demanded call "
                     "or a strict tool; leave out one of the two");
     job_stop_at_eos(job, &engine->runtime.generation);
-    return constraint_acquire(&engine->constraints, engine->tokenizer, demand, request->cache_salt,
+    return constraint_acquire(&engine->constraints, engine->tokenizer, spec, request->cache_salt,
                               &job->constraint, error);
 }
 
@@ -97,7 +97,7 @@ static Generator *route(Engine *engine, Job *job) {
 
 static Status submit(Engine *engine, const Request *request, Stream **stream, Error *error) {
     TRY(job_check(request, &engine->info, error));
-    TRY(chat_format_check_rules(&engine->chat, request->chat, error));
+    TRY(chat_format_check_params(&engine->chat, request->chat, error));
     Job *job = job_create(request, &engine->info, &engine->runtime.generation);
     job->tokenizer = engine->tokenizer;
     forbid_phrases(engine, job, &engine->runtime.generation.suppressed);
@@ -105,22 +105,23 @@ static Status submit(Engine *engine, const Request *request, Stream **stream, Er
     ReplyParser *parser = NULL;
     Status status = STATUS_OK;
     if (request->images && request->images->count > 0)
-        status =
-            job_add_images(job, request->images, engine->runtime.sight.setup.image_token, error);
+        status = job_add_images(job, request->images, engine->runtime.multimodal.setup.image_token,
+                                error);
     for (size_t i = 0; i < request->bad_word_count && status == STATUS_OK; i++)
         status = forbid_word(engine, job, request->bad_words[i], error);
     const double compiling_since = clock_seconds();
     if (status == STATUS_OK)
         status = constrain(engine, request, job, error);
     if (status == STATUS_OK && request->chat)
-        parser = chat_format_begin_reply(
-            &engine->chat, request, (CallCheck){allows_calls, job->constraint}, &job->steering);
+        parser = chat_format_begin_reply(&engine->chat, request,
+                                         (CallCheck){allows_calls, job->constraint},
+                                         &job->reasoning_budget);
     if (status != STATUS_OK) {
         job_free(job);
         return status;
     }
-    if (job->constraint && steering_may_answer(&job->steering))
-        constraint_resume(job->constraint, job->steering.reasoning.quotation);
+    if (job->constraint && reasoning_budget_may_answer(&job->reasoning_budget))
+        constraint_resume(job->constraint, job->reasoning_budget.reasoning.quotation);
     job->awaits_mask = !job_prepare_mask(job, 0, &(int64_t){GRAMMAR_FUEL});
     if (job->constraint)
         job->waits.seconds[WAIT_GRAMMAR] = clock_seconds() - compiling_since;
@@ -206,23 +207,23 @@ bool engine_next_event(Stream *stream, int timeout_ms, Event *event) {
         return true;
     }
     const Report *report = &stream->report;
-    free(stream->report.pick.top);
-    stream->report.pick.top = NULL;
+    free(stream->report.sampled.top);
+    stream->report.sampled.top = NULL;
     if (!generator_next_report(generator, stream->job, timeout_ms, &stream->report))
         return false;
 
     *event = (Event){
         .kind = report->kind,
-        .token = report->pick.token,
+        .token = report->sampled.token,
         .time = report->time,
         .reuse = report->reuse,
         .backlog_bytes = report->backlog_bytes,
         .text = STR(""),
-        .logprob = report->pick.logprob,
-        .top = report->pick.top,
-        .top_count = report->pick.top_count,
-        .rank = report->pick.rank,
-        .is_forced_close = report->pick.is_forced_close,
+        .logprob = report->sampled.logprob,
+        .top = report->sampled.top,
+        .top_count = report->sampled.top_count,
+        .rank = report->sampled.rank,
+        .is_forced_close = report->sampled.is_forced_close,
         .finish = report->finish,
         .stop_string = STR(""),
         .stop_token = -1,
@@ -266,7 +267,7 @@ void engine_close_stream(Stream **stream) {
     reply_text_free(&s->reply);
     reply_parser_free(&s->parser);
     token_list_free(&s->stop_token_ids);
-    free(s->report.pick.top);
+    free(s->report.sampled.top);
     free(s);
     *stream = NULL;
 }

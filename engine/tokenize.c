@@ -35,16 +35,16 @@ Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *t
     TRY(chat_format_tokenize(&engine->chat, chat, tokens, error));
     if (!chat->images || chat->images->count == 0)
         return STATUS_OK;
-    return prompt_images_expand(chat->images, engine->runtime.sight.setup.image_token, tokens,
+    return prompt_images_expand(chat->images, engine->runtime.multimodal.setup.image_token, tokens,
                                 error);
 }
 
 Status engine_add_image(Engine *engine, const ImageSource *source, ImageList *images,
                         Error *error) {
-    Sight *sight = &engine->runtime.sight;
+    Multimodal *multimodal = &engine->runtime.multimodal;
     if (!engine->info.takes_images)
-        return FAIL(error, STATUS_UNSUPPORTED, "%s", sight->blindness.message);
-    TRY(intake_add(&sight->intake, source, images, error));
+        return FAIL(error, STATUS_UNSUPPORTED, "%s", multimodal->absence.message);
+    TRY(media_connector_add(&multimodal->connector, source, images, error));
     if (images->tokens > (size_t)engine->info.max_model_len)
         return FAIL(error, STATUS_INVALID,
                     "This model's maximum context length is %d tokens. However, the images up to "

@@ -2,9 +2,9 @@
 #pragma once
 
 #ifdef __AVX512F__
-#include "kernels_avx512/bytes.h"
+#include "kernels_simd/bytes_avx512.h"
 #else
-#include "kernels_avx2/bytes.h"
+#include "kernels_simd/bytes_avx2.h"
 #endif
 #include "kernels_simd/simd.h"
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #ifdef __AVX512F__
-#include "kernels_avx512/vector.h"
+#include "kernels_simd/vector_avx512.h"
 #else
-#include "kernels_avx2/vector.h"
+#include "kernels_simd/vector_avx2.h"
 #endif
 #include "kernels_simd/prefetch.h"
 

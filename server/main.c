@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/interrupt.h"
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
-#include "server/cli/interrupt.h"
 #include "server/cli/logging.h"
 
 enum {

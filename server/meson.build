@@ -1,6 +1,5 @@
 # Debian's CivetWeb has no pkg-config file.
 civetweb = cc.find_library('civetweb', has_headers: 'civetweb.h')
-version_flag = '-DTESSERA_VERSION="@0@"'.format(meson.project_version())
 
 # The distribution's highlight.js and KaTeX go into the program with the page's own files.
 javascript = get_option('javascript_dir')
@@ -16,36 +15,32 @@ openapi_bytes = custom_target('openapi', input: 'api/openapi.json', output: 'ope
   capture: true, command: ['sh', '-c', 'od -An -v -td1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'])
 
 server_library = static_library('server',
-  'api/access.c', 'api/answer_form.c', 'api/anthropic_request.c', 'api/anthropic_response.c',
-  'api/blocks.c', 'api/call.c', 'api/chat_completions.c', 'api/chat_message.c', 'api/completions.c',
-  'api/content.c', 'api/fields.c', 'api/generation.c', 'api/info.c', 'api/metrics.c',
-  'api/messages.c', 'api/openai_limits.c', 'api/openai_request.c', 'api/openai_response.c',
-  'api/prompt.c', 'api/prompt_scores.c', 'api/responses_request.c', 'api/responses_response.c',
-  'api/responses_tools.c', 'api/service.c', 'api/text_scores.c', 'api/tokenize.c',
-  'api/tool_results.c', 'api/tools.c', 'api/translation.c', 'api/truncation.c',
-  'api/local_names.c',
-  'api/models.c', 'api/paths.c', 'api/response_store.c', 'api/responses_history.c',
-  'api/responses_stored.c', 'api/text_file.c', 'api/openapi.c', openapi_bytes,
-  'api/llama_completion.c', 'api/llama_infill.c', 'api/llama_info.c', 'api/llama_reply.c',
-  'api/llama_request.c', 'api/llama_response.c', 'api/llama_sampling.c',
-  'bench/arrivals.c', 'bench/builder.c', 'bench/headline.c', 'bench/peak_memory.c',
-  'bench/rehearse.c', 'bench/search.c', 'bench/sweep.c', 'bench/tables_headline.c',
-  'bench/tables_projection.c',
-  'bench/completion.c', 'bench/dataset.c', 'bench/lineup.c', 'bench/local.c', 'bench/output_html.c',
-  'bench/output_json.c', 'bench/output_text.c', 'bench/peer.c', 'bench/remote.c', 'bench/report.c',
-  'bench/runner.c', 'bench/series.c', 'bench/tables.c', 'bench/trial.c', 'cli/bench.c',
-  'cli/chat.c', 'cli/commands.c', 'cli/config_file.c', 'cli/console.c', 'cli/doctor.c',
-  'cli/findings.c', 'cli/flags.c', 'cli/generate.c', 'cli/interrupt.c', 'cli/options.c',
-  'cli/plan.c', 'cli/serve.c', 'cli/supervisor.c', 'cli/tune.c', 'cli/vllm_flags.c',
-  'cli/llama_flags.c', 'cli/yaml_file.c',
-  'cli/dialogue.c', 'cli/history_file.c', 'cli/line_editor.c',
   'http/exchange.c', 'http/listener.c', 'http/peer.c',
-  'api/call_log.c', 'api/watch.c', 'cli/logging.c',
+
   'monitor/collector.c', 'monitor/http_metrics.c', 'monitor/otel_variables.c', 'monitor/otlp.c',
   'monitor/process_metrics.c', 'monitor/prometheus.c', 'monitor/stats_log.c', 'monitor/tracer.c',
-  'web/web.c', web_files,
+
+  'api/access.c', 'api/answer_form.c', 'api/anthropic_request.c', 'api/anthropic_response.c',
+  'api/blocks.c', 'api/call.c', 'api/call_log.c', 'api/chat_completions.c', 'api/chat_message.c',
+  'api/completions.c', 'api/content.c', 'api/fields.c', 'api/generation.c', 'api/info.c',
+  'api/llama_completion.c', 'api/llama_infill.c', 'api/llama_info.c', 'api/llama_reply.c',
+  'api/llama_request.c', 'api/llama_response.c', 'api/llama_sampling.c', 'api/local_names.c',
+  'api/messages.c', 'api/metrics.c', 'api/models.c', 'api/openai_limits.c', 'api/openai_request.c',
+  'api/openai_response.c', 'api/openapi.c', 'api/paths.c', 'api/prompt.c', 'api/prompt_scores.c',
+  'api/response_store.c', 'api/responses_history.c', 'api/responses_request.c',
+  'api/responses_response.c', 'api/responses_stored.c', 'api/responses_tools.c', 'api/service.c',
+  'api/text_file.c', 'api/text_scores.c', 'api/tokenize.c', 'api/tool_results.c', 'api/tools.c',
+  'api/translation.c', 'api/truncation.c', 'api/watch.c',
+
+  'cli/bench.c', 'cli/chat.c', 'cli/commands.c', 'cli/config_file.c', 'cli/console.c',
+  'cli/dialogue.c', 'cli/doctor.c', 'cli/findings.c', 'cli/flags.c', 'cli/generate.c',
+  'cli/history_file.c', 'cli/line_editor.c', 'cli/llama_flags.c', 'cli/logging.c', 'cli/options.c',
+  'cli/plan.c', 'cli/serve.c', 'cli/supervisor.c', 'cli/tune.c', 'cli/vllm_flags.c',
+  'cli/yaml_file.c',
+
+  'web/web.c', web_files, openapi_bytes,
   c_args: version_flag,
-  dependencies: [engine, civetweb, dependency('libcrypto'), dependency('libsystemd'),
+  dependencies: [bench, civetweb, dependency('libcrypto'), dependency('libsystemd'),
     dependency('libcurl'), dependency('yaml-0.1'), dependency('libedit')])
 server = declare_dependency(
-  link_with: server_library, compile_args: version_flag, dependencies: engine)
+  link_with: server_library, compile_args: version_flag, dependencies: bench)

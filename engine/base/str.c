@@ -161,3 +161,8 @@ void buffer_free(Buffer *buffer) {
 Str buffer_str(const Buffer *buffer) {
     return (Str){buffer->data ? buffer->data : "", buffer->size};
 }
+
+void words_add(Words *words, const char *word) {
+    words->items = mem_grow(words->items, &words->capacity, words->count + 1, sizeof(char *));
+    words->items[words->count++] = word;
+}

@@ -79,9 +79,9 @@ bool budget_make_room(const Budget *budget, PrefixTree *tree, int pages, int slo
 }
 
 int budget_take(const Budget *budget, PrefixTree *tree, ItemKind kind) {
-    Stock *stock = kind == ITEM_PAGE ? &tree->pages : &tree->slots;
-    const bool is_cold = stock->warm == 0;
-    const int item = stock_next(stock);
+    BlockPool *pool = kind == ITEM_PAGE ? &tree->pages : &tree->slots;
+    const bool is_cold = pool->warm == 0;
+    const int item = block_pool_next(pool);
     if (is_cold && budget->memory)
         budget->memory->take(budget->context, kind, item);
     return item;
@@ -98,22 +98,22 @@ bool budget_allow_snapshot(const Budget *budget, PrefixTree *tree) {
 
 // Running sequences keep as much as they have ever needed, since they will need it again.
 void budget_return_memory(const Budget *budget, PrefixTree *tree) {
-    Stock *pages = &tree->pages, *slots = &tree->slots;
+    BlockPool *pages = &tree->pages, *slots = &tree->slots;
     const size_t most =
         MIN(budget->pool_bytes, budget->idle_bytes + pages->most_used * pages->item_bytes) +
         slots->most_used * slots->item_bytes;
     const CacheMemory *memory = budget->memory;
     while (memory) {
-        const size_t resident = stock_resident_bytes(pages) + stock_resident_bytes(slots) +
-                                memory->slack(budget->context);
+        const size_t resident = block_pool_resident_bytes(pages) +
+                                block_pool_resident_bytes(slots) + memory->slack(budget->context);
         if (resident <= most)
             return;
         const size_t warm_pages = pages->warm * pages->item_bytes;
         const size_t warm_slots = slots->warm * slots->item_bytes;
         if (warm_pages > warm_slots) {
-            memory->discard(budget->context, ITEM_PAGE, stock_cool(pages));
+            memory->discard(budget->context, ITEM_PAGE, block_pool_cool(pages));
         } else if (warm_slots > 0) {
-            memory->discard(budget->context, ITEM_SLOT, stock_cool(slots));
+            memory->discard(budget->context, ITEM_SLOT, block_pool_cool(slots));
         } else {
             memory->trim(budget->context, resident - most); // last, since it splits huge pages
             return;

@@ -8,7 +8,7 @@ typedef enum {
     ITEM_SLOT,
 } ItemKind;
 
-// The memory behind the stocks' items.
+// The memory behind the pools' items.
 typedef struct {
     // An item is about to be written, or is free and its memory should go back to the system.
     void (*take)(const void *context, ItemKind kind, int item);
@@ -28,7 +28,7 @@ typedef struct {
 } Budget;
 
 static inline size_t budget_spent(const PrefixTree *tree) {
-    return stock_idle_bytes(&tree->pages) + stock_idle_bytes(&tree->slots);
+    return block_pool_idle_bytes(&tree->pages) + block_pool_idle_bytes(&tree->slots);
 }
 
 // Evicts whatever it must for running sequences to take so many. False if they are not free even

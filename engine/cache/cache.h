@@ -3,7 +3,8 @@
 // means the same in every part. Memory is taken as they are first used.
 #pragma once
 
-#include "engine/model/config.h"
+#include "engine/kernel/kv_page.h"
+#include "engine/types/model_config.h"
 #include "numa/plan.h"
 #include "numa/slab.h"
 

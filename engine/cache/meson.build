@@ -3,5 +3,6 @@ cache = declare_dependency(link_with: static_library('cache', 'cache.c', depende
 prefix_cache = declare_dependency(
   dependencies: base,
   link_with: static_library('prefix_cache',
-    'budget.c', 'disk.c', 'disk_file.c', 'disk_index.c', 'prefix.c', 'runs.c', 'stock.c', 'tree.c',
+    'block_pool.c', 'budget.c', 'disk.c', 'disk_file.c', 'disk_index.c', 'prefix.c', 'runs.c',
+    'tree.c',
     dependencies: [base, xxhash, dependency('libcrypto')]))

@@ -32,12 +32,12 @@ static void fill(PrefixTree *tree, PrefixNode *node, Range span, const Token *to
     node->tokens = mem_copy(tokens, range_size(span), sizeof *tokens);
     node->pages = mem_copy(pages, node_page_count(node), sizeof *pages);
     for (int i = 0; i < node_page_count(node); i++)
-        stock_hold(&tree->pages, pages[i]);
+        block_pool_hold(&tree->pages, pages[i]);
 }
 
 static void empty(PrefixTree *tree, const PrefixNode *node) {
     for (int i = node_page_count(node); i-- > 0;)
-        stock_drop(&tree->pages, node->pages[i]);
+        block_pool_drop(&tree->pages, node->pages[i]);
     free(node->tokens);
     free(node->pages);
 }
@@ -154,7 +154,7 @@ void tree_insert(PrefixTree *tree, Computed computed, Snapshot snapshot) {
     }
     if (node->slot == NO_SLOT && snapshot.slot != NO_SLOT) {
         node->slot = snapshot.slot;
-        stock_hold(&tree->slots, node->slot);
+        block_pool_hold(&tree->slots, node->slot);
     }
     node->is_landmark |= snapshot.is_landmark;
     node->is_donor |= computed.is_donor;
@@ -175,7 +175,7 @@ void tree_count_hit(PrefixTree *tree, Place place) {
 
 static void drop_snapshot(PrefixTree *tree, PrefixNode *node) {
     if (node->slot != NO_SLOT)
-        stock_drop(&tree->slots, node->slot);
+        block_pool_drop(&tree->slots, node->slot);
     node->slot = NO_SLOT;
     set_unsaved(tree, node, false);
 }
@@ -212,6 +212,6 @@ void tree_clear(PrefixTree *tree) {
 
 void tree_free(PrefixTree *tree) {
     tree_clear(tree);
-    stock_free(&tree->pages);
-    stock_free(&tree->slots);
+    block_pool_free(&tree->pages);
+    block_pool_free(&tree->slots);
 }

@@ -9,9 +9,9 @@
 #include <sys/queue.h>
 
 #include "engine/base/sizes.h"
+#include "engine/cache/block_pool.h"
 #include "engine/cache/copies.h"
 #include "engine/cache/prefix.h"
-#include "engine/cache/stock.h"
 #include "engine/kernel/kv_page.h"
 
 typedef struct PrefixNode {
@@ -36,7 +36,7 @@ typedef struct PrefixNode {
 } PrefixNode;
 
 typedef struct {
-    Stock pages, slots; // the running sequences' too
+    BlockPool pages, slots; // the running sequences' too
     PrefixNode root;
     TAILQ_HEAD(, PrefixNode) nodes;   // but for the root
     TAILQ_HEAD(, PrefixNode) unsaved; // the newest first
@@ -45,7 +45,7 @@ typedef struct {
     uint64_t clock; // counts the requests
 } PrefixTree;
 
-// The caller has set up the stocks. The tree must not move afterwards.
+// The caller has set up the pools. The tree must not move afterwards.
 void tree_init(PrefixTree *tree);
 void tree_free(PrefixTree *tree);
 

@@ -17,7 +17,7 @@ void drafter_init(Drafter *drafter, Speculation options, const Replica *replica,
         .options = options,
         .replica = replica,
         .token_count = token_count,
-        .governor = governor_create(options.depth, options.is_fixed),
+        .policy = draft_policy_create(options.depth, options.is_fixed),
         .jobs = mem_alloc(slots, sizeof(Job *)),
         .records = mem_alloc(slots, sizeof *drafter->records),
         .depths = mem_alloc(slots, sizeof *drafter->depths),
@@ -61,7 +61,7 @@ void drafter_plan(Drafter *drafter, Scheduler *scheduler, const StepPlan *step, 
     if (drafter->job_count == 0)
         return;
 
-    governor_choose(&drafter->governor, drafter->records, drafter->job_count, drafter->depths);
+    draft_policy_choose(&drafter->policy, drafter->records, drafter->job_count, drafter->depths);
     drafter->spare_rows = MIN(rows, MAX_DRAFT_ROWS);
     // The head's drafts take time, so it makes few more than there are rows for.
     const int most = drafter->options.method == DRAFT_MTP
@@ -96,7 +96,7 @@ static void run_head(Drafter *drafter, const DraftRequest *requests, int count) 
 }
 
 static void draft_with_head(Drafter *drafter) {
-    const int least = governor_wants_trial(&drafter->governor);
+    const int least = draft_policy_wants_trial(&drafter->policy);
     DraftRequest requests[HEAD_ROWS];
     int count = 0;
     for (int depth = drafter->options.depth; depth > 0; depth--) {
@@ -165,7 +165,7 @@ static float *follow(Drafter *drafter, const Segment *segment, Job *job) {
         const int next = segment->position + row - segment->rows.begin + 1;
         drafter->following[row] = next < job->sequence.length + job_accepted(job)
                                       ? job->tokens.ids[next]
-                                      : MAX(drafts->last_pick, 0);
+                                      : MAX(drafts->last_sampled, 0);
         drafter->following_embeddings[row] = prompt_images_embedding(&job->images, next);
     }
     if (!drafts->hidden)
@@ -188,10 +188,10 @@ void drafter_finish(Drafter *drafter, const Batch *batch) {
     int checked = 0;
     for (int i = 0; i < drafter->job_count; i++) {
         Drafts *drafts = &drafter->jobs[i]->drafts;
-        // One more draft than was checked can be compared with a pick.
+        // One more draft than was checked can be compared with a sampled token.
         const int compared = MIN(drafts->made, drafts->checked + 1);
         for (int trial = 0; trial < MIN(compared, drafts->right + 1); trial++)
-            governor_count(&drafter->governor, &drafts->record, trial < drafts->right);
+            draft_policy_count(&drafter->policy, &drafts->record, trial < drafts->right);
 
         checked += drafts->checked;
         drafter->stats.drafts += drafts->made > 0 && drafts->depth > 0;
@@ -200,6 +200,6 @@ void drafter_finish(Drafter *drafter, const Batch *batch) {
     }
     drafter->stats.tokens += checked;
     const bool only_decodes = batch->row_count == drafter->job_count + checked;
-    governor_time(&drafter->governor, only_decodes ? drafter->job_count : 0, checked,
-                  clock_seconds() - drafter->start_time);
+    draft_policy_time(&drafter->policy, only_decodes ? drafter->job_count : 0, checked,
+                      clock_seconds() - drafter->start_time);
 }

@@ -6,14 +6,14 @@
 #pragma once
 
 #include "engine/generate/job.h"
-#include "engine/generate/speculation.h"
 #include "engine/model/drafts.h"
+#include "engine/runtime/speculation.h"
 
 typedef struct {
     Speculation options;
     const Replica *replica;
     int token_count;
-    Governor governor;
+    DraftPolicy policy;
     DraftStats stats; // under the generator's lock
 
     // The step in flight.
@@ -41,7 +41,7 @@ void drafter_plan(Drafter *drafter, Scheduler *scheduler, const StepPlan *step, 
 // Makes the drafts.
 void drafter_propose(Drafter *drafter);
 
-// Once job_note_pick has had each scored row, in order. `jobs` are the segments'.
+// Once job_note_sampled has had each scored row, in order. `jobs` are the segments'.
 void drafter_commit(Drafter *drafter, const Batch *batch, Job *const *jobs);
 
 void drafter_finish(Drafter *drafter, const Batch *batch);

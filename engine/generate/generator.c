@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "engine/base/clock.h"
-#include "engine/generate/archive.h"
+#include "engine/generate/disk_connector.h"
 #include "engine/generate/drafter.h"
 #include "engine/generate/geometry.h"
 #include "engine/generate/job_batch.h"
@@ -24,7 +24,7 @@ struct Generator {
     const Replica *replica;
     bool by_priority;
     pthread_t thread;
-    Archive archive;
+    DiskConnector connector;
     Drafter drafter;
 
     pthread_mutex_t lock; // over what follows, and the part of each job that says so
@@ -40,7 +40,7 @@ struct Generator {
     // The steps in flight. Only the step thread and its pool touch these.
     Pacer pacer;
     JobBatch batches[MAX_PASSES]; // of the pacer's passes
-    Picker picker;
+    BatchSampler batch_sampler;
     Growth growth;
     Job **unmasked; // [slots]: stay in flight after the step, for their next masks
     int unmasked_count;
@@ -206,10 +206,10 @@ static void finish_step(Generator *generator, Pass *pass) {
         if (!scored->counts)
             continue;
         // A reply may end among accepted drafts. The cache keeps those with their state.
-        const Report report = job_advance(scored->job, scored->position, &scored->pick);
+        const Report report = job_advance(scored->job, scored->position, &scored->sampled);
         if (!scored->job->finished) {
             reports_post(scored->job, report);
-            scored->pick.top = NULL;
+            scored->sampled.top = NULL;
         }
     }
     for (int i = 0; i < pass->plan.count; i++)
@@ -237,7 +237,7 @@ static void find_masks(Generator *generator) {
     const double start = clock_seconds();
     if (count > 0)
         pthread_mutex_unlock(&generator->lock);
-    picker_find_masks(&generator->picker, generator->unmasked, count);
+    batch_sampler_find_masks(&generator->batch_sampler, generator->unmasked, count);
     if (count > 0)
         pthread_mutex_lock(&generator->lock);
     for (int i = 0; i < count; i++) {
@@ -289,7 +289,7 @@ static void *run_steps(void *context) {
     for (abandon_unwanted(generator); !generator->stopping; abandon_unwanted(generator)) {
         const double start = clock_seconds();
         Pass *pass = pacer_choose(&generator->pacer, start);
-        archive_notify(&generator->archive);
+        disk_connector_notify(&generator->connector);
         if (!pass && !generator->encoder.current) {
             pthread_cond_wait(&generator->work, &generator->lock);
             continue;
@@ -317,10 +317,10 @@ static void on_loaded(Scheduler *scheduler, Sequence *sequence, double seconds) 
 static void free_generator(Generator *generator) {
     profiler_destroy(&generator->profiler);
     route_counter_destroy(&generator->route_counter);
-    archive_stop(&generator->archive);
+    disk_connector_stop(&generator->connector);
     for (int i = 0; i < MAX_PASSES; i++)
         job_batch_free(&generator->batches[i]);
-    picker_free(&generator->picker);
+    batch_sampler_free(&generator->batch_sampler);
     growth_free(&generator->growth);
     pacer_free(&generator->pacer);
     drafter_free(&generator->drafter);
@@ -338,7 +338,7 @@ static int start_threads(Generator *generator) {
     sigfillset(&all);
     sigdelset(&all, SIGSEGV); // so that a fault is still reported
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = archive_start(&generator->archive);
+    int failure = disk_connector_start(&generator->connector);
     if (!failure)
         failure = pthread_create(&generator->thread, NULL, run_steps, generator);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -374,16 +374,17 @@ Status generator_start(Runtime *runtime, int replica, GeneratorOptions options,
         .is_ready = is_ready,
         .context = &g->encoder,
     };
-    encoder_init(&g->encoder, runtime->sight.towers[replica], capacity->image_bytes);
+    encoder_init(&g->encoder, runtime->multimodal.towers[replica], capacity->image_bytes);
     scheduler_init(&g->scheduler, scheduling);
     drafter_init(&g->drafter, options.speculation, g->replica, slots, options.token_count);
-    g->archive = (Archive){options.disk, g->replica, &g->scheduler,
-                           &g->lock,     &g->work,   .on_loaded = on_loaded};
+    g->connector = (DiskConnector){options.disk, g->replica, &g->scheduler,
+                                   &g->lock,     &g->work,   .on_loaded = on_loaded};
     const Geometry geometry = geometry_of(g->replica->model);
     pacer_init(&g->pacer, &g->scheduler, &geometry, options.gap);
-    picker_init(&g->picker, &runtime->kernels, runtime->config.vocab_size, options.token_count);
+    batch_sampler_init(&g->batch_sampler, &runtime->kernels, runtime->config.vocab_size,
+                       options.token_count);
     for (int i = 0; i < MAX_PASSES; i++)
-        job_batch_init(&g->batches[i], &g->picker, slots, rows);
+        job_batch_init(&g->batches[i], &g->batch_sampler, slots, rows);
 
     const int failure = start_threads(g);
     if (failure) {
@@ -484,7 +485,7 @@ void generator_reset_caches(Generator *generator) {
     pthread_mutex_lock(&generator->lock);
     tree_clear(&generator->scheduler.tree);
     encoder_clear(&generator->encoder);
-    archive_await_saver(&generator->archive);
+    disk_connector_await_saver(&generator->connector);
     pthread_mutex_unlock(&generator->lock);
 }
 
@@ -525,8 +526,8 @@ static void add_prefix_stats(const Generator *generator, PrefixStats *sum) {
     sum->disk_tokens += scheduler->disk_tokens;
     sum->bytes += budget_spent(tree);
     sum->capacity += scheduler->options.budget.idle_bytes;
-    sum->snapshots += stock_idle_count(&tree->slots);
-    sum->unsaved += tree->unsaved_count + generator->archive.is_saving;
+    sum->snapshots += block_pool_idle_count(&tree->slots);
+    sum->unsaved += tree->unsaved_count + generator->connector.is_saving;
 }
 
 static void add_image_stats(const ImageStats *own, ImageStats *sum) {

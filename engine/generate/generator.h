@@ -3,7 +3,7 @@
 
 #include "engine/cache/disk.h"
 #include "engine/generate/job.h"
-#include "engine/generate/runtime.h"
+#include "engine/runtime/runtime.h"
 
 typedef struct Generator Generator;
 

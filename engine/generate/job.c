@@ -188,7 +188,7 @@ void job_free(Job *job) {
     free(job->bias);
     token_list_free(&job->logprob_tokens);
     for (size_t i = job->reports_read; i < job->report_count; i++)
-        free(job->reports[i].pick.top);
+        free(job->reports[i].sampled.top);
     free(job->reports);
     free(job);
 }
@@ -224,24 +224,24 @@ bool job_prepare_mask(Job *job, int row, int64_t *budget) {
     if (!job->constraint)
         return true;
     const Token *drafts = job->tokens.ids + job->sequence.length;
-    Steering steering = job->steering;
+    ReasoningBudget ahead = job->reasoning_budget;
     size_t answered = 0; // of the drafts, the last
     for (int i = 0; i < row; i++)
-        answered += steering_advance(&steering, drafts[i], false);
+        answered += reasoning_budget_advance(&ahead, drafts[i], false);
     job->masks[row] = NULL;
-    if (!steering_may_answer(&steering))
+    if (!reasoning_budget_may_answer(&ahead))
         return true;
     uint64_t *mask = constraint_mask(job->constraint, row, drafts + row - answered, answered,
                                      &job->stop_tokens, budget);
-    if (mask && steering.reasoning.phase == REASONING_MAY_BEGIN)
-        mask_add(mask, steering.think_open);
+    if (mask && ahead.reasoning.phase == REASONING_MAY_BEGIN)
+        mask_add(mask, ahead.think_open);
     job->masks[row] = mask;
     return mask != NULL;
 }
 
-static SampleRules rules_for(const Job *job, int next) {
+static SamplingMetadata sampling_metadata(const Job *job, int next) {
     // The draw depends on the seed and the position alone, and so not on what shares the batch.
-    return (SampleRules){
+    return (SamplingMetadata){
         .sampling = job->sampling,
         .history = &job->history,
         .bias = job->bias,
@@ -264,53 +264,57 @@ static SampleRules rules_for(const Job *job, int next) {
     };
 }
 
-void job_survey_logits(const Job *job, int position, const Sampler *sampler, float *logits,
+void job_reduce_logits(const Job *job, int position, const Sampler *sampler, float *logits,
                        int part, int parts) {
     if (position + 1 < job->prompt_count) {
-        sampler_survey(sampler, logits, NULL, part, parts);
+        sampler_reduce(sampler, logits, NULL, part, parts);
         return;
     }
-    const SampleRules rules = rules_for(job, position + 1);
-    sampler_survey(sampler, logits, &rules, part, parts);
+    const SamplingMetadata metadata = sampling_metadata(job, position + 1);
+    sampler_reduce(sampler, logits, &metadata, part, parts);
 }
 
-Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits) {
+SampledToken job_read_logits(const Job *job, int position, const Sampler *sampler,
+                             const float *logits) {
     const int next = position + 1;
     if (next < job->prompt_count) {
-        Pick pick = sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs, NULL);
-        pick.rank = sampler_rank(sampler, logits, job->tokens.ids[next]);
-        return pick;
+        SampledToken sampled =
+            sampler_score(sampler, logits, job->tokens.ids[next], job->top_logprobs, NULL);
+        sampled.rank = sampler_rank(sampler, logits, job->tokens.ids[next]);
+        return sampled;
     }
 
-    const SampleRules rules = rules_for(job, next);
-    const Token sampled = sampler_choose(sampler, logits, &rules);
-    if (sampled < 0) // the sampler has failed
-        return (Pick){.token = sampled};
-    Steering steering = job->steering;
+    const SamplingMetadata metadata = sampling_metadata(job, next);
+    const Token drawn = sampler_choose(sampler, logits, &metadata);
+    if (drawn < 0) // the sampler has failed
+        return (SampledToken){.token = drawn};
+    ReasoningBudget budget = job->reasoning_budget;
     for (int draft = job->sequence.length; draft < next; draft++)
-        steering_advance(&steering, job->tokens.ids[draft], false);
+        reasoning_budget_advance(&budget, job->tokens.ids[draft], false);
     const bool closes =
-        steering_forces_close(&steering, token_list_has(&job->stop_tokens, sampled));
-    const Token token = closes ? steering.think_close : steering_choose(&steering, sampled);
+        reasoning_budget_forces_close(&budget, token_list_has(&job->stop_tokens, drawn));
+    const Token token = closes ? budget.think_close : reasoning_budget_choose(&budget, drawn);
     const TokenList *listed = &job->logprob_tokens;
     const int top_count = listed->count > 0 ? (int)listed->count : job->top_logprobs;
-    Pick pick = job->logprobs ? sampler_score(sampler, logits, token, top_count, listed->ids)
-                              : (Pick){.token = token};
-    pick.is_forced_close = closes;
-    return pick;
+    SampledToken sampled = job->logprobs
+                               ? sampler_score(sampler, logits, token, top_count, listed->ids)
+                               : (SampledToken){.token = token};
+    sampled.is_forced_close = closes;
+    return sampled;
 }
 
-bool job_note_pick(Job *job, int position, const Pick *pick) {
+bool job_note_sampled(Job *job, int position, const SampledToken *sampled) {
     Drafts *drafts = &job->drafts;
-    const int index = position + 1 - job->sequence.length; // of the draft that it is a pick for
+    const int index =
+        position + 1 - job->sequence.length; // of the draft that it is sampled against
     if (index > drafts->right)
         return false;
-    drafts->last_pick = pick->token;
-    if (pick->token < 0 && index >= 0 && job->masks[index])
+    drafts->last_sampled = sampled->token;
+    if (sampled->token < 0 && index >= 0 && job->masks[index])
         job->is_stuck = constraint_is_stuck(job->constraint, index);
     // The rows after a draft have taken it for the model's own token.
-    if (index >= 0 && index < drafts->made && pick->token == job->tokens.ids[position + 1] &&
-        !pick->is_forced_close)
+    if (index >= 0 && index < drafts->made && sampled->token == job->tokens.ids[position + 1] &&
+        !sampled->is_forced_close)
         drafts->right++;
     return true;
 }
@@ -329,23 +333,25 @@ static bool has_begun_to_loop(Job *job) {
     return loops && job->sequence.length >= job->min_length;
 }
 
-Report job_advance(Job *job, int position, const Pick *pick) {
-    if (pick->token < 0)
+Report job_advance(Job *job, int position, const SampledToken *sampled) {
+    if (sampled->token < 0)
         return (Report){.kind = EVENT_END, .finish = FINISH_ERROR, .is_stuck = job->is_stuck};
     if (position + 1 < job->prompt_count) {
         job->next_scored++;
         job->sequence.reusable = reusable_tokens(job);
-        return (Report){.kind = EVENT_PROMPT_TOKEN, .pick = *pick};
+        return (Report){.kind = EVENT_PROMPT_TOKEN, .sampled = *sampled};
     }
-    push_token(job, pick->token);
+    push_token(job, sampled->token);
     job->sequence.length++;
     if (sampling_has_penalties(&job->sampling))
-        history_add(&job->history, job->vocab_size, pick->token, true);
-    if (steering_advance(&job->steering, pick->token, pick->is_forced_close) && job->constraint)
-        constraint_advance(job->constraint, pick->token);
+        history_add(&job->history, job->vocab_size, sampled->token, true);
+    if (reasoning_budget_advance(&job->reasoning_budget, sampled->token,
+                                 sampled->is_forced_close) &&
+        job->constraint)
+        constraint_advance(job->constraint, sampled->token);
     job->awaits_mask = job->constraint != NULL;
-    Report report = {.kind = EVENT_TOKEN, .pick = *pick};
-    if (token_list_has(&job->stop_tokens, pick->token))
+    Report report = {.kind = EVENT_TOKEN, .sampled = *sampled};
+    if (token_list_has(&job->stop_tokens, sampled->token))
         report.finish = FINISH_STOP;
     else if (job->sequence.length == job->max_length)
         report.finish = FINISH_LENGTH;

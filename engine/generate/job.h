@@ -4,18 +4,22 @@
 #include <pthread.h>
 
 #include "engine/generate/prompt_images.h"
-#include "engine/generate/sampler.h"
-#include "engine/generate/steering.h"
 #include "engine/grammar/constraint.h"
 #include "engine/load/config.h"
-#include "engine/schedule/governor.h"
+#include "engine/sample/sampler.h"
+#include "engine/schedule/draft_policy.h"
 #include "engine/schedule/scheduler.h"
+#include "engine/text/reasoning_budget.h"
+#include "engine/types/info.h"
+#include "engine/types/request.h"
+#include "engine/types/stats.h"
+#include "engine/types/waits.h"
 
-// What the step thread tells a job's reader, which then owns the pick.
+// What the step thread tells a job's reader, which then owns `sampled`.
 typedef struct {
     EventKind kind;
     Finish finish;
-    Pick pick;
+    SampledToken sampled;
     double time;
     Reuse reuse;
     bool is_stuck;
@@ -25,11 +29,11 @@ typedef struct {
 // A job's guesses at its next tokens. They lie in the spare room of its `tokens`.
 typedef struct {
     // In the current step.
-    int depth;       // that there are rows and pages for
-    int made;        // may be 1 at a depth of 0, as a trial
-    int checked;     // that go through the model
-    int right;       // in a row from the first, by the picks so far
-    Token last_pick; // of the last row that follows only right drafts
+    int depth;          // that there are rows and pages for
+    int made;           // may be 1 at a depth of 0, as a trial
+    int checked;        // that go through the model
+    int right;          // in a row from the first, by the tokens sampled so far
+    Token last_sampled; // of the last row that follows only right drafts
 
     Record record;
     float *hidden; // for the MTP head: [hidden_size], of the token before `hidden_end`
@@ -57,7 +61,7 @@ typedef struct {
     size_t bad_phrase_count;
     RepetitionLimit repetition;
     int *echoes; // [max_pattern_size + 1]: how many tokens in a row have equalled the one i before
-    Steering steering;
+    ReasoningBudget reasoning_budget;
     Constraint *constraint;                // on the answer, or NULL
     const uint64_t *masks[MAX_DRAFTS + 1]; // by the drafts before a row; NULL outside the answer
     bool awaits_mask;  // masks[0] is not yet that of its next token, so it sits steps out
@@ -113,22 +117,24 @@ bool job_needs_logits(const Job *job, int position);
 // run out first.
 bool job_prepare_mask(Job *job, int row, int64_t *budget);
 
-// One part of what job_read_logits needs first, as in sampler_survey. It may overwrite the logits.
-void job_survey_logits(const Job *job, int position, const Sampler *sampler, float *logits,
+// One part of what job_read_logits needs first, as in sampler_reduce. It may overwrite the logits.
+void job_reduce_logits(const Job *job, int position, const Sampler *sampler, float *logits,
                        int part, int parts);
 
 // Scores the prompt's next token, or samples one. Threads may call it at once on one job.
-Pick job_read_logits(const Job *job, int position, const Sampler *sampler, const float *logits);
+SampledToken job_read_logits(const Job *job, int position, const Sampler *sampler,
+                             const float *logits);
 
-// Call it on each of a step's picks, in order. False if the row follows a wrong draft, and is void.
-bool job_note_pick(Job *job, int position, const Pick *pick);
+// Call it on each of a step's sampled tokens, in order. False if the row follows a wrong draft, and
+// is void.
+bool job_note_sampled(Job *job, int position, const SampledToken *sampled);
 
 static inline int job_accepted(const Job *job) {
     return MIN(job->drafts.right, job->drafts.checked);
 }
 
 // Takes in what job_read_logits gave. The job is over if the report has a finish.
-Report job_advance(Job *job, int position, const Pick *pick);
+Report job_advance(Job *job, int position, const SampledToken *sampled);
 
 // A job that asks for no tokens is over once its prompt is scored.
 bool job_has_nothing_to_do(const Job *job);

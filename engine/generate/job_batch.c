@@ -1,19 +1,20 @@
 #include "engine/generate/job_batch.h"
 
-void picker_init(Picker *picker, const Kernels *kernels, int vocab_size, int token_count) {
-    *picker = (Picker){0};
+void batch_sampler_init(BatchSampler *batch_sampler, const Kernels *kernels, int vocab_size,
+                        int token_count) {
+    *batch_sampler = (BatchSampler){0};
     for (int i = 0; i < HEAD_ROWS; i++)
-        picker->samplers[i] = sampler_create(kernels, vocab_size, token_count);
+        batch_sampler->samplers[i] = sampler_create(kernels, vocab_size, token_count);
 }
 
-void picker_free(Picker *picker) {
+void batch_sampler_free(BatchSampler *batch_sampler) {
     for (int i = 0; i < HEAD_ROWS; i++)
-        sampler_free(&picker->samplers[i]);
+        sampler_free(&batch_sampler->samplers[i]);
 }
 
-void job_batch_init(JobBatch *step, Picker *picker, int slots, int rows) {
+void job_batch_init(JobBatch *step, BatchSampler *batch_sampler, int slots, int rows) {
     *step = (JobBatch){
-        .picker = picker,
+        .batch_sampler = batch_sampler,
         .rows = rows,
         .segments = mem_alloc(slots, sizeof *step->segments),
         .jobs = mem_alloc(slots, sizeof(Job *)),
@@ -33,23 +34,23 @@ void job_batch_free(JobBatch *step) {
     free((void *)step->embeddings);
     free(step->scored_rows);
     for (int i = 0; i < step->rows; i++)
-        free(step->scored[i].pick.top);
+        free(step->scored[i].sampled.top);
     free(step->scored);
 }
 
-static void survey_logits(void *context, int index, float *logits, int part, int parts) {
+static void reduce_logits(void *context, int index, float *logits, int part, int parts) {
     const JobBatch *step = context;
     const Scored *scored = &step->scored[index];
-    job_survey_logits(scored->job, scored->position, &step->picker->samplers[index % HEAD_ROWS],
-                      logits, part, parts);
+    job_reduce_logits(scored->job, scored->position,
+                      &step->batch_sampler->samplers[index % HEAD_ROWS], logits, part, parts);
 }
 
 static void read_logits(void *context, int index, const float *logits) {
     JobBatch *step = context;
     Scored *scored = &step->scored[index];
-    free(scored->pick.top);
-    scored->pick = job_read_logits(scored->job, scored->position,
-                                   &step->picker->samplers[index % HEAD_ROWS], logits);
+    free(scored->sampled.top);
+    scored->sampled = job_read_logits(scored->job, scored->position,
+                                      &step->batch_sampler->samplers[index % HEAD_ROWS], logits);
 }
 
 static int compare_mask_costs(const void *a, const void *b) {
@@ -57,20 +58,21 @@ static int compare_mask_costs(const void *a, const void *b) {
     return (x->mask_cost > y->mask_cost) - (x->mask_cost < y->mask_cost);
 }
 
-void picker_find_masks(Picker *picker, Job **jobs, int count) {
-    picker->mask_budget = STEP_FUEL;
+void batch_sampler_find_masks(BatchSampler *batch_sampler, Job **jobs, int count) {
+    batch_sampler->mask_budget = STEP_FUEL;
     qsort((void *)jobs, count, sizeof(Job *), compare_mask_costs);
     for (int i = 0; i < count; i++) {
-        const int64_t before = picker->mask_budget;
-        jobs[i]->awaits_mask = !job_prepare_mask(jobs[i], 0, &picker->mask_budget);
-        jobs[i]->mask_cost = jobs[i]->mask_cost / 2 + before - picker->mask_budget;
+        const int64_t before = batch_sampler->mask_budget;
+        jobs[i]->awaits_mask = !job_prepare_mask(jobs[i], 0, &batch_sampler->mask_budget);
+        jobs[i]->mask_cost = jobs[i]->mask_cost / 2 + before - batch_sampler->mask_budget;
     }
 }
 
 // Gives the number of drafts that are still to be checked.
-static int mask_drafts(Picker *picker, Job *job) {
+static int mask_drafts(BatchSampler *batch_sampler, Job *job) {
     int masked = 0;
-    while (masked < job->drafts.checked && job_prepare_mask(job, masked + 1, &picker->mask_budget))
+    while (masked < job->drafts.checked &&
+           job_prepare_mask(job, masked + 1, &batch_sampler->mask_budget))
         masked++;
     return job->drafts.checked = masked;
 }
@@ -82,7 +84,7 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
         .scored_rows = step->scored_rows,
         .read_logits = read_logits,
         .context = step,
-        .survey_logits = survey_logits,
+        .reduce_logits = reduce_logits,
         .positions = step->positions,
         .embeddings = step->embeddings,
     };
@@ -92,7 +94,7 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
             continue;
         const Sequence *sequence = work->sequence;
         Job *job = step->jobs[batch.segment_count] = (Job *)work->sequence;
-        const int drafts = mask_drafts(step->picker, job);
+        const int drafts = mask_drafts(step->batch_sampler, job);
         const Range rows = {batch.row_count, batch.row_count + work->tokens + drafts};
         step->segments[batch.segment_count++] = (Segment){
             .rows = rows,
@@ -124,5 +126,5 @@ void job_batch_fill(JobBatch *step, const Assignment *plan, int count) {
 
 void job_batch_judge(JobBatch *step) {
     for (Scored *row = step->scored; row < step->scored + step->batch.scored_count; row++)
-        row->counts = job_note_pick(row->job, row->position, &row->pick);
+        row->counts = job_note_sampled(row->job, row->position, &row->sampled);
 }

@@ -25,7 +25,7 @@ bool reports_take(Job *job, Report *report) {
         return false;
     *report = job->reports[job->reports_read++];
     report->backlog_bytes =
-        job->report_capacity * (sizeof *report + report->pick.top_count * sizeof(TokenScore));
+        job->report_capacity * (sizeof *report + report->sampled.top_count * sizeof(TokenScore));
     const size_t unread = job->report_count - job->reports_read;
     if (unread <= job->reports_read) {
         memcpy(job->reports, job->reports + job->reports_read, unread * sizeof *report);

@@ -8,31 +8,6 @@ struct RouteCounter {
     EngineRouting sums;
 };
 
-static void make_room(Routing *routing, int layers, int experts) {
-    if (routing->loads)
-        return;
-    routing->layers = layers;
-    routing->experts = experts;
-    routing->loads = mem_alloc((size_t)layers * experts, sizeof *routing->loads);
-}
-
-void routing_add(Routing *sum, const Routing *more) {
-    if (more->steps == 0)
-        return;
-    make_room(sum, more->layers, more->experts);
-    sum->steps += more->steps;
-    sum->tokens += more->tokens;
-    for (int i = 0; i < more->layers * more->experts; i++) {
-        sum->loads[i].tokens += more->loads[i].tokens;
-        sum->loads[i].steps += more->loads[i].steps;
-    }
-}
-
-void routing_free(Routing *routing) {
-    free(routing->loads);
-    *routing = (Routing){0};
-}
-
 // Whether decode steps of so many streams count. If they have more than any before, only they do.
 static bool admit(Routing *decode, int streams) {
     if (streams > decode->streams) {
@@ -68,7 +43,7 @@ void route_counter_forward(RouteCounter *counter, const Replica *replica, Batch 
     else if (admit(&sums->decode, batch.segment_count))
         batch.routing = &sums->decode;
     if (batch.routing)
-        make_room(batch.routing, counter->layers, counter->experts);
+        routing_reserve(batch.routing, counter->layers, counter->experts);
     if (batch.routing && batch.blocks.begin == 0) {
         batch.routing->steps++;
         batch.routing->tokens += batch.row_count;

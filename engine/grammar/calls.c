@@ -2,8 +2,8 @@
 
 #include "engine/grammar/lexicon.h"
 #include "engine/grammar/pattern.h"
+#include "engine/text/reply/reply_parser.h"
 #include "engine/text/reply/schema.h"
-#include "engine/text/reply_parser.h"
 
 bool tool_is_strict(const Json *tool) {
     return json_is_true(json_get(json_get(tool, "function"), "strict"));
@@ -32,20 +32,20 @@ static Term compile_function(Terms *terms, CallBody body, Term space, Str name, 
                     space, arguments);
 }
 
-static Status compile_functions(Terms *terms, CallBody body, Term space, const ChatRules *rules,
+static Status compile_functions(Terms *terms, CallBody body, Term space, const ChatParams *params,
                                 Term *functions, Error *error) {
     const Term unchecked = schema_any_arguments(terms, body);
     const size_t height = terms->height;
-    JSON_FOR_EACH (tool, rules->tools) {
+    JSON_FOR_EACH (tool, params->tools) {
         const Json *function = json_get(tool, "function");
         const Str name = json_string(json_get(function, "name"));
-        if ((rules->forced_tool.size > 0 && !str_equal(name, rules->forced_tool)) ||
-            schema_find_tool(rules->tools, name) != function) // of two, the first is read
+        if ((params->forced_tool.size > 0 && !str_equal(name, params->forced_tool)) ||
+            schema_find_tool(params->tools, name) != function) // of two, the first is read
             continue;
         Term arguments = unchecked;
         const bool is_strict = tool_is_strict(tool);
         const Status status =
-            rules->must_call || is_strict
+            params->must_call || is_strict
                 ? schema_compile_arguments(terms, body, function, is_strict, &arguments, error)
                 : STATUS_OK;
         if (status != STATUS_OK)
@@ -70,11 +70,11 @@ static Term wrap(Terms *terms, const ToolSyntax *syntax, Term inside) {
     return SEQUENCE(terms, open, padding, inside, padding, close);
 }
 
-Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules, Calls *calls,
+Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatParams *params, Calls *calls,
                      Error *error) {
     const Term space = schema_space(terms);
     Term functions = TERM_NONE;
-    TRY(compile_functions(terms, syntax->body, space, rules, &functions, error));
+    TRY(compile_functions(terms, syntax->body, space, params, &functions, error));
     const Term body = syntax->body == BODY_XML
                           ? SEQUENCE(terms, literal(terms, FUNCTION_OPEN "="), functions,
                                      literal(terms, "</function>"))
@@ -82,13 +82,13 @@ Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *ru
                                      space, functions, space, literal(terms, "}"));
     const Term comma = term_then(terms, literal(terms, ","), space);
     const Term list =
-        SEQUENCE(terms, literal(terms, "["), space, join(terms, body, comma, rules->single_call),
+        SEQUENCE(terms, literal(terms, "["), space, join(terms, body, comma, params->single_call),
                  space, literal(terms, "]"));
     *calls = (Calls){
         .wrapped = syntax->body == BODY_JSON_LIST
                        ? wrap(terms, syntax, list)
                        : join(terms, wrap(terms, syntax, body), literal(terms, syntax->padding),
-                              rules->single_call),
+                              params->single_call),
         .bare = syntax->body == BODY_XML ? TERM_NONE
                                          : term_then(terms, space, term_or(terms, body, list)),
     };

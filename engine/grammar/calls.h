@@ -1,19 +1,19 @@
 // The tool calls of a reply, as a term.
 #pragma once
 
-#include "engine/chat.h"
 #include "engine/grammar/schema.h"
+#include "engine/types/chat.h"
 
 bool tool_is_strict(const Json *tool);
 
-// One call, and more unless the rules forbid that.
+// One call, and more unless `params` forbid that.
 typedef struct {
     Term wrapped;
     Term bare; // JSON without tags, which is read as calls only if it is the whole answer
 } Calls;
 
 // Refuses a strict tool whose schema cannot be enforced, by name.
-Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatRules *rules, Calls *calls,
+Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatParams *params, Calls *calls,
                      Error *error);
 
 // Text in which nothing would be read as a call.

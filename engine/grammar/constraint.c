@@ -5,7 +5,8 @@
 
 #include "engine/base/account.h"
 #include "engine/base/sizes.h"
-#include "engine/engine.h"
+#include "engine/types/request.h"
+#include "engine/types/stats.h"
 
 enum {
     MAX_FORM_BYTES = 1 << 20,
@@ -20,7 +21,7 @@ typedef struct {
 
 struct Constraint {
     ConstraintPool *pool;
-    Buffer key; // the demand and the salt
+    Buffer key; // the spec and the salt
     Matcher matcher;
     bool has_prose; // whose quotations are free of the grammar, which never sees them
     Token tags[2];  // that open a call, and so may be quoted though they are special; or -1
@@ -97,10 +98,10 @@ static Status find_first_mask(Matcher *matcher, Error *error) {
     return matcher->terms.exhausted ? FAIL(error, STATUS_UNSUPPORTED, TOO_COMPLEX) : STATUS_OK;
 }
 
-static Status compile(ConstraintPool *pool, Demand demand, Str key, Constraint **constraint,
+static Status compile(ConstraintPool *pool, GrammarSpec spec, Str key, Constraint **constraint,
                       Error *error) {
     Matcher matcher;
-    Status status = matcher_init(&matcher, &pool->lexicon, demand, error);
+    Status status = matcher_init(&matcher, &pool->lexicon, spec, error);
     if (status == STATUS_OK)
         status = find_first_mask(&matcher, error);
     // A grammar that was refused memory may lack parts, and must not be kept.
@@ -124,28 +125,28 @@ static Token find_tag(const Tokenizer *tokenizer, const char *tag) {
     return tag ? tokenizer_find_added(tokenizer, str_from(tag)) : -1;
 }
 
-Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
-                          Constraint **constraint, Error *error) {
+Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, GrammarSpec spec,
+                          Str salt, Constraint **constraint, Error *error) {
     Buffer key = {0};
-    form_describe(demand.form, &key);
+    form_describe(spec.form, &key);
     if (key.size > MAX_FORM_BYTES) {
         buffer_free(&key);
         return FAIL(error, STATUS_UNSUPPORTED,
                     "the schema to enforce is larger than %d bytes; send a smaller one",
                     MAX_FORM_BYTES);
     }
-    calls_describe(demand, &key);
+    calls_describe(spec, &key);
     buffer_append_byte(&key, '\n');
     buffer_append(&key, salt);
     Constraint *c = take_idle(pool, tokenizer, buffer_str(&key));
     c = c ? c : copy_original(pool, buffer_str(&key));
-    const Status status = c ? STATUS_OK : compile(pool, demand, buffer_str(&key), &c, error);
+    const Status status = c ? STATUS_OK : compile(pool, spec, buffer_str(&key), &c, error);
     buffer_free(&key);
     TRY(status);
-    c->has_prose = demand.chat && demand.chat->tools && !demand.chat->must_call &&
-                   demand.form.kind == ANSWER_FREE;
-    c->tags[0] = c->has_prose ? find_tag(tokenizer, demand.syntax->tags.open) : -1;
-    c->tags[1] = c->has_prose ? find_tag(tokenizer, demand.syntax->other_tags.open) : -1;
+    c->has_prose =
+        spec.chat && spec.chat->tools && !spec.chat->must_call && spec.form.kind == ANSWER_FREE;
+    c->tags[0] = c->has_prose ? find_tag(tokenizer, spec.syntax->tags.open) : -1;
+    c->tags[1] = c->has_prose ? find_tag(tokenizer, spec.syntax->other_tags.open) : -1;
     c->place = (Place){.state = c->matcher.start};
     c->unread.count = 0;
     c->fuel = GRAMMAR_FUEL;

@@ -41,8 +41,8 @@ void constraint_pool_free(ConstraintPool *pool);
 
 // It also finds the first mask, so that no step has to.
 // `tokenizer` is the same in every call. Only requests with the same `salt` share what was learnt.
-Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Demand demand, Str salt,
-                          Constraint **constraint, Error *error);
+Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, GrammarSpec spec,
+                          Str salt, Constraint **constraint, Error *error);
 void constraint_release(Constraint **constraint);
 
 // Before the first token, if the answer begins in a quotation.

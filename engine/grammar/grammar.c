@@ -3,15 +3,15 @@
 #include "engine/grammar/calls.h"
 #include "engine/grammar/pattern.h"
 
-static const Json *tools_of(Demand demand) {
-    return demand.chat ? demand.chat->tools : NULL;
+static const Json *tools_of(GrammarSpec spec) {
+    return spec.chat ? spec.chat->tools : NULL;
 }
 
-bool demand_binds(Demand demand) {
-    JSON_FOR_EACH (tool, tools_of(demand))
-        if (demand.chat->must_call || demand.chat->bars_other_tools || tool_is_strict(tool))
+bool grammar_spec_binds(GrammarSpec spec) {
+    JSON_FOR_EACH (tool, tools_of(spec))
+        if (spec.chat->must_call || spec.chat->bars_other_tools || tool_is_strict(tool))
             return true;
-    return demand.form.kind != ANSWER_FREE;
+    return spec.form.kind != ANSWER_FREE;
 }
 
 void form_describe(AnswerForm form, Buffer *out) {
@@ -19,13 +19,13 @@ void form_describe(AnswerForm form, Buffer *out) {
     json_write(out, form.value);
 }
 
-void calls_describe(Demand demand, Buffer *out) {
-    if (!tools_of(demand))
+void calls_describe(GrammarSpec spec, Buffer *out) {
+    if (!tools_of(spec))
         return;
-    buffer_printf(out, " %s %d %d ", demand.syntax->name, demand.chat->must_call,
-                  demand.chat->single_call);
-    json_write_string(out, demand.chat->forced_tool);
-    json_write(out, demand.chat->tools);
+    buffer_printf(out, " %s %d %d ", spec.syntax->name, spec.chat->must_call,
+                  spec.chat->single_call);
+    json_write_string(out, spec.chat->forced_tool);
+    json_write(out, spec.chat->tools);
 }
 
 static Term compile_choices(Terms *terms, const Json *list) {
@@ -53,18 +53,18 @@ static Status compile_form(Terms *terms, AnswerForm form, Term *term, Error *err
     return STATUS_OK;
 }
 
-Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error) {
-    const Json *tools = tools_of(demand);
-    const bool must_call = tools && demand.chat->must_call;
-    const bool has_prose = tools && !must_call && demand.form.kind == ANSWER_FREE;
+Status grammar_compile(Terms *terms, GrammarSpec spec, Term *start, Error *error) {
+    const Json *tools = tools_of(spec);
+    const bool must_call = tools && spec.chat->must_call;
+    const bool has_prose = tools && !must_call && spec.form.kind == ANSWER_FREE;
     Term answer = TERM_NONE;
     if (has_prose)
-        answer = compile_prose(terms, demand.syntax, tools);
+        answer = compile_prose(terms, spec.syntax, tools);
     else if (!must_call)
-        TRY(compile_form(terms, demand.form, &answer, error));
+        TRY(compile_form(terms, spec.form, &answer, error));
     Calls calls = {0};
     if (tools)
-        TRY(compile_calls(terms, demand.syntax, demand.chat, &calls, error));
+        TRY(compile_calls(terms, spec.syntax, spec.chat, &calls, error));
     *start = has_prose ? term_or(terms, calls.bare,
                                  term_then(terms, answer, term_optional(terms, calls.wrapped)))
                        : term_or(terms, answer, calls.wrapped);

@@ -1,9 +1,9 @@
 // All that a request demands of its answer, as one term.
 #pragma once
 
-#include "engine/answer.h"
-#include "engine/chat.h"
 #include "engine/grammar/schema.h"
+#include "engine/types/answer.h"
+#include "engine/types/chat.h"
 
 enum {
     GRAMMAR_FUEL = 1 << 24 // to compile one, and at most for one mask
@@ -11,17 +11,17 @@ enum {
 
 typedef struct {
     AnswerForm form;
-    const ChatRules *chat;    // or NULL
+    const ChatParams *chat;   // or NULL
     const ToolSyntax *syntax; // if that has tools
-} Demand;
+} GrammarSpec;
 
 // Whether there is a form, a call is due, other tools are barred, or a tool is strict.
-bool demand_binds(Demand demand);
+bool grammar_spec_binds(GrammarSpec spec);
 
 // Together they append a text that is the same only for demands with the same grammar.
 void form_describe(AnswerForm form, Buffer *out);
-void calls_describe(Demand demand, Buffer *out);
+void calls_describe(GrammarSpec spec, Buffer *out);
 
 // The form and the strict tools can be refused. Of any other tool, a keyword that cannot be
 // enforced is passed over.
-Status grammar_compile(Terms *terms, Demand demand, Term *start, Error *error);
+Status grammar_compile(Terms *terms, GrammarSpec spec, Term *start, Error *error);

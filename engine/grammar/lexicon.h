@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/grammar/terms.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 #define PLAIN_CHARACTER "[^\\0-\\x1f\"\\\\<\\u2028\\u2029]"
 

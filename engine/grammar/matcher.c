@@ -10,13 +10,13 @@ enum {
     WORTH_KEEPING = 128,   // in fuel
 };
 
-Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error) {
+Status matcher_init(Matcher *matcher, const Lexicon *lexicon, GrammarSpec spec, Error *error) {
     *matcher = (Matcher){.lexicon = lexicon, .terms = terms_create(GRAMMAR_FUEL)};
     matcher->draft = mem_alloc(lexicon->mask_words, sizeof *matcher->draft);
     Terms *terms = &matcher->terms;
     matcher->plain_character = pattern_term(terms, SPELL_RAW, PLAIN_CHARACTER);
     matcher->plain_text = term_repeat(terms, matcher->plain_character, 0, UNBOUNDED);
-    TRY(grammar_compile(terms, demand, &matcher->start, error));
+    TRY(grammar_compile(terms, spec, &matcher->start, error));
     terms->fuel = GRAMMAR_FUEL;
     return STATUS_OK;
 }

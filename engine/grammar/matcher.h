@@ -25,7 +25,7 @@ typedef struct {
 } Matcher;
 
 // Borrows `lexicon`. Free the matcher even on failure.
-Status matcher_init(Matcher *matcher, const Lexicon *lexicon, Demand demand, Error *error);
+Status matcher_init(Matcher *matcher, const Lexicon *lexicon, GrammarSpec spec, Error *error);
 Matcher matcher_copy(const Matcher *matcher);
 void matcher_free(Matcher *matcher);
 

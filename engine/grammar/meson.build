@@ -1,8 +1,7 @@
-grammar_needs = [reply_text, text]
 grammar = declare_dependency(
-  dependencies: grammar_needs,
+  dependencies: [reply, tokenizer],
   link_with: static_library('grammar',
     'arrays.c', 'calls.c', 'characters.c', 'constraint.c', 'derive.c', 'grammar.c', 'keywords.c',
     'lexicon.c', 'matcher.c', 'numbers.c', 'objects.c', 'parameters.c', 'pattern.c', 'schema.c',
     'strings.c', 'terms.c',
-    dependencies: [grammar_needs, utf8proc]))
+    dependencies: [reply, tokenizer, utf8proc]))

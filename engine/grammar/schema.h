@@ -5,7 +5,7 @@
 
 #include "engine/base/json.h"
 #include "engine/grammar/terms.h"
-#include "engine/text/tool_syntax.h"
+#include "engine/text/reply/tool_syntax.h"
 
 #define TOO_COMPLEX "the schema or pattern is too complex to enforce; send a simpler one"
 #define UNSATISFIABLE                                                                              \

@@ -9,10 +9,10 @@
 
 #include "engine/kernel/input_block.h"
 #include "engine/kernel/kv_page.h"
+#include "engine/types/limits.h"
 
 enum {
     VECTOR_STEP = 16,
-    MAX_HEAD_SIZE = 256,
     INPUT_ROW_STEP = 16, // a matmul may read, and ignore, input rows up to a multiple of this
     PACK_COLUMNS = 256,  // pack_row and a matmul may take a row in pieces of so many
     MAX_QUERIES = 64,    // in one call of `attend`

@@ -5,6 +5,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/str.h"
+#include "engine/files/tensor_file.h"
 #include "engine/load/family.h"
 #include "engine/load/fields.h"
 #include "engine/load/format/module.h"
@@ -12,7 +13,7 @@
 #include "engine/load/format/single.h"
 #include "engine/load/format/suffix.h"
 #include "engine/load/gguf_names.h"
-#include "engine/load/tensor_file.h"
+#include "engine/load/quantization_config.h"
 
 // Makers put "model." and "language_model." in front of a name, some of them more than once.
 static size_t root_length(const char *name) {

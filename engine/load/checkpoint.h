@@ -6,8 +6,8 @@
 #include "engine/load/format/repack.h"
 #include "engine/load/format/scheme.h"
 #include "engine/load/format/stored.h"
-#include "engine/model/config.h"
 #include "engine/model/precision.h"
+#include "engine/types/model_config.h"
 
 // A zeroed Checkpoint has random weights.
 typedef struct {

@@ -1,8 +1,12 @@
 #include "engine/load/config.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "engine/base/log.h"
+#include "engine/files/model_files.h"
+#include "engine/kernel/kernel.h"
 #include "engine/load/family.h"
-#include "engine/load/model_files.h"
 #include "engine/load/rope.h"
 
 // Far above any real model, and low enough that no size overflows.

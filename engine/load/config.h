@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/load/generation_config.h"
-#include "engine/model/config.h"
+#include "engine/types/model_config.h"
 
 // `overrides` is the text of --hf-overrides, or NULL. Its fields reach into text_config too.
 Status config_read(const char *model, const char *overrides, ModelConfig *config,

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "engine/base/sizes.h"
+#include "engine/files/model_files.h"
 #include "engine/load/fields.h"
-#include "engine/load/model_files.h"
 
 #define GENERATION_NAME "generation_config.json"
 

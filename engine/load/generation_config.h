@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/base/json.h"
-#include "engine/engine.h"
 #include "engine/load/family.h"
+#include "engine/types/sampling.h"
 
 enum {
     MAX_VOCABULARY = 1 << 22, // far above any real model's

@@ -1,7 +1,7 @@
 // Divides the loading of each team's weights into jobs, which its threads take in turn.
 #pragma once
 
-#include "engine/load/read_ahead.h"
+#include "engine/files/read_ahead.h"
 #include "engine/load/sources.h"
 
 // Some panels of a matrix, or else a vector.

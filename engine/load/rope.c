@@ -1,5 +1,8 @@
 #include "engine/load/rope.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "engine/load/family.h"
 
 static double yarn_magnitude(double factor, double weight) {

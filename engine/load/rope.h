@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/load/fields.h"
-#include "engine/model/config.h"
+#include "engine/types/model_config.h"
 
 enum {
     MAX_POSITIONS = 1 << 24 // FP32 counts exactly up to here

@@ -8,10 +8,10 @@
 #include <stdlib.h>
 
 #include "engine/base/file.h"
+#include "engine/files/gguf_parts.h"
+#include "engine/files/gguf_sidecar.h"
+#include "engine/files/gguf_translate.h"
 #include "engine/load/family.h"
-#include "engine/load/gguf/parts.h"
-#include "engine/load/gguf/sidecar.h"
-#include "engine/load/gguf/translate.h"
 #include "engine/load/vision_setup.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/base/status.h"
-#include "engine/model/config.h"
+#include "engine/types/model_config.h"
 
 // Each gives a path that the caller frees. STATUS_NOT_FOUND if no file is named like one; any other
 // failure says what is wrong with the likeliest.

@@ -1,9 +1,12 @@
 #include "engine/load/vision_setup.h"
 
+#include <math.h>
+#include <string.h>
+
+#include "engine/files/model_files.h"
 #include "engine/load/config.h"
 #include "engine/load/family.h"
 #include "engine/load/fields.h"
-#include "engine/load/model_files.h"
 
 // The family's, for a checkpoint that was saved without them.
 enum {

@@ -3,8 +3,8 @@
 
 #include "engine/base/tokens.h"
 #include "engine/media/resize.h"
-#include "engine/model/config.h"
-#include "engine/model/vision_config.h"
+#include "engine/types/model_config.h"
+#include "engine/types/vision_config.h"
 
 typedef struct {
     VisionConfig tower;

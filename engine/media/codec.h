@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/base/str.h"
-#include "engine/media/pixels.h"
+#include "engine/types/pixels.h"
 
 typedef struct {
     Str file;

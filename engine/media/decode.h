@@ -4,7 +4,7 @@
 #pragma once
 
 #include "engine/base/str.h"
-#include "engine/media/pixels.h"
+#include "engine/types/pixels.h"
 
 typedef struct {
     size_t most_pixels;      // a larger image, or a sliver, is refused from its header

@@ -21,13 +21,13 @@ static bool has_scheme(Str url, const char *scheme) {
     return url.size >= strlen(scheme) && strncasecmp(url.data, scheme, strlen(scheme)) == 0;
 }
 
-static Status refuse_size(const FetchRules *rules, Error *error) {
+static Status refuse_size(const FetchPolicy *policy, Error *error) {
     return FAIL(error, STATUS_INVALID, "the image's file is over %zu MiB; send a smaller one",
-                rules->most_bytes >> 20);
+                policy->most_bytes >> 20);
 }
 
 // The media type is not read: clients often get it wrong.
-static Status read_data_url(Str url, const FetchRules *rules, Buffer *body, Error *error) {
+static Status read_data_url(Str url, const FetchPolicy *policy, Buffer *body, Error *error) {
     const size_t comma = str_find(url, STR(","));
     if (comma == STR_NOT_FOUND || !str_ends_with(str_slice(url, 0, comma), STR(";base64")))
         return FAIL(error, STATUS_INVALID,
@@ -39,11 +39,11 @@ static Status read_data_url(Str url, const FetchRules *rules, Buffer *body, Erro
         return FAIL(error, STATUS_INVALID,
                     "byte %zu of the data: URL is not base64; encode the file again",
                     comma + 1 + end);
-    return body->size > rules->most_bytes ? refuse_size(rules, error) : STATUS_OK;
+    return body->size > policy->most_bytes ? refuse_size(policy, error) : STATUS_OK;
 }
 
 typedef struct {
-    const FetchRules *rules;
+    const FetchPolicy *policy;
     CURL *curl;
     CURLU *url;
     char *host; // of the present URL
@@ -59,7 +59,7 @@ typedef struct {
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *to) {
     Transfer *transfer = context;
     (void)purpose;
-    if (transfer->rules->host_count > 0 || address_is_public(&to->addr))
+    if (transfer->policy->host_count > 0 || address_is_public(&to->addr))
         return socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
     transfer->met_private_address = true;
     return CURL_SOCKET_BAD;
@@ -68,7 +68,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 // NOLINTNEXTLINE(readability-non-const-parameter): libcurl's type
 static size_t receive(char *data, size_t one, size_t size, void *context) {
     Transfer *transfer = context;
-    transfer->is_too_large = transfer->body->size + one * size > transfer->rules->most_bytes;
+    transfer->is_too_large = transfer->body->size + one * size > transfer->policy->most_bytes;
     if (transfer->verdict == STATUS_OK)
         transfer->verdict = mem_claim(one * size, transfer->error);
     if (transfer->is_too_large || transfer->verdict != STATUS_OK)
@@ -81,15 +81,15 @@ static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, 
     Transfer *transfer = context;
     (void)a, (void)b, (void)c, (void)d;
     if (transfer->verdict == STATUS_OK)
-        transfer->verdict = transfer->rules->may_go_on(transfer->rules->context, transfer->error);
+        transfer->verdict = transfer->policy->may_go_on(transfer->policy->context, transfer->error);
     return transfer->verdict != STATUS_OK;
 }
 
 // An IPv6 address may be listed with or without its brackets.
-static bool is_listed(const FetchRules *rules, const char *host) {
+static bool is_listed(const FetchPolicy *policy, const char *host) {
     const size_t length = strlen(host);
-    for (size_t i = 0; i < rules->host_count; i++) {
-        const char *listed = rules->hosts[i];
+    for (size_t i = 0; i < policy->host_count; i++) {
+        const char *listed = policy->hosts[i];
         if (strcasecmp(listed, host) == 0 || (*host == '[' && strlen(listed) + 2 == length &&
                                               strncasecmp(listed, host + 1, length - 2) == 0))
             return true;
@@ -111,7 +111,7 @@ static Status aim(Transfer *transfer, const char *url, Error *error) {
     if (code != CURLUE_OK)
         return FAIL(error, STATUS_INVALID, "the image's URL is malformed (%s); percent-encode it",
                     curl_url_strerror(code));
-    if (transfer->rules->host_count > 0 && !is_listed(transfer->rules, transfer->host))
+    if (transfer->policy->host_count > 0 && !is_listed(transfer->policy, transfer->host))
         return FAIL(error, STATUS_INVALID,
                     "--allowed-media-domains does not name %.200s; send the image in a data: URL",
                     transfer->host);
@@ -129,7 +129,7 @@ static Status get(Transfer *transfer, Error *error) {
     if (code == CURLE_OK || transfer->verdict != STATUS_OK)
         return transfer->verdict;
     if (transfer->is_too_large || code == CURLE_FILESIZE_EXCEEDED)
-        return refuse_size(transfer->rules, error);
+        return refuse_size(transfer->policy, error);
     if (transfer->met_private_address)
         return FAIL(error, STATUS_INVALID,
                     "%.200s is not at a public address; send the image in a data: URL, or name "
@@ -138,7 +138,7 @@ static Status get(Transfer *transfer, Error *error) {
     if (code == CURLE_OPERATION_TIMEDOUT)
         return FAIL(error, STATUS_INVALID,
                     "%.200s did not send the image within %g s; send it in a data: URL",
-                    transfer->host, transfer->rules->seconds);
+                    transfer->host, transfer->policy->seconds);
     return FAIL(error, STATUS_INVALID,
                 "cannot get the image from %.200s (%s); check the URL, or use a data: URL",
                 transfer->host, curl_easy_strerror(code));
@@ -171,7 +171,7 @@ static void configure(Transfer *transfer) {
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-    curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)transfer->rules->most_bytes);
+    curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)transfer->policy->most_bytes);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -182,10 +182,10 @@ static void configure(Transfer *transfer) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
 }
 
-Status fetch_url(Str url, const FetchRules *rules, Buffer *body, Error *error) {
+Status fetch_url(Str url, const FetchPolicy *policy, Buffer *body, Error *error) {
     url = str_trim(url);
     if (has_scheme(url, "data:"))
-        return read_data_url(url, rules, body, error);
+        return read_data_url(url, policy, body, error);
     if (url.size > MAX_URL_BYTES || memchr(url.data, 0, url.size))
         return FAIL(
             error, STATUS_INVALID,
@@ -193,10 +193,10 @@ Status fetch_url(Str url, const FetchRules *rules, Buffer *body, Error *error) {
 
     curl_global_init(CURL_GLOBAL_DEFAULT);
     Transfer transfer = {
-        .rules = rules,
+        .policy = policy,
         .curl = curl_easy_init(),
         .url = curl_url(),
-        .deadline = clock_seconds() + rules->seconds,
+        .deadline = clock_seconds() + policy->seconds,
         .body = body,
         .error = error,
     };

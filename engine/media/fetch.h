@@ -15,8 +15,8 @@ typedef struct {
     // Called as bytes arrive, and at least once a second. A failure ends the transfer.
     Status (*may_go_on)(void *context, Error *error);
     void *context;
-} FetchRules;
+} FetchPolicy;
 
 // `url` is a data: URL in base64, or an http or https one. `body` is claimed from the thread's
 // budget; free it even on failure.
-Status fetch_url(Str url, const FetchRules *rules, Buffer *body, Error *error);
+Status fetch_url(Str url, const FetchPolicy *policy, Buffer *body, Error *error);

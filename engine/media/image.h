@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "engine/cache/prefix.h"
-#include "engine/images.h"
-#include "engine/media/pixels.h"
+#include "engine/types/images.h"
+#include "engine/types/pixels.h"
 
 typedef struct Image {
     Pixels pixels;
@@ -21,3 +21,13 @@ static inline int image_tokens(const Image *image) {
 
 Image *image_hold(Image *image);
 void image_release(Image **image);
+
+// Of the images from `begin` up to `end`: their tokens; and a hold on each, for another list.
+size_t image_list_tokens(const ImageList *images, size_t begin, size_t end);
+void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end);
+
+// Of their pixels.
+size_t image_list_bytes(const ImageList *images);
+
+// Before the engine is closed. Requests that were submitted keep what they need.
+void image_list_free(ImageList *images);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/base/json.h"
-#include "engine/media/pixels.h"
+#include "engine/types/pixels.h"
 
 enum {
     MAX_PIXELS = 1 << 26,       // of any image, before or after it is resized

@@ -2,9 +2,9 @@
 // qwen-vl-utils. Whatever would change its pixels is either done or refused.
 #pragma once
 
-#include "engine/images.h"
 #include "engine/media/decode.h"
 #include "engine/media/resize.h"
+#include "engine/types/images.h"
 
 typedef struct {
     SizeRule size;

@@ -5,7 +5,7 @@
 #include "engine/base/tokens.h"
 #include "engine/cache/copies.h"
 #include "engine/model/stopwatch.h"
-#include "engine/routing.h"
+#include "engine/types/routing.h"
 
 // A token's place for RoPE: time, row and column. They differ only inside an image, after which
 // they lag behind the token's index.
@@ -40,7 +40,7 @@ static inline int snapshot_row(const Segment *segment, int index) {
 // Both take the logits [vocab_size] that follow scored_rows[index], and several threads call them
 // at once. Each part of a row is surveyed, which may change it, and then the row is read. Rows that
 // are at work together have different `index % HEAD_ROWS`.
-typedef void LogitsSurveyor(void *context, int index, float *logits, int part, int parts);
+typedef void LogitsReducer(void *context, int index, float *logits, int part, int parts);
 typedef void LogitsReader(void *context, int index, const float *logits);
 
 enum {
@@ -60,7 +60,7 @@ typedef struct {
     int scored_count;
     LogitsReader *read_logits;
     void *context;
-    LogitsSurveyor *survey_logits; // may be NULL
+    LogitsReducer *reduce_logits; // may be NULL
 
     // Both are [row_count], and may be NULL in a batch of text alone.
     const RopePosition *positions;

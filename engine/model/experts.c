@@ -148,9 +148,9 @@ static void down_by_cost(const Experts *experts, const TaskList *list) {
     step_barrier(step, PHASE_GATE_UP);
 
     const Product shared = expert_product(experts, DOWN, SHARED_EXPERT);
-    const Trip trip = offloaded_start(step, &shared, 1);
+    const DeviceGemm gemm = offloaded_start(step, &shared, 1);
     run_experts(experts, DOWN, list, NULL);
-    offloaded_finish(step, &trip, &shared, 1);
+    offloaded_finish(step, &gemm, &shared, 1);
     prefetch_reach(step, experts->layer, WEIGHTS_FFN_OUTPUT);
     step_barrier(step, PHASE_DOWN);
 

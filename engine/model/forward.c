@@ -171,9 +171,9 @@ static void score(const Step *step, Range blocks) {
         replica_barrier(step, PHASE_HEAD);
 
         const int parts = MAX(1, worker->count / head.rows);
-        for (int i = worker->index; batch->survey_logits && i < head.rows * parts;
+        for (int i = worker->index; batch->reduce_logits && i < head.rows * parts;
              i += worker->count)
-            batch->survey_logits(batch->context, first + i / parts,
+            batch->reduce_logits(batch->context, first + i / parts,
                                  head.out + i / parts * head.out_stride, i % parts, parts);
         replica_barrier(step, PHASE_SAMPLING);
 

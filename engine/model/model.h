@@ -2,8 +2,9 @@
 #pragma once
 
 #include "engine/base/memory.h"
-#include "engine/model/config.h"
+#include "engine/kernel/kernel.h"
 #include "engine/offload/device.h"
+#include "engine/types/model_config.h"
 #include "numa/plan.h"
 
 // Consecutive panels of a matrix, in the memory of the team that multiplies by them.

@@ -98,10 +98,10 @@ void multiply(const Step *step, const Product *products, int count, const Packed
         split_k_multiply(step, products, count, parts, packed, phase);
         return;
     }
-    const Trip trip = offloaded_start(step, products, count);
+    const DeviceGemm gemm = offloaded_start(step, products, count);
     TaskList list = step_tasks(step, MAX_CHUNKS);
     list_products(step, products, count, 1, &list);
     for (Deal deal = deal_in_team(step->worker, &list); deal_next(&deal);)
         multiply_panels(step, &products[deal.task->id], packed, deal.task->rows, deal.units);
-    offloaded_finish(step, &trip, products, count);
+    offloaded_finish(step, &gemm, products, count);
 }

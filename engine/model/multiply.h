@@ -133,5 +133,5 @@ void split_k_multiply(const Step *step, const Product *products, int count, int 
                       const PackedRows *packed, Phase phase);
 
 // The two halves of `multiply` for those products whose matrices are on the device.
-Trip offloaded_start(const Step *step, const Product *products, int count);
-void offloaded_finish(const Step *step, const Trip *trip, const Product *products, int count);
+DeviceGemm offloaded_start(const Step *step, const Product *products, int count);
+void offloaded_finish(const Step *step, const DeviceGemm *gemm, const Product *products, int count);

@@ -9,43 +9,44 @@ static bool is_ours(const Step *step, const Product *product) {
     return product->matrix->lane == &step->shared->part->lane;
 }
 
-Trip offloaded_start(const Step *step, const Product *products, int count) {
+DeviceGemm offloaded_start(const Step *step, const Product *products, int count) {
     const Lane *lane = &step->shared->part->lane;
     const Product *first = NULL;
-    Trip trip = {.terms = lane->terms};
+    DeviceGemm gemm = {.terms = lane->terms};
     for (const Product *product = products; product < products + count; product++) {
         if (!is_ours(step, product))
             continue;
         first = first ? first : product;
-        assert(trip.count < MAX_TRIP_MATRICES && product->input == first->input &&
+        assert(gemm.count < MAX_GEMM_MATRICES && product->input == first->input &&
                product->gather == first->gather && product->norm == first->norm);
-        trip.matrices[trip.count++] = product->matrix->device;
+        gemm.matrices[gemm.count++] = product->matrix->device;
     }
     if (!first)
-        return trip;
+        return gemm;
 
-    trip.rows = first->rows;
-    trip.columns = first->matrix->columns;
-    const Range rows = step_share(step, trip.rows);
+    gemm.rows = first->rows;
+    gemm.columns = first->matrix->columns;
+    const Range rows = step_share(step, gemm.rows);
     for (int row = rows.begin; row < rows.end; row++)
-        lane_put(lane, &trip, row, product_input(step, first, row));
+        lane_put(lane, &gemm, row, product_input(step, first, row));
     step_barrier(step, PHASE_OFFLOAD);
     if (step->worker->group_rank == 0)
-        lane_start(lane, &trip);
-    return trip;
+        lane_start(lane, &gemm);
+    return gemm;
 }
 
-void offloaded_finish(const Step *step, const Trip *trip, const Product *products, int count) {
+void offloaded_finish(const Step *step, const DeviceGemm *gemm, const Product *products,
+                      int count) {
     const Worker *worker = step->worker;
     const Lane *lane = &step->shared->part->lane;
-    if (trip->count == 0)
+    if (gemm->count == 0)
         return;
     if (worker->group_rank == 0)
         lane_wait(lane);
     step_barrier(step, PHASE_OFFLOAD);
 
-    const bool by_rows = trip->rows >= worker->group_size;
-    const Range rows = by_rows ? step_share(step, trip->rows) : (Range){0, trip->rows};
+    const bool by_rows = gemm->rows >= worker->group_size;
+    const Range rows = by_rows ? step_share(step, gemm->rows) : (Range){0, gemm->rows};
     size_t offset = 0;
     for (const Product *product = products; product < products + count; product++) {
         if (!is_ours(step, product))
@@ -55,7 +56,7 @@ void offloaded_finish(const Step *step, const Trip *trip, const Product *product
             by_rows ? all : range_share(all, 2, worker->group_rank, worker->group_size);
         for (int row = rows.begin; row < rows.end && range_size(panels) > 0; row++)
             apply_epilogue(step, product, row, panels,
-                           lane_outputs(lane, trip, row) + offset + panels.begin * PANEL_ROWS);
+                           lane_outputs(lane, gemm, row) + offset + panels.begin * PANEL_ROWS);
         offset += product->matrix->device.outputs;
     }
 }

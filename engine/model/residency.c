@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "numa/aside.h"
+#include "numa/affinity.h"
 
 // One team's part of an item.
 typedef struct {

@@ -2,8 +2,8 @@
 // share of the work.
 #pragma once
 
+#include "engine/counting/counting.h"
 #include "engine/model/replica.h"
-#include "engine/rehearsal/counting.h"
 
 enum {
     UNSTOLEN_ROWS = 64,

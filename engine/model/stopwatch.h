@@ -3,7 +3,7 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/sizes.h"
-#include "engine/profile.h"
+#include "engine/types/profile.h"
 
 typedef struct {
     _Alignas(CACHE_LINE) double last; // up to when time is accounted for

@@ -4,8 +4,8 @@
 
 #include "engine/backend/onednn.h"
 #include "engine/base/memory.h"
-#include "engine/model/vision_config.h"
 #include "engine/offload/device.h"
+#include "engine/types/vision_config.h"
 #include "numa/pool.h"
 
 // The widths that the tower's matrices take as input. Each has its own oneDNN product.

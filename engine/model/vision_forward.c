@@ -274,33 +274,33 @@ static void run_piece(const Worker *worker, void *context) {
     }
 }
 
-// A product on the device. Its units are rows, and all the threads put and take those of one trip.
-static void run_trip(const Worker *worker, void *context) {
+// A product on the device. Its units are rows, and all the threads put and take those of one GEMM.
+static void run_gemm(const Worker *worker, void *context) {
     const Piece *piece = context;
     const Tower *tower = piece->pass.tower;
     const Linear *linear = piece->stage.linear;
-    const Trip trip = {{linear->device},
-                       1,
-                       tower->lane.terms,
-                       range_size(piece->units),
-                       tower->widths[linear->input]};
+    const DeviceGemm gemm = {{linear->device},
+                             1,
+                             tower->lane.terms,
+                             range_size(piece->units),
+                             tower->widths[linear->input]};
     const Range own = range_share(piece->units, 1, worker->index, worker->count);
     float *input = tower->scratch[worker->index].row;
     tower->kernels->begin_thread();
     for (int row = own.begin; row < own.end; row++) {
         const char *packed = piece->stage.input + row * packed_bytes(tower, linear->input);
-        for (int k = 0; k < trip.columns; k++)
+        for (int k = 0; k < gemm.columns; k++)
             input[k] = float_load(tower->matmul->input_type, packed, k);
-        lane_put(&tower->lane, &trip, row - piece->units.begin, input);
+        lane_put(&tower->lane, &gemm, row - piece->units.begin, input);
     }
     worker_wait(worker, SCOPE_ALL);
     if (worker->index == 0) {
-        lane_start(&tower->lane, &trip);
+        lane_start(&tower->lane, &gemm);
         lane_wait(&tower->lane);
     }
     worker_wait(worker, SCOPE_ALL);
     for (int row = own.begin; row < own.end; row++) {
-        float *sums = lane_outputs(&tower->lane, &trip, row - piece->units.begin);
+        float *sums = lane_outputs(&tower->lane, &gemm, row - piece->units.begin);
         for (int block = 0; block < linear_block_count(linear); block++)
             finish_sums(tower, &piece->stage, row, linear_block_outputs(linear, block),
                         sums + block * ONEDNN_COLUMNS);
@@ -316,13 +316,15 @@ bool tower_encode(const Tower *tower, Encoding *encoding, double flops) {
 
     while (flops > 0 && encoding->stage < stage_count(tower)) {
         const Stage stage = stage_at(&pass, encoding->stage);
-        const bool is_trip = stage.run == project && tower_is_offloaded(tower);
-        const int units = is_trip ? stage.rows : CEIL_DIV(stage.rows, BLOCK_PATCHES) * stage.parts;
+        const bool is_on_device = stage.run == project && tower_is_offloaded(tower);
+        const int units =
+            is_on_device ? stage.rows : CEIL_DIV(stage.rows, BLOCK_PATCHES) * stage.parts;
         const int left = units - encoding->unit;
-        const double unit_flops =
-            is_trip ? (double)FLOPS_A_VALUE * stage.linear->outputs : BLOCK_PATCHES * stage.flops;
-        const int count = (int)fmin(left, is_trip ? TRIP_ROWS : ceil(flops / unit_flops) * threads);
-        pool_run(tower->pool, is_trip ? run_trip : run_piece,
+        const double unit_flops = is_on_device ? (double)FLOPS_A_VALUE * stage.linear->outputs
+                                               : BLOCK_PATCHES * stage.flops;
+        const int count =
+            (int)fmin(left, is_on_device ? GEMM_ROWS : ceil(flops / unit_flops) * threads);
+        pool_run(tower->pool, is_on_device ? run_gemm : run_piece,
                  &(Piece){pass, stage, {encoding->unit, encoding->unit + count}});
         flops -= unit_flops * ceil((double)count / threads);
         encoding->unit = count < left ? encoding->unit + count : 0;

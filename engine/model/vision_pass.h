@@ -5,7 +5,7 @@
 
 enum {
     BLOCK_PATCHES = ONEDNN_ROWS, // in one unit of work
-    TRIP_ROWS = 1024,            // that go to the device at once
+    GEMM_ROWS = 1024,            // that go to the device at once
     TILE_KEYS = 256,
     TILE_STRIDE = TILE_KEYS + DEPTH_STEP, // so that a column does not fall in one set of the cache
 };

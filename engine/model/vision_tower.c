@@ -14,7 +14,7 @@ static Linear lay_out_linear(Tower *tower, Width input, int outputs) {
     Linear linear = {input, outputs, .bias = take_floats(tower, outputs)};
     if (tower_is_offloaded(tower)) {
         linear.device.outputs = outputs;
-        lane_fit(&tower->lane, TRIP_ROWS, tower->widths[input], outputs);
+        lane_fit(&tower->lane, GEMM_ROWS, tower->widths[input], outputs);
         tower->device_bytes += (size_t)outputs * tower->widths[input] * sizeof(uint16_t);
         return linear;
     }

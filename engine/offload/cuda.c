@@ -114,33 +114,33 @@ static void close_queue(DeviceQueue *queue) {
 
 // cuBLAS is column-major, so it sees each of our arrays as its transpose, and computes
 // output^T = matrix * input^T.
-static const char *start(DeviceQueue *queue, const Trip *trip) {
+static const char *start(DeviceQueue *queue, const DeviceGemm *gemm) {
     const struct QueueState *state = queue->state;
-    const size_t term_size = (size_t)trip->rows * trip->columns, outputs = trip_outputs(trip);
+    const size_t term_size = (size_t)gemm->rows * gemm->columns, outputs = gemm_outputs(gemm);
     const float zero = 0, one = 1;
     TRY_CUDA(cudaMemcpyAsync, state->input, queue->input,
-             trip->terms * term_size * sizeof *queue->input, cudaMemcpyHostToDevice, state->stream);
+             gemm->terms * term_size * sizeof *queue->input, cudaMemcpyHostToDevice, state->stream);
     float *out = state->output;
-    for (const DeviceMatrix *m = trip->matrices; m < trip->matrices + trip->count; m++) {
-        for (int term = 0; term < trip->terms; term++)
+    for (const DeviceMatrix *m = gemm->matrices; m < gemm->matrices + gemm->count; m++) {
+        for (int term = 0; term < gemm->terms; term++)
             TRY_CUBLAS(cublasGemmEx, state->cublas, CUBLAS_OP_T, CUBLAS_OP_N, m->outputs,
-                       trip->rows, trip->columns, &one, m->weights, CUDA_R_16BF, trip->columns,
-                       state->input + term * term_size, CUDA_R_16BF, trip->columns,
+                       gemm->rows, gemm->columns, &one, m->weights, CUDA_R_16BF, gemm->columns,
+                       state->input + term * term_size, CUDA_R_16BF, gemm->columns,
                        term == 0 ? &zero : &one, out, CUDA_R_32F, (int)outputs, CUBLAS_COMPUTE_32F,
                        CUBLAS_GEMM_DEFAULT);
         out += m->outputs;
     }
     TRY_CUDA(cudaMemcpyAsync, queue->output, state->output,
-             trip->rows * outputs * sizeof *queue->output, cudaMemcpyDeviceToHost, state->stream);
+             gemm->rows * outputs * sizeof *queue->output, cudaMemcpyDeviceToHost, state->stream);
     return NULL;
 }
 
-static const char *wait_for_trip(DeviceQueue *queue) {
+static const char *wait_for_gemm(DeviceQueue *queue) {
     TRY_CUDA(cudaStreamSynchronize, queue->state->stream);
     return NULL;
 }
 
 const OffloadModule tessera_offload_module = {
     OFFLOAD_INTERFACE, probe,       allocate, upload,        release,
-    open_queue,        close_queue, start,    wait_for_trip,
+    open_queue,        close_queue, start,    wait_for_gemm,
 };

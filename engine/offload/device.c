@@ -203,25 +203,25 @@ Status lane_open(Lane *lane, Device *device, Error *error) {
 }
 
 // Each term is what the ones before it have rounded away.
-void lane_put(const Lane *lane, const Trip *trip, int row, const float *input) {
-    const size_t columns = trip->columns, term_size = trip->rows * columns;
+void lane_put(const Lane *lane, const DeviceGemm *gemm, int row, const float *input) {
+    const size_t columns = gemm->columns, term_size = gemm->rows * columns;
     uint16_t *first = lane->queue->input + row * columns;
     for (size_t k = 0; k < columns; k++)
         first[k] = bf16_from_float(input[k]);
-    for (size_t k = 0; k < columns && trip->terms > 1; k++) {
+    for (size_t k = 0; k < columns && gemm->terms > 1; k++) {
         float rest = input[k];
-        for (int term = 1; term < trip->terms; term++) {
+        for (int term = 1; term < gemm->terms; term++) {
             rest -= float_from_bf16(first[(term - 1) * term_size + k]);
             first[term * term_size + k] = bf16_from_float(rest);
         }
     }
 }
 
-void lane_start(const Lane *lane, const Trip *trip) {
-    assert(trip->terms == lane->terms && (size_t)trip->rows * trip->columns <= lane->input_count);
-    assert(trip->rows * trip_outputs(trip) <= lane->output_count);
+void lane_start(const Lane *lane, const DeviceGemm *gemm) {
+    assert(gemm->terms == lane->terms && (size_t)gemm->rows * gemm->columns <= lane->input_count);
+    assert(gemm->rows * gemm_outputs(gemm) <= lane->output_count);
     if (!device_failure(lane->device))
-        note_failure(lane->device, lane->device->module->start(lane->queue, trip));
+        note_failure(lane->device, lane->device->module->start(lane->queue, gemm));
 }
 
 void lane_wait(const Lane *lane) {

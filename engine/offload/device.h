@@ -45,28 +45,28 @@ typedef struct {
     Device *device;
     DeviceQueue *queue;
     int terms; // in which an input is sent: 1, or 3 to keep all the bits of FP32
-    size_t input_count, output_count; // the most in one trip, for one term
+    size_t input_count, output_count; // the most in one GEMM, for one term
 } Lane;
 
 static inline Lane lane_describe(bool exact) {
     return (Lane){.terms = exact ? 3 : 1};
 }
 
-// Makes it large enough for a trip of this size.
+// Makes it large enough for a GEMM of this size.
 void lane_fit(Lane *lane, size_t rows, size_t columns, size_t outputs);
 
 // Of pinned memory, and as much again on the device.
 size_t lane_bytes(const Lane *lane);
 
-// Does nothing for a lane that no trip has been fitted to.
+// Does nothing for a lane that no GEMM has been fitted to.
 Status lane_open(Lane *lane, Device *device, Error *error);
 
-// A trip: any threads put its rows, one thread starts it and waits, and then any read the outputs.
+// A GEMM: any threads put its rows, one thread starts it and waits, and then any read the outputs.
 // Those are worthless once the device has failed.
-void lane_put(const Lane *lane, const Trip *trip, int row, const float *input);
-void lane_start(const Lane *lane, const Trip *trip);
+void lane_put(const Lane *lane, const DeviceGemm *gemm, int row, const float *input);
+void lane_start(const Lane *lane, const DeviceGemm *gemm);
 void lane_wait(const Lane *lane);
 
-static inline float *lane_outputs(const Lane *lane, const Trip *trip, int row) {
-    return lane->queue->output + row * trip_outputs(trip);
+static inline float *lane_outputs(const Lane *lane, const DeviceGemm *gemm, int row) {
+    return lane->queue->output + row * gemm_outputs(gemm);
 }

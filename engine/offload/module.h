@@ -9,7 +9,7 @@
 
 enum {
     OFFLOAD_INTERFACE = 1, // changes with anything in this file
-    MAX_TRIP_MATRICES = 4,
+    MAX_GEMM_MATRICES = 4,
 };
 
 typedef struct {
@@ -34,16 +34,16 @@ typedef struct {
 
 // One round trip: output = input * matrix^T, for matrices that share their input.
 typedef struct {
-    DeviceMatrix matrices[MAX_TRIP_MATRICES];
+    DeviceMatrix matrices[MAX_GEMM_MATRICES];
     int count;
     // The input is the sum of [terms][rows][columns]. A row of output has each matrix's in turn.
     int terms, rows, columns;
-} Trip;
+} DeviceGemm;
 
-static inline size_t trip_outputs(const Trip *trip) {
+static inline size_t gemm_outputs(const DeviceGemm *gemm) {
     size_t outputs = 0;
-    for (int i = 0; i < trip->count; i++)
-        outputs += trip->matrices[i].outputs;
+    for (int i = 0; i < gemm->count; i++)
+        outputs += gemm->matrices[i].outputs;
     return outputs;
 }
 
@@ -59,7 +59,7 @@ typedef struct {
     void (*close_queue)(DeviceQueue *queue); // also after a failure to open it
 
     // The queue's buffers are the module's from a start until its wait.
-    const char *(*start)(DeviceQueue *queue, const Trip *trip);
+    const char *(*start)(DeviceQueue *queue, const DeviceGemm *gemm);
     const char *(*wait)(DeviceQueue *queue);
 } OffloadModule;
 

@@ -25,7 +25,7 @@ static void read_matrix(Walk *walk, const Matrix *matrix, double times) {
 static double take_phase(Walk *walk) {
     double slowest = 0;
     if (walk->device_phase > 0) {
-        slowest = TRIP_SECONDS + walk->device_phase / DEVICE_BANDWIDTH;
+        slowest = ROUND_TRIP_SECONDS + walk->device_phase / DEVICE_BANDWIDTH;
         walk->device_phase = 0;
         walk->trips++;
     }

@@ -5,7 +5,7 @@
 
 // What the cost model takes a GPU to be, whichever it is.
 #define DEVICE_BANDWIDTH 900e9
-#define TRIP_SECONDS 30e-6
+#define ROUND_TRIP_SECONDS 30e-6
 
 #define SERIAL_SECONDS 30e-6 // between steps: scheduling, and handing out the tokens
 

@@ -92,7 +92,7 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
             "ceiling is %.1f\ntokens a second with it, and %.1f without, for a GPU that "
             "reads %.0f GB/s and a trip of %.0f us.\n\n",
             gibibytes(device.bytes), placement->cost.trips, device.outlook.with,
-            device.outlook.without, DEVICE_BANDWIDTH * 1e-9, TRIP_SECONDS * 1e6);
+            device.outlook.without, DEVICE_BANDWIDTH * 1e-9, ROUND_TRIP_SECONDS * 1e6);
     buffer_printf(out, "Projected decode speeds, in tokens a second:\n\n"
                        "strategy  one stream  a stream a replica  barriers  across  exchanges"
                        "  fullest node GiB  fits\n");

@@ -1,6 +1,9 @@
 #include "engine/place/settings.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#include "engine/base/memory.h"
 
 // NULL if it is unset or empty.
 static const char *variable(const char *name) {

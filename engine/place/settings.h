@@ -1,7 +1,7 @@
 // What the flags and vLLM's environment variables say about placement. A flag beats a variable.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/types/options.h"
 #include "numa/plan.h"
 
 #define STRATEGY_AUTO STRATEGY_COUNT

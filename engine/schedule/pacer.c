@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
-#include "engine/schedule/order.h"
+#include "engine/schedule/prefill_policy.h"
 
 // Unless a gap is chosen, it is this many steps of one reply, which then takes a tenth of the time.
 #define GAP_STEPS 10
@@ -158,8 +158,8 @@ static int count_paused(const Pacer *pacer) {
 static void plan_prompts(Pacer *pacer, Pass *pass, double seconds) {
     Scheduler *scheduler = pacer->scheduler;
     for (bool may_admit = true;;) {
-        const Prompts prompts = order_survey(scheduler, may_admit);
-        Sequence *next = order_choose(prompts, may_pass(pacer));
+        const Prompts prompts = prefill_candidates(scheduler, may_admit);
+        Sequence *next = prefill_choose(prompts, may_pass(pacer));
         if (!next || next->paused)
             return;
         const int tokens = offer(pacer, pass, next);
@@ -266,9 +266,9 @@ Pass *pacer_choose(Pacer *pacer, double now) {
         pacer->has_read = false;
     }
 
-    const Prompts prompts = order_survey(pacer->scheduler, true);
+    const Prompts prompts = prefill_candidates(pacer->scheduler, true);
     const Sequence *oldest = prompts.oldest;
-    const Sequence *next = order_choose(prompts, may_pass(pacer));
+    const Sequence *next = prefill_choose(prompts, may_pass(pacer));
     const bool hurries = next && next == oldest && next->running &&
                          pacer->debt <= debt_limit(pacer) / 2 && has_hurried_reply(pacer, oldest);
     Pass *pass = hurries ? add_replies(pacer, unused) : choose(pacer, unused, prompts, next, now);

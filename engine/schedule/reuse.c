@@ -17,7 +17,7 @@ static void copy_kv(Scheduler *scheduler, const int *from, const Sequence *to, R
             .shift = shift,
         };
         copy.count = MIN(span.end - position, PAGE_TOKENS - MAX(copy.from_token, copy.to_token));
-        stock_hold(&scheduler->tree.pages, copy.from_page);
+        block_pool_hold(&scheduler->tree.pages, copy.from_page);
         copying->kv =
             mem_grow(copying->kv, &copying->kv_capacity, copying->kv_count + 1, sizeof copy);
         copying->kv[copying->kv_count++] = copy;
@@ -38,14 +38,14 @@ static void copy_state(Scheduler *scheduler, int from, const Sequence *to) {
 void reuse_end_copying(Scheduler *scheduler) {
     Copying *copying = &scheduler->copying;
     while (copying->kv_count > 0)
-        stock_drop(&scheduler->tree.pages, copying->kv[--copying->kv_count].from_page);
+        block_pool_drop(&scheduler->tree.pages, copying->kv[--copying->kv_count].from_page);
     while (copying->state_count > 0)
-        stock_drop(&scheduler->tree.slots, copying->states[--copying->state_count].from_slot);
+        block_pool_drop(&scheduler->tree.slots, copying->states[--copying->state_count].from_slot);
 }
 
 static int hold_snapshot(PrefixTree *tree, const PrefixNode *node) {
     if (node->slot != NO_SLOT)
-        stock_hold(&tree->slots, node->slot);
+        block_pool_hold(&tree->slots, node->slot);
     return node->slot;
 }
 
@@ -54,7 +54,7 @@ static int pages_lacking(const Sequence *sequence, int length) {
 }
 
 bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int length, int slots) {
-    Stock *pages = &scheduler->tree.pages;
+    BlockPool *pages = &scheduler->tree.pages;
     const int lacking = pages_lacking(sequence, length);
     if (lacking == 0)
         return true;
@@ -64,24 +64,24 @@ bool reuse_take_pages(Scheduler *scheduler, Sequence *sequence, int length, int 
     for (int i = 0; i < lacking; i++) {
         const int page = budget_take(&scheduler->options.budget, &scheduler->tree, ITEM_PAGE);
         sequence->pages[sequence->page_count++] = page;
-        stock_use(pages, page);
+        block_pool_use(pages, page);
     }
     return true;
 }
 
 static void leave_pages(Scheduler *scheduler, Sequence *sequence) {
     while (sequence->page_count > 0)
-        stock_leave(&scheduler->tree.pages, sequence->pages[--sequence->page_count]);
+        block_pool_leave(&scheduler->tree.pages, sequence->pages[--sequence->page_count]);
 }
 
 // Whether the running sequences' share has room for it, if it starts with those `pages`.
 static bool has_room(const Scheduler *scheduler, const Sequence *sequence, const int *pages,
                      int count) {
-    const Stock *stock = &scheduler->tree.pages;
+    const BlockPool *pool = &scheduler->tree.pages;
     int needed = pages_lacking(sequence, sequence->length);
     for (int i = 0; i < count; i++)
-        needed -= stock->holders[pages[i]].users > 0;
-    return stock->used + needed <= scheduler->options.page_count;
+        needed -= pool->holders[pages[i]].users > 0;
+    return pool->used + needed <= scheduler->options.page_count;
 }
 
 // Shares the whole pages before the place. The rest of the last one, and the state, are copied.
@@ -93,30 +93,30 @@ static bool start_at(Scheduler *scheduler, Sequence *sequence, Place place, cons
         return false;
     for (; sequence->page_count < whole; sequence->page_count++) {
         sequence->pages[sequence->page_count] = pages[sequence->page_count];
-        stock_use(&tree->pages, pages[sequence->page_count]);
+        block_pool_use(&tree->pages, pages[sequence->page_count]);
     }
 
     // Making room may evict the very node, so what is to be copied is held meanwhile.
     const int snapshot = sequence->loading ? NO_SLOT : hold_snapshot(tree, place.node);
     if (range_size(rest) > 0)
-        stock_hold(&tree->pages, pages[whole]);
+        block_pool_hold(&tree->pages, pages[whole]);
     tree->clock++;
     if (!sequence->loading && !sequence->is_counted) // its own work, after a preemption, is no hit
         tree_count_hit(tree, place);
     const bool fits = reuse_take_pages(scheduler, sequence, sequence->length, 1);
     if (fits) {
         sequence->slot = budget_take(&scheduler->options.budget, tree, ITEM_SLOT);
-        stock_use(&tree->slots, sequence->slot);
+        block_pool_use(&tree->slots, sequence->slot);
         sequence->computed = place.position;
         copy_kv(scheduler, pages, sequence, rest, 0);
         copy_state(scheduler, snapshot, sequence);
     } else {
         leave_pages(scheduler, sequence);
         if (snapshot != NO_SLOT)
-            stock_drop(&tree->slots, snapshot);
+            block_pool_drop(&tree->slots, snapshot);
     }
     if (range_size(rest) > 0)
-        stock_drop(&tree->pages, pages[whole]);
+        block_pool_drop(&tree->pages, pages[whole]);
     return fits;
 }
 
@@ -203,8 +203,8 @@ int reuse_skip_grafts(Scheduler *scheduler, Sequence *sequence) {
 void reuse_release(Scheduler *scheduler, Sequence *sequence) {
     for (int i = sequence->grafts_done; i < sequence->graft_count; i++)
         if (sequence->grafts[i].slot != NO_SLOT)
-            stock_drop(&scheduler->tree.slots, sequence->grafts[i].slot);
+            block_pool_drop(&scheduler->tree.slots, sequence->grafts[i].slot);
     sequence->graft_count = sequence->grafts_done = 0;
     leave_pages(scheduler, sequence);
-    stock_leave(&scheduler->tree.slots, sequence->slot);
+    block_pool_leave(&scheduler->tree.slots, sequence->slot);
 }

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "engine/schedule/order.h"
+#include "engine/schedule/prefill_policy.h"
 #include "engine/schedule/reuse.h"
 #include "engine/schedule/snapshots.h"
 
@@ -18,8 +18,8 @@ void scheduler_init(Scheduler *scheduler, SchedulerOptions options) {
         .options = options,
         .tree.tracks_unsaved = options.has_disk,
     };
-    stock_init(&scheduler->tree.pages, options.mapped_pages, options.page_bytes);
-    stock_init(&scheduler->tree.slots, options.mapped_slots, options.slot_bytes);
+    block_pool_init(&scheduler->tree.pages, options.mapped_pages, options.page_bytes);
+    block_pool_init(&scheduler->tree.slots, options.mapped_slots, options.slot_bytes);
     tree_init(&scheduler->tree);
     TAILQ_INIT(&scheduler->running);
     TAILQ_INIT(&scheduler->waiting);
@@ -62,7 +62,7 @@ static void consider_following(Scheduler *scheduler, Sequence *sequence, Sequenc
         return;
     const int gain = shared - tokens_cached(scheduler, sequence);
     const int chunk = MIN(sequence_left(leader), scheduler->options.longest_chunk);
-    if (gain < MIN_SHARED || (gain < chunk / WAIT_FACTOR && order_passes(sequence, leader)))
+    if (gain < MIN_SHARED || (gain < chunk / WAIT_FACTOR && prefill_overtakes(sequence, leader)))
         return;
     stop_following(sequence);
     sequence->leader = leader;
@@ -300,7 +300,7 @@ void scheduler_advance(Scheduler *scheduler, const Assignment *assignment) {
 void scheduler_abandon(Scheduler *scheduler, const Assignment *assignment, bool keeps_earlier) {
     for (int i = 0; i < assignment->snapshot_count; i++)
         if (assignment->snapshots[i].slot != NO_SLOT)
-            stock_drop(&scheduler->tree.slots, assignment->snapshots[i].slot);
+            block_pool_drop(&scheduler->tree.slots, assignment->snapshots[i].slot);
     Sequence *sequence = assignment->sequence;
     leave_step(sequence);
     sequence->last_snapshot = 0; // those of this step were never taken

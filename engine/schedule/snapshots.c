@@ -62,7 +62,7 @@ void snapshots_plan(Scheduler *scheduler, StepPlan *plan, Assignment *assignment
     int first = tree_needs_state(tree) ? count : 0;
     while (first > 0 && budget_allow_snapshot(&scheduler->options.budget, tree)) {
         snapshots[--first].slot = budget_take(&scheduler->options.budget, tree, ITEM_SLOT);
-        stock_hold(&tree->slots, snapshots[first].slot);
+        block_pool_hold(&tree->slots, snapshots[first].slot);
     }
     assignment->snapshots = snapshots + first;
     assignment->snapshot_count = count - first;
@@ -86,7 +86,7 @@ void snapshots_publish(Scheduler *scheduler, const Assignment *assignment) {
         const Snapshot snapshot = assignment->snapshots[i];
         publish(scheduler, assignment->sequence, snapshot);
         if (snapshot.slot != NO_SLOT)
-            stock_drop(&scheduler->tree.slots, snapshot.slot);
+            block_pool_drop(&scheduler->tree.slots, snapshot.slot);
     }
 }
 

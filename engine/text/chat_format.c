@@ -210,8 +210,8 @@ static Quotation find_quotation(const ChatFormat *format, const Request *request
     return quotation_is_open(&quotation) ? quotation : (Quotation){0};
 }
 
-Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error) {
-    if (!rules || !rules->tools || (format->traits.syntax && format->tokenizer))
+Status chat_format_check_params(const ChatFormat *format, const ChatParams *params, Error *error) {
+    if (!params || !params->tools || (format->traits.syntax && format->tokenizer))
         return STATUS_OK;
     return ask_for_syntax("this model's template has no tool calls in a syntax that can be read",
                           "leave out tools, set tool_choice to \"none\", or start the server with "
@@ -220,14 +220,14 @@ Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules,
 }
 
 ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *request,
-                                     CallCheck grammar, Steering *steering) {
-    const ChatRules *rules = request->chat;
+                                     CallCheck grammar, ReasoningBudget *reasoning_budget) {
+    const ChatParams *params = request->chat;
     const Quotation quotation = find_quotation(format, request);
     ReplyStart start = find_start(format, request);
     if (start == START_EITHER && quotation_is_open(&quotation))
         start = START_PLAIN;
     const bool has_grammar = grammar.context != NULL;
-    *steering = (Steering){
+    *reasoning_budget = (ReasoningBudget){
         .reasoning = reply_reasoning_at(request, start, has_grammar),
         .tokenizer = format->tokenizer,
         .skips_special_tokens = request->skip_special_tokens,
@@ -238,8 +238,8 @@ ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *re
     };
     ReplyParser *parser =
         reply_parser_create(request, format->traits.syntax, start, format->think_close);
-    if (start == START_THINKING || !rules->must_call) { // a demanded call starts afresh
-        steering->reasoning.quotation = quotation;
+    if (start == START_THINKING || !params->must_call) { // a demanded call starts afresh
+        reasoning_budget->reasoning.quotation = quotation;
         reply_parser_resume(parser, quotation);
     }
     if (has_grammar)

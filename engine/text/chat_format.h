@@ -2,10 +2,11 @@
 // the reply. Immutable once open.
 #pragma once
 
-#include "engine/generate/steering.h"
 #include "engine/text/chat_settings.h"
 #include "engine/text/conversation.h"
-#include "engine/text/reply_parser.h"
+#include "engine/text/reasoning_budget.h"
+#include "engine/text/reply/reply_parser.h"
+#include "engine/types/request.h"
 
 // A zeroed ChatFormat may be closed.
 typedef struct {
@@ -30,10 +31,10 @@ void chat_format_close(ChatFormat *format);
 Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
                             Error *error);
 
-// Fails if the rules, which may be NULL, have tools whose calls could not be read.
-Status chat_format_check_rules(const ChatFormat *format, const ChatRules *rules, Error *error);
+// Fails if `params`, which may be NULL, have tools whose calls could not be read.
+Status chat_format_check_params(const ChatFormat *format, const ChatParams *params, Error *error);
 
-// For a request that has such ChatRules as pass. `grammar` has no context if the answer is free.
-// `steering` borrows from the format.
+// For a request that has such ChatParams as pass. `grammar` has no context if the answer is free.
+// `reasoning_budget` borrows from the format.
 ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *request,
-                                     CallCheck grammar, Steering *steering);
+                                     CallCheck grammar, ReasoningBudget *reasoning_budget);

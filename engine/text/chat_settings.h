@@ -1,7 +1,7 @@
 // What --reasoning-parser, --reasoning-config and --structured-outputs-config ask for.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/types/options.h"
 
 typedef struct {
     bool splits_reasoning;

@@ -5,7 +5,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/sizes.h"
-#include "engine/load/model_files.h"
+#include "engine/files/model_files.h"
 #include "engine/text/jinja/jinja.h"
 
 enum {

@@ -1,7 +1,7 @@
 // A checkpoint's chat template, rendered as transformers renders it. Immutable once open.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/types/chat.h"
 
 typedef struct ChatTemplate ChatTemplate;
 

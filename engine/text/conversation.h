@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/text/template_traits.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 typedef struct {
     Buffer text;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/text/chat_template.h"
-#include "engine/text/tool_syntax.h"
+#include "engine/text/reply/tool_syntax.h"
 
 typedef struct {
     bool needs_query;        // it refuses a conversation without a user message

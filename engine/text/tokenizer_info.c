@@ -1,6 +1,6 @@
 #include "engine/text/tokenizer_info.h"
 
-#include "engine/load/model_files.h"
+#include "engine/files/model_files.h"
 
 void tokenizer_info_write(const char *model, const ChatTemplate *template, Buffer *out) {
     Json *config;

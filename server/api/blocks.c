@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/base/random_id.h"
 #include "engine/base/sizes.h"
 #include "server/api/generation.h"
-#include "server/api/random_id.h"
 
 enum {
     SCORE_COPIES = 4 // in a block, and in the event that repeats it, on its way out
@@ -21,7 +21,7 @@ Str block_arguments(const Block *block) {
 
 Status block_reply_read_order(BlockReply *reply) {
     TRY(chat_read_order(reply->call, &reply->chat));
-    reply->chat.rules.split_reasoning = true;
+    reply->chat.params.split_reasoning = true;
     return STATUS_OK;
 }
 

@@ -5,8 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "engine/base/random_id.h"
 #include "engine/base/sizes.h"
-#include "server/api/random_id.h"
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
     if (call->failure.code)

@@ -35,7 +35,7 @@ static const Dialect dialect = {
 };
 
 // Content that must have a form cannot hold the reasoning too.
-static void read_rules(Call *call, bool has_form, ChatRules *rules, MessageStyle *style) {
+static void read_params(Call *call, bool has_form, ChatParams *params, MessageStyle *style) {
     const Json *body = call->body;
     const Json *reasoning = json_get(body, "reasoning");
     int64_t budget = field_integer(call, body, "thinking_budget", -1, INT_MAX, -1);
@@ -44,17 +44,17 @@ static void read_rules(Call *call, bool has_form, ChatRules *rules, MessageStyle
     budget = field_integer(call, body, "thinking_token_budget", -1, INT_MAX, budget);
     const bool include_reasoning =
         field_bool(call, body, "include_reasoning", !field_bool(call, reasoning, "exclude", false));
-    *rules = (ChatRules){
+    *params = (ChatParams){
         .split_reasoning =
             engine_info(call->engine)->splits_reasoning || !include_reasoning || has_form,
         .has_thinking_budget = budget >= 0,
         .thinking_budget = (int)budget,
     };
-    tools_read_choice(call, rules);
+    tools_read_choice(call, params);
     *style = (MessageStyle){
         .reasoning_fields = include_reasoning ? call->service->model.reasoning_fields : 0,
-        .splits_reasoning = rules->split_reasoning,
-        .names_tool = rules->forced_tool.size > 0,
+        .splits_reasoning = params->split_reasoning,
+        .names_tool = params->forced_tool.size > 0,
     };
 }
 
@@ -99,12 +99,12 @@ Status chat_read_order(Call *call, ChatOrder *chat) {
         if (!str_is(json_string(modality), "text"))
             return REJECT(call, "modalities", "modalities can hold only text; leave it out");
     const bool has_form = order->request.form.kind != ANSWER_FREE;
-    read_rules(call, has_form, &chat->rules, &order->style);
-    chat->rules.continues_message = field_bool(call, body, "continue_final_message", false);
-    if (has_form && chat->rules.continues_message)
+    read_params(call, has_form, &chat->params, &order->style);
+    chat->params.continues_message = field_bool(call, body, "continue_final_message", false);
+    if (has_form && chat->params.continues_message)
         return REJECT(call, "continue_final_message",
                       "structured output cannot continue a message; leave out one of the two");
-    order->request.chat = &chat->rules;
+    order->request.chat = &chat->params;
 
     Request *request = &order->request;
     const char *limit =

@@ -7,7 +7,7 @@
 typedef struct {
     bool drops_messages; // the oldest, where the reply would lack room; the caller sets it
     Order order;
-    ChatRules rules;
+    ChatParams params;
     Prompt prompt;
 } ChatOrder;
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "server/api/random_id.h"
+#include "engine/base/random_id.h"
 
 Status reasoning_fields_parse(const char *flag, unsigned *fields, Error *error) {
     if (!flag || strcmp(flag, "both") == 0)

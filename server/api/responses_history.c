@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/random_id.h"
 #include "server/api/blocks.h"
-#include "server/api/random_id.h"
 #include "server/api/translation.h"
 
 enum {

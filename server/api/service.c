@@ -280,7 +280,7 @@ static Status dispatch(Call *call, const Route *route) {
     }
     TRY(call_check_phase(call, route->kind == ROUTE_MONITOR ? SERVICE_DRAINING : SERVICE_READY));
     call->engine = call->service->model.engine;
-    engine_step_aside(call->engine);
+    engine_avoid_compute_cpus(call->engine);
     const bool has_body =
         is_private && route->kind != ROUTE_CONTROL && strcmp(route->method, "POST") == 0;
     return has_body ? admit_upload(call, route) : route->handle(call);

@@ -111,28 +111,28 @@ static Str read_mode(Call *call) {
     return json_first(list) ? mode : STR("none");
 }
 
-void tools_read_choice(Call *call, ChatRules *rules) {
+void tools_read_choice(Call *call, ChatParams *params) {
     const Json *tools = field_of_type(call, call->body, "tools", JSON_ARRAY);
     const Json *choice = json_get(call->body, "tool_choice");
     const Str mode = read_mode(call);
     const bool parallel = field_bool(call, call->body, "parallel_tool_calls", true);
 
-    rules->tools = json_first(tools) && !str_is(mode, "none") ? tools : NULL;
-    rules->bars_other_tools = allowance_of(call);
-    rules->forced_tool = name_of(choice);
-    rules->must_call = rules->forced_tool.size > 0 || str_is(mode, "required");
-    rules->single_call = rules->forced_tool.size > 0 || !parallel;
-    if (!rules->must_call && !str_is(mode, "auto") && !str_is(mode, "none"))
+    params->tools = json_first(tools) && !str_is(mode, "none") ? tools : NULL;
+    params->bars_other_tools = allowance_of(call);
+    params->forced_tool = name_of(choice);
+    params->must_call = params->forced_tool.size > 0 || str_is(mode, "required");
+    params->single_call = params->forced_tool.size > 0 || !parallel;
+    if (!params->must_call && !str_is(mode, "auto") && !str_is(mode, "none"))
         call_set_failure(call, 400, "tool_choice",
                          "tool_choice must be \"none\", \"auto\", \"required\", allowed_tools or "
                          "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
-    else if (rules->must_call && !rules->tools)
+    else if (params->must_call && !params->tools)
         call_set_failure(call, 400, "tool_choice",
                          "tool_choice demands a call, but there are no tools; send some");
-    else if (rules->forced_tool.size > 0 && !declares(tools, rules->forced_tool))
+    else if (params->forced_tool.size > 0 && !declares(tools, params->forced_tool))
         call_set_failure(call, 400, "tool_choice",
                          "tool_choice names \"%.80s\", which is not among the tools; add it",
-                         rules->forced_tool.data);
+                         params->forced_tool.data);
 }
 
 Status tools_keep_allowed(Call *call) {

@@ -11,9 +11,9 @@ enum {
 // none.
 Status tools_write(Call *call, Buffer *json);
 
-// Sets the members of `rules` that concern tools.
-void tools_read_choice(Call *call, ChatRules *rules);
+// Sets the members of `params` that concern tools.
+void tools_read_choice(Call *call, ChatParams *params);
 
-// Once the prompt has all the tools: removes from the body, and so from the rules, those that a
+// Once the prompt has all the tools: removes from the body, and so from the params, those that a
 // tool_choice of the type allowed_tools does not list.
 Status tools_keep_allowed(Call *call);

@@ -7,15 +7,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "bench/output/output.h"
+#include "bench/suite/rehearse.h"
+#include "bench/suite/suite.h"
 #include "engine/base/clock.h"
+#include "engine/base/interrupt.h"
 #include "engine/base/median.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
-#include "server/bench/lineup.h"
-#include "server/bench/output.h"
-#include "server/bench/rehearse.h"
 #include "server/cli/commands.h"
-#include "server/cli/interrupt.h"
 
 enum {
     MAX_LIST = 16,
@@ -145,22 +145,22 @@ static Status read_loads(const BenchOptions *options, Benchmark *benchmark, Erro
     return STATUS_OK;
 }
 
-static Status check_lineup(const Lineup *lineup, Error *error) {
-    const char *model = lineup->engine.model;
+static Status check_suite(const Suite *suite, Error *error) {
+    const char *model = suite->engine.model;
     if (model && strcmp(model, "serve") == 0 && access(model, F_OK) != 0)
         return FAIL(error, STATUS_INVALID,
                     "there is no `bench serve`; measure a server with `tessera bench --url URL`");
-    if (!lineup->engine.model && lineup->urls.count == 0)
+    if (!suite->engine.model && suite->urls.count == 0)
         return FAIL(error, STATUS_INVALID, "there is nothing to measure; give a MODEL, or --url");
-    if (!lineup->engine.model && (lineup->peers.count > 0 || lineup->sweeps || lineup->profiles))
+    if (!suite->engine.model && (suite->peers.count > 0 || suite->sweeps || suite->profiles))
         return FAIL(error, STATUS_INVALID,
                     "--peer, --sweep and --profile need a MODEL; give one, or leave them out");
-    if (lineup->url_sockets > 0 && lineup->urls.count == 0)
+    if (suite->url_sockets > 0 && suite->urls.count == 0)
         return FAIL(error, STATUS_INVALID, "--url-sockets describes a server; add --url");
-    if (lineup->dataset_path && lineup->vocab_size > 0)
+    if (suite->dataset_path && suite->vocab_size > 0)
         return FAIL(error, STATUS_INVALID,
                     "--vocab-size is for random prompts; leave it out, or --dataset-path");
-    if (lineup->peers.count + lineup->urls.count > MAX_RIVALS)
+    if (suite->peers.count + suite->urls.count > MAX_RIVALS)
         return FAIL(error, STATUS_INVALID, "there are more than %d peers and URLs; give fewer",
                     MAX_RIVALS);
     return STATUS_OK;
@@ -233,7 +233,7 @@ static const char *last_word(const Words *words) {
 
 static Status measure_and_report(const Options *options, Benchmark *benchmark, Error *error) {
     const BenchOptions *bench = &options->bench;
-    const Lineup lineup = {
+    const Suite suite = {
         .engine = options->engine,
         .peers = bench->peers,
         .urls = bench->urls,
@@ -247,13 +247,13 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
         .sweeps = bench->sweep,
         .profiles = bench->profile,
     };
-    TRY(check_lineup(&lineup, error));
+    TRY(check_suite(&suite, error));
     TRY(choose_rehearsal(options, benchmark, error));
     TRY(read_loads(bench, benchmark, error));
     TRY(read_bound(bench, benchmark, error));
     if (bench->html)
         TRY(check_writable(bench->html, error));
-    TRY((benchmark->is_projected ? rehearse_lineup : lineup_run)(&lineup, benchmark, error));
+    TRY((benchmark->is_projected ? rehearse_suite : suite_run)(&suite, benchmark, error));
     return report(options, benchmark, error);
 }
 

@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include "engine/base/file.h"
+#include "engine/base/interrupt.h"
 #include "engine/base/log.h"
 #include "engine/base/path.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/cli/commands.h"
 #include "server/cli/dialogue.h"
-#include "server/cli/interrupt.h"
 #include "server/cli/line_editor.h"
 
 typedef struct {

@@ -8,9 +8,9 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/file.h"
+#include "engine/base/interrupt.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
-#include "server/cli/interrupt.h"
 
 enum {
     WAIT_MS = 50 // how long an interrupt may go unnoticed
@@ -143,7 +143,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
     Str *stops = mem_alloc(options->stop.count, sizeof *stops);
     for (size_t i = 0; i < options->stop.count; i++)
         stops[i] = str_from(options->stop.items[i]);
-    const ChatRules rules = {.split_reasoning = true};
+    const ChatParams params = {.split_reasoning = true};
     const Request request = {
         .prompt = prompt->ids,
         .prompt_count = prompt->count,
@@ -157,7 +157,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
         .stop_count = options->stop.count,
         .ignore_eos = options->ignore_eos,
         .skip_special_tokens = true,
-        .chat = console->splits_reasoning ? &rules : NULL,
+        .chat = console->splits_reasoning ? &params : NULL,
     };
     const Status status = engine_submit(console->engine, &request, stream, error);
     free(stops);

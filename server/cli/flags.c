@@ -19,11 +19,6 @@ enum {
     HELP_WIDTH = 98,
 };
 
-void words_add(Words *words, const char *word) {
-    words->items = mem_grow(words->items, &words->capacity, words->count + 1, sizeof(char *));
-    words->items[words->count++] = word;
-}
-
 const char *flags_keep(Arena *arena, Buffer *text) {
     char *kept = memcpy(arena_alloc(arena, text->size + 1, 1), buffer_str(text).data, text->size);
     buffer_free(text);

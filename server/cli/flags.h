@@ -6,15 +6,6 @@
 #include "engine/base/memory.h"
 #include "engine/base/str.h"
 
-// Strings of argv. The owner frees `items`.
-typedef struct {
-    const char **items;
-    size_t count, capacity;
-    int pass; // of the parser, when it last added one
-} Words;
-
-void words_add(Words *words, const char *word);
-
 // What a flag takes, and the type of the member that it sets.
 typedef enum {
     FLAG_SWITCH,  // bool

@@ -1,10 +1,10 @@
 // tessera generate
 #include <signal.h>
 
+#include "engine/base/interrupt.h"
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/console.h"
-#include "server/cli/interrupt.h"
 
 enum {
     DEFAULT_MAX_TOKENS = 256 // plain text, unlike a chat message, seldom ends by itself

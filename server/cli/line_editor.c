@@ -9,10 +9,10 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "engine/base/interrupt.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
 #include "server/cli/history_file.h"
-#include "server/cli/interrupt.h"
 
 // In bracketed paste mode, which libedit lacks, the terminal puts marks around what is pasted. The
 // mode stays on during a reply, so that a paste which comes early is one message too.

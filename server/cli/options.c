@@ -6,11 +6,12 @@
 #include <math.h>
 #include <string.h>
 
+#include "bench/kernels/tune.h"
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/path.h"
 #include "engine/base/sizes.h"
-#include "engine/tune.h"
+#include "engine/runtime/tuning_path.h"
 #include "server/cli/commands.h"
 #include "server/cli/config_file.h"
 

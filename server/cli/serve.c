@@ -4,11 +4,11 @@
 #include <time.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/interrupt.h"
 #include "engine/base/log.h"
 #include "server/api/chat_message.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
-#include "server/cli/interrupt.h"
 #include "server/cli/supervisor.h"
 #include "server/monitor/stats_log.h"
 

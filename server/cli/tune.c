@@ -1,8 +1,9 @@
 // tessera tune, and tessera bench kernels
-#include "engine/tune.h"
+#include "bench/kernels/tune.h"
 
 #include <stdlib.h>
 
+#include "engine/runtime/tuning_path.h"
 #include "server/cli/commands.h"
 
 static MeasureOptions measure_options(const Options *options) {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/random_id.h"
 #include "engine/base/utf8.h"
-#include "server/api/random_id.h"
 #include "server/monitor/protobuf.h"
 
 enum {

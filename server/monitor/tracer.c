@@ -170,7 +170,7 @@ static void wait_for_batch(Tracer *tracer) {
 
 static void *run_exporter(void *context) {
     Tracer *tracer = context;
-    engine_step_aside(tracer->engine);
+    engine_avoid_compute_cpus(tracer->engine);
     pthread_mutex_lock(&tracer->lock);
     for (Status status = STATUS_OK;
          !tracer->is_closing || (tracer->count > 0 && status == STATUS_OK);) {

@@ -1,9 +1,9 @@
 // The search for the headline, on made-up engines. A scan of every count of streams is the oracle.
 #include <math.h>
 
+#include "bench/suite/headline.h"
+#include "bench/suite/search.h"
 #include "engine/base/sizes.h"
-#include "server/bench/headline.h"
-#include "server/bench/search.h"
 #include "tests/unit.h"
 
 typedef double Curve(int streams); // the seconds of a token

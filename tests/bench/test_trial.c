@@ -1,10 +1,10 @@
 // A benchmark's figures, from scripted times. The expected values are worked out by hand.
 #include <math.h>
 
+#include "bench/load/arrivals.h"
+#include "bench/load/completion.h"
+#include "bench/suite/report.h"
 #include "engine/base/sizes.h"
-#include "server/bench/arrivals.h"
-#include "server/bench/completion.h"
-#include "server/bench/report.h"
 #include "tests/unit.h"
 
 static void assert_near(double actual, double expected) {

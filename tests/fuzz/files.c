@@ -5,15 +5,16 @@
 #include <unistd.h>
 
 #include "engine/base/utf8.h"
+#include "engine/files/tensors.h"
 #include "engine/load/checkpoint.h"
 #include "engine/load/config.h"
+#include "engine/load/quantization_config.h"
 #include "engine/load/rope.h"
 #include "engine/load/sidecars.h"
-#include "engine/load/tensors.h"
 #include "engine/load/vision_setup.h"
 #include "engine/load/vision_weights.h"
 #include "engine/text/chat_template.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
 
 static char *folder;

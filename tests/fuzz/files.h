@@ -1,7 +1,7 @@
 // For targets that read files: an input is cut into pieces, and each is saved in a scratch folder.
 #pragma once
 
-#include "engine/load/tensor_file.h"
+#include "engine/files/tensor_file.h"
 
 // The same folder for the whole run.
 const char *scratch_folder(void);

@@ -1,7 +1,7 @@
 // An input is a GGUF file, or two parts with "<PART>" between them. After "<SIDECAR>" comes
 // a file that lies beside it, both as its mmproj and as its MTP head. All their readers are tried.
 #include "engine/base/memory.h"
-#include "engine/load/gguf/header.h"
+#include "engine/files/gguf_header.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/fuzz.h"
 

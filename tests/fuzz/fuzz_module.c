@@ -3,11 +3,11 @@
 // follows the module's name. The items are bits, and repeat to fill the tensor.
 #include <endian.h>
 
+#include "engine/files/safetensors_index.h"
 #include "engine/load/checkpoint.h"
 #include "engine/load/format/act_order.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/module.h"
-#include "engine/load/safetensors_index.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/fuzz.h"
 

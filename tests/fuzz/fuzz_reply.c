@@ -58,10 +58,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .output = str_slice(input, 0, has_tools ? cut : input.size),
         .start = (ReplyStart)(settings % 4),
         .finish = settings & 4 ? FINISH_LENGTH : FINISH_STOP,
-        .rules = {.tools = tools,
-                  .single_call = settings & 8,
-                  .split_reasoning = settings & 16,
-                  .continues_message = settings & 128},
+        .params = {.tools = tools,
+                   .single_call = settings & 8,
+                   .split_reasoning = settings & 16,
+                   .continues_message = settings & 128},
         .stop = settings & 32 ? STR("Q:\n") : STR(""),
     };
     static const char *const syntaxes[] = {"qwen3_coder", "hermes", "granite"};

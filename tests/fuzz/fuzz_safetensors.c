@@ -2,8 +2,8 @@
 // that starts with "{" is a line of header and then the data, and is given the header's length.
 #include <endian.h>
 
-#include "engine/load/safetensors_file.h"
-#include "engine/load/safetensors_index.h"
+#include "engine/files/safetensors_file.h"
+#include "engine/files/safetensors_index.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/fuzz.h"
 

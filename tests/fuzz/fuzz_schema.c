@@ -30,7 +30,7 @@ static void require_json(Str text) {
     json_free(&value);
 }
 
-static void walk(Matcher *matcher, Demand demand, Random random) {
+static void walk(Matcher *matcher, GrammarSpec spec, Random random) {
     const Terms *terms = &matcher->terms;
     uint64_t *mask = mem_alloc(lexicon.mask_words, sizeof *mask);
     Buffer text = {0};
@@ -46,10 +46,10 @@ static void walk(Matcher *matcher, Demand demand, Random random) {
         }
         if (terms->exhausted)
             break;
-        if (term_is_nullable(terms, state) && demand.form.kind == ANSWER_SCHEMA)
+        if (term_is_nullable(terms, state) && spec.form.kind == ANSWER_SCHEMA)
             require_json(buffer_str(&text));
         // A value in a call may demand one of the call's own tags, and be stopped short of it.
-        REQUIRE(chosen >= 0 || term_is_nullable(terms, state) || demand.chat);
+        REQUIRE(chosen >= 0 || term_is_nullable(terms, state) || spec.chat);
         if (chosen < 0)
             break;
         buffer_append(&text, tokenizer_bytes(tokenizer, chosen));
@@ -72,15 +72,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         json_parse((Str){(const char *)data + 1, size - 1}, &value, &error) != STATUS_OK)
         return 0;
     static const char *const syntaxes[] = {"qwen3_coder", "hermes", "granite"};
-    const ChatRules rules = {.tools = value, .must_call = data[0] == 't'};
-    const Demand demand =
+    const ChatParams params = {.tools = value, .must_call = data[0] == 't'};
+    const GrammarSpec spec =
         data[0] == 't' || data[0] == 'a'
-            ? (Demand){.chat = &rules,
-                       .syntax = tool_syntax_named(syntaxes[size % COUNT_OF(syntaxes)])}
-            : (Demand){.form = {data[0] == 'r' ? ANSWER_REGEX : ANSWER_SCHEMA, .value = value}};
+            ? (GrammarSpec){.chat = &params,
+                            .syntax = tool_syntax_named(syntaxes[size % COUNT_OF(syntaxes)])}
+            : (GrammarSpec){
+                  .form = {data[0] == 'r' ? ANSWER_REGEX : ANSWER_SCHEMA, .value = value}};
     Matcher matcher;
-    if (matcher_init(&matcher, &lexicon, demand, &error) == STATUS_OK)
-        walk(&matcher, demand, (Random){size});
+    if (matcher_init(&matcher, &lexicon, spec, &error) == STATUS_OK)
+        walk(&matcher, spec, (Random){size});
     matcher_free(&matcher);
     json_free(&value);
     return 0;

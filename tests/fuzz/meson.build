@@ -2,14 +2,14 @@
 # NAME.dict. In an ordinary build it is a test: replay.c feeds it the seeds, and this many seeded
 # mutations of them.
 file_checks = declare_dependency(
-  link_with: static_library('file_checks', 'files.c', dependencies: [chat_template, load, text]))
+  link_with: static_library('file_checks', 'files.c', dependencies: [load, text]))
 fuzz_targets = {
   'request': {'needs': [server, file_checks], 'mutations': 5000},
   'image': {'needs': media, 'mutations': 10000},
   'json': {'needs': base, 'mutations': 5000},
-  'reply': {'needs': reply_text, 'sources': '../text/scripted_reply.c', 'mutations': 4000},
+  'reply': {'needs': reply, 'sources': '../text/scripted_reply.c', 'mutations': 4000},
   'schema': {'needs': grammar, 'mutations': 2000},
-  'template': {'needs': chat_format, 'mutations': 3000},
+  'template': {'needs': text, 'mutations': 3000},
   'safetensors': {'needs': file_checks, 'mutations': 3000},
   'module': {'needs': [file_checks, load], 'mutations': 3000},
   'gguf': {'needs': file_checks, 'mutations': 3000},

@@ -1,4 +1,4 @@
-#include "engine/generate/capacity.h"
+#include "engine/runtime/capacity.h"
 #include "tests/unit.h"
 
 #define MIB ((size_t)1 << 20)

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "engine/generate/load_progress.h"
-#include "engine/generate/runtime.h"
+#include "engine/runtime/load_progress.h"
+#include "engine/runtime/runtime.h"
 #include "tests/unit.h"
 
 // What a load of 3 GiB in 64 rounds writes to a file, if each takes `seconds`.

@@ -1,7 +1,7 @@
 // Each case sweeps the draw from 0 to 1, and compares each token's share with one worked by hand.
 #include "engine/backend/tier.h"
 #include "engine/base/random.h"
-#include "engine/generate/sampler.h"
+#include "engine/sample/sampler.h"
 #include "tests/unit.h"
 
 enum {
@@ -21,32 +21,32 @@ static void logits_of(const float *weights, float *logits) {
 }
 
 // In parts, as threads do it.
-static void survey(const Sampler *sampler, float *logits, const SampleRules *rules) {
+static void stats(const Sampler *sampler, float *logits, const SamplingMetadata *metadata) {
     for (int part = 2; part >= 0; part--)
-        sampler_survey(sampler, logits, rules, part, 3);
+        sampler_reduce(sampler, logits, metadata, part, 3);
 }
 
-static Token choose(const Sampler *sampler, float *logits, const SampleRules *rules) {
-    survey(sampler, logits, rules);
-    return sampler_choose(sampler, logits, rules);
+static Token choose(const Sampler *sampler, float *logits, const SamplingMetadata *metadata) {
+    stats(sampler, logits, metadata);
+    return sampler_choose(sampler, logits, metadata);
 }
 
-static Pick score(const Sampler *sampler, float *logits, Token token, int top_count) {
-    survey(sampler, logits, NULL);
+static SampledToken score(const Sampler *sampler, float *logits, Token token, int top_count) {
+    stats(sampler, logits, NULL);
     return sampler_score(sampler, logits, token, top_count, NULL);
 }
 
 // `expected` need not sum to 1.
-static void assert_shares(SampleRules rules, const double expected[TOKENS]) {
+static void assert_shares(SamplingMetadata metadata, const double expected[TOKENS]) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
-    rules.history = rules.history ? rules.history : &no_history;
+    metadata.history = metadata.history ? metadata.history : &no_history;
 
     int counts[TOKENS] = {0};
     for (int i = 0; i < DRAWS; i++) {
         float logits[VOCABULARY];
         logits_of(odds, logits);
-        rules.draw = (double)i / DRAWS;
-        const Token id = choose(&sampler, logits, &rules);
+        metadata.draw = (double)i / DRAWS;
+        const Token id = choose(&sampler, logits, &metadata);
         assert_in_range(id, 0, TOKENS - 1);
         counts[id]++;
     }
@@ -60,7 +60,7 @@ static void assert_shares(SampleRules rules, const double expected[TOKENS]) {
 
 static void assert_cut(Sampling sampling, const double expected[TOKENS]) {
     sampling.repetition_penalty = 1;
-    assert_shares((SampleRules){.sampling = sampling}, expected);
+    assert_shares((SamplingMetadata){.sampling = sampling}, expected);
 }
 
 TEST(temperature_reshapes_and_zero_is_greedy) {
@@ -86,9 +86,9 @@ TEST(a_wide_nucleus_is_found) {
     };
     static float flat[COUNT];
     Sampler sampler = sampler_create(&kernels, COUNT, COUNT);
-    SampleRules rules = {.sampling = plain, .history = &no_history, .draw = 0.99999};
-    rules.sampling.top_p = 0.5F;
-    assert_int_equal(choose(&sampler, flat, &rules), COUNT / 2 - 1);
+    SamplingMetadata metadata = {.sampling = plain, .history = &no_history, .draw = 0.99999};
+    metadata.sampling.top_p = 0.5F;
+    assert_int_equal(choose(&sampler, flat, &metadata), COUNT / 2 - 1);
     sampler_free(&sampler);
 }
 
@@ -111,11 +111,11 @@ TEST(light_tokens_get_their_share) {
         weights[kinds[id]] += weight;
     }
     Sampler sampler = sampler_create(&kernels, WIDE, WIDE);
-    SampleRules rules = {.sampling = plain, .history = &no_history};
+    SamplingMetadata metadata = {.sampling = plain, .history = &no_history};
     Random random = {1};
     for (int i = 0; i < TRIALS; i++) {
-        rules.draw = random_unit(&random);
-        counts[kinds[choose(&sampler, logits, &rules)]]++;
+        metadata.draw = random_unit(&random);
+        counts[kinds[choose(&sampler, logits, &metadata)]]++;
     }
     for (int kind = 0; kind < 3; kind++) {
         const double expected = TRIALS * weights[kind] / (weights[0] + weights[1] + weights[2]);
@@ -133,31 +133,31 @@ TEST(the_best_of_many_blocks_are_those_of_a_plain_search) {
         for (int id = 0; id < WIDE; id++)
             logits[id] = (float)random_below(&random, levels) / (float)levels;
         const int count = levels % 2 + levels % 199;
-        const Pick pick = score(&sampler, logits, 0, count);
+        const SampledToken sampled = score(&sampler, logits, 0, count);
         for (int rank = 0; rank < count; rank++) {
             Token best = 0;
             for (int id = 1; id < WIDE; id++)
                 best = logits[id] > logits[best] ? id : best;
-            assert_int_equal(pick.top[rank].id, best);
+            assert_int_equal(sampled.top[rank].id, best);
             logits[best] = -1;
         }
-        free(pick.top);
+        free(sampled.top);
     }
     sampler_free(&sampler);
 }
 
 TEST(a_phrase_is_banned_only_at_its_end_and_allowed_tokens_come_before_bans) {
     const TokenList phrases[] = {{(Token[]){2, 1}, 2, 2}, {(Token[]){0, 3}, 2, 2}};
-    SampleRules rules = {.sampling = plain, .phrases = phrases, .phrase_count = 2};
-    rules.reply = (Token[]){0, 2};
-    assert_shares(rules, (double[]){2, 4, 1, 3});
-    rules.reply_count = 2;
-    assert_shares(rules, (double[]){2, 0, 1, 3});
-    rules.allowed = (Token[]){1, 2, 3};
-    rules.allowed_count = 3;
-    assert_shares(rules, (double[]){0, 0, 1, 3});
-    rules.allowed_count = 1;
-    assert_shares(rules, (double[]){0, 1, 0, 0});
+    SamplingMetadata metadata = {.sampling = plain, .phrases = phrases, .phrase_count = 2};
+    metadata.reply = (Token[]){0, 2};
+    assert_shares(metadata, (double[]){2, 4, 1, 3});
+    metadata.reply_count = 2;
+    assert_shares(metadata, (double[]){2, 0, 1, 3});
+    metadata.allowed = (Token[]){1, 2, 3};
+    metadata.allowed_count = 3;
+    assert_shares(metadata, (double[]){0, 0, 1, 3});
+    metadata.allowed_count = 1;
+    assert_shares(metadata, (double[]){0, 1, 0, 0});
 }
 
 TEST(only_the_repetition_penalty_counts_the_prompt) {
@@ -166,23 +166,23 @@ TEST(only_the_repetition_penalty_counts_the_prompt) {
     history_add(&history, VOCABULARY, 3, true);
     history_add(&history, VOCABULARY, 3, true);
 
-    SampleRules rules = {.sampling = plain, .history = &history};
-    rules.sampling.presence_penalty = logf(3);
-    rules.sampling.frequency_penalty = logf(2);
-    assert_shares(rules, (double[]){2, 4, 1, 3.0 / 3 / 4});
-    rules.sampling = plain;
-    rules.sampling.repetition_penalty = 2;
-    assert_shares(rules, (double[]){2, 2, 1, sqrt(3)});
+    SamplingMetadata metadata = {.sampling = plain, .history = &history};
+    metadata.sampling.presence_penalty = logf(3);
+    metadata.sampling.frequency_penalty = logf(2);
+    assert_shares(metadata, (double[]){2, 4, 1, 3.0 / 3 / 4});
+    metadata.sampling = plain;
+    metadata.sampling.repetition_penalty = 2;
+    assert_shares(metadata, (double[]){2, 2, 1, sqrt(3)});
     history_free(&history);
 }
 
 TEST(bias_adds_and_a_ban_wins) {
     const TokenScore bias[] = {{2, logf(5)}, {0, 100}};
-    assert_shares((SampleRules){.sampling = plain,
-                                .bias = bias,
-                                .bias_count = 2,
-                                .banned = (Token[]){0},
-                                .banned_count = 1},
+    assert_shares((SamplingMetadata){.sampling = plain,
+                                     .bias = bias,
+                                     .bias_count = 2,
+                                     .banned = (Token[]){0},
+                                     .banned_count = 1},
                   (double[]){0, 4, 5, 3});
 }
 
@@ -199,17 +199,17 @@ TEST(every_part_gets_its_rules_and_the_logits_are_kept) {
     History history = {0};
     history_add(&history, COUNT, 700, true);
 
-    SampleRules rules = {.sampling = plain, .history = &history, .keep_logits = true};
-    rules.sampling.top_p = 0.5F;
-    assert_int_equal(choose(&sampler, logits, &rules), 1400);
-    rules.banned = &ids[2];
-    rules.banned_count = 1;
-    assert_int_equal(choose(&sampler, logits, &rules), 700);
-    rules.sampling.presence_penalty = 2;
-    assert_int_equal(choose(&sampler, logits, &rules), 7);
-    rules.allowed = &ids[1];
-    rules.allowed_count = 2;
-    assert_int_equal(choose(&sampler, logits, &rules), 700);
+    SamplingMetadata metadata = {.sampling = plain, .history = &history, .keep_logits = true};
+    metadata.sampling.top_p = 0.5F;
+    assert_int_equal(choose(&sampler, logits, &metadata), 1400);
+    metadata.banned = &ids[2];
+    metadata.banned_count = 1;
+    assert_int_equal(choose(&sampler, logits, &metadata), 700);
+    metadata.sampling.presence_penalty = 2;
+    assert_int_equal(choose(&sampler, logits, &metadata), 7);
+    metadata.allowed = &ids[1];
+    metadata.allowed_count = 2;
+    assert_int_equal(choose(&sampler, logits, &metadata), 700);
     assert_float_equal(sampler_score(&sampler, logits, 700, 0, NULL).logprob, log(2.0 / 7), 1e-5);
     history_free(&history);
     sampler_free(&sampler);
@@ -219,23 +219,23 @@ TEST(scores_are_the_models_own) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
     float logits[VOCABULARY];
     logits_of(odds, logits);
-    const Pick pick = score(&sampler, logits, 2, 20);
-    assert_float_equal(pick.logprob, log(1.0 / 20), 1e-6);
-    assert_int_equal(pick.top_count, TOKENS);
+    const SampledToken sampled = score(&sampler, logits, 2, 20);
+    assert_float_equal(sampled.logprob, log(1.0 / 20), 1e-6);
+    assert_int_equal(sampled.top_count, TOKENS);
     for (int i = 0; i < TOKENS; i++) {
-        assert_int_equal(pick.top[i].id, ((Token[]){1, 3, 0, 2})[i]);
-        assert_float_equal(pick.top[i].value, log((4.0 - i) / 20), 1e-6);
+        assert_int_equal(sampled.top[i].id, ((Token[]){1, 3, 0, 2})[i]);
+        assert_float_equal(sampled.top[i].value, log((4.0 - i) / 20), 1e-6);
     }
-    free(pick.top);
+    free(sampled.top);
     sampler_free(&sampler);
 }
 
 TEST(logits_that_are_not_finite_give_no_token) {
     Sampler sampler = sampler_create(&kernels, VOCABULARY, TOKENS);
-    const SampleRules rules = {.sampling = plain, .history = &no_history};
+    const SamplingMetadata metadata = {.sampling = plain, .history = &no_history};
     float bad[][VOCABULARY] = {{0, NAN}, {0, 0, INFINITY}};
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
-        assert_int_equal(choose(&sampler, bad[i], &rules), -1);
+        assert_int_equal(choose(&sampler, bad[i], &metadata), -1);
         assert_int_equal(score(&sampler, bad[i], 0, 1).token, -1);
     }
     sampler_free(&sampler);

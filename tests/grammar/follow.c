@@ -57,20 +57,20 @@ static bool accepts(Constraint *constraint, Matcher *matcher, TokenList tokens, 
 
 static void answer(ConstraintPool *pool, const Json *item) {
     const Lexicon *lexicon = &pool->lexicon;
-    const ChatRules rules = {.tools = json_get(item, "tools"),
-                             .must_call = !json_is_true(json_get(item, "auto")),
-                             .single_call = json_is_true(json_get(item, "single"))};
+    const ChatParams params = {.tools = json_get(item, "tools"),
+                               .must_call = !json_is_true(json_get(item, "auto")),
+                               .single_call = json_is_true(json_get(item, "single"))};
     const Json *syntax = json_get(item, "syntax");
-    Demand demand = {.chat = &rules,
-                     .syntax =
-                         tool_syntax_named(syntax ? json_string(syntax).data : "qwen3_coder")};
+    GrammarSpec spec = {.chat = &params,
+                        .syntax =
+                            tool_syntax_named(syntax ? json_string(syntax).data : "qwen3_coder")};
     if (json_get(item, "schema"))
-        demand.form = (AnswerForm){ANSWER_SCHEMA, .value = json_get(item, "schema")};
+        spec.form = (AnswerForm){ANSWER_SCHEMA, .value = json_get(item, "schema")};
     if (json_get(item, "regex"))
-        demand.form = (AnswerForm){ANSWER_REGEX, .value = json_get(item, "regex")};
+        spec.form = (AnswerForm){ANSWER_REGEX, .value = json_get(item, "regex")};
     Matcher matcher;
     Error error;
-    Status status = matcher_init(&matcher, lexicon, demand, &error);
+    Status status = matcher_init(&matcher, lexicon, spec, &error);
     for (const Json *text = json_first(json_get(item, "texts")); text && status == STATUS_OK;
          text = json_next(text)) {
         TokenList tokens = {0};
@@ -79,7 +79,7 @@ static void answer(ConstraintPool *pool, const Json *item) {
         Constraint *constraint = NULL;
         if (status == STATUS_OK)
             status =
-                constraint_acquire(pool, lexicon->tokenizer, demand, STR(""), &constraint, &error);
+                constraint_acquire(pool, lexicon->tokenizer, spec, STR(""), &constraint, &error);
         if (status == STATUS_OK)
             putchar('0' +
                     accepts(constraint, &matcher, tokens, json_is_true(json_get(item, "stingy"))));

@@ -31,8 +31,8 @@ static int tear_down(void **state) {
 }
 
 static Status acquire(Fixture *fixture, Str salt, Constraint **constraint) {
-    const Demand demand = {.form = {ANSWER_SCHEMA, .value = fixture->schema}};
-    return constraint_acquire(&fixture->pool, fixture->tokenizer, demand, salt, constraint,
+    const GrammarSpec spec = {.form = {ANSWER_SCHEMA, .value = fixture->schema}};
+    return constraint_acquire(&fixture->pool, fixture->tokenizer, spec, salt, constraint,
                               &(Error){{0}});
 }
 
@@ -41,7 +41,7 @@ static Status acquire_regex(Fixture *fixture, const char *json, Constraint **con
     Json *regex;
     assert_int_equal(json_parse(str_from(json), &regex, &error), STATUS_OK);
     const Status status = constraint_acquire(&fixture->pool, fixture->tokenizer,
-                                             (Demand){.form = {ANSWER_REGEX, .value = regex}},
+                                             (GrammarSpec){.form = {ANSWER_REGEX, .value = regex}},
                                              STR(""), constraint, &error);
     json_free(&regex);
     return status;
@@ -126,7 +126,7 @@ static void test_costly_masks_share_one_budget_and_hold_up_no_other(void **state
         job->tokens.ids = &zero;
         constraint_advance(job->constraint, zero);
     }
-    Picker picker = {0};
+    BatchSampler batch_sampler = {0};
     int64_t spent[COSTLY] = {0};
     for (int round = 0; round < STEPS; round++) {
         int64_t halves[COSTLY], sum = 0;
@@ -134,7 +134,7 @@ static void test_costly_masks_share_one_budget_and_hold_up_no_other(void **state
             halves[i] = jobs[i].mask_cost / 2;
         for (int i = 0; i <= COSTLY; i++)
             order[i] = &jobs[i];
-        picker_find_masks(&picker, order, COSTLY + 1);
+        batch_sampler_find_masks(&batch_sampler, order, COSTLY + 1);
         for (int i = 0; i < COSTLY; i++) {
             assert_true(jobs[i].awaits_mask);
             sum += jobs[i].mask_cost - halves[i];

@@ -74,12 +74,12 @@ static bool wander(Walk *walk) {
 }
 
 // The calls are the text of each one's arguments after a form feed, as the transcript has them.
-static void write_reply(Walk *walk, Demand demand, Buffer *out) {
+static void write_reply(Walk *walk, GrammarSpec spec, Buffer *out) {
     const Script script = {.output = buffer_str(&walk->text),
                            .finish = FINISH_STOP,
                            .start = START_ANSWER,
-                           .rules = *demand.chat,
-                           .syntax = demand.syntax,
+                           .params = *spec.chat,
+                           .syntax = spec.syntax,
                            .has_grammar = true};
     const size_t size = 1 + roll(walk, 9);
     Transcript transcript = transcribe(&script, (Split){.first = size, .size = size});
@@ -92,10 +92,10 @@ static void write_reply(Walk *walk, Demand demand, Buffer *out) {
 }
 
 static void answer(const Json *item, Buffer *out) {
-    const ChatRules rules = {.tools = json_get(item, "tools"),
-                             .must_call = !json_is_true(json_get(item, "auto"))};
-    const Demand demand = {.chat = &rules,
-                           .syntax = tool_syntax_named(json_string(json_get(item, "syntax")).data)};
+    const ChatParams params = {.tools = json_get(item, "tools"),
+                               .must_call = !json_is_true(json_get(item, "auto"))};
+    const GrammarSpec spec = {
+        .chat = &params, .syntax = tool_syntax_named(json_string(json_get(item, "syntax")).data)};
     int64_t seed = 0, count = 0;
     json_to_int64(json_get(item, "seed"), &seed);
     json_to_int64(json_get(item, "count"), &count);
@@ -104,13 +104,13 @@ static void answer(const Json *item, Buffer *out) {
                  .seed = (unsigned)seed};
     Term start;
     Error error;
-    if (grammar_compile(&walk.terms, demand, &start, &error) == STATUS_OK) {
+    if (grammar_compile(&walk.terms, spec, &start, &error) == STATUS_OK) {
         buffer_append_byte(out, '[');
         while (count-- > 0) {
             walk.state = start;
             buffer_truncate(&walk.text, 0);
             if (wander(&walk))
-                write_reply(&walk, demand, out);
+                write_reply(&walk, spec, out);
         }
         buffer_append_byte(out, ']');
     } else {

@@ -5,5 +5,5 @@ test('layouts',
   kwargs: unit_options)
 test('kernels',
   executable('test_kernels', 'harness.c', 'random_panels.c', 'test_matmul.c', 'test_mixers.c',
-    'test_peak.c', 'test_rows.c', dependencies: [unit, backend, engine]),
+    'test_peak.c', 'test_rows.c', dependencies: [unit, bench]),
   kwargs: unit_options)

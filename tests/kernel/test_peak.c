@@ -1,5 +1,5 @@
 // The peak loops must do as many operations as they claim, and their sums show how many they did.
-#include "engine/measure/peak.h"
+#include "bench/machine/peak.h"
 #include "tests/kernel/harness.h"
 
 TEST(each_loop_counts_the_products_that_it_sums) {

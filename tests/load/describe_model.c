@@ -5,11 +5,12 @@
 //     describe_model MODEL data                 the same, with the bytes themselves in hex
 //     describe_model MODEL config [OVERRIDES]   JSON
 #include <stdio.h>
+#include <string.h>
 #include <sysexits.h>
 
+#include "engine/files/tensors.h"
 #include "engine/load/config.h"
 #include "engine/load/family.h"
-#include "engine/load/tensors.h"
 
 static Status print_data(const StoredTensor *tensor, Error *error) {
     uint8_t *data = mem_alloc(tensor->bytes, 1);

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sysexits.h>
 
-#include "engine/load/hub.h"
+#include "engine/files/hub/hub.h"
 
 int main(int argc, char **argv) {
     if (argc < 3)

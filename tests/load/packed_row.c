@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "engine/files/tensor_file.h"
 #include "engine/load/format/finite.h"
-#include "engine/load/tensor_file.h"
 
 // Of the exact sizes that are needed, so that ASan sees a decoder that writes more.
 static LooseRow allocate_row(int columns, size_t item_size) {

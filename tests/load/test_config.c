@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "engine/load/config.h"
 #include "tests/folder.h"
 

@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "engine/base/memory.h"
+#include "engine/files/tensor_file.h"
 #include "engine/load/format/block_packers.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/panel_writer.h"
 #include "engine/load/format/single.h"
-#include "engine/load/tensor_file.h"
 #include "tests/kernel/random_panels.h"
 #include "tests/unit.h"
 

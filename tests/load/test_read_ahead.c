@@ -8,8 +8,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "engine/load/read_ahead.h"
-#include "engine/load/tensor_file.h"
+#include "engine/files/read_ahead.h"
+#include "engine/files/tensor_file.h"
 #include "tests/unit.h"
 
 enum {

@@ -7,7 +7,7 @@
 
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
-#include "engine/load/tensors.h"
+#include "engine/files/tensors.h"
 #include "tests/folder.h"
 
 #define INDEX "model.safetensors.index.json"

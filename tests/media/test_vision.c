@@ -38,7 +38,8 @@ static ImageList read_images(Subject *subject) {
         if ((found = file_exists(path))) {
             assert_ok(file_read(path, MAX_IMAGE_FILE_BYTES, &file, &error));
             const ImageSource source = {.text = buffer_str(&file)};
-            assert_ok(intake_add(&subject->runtime.sight.intake, &source, &images, &error));
+            assert_ok(media_connector_add(&subject->runtime.multimodal.connector, &source, &images,
+                                          &error));
         }
         buffer_free(&file);
         free(path);
@@ -67,7 +68,7 @@ static Job *create_job(Subject *subject) {
     const EngineInfo info = {.vocab_size = runtime->config.vocab_size, .max_new_tokens = DECODED};
     Job *job = job_create(&request, &info, &runtime->generation);
     ImageList images = read_images(subject);
-    assert_ok(job_add_images(job, &images, runtime->sight.setup.image_token, &error));
+    assert_ok(job_add_images(job, &images, runtime->multimodal.setup.image_token, &error));
     image_list_free(&images);
     return job;
 }
@@ -88,14 +89,15 @@ static Distance run(Subject *subject, int chunk) {
     for (int row = 0; row < rows; row++) {
         Report report;
         assert_true(generator_next_report(generator, job, 600000, &report));
-        assert_int_equal(report.pick.token, subject->tokens[row + 1]);
-        assert_int_equal(report.pick.top_count, vocab_size);
-        for (const TokenScore *top = report.pick.top; top < report.pick.top + vocab_size; top++) {
+        assert_int_equal(report.sampled.token, subject->tokens[row + 1]);
+        assert_int_equal(report.sampled.top_count, vocab_size);
+        for (const TokenScore *top = report.sampled.top; top < report.sampled.top + vocab_size;
+             top++) {
             const double expected = subject->logprobs[row * vocab_size + top->id];
             distance.worst = fmax(distance.worst, fabs(top->value - expected));
             distance.kl += exp(expected) * (expected - top->value) / rows;
         }
-        free(report.pick.top);
+        free(report.sampled.top);
     }
     generator_release(generator, job);
     generator_stop(&generator);
@@ -151,7 +153,8 @@ TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
     for (size_t i = 0; i < model_count(); i++) {
         Subject subject;
         open_on_tier(&subject, models[i], (EngineOptions){0}, NULL);
-        assert_int_equal(subject.runtime.sight.type, tier >= TIER_AVX512 ? FLOAT_BF16 : FLOAT_F32);
+        assert_int_equal(subject.runtime.multimodal.type,
+                         tier >= TIER_AVX512 ? FLOAT_BF16 : FLOAT_F32);
         const double kl = run(&subject, 0).kl;
         print_message("%s: KL %.1e; transformers in BF16 has %.1e\n", models[i], kl,
                       subject.kl_bound / 2);
@@ -175,7 +178,7 @@ TEST(embeddings_depend_neither_on_the_pieces_nor_on_the_image_before) {
         skip();
     Subject subject;
     open_on_tier(&subject, models[0], (EngineOptions){0}, NULL);
-    const Tower *tower = subject.runtime.sight.towers[0];
+    const Tower *tower = subject.runtime.multimodal.towers[0];
     ImageList images = read_images(&subject);
     assert(images.items && images.count >= 2);
     float *whole, *pieced, *other;

@@ -1,7 +1,7 @@
 // Feeds one text to a runtime, as one or more sequences, with no scheduler in between.
 #pragma once
 
-#include "engine/generate/runtime.h"
+#include "engine/runtime/runtime.h"
 
 enum {
     MAX_COPIES = 4,

@@ -13,8 +13,8 @@
 #include "engine/offload/module.h"
 
 struct QueueState {
-    Trip trip;
-    size_t trips;
+    DeviceGemm gemm;
+    size_t gemms;
 };
 
 static const char *probe(DeviceFacts *facts) {
@@ -45,16 +45,16 @@ static const char *open_queue(DeviceQueue *queue) {
 
 static void close_queue(DeviceQueue *queue) {
     if (queue->state && getenv("HOST_MODULE_COUNTS"))
-        fprintf(stderr, "host module: %zu trips\n", queue->state->trips);
+        fprintf(stderr, "host module: %zu trips\n", queue->state->gemms);
     free(queue->state);
     free(queue->input);
     free(queue->output);
 }
 
-static const char *start(DeviceQueue *queue, const Trip *trip) {
-    queue->state->trip = *trip;
-    queue->state->trips++;
-    memset(queue->output, 0xFF, trip->rows * trip_outputs(trip) * sizeof *queue->output);
+static const char *start(DeviceQueue *queue, const DeviceGemm *gemm) {
+    queue->state->gemm = *gemm;
+    queue->state->gemms++;
+    memset(queue->output, 0xFF, gemm->rows * gemm_outputs(gemm) * sizeof *queue->output);
     return NULL;
 }
 
@@ -68,22 +68,22 @@ static float dot(const uint16_t *a, const uint16_t *b, size_t count) {
     return sum;
 }
 
-static const char *wait_for_trip(DeviceQueue *queue) {
-    const Trip *trip = &queue->state->trip;
-    const size_t columns = trip->columns, rows = trip->rows;
-    float *out = memset(queue->output, 0, rows * trip_outputs(trip) * sizeof *out);
+static const char *wait_for_gemm(DeviceQueue *queue) {
+    const DeviceGemm *gemm = &queue->state->gemm;
+    const size_t columns = gemm->columns, rows = gemm->rows;
+    float *out = memset(queue->output, 0, rows * gemm_outputs(gemm) * sizeof *out);
     const char *fault = getenv("HOST_MODULE_FAULT");
     if (fault && access(fault, F_OK) == 0)
         return "it fell off the bus";
     for (size_t row = 0; row < rows; row++)
-        for (const DeviceMatrix *m = trip->matrices; m < trip->matrices + trip->count; m++)
+        for (const DeviceMatrix *m = gemm->matrices; m < gemm->matrices + gemm->count; m++)
             for (int n = 0; n < m->outputs; n++, out++)
-                for (int term = 0; term < trip->terms; term++)
+                for (int term = 0; term < gemm->terms; term++)
                     *out += dot(m->weights + n * columns,
                                 queue->input + (term * rows + row) * columns, columns);
     return NULL;
 }
 
 const OffloadModule tessera_offload_module = {
-    OFFLOAD_INTERFACE, probe, allocate, upload, free, open_queue, close_queue, start, wait_for_trip,
+    OFFLOAD_INTERFACE, probe, allocate, upload, free, open_queue, close_queue, start, wait_for_gemm,
 };

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoConfig, AutoImageProcessor, AutoModel
 
-ROUNDS = 3  # as in bench/vision.c
+ROUNDS = 3  # as in bench/programs/vision.c
 
 
 @dataclass
@@ -31,7 +31,7 @@ def in_tessera(build: Path, model: Path, size: tuple[int, int], threads: int) ->
     with tempfile.TemporaryDirectory() as folder:
         image, out = Path(folder, "image.png"), Path(folder, "embeddings")
         noise(*size).save(image)
-        command = [build / "bench/bench-vision", model, image, str(threads), out]
+        command = [build / "bench/programs/bench-vision", model, image, str(threads), out]
         printed = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True).stdout
         wall, cpu = map(float, printed.split())
         return Run(wall, cpu, torch.from_numpy(np.fromfile(out, np.float32)))

@@ -14,9 +14,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "bench/machine/limits.h"
 #include "engine/base/log.h"
-#include "engine/measure/runtime_of.h"
 #include "engine/model/transfer.h"
+#include "engine/runtime/runtime.h"
 
 enum {
     PAGES = 6, // that steps write
@@ -168,7 +169,7 @@ static void report_strategy(Strategy strategy) {
         .no_huge_pages = strategy == STRATEGY_EXPERT || strategy == STRATEGY_LAYER,
         .max_num_batched_tokens = 768,
     });
-    const Runtime *runtime = runtime_of(engine);
+    const Runtime *runtime = engine_runtime(engine);
     const Plan *plan = &runtime->placement->plan;
     int bound = 0;
     Roll roll = {.plan = plan};
@@ -208,9 +209,9 @@ static void report_request(const char *name, Engine *engine) {
     for (Event event = {0}; event.kind != EVENT_END;)
         engine_next_event(stream, 1000, &event);
     engine_close_stream(&stream);
-    restore(runtime_of(engine)->placement->replicas, 600); // more than Linux keeps in reserve
+    restore(engine_runtime(engine)->placement->replicas, 600); // more than Linux keeps in reserve
     printf("{\"case\": \"%s\", ", name);
-    print_census(runtime_of(engine));
+    print_census(engine_runtime(engine));
 }
 
 // The guest has no disk. Memory that is marked MADV_FREE stands in for page cache: Linux keeps it
@@ -219,7 +220,7 @@ static void report_full_node(void) {
     const EngineOptions options = {
         .placement = "slice", .numa_nodes = "1,4", .max_num_batched_tokens = 8};
     Engine *first = open_engine(options), *second = open_engine(options);
-    move_to(runtime_of(first)->placement->plan.teams[1].node);
+    move_to(engine_runtime(first)->placement->plan.teams[1].node);
     const size_t size = NODE_BYTES, small = 8 << 20; // of which some must go to other nodes
     char *filler = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(filler, size - small, MADV_HUGEPAGE);

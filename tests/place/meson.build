@@ -9,5 +9,5 @@ test('wide races',
   args: '*race', suite: 'threads', kwargs: unit_options)
 executable('locality', 'locality.c', dependencies: engine)
 test('rehearsal',
-  executable('test_rehearsal', 'test_rehearsal.c', dependencies: [unit, engine, generate]),
+  executable('test_rehearsal', 'test_rehearsal.c', dependencies: [unit, bench]),
   kwargs: unit_options)

@@ -1,7 +1,7 @@
 // A placement of a large model with no weights in it.
 #pragma once
 
-#include "engine/generate/runtime.h"
+#include "engine/runtime/runtime.h"
 #include "tests/unit.h"
 
 // `overrides` are laid over the 35B geometry.

@@ -1,7 +1,7 @@
 // What a step of the 35B geometry asks of each thread of 2 x 6980P with SNC3, with AMX's kernels
 // and the stated costs. Four layers have every kind of block. Nothing here is timed.
+#include "bench/machine/rehearsal_internal.h"
 #include "engine/base/log.h"
-#include "engine/rehearsal/rehearsal.h"
 #include "tests/unit.h"
 
 enum {

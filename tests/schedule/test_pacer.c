@@ -1,7 +1,7 @@
 // The pacer on made-up machines, with a fake clock.
 #include "engine/base/random.h"
-#include "engine/schedule/order.h"
 #include "engine/schedule/pacer.h"
+#include "engine/schedule/prefill_policy.h"
 #include "tests/schedule/machines.h"
 #include "tests/unit.h"
 

@@ -270,7 +270,7 @@ TEST(what_was_once_hot_gives_way_to_what_is_now) {
 TEST(short_of_memory_snapshots_thin_out_and_the_end_stays) {
     Machine *machine = create(SLOT_BYTES, 200, 5 * SLOT_BYTES + 130, 2048);
     cost(machine, TEXT(1, 8000), false);
-    assert_in_range(stock_idle_count(&machine->scheduler.tree.slots), 4, 5);
+    assert_in_range(block_pool_idle_count(&machine->scheduler.tree.slots), 4, 5);
     assert_int_equal(cost(machine, TEXT(1, 8000), false), 1);
     assert_in_range(cost(machine, TEXT(1, 6000, 2, 10), false), 10, 2500);
     destroy(machine);

@@ -51,7 +51,7 @@ static bool allows_all(void *context, Str calls) {
 
 Transcript transcribe(const Script *script, Split split) {
     const Request request = {
-        .stop = &script->stop, .stop_count = script->stop.size > 0, .chat = &script->rules};
+        .stop = &script->stop, .stop_count = script->stop.size > 0, .chat = &script->params};
     ReplyParser *parser =
         reply_parser_create(&request, script->syntax, script->start, THINK_CLOSE_TOKEN);
     if (script->has_grammar)

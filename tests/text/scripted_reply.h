@@ -1,13 +1,13 @@
 // Feeds a reply parser what a model might have written, and writes down what comes out.
 #pragma once
 
-#include "engine/text/reply_parser.h"
+#include "engine/text/reply/reply_parser.h"
 
 typedef struct {
     Str output;
     Finish finish;
     ReplyStart start;
-    ChatRules rules;
+    ChatParams params;
     const ToolSyntax *syntax;
     Str stop; // or empty
     bool has_grammar;

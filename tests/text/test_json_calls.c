@@ -32,7 +32,7 @@ static Script reply(const char *syntax, const char *output) {
     return (Script){.output = str_from(output),
                     .finish = FINISH_STOP,
                     .syntax = tool_syntax_named(syntax),
-                    .rules = {.split_reasoning = true, .tools = tools}};
+                    .params = {.split_reasoning = true, .tools = tools}};
 }
 
 #define hermes(output) reply("hermes", output)
@@ -45,7 +45,7 @@ static Script reply(const char *syntax, const char *output) {
 TEST(hermes_has_a_pair_of_tags_for_each_call) {
     Script script = hermes("So.\n\n" TAGGED(WRITE) "\n" TAGGED(CALL("other", "{}")) "\n");
     expect(script, "{C}So." WRITTEN "{F}other{A}{}{tools}");
-    script.rules.single_call = true;
+    script.params.single_call = true;
     expect(script, "{C}So." WRITTEN "{tools}");
     expect(hermes(TAGGED(CLOCK) "\n\nDone."), CLOCKED "{C}Done.{tools}");
 }
@@ -53,7 +53,7 @@ TEST(hermes_has_a_pair_of_tags_for_each_call) {
 TEST(granite_has_one_list_after_either_tag) {
     Script script = granite("<|tool_call|>[" WRITE ", " CLOCK "]");
     expect(script, WRITTEN CLOCKED "{tools}");
-    script.rules.single_call = true;
+    script.params.single_call = true;
     expect(script, WRITTEN "{tools}");
     expect(granite("So. <tool_call>[\n  " WRITE ",\n  " CLOCK "\n]</tool_call> Done."),
            "{C}So." WRITTEN CLOCKED "{C} Done.{tools}");
@@ -120,7 +120,7 @@ TEST(a_call_that_breaks_once_begun_stays_open_and_comes_back_as_text) {
     expect(hermes(WRITING "\"ab"), "{F}write{A}{\"text\": \"ab{C}" WRITING "\"ab{stop}");
     Script script = hermes(BROKEN TAGGED(CLOCK));
     expect(script, "{F}write{A}{\"text\": {C}" BROKEN CLOCKED "{stop}");
-    script.rules.single_call = true;
+    script.params.single_call = true;
     expect(script, "{F}write{A}{\"text\": {C}" BROKEN TAGGED(CLOCK) "{stop}");
 }
 

@@ -34,7 +34,7 @@ static Script reply(const char *syntax, const char *output) {
     return (Script){.output = str_from(output),
                     .finish = FINISH_STOP,
                     .syntax = tool_syntax_named(syntax),
-                    .rules = {.split_reasoning = true, .tools = json_get(cases, "tools")}};
+                    .params = {.split_reasoning = true, .tools = json_get(cases, "tools")}};
 }
 
 #define answering(output) reply("qwen3_coder", output)
@@ -124,7 +124,7 @@ TEST(limits_apply_to_what_was_held_back) {
     expect(cut(answering("```\n" OSLO "\n``")), "{C}```\n" OSLO "\n``{cut}");
     expect(cut(answering("```\n<tool_call>\n<func")), "{C}```\n<tool_call>\n<func{cut}");
     Script script = answering("`" OSLO "`\n```\n" LIMA "\n" OSLO);
-    script.rules.single_call = true;
+    script.params.single_call = true;
     expect(script, "{C}`" OSLO "`\n```" ASKED("Lima") "{tools}");
     script.stop = STR("Oslo");
     expect(script, "{C}`" OPEN("get_weather") "<parameter=city>\n{stop}");

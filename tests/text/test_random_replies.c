@@ -214,7 +214,7 @@ TEST(replies_are_read_as_they_were_meant) {
                                .finish = FINISH_STOP,
                                .start = thinks ? START_THINKING : START_ANSWER,
                                .syntax = writer.syntax,
-                               .rules = {.split_reasoning = true, .tools = tools}};
+                               .params = {.split_reasoning = true, .tools = tools}};
         for (int i = 0; i < SPLITS; i++)
             check_whole(&writer, &script);
         for (int i = 0; i < CUTS; i++)

@@ -54,7 +54,7 @@ static Script thinking(const char *output) {
                     .finish = FINISH_STOP,
                     .start = START_THINKING,
                     .syntax = tool_syntax_named("qwen3_coder"),
-                    .rules = {.split_reasoning = true, .tools = tools}};
+                    .params = {.split_reasoning = true, .tools = tools}};
 }
 
 static Script answering(const char *output) {
@@ -89,7 +89,7 @@ TEST(a_quoted_think_tag_does_not_end_the_reasoning) {
 
 TEST(unsplit_reasoning_is_content_with_its_tag) {
     Script script = thinking("Q: a" END_THINK "b\n\n" CLOCK);
-    script.rules.split_reasoning = false;
+    script.params.split_reasoning = false;
     script.stop = STR("Q:");
     expect(script, "{C}Q: a" END_THINK "b{F}clock{A}{}{tools}");
     script.output = STR("a\n" WIPE END_THINK "b");
@@ -229,7 +229,7 @@ TEST(text_that_only_resembles_a_call_is_content) {
     expect(answering("Use <function=wipe> or <tool_call> x.\n<function=other>"),
            "{C}Use <function=wipe> or <tool_call> x.\n<function=other>{stop}");
     Script script = answering(CLOCK);
-    script.rules.tools = NULL;
+    script.params.tools = NULL;
     expect(script, "{C}" CLOCK "{stop}");
 }
 
@@ -237,10 +237,10 @@ TEST(calls_follow_one_another_unless_only_one_is_allowed) {
     Script script = answering("So.\n\n" CLOCK "\n" OPEN("other") ARG("a", "1") CLOSE "\n");
     expect(script, "{C}So.{F}clock{A}{}{F}other{A}{\"a\": \"1\"}{tools}");
     expect(answering(CLOCK "\n\nDone."), "{F}clock{A}{}{C}Done.{tools}");
-    script.rules.single_call = true;
+    script.params.single_call = true;
     expect(script, "{C}So.{F}clock{A}{}{tools}");
     script = thinking(CLOCK WIPE);
-    script.rules.single_call = true;
+    script.params.single_call = true;
     expect(script, "{F}clock{A}{}{tools}");
 }
 

@@ -1,6 +1,6 @@
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
-#include "engine/text/reply_text.h"
+#include "engine/text/reply/reply_text.h"
 #include "tests/unit.h"
 
 // The result must not depend on where tokens end, so this tries every size of piece.

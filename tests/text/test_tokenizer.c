@@ -1,5 +1,5 @@
 // What test_tokenizer.py cannot ask the `tokenizers` library: plain ranges, bad input, refusals.
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 static void print_tokens(const Tokenizer *tokenizer, TokenList tokens) {
     for (size_t i = 0; i < tokens.count; i++) {

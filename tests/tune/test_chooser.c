@@ -1,9 +1,9 @@
 // The chooser, on machines whose timings are scripted.
 #include <math.h>
 
+#include "bench/kernels/chooser.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
-#include "engine/tune/chooser.h"
 #include "tests/unit.h"
 
 typedef struct {

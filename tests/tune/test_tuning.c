@@ -1,7 +1,7 @@
 // The tuning profile: its stored format, and what it does to a model on each tier.
 #include "engine/base/file.h"
 #include "engine/base/log.h"
-#include "engine/tune/tuning.h"
+#include "engine/runtime/tuning.h"
 #include "tests/folder.h"
 #include "tests/model/subject.h"
 #include "tests/tiers.h"

@@ -1,7 +1,7 @@
 #include "engine/load/format/expect.h"
 
 #include "engine/base/str.h"
-#include "engine/load/tensor_file.h"
+#include "engine/files/tensor_file.h"
 
 void error_name_file(Error *error, const StoredTensor *tensor) {
     error_prefix(error, "%s", tensor->file->path);

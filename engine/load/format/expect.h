@@ -1,8 +1,8 @@
 // Checks of a tensor's presence, type and shape, whose errors name it and its file.
 #pragma once
 
+#include "engine/files/tensors.h"
 #include "engine/kernel/floats.h"
-#include "engine/load/tensors.h"
 
 typedef struct {
     int rank;

@@ -4,8 +4,6 @@
 
 #include <stdbool.h>
 
-#include "engine/base/status.h"
-
 enum {
     MAX_SCHEME_SIZES = 8
 };
@@ -28,7 +26,3 @@ typedef struct {
     bool is_asymmetric;  // all integer weights have zero points
     bool zeros_as_given; // GPTQ's second version
 } Scheme;
-
-// Refuses a method, version or transform that is not implemented. `overrides` is as for
-// config_read.
-Status scheme_read(const char *model, const char *overrides, Scheme *scheme, Error *error);

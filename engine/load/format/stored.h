@@ -2,9 +2,9 @@
 // rows of one of the packed layouts.
 #pragma once
 
+#include "engine/files/read_ahead.h"
+#include "engine/files/tensors.h"
 #include "engine/kernel/layout.h"
-#include "engine/load/read_ahead.h"
-#include "engine/load/tensors.h"
 
 typedef enum {
     PLANE_CODES, // or floats, or whole ggml blocks

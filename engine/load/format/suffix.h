@@ -1,7 +1,7 @@
 // The tensors that a linear module may have in a safetensors checkpoint, and their names.
 #pragma once
 
-#include "engine/load/tensors.h"
+#include "engine/files/tensors.h"
 
 typedef enum {
     WEIGHT,

@@ -4,7 +4,7 @@
 // flow as they are written.
 #include "engine/text/reply/tool_call.h"
 
-#include "engine/chat.h"
+#include "engine/types/chat.h"
 
 // Steps up to a member's value, and looks at how that begins.
 static bool scan_key(Scanner *scanner, Str *key, bool *holds_object) {

@@ -46,7 +46,7 @@ static void end_call(ReplyParser *parser, bool is_whole) {
     parser->calls_made++;
     parser->has_open_call |= !is_whole;
     parser->after_call = true;
-    parser->is_over |= is_whole && parser->rules.single_call;
+    parser->is_over |= is_whole && parser->params.single_call;
 }
 
 void parser_release_call(ReplyParser *parser) {
@@ -88,13 +88,13 @@ static bool may_call(const ReplyParser *parser) {
     const bool is_barred = parser->is_thinking
                                ? parser->has_grammar
                                : (parser->has_form && parser->has_content) ||
-                                     (parser->rules.single_call && parser->calls_made > 0);
-    return parser->rules.tools && !is_barred;
+                                     (parser->params.single_call && parser->calls_made > 0);
+    return parser->params.tools && !is_barred;
 }
 
 // Closing tags belong to a call that is content: one that broke, or that the prompt may have begun.
 static bool keeps_closing_tags(const ReplyParser *parser) {
-    return parser->has_open_call || (parser->rules.continues_message && parser->calls_made == 0);
+    return parser->has_open_call || (parser->params.continues_message && parser->calls_made == 0);
 }
 
 // Where the answer has a form, JSON without a tag is that answer.
@@ -239,5 +239,5 @@ bool parser_is_in_markup(const ReplyParser *parser) {
     Scanner unread = {.rest = buffer_str(&parser->unread), .is_last = true};
     return parser->call_phase == CALL_BEGUN || call->in_list ||
            (parser->after_call && str_starts_with(unread.rest, STR("<"))) ||
-           (parser->rules.tools && scan_opening_tag(call->syntax, &unread));
+           (parser->params.tools && scan_opening_tag(call->syntax, &unread));
 }

@@ -3,8 +3,8 @@
 
 #include "engine/text/reply/lookahead.h"
 #include "engine/text/reply/pieces.h"
-#include "engine/text/reply_parser.h"
-#include "engine/text/reply_text.h"
+#include "engine/text/reply/reply_parser.h"
+#include "engine/text/reply/reply_text.h"
 
 typedef enum {
     NO_CALL,
@@ -13,7 +13,7 @@ typedef enum {
 } CallPhase;
 
 struct ReplyParser {
-    ChatRules rules;
+    ChatParams params;
     bool has_form, has_grammar;
     Token think_close;
     ReplyText characters, stops;

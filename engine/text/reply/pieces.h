@@ -1,7 +1,7 @@
 // A list of pieces that owns their text. A zeroed PieceList is empty and ready.
 #pragma once
 
-#include "engine/chat.h"
+#include "engine/types/chat.h"
 
 typedef struct {
     Piece *items; // their `text.data` is set only by pieces_view

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/chat.h"
+#include "engine/types/chat.h"
 
 enum {
     MAX_SPACE_BYTES = 64

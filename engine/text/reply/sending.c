@@ -5,12 +5,12 @@
 #include "engine/text/reply/parser.h"
 
 static void send_reasoning(ReplyParser *parser, Str text) {
-    pieces_add(&parser->pieces, parser->rules.split_reasoning ? PIECE_REASONING : PIECE_CONTENT,
+    pieces_add(&parser->pieces, parser->params.split_reasoning ? PIECE_REASONING : PIECE_CONTENT,
                text);
 }
 
 void parser_send_think_markup(ReplyParser *parser, Str text) {
-    if (parser->rules.split_reasoning)
+    if (parser->params.split_reasoning)
         return;
     if (parser->draft_text.size > 0)
         buffer_append(&parser->draft_text, text);
@@ -44,7 +44,7 @@ void parser_promote_drafts(ReplyParser *parser) {
         parser_send_think_markup(parser, STR("\n" THINK_CLOSE "\n\n"));
     const Piece *drafts = pieces_view(&parser->drafts);
     for (size_t i = 0; i < parser->drafts.count; i++) {
-        if (drafts[i].kind == PIECE_CALL && parser->calls_made++ > 0 && parser->rules.single_call)
+        if (drafts[i].kind == PIECE_CALL && parser->calls_made++ > 0 && parser->params.single_call)
             break;
         pieces_add(&parser->pieces, drafts[i].kind, drafts[i].text);
     }
@@ -78,8 +78,8 @@ void parser_send_text(ReplyParser *parser, Str text) {
     const Str rest = str_slice(text, begin, text.size);
     const bool is_lead = !parser->has_content && str_trim(rest).size == 0;
     const bool markup_may_follow =
-        parser->rules.tools ||
-        (parser->is_thinking ? parser->rules.split_reasoning : parser->drops_think_tags && is_lead);
+        parser->params.tools || (parser->is_thinking ? parser->params.split_reasoning
+                                                     : parser->drops_think_tags && is_lead);
     const Str words = markup_may_follow ? str_trim(rest) : rest;
     const size_t first = (size_t)(words.data - rest.data);
     buffer_append(&parser->gap, str_slice(rest, 0, first));

@@ -3,7 +3,7 @@
 
 #include "engine/text/reply/argument.h"
 #include "engine/text/reply/json_copy.h"
-#include "engine/text/tool_syntax.h"
+#include "engine/text/reply/tool_syntax.h"
 
 // Where reading has come to.
 typedef enum {

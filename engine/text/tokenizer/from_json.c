@@ -1,7 +1,7 @@
 // Reads tokenizer.json and tokenizer_config.json into a TokenizerSpec. "truncation" and "padding"
 // are passed over: transformers sets both anew for every call. So are "add_bos_token" and
 // "add_eos_token", which it drops wherever there is a tokenizer.json.
-#include "engine/load/model_files.h"
+#include "engine/files/model_files.h"
 #include "engine/text/tokenizer/class.h"
 #include "engine/text/tokenizer/named_tokens.h"
 

@@ -1,7 +1,7 @@
 // What a tokenizer is made of.
 #pragma once
 
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 enum {
     TOKEN_ID_LIMIT = 1 << 22,

@@ -1,0 +1,28 @@
+// A tuning profile: the values that beat their defaults on one CPU and tier. docs/tuning.md has the
+// file's format.
+#pragma once
+
+#include "engine/runtime/knobs.h"
+#include "engine/types/options.h"
+#include "numa/probe.h"
+
+typedef struct {
+    char cpu[4 * SETTING_SIZE];
+    Tier tier;
+    int values[KNOB_COUNT]; // or NO_VALUE
+} Tuning;
+
+// For this CPU, with no values.
+Tuning tuning_empty(Tier tier);
+
+Status tuning_read(const char *path, Tuning *tuning, Error *error);
+
+// Makes the file's folder, and fails if tuning_save would.
+Status tuning_prepare_save(const char *path, Error *error);
+
+// A reader sees the whole of the old file, or of the new.
+Status tuning_save(const Tuning *tuning, const char *path, Error *error);
+
+// The tier's defaults, under the options' profile if it suits, under their flags. Logs what the
+// profile changes.
+Status tuning_resolve(const EngineOptions *options, Tier tier, Setup *setup, Error *error);

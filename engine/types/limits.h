@@ -1,0 +1,10 @@
+// The largest geometry that a model may have.
+#pragma once
+
+enum {
+    MAX_LAYERS = 256,
+    MAX_HEAD_SIZE = 256,
+    MAX_EXPERTS = 1024,
+    MAX_ACTIVE_EXPERTS = 32,
+    MAX_CONV_TAPS = 8,
+};
