@@ -10,6 +10,7 @@ import graphlib
 import re
 import sys
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 LAYERS = [
@@ -70,7 +71,7 @@ def faults(top: Path) -> Iterator[str]:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
         circle = error.args[1]
-        steps = (needs[user][used] for used, user in zip(circle, circle[1:], strict=False))
+        steps = (needs[user][used] for used, user in pairwise(circle))
         yield "folders form a circle: " + "; ".join(steps)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import gguf
 import gguf_files
+from files.mock_hub import Sparse
 from gguf import GGMLQuantizationType as Type
-from load.mock_hub import Sparse
 
 CONFIG = json.loads((Path(__file__).parents[1] / "bench/35b-geometry/config.json").read_text())
 HIDDEN, VOCAB, EXPERTS, WIDTH, LAYERS = 2048, 248320, 256, 512, 40

@@ -1,4 +1,4 @@
-test('trial', executable('test_trial', 'test_trial.c', dependencies: [unit, bench]),
-  kwargs: unit_options)
-test('search', executable('test_search', 'test_search.c', dependencies: [unit, bench]),
-  kwargs: unit_options)
+foreach name : ['chooser', 'rehearsal', 'search', 'trial']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, bench]),
+    kwargs: unit_options)
+endforeach

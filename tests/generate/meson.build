@@ -1,5 +1,4 @@
-foreach name, needs : {'capacity': generate, 'engine': engine, 'load_progress': generate,
-    'ngram': base, 'sampler': generate}
+foreach name, needs : {'engine': engine, 'ngram': base}
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, needs]),
     kwargs: unit_options)
 endforeach

@@ -1,4 +1,4 @@
-// Reading machines, and planning threads on them. tests/place/test_plan.py has the stranger shapes.
+// Reading machines, and planning threads on them. tests/place has the stranger shapes.
 #include <sched.h>
 
 #include "numa/plan.h"

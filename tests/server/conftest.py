@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from load.mock_hub import REPO, MockHub
+from files.mock_hub import REPO, MockHub
 from selenium import webdriver
 from tokenizers import Tokenizer
 

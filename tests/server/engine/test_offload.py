@@ -16,7 +16,7 @@ from caching import CHAT, EXACTLY, TEXT
 from media.pictures import asking, halves
 from serving import ENDLESS, HELLO, Server, failure_line, run, text_of
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 ALL = ["--offload", "head,dense,vision"]
 GENERATE = ["--prompt", "Hello", "--threads", 1]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import gguf
 import gguf_files
 import pytest
-from load.mock_hub import REPO, answer, cut
+from files.mock_hub import REPO, answer, cut
 from serving import failure_line, run
 
 GGUF = "model-Q8_0.gguf"

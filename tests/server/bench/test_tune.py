@@ -11,7 +11,7 @@ import pytest
 from caching import complete, random_ids
 from serving import Server, failure_line, run
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 TINY = TOP / "tests/fixtures/tiny-moe"
 BRIEFLY = ["--spell=0", "--weight-bytes=1", "--threads=1"]
 VERSION_1 = json.loads((TOP / "tests/fixtures/tuning/version-1.json").read_text())

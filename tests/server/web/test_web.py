@@ -13,7 +13,7 @@ from media.pictures import WRITERS, clear_left, halves, save
 from selenium.webdriver import Keys
 from serving import Server, text_of
 
-WEB = Path(__file__).parents[2] / "server/web"
+WEB = Path(__file__).parents[3] / "server/web"
 
 # Keeps the real model from ending the page's next replies.
 IGNORE_EOS = """

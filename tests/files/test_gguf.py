@@ -48,7 +48,7 @@ class Reader:
 
 @pytest.fixture
 def reader(build_dir):
-    return Reader(build_dir / "tests/load/describe_model")
+    return Reader(build_dir / "tests/files/describe_model")
 
 
 @pytest.fixture

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import published
 import pytest
+from files.mock_hub import REPO, MockHub, answer
 from gguf import GGMLQuantizationType as Type
-from load.mock_hub import REPO, MockHub, answer
 from serving import failure_line, run
 
 BUDGET = 20_000_000
 GGUF, INDEX = "Model-Q4_K_M.gguf", "model.safetensors.index.json"
 WEIGHTS = "model.safetensors-00001-of-00001.safetensors"
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 MACHINE = ["--topology", "numa:1(memory=256GB) core:8 pu:1"]
 ASK = ["--prompt", "x", "--max-tokens", 1, "--threads", 1, "--max-model-len", 64]
 NO_MEMORY = ["--gpu-memory-utilization", "0.0001"]

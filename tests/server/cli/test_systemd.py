@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from load.mock_hub import REPO
+from files.mock_hub import REPO
 from media.pictures import asking, halves
 from serving import ENDLESS, PATIENCE, Server, run
 

@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from load.mock_hub import REPO
+from files.mock_hub import REPO
 from serving import PATIENCE, Server, failure_line, run
 
 DEFAULT, FALLBACK = "Qwen/Qwen3.5-0.8B", "HuggingFaceTB/SmolLM2-135M-Instruct"

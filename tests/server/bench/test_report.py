@@ -11,7 +11,7 @@ import gguf
 import pytest
 from serving import PATIENCE, run
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 
 # The real program checks the flags. With --seed, the benchmark lasts until Ctrl-C.
 STAND_IN = """#!/bin/bash

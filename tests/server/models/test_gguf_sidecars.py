@@ -11,11 +11,11 @@ import pytest
 from accuracy.metrics import TOLERANCE
 from caching import CHAT, EXACTLY
 from families import FIXTURES, converted_name, converted_values, stacked_experts
+from files.mock_hub import REPO, Sparse
 from gguf import GGMLQuantizationType as Type
 from gguf import TokenType, dequantize
 from huggingface_hub import scan_cache_dir
 from load.edited import read_tensors
-from load.mock_hub import REPO, Sparse
 from media.pictures import asking, halves, noise, save
 from serving import HELLO, Server, failure_line, run
 

@@ -12,7 +12,7 @@ from test_responses_items import OSLO, WEATHER
 from test_tool_choice import nested
 from tokenizers import Tokenizer
 
-API = Path(__file__).parents[2] / "server" / "api"
+API = Path(__file__).parents[3] / "server" / "api"
 ROUTES = {
     (method, path.replace(":path", "")): kind
     for method, path, kind in re.findall(

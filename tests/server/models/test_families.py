@@ -10,7 +10,7 @@ from families import FAMILIES, FIXTURES, as_gguf, as_saved, config_of, write_ggu
 from safetensors.numpy import load_file
 from serving import Server, failure_line, run, servable
 
-SNC3 = Path(__file__).parents[2] / "topologies/2x6980p-snc3.xml"
+SNC3 = Path(__file__).parents[3] / "topologies/2x6980p-snc3.xml"
 NEXT = "tiny-qwen3-next"
 UNEVEN = ["--dtype", "float32", "--topology", "pack:2 numa:2 core:1 pu:1", "--threads", "3"]
 

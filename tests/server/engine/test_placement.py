@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from serving import Server, failure_line, run, text_of
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 GEOMETRY = TOP / "bench/35b-geometry"
 SNC3 = TOP / "topologies/2x6980p-snc3.xml"
 GENERATOR = runpy.run_path(str(TOP / "topologies/generate.py"))

@@ -114,7 +114,7 @@ def hub(start_hub):
 
 @pytest.fixture
 def client(build_dir, tmp_path, hub):
-    return Client(build_dir / "tests/load/hub_resolve", tmp_path, hub.url)
+    return Client(build_dir / "tests/files/hub_resolve", tmp_path, hub.url)
 
 
 @pytest.fixture

@@ -168,7 +168,7 @@ def test_a_quantized_head_drafts_nearly_as_well(tessera, copy, cases):
 
 
 def test_ngrams_copy_from_the_prompt_in_few_steps(tessera, smollm2):
-    prompt = (Path(__file__).parents[2] / "bench/copy-task.txt").read_text()
+    prompt = (Path(__file__).parents[3] / "bench/copy-task.txt").read_text()
     with Server(tessera, "serve", smollm2, *drafting("ngram", 8)) as server:
         text = server.complete(prompt, max_tokens=64).choices[0].text
         steps = server.metrics()["iteration_tokens_total_count"]

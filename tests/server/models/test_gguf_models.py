@@ -2,7 +2,7 @@
 
 import gguf_files
 import pytest
-from load.mock_hub import REPO
+from files.mock_hub import REPO
 from serving import HELLO, Server, answer_of, failure_line, run
 
 FLAGS = ["--max-model-len", "2K"]

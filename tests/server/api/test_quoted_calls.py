@@ -11,7 +11,7 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from serving import HELLO, PATIENCE, Server
 
-REPLIES = json.loads((Path(__file__).parents[1] / "text" / "replies.json").read_text())
+REPLIES = json.loads((Path(__file__).parents[2] / "text" / "replies.json").read_text())
 FUNCTIONS = [tool["function"] for tool in REPLIES["tools"]]
 CASES = pytest.mark.parametrize("case", REPLIES["cases"], ids=lambda case: case["name"])
 END = "\n</think>\n\n"

@@ -8,7 +8,7 @@ import pytest
 from serving import failure_line, run
 from test_bench import STAGES, TWO_SOCKETS, has_note
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 BRIEF = ["--input-len", 16, "--output-len", 8, "--isa", "amx"]
 
 

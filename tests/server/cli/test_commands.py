@@ -26,7 +26,7 @@ def test_help_lists_flags_that_the_manual_has(tessera, command):
     assert result.stdout.startswith(f"usage: tessera {command}")
     flags = re.findall(r"  (--[\w-]+)", result.stdout)
     assert "--version" in flags
-    manual = "".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in Path(__file__).parents[3].glob("docs/*.md"))
     assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", manual)] == []
 
 

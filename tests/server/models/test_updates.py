@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from load.mock_hub import REPO, answer, cut, etag_of
+from files.mock_hub import REPO, answer, cut, etag_of
 from serving import PATIENCE, failure_line, run
 
 WEIGHTS = "model.safetensors-00001-of-00001.safetensors"

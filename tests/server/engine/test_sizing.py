@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from serving import Server, run
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 FIXTURES, GEOMETRY = TOP / "tests/fixtures", TOP / "bench/35b-geometry"
 MIB, GIB = 1 << 20, 1 << 30
 

@@ -102,7 +102,7 @@ def test_keys_turn_to_their_new_positions(tessera, miniature, tmp_path, flags, t
 
 
 def test_the_miniature_still_finds_facts_all_over_the_prompt(loose):
-    tool = runpy.run_path(str(Path(__file__).parents[2] / "bench/reuse_quality.py"))
+    tool = runpy.run_path(str(Path(__file__).parents[3] / "bench/reuse_quality.py"))
     found = tool["measure"](loose.post, 800, 8, 1, "For {city}:", "quality")
     assert max(found.computed) < 0.15
     assert 0 < fmean(found.kl) < 1e-3

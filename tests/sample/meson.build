@@ -1,0 +1,2 @@
+test('sampler', executable('test_sampler', 'test_sampler.c', dependencies: [unit, generate]),
+  kwargs: unit_options)
