@@ -10,8 +10,7 @@ const char *builder_text(Builder *builder, const char *format, ...) {
     va_start(arguments, format);
     error_set_list(&line, format, arguments);
     va_end(arguments);
-    const size_t size = strlen(line.message) + 1;
-    return memcpy(arena_alloc(&builder->document.arena, size, 1), line.message, size);
+    return arena_copy(&builder->document.arena, str_from(line.message)).data;
 }
 
 void add_cell(Builder *builder, const char *cell) {

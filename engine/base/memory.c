@@ -95,6 +95,13 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
     return block->bytes + block->used - bytes;
 }
 
+Str arena_copy(Arena *arena, Str text) {
+    char *copy = arena_alloc(arena, text.size + 1, 1);
+    if (text.size > 0)
+        memcpy(copy, text.data, text.size);
+    return (Str){copy, text.size};
+}
+
 void arena_free(Arena *arena) {
     for (ArenaBlock *block = arena->newest, *older; block; block = older) {
         older = block->older;

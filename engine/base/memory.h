@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "engine/base/status.h"
+#include "engine/base/str.h"
 
 // Zeroed. Release with free().
 void *mem_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
@@ -25,4 +25,5 @@ typedef struct {
 
 // Zeroed, and aligned for any type.
 void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
+Str arena_copy(Arena *arena, Str text); // followed by a NUL
 void arena_free(Arena *arena);

@@ -110,7 +110,7 @@ static Status read_key(Parser *parser, Error *error) {
     Str text;
     TRY(read_string(parser, &text, error));
     GgufKey key = {.name_offset = parser->at - text.size, .name_size = text.size};
-    const char *name = tensor_file_keep_name(parser->file, text);
+    const char *name = arena_copy(&parser->file->names, text).data;
     const Status status = gguf_get(keys, name).data
                               ? FAIL(error, STATUS_INVALID, "it appears twice")
                               : read_value(parser, &key, error);
@@ -171,7 +171,7 @@ static Status read_tensors(Parser *parser, size_t count, Error *error) {
         TRY(read_string(parser, &name, error));
         file->tensors = mem_grow(file->tensors, &capacity, file->count + 1, sizeof *file->tensors);
         StoredTensor *tensor = &file->tensors[file->count];
-        *tensor = (StoredTensor){.name = tensor_file_keep_name(file, name), .file = file};
+        *tensor = (StoredTensor){.name = arena_copy(&file->names, name).data, .file = file};
         const Status status = strlen(tensor->name) == name.size
                                   ? read_record(parser, tensor, error)
                                   : FAIL(error, STATUS_INVALID, "its name holds a NUL");

@@ -103,7 +103,7 @@ static Status parse_tensors(TensorFile *file, const Json *header, uint64_t data_
         const Str key = json_key(entry);
         if (str_is(key, "__metadata__"))
             continue;
-        const char *name = tensor_file_keep_name(file, key);
+        const char *name = arena_copy(&file->names, key).data;
         StoredTensor *tensor = &file->tensors[file->count++];
         *tensor = (StoredTensor){.name = name, .file = file};
         const Status status = parse_tensor(entry, data_start, tensor, error);

@@ -80,10 +80,6 @@ Status tensor_file_read(const TensorFile *file, uint64_t offset, size_t size, vo
     return STATUS_OK;
 }
 
-const char *tensor_file_keep_name(TensorFile *file, Str name) {
-    return memcpy(arena_alloc(&file->names, name.size + 1, 1), name.data, name.size);
-}
-
 Status tensor_file_check_end(const TensorFile *file, uint64_t end, Error *error) {
     if (end <= file->size)
         return STATUS_OK;

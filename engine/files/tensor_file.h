@@ -34,9 +34,6 @@ typedef Status HeadParser(TensorFile *file, Str head, size_t *needed, Error *err
 
 // For the containers' readers, whose checks give only a cause.
 
-// A copy of `name` that lives as long as the file.
-const char *tensor_file_keep_name(TensorFile *file, Str name);
-
 // Fails if the tensors' data, which stops at `end`, is not all there.
 Status tensor_file_check_end(const TensorFile *file, uint64_t end, Error *error);
 

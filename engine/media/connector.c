@@ -92,7 +92,7 @@ static Status read_fetch_policy(MediaConnector *connector, const ImageOptions *o
                         "--allowed-media-domains '%.200s' is not a host; give each one's exact "
                         "name, with no scheme or port",
                         host);
-        hosts[i] = memcpy(arena_alloc(&connector->arena, strlen(host) + 1, 1), host, strlen(host));
+        hosts[i] = arena_copy(&connector->arena, str_from(host)).data;
     }
     const char *timeout = getenv("VLLM_IMAGE_FETCH_TIMEOUT");
     const double seconds = timeout && *timeout ? strtod(timeout, NULL) : DEFAULT_FETCH_SECONDS;

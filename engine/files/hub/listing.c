@@ -51,8 +51,7 @@ static Status get_json(const HubQuery *query, const char *path, Json **answer, E
 }
 
 static const char *keep_string(HubListing *listing, const Json *value) {
-    const Str text = json_string(value);
-    return memcpy(arena_alloc(&listing->strings, text.size + 1, 1), text.data, text.size);
+    return arena_copy(&listing->strings, json_string(value)).data;
 }
 
 static Status add_file(HubListing *listing, const Json *path, const Json *etag, uint64_t size,

@@ -18,8 +18,7 @@ ReplyText reply_text_create(const Str *stops, size_t stop_count, bool keep_stop)
     for (size_t i = 0; i < stop_count; i++) {
         StopString *stop = &reply.stops[i];
         const size_t size = stops[i].size;
-        stop->text =
-            (Str){memcpy(arena_alloc(&reply.arena, size + 1, 1), stops[i].data, size), size};
+        stop->text = arena_copy(&reply.arena, stops[i]);
         stop->fallback = arena_alloc(&reply.arena, size, sizeof *stop->fallback);
         for (size_t at = 1; at < size; at++)
             stop->fallback[at] = match_byte(stop, stop->fallback[at - 1], stop->text.data[at]);

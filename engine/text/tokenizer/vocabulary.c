@@ -58,8 +58,7 @@ static Status claim_id(Vocabulary *vocabulary, Token id, Str bytes, Error *error
         return FAIL(error, STATUS_INVALID, "token %d is empty" REPAIR_TOKENIZER, id);
     if (vocabulary->tokens[id].bytes.size > 0)
         return FAIL(error, STATUS_INVALID, "two tokens have the id %d" REPAIR_TOKENIZER, id);
-    char *copy = arena_alloc(&vocabulary->text, bytes.size, 1);
-    vocabulary->tokens[id].bytes = (Str){memcpy(copy, bytes.data, bytes.size), bytes.size};
+    vocabulary->tokens[id].bytes = arena_copy(&vocabulary->text, bytes);
     return STATUS_OK;
 }
 
