@@ -40,9 +40,6 @@ void json_free(Json **root);
 // The memory that a value takes, with all that is in it.
 size_t json_bytes(const Json *value);
 
-// Frees one of the container's items or members, unless `item` is NULL.
-void json_remove(Json *container, const Json *item);
-
 // Every reader takes NULL, and treats it as a JSON null.
 JsonType json_type(const Json *value);
 
@@ -63,6 +60,11 @@ size_t json_count(const Json *container);
 Str json_key(const Json *member);
 Str json_string(const Json *value);
 
+// The string that an object holds under `key`, or "".
+static inline Str json_get_string(const Json *object, const char *key) {
+    return json_string(json_get(object, key));
+}
+
 bool json_is_true(const Json *value);
 
 // False, with `*out` untouched, if the value is of another type or does not fit.
@@ -71,6 +73,21 @@ bool json_to_double(const Json *value, double *out);
 
 // A number as its source spelled it.
 Str json_number_text(const Json *value);
+
+// These claim no memory. A text must be valid UTF-8.
+Json *json_new_object(void);
+Json *json_new_array(void);
+Json *json_new_string(Str text);
+Json *json_copy(const Json *value); // NULL for NULL
+
+// Gives the container `value`, and returns that. `key` is NULL for an item of an array; in an
+// object, the value takes the place of any with that key.
+Json *json_add(Json *container, const char *key, Json *value);
+void json_add_string(Json *container, const char *key, Str text);
+
+// One of the container's items or members becomes the caller's, or is freed. It may be NULL.
+Json *json_take(Json *container, const Json *item);
+void json_remove(Json *container, const Json *item);
 
 // Copies the members of the object `patch` into the object `target`. Where both hold an object
 // under one key, those two are merged in turn.

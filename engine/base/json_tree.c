@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/memory.h"
+
 JsonType json_type(const Json *value) {
     if (cJSON_IsBool(value))
         return JSON_BOOL;
@@ -97,25 +99,66 @@ size_t json_bytes(const Json *value) {
     return bytes;
 }
 
-void json_remove(Json *container, const Json *item) {
-    json_free(&(Json *){cJSON_DetachItemViaPointer(container, (Json *)item)});
+// Editing
+
+Json *json_take(Json *container, const Json *item) {
+    return cJSON_DetachItemViaPointer(container, (Json *)item);
 }
 
-// Goes through text, since cJSON_Duplicate would cut strings at a NUL.
-static Status copy_member(const Json *member, Json *target, Error *error) {
-    Buffer text = {0};
-    buffer_append_byte(&text, '{');
-    json_write_string(&text, json_key(member));
-    buffer_append_byte(&text, ':');
-    json_write(&text, member);
-    buffer_append_byte(&text, '}');
-    Json *holder;
-    const Status status = json_parse(buffer_str(&text), &holder, error);
-    if (status == STATUS_OK)
-        cJSON_AddItemToArray(target, cJSON_DetachItemViaPointer(holder, holder->child));
-    json_free(&holder);
-    buffer_free(&text);
-    return status;
+void json_remove(Json *container, const Json *item) {
+    json_free(&(Json *){json_take(container, item)});
+}
+
+// cJSON's own copies would end at a NUL, and could fail.
+static char *copy_text(Str text) {
+    return memcpy(mem_alloc(text.size + 1, 1), text.data ? text.data : "", text.size);
+}
+
+static Json *new_node(Json node) {
+    return mem_copy(&node, 1, sizeof node);
+}
+
+Json *json_new_object(void) {
+    return new_node((Json){.type = cJSON_Object});
+}
+
+Json *json_new_array(void) {
+    return new_node((Json){.type = cJSON_Array});
+}
+
+Json *json_new_string(Str text) {
+    return new_node((Json){
+        .type = cJSON_String, .valuestring = copy_text(text), .valuedouble = (double)text.size});
+}
+
+// `key` has no data for an item of an array.
+static Json *append(Json *container, Str key, Json *value) {
+    free(value->string);
+    value->string = key.data ? copy_text(key) : NULL;
+    value->valueint = (int)key.size;
+    cJSON_AddItemToArray(container, value);
+    return value;
+}
+
+Json *json_add(Json *container, const char *key, Json *value) {
+    json_remove(container, key ? json_member(container, key) : NULL);
+    return append(container, key ? str_from(key) : (Str){0}, value);
+}
+
+void json_add_string(Json *container, const char *key, Str text) {
+    json_add(container, key, json_new_string(text));
+}
+
+Json *json_copy(const Json *value) {
+    if (!value)
+        return NULL;
+    Json *copy = new_node((Json){.type = value->type, .valuedouble = value->valuedouble});
+    if (value->valuestring)
+        copy->valuestring =
+            copy_text(cJSON_IsString(value) ? json_string(value) : json_number_text(value));
+    JSON_FOR_EACH (item, value)
+        append(copy, item->string ? json_key(item) : (Str){0}, json_copy(item));
+    return copy;
 }
 
 Status json_merge(Json *target, const Json *patch, Error *error) {
@@ -125,7 +168,7 @@ Status json_merge(Json *target, const Json *patch, Error *error) {
             TRY(json_merge(old, member, error));
         } else {
             json_remove(target, old);
-            TRY(copy_member(member, target, error));
+            append(target, json_key(member), json_copy(member));
         }
     }
     return STATUS_OK;
