@@ -78,7 +78,7 @@ Str json_number_text(const Json *value);
 Json *json_new_object(void);
 Json *json_new_array(void);
 Json *json_new_string(Str text);
-Json *json_copy(const Json *value); // NULL for NULL
+Json *json_clone(const Json *value); // NULL for NULL
 
 // Gives the container `value`, and returns that. `key` is NULL for an item of an array; in an
 // object, the value takes the place of any with that key.

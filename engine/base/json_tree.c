@@ -149,7 +149,7 @@ void json_add_string(Json *container, const char *key, Str text) {
     json_add(container, key, json_new_string(text));
 }
 
-Json *json_copy(const Json *value) {
+Json *json_clone(const Json *value) {
     if (!value)
         return NULL;
     Json *copy = new_node((Json){.type = value->type, .valuedouble = value->valuedouble});
@@ -157,7 +157,7 @@ Json *json_copy(const Json *value) {
         copy->valuestring =
             copy_text(cJSON_IsString(value) ? json_string(value) : json_number_text(value));
     JSON_FOR_EACH (item, value)
-        append(copy, item->string ? json_key(item) : (Str){0}, json_copy(item));
+        append(copy, item->string ? json_key(item) : (Str){0}, json_clone(item));
     return copy;
 }
 
@@ -168,7 +168,7 @@ Status json_merge(Json *target, const Json *patch, Error *error) {
             TRY(json_merge(old, member, error));
         } else {
             json_remove(target, old);
-            append(target, json_key(member), json_copy(member));
+            append(target, json_key(member), json_clone(member));
         }
     }
     return STATUS_OK;
