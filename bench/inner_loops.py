@@ -1,4 +1,4 @@
-"""Prints a static analysis of the Xeon kernels' inner loops, as docs/xeon-kernels.md has it.
+"""Prints a static analysis of the Xeon kernels' inner loops, for docs/performance.md.
 
 It reads a build's object files and runs none of them, so it needs no Xeon. It needs objdump, and
 an llvm-mca that knows Sapphire Rapids.

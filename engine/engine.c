@@ -13,7 +13,7 @@
 #include "numa/affinity.h"
 
 enum {
-    DEFAULT_SEAM = 32 // measured: see docs/prefix-cache.md
+    DEFAULT_SEAM = 32 // measured: see docs/accuracy.md
 };
 
 // It runs beside runtime_load, so it has its own copy of what it needs of the runtime.

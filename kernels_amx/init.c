@@ -1,4 +1,4 @@
-// The thresholds come from the counts of cycles in docs/xeon-kernels.md.
+// The thresholds come from the counts of cycles in docs/performance.md.
 #include "kernels_amx/kernels.h"
 #include "kernels_amx/tiles.h"
 #include "kernels_simd/simd.h"

@@ -66,10 +66,10 @@ def smollm2_gguf(smollm2: Path, tmp_path_factory: pytest.TempPathFactory) -> Pat
 
 @pytest.fixture(scope="session")
 def qwen_data() -> Path:
-    """Qwen3.5's own tokenizer, templates and configs, laid out as docs/testing.md says."""
+    """Qwen3.5's own tokenizer, templates and configs, laid out as docs/contributing.md says."""
     name = os.environ.get("TESSERA_QWEN_DATA")
     if not name:
-        pytest.skip("TESSERA_QWEN_DATA is unset; see docs/testing.md")
+        pytest.skip("TESSERA_QWEN_DATA is unset; see docs/contributing.md")
     if not Path(name).is_dir():
         pytest.fail(f"TESSERA_QWEN_DATA is {name}, which is not a folder", pytrace=False)
     return Path(name).resolve()

@@ -102,7 +102,8 @@ def to_xml(machine: Machine) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 
-# docs/numa.md says where each bandwidth comes from.
+# A node's GB/s. The 6980P's are a third party's measurements, of a node and of a socket. The others
+# are assumed: the 6767P's node has as many channels, and the EPYC gets three quarters of its peak.
 MACHINES: dict[str, Machine] = {
     "2x6980p-snc3": [[Node(cores, 256 * GIB, 188) for cores in (43, 43, 42)]] * 2,
     "2x6980p": [[Node(128, 768 * GIB, 555)]] * 2,

@@ -1,4 +1,4 @@
-// One file of the disk tier. docs/prefix-cache.md gives the format, which later releases must read.
+// One file of the disk tier. docs/formats.md gives the format, which later releases must read.
 #pragma once
 
 #include "engine/base/sizes.h"

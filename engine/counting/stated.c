@@ -1,4 +1,4 @@
-// The cycles are those of docs/xeon-kernels.md, but tiles run at half their peak, as a plain loop
+// The cycles are those of bench/inner_loops.py, but tiles run at half their peak, as a plain loop
 // on a Sapphire Rapids does from L2.
 #include "engine/counting/prices.h"
 

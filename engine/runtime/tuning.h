@@ -1,5 +1,5 @@
-// A tuning profile: the values that beat their defaults on one CPU and tier. docs/tuning.md has the
-// file's format.
+// A tuning profile: the values that beat their defaults on one CPU and tier. docs/formats.md has
+// the file's format.
 #pragma once
 
 #include "engine/runtime/knobs.h"

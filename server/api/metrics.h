@@ -1,4 +1,4 @@
-// Prometheus metrics, under vLLM's names. docs/operations.md lists them.
+// Prometheus metrics, under vLLM's names.
 #pragma once
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-// Where vLLM has a flag for the same thing, ours has its name. docs/commands.md lists them all.
+// Where vLLM has a flag for the same thing, ours has its name.
 #include "server/cli/options.h"
 
 #include <errno.h>

@@ -1,1 +1,1 @@
-"""Tools and tests that need torch and transformers. See docs/accuracy.md."""
+"""Tools and tests that need torch and transformers. See docs/contributing.md."""

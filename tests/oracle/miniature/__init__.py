@@ -1,1 +1,1 @@
-"""The trainer of tests/fixtures/miniature. See docs/accuracy.md."""
+"""The trainer of tests/fixtures/miniature. See docs/contributing.md."""
