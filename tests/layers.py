@@ -34,7 +34,6 @@ CONFINED = {
     r"hwloc.*|numa(if)?\.h|omp\.h": Path("numa"),
     r"oneapi/.*": Path("engine/backend"),
     r"civetweb\.h": Path("server/http"),
-    r"cjson/.*": Path("engine/base"),
 }
 
 

@@ -1,10 +1,10 @@
 // JSON in and out, with Python's view of it: strict grammar, exact integers, 1 apart from 1.0,
-// NULs in strings, keys in source order and the last of repeated keys. cJSON builds the tree.
+// NULs in strings, keys in source order and the last of repeated keys.
 #pragma once
 
 #include "engine/base/str.h"
 
-typedef struct cJSON Json;
+typedef struct Json Json;
 
 typedef enum {
     JSON_NULL,
@@ -20,9 +20,9 @@ enum {
     JSON_MAX_DEPTH = 64,
     JSON_MAX_BYTES = 256 << 20,
 
-    // What the heap gives for each value, and for each key, string or number beyond its bytes.
+    // The most that the heap gives for a value beyond its text, and for a key beyond its bytes.
     JSON_VALUE_BYTES = 80,
-    JSON_TEXT_BYTES = 32,
+    JSON_KEY_BYTES = 32,
 };
 
 // Skips a BOM, and turns bad UTF-8 and lone surrogates into U+FFFD. Errors give line and column.
@@ -74,16 +74,24 @@ bool json_to_double(const Json *value, double *out);
 // A number as its source spelled it.
 Str json_number_text(const Json *value);
 
-// These claim no memory. A text must be valid UTF-8.
+// These claim no memory. `text` is a string's bytes, in valid UTF-8, or the spelling of a number or
+// a boolean, or else empty.
+Json *json_new(JsonType type, Str text);
 Json *json_new_object(void);
 Json *json_new_array(void);
 Json *json_new_string(Str text);
+Json *json_new_bool(bool value);
+Json *json_new_integer(int64_t value);
+Json *json_new_double(double value); // finite
 Json *json_clone(const Json *value); // NULL for NULL
 
 // Gives the container `value`, and returns that. `key` is NULL for an item of an array; in an
 // object, the value takes the place of any with that key.
 Json *json_add(Json *container, const char *key, Json *value);
-void json_add_string(Json *container, const char *key, Str text);
+void json_add_string(Json *container, const char *key, Str text); // repairs bad UTF-8
+
+// As json_add, in constant time: a repeated key stays. `key` has no data for an item of an array.
+Json *json_append(Json *container, Str key, Json *value);
 
 // One of the container's items or members becomes the caller's, or is freed. It may be NULL.
 Json *json_take(Json *container, const Json *item);

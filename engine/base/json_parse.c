@@ -1,95 +1,98 @@
-// cJSON accepts text that is not JSON, rejects lone surrogates, cuts strings at a NUL and forgets
-// how numbers were spelled. So one pass checks the text and writes a copy that cJSON reads
-// faithfully, and a second pass puts into the tree what cJSON cannot carry.
+// A recursive descent over RFC 8259. It is ours because the packaged libraries change or refuse
+// text that Python takes: integers past 64 bits, NULs in keys, and the lone surrogate that a client
+// sends when it has cut an emoji in two.
 #include "engine/base/json.h"
 
-#include <cjson/cJSON.h>
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/account.h"
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
 
-// In the copy a NUL is this byte, and a number is a string that starts with the next one. Valid
-// UTF-8 holds neither.
-#define NUL_MARK '\xFF'
-#define NUMBER_MARK '\xFE'
-
 typedef struct {
     Str text;
     size_t at;
-    Buffer copy;
-    size_t values, texts; // so far; a text is a key, a string or a number
-    const char *problem;  // what was wrong at `at`
-} Scanner;
+    Buffer key, string; // the last of each, decoded
+    Json *root;
+    Error *error;
+} Parser;
 
-static int peek(const Scanner *scanner) {
-    return scanner->at < scanner->text.size ? (uint8_t)scanner->text.data[scanner->at] : -1;
+static int peek(const Parser *parser) {
+    return parser->at < parser->text.size ? (uint8_t)parser->text.data[parser->at] : -1;
 }
 
-static bool take(Scanner *scanner, char byte) {
-    if (peek(scanner) != byte)
+static bool take(Parser *parser, char byte) {
+    if (peek(parser) != byte)
         return false;
-    scanner->at++;
+    parser->at++;
     return true;
 }
 
-static bool reject(Scanner *scanner, const char *problem) {
-    scanner->problem = peek(scanner) < 0 ? "the text ends too early" : problem;
-    return false;
+static Str taken_since(const Parser *parser, size_t start) {
+    return str_slice(parser->text, start, parser->at);
 }
 
-static void skip_space(Scanner *scanner) {
-    while (take(scanner, ' ') || take(scanner, '\n') || take(scanner, '\r') || take(scanner, '\t'))
-        continue;
-}
-
-static bool copy_literal(Scanner *scanner, Str literal) {
-    skip_space(scanner);
-    if (!str_starts_with(str_slice(scanner->text, scanner->at, scanner->text.size), literal))
-        return false;
-    scanner->at += literal.size;
-    buffer_append(&scanner->copy, literal);
-    return true;
-}
-
-static bool take_digits(Scanner *scanner) {
-    const size_t start = scanner->at;
-    while (isdigit(peek(scanner)))
-        scanner->at++;
-    return scanner->at > start || reject(scanner, "expected a digit");
-}
-
-static bool scan_number(Scanner *scanner) {
-    const size_t start = scanner->at;
-    take(scanner, '-');
-    if (!take(scanner, '0') && !take_digits(scanner))
-        return false;
-    if (take(scanner, '.') && !take_digits(scanner))
-        return false;
-    if (take(scanner, 'e') || take(scanner, 'E')) {
-        if (!take(scanner, '+'))
-            take(scanner, '-');
-        if (!take_digits(scanner))
-            return false;
+static Status reject(const Parser *parser, const char *problem) {
+    size_t line = 1, line_start = 0;
+    for (size_t at = 0; at < parser->at; at++) {
+        if (parser->text.data[at] == '\n') {
+            line++;
+            line_start = at + 1;
+        }
     }
-    scanner->texts++;
-    buffer_append_byte(&scanner->copy, '"');
-    buffer_append_byte(&scanner->copy, NUMBER_MARK);
-    buffer_append(&scanner->copy, str_slice(scanner->text, start, scanner->at));
-    buffer_append_byte(&scanner->copy, '"');
+    return FAIL(parser->error, STATUS_INVALID, "malformed JSON at line %zu, column %zu: %s", line,
+                parser->at - line_start + 1,
+                peek(parser) < 0 ? "the text ends too early" : problem);
+}
+
+static void skip_space(Parser *parser) {
+    while (is_space((char)peek(parser)))
+        parser->at++;
+}
+
+static bool take_mark(Parser *parser, char mark) {
+    skip_space(parser);
+    return take(parser, mark);
+}
+
+static bool take_word(Parser *parser, Str word) {
+    if (!str_starts_with(str_slice(parser->text, parser->at, parser->text.size), word))
+        return false;
+    parser->at += word.size;
     return true;
+}
+
+static Status read_digits(Parser *parser) {
+    const size_t start = parser->at;
+    while (isdigit(peek(parser)))
+        parser->at++;
+    return parser->at > start ? STATUS_OK : reject(parser, "expected a digit");
+}
+
+static Status read_number(Parser *parser, JsonType *type) {
+    take(parser, '-');
+    if (!take(parser, '0'))
+        TRY(read_digits(parser));
+    const size_t integer_end = parser->at;
+    if (take(parser, '.'))
+        TRY(read_digits(parser));
+    if (take(parser, 'e') || take(parser, 'E')) {
+        if (!take(parser, '+'))
+            take(parser, '-');
+        TRY(read_digits(parser));
+    }
+    *type = parser->at == integer_end ? JSON_INTEGER : JSON_FLOAT;
+    return STATUS_OK;
 }
 
 // Reads "uXXXX", or gives -1.
-static int32_t take_code_unit(Scanner *scanner) {
-    if (!take(scanner, 'u'))
+static int32_t take_code_unit(Parser *parser) {
+    if (!take(parser, 'u'))
         return -1;
     int32_t unit = 0;
-    for (int i = 0; i < 4; i++, scanner->at++) {
-        const int digit = tolower(peek(scanner));
+    for (int i = 0; i < 4; i++, parser->at++) {
+        const int digit = tolower(peek(parser));
         if (!isxdigit(digit))
             return -1;
         unit = unit << 4 | (isdigit(digit) ? digit - '0' : digit - 'a' + 10);
@@ -98,145 +101,111 @@ static int32_t take_code_unit(Scanner *scanner) {
 }
 
 // Joins a surrogate with the escape that follows it, if that is its other half.
-static int32_t pair_surrogate(Scanner *scanner, int32_t high) {
-    const size_t before = scanner->at;
-    const int32_t low = high < 0xDC00 && take(scanner, '\\') ? take_code_unit(scanner) : -1;
+static int32_t pair_surrogate(Parser *parser, int32_t high) {
+    const size_t before = parser->at;
+    const int32_t low = high < 0xDC00 && take(parser, '\\') ? take_code_unit(parser) : -1;
     if (low >= 0xDC00 && low < 0xE000)
         return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
-    scanner->at = before;
+    parser->at = before;
     return UTF8_REPLACEMENT;
 }
 
-static bool scan_escape(Scanner *scanner) {
-    const int letter = peek(scanner);
-    if (letter > 0 && strchr("\"\\/bfnrt", letter)) {
-        scanner->at++;
-        buffer_append(&scanner->copy, str_slice(scanner->text, scanner->at - 2, scanner->at));
-        return true;
-    }
-    const int32_t unit = take_code_unit(scanner);
+// After the backslash.
+static Status read_escape(Parser *parser, Buffer *out) {
+    static const char letters[] = "\"\\/bfnrt", bytes[] = "\"\\/\b\f\n\r\t";
+    const char *letter = memchr(letters, peek(parser), sizeof letters - 1);
+    parser->at += letter != NULL;
+    const int32_t unit = letter ? bytes[letter - letters] : take_code_unit(parser);
     if (unit < 0)
-        return reject(scanner, "a bad escape in a string");
-    if (unit == '"' || unit == '\\')
-        buffer_append_byte(&scanner->copy, '\\');
-    if (unit == 0)
-        buffer_append_byte(&scanner->copy, NUL_MARK);
-    else if (unit >= 0xD800 && unit < 0xE000)
-        utf8_append(&scanner->copy, pair_surrogate(scanner, unit));
-    else
-        utf8_append(&scanner->copy, unit);
-    return true;
+        return reject(parser, "a bad escape in a string");
+    utf8_append(out, unit >= 0xD800 && unit < 0xE000 ? pair_surrogate(parser, unit) : unit);
+    return STATUS_OK;
 }
 
-// The opening quote has been copied.
-static bool scan_string(Scanner *scanner) {
-    scanner->texts++;
+// After the opening quote.
+static Status read_string(Parser *parser, Buffer *out) {
+    buffer_truncate(out, 0);
     for (;;) {
-        const size_t start = scanner->at;
-        while (peek(scanner) >= ' ' && peek(scanner) != '"' && peek(scanner) != '\\')
-            scanner->at++;
-        utf8_append_repaired(&scanner->copy, str_slice(scanner->text, start, scanner->at));
-        if (peek(scanner) == '"')
-            return copy_literal(scanner, STR("\""));
-        if (!take(scanner, '\\'))
-            return reject(scanner, "a control character in a string");
-        if (!scan_escape(scanner))
-            return false;
+        const size_t start = parser->at;
+        while (peek(parser) >= ' ' && peek(parser) != '"' && peek(parser) != '\\')
+            parser->at++;
+        utf8_append_repaired(out, taken_since(parser, start));
+        if (take(parser, '"'))
+            return STATUS_OK;
+        if (!take(parser, '\\'))
+            return reject(parser, "a control character in a string");
+        TRY(read_escape(parser, out));
     }
 }
 
-static bool scan_key(Scanner *scanner) {
-    if (!copy_literal(scanner, STR("\"")))
-        return reject(scanner, "expected a key in double quotes");
-    return scan_string(scanner) &&
-           (copy_literal(scanner, STR(":")) || reject(scanner, "expected ':'"));
+static Status read_key(Parser *parser) {
+    if (!take_mark(parser, '"'))
+        return reject(parser, "expected a key in double quotes");
+    TRY(read_string(parser, &parser->key));
+    return take_mark(parser, ':') ? STATUS_OK : reject(parser, "expected ':'");
 }
 
-static bool scan_value(Scanner *scanner, int depth);
+// A whole scalar, or a container's opening bracket. `type` and `text` are as for json_new.
+static Status read_token(Parser *parser, JsonType *type, Str *text) {
+    skip_space(parser);
+    const size_t start = parser->at;
+    *text = STR("");
+    if (take(parser, '"')) {
+        *type = JSON_STRING;
+        TRY(read_string(parser, &parser->string));
+        *text = buffer_str(&parser->string);
+    } else if (peek(parser) == '-' || isdigit(peek(parser))) {
+        TRY(read_number(parser, type));
+        *text = taken_since(parser, start);
+    } else if (take(parser, '{')) {
+        *type = JSON_OBJECT;
+    } else if (take(parser, '[')) {
+        *type = JSON_ARRAY;
+    } else if (take_word(parser, STR("true")) || take_word(parser, STR("false"))) {
+        *type = JSON_BOOL;
+        *text = taken_since(parser, start);
+    } else if (take_word(parser, STR("null"))) {
+        *type = JSON_NULL;
+    } else {
+        return reject(parser, "expected a value");
+    }
+    return STATUS_OK;
+}
 
-// The opening bracket has been copied.
-static bool scan_items(Scanner *scanner, bool keyed, int depth) {
-    const Str closer = keyed ? STR("}") : STR("]");
-    if (depth > JSON_MAX_DEPTH)
-        return reject(scanner, "more than 64 levels of nesting");
-    if (copy_literal(scanner, closer))
-        return true;
+// Adds the value to `container`, which is NULL for the root. `depth` containers are open.
+static Status read_value(Parser *parser, Json *container, Str key, int depth) {
+    JsonType type;
+    Str text;
+    TRY(read_token(parser, &type, &text));
+    TRY(mem_claim(JSON_VALUE_BYTES + text.size + (key.data ? JSON_KEY_BYTES + key.size : 0),
+                  parser->error));
+    Json *value = json_new(type, text);
+    if (container)
+        json_append(container, key, value);
+    else
+        parser->root = value;
+    if (type != JSON_ARRAY && type != JSON_OBJECT)
+        return STATUS_OK;
+
+    const bool keyed = type == JSON_OBJECT;
+    if (depth == JSON_MAX_DEPTH)
+        return reject(parser, "more than 64 levels of nesting");
+    if (take_mark(parser, keyed ? '}' : ']'))
+        return STATUS_OK;
     do {
-        if ((keyed && !scan_key(scanner)) || !scan_value(scanner, depth))
-            return false;
-    } while (copy_literal(scanner, STR(",")));
-    return copy_literal(scanner, closer) ||
-           reject(scanner, keyed ? "expected ',' or '}'" : "expected ',' or ']'");
+        if (keyed)
+            TRY(read_key(parser));
+        TRY(read_value(parser, value, keyed ? buffer_str(&parser->key) : (Str){0}, depth + 1));
+    } while (take_mark(parser, ','));
+    return take_mark(parser, keyed ? '}' : ']')
+               ? STATUS_OK
+               : reject(parser, keyed ? "expected ',' or '}'" : "expected ',' or ']'");
 }
 
-static bool scan_value(Scanner *scanner, int depth) {
-    scanner->values++;
-    if (copy_literal(scanner, STR("\"")))
-        return scan_string(scanner);
-    if (peek(scanner) == '-' || isdigit(peek(scanner)))
-        return scan_number(scanner);
-    if (copy_literal(scanner, STR("{")))
-        return scan_items(scanner, true, depth + 1);
-    if (copy_literal(scanner, STR("[")))
-        return scan_items(scanner, false, depth + 1);
-    return copy_literal(scanner, STR("true")) || copy_literal(scanner, STR("false")) ||
-           copy_literal(scanner, STR("null")) || reject(scanner, "expected a value");
-}
-
-// Puts the NULs back, and returns the size.
-static int restore_nuls(char *text) {
-    const size_t size = strlen(text);
-    for (char *mark = text; (mark = strchr(mark, NUL_MARK)); mark++)
-        *mark = '\0';
-    return (int)size;
-}
-
-// Afterwards a number keeps its spelling in `valuestring`, a string its size in `valuedouble`, and
-// a member the size of its key in `valueint`.
-static void restore(Json *node) {
-    if (node->string)
-        node->valueint = restore_nuls(node->string);
-    if (cJSON_IsString(node) && node->valuestring[0] == NUMBER_MARK) {
-        memmove(node->valuestring, node->valuestring + 1, strlen(node->valuestring));
-        node->type = cJSON_Number;
-        node->valuedouble = strtod(node->valuestring, NULL);
-    } else if (cJSON_IsString(node)) {
-        node->valuedouble = restore_nuls(node->valuestring);
-    }
-    for (Json *child = node->child; child; child = child->next)
-        restore(child);
-}
-
-static Status report(const Scanner *scanner, Error *error) {
-    size_t line = 1, line_start = 0;
-    for (size_t at = 0; at < scanner->at; at++) {
-        if (scanner->text.data[at] == '\n') {
-            line++;
-            line_start = at + 1;
-        }
-    }
-    return FAIL(error, STATUS_INVALID, "malformed JSON at line %zu, column %zu: %s", line,
-                scanner->at - line_start + 1, scanner->problem);
-}
-
-static Status scan(Scanner *scanner, Error *error) {
-    if (scan_value(scanner, 0)) {
-        skip_space(scanner);
-        if (peek(scanner) >= 0)
-            reject(scanner, "text follows the value");
-    }
-    return scanner->problem ? report(scanner, error) : STATUS_OK;
-}
-
-static Status build(const Scanner *scanner, Json **root, Error *error) {
-    const size_t most =
-        scanner->values * JSON_VALUE_BYTES + scanner->texts * JSON_TEXT_BYTES + scanner->copy.size;
-    TRY(mem_claim(most, error));
-    *root = cJSON_ParseWithLength(scanner->copy.data, scanner->copy.size);
-    if (*root)
-        restore(*root);
-    mem_release(most - json_bytes(*root));
-    return *root ? STATUS_OK : FAIL(error, STATUS_NO_MEMORY, "out of memory while reading JSON");
+static Status read_document(Parser *parser) {
+    TRY(read_value(parser, NULL, (Str){0}, 0));
+    skip_space(parser);
+    return peek(parser) < 0 ? STATUS_OK : reject(parser, "text follows the value");
 }
 
 Status json_parse(Str text, Json **root, Error *error) {
@@ -246,14 +215,16 @@ Status json_parse(Str text, Json **root, Error *error) {
     if (str_starts_with(text, STR("\xFF\xFE")) || str_starts_with(text, STR("\xFE\xFF")))
         return FAIL(error, STATUS_INVALID, "JSON must be UTF-8, and this is UTF-16");
 
-    const size_t copy_bytes = 3 * text.size; // if every byte becomes U+FFFD
-    TRY(mem_claim(copy_bytes, error));
-    Scanner scanner = {.text = utf8_skip_bom(text)};
-    Status status = scan(&scanner, error);
-    if (status == STATUS_OK)
-        status = build(&scanner, root, error);
-    buffer_free(&scanner.copy);
-    mem_release(copy_bytes);
+    const size_t decoded_bytes = 3 * text.size; // if every byte becomes U+FFFD
+    TRY(mem_claim(decoded_bytes, error));
+    Parser parser = {.text = utf8_skip_bom(text), .error = error};
+    const Status status = read_document(&parser);
+    if (status != STATUS_OK)
+        json_free(&parser.root);
+    *root = parser.root;
+    buffer_free(&parser.key);
+    buffer_free(&parser.string);
+    mem_release(decoded_bytes);
     return status;
 }
 
@@ -272,11 +243,4 @@ Status json_parse_file(const char *path, Json **root, Error *error) {
         status = json_parse_contents(path, buffer_str(&text), root, error);
     buffer_free(&text);
     return status;
-}
-
-void json_free(Json **root) {
-    const size_t bytes = json_bytes(*root);
-    cJSON_Delete(*root);
-    mem_release(bytes);
-    *root = NULL;
 }

@@ -1,4 +1,4 @@
-base_needs = [dependency('libcjson'), utf8proc, libm, threads]
+base_needs = [utf8proc, libm, threads]
 base = declare_dependency(
   include_directories: top,
   dependencies: [libm, threads],

@@ -40,9 +40,9 @@ TEST(a_tree_is_claimed_until_it_is_freed) {
     assert_fails(json_parse(STR("[1, 2"), &root, &error), STATUS_INVALID, "malformed");
     assert_int_equal(account.held, 0);
     assert_ok(json_parse(STR("{\"a\": [1.5, \"\\u0000\xFF\", null], \"\": {}}"), &root, &error));
-    assert_int_equal(account.held, 6 * JSON_VALUE_BYTES + 4 * JSON_TEXT_BYTES + 8);
+    assert_int_equal(account.held, 6 * JSON_VALUE_BYTES + 2 * JSON_KEY_BYTES + 8);
     json_remove(root, json_get(root, "a"));
-    assert_int_equal(account.held, 2 * JSON_VALUE_BYTES + JSON_TEXT_BYTES);
+    assert_int_equal(account.held, 2 * JSON_VALUE_BYTES + JSON_KEY_BYTES);
     json_free(&root);
     assert_int_equal(budget.used, 0);
     mem_charge_to(NULL);
