@@ -6,7 +6,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/internal.h"
-#include "engine/load/family.h"
+#include "engine/load/config/family.h"
 #include "engine/model/transfer.h"
 #include "engine/runtime/options.h"
 #include "engine/text/tokenizer_info.h"

@@ -4,7 +4,7 @@
 
 #include "engine/base/random.h"
 #include "engine/files/hub/hub.h"
-#include "engine/load/config.h"
+#include "engine/load/config/config.h"
 #include "engine/load/format/blocks.h"
 #include "engine/model/workspace.h"
 

@@ -1,11 +1,9 @@
 #include "engine/files/gguf_keys.h"
 
-#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "engine/base/json.h"
 
 size_t gguf_type_size(GgufType type) {
     static const uint8_t sizes[GGUF_TYPE_COUNT] = {
@@ -32,6 +30,12 @@ GgufValue gguf_get(const GgufKeys *keys, const char *name) {
         }
     }
     return (GgufValue){0};
+}
+
+GgufValue gguf_get_under(const GgufKeys *keys, const char *prefix, const char *key) {
+    char name[128];
+    snprintf(name, sizeof name, "%s.%s", prefix, key);
+    return gguf_get(keys, name);
 }
 
 GgufValue gguf_take(GgufValue *array) {
@@ -96,27 +100,31 @@ Str gguf_string(GgufValue value) {
     return (Str){value.data + gguf_type_size(GGUF_STRING), bits_of(value)};
 }
 
-void gguf_write_json(Buffer *out, GgufValue value) {
+Str gguf_architecture(const GgufKeys *keys) {
+    return gguf_string(gguf_get(keys, "general.architecture"));
+}
+
+void gguf_add_to_json(Json *container, const char *key, GgufValue value) {
     const double number = gguf_number(value, 0);
     int64_t integer;
-    if (!value.data) {
-        buffer_append(out, STR("null"));
-    } else if (value.is_array) {
-        buffer_append_byte(out, '[');
-        while (value.count > 0) {
-            gguf_write_json(out, gguf_take(&value));
-            buffer_append(out, value.count > 0 ? STR(",") : STR(""));
-        }
-        buffer_append_byte(out, ']');
+    if (!value.data)
+        return;
+    if (value.is_array) {
+        Json *items = json_add(container, key, json_new_array());
+        while (value.count > 0)
+            gguf_add_to_json(items, NULL, gguf_take(&value));
     } else if (value.type == GGUF_STRING) {
-        json_write_string(out, gguf_string(value));
+        json_add_string(container, key, gguf_string(value));
     } else if (value.type == GGUF_BOOL) {
-        buffer_append(out, gguf_flag(value, false) ? STR("true") : STR("false"));
+        json_add(container, key, json_new_bool(gguf_flag(value, false)));
     } else if (to_integer(value, &integer)) {
-        buffer_printf(out, "%" PRId64, integer);
+        json_add(container, key, json_new_integer(integer));
     } else if (isfinite(number)) {
-        json_write_double(out, number);
+        json_add(container, key, json_new_double(number));
     } else {
-        buffer_printf(out, "\"%f\"", number);
+        json_add_string(container, key,
+                        str_from(isnan(number) ? "nan"
+                                 : number > 0  ? "inf"
+                                               : "-inf"));
     }
 }

@@ -4,7 +4,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "engine/base/str.h"
+#include "engine/base/json.h"
 
 // As the format numbers them.
 typedef enum {
@@ -48,6 +48,7 @@ void gguf_keys_free(GgufKeys *keys);
 
 // The value lives as long as `keys`. Linear in their number.
 GgufValue gguf_get(const GgufKeys *keys, const char *name);
+GgufValue gguf_get_under(const GgufKeys *keys, const char *prefix, const char *key); // PREFIX.KEY
 
 // Takes the first item off an array. If there is none, or it is no array, the item is missing.
 GgufValue gguf_take(GgufValue *array);
@@ -58,8 +59,11 @@ double gguf_number(GgufValue value, double fallback);
 bool gguf_flag(GgufValue value, bool fallback);
 Str gguf_string(GgufValue value);
 
-// Writes what JSON cannot hold as a string, such as "nan".
-void gguf_write_json(Buffer *out, GgufValue value);
+// general.architecture, or "".
+Str gguf_architecture(const GgufKeys *keys);
+
+// As json_add. What JSON cannot hold becomes a string, such as "nan". A missing value adds nothing.
+void gguf_add_to_json(Json *container, const char *key, GgufValue value);
 
 // The bytes of one item, or of a string's length.
 size_t gguf_type_size(GgufType type);

@@ -68,3 +68,32 @@ Status gguf_part_open(TensorFile *file, const char *path, int number, GgufKeys *
                 "the published names, such as NAME-00001-of-00002.gguf",
                 file->path, (uint64_t)index + 1, count);
 }
+
+Status gguf_model_open(const char *path, GgufModel *model, Error *error) {
+    return gguf_part_open(&model->file, path, 0, &model->keys, error);
+}
+
+void gguf_model_close(GgufModel *model) {
+    gguf_keys_free(&model->keys);
+    tensor_file_close(&model->file);
+}
+
+const StoredTensor *gguf_find_tensor(const TensorFile *file, const char *name) {
+    for (size_t i = 0; i < file->count; i++)
+        if (strcmp(file->tensors[i].name, name) == 0)
+            return &file->tensors[i];
+    return NULL;
+}
+
+bool gguf_has_tensor(const GgufModel *model, const char *tensor, bool guess) {
+    const int part_count = gguf_name_parse(model->file.path).count;
+    bool found = gguf_find_tensor(&model->file, tensor), known = true;
+    for (int number = 1; number < part_count && known && !found; number++) {
+        GgufModel part;
+        known = gguf_part_open(&part.file, model->file.path, number, &part.keys, &(Error){{0}}) ==
+                STATUS_OK;
+        found = known && gguf_find_tensor(&part.file, tensor);
+        gguf_model_close(&part);
+    }
+    return known ? found : guess;
+}

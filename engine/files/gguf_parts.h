@@ -18,3 +18,19 @@ char *gguf_part_path(const char *path, int number);
 
 // As gguf_file_open, for a part of the model at `path`. Checks its keys against its name.
 Status gguf_part_open(TensorFile *file, const char *path, int number, GgufKeys *keys, Error *error);
+
+// The first part of a model.
+typedef struct {
+    TensorFile file;
+    GgufKeys keys;
+} GgufModel;
+
+// Reads the header, which takes milliseconds. Close `model` even on failure.
+Status gguf_model_open(const char *path, GgufModel *model, Error *error);
+void gguf_model_close(GgufModel *model);
+
+// NULL if this file has no such tensor. Linear in their number.
+const StoredTensor *gguf_find_tensor(const TensorFile *file, const char *name);
+
+// In any part. Later parts may not have been downloaded yet, and then the answer is `guess`.
+bool gguf_has_tensor(const GgufModel *model, const char *tensor, bool guess);

@@ -1,12 +1,9 @@
 // A model's small files, by the names that transformers gives them. `model` is what hub_path
-// returns: a folder, or a GGUF file, whose keys stand in for config.json, generation_config.json,
-// tokenizer.json and tokenizer_config.json.
+// returns: a folder, or a GGUF file, which has none of them and keys instead.
 #pragma once
 
 #include "engine/base/json.h"
-
-// Only a GGUF file with a vision tower has this one: see gguf_translate_tower.
-#define MODEL_TOWER_FILE "tower.json"
+#include "engine/files/gguf_parts.h"
 
 bool model_is_gguf(const char *model);
 
@@ -20,3 +17,9 @@ Status model_read_json(const char *model, const char *name, Json **root, Error *
 
 // Succeeds with NULL if the model has no such file.
 Status model_read_optional_json(const char *model, const char *name, Json **root, Error *error);
+
+// Fills an empty object from a GGUF file's keys. STATUS_NOT_FOUND if it has none of them.
+typedef Status GgufJsonReader(const GgufModel *model, Json *object, Error *error);
+
+// As model_read_json, for the GGUF file at `path`.
+Status gguf_read_json(const char *path, GgufJsonReader *read, Json **root, Error *error);

@@ -5,7 +5,7 @@
 
 #include "engine/generate/prompt_images.h"
 #include "engine/grammar/constraint.h"
-#include "engine/load/config.h"
+#include "engine/load/config/config.h"
 #include "engine/sample/sampler.h"
 #include "engine/schedule/draft_policy.h"
 #include "engine/schedule/scheduler.h"

@@ -1,7 +1,7 @@
 #include "engine/place/placement.h"
 
-#include "engine/load/tensor_table.h"
-#include "engine/load/weights.h"
+#include "engine/load/weights/tensor_table.h"
+#include "engine/load/weights/weights.h"
 
 enum {
     MAX_REWEIGHINGS = 8

@@ -2,7 +2,7 @@
 // taken until placement_map.
 #pragma once
 
-#include "engine/load/sources.h"
+#include "engine/load/weights/sources.h"
 #include "engine/model/precision.h"
 #include "engine/place/footprint.h"
 #include "engine/place/settings.h"

@@ -2,7 +2,7 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
-#include "engine/load/summary.h"
+#include "engine/load/weights/summary.h"
 
 static void announce_placement(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;

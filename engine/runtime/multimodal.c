@@ -5,9 +5,9 @@
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/files/model_files.h"
-#include "engine/load/family.h"
-#include "engine/load/sidecars.h"
-#include "engine/load/vision_weights.h"
+#include "engine/load/checkpoint/sidecars.h"
+#include "engine/load/config/family.h"
+#include "engine/load/weights/vision_weights.h"
 #include "engine/runtime/capacity.h"
 #include "engine/runtime/options.h"
 

@@ -2,7 +2,7 @@
 // lacks them still serves text.
 #pragma once
 
-#include "engine/load/vision_setup.h"
+#include "engine/load/config/vision_setup.h"
 #include "engine/media/connector.h"
 #include "engine/model/vision.h"
 #include "engine/place/placement.h"

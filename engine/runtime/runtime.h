@@ -4,7 +4,7 @@
 #include "engine/backend/tier.h"
 #include "engine/base/background.h"
 #include "engine/files/hub/hub.h"
-#include "engine/load/config.h"
+#include "engine/load/config/config.h"
 #include "engine/place/locality.h"
 #include "engine/runtime/capacity.h"
 #include "engine/runtime/multimodal.h"

@@ -4,7 +4,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
-#include "engine/load/fields.h"
+#include "engine/load/config/fields.h"
 #include "engine/types/stats.h"
 
 enum {

@@ -7,6 +7,7 @@
 #include "engine/base/sizes.h"
 #include "engine/files/model_files.h"
 #include "engine/text/jinja/jinja.h"
+#include "engine/text/tokenizer/config.h"
 
 enum {
     MAX_TEMPLATE_BYTES = 1 << 20
@@ -94,8 +95,7 @@ static Status read_checkpoint(const char *model, Sources *sources, Error *error)
 
 static Status read_sources(const char *model, const char *override, Sources *sources,
                            Error *error) {
-    TRY(model_read_optional_json(model, "tokenizer_config.json", &sources->tokenizer_config,
-                                 error));
+    TRY(tokenizer_config_read(model, &sources->tokenizer_config, error));
     return override ? read_override(override, sources, error)
                     : read_checkpoint(model, sources, error);
 }

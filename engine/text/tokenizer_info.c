@@ -1,10 +1,10 @@
 #include "engine/text/tokenizer_info.h"
 
-#include "engine/files/model_files.h"
+#include "engine/text/tokenizer/config.h"
 
 void tokenizer_info_write(const char *model, const ChatTemplate *template, Buffer *out) {
     Json *config;
-    model_read_json(model, "tokenizer_config.json", &config, &(Error){{0}});
+    tokenizer_config_read(model, &config, &(Error){{0}});
     buffer_append_byte(out, '{');
     JSON_FOR_EACH (member, json_type(config) == JSON_OBJECT ? config : NULL) {
         if (str_is(json_key(member), "chat_template"))

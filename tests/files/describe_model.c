@@ -9,8 +9,8 @@
 #include <sysexits.h>
 
 #include "engine/files/tensors.h"
-#include "engine/load/config.h"
-#include "engine/load/family.h"
+#include "engine/load/config/config.h"
+#include "engine/load/config/family.h"
 
 static Status print_data(const StoredTensor *tensor, Error *error) {
     uint8_t *data = mem_alloc(tensor->bytes, 1);

@@ -4,7 +4,7 @@
 #include <endian.h>
 
 #include "engine/files/safetensors_index.h"
-#include "engine/load/checkpoint.h"
+#include "engine/load/checkpoint/checkpoint.h"
 #include "engine/load/format/act_order.h"
 #include "engine/load/format/finite.h"
 #include "engine/load/format/module.h"

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "engine/load/config.h"
+#include "engine/load/config/config.h"
 #include "tests/folder.h"
 
 static const char flat[] = "bench/35b-geometry", nested[] = "tests/fixtures/miniature";

@@ -1,6 +1,6 @@
 #include "engine/text/tokenizer/class.h"
 
-#include "engine/files/split_patterns.h"
+#include "engine/text/tokenizer/split_patterns.h"
 
 Str tokenizer_class_pattern(const Json *model, const Json *config) {
     const Str type = json_string(json_get(model, "model_type"));

@@ -3,15 +3,12 @@
 // "add_eos_token", which it drops wherever there is a tokenizer.json.
 #include "engine/files/model_files.h"
 #include "engine/text/tokenizer/class.h"
-#include "engine/text/tokenizer/named_tokens.h"
+#include "engine/text/tokenizer/config.h"
+#include "engine/text/tokenizer/split_patterns.h"
 
 enum {
     MAX_TEMPLATE_SIZE = 64 // items of a TemplateProcessing, and ids on either side of the text
 };
-
-// What ByteLevel splits with when "use_regex" is on.
-#define GPT2_PATTERN                                                                               \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 typedef struct {
     TokenizerSpec spec; // points into the trees and the arena
@@ -301,13 +298,12 @@ static Status read_and_build(Reader *reader, Tokenizer **tokenizer, Error *error
     return tokenizer_build(&reader->spec, tokenizer, error);
 }
 
-Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error) {
-    *tokenizer = NULL;
+Status tokenizer_from_json(const char *model, Tokenizer **tokenizer, Error *error) {
     char *path = model_file_path(model, "tokenizer.json");
     Reader reader = {0};
     Status status = model_read_json(model, "tokenizer.json", &reader.file, error);
     if (status == STATUS_OK)
-        status = model_read_optional_json(model, "tokenizer_config.json", &reader.config, error);
+        status = tokenizer_config_read(model, &reader.config, error);
     if (status == STATUS_OK) {
         // What is wrong with config.json is for its own reader to say.
         model_read_json(model, "config.json", &reader.model_config, &(Error){{0}});

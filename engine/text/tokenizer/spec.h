@@ -10,7 +10,7 @@ enum {
 
 // The remedies that end a message about a tokenizer's files.
 #define REPAIR_TOKENIZER "; repair the file, or download it again"
-#define OTHER_TOKENIZER "; use a checkpoint with a tokenizer like Qwen's or Llama 3's"
+#define OTHER_TOKENIZER "; use a model with a tokenizer like Qwen's, SmolLM's or Llama 3's"
 
 // Vocabulary entries and merges are spelled in the byte-level alphabet, where a space is "Ġ".
 typedef struct {
@@ -51,6 +51,10 @@ typedef struct {
 
 // Checks the parts against each other. The tokenizer keeps no pointer into `spec`.
 Status tokenizer_build(const TokenizerSpec *spec, Tokenizer **tokenizer, Error *error);
+
+// The two halves of tokenizer_open. Each reads a spec, and builds it.
+Status tokenizer_from_json(const char *model, Tokenizer **tokenizer, Error *error);
+Status tokenizer_from_gguf(const char *path, Tokenizer **tokenizer, Error *error);
 
 // Reads "left right". False unless there is exactly one space.
 bool merge_rule_parse(Str line, MergeRule *rule);

@@ -5,6 +5,7 @@
 #include "engine/base/account.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
+#include "engine/files/model_files.h"
 #include "engine/text/tokenizer/added.h"
 #include "engine/text/tokenizer/bpe.h"
 #include "engine/text/tokenizer/nfc.h"
@@ -83,6 +84,12 @@ static Status build_parts(Tokenizer *tokenizer, const TokenizerSpec *spec, Error
         tokenizer->eos = vocabulary_find(&tokenizer->vocabulary, spec->eos);
     TRY(copy_known(tokenizer, spec->prefix, &tokenizer->prefix, error));
     return copy_known(tokenizer, spec->suffix, &tokenizer->suffix, error);
+}
+
+Status tokenizer_open(const char *model, Tokenizer **tokenizer, Error *error) {
+    *tokenizer = NULL;
+    return model_is_gguf(model) ? tokenizer_from_gguf(model, tokenizer, error)
+                                : tokenizer_from_json(model, tokenizer, error);
 }
 
 Status tokenizer_build(const TokenizerSpec *spec, Tokenizer **tokenizer, Error *error) {

@@ -1,4 +1,5 @@
-// Byte-level BPE, as described by a tokenizer.json. Immutable once open, so threads may share it.
+// Byte-level BPE, as described by a tokenizer.json or a GGUF file. Immutable once open, so threads
+// may share it.
 #pragma once
 
 #include "engine/base/str.h"

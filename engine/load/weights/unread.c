@@ -1,0 +1,93 @@
+#include "engine/load/weights/unread.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "engine/base/str.h"
+#include "engine/load/checkpoint/gguf_names.h"
+#include "engine/load/format/suffix.h"
+
+Tally tally_create(const Checkpoint *checkpoint) {
+    const Tensors *tensors = checkpoint->tensors;
+    return (Tally){tensors, tensors ? mem_alloc(tensors_count(tensors), sizeof(bool)) : NULL};
+}
+
+void tally_free(Tally *tally) {
+    free(tally->is_read);
+    *tally = (Tally){0};
+}
+
+// An mtp-*.gguf has tensors of its own.
+static bool is_counted(const Tally *tally, const StoredTensor *tensor) {
+    return tally->tensors && tensor->index < tensors_count(tally->tensors) &&
+           tensors_at(tally->tensors, tensor->index)->file == tensor->file;
+}
+
+void tally_add(Tally *tally, const StoredMatrix *matrix) {
+    for (const Plane *plane = matrix->planes; plane < matrix->planes + PLANE_COUNT; plane++)
+        if (plane->tensor && is_counted(tally, plane->tensor))
+            tally->is_read[plane->tensor->index] = true;
+}
+
+// Some tensors of a checkpoint, whose layers are named ROOT + LIST + a number.
+typedef struct {
+    const char *root, *list;
+    int layer_count;  // any further ones are the MTP head's, or the config has cut them off
+    bool only_layers; // what lies beside them may be another model's, such as a reward head
+} Scope;
+
+static bool must_be_read(const char *name, Scope scope) {
+    const char *dot = strrchr(name, '.'), *suffix = dot ? dot + 1 : name;
+    if (!str_starts_with(str_from(name), str_from(scope.root)) || suffix_is_passed_over(suffix))
+        return false;
+    const char *rest = name + strlen(scope.root);
+    // Ollama's models hold more than the text model.
+    if (!*scope.root &&
+        (gguf_is_of_tower(str_from(name)) || str_starts_with(str_from(name), STR("mtp."))))
+        return false;
+    if (!str_starts_with(str_from(rest), str_from(scope.list)))
+        return !scope.only_layers;
+    // checkpoint_open has seen that these biases are zero. Experts may be there in two forms.
+    if (scope.only_layers && (strcmp(suffix, "bias") == 0 || strstr(rest, ".experts.")))
+        return false;
+    return strtol(rest + strlen(scope.list), NULL, 10) < scope.layer_count;
+}
+
+static Status check(const Tally *tally, Scope scope, Error *error) {
+    for (size_t i = 0; tally->tensors && i < tensors_count(tally->tensors); i++) {
+        const char *name = tensors_at(tally->tensors, i)->name;
+        if (!tally->is_read[i] && must_be_read(name, scope))
+            return FAIL(error, STATUS_UNSUPPORTED,
+                        "the tensor %.200s has no place in the model that the config describes; "
+                        "use a checkpoint that was made without it",
+                        name);
+    }
+    return STATUS_OK;
+}
+
+Status unread_check_text(const Sources *sources, const Checkpoint *checkpoint,
+                         const ModelConfig *config, Error *error) {
+    if (!checkpoint->tensors)
+        return STATUS_OK;
+    Tally tally = tally_create(checkpoint);
+    for (size_t i = 0; i < sources->matrix_count; i++)
+        for (int piece = 0; piece < MAX_PIECES && sources->matrices[i].pieces[piece].weights;
+             piece++)
+            tally_add(&tally, &sources->matrices[i].pieces[piece].weights->matrix);
+    for (size_t i = 0; i < sources->vector_count; i++)
+        tally_add(&tally, &sources->vectors[i].weights->matrix);
+    const Scope scope = tensors_are_gguf(checkpoint->tensors)
+                            ? (Scope){"", "blk.", config->layer_count, false}
+                            : (Scope){checkpoint->root, "layers.", config->layer_count, true};
+    const Status status = check(&tally, scope, error);
+    tally_free(&tally);
+    return status;
+}
+
+Status unread_check_tower(const Tally *tally, const char *root, int layer_count, Error *error) {
+    if (tally->tensors && tensors_are_gguf(tally->tensors)) {
+        TRY(check(tally, (Scope){"mm.", "blk.", 0, false}, error));
+        return check(tally, (Scope){"v.", "blk.", INT_MAX, false}, error);
+    }
+    return check(tally, (Scope){root, "blocks.", layer_count, false}, error);
+}

@@ -1,0 +1,167 @@
+#include "engine/load/weights/weights.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "engine/load/weights/load_jobs.h"
+#include "numa/pool.h"
+
+static void lay_out(const Sources *sources) {
+    for (size_t i = 0; i < sources->matrix_count; i++) {
+        const Matrix *matrix = sources->matrices[i].matrix;
+        Region *regions = sources->matrices[i].model->regions;
+        for (Shard *shard = matrix->shards; shard < matrix->shards + matrix->shard_count; shard++)
+            shard->data = region_take(&regions[shard->team], shard_bytes(matrix, shard), 1);
+    }
+    for (size_t i = 0; i < sources->vector_count; i++) {
+        const VectorSource *source = &sources->vectors[i];
+        *source->values = region_take(&source->model->regions[source->team],
+                                      source_vector_size(source), sizeof(float));
+    }
+}
+
+void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
+    for (size_t i = 0; i < sources->matrix_count; i++) {
+        const MatrixSource *source = &sources->matrices[i];
+        Model *model = source->model;
+        Matrix *matrix = source->matrix;
+        matrix_choose_kernels(matrix, kernels, exact || source->role == ROLE_ROUTER);
+        if (matrix->lane)
+            continue;
+
+        Range panels[MAX_TEAMS];
+        plan_deal(model->plan, source->teams, matrix_panels(matrix), panels);
+        matrix->shards = arena_alloc(&model->arena, range_size(source->teams), sizeof(Shard));
+        for (int team = source->teams.begin; team < source->teams.end; team++)
+            if (range_size(panels[team]) > 0)
+                matrix->shards[matrix->shard_count++] =
+                    (Shard){.team = team, .panels = panels[team]};
+        if (source->role == ROLE_TIED_HEAD)
+            model->head = model->embedding;
+    }
+    lay_out(sources);
+}
+
+Status weights_map(const Sources *sources, Model *const *models, int model_count, Error *error) {
+    for (int i = 0; i < model_count; i++) {
+        Model *model = models[i];
+        for (int team = model->teams.begin; team < model->teams.end; team++)
+            TRY(region_map(&model->regions[team], plan_home(model->plan, team, true), "the weights",
+                           error));
+    }
+    lay_out(sources);
+    return STATUS_OK;
+}
+
+// The panels go through the host's memory, and are decoded there.
+static Status upload_panels(const MatrixSource *source, Range panels, Staging *staging,
+                            Error *error) {
+    const Matrix *matrix = source->matrix;
+    const int rows = range_size(panels) * PANEL_ROWS;
+    const Shard packed = {.data = mem_alloc(range_size(panels), matrix->panel_bytes)};
+    float *decoded = mem_alloc((size_t)rows * matrix->columns, sizeof *decoded);
+    Status status = source_read_panels(source, panels, packed.data, staging, error);
+    for (int row = 0; row < rows; row++)
+        shard_read_row(matrix, &packed, row, decoded + (size_t)row * matrix->columns);
+    if (status == STATUS_OK)
+        status = device_upload(matrix->lane->device, matrix->device, panels.begin * PANEL_ROWS,
+                               decoded, rows, matrix->columns, error);
+    free(packed.data);
+    free(decoded);
+    return status;
+}
+
+static Status load_run(const LoadRun *run, int team, Staging *staging, Error *error) {
+    if (run->vector)
+        return source_read_vector(run->vector, staging, error);
+    const Matrix *matrix = run->matrix->matrix;
+    if (matrix->lane)
+        return upload_panels(run->matrix, run->panels, staging, error);
+    const Shard *shard = matrix_shard(matrix, team);
+    char *out = shard->data + (run->panels.begin - shard->panels.begin) * matrix->panel_bytes;
+    return source_read_panels(run->matrix, run->panels, out, staging, error);
+}
+
+// What the threads share. They never wait for one another, but only for the disk.
+typedef struct {
+    const Loading *loading;
+    ReadAhead *ahead;
+    TeamJobs teams[MAX_TEAMS];
+    atomic_size_t claimed[MAX_TEAMS]; // jobs
+    size_t bytes;
+    atomic_size_t bytes_done;
+    double share_reported;
+    _Atomic uint64_t hash;
+    atomic_bool has_failed;
+} Load;
+
+static bool is_crowded(const Loading *loading, double share) {
+    return loading->is_crowded && loading->is_crowded(loading->crowded_context, share);
+}
+
+// Only on the caller's thread.
+static void report(Load *load, double share) {
+    const Loading *loading = load->loading;
+    load->share_reported = share;
+    if (loading->beside && loading->beside->status != STATUS_OK)
+        load->has_failed = true;
+    if (is_crowded(loading, share))
+        read_ahead_drop_done(load->ahead);
+    if (loading->on_progress)
+        loading->on_progress(loading->progress_context, share);
+}
+
+static Status load_own(const Worker *worker, Load *load, Staging *staging, Error *error) {
+    const TeamJobs *team = &load->teams[worker->team];
+    for (size_t i; !load->has_failed && (i = load->claimed[worker->team]++) < team->job_count;) {
+        const LoadJob *job = &team->jobs[i];
+        read_ahead_wait(load->ahead, job->reads);
+        for (int run = job->runs.begin; run < job->runs.end; run++)
+            TRY(load_run(&team->runs[run], worker->team, staging, error));
+        read_ahead_done(load->ahead, job->reads);
+        const size_t done = atomic_fetch_add(&load->bytes_done, job->bytes) + job->bytes;
+        const double share = (double)done / (double)load->bytes;
+        if (worker->index == 0 && share >= load->share_reported + 0.01 && share < 1)
+            report(load, share);
+    }
+    return STATUS_OK;
+}
+
+static Status load_on_thread(const Worker *worker, void *context, Error *error) {
+    Load *load = context;
+    Staging staging = {.hashes = load->loading->hash != NULL};
+    const Status status = load_own(worker, load, &staging, error);
+    if (status != STATUS_OK)
+        load->has_failed = true;
+    load->hash += staging.hash;
+    staging_free(&staging);
+    return status;
+}
+
+Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading,
+                    Error *error) {
+    Load load = {loading, .ahead = read_ahead_create()};
+    load.bytes = load_jobs_list(sources, plan, load.teams, load.ahead);
+    if (is_crowded(loading, 0)) {
+        // First touch takes another node rather than drop what an earlier reader left in the cache.
+        if (!plan->bound)
+            read_ahead_drop_all(load.ahead);
+        read_ahead_drop_done(load.ahead);
+    }
+    read_ahead_start(load.ahead);
+
+    Pool *pool = pool_create(plan, (Range){0, plan->group_count});
+    Status status = pool_try(pool, load_on_thread, &load, error);
+    pool_leave();
+    pool_destroy(&pool);
+    if (status == STATUS_OK && loading->beside)
+        status = background_finish(loading->beside, error);
+    if (status == STATUS_OK)
+        report(&load, 1);
+    if (loading->hash)
+        *loading->hash += load.hash;
+    read_ahead_close(&load.ahead);
+    for (int team = 0; team < plan->team_count; team++)
+        load_jobs_free(&load.teams[team]);
+    return status;
+}
