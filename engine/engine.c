@@ -8,13 +8,8 @@
 #include "engine/internal.h"
 #include "engine/load/config/family.h"
 #include "engine/model/transfer.h"
-#include "engine/runtime/options.h"
 #include "engine/text/tokenizer_info.h"
 #include "numa/affinity.h"
-
-enum {
-    DEFAULT_SEAM = 32 // measured: see docs/accuracy.md
-};
 
 // It runs beside runtime_load, so it has its own copy of what it needs of the runtime.
 typedef struct {
@@ -107,7 +102,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
         .caches_prefixes = caches_prefixes,
         .takes_images = runtime->multimodal.towers[0] != NULL,
-        .approximates = option_is(options->prefix_reuse, "approximate"),
+        .approximates = options->prefix_reuse == REUSE_APPROXIMATE,
         .sampling = runtime->generation.sampling,
         .eos = runtime->generation.eos,
         .eos_count = runtime->generation.eos_count,
@@ -117,7 +112,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .token_count = engine->info.token_count,
         .longest_chunk = options->long_prefill_token_threshold,
         .gap = options->max_token_gap,
-        .by_priority = option_is(options->scheduling_policy, "priority"),
+        .by_priority = options->scheduling_policy == SCHEDULE_PRIORITY,
         .turn_start = tokenizer ? tokenizer_find_added(tokenizer, STR("<|im_start|>")) : -1,
         .seam = options->prefix_reuse_seam > 0 ? options->prefix_reuse_seam : DEFAULT_SEAM,
         .disk = engine->disk,

@@ -11,12 +11,12 @@
 #include "numa/quota.h"
 
 static void inspect_kernels(MachineReport *report) {
-    const TierChoice choice = tier_choose(TIER_COUNT - 1);
-    report->kernels = tier_name(choice.tier);
-    report->is_portable = choice.tier == TIER_REFERENCE;
-    report->amx = choice.amx_refused        ? AMX_REFUSED
-                  : choice.tier == TIER_AMX ? AMX_GRANTED
-                                            : AMX_ABSENT;
+    const TierChoice choice = tier_choose(NULL);
+    report->kernels = choice.tier->name;
+    report->is_portable = !choice.tier->base;
+    report->amx = choice.amx_refused     ? AMX_REFUSED
+                  : choice.tier->has_amx ? AMX_GRANTED
+                                         : AMX_ABSENT;
     if (choice.amx_refused)
         buffer_append(&report->why_kernels, STR("amx needs a permission that Linux refuses"));
     else

@@ -20,10 +20,11 @@ subdir('sample')
 subdir('load')
 subdir('place')
 subdir('runtime')
+subdir('flags')
 subdir('generate')
 
 engine = declare_dependency(
-  dependencies: generate,
+  dependencies: [generate, engine_flags],
   link_with: static_library('engine',
     'engine.c', 'inspect.c', 'stream.c', 'tokenize.c',
     dependencies: generate))

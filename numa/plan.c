@@ -3,9 +3,15 @@
 #include <assert.h>
 #include <math.h>
 
+const OptionChoice strategy_choices[STRATEGY_END + 1] = {
+    CHOICE("auto", STRATEGY_AUTO),       CHOICE("slice", STRATEGY_SLICE),
+    CHOICE("expert", STRATEGY_EXPERT),   CHOICE("layer", STRATEGY_LAYER),
+    CHOICE("replica", STRATEGY_REPLICA),
+};
+
 const char *strategy_name(Strategy strategy) {
-    static const char *const names[STRATEGY_COUNT] = {"slice", "expert", "layer", "replica"};
-    return names[strategy];
+    assert(strategy_choices[strategy].value == strategy);
+    return strategy_choices[strategy].name;
 }
 
 // Divides `total` in proportion to `weights`, by largest remainder, with at least `least` each.

@@ -6,7 +6,9 @@
 //         team  the threads of one node, who read only the shards that live there
 #pragma once
 
+#include "engine/base/choice.h"
 #include "engine/base/sizes.h"
+#include "engine/types/strategy.h"
 #include "numa/memory.h"
 #include "numa/topology.h"
 
@@ -15,14 +17,7 @@ enum {
     MAX_THREADS = 1024,
 };
 
-// What each group of a replica takes. Inside a group, teams always take rows of each matrix.
-typedef enum {
-    STRATEGY_SLICE,   // some heads of every layer, and part of each expert's inner width
-    STRATEGY_EXPERT,  // the same, but each routed expert lives whole on one team
-    STRATEGY_LAYER,   // a range of layers
-    STRATEGY_REPLICA, // as slice, but by default there is a replica on each socket
-    STRATEGY_COUNT,
-} Strategy;
+extern const OptionChoice strategy_choices[];
 
 const char *strategy_name(Strategy strategy);
 

@@ -6,6 +6,7 @@
 #include "engine/base/interrupt.h"
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
+#include "server/cli/help.h"
 #include "server/cli/logging.h"
 
 enum {
@@ -14,7 +15,7 @@ enum {
 
 static void print_overview(void) {
     puts("usage: tessera COMMAND [MODEL] [FLAGS]\n\n" PROGRAM_SUMMARY "\n\nCommands:");
-    for (const Command *command = commands; command->name; command++)
+    FOR_EACH_COMMAND (command)
         printf("  %-15s%s\n", command->name, command->summary);
     puts("\n`tessera COMMAND --help` lists a command's flags. Flags alone mean `serve`.");
 }
@@ -42,7 +43,7 @@ static int run(const Command *command, char *const *arguments) {
         exit_status = EXIT_USAGE;
     } else if (options.help) {
         printf("usage: tessera %s %s\n\n%s\n", command->name, command->synopsis, command->summary);
-        flags_print_help(command->groups);
+        help_print(command->groups);
     } else if (options.version) {
         puts("tessera " TESSERA_VERSION);
     } else if (command->run(&options, &error) != STATUS_OK) {

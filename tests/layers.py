@@ -22,7 +22,7 @@ LAYERS = [
     "engine/model engine/text engine/grammar engine/sample",
     "engine/load engine/place",
     "engine/runtime",
-    "engine/generate",
+    "engine/generate engine/flags",
     "engine",
     "bench",
     "server",

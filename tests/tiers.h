@@ -15,21 +15,20 @@ static inline bool is_emulated(void) {
 
 // With no arguments, every tier that this machine has. Otherwise those named, and one that cannot
 // run is a failure. `run` returns its number of failures.
-static inline int for_each_tier(int argc, char **argv, int (*run)(Tier tier)) {
+static inline int for_each_tier(int argc, char **argv, int (*run)(const Tier *tier)) {
     int failures = 0;
     for (int i = 1; i < argc; i++) {
-        Tier tier;
-        Error error;
-        if (tier_parse(argv[i], &tier, &error) != STATUS_OK || tier_choose(tier).tier != tier) {
+        const Tier *tier = tier_named(argv[i]);
+        if (!tier || !tier_can_run(tier)) {
             printf("tier %s cannot run here\n", argv[i]);
             return 1;
         }
-        printf("tier %s\n", tier_name(tier));
+        printf("tier %s\n", tier->name);
         failures += run(tier);
     }
-    for (Tier tier = TIER_REFERENCE; argc == 1 && tier < TIER_COUNT; tier++) {
-        const bool runs = tier_choose(tier).tier == tier;
-        printf("tier %s%s\n", tier_name(tier), runs ? "" : " cannot run here");
+    for (const Tier *tier = tiers; argc == 1 && tier->name; tier++) {
+        const bool runs = tier_can_run(tier);
+        printf("tier %s%s\n", tier->name, runs ? "" : " cannot run here");
         failures += runs ? run(tier) : 0;
     }
     return failures != 0;

@@ -33,7 +33,7 @@ typedef struct {
 } Report;
 
 typedef struct {
-    Tier tier;
+    const Tier *tier;
     const char *kernel;
     Load load;
     double flops_a_row;
@@ -65,7 +65,7 @@ static bool is_taken(const Line *line, int size) {
 static void write_text(const Report *report, const Line *line, const double *rates) {
     Buffer *out = report->out;
     buffer_printf(out, "%-8s%-11s%-10s", line->load.delta ? "F32" : line->load.format,
-                  tier_name(line->tier), line->kernel);
+                  line->tier->name, line->kernel);
     if (line->bytes > 0)
         buffer_printf(out, "%7.1f", 1e-9 * (double)line->bytes * rates[0]);
     else
@@ -82,8 +82,7 @@ static void write_json(const Report *report, const Line *line, const double *rat
                   "%s\n{\"work\": \"%s\", \"shape\": [%d, %d], \"format\": \"%s\", \"tier\": "
                   "\"%s\", \"kernel\": \"%s\", \"timings\": [",
                   report->line_count > 0 ? "," : "", report->work, report->outputs, report->columns,
-                  line->load.delta ? "F32" : line->load.format, tier_name(line->tier),
-                  line->kernel);
+                  line->load.delta ? "F32" : line->load.format, line->tier->name, line->kernel);
     for (int i = 0, size; (size = report->sizes[i]) > 0; i++)
         buffer_printf(report->out,
                       "%s{\"rows\": %d, \"flops_per_second\": %.0f, \"bytes_per_second\": %.0f, "
@@ -107,11 +106,11 @@ static Status time_line(Report *report, Line line, Error *error) {
 }
 
 // The reference tier is too slow to time unless it is all there is.
-static Tier lowest_tier(const Report *report) {
-    return MIN(report->bench->tier, TIER_AVX2);
+static bool is_timed(const Report *report, const Tier *tier) {
+    return tier == report->bench->tier || (tier->base && tier_includes(report->bench->tier, tier));
 }
 
-static Status time_matmuls(Report *report, MatrixPiece piece, const char *format, Tier tier,
+static Status time_matmuls(Report *report, MatrixPiece piece, const char *format, const Tier *tier,
                            Error *error) {
     const Setup setup = setup_default(tier);
     const Kernels *kernels = &setup.kernels;
@@ -165,7 +164,9 @@ static Status time_matmuls(Report *report, MatrixPiece piece, const char *format
 static Status time_attention(Report *report, Error *error) {
     const int head_size = report->bench->config.attention.head_size;
     begin_table(report, "attention", PAGE_TOKENS, head_size, "queries", attention_sizes);
-    for (Tier tier = lowest_tier(report); tier <= report->bench->tier; tier++) {
+    FOR_EACH_TIER (tier) {
+        if (!is_timed(report, tier))
+            continue;
         const Kernels kernels = setup_default(tier).kernels;
         const struct {
             const char *name;
@@ -185,7 +186,9 @@ static Status time_attention(Report *report, Error *error) {
 static Status time_delta(Report *report, Error *error) {
     const DeltaConfig *delta = &report->bench->config.delta;
     begin_table(report, "delta rule", delta->key_size, delta->value_size, "tokens", delta_sizes);
-    for (Tier tier = lowest_tier(report); tier <= report->bench->tier; tier++) {
+    FOR_EACH_TIER (tier) {
+        if (!is_timed(report, tier))
+            continue;
         const Kernels kernels = setup_default(tier).kernels;
         const struct {
             const char *name;
@@ -219,8 +222,9 @@ static Status time_all(Report *report, Error *error) {
         const MatrixPiece piece = piece_of(&bench->config, kind);
         begin_table(report, piece.name, piece.outputs, piece.columns, "rows", matmul_sizes);
         for (size_t i = 0; i < report->format_count; i++)
-            for (Tier tier = lowest_tier(report); tier <= bench->tier; tier++)
-                TRY(time_matmuls(report, piece, report->formats[i], tier, error));
+            FOR_EACH_TIER (tier)
+                if (is_timed(report, tier))
+                    TRY(time_matmuls(report, piece, report->formats[i], tier, error));
     }
     TRY(time_attention(report, error));
     if (bench->config.delta.value_heads > 0)

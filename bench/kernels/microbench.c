@@ -63,7 +63,7 @@ Status microbench_open(const MeasureOptions *options, Microbench **opened, Error
     Microbench *bench = *opened = mem_alloc(1, sizeof *bench);
     const EngineOptions *engine = options->engine;
     bench->spell_seconds = options->spell_seconds;
-    TRY(tier_from_flag(engine->isa, &bench->tier, error));
+    bench->tier = tier_choose_aloud(engine->isa);
     TRY(geometry_read(engine, &bench->config, error));
     TRY(placement_settings_read(engine, &bench->settings, error));
 

@@ -38,7 +38,7 @@ typedef struct {
 
 typedef struct {
     ModelConfig config;
-    Tier tier; // the highest that may run
+    const Tier *tier; // the highest that may run
     double spell_seconds;
     PlacementSettings settings;
     Plan plan;

@@ -102,11 +102,11 @@ static Choice choose(Tuner *tuner, int standard) {
 
 // Why there is nothing to measure, or NULL.
 static const char *obstacle(const Tuner *tuner) {
-    const Tier tier = tuner->bench->tier;
+    const Tier *tier = tuner->bench->tier;
     const HostSettings host = probe_settings();
     if (knob_default(tier, tuner->knob) == NO_VALUE)
         return "these kernels have no such choice";
-    if (tuner->knob == KNOB_ONEDNN && tier != tier_choose(TIER_COUNT - 1).tier)
+    if (tuner->knob == KNOB_ONEDNN && tier != tier_choose(NULL).tier)
         return "--isa does not cap oneDNN";
     if (tuner->knob == KNOB_HUGE_PAGES &&
         (!*host.huge_pages || strcmp(host.huge_pages, "never") == 0))
@@ -130,7 +130,7 @@ static void write_padded(Buffer *out, Knob knob, int value) {
 static void write_text(Buffer *out, const Tuning *tuning, const Finding *findings, int threads,
                        const char *path) {
     buffer_printf(out, "%s; kernels: %s, threads: %d\n\n%-34s%9s%9s\n", tuning->cpu,
-                  tier_name(tuning->tier), threads, "setting", "default", "chosen");
+                  tuning->tier->name, threads, "setting", "default", "chosen");
     for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
         const Finding *finding = &findings[knob];
         buffer_printf(out, "%-34s", knobs[knob].name);
@@ -152,7 +152,7 @@ static void write_json(Buffer *out, const Tuning *tuning, const Finding *finding
                        const char *path) {
     buffer_append(out, STR("{\"cpu\": "));
     json_write_string(out, str_from(tuning->cpu));
-    buffer_printf(out, ", \"tier\": \"%s\", \"threads\": %d, \"path\": ", tier_name(tuning->tier),
+    buffer_printf(out, ", \"tier\": \"%s\", \"threads\": %d, \"path\": ", tuning->tier->name,
                   threads);
     json_write_string(out, str_from(path));
     for (Knob knob = 0; knob < KNOB_COUNT; knob++) {

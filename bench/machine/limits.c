@@ -29,8 +29,8 @@ EngineFacts runtime_facts(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
     const Range teams = {0, plan->team_count};
     EngineFacts facts = {
-        .kernels = tier_name(runtime->tier),
-        .placement = strategy_name(plan->strategy),
+        .kernels = runtime->tier->name,
+        .placement = plan->strategy,
         .threads = plan_threads(plan, teams),
         .sockets = plan_sockets(plan, teams),
         .replicas = plan->replica_count,

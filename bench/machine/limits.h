@@ -23,7 +23,8 @@ typedef struct {
 
 typedef struct {
     char cpu_name[96];
-    const char *kernels, *placement; // static
+    const char *kernels; // static
+    Strategy placement;
     int threads, sockets, nodes, replicas;
     int first_socket_threads, first_socket_nodes;
     bool is_emulated; // the nodes are those of --topology

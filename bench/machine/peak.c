@@ -92,18 +92,24 @@ static void store_tiles(PeakSums *sums) {
 TILE_LOOP(amx_bf16, "tdpbf16ps", 32)
 TILE_LOOP(amx_int8, "tdpbssd", 64)
 
-PeakLoop *peak_loop(Tier tier, Arithmetic arithmetic) {
-    static PeakLoop *const loops[TIER_COUNT][ARITHMETIC_COUNT] = {
-        [TIER_AVX2] = {avx2_fp32, NULL, avx2_int8},
-        [TIER_AVX512] = {avx512_fp32, avx512_bf16, avx512_int8},
-        [TIER_AMX] = {avx512_fp32, amx_bf16, amx_int8},
+PeakLoop *peak_loop(const Tier *tier, Arithmetic arithmetic) {
+    static const struct {
+        const char *tier;
+        PeakLoop *loops[ARITHMETIC_COUNT];
+    } own[] = {
+        {"avx2", {avx2_fp32, NULL, avx2_int8}},
+        {"avx512", {avx512_fp32, avx512_bf16, avx512_int8}},
+        {"amx", {avx512_fp32, amx_bf16, amx_int8}},
     };
-    return loops[tier][arithmetic];
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        if (tier == tier_named(own[i].tier))
+            return own[i].loops[arithmetic];
+    return tier->base ? peak_loop(tier_named(tier->base), arithmetic) : NULL;
 }
 
 #else
 
-PeakLoop *peak_loop(Tier tier, Arithmetic arithmetic) {
+PeakLoop *peak_loop(const Tier *tier, Arithmetic arithmetic) {
     (void)tier, (void)arithmetic;
     return NULL;
 }

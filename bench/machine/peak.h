@@ -18,4 +18,4 @@ typedef union {
 typedef double PeakLoop(int rounds, uint32_t factor, PeakSums *sums);
 
 // NULL if the tier has no such instruction. The thread must have run the tier's `begin_thread`.
-PeakLoop *peak_loop(Tier tier, Arithmetic arithmetic);
+PeakLoop *peak_loop(const Tier *tier, Arithmetic arithmetic);

@@ -5,16 +5,15 @@
 
 #include "bench/machine/limits.h"
 #include "engine/base/random.h"
-#include "engine/runtime/options.h"
 #include "numa/probe.h"
 
 _Static_assert((int)PHASE_COUNT <= (int)MAX_LABELS, "each phase labels its barriers");
 
 static Status check_options(const EngineOptions *options, Error *error) {
-    const char *flag = options->offload                             ? "--offload"
-                       : options->speculative_config                ? "--speculative-config"
-                       : option_is(options->prefill_gemm, "onednn") ? "--prefill-gemm onednn"
-                                                                    : NULL;
+    const char *flag = options->offload                       ? "--offload"
+                       : options->speculative_config          ? "--speculative-config"
+                       : options->prefill_gemm == GEMM_ONEDNN ? "--prefill-gemm onednn"
+                                                              : NULL;
     if (flag)
         return FAIL(error, STATUS_UNSUPPORTED,
                     "a rehearsal cannot project %s; leave it out, or add --no-rehearse", flag);
@@ -75,13 +74,13 @@ static Status prepare(Rehearsal *rehearsal, const EngineOptions *options, Error 
         (SimulatorSettings){.core_bandwidth = CORE_BANDWIDTH, .last_label = PHASE_SAMPLING};
     if (runtime->settings.topology.is_real)
         TRY(measure_bandwidth(rehearsal, error));
-    if (tier_choose(runtime->tier).tier == runtime->tier)
+    if (tier_can_run(runtime->tier))
         rehearsal->timings = warm_timings_create(&runtime->kernels);
-    else if (runtime->tier != TIER_AMX)
+    else if (runtime->tier != tier_named("amx"))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "this CPU cannot time --isa %s, and only amx has stated costs; use that, or "
                     "leave --isa out",
-                    tier_name(runtime->tier));
+                    runtime->tier->name);
     state_assumptions(rehearsal);
 
     // Little of this memory is ever touched.

@@ -4,6 +4,7 @@
 #include "bench/output/output.h"
 #include "bench/suite/headline.h"
 #include "engine/base/json_write.h"
+#include "numa/plan.h"
 
 enum {
     FORMAT_VERSION = 1
@@ -218,7 +219,7 @@ static void put_headline(JsonWriter *out, const Benchmark *benchmark, const Subj
 static void put_facts(JsonWriter *out, const EngineFacts *facts) {
     json_put_text(out, "cpu", facts->cpu_name);
     json_put_text(out, "kernels", facts->kernels);
-    json_put_text(out, "placement", facts->placement);
+    json_put_text(out, "placement", strategy_name(facts->placement));
     put_number(out, "threads", facts->threads);
     put_number(out, "sockets", facts->sockets);
     put_number(out, "nodes", facts->nodes);

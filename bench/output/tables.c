@@ -5,6 +5,7 @@
 
 #include "bench/output/builder.h"
 #include "engine/base/sizes.h"
+#include "numa/plan.h"
 
 static void add_engines(Builder *builder) {
     const Benchmark *benchmark = builder->benchmark;
@@ -16,7 +17,7 @@ static void add_engines(Builder *builder) {
         const EngineFacts *facts = &subject->facts;
         add_row(builder, subject->name);
         add_cell(builder, facts->kernels);
-        add_cell(builder, facts->placement);
+        add_cell(builder, strategy_name(facts->placement));
         add_count(builder, facts->threads);
         add_count(builder, facts->sockets);
         add_count(builder, facts->nodes);

@@ -75,14 +75,14 @@ static void time_case(const Sampler *sampler, const Case *item, float *logits) {
 }
 
 static void time_sampling(void) {
-    const Tier tier = tier_choose(TIER_COUNT - 1).tier;
+    const Tier *tier = tier_choose(NULL).tier;
     Kernels kernels;
     tier_kernels(tier, &kernels);
     kernels.begin_thread();
     Sampler sampler = sampler_create(&kernels, VOCAB_SIZE, TOKEN_COUNT);
     float *logits = mem_alloc_aligned(VOCAB_SIZE, sizeof *logits);
     printf("%s, microseconds to sample from %d logits: serial, and divided among the threads\n",
-           tier_name(tier), VOCAB_SIZE);
+           tier->name, VOCAB_SIZE);
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         time_case(&sampler, &cases[i], logits);
     free(logits);
@@ -124,13 +124,16 @@ int main(void) {
     log_set_level(LOG_WARNING);
     time_sampling();
 
-    const EngineOptions options = {.model = "tests/fixtures/tiny-dense",
-                                   .load_format = "dummy",
-                                   .hf_overrides = "{\"vocab_size\": 248320}",
-                                   .threads = 1};
-    Engine *engine;
     Error error;
-    Status status = engine_open(&options, &engine, &error);
+    Json *overrides = NULL;
+    Status status = json_parse(STR("{\"vocab_size\": 248320}"), &overrides, &error);
+    const EngineOptions options = {.model = "tests/fixtures/tiny-dense",
+                                   .load_format = LOAD_DUMMY,
+                                   .hf_overrides = overrides,
+                                   .threads = 1};
+    Engine *engine = NULL;
+    if (status == STATUS_OK)
+        status = engine_open(&options, &engine, &error);
     puts("microseconds between steps, for each stream");
     for (int streams = 1; streams <= MAX_STREAMS && status == STATUS_OK; streams *= MAX_STREAMS)
         status = time_bookkeeping(engine, streams, &error);
@@ -139,5 +142,6 @@ int main(void) {
         return EXIT_FAILURE;
     }
     engine_close(&engine);
+    json_free(&overrides);
     return EXIT_SUCCESS;
 }

@@ -2,11 +2,11 @@
 // cases take turns, so that noise falls on all.
 #include <stdio.h>
 
-#include "bench/programs/flags.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/median.h"
 #include "engine/base/random.h"
+#include "engine/flags/engine_flags.h"
 #include "engine/generate/generator.h"
 #include "engine/model/drafts.h"
 
@@ -149,15 +149,32 @@ static Status report_rejections(Bench *bench, int count, Generator *generators[2
     return STATUS_OK;
 }
 
+// MODEL, and then pairs of a flag and its value.
+static Status load(char **arguments, EngineOptions *options, Arena *arena, Runtime *runtime,
+                   Error *error) {
+    if (!(options->model = *arguments++))
+        return FAIL(error, STATUS_INVALID, "usage: bench-speculation MODEL [FLAG VALUE]...");
+    TRY(engine_flags_set(options, "--speculative-config", "{\"method\": \"mtp\"}", arena, error));
+    for (; *arguments; arguments += 2)
+        TRY(engine_flags_set(options, arguments[0], arguments[1], arena, error));
+    TRY(runtime_prepare(runtime, options, error));
+    if (runtime->speculation.method == DRAFT_NONE)
+        return FAIL(error, STATUS_INVALID, "--speculative-config has no method; give one");
+    return runtime_load(runtime, options, error);
+}
+
 int main(int argc, char **argv) {
-    EngineOptions options = {.speculative_config = "{\"method\": \"mtp\"}",
+    EngineOptions options = {.no_prefix_caching = true,
                              .max_model_len = 2 * CONTEXT,
                              .max_num_batched_tokens = 2 * CONTEXT,
                              .max_num_seqs = 16};
     Bench bench = {0};
+    Arena arena = {0};
+    Error error;
     const bool runs =
-        bench_parse_flags(argc, argv, "concurrency", &options.max_num_seqs, &options) &&
-        bench_load(&bench.runtime, &options) && bench.runtime.config.checks_drafts;
+        load(argv + MIN(argc, 1), &options, &arena, &bench.runtime, &error) == STATUS_OK;
+    if (!runs)
+        log_error("%s", error.message);
     if (runs) {
         for (size_t i = 0; i < COUNT_OF(bench.pages); i++)
             bench.pages[i] = (int)i;
@@ -168,7 +185,6 @@ int main(int argc, char **argv) {
         printf("Speed with speculation, as a share of that without:\n");
         for (int count = 1; count <= options.max_num_seqs; count *= 4) {
             Generator *generators[2] = {0};
-            Error error;
             if (report_rejections(&bench, count, generators, &error) != STATUS_OK)
                 log_error("%s", error.message);
             generator_stop(&generators[0]);
@@ -178,5 +194,6 @@ int main(int argc, char **argv) {
     free(bench.hidden);
     free(bench.marks);
     runtime_close(&bench.runtime);
+    arena_free(&arena);
     return runs ? EXIT_SUCCESS : EXIT_FAILURE;
 }

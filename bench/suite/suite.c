@@ -58,7 +58,8 @@ EngineOptions suite_size_engine(const Suite *suite, const Benchmark *benchmark) 
     if (engine.prefix_cache_dir || engine.prefix_cache_memory_bytes > 0)
         log_info("the prefix cache's flags have no effect: a benchmark runs without it");
     engine.no_prefix_caching = true;
-    engine.prefix_cache_dir = engine.prefix_reuse = NULL;
+    engine.prefix_cache_dir = NULL;
+    engine.prefix_reuse = REUSE_EXACT;
     engine.prefix_cache_memory_bytes = engine.prefix_cache_disk_bytes = 0;
     engine.prefix_reuse_seam = 0;
     return engine;

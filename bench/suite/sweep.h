@@ -8,7 +8,7 @@ enum {
 };
 
 typedef struct {
-    const char *placement;
+    Strategy placement;
     int one_socket_threads; // 0 takes all the sockets
 } Variant;
 

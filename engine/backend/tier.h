@@ -1,37 +1,48 @@
-// Which instruction sets this machine can run, and their kernels.
+// The sets of kernels, and which of them this machine can run.
 #pragma once
 
+#include "engine/backend/cpu.h"
 #include "engine/base/str.h"
 #include "engine/kernel/kernel.h"
 
-// Each tier needs all that the ones before it need.
-typedef enum {
-    TIER_REFERENCE,
-    TIER_AVX2,   // with FMA and F16C
-    TIER_AVX512, // F, BW, DQ, VL, VNNI and BF16
-    TIER_AMX,    // tiles, BF16 and int8, with Linux's permission
-    TIER_COUNT,
+typedef struct Tier {
+    const char *name;  // in --isa and in tuning profiles, so it never changes
+    uint64_t cache_id; // keys the prefixes on disk: it never changes, and no other tier has it
+    const char *base;  // whose kernels it overrides, and whose needs it shares; NULL if portable
+    void (*init_kernels)(Kernels *kernels);
+    CpuFeature needs[4];
+    bool has_bf16, has_amx; // the latter takes Linux's permission
+    int peak; // int8 multiply-adds in a cycle, roughly: of those that can run, the highest does
 } Tier;
 
-const char *tier_name(Tier tier);
+// In no order. It ends with one that has no name.
+extern const Tier tiers[];
 
-// "auto" is the highest tier.
-Status tier_parse(const char *name, Tier *tier, Error *error);
+#define FOR_EACH_TIER(tier) for (const Tier *(tier) = tiers; (tier)->name; (tier)++)
+
+// NULL if there is none, or no name.
+const Tier *tier_named(const char *name);
+
+// Whether `tier` is `base`, or builds on it.
+bool tier_includes(const Tier *tier, const Tier *base);
 
 typedef struct {
-    Tier tier;
-    bool amx_refused; // the CPU has AMX and `cap` allows it, but Linux does not
+    const Tier *tier;
+    bool amx_refused; // a better one would run, but for Linux
 } TierChoice;
 
-// The highest tier, up to `cap`, that can run here. Asks Linux for AMX if it comes to that.
-TierChoice tier_choose(Tier cap);
+// The best that can run here, of those that `cap` includes, or of all if that is NULL. Asks Linux
+// for AMX if it comes to that.
+TierChoice tier_choose(const Tier *cap);
 
-// The same for the value of --isa, which may be NULL. Warns if that cannot be had.
-Status tier_from_flag(const char *isa, Tier *tier, Error *error);
+// The same, with a warning if the choice is not the one that the user would expect.
+const Tier *tier_choose_aloud(const Tier *cap);
 
-// Appends why the CPU can run no higher tier than it does, by naming the first feature that it
-// lacks. It says nothing of Linux's permission for AMX.
+bool tier_can_run(const Tier *tier);
+
+// Appends why the CPU can run no better tier than it does, by naming the first feature that the
+// next one lacks. It says nothing of Linux's permission for AMX.
 void tier_explain(Buffer *out);
 
-// `tier` is no higher than one that tier_choose gave.
-void tier_kernels(Tier tier, Kernels *kernels);
+// Any tier's table may be filled and read. Only one that can run may be called.
+void tier_kernels(const Tier *tier, Kernels *kernels);

@@ -28,6 +28,13 @@ void error_set_list(Error *error, const char *format, va_list arguments) PRINTF_
 // Puts "CONTEXT: " in front of the message.
 void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
+// The same, unless `status` is STATUS_OK. Returns `status`.
+static inline Status error_within(const char *context, Status status, Error *error) {
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", context);
+    return status;
+}
+
 // The message that this thread has last set, fit for a log: "..." stands for each string that it
 // quotes, but for constants and for a message that it wraps. So a new message is safe unawares.
 const char *error_redacted(void);

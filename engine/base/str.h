@@ -64,11 +64,10 @@ void buffer_free(Buffer *buffer);
 // Valid until the buffer changes. Never NULL, and followed by a NUL.
 Str buffer_str(const Buffer *buffer);
 
-// Strings of argv. The owner frees `items`.
+// Borrowed strings. The owner frees `items`.
 typedef struct {
     const char **items;
     size_t count, capacity;
-    int pass; // of the parser, when it last added one
 } Words;
 
 void words_add(Words *words, const char *word);

@@ -5,16 +5,11 @@
 #include "engine/base/sizes.h"
 
 enum {
-    DEFAULT_MOST_IMAGES = 100,
-    DEFAULT_MAX_PIXELS = 1024 * 1024, // the large tower then costs as much as its tokens' prefill
     DEFAULT_FETCH_SECONDS = 10,
     MOST_PROMPT_SECONDS = 60, // for all of a prompt's images, unless one fetch may take longer
     MOST_DECODERS = 4,
     BUDGET_PER_DECODER = 1 << 30, // so that photos wait their turn, and are not refused
 };
-
-// Each reads a flag's object.
-typedef Status SettingsReader(MediaConnector *connector, const Json *object, Error *error);
 
 // vLLM sizes its memory by these.
 static Status read_largest(MediaConnector *connector, const Json *image, Error *error) {
@@ -49,10 +44,6 @@ static Status read_limit(MediaConnector *connector, const Json *object, Error *e
     return read_largest(connector, image, error);
 }
 
-static Status read_background(MediaConnector *connector, const Json *object, Error *error) {
-    return settings_read_media_io_kwargs(object, &connector->settings, error);
-}
-
 static Status check_sizes(MediaConnector *connector, const Json *object, Error *error) {
     TRY(settings_read_processor_kwargs(object, &connector->settings, error));
     if (connector->settings.size.min_pixels > MAX_PIXELS)
@@ -61,78 +52,35 @@ static Status check_sizes(MediaConnector *connector, const Json *object, Error *
     return STATUS_OK;
 }
 
-// `kept` takes the object, unless it is NULL.
-static Status read_flag(MediaConnector *connector, const char *flag, const char *text,
-                        SettingsReader *read, Json **kept, Error *error) {
-    if (!text)
-        return STATUS_OK;
-    Json *object = NULL;
-    Status status = json_parse(str_from(text), &object, error);
-    if (status == STATUS_OK && json_type(object) != JSON_OBJECT)
-        status = FAIL(error, STATUS_INVALID, "it is not a JSON object; give one");
-    if (status == STATUS_OK)
-        status = read(connector, object, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", flag);
-    if (kept)
-        *kept = object;
-    else
-        json_free(&object);
-    return status;
-}
-
-static Status read_fetch_policy(MediaConnector *connector, const ImageOptions *options,
-                                Error *error) {
-    const size_t count = options->allowed_media_domain_count;
-    const char **hosts = arena_alloc(&connector->arena, count, sizeof *hosts);
-    for (size_t i = 0; i < count; i++) {
-        const char *host = options->allowed_media_domains[i];
-        if (strpbrk(host, "/*,") || (strchr(host, ':') && strchr(host, ':') == strrchr(host, ':')))
-            return FAIL(error, STATUS_INVALID,
-                        "--allowed-media-domains '%.200s' is not a host; give each one's exact "
-                        "name, with no scheme or port",
-                        host);
-        hosts[i] = arena_copy(&connector->arena, str_from(host)).data;
-    }
+static Status read_fetch_policy(MediaConnector *connector, Words hosts, Error *error) {
     const char *timeout = getenv("VLLM_IMAGE_FETCH_TIMEOUT");
     const double seconds = timeout && *timeout ? strtod(timeout, NULL) : DEFAULT_FETCH_SECONDS;
     if (!(seconds > 0 && seconds <= 3600))
         return FAIL(error, STATUS_INVALID,
                     "VLLM_IMAGE_FETCH_TIMEOUT is out of range; give seconds, up to 3600");
-    connector->fetching = (FetchPolicy){MAX_IMAGE_FILE_BYTES, seconds, hosts, .host_count = count};
+    connector->fetching =
+        (FetchPolicy){MAX_IMAGE_FILE_BYTES, seconds, hosts.items, .host_count = hosts.count};
     return STATUS_OK;
-}
-
-// Older versions of vLLM spell it image=2,video=0.
-static Status read_count_flag(MediaConnector *connector, const char *text, Error *error) {
-    char *rewritten = NULL;
-    if (text && strchr(text, '=') && !strchr(text, '{')) {
-        const char *image = strstr(text, "image="),
-                   *count = image ? strchr(image, '=') + 1 : "null";
-        text = rewritten = mem_format("{\"image\": %.*s}", (int)strcspn(count, ","), count);
-    }
-    const Status status =
-        read_flag(connector, "--limit-mm-per-prompt", text, read_limit, NULL, error);
-    free(rewritten);
-    return status;
 }
 
 Status media_connector_open(MediaConnector *connector, const ImageOptions *options, Error *error) {
     *connector = (MediaConnector){.most_images = DEFAULT_MOST_IMAGES,
+                                  .processor_kwargs = options->mm_processor_kwargs,
                                   .settings.decoding = {MAX_PIXELS, .background = {255, 255, 255}}};
     sem_init(&connector->decoders, false, 1);
-    TRY(read_count_flag(connector, options->limit_mm_per_prompt, error));
-    TRY(read_flag(connector, "--media-io-kwargs", options->media_io_kwargs, read_background, NULL,
-                  error));
-    TRY(read_flag(connector, "--mm-processor-kwargs", options->mm_processor_kwargs, check_sizes,
-                  &connector->processor_kwargs, error));
-    return read_fetch_policy(connector, options, error);
+    TRY(error_within("--limit-mm-per-prompt",
+                     read_limit(connector, options->limit_mm_per_prompt, error), error));
+    TRY(error_within(
+        "--media-io-kwargs",
+        settings_read_media_io_kwargs(options->media_io_kwargs, &connector->settings, error),
+        error));
+    TRY(error_within("--mm-processor-kwargs",
+                     check_sizes(connector, options->mm_processor_kwargs, error), error));
+    return read_fetch_policy(connector, options->allowed_media_domains, error);
 }
 
 void media_connector_close(MediaConnector *connector) {
     sem_destroy(&connector->decoders);
-    json_free(&connector->processor_kwargs);
-    arena_free(&connector->arena);
 }
 
 void media_connector_set_size(MediaConnector *connector, SizeRule model) {

@@ -12,16 +12,16 @@
 typedef struct {
     int most_images; // in one prompt
     FetchPolicy fetching;
-    Json *processor_kwargs;
+    const Json *processor_kwargs;
     ImageSettings settings; // unless a request has its own
     bool has_set_limit;     // the options gave most_pixels; if not, the owner may raise it
     uint64_t tower_hash;    // set by the owner: of the weights and settings that images will meet
 
-    Arena arena;
     sem_t decoders; // a large image takes hundreds of megabytes until it is resized
 } MediaConnector;
 
-// Checks the options, which needs no model. Call media_connector_close even on failure.
+// Checks the options, which needs no model, and borrows what they point to. Call
+// media_connector_close even on failure.
 Status media_connector_open(MediaConnector *connector, const ImageOptions *options, Error *error);
 void media_connector_close(MediaConnector *connector);
 

@@ -125,20 +125,15 @@ static Status read_part(const Json *part, ImageSettings *settings, Error *error)
     return size_rule_read(part, &settings->size, error);
 }
 
-static Status name_field(const char *field, Status status, Error *error) {
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", field);
-    return status;
-}
-
 Status settings_read_source(const ImageSource *source, ImageSettings *settings, Error *error) {
     if (source->detail == DETAIL_ORIGINAL)
         settings->size.max_pixels = settings->most_pixels;
-    TRY(name_field("mm_processor_kwargs",
-                   settings_read_processor_kwargs(source->processor_kwargs, settings, error),
-                   error));
-    TRY(name_field("media_io_kwargs",
-                   settings_read_media_io_kwargs(source->media_io_kwargs, settings, error), error));
+    TRY(error_within("mm_processor_kwargs",
+                     settings_read_processor_kwargs(source->processor_kwargs, settings, error),
+                     error));
+    TRY(error_within("media_io_kwargs",
+                     settings_read_media_io_kwargs(source->media_io_kwargs, settings, error),
+                     error));
     if (source->detail == DETAIL_LOW)
         settings->size = size_rule_no_larger(settings->size, LOW_DETAIL_PIXELS);
     TRY(read_part(source->part, settings, error));

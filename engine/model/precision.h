@@ -2,13 +2,7 @@
 #pragma once
 
 #include "engine/kernel/kv_page.h"
-
-// What becomes of a matrix that is stored as floats, from the finest to the coarsest.
-typedef enum {
-    QUANTIZE_NONE,
-    QUANTIZE_INT8,
-    QUANTIZE_INT4,
-} Quantization;
+#include "engine/types/options.h"
 
 typedef struct {
     bool exact;         // no matmul rounds its input

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "engine/types/options.h"
+
 DeltaColumns delta_columns(const DeltaConfig *delta) {
     const size_t gates = ROUND_UP(delta->value_heads, PANEL_ROWS);
     DeltaColumns at = {.z = delta_qkv_width(delta)};

@@ -37,23 +37,6 @@ struct Device {
     Error failure;
 };
 
-Status offload_parse(const char *list, unsigned *parts, Error *error) {
-    static const char *const names[] = {"head", "dense", "vision"};
-    *parts = 0;
-    for (const char *at = list; at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL) {
-        const Str word = str_trim((Str){at, strcspn(at, ",")});
-        size_t i = 0;
-        while (i < COUNT_OF(names) && !str_is(word, names[i]))
-            i++;
-        if (i == COUNT_OF(names))
-            return FAIL(error, STATUS_INVALID,
-                        "--offload has no part \"%.*s\"; give some of head,dense,vision",
-                        (int)MIN(word.size, 40), word.data);
-        *parts |= 1U << i;
-    }
-    return STATUS_OK;
-}
-
 // The caller frees it.
 static char *module_path(void) {
     const char *named = getenv("TESSERA_OFFLOAD_MODULE");

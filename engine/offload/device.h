@@ -6,16 +6,6 @@
 #include "engine/base/status.h"
 #include "engine/offload/module.h"
 
-// What --offload names.
-typedef enum {
-    OFFLOAD_HEAD = 1,
-    OFFLOAD_DENSE = 2,
-    OFFLOAD_VISION = 4,
-} OffloadPart;
-
-// `list` may be NULL.
-Status offload_parse(const char *list, unsigned *parts, Error *error);
-
 typedef struct Device Device;
 
 // Loads $TESSERA_OFFLOAD_MODULE, or else the CUDA module from beside the program or from where it

@@ -175,7 +175,7 @@ Status placement_create(const PlacementInput *input, Strategy strategy, Placemen
 
     // On one node, all strategies come to the same.
     const bool has_rivals = is_auto && (*placement)->plan.team_count > 1;
-    for (Strategy s = STRATEGY_SLICE + 1; has_rivals && s < STRATEGY_COUNT && status == STATUS_OK;
+    for (Strategy s = STRATEGY_SLICE + 1; has_rivals && s < STRATEGY_END && status == STATUS_OK;
          s++) {
         // --tensor-parallel-size alone asks for one copy.
         if (s == STRATEGY_REPLICA && input->settings->request.sockets > 0)

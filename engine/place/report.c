@@ -96,7 +96,7 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
     buffer_printf(out, "Projected decode speeds, in tokens a second:\n\n"
                        "strategy  one stream  a stream a replica  barriers  across  exchanges"
                        "  fullest node GiB  fits\n");
-    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+    for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
         const Summary *summary = &summaries[s];
         buffer_printf(out, "%-8s  %10.1f  %18.1f  %8d  %6d  %9d  %16.2f  %s\n", strategy_name(s),
                       1 / summary->cost.seconds, summary->replicas / summary->cost.seconds,
@@ -184,8 +184,8 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
                       device.bytes, placement->cost.trips, device.outlook.with,
                       device.outlook.without);
     buffer_printf(out, ",\n\"strategies\": {");
-    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
-        buffer_printf(out, "%s\n  \"%s\": ", s > 0 ? "," : "", strategy_name(s));
+    for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
+        buffer_printf(out, "%s\n  \"%s\": ", s > STRATEGY_SLICE ? "," : "", strategy_name(s));
         write_json_summary(&summaries[s], out);
     }
     buffer_printf(
@@ -198,8 +198,8 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
 
 Status placement_report(const PlacementInput *input, const Placement *placement,
                         CacheOutcome caches, bool as_json, Buffer *out, Error *error) {
-    Summary summaries[STRATEGY_COUNT];
-    for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+    Summary summaries[STRATEGY_END];
+    for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
         Placement *other;
         TRY(placement_create(input, s, &other, error));
         summaries[s] = summarise(other);

@@ -25,16 +25,6 @@ static Status read_number(const char *name, double most, double *number, Error *
                 text, most);
 }
 
-static Status read_strategy(const char *name, Strategy *strategy, Error *error) {
-    for (*strategy = 0; *strategy < STRATEGY_COUNT; (*strategy)++)
-        if (name && strcmp(name, strategy_name(*strategy)) == 0)
-            return STATUS_OK;
-    if (!name || strcmp(name, "auto") == 0)
-        return STATUS_OK;
-    return FAIL(error, STATUS_INVALID,
-                "--placement %.40s is unknown; use auto, slice, expert, layer or replica", name);
-}
-
 static bool is_list_of_cpus(const char *binding) {
     return binding && strcmp(binding, "auto") != 0 && strcmp(binding, "all") != 0 &&
            strcmp(binding, "nobind") != 0;
@@ -60,10 +50,9 @@ static Status load_topology(const EngineOptions *options, const char *binding, i
 
 Status placement_settings_read(const EngineOptions *options, PlacementSettings *settings,
                                Error *error) {
-    *settings = (PlacementSettings){0};
+    *settings = (PlacementSettings){.strategy = options->placement};
     const char *binding = variable("VLLM_CPU_OMP_THREADS_BIND");
     double threads = 0, reserved_cores = 0, kv_gibibytes = 0;
-    TRY(read_strategy(options->placement, &settings->strategy, error));
     TRY(read_number("VLLM_CPU_NUM_OF_RESERVED_CPU", MAX_CPUS, &reserved_cores, error));
     TRY(read_number("VLLM_CPU_KVCACHE_SPACE", 1 << 20, &kv_gibibytes, error));
     if (options->threads == 0 && !is_list_of_cpus(binding) && !options->topology)

@@ -4,8 +4,6 @@
 #include "engine/types/options.h"
 #include "numa/plan.h"
 
-#define STRATEGY_AUTO STRATEGY_COUNT
-
 typedef struct {
     Topology topology;
     PlanRequest request;

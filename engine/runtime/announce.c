@@ -27,7 +27,7 @@ void announce_runtime(const Runtime *runtime, const EngineOptions *options, doub
     log_info("loaded %.2f GiB of %sweights in %.1f s; kernels: %s%s, dtype: %s, threads: %d, "
              "context: %d tokens",
              gibibytes(placement_weight_bytes(runtime->placement)), runtime->dummy ? "random " : "",
-             seconds, tier_name(runtime->tier), runtime->input.with_onednn ? " with oneDNN" : "",
+             seconds, runtime->tier->name, runtime->input.with_onednn ? " with oneDNN" : "",
              runtime->input.precision.exact ? "float32" : "bfloat16",
              plan_threads(plan, (Range){0, plan->team_count}), capacity->max_model_len);
     if (plan->team_count > 1 || runtime->settings.topology.is_numa)

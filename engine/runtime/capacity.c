@@ -3,7 +3,6 @@
 #include "engine/kernel/kernel.h"
 
 enum {
-    DEFAULT_MAX_NUM_SEQS = 32,
     MAX_PAGES = 1 << 22,
     MAX_SNAPSHOTS = 1 << 20,
 
@@ -182,7 +181,7 @@ static Status size_image_cache(const EngineOptions *options, int wanted_len,
     const double left = memory_left(needs) - (double)needs->slot;
     const double wanted = (double)needs->image_cache;
     *bytes = needs->image_cache;
-    if (!options->images.mm_processor_cache_gb) {
+    if (!options->images.has_cache_size) {
         const double kv = fmax((double)options->kv_cache_memory_bytes,
                                ceil((double)wanted_len / PAGE_TOKENS) * (double)needs->page);
         const double spare = left - kv - (double)(LEAST_FRONT_END_BYTES + needs->process);

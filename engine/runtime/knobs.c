@@ -20,7 +20,7 @@ const KnobFacts knobs[KNOB_COUNT] = {
     [KNOB_HUGE_PAGES] = {"huge_pages", SWITCH},
 };
 
-Setup setup_default(Tier tier) {
+Setup setup_default(const Tier *tier) {
     Setup setup = {.huge_pages = true};
     tier_kernels(tier, &setup.kernels);
     return setup;
@@ -60,12 +60,12 @@ static bool *switch_of(Setup *setup, Knob knob) {
 }
 
 // A threshold of none or of all the rows means that the tier has only one of the two kernels.
-int knob_default(Tier tier, Knob knob) {
+int knob_default(const Tier *tier, Knob knob) {
     Setup setup = setup_default(tier);
     if (knobs[knob].unit == UNIT_SWITCH)
         return *switch_of(&setup, knob);
     if (knob == KNOB_PREFETCH)
-        return tier > TIER_REFERENCE ? *number_of(&setup.kernels, knob) : NO_VALUE;
+        return tier->base ? *number_of(&setup.kernels, knob) : NO_VALUE;
     if (!setup.kernels.matmul_int16.multiply &&
         (knob == KNOB_FLOAT_ROWS || knob == KNOB_INT16_BLOCK))
         return NO_VALUE;

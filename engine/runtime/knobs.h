@@ -45,13 +45,13 @@ typedef struct {
     bool with_onednn, huge_pages;
 } Setup;
 
-Setup setup_default(Tier tier);
+Setup setup_default(const Tier *tier);
 
 // The kernel that the knob is a field of, or NULL.
 MatmulKernel *knob_kernel(Setup *setup, Knob knob);
 
 // NO_VALUE if the tier has no such choice.
-int knob_default(Tier tier, Knob knob);
+int knob_default(const Tier *tier, Knob knob);
 
 void knob_set(Setup *setup, Knob knob, int value);
 

@@ -9,9 +9,7 @@
 #include "engine/load/config/family.h"
 #include "engine/load/weights/vision_weights.h"
 #include "engine/runtime/capacity.h"
-#include "engine/runtime/options.h"
 
-#define DEFAULT_CACHE_GIB 0.5
 #define SHARE_FOR_LARGE_IMAGES 0.125 // of the memory that is spare
 
 enum {
@@ -20,12 +18,8 @@ enum {
 
 Status multimodal_open(Multimodal *multimodal, const ImageOptions *options, Error *error) {
     TRY(media_connector_open(&multimodal->connector, options, error));
-    const char *text = options->mm_processor_cache_gb;
-    char *end = NULL;
-    const double gib = text ? strtod(text, &end) : DEFAULT_CACHE_GIB;
-    if ((text && (end == text || *end)) || !(gib >= 0 && gib <= 1 << 20))
-        return FAIL(error, STATUS_INVALID,
-                    "--mm-processor-cache-gb '%.40s' is no size; give GiB, such as 0.5", text);
+    const double gib =
+        options->has_cache_size ? options->mm_processor_cache_gb : DEFAULT_IMAGE_CACHE_GIB;
     multimodal->cache_bytes = (size_t)(gib * 0x1p30);
     return STATUS_OK;
 }
@@ -91,7 +85,7 @@ static Status find_tower(Multimodal *multimodal, const char *model, const Engine
     TRY(find_file(multimodal, model, options->images.mmproj, input->config, error));
     TRY(vision_setup_read(model, multimodal->file, options->hf_overrides, input->config,
                           &multimodal->setup, error));
-    if (multimodal->file && !option_is(options->load_format, "dummy"))
+    if (multimodal->file && options->load_format != LOAD_DUMMY)
         TRY(tensors_open(multimodal->file, &multimodal->checkpoint.tensors, error));
     media_connector_set_size(&multimodal->connector, multimodal->setup.size);
     multimodal->towers[0] =

@@ -1,11 +1,9 @@
-// Checks EngineOptions, as far as that needs neither the machine nor the model.
+// What follows from several options together.
 #pragma once
 
 #include "engine/model/precision.h"
-#include "engine/types/options.h"
 
-Status engine_options_check(const EngineOptions *options, Precision *precision, Error *error);
+// Refuses options that contradict one another.
+Status engine_options_check(const EngineOptions *options, Error *error);
 
-static inline bool option_is(const char *value, const char *choice) {
-    return value && strcmp(value, choice) == 0;
-}
+Precision engine_options_precision(const EngineOptions *options);

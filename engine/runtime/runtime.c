@@ -23,8 +23,7 @@
 #include "numa/quota.h"
 
 enum {
-    DEFAULT_BATCH_TOKENS = 2048, // 64 rows for each of the 35B model's experts
-    WANTED_SLOTS = 4,            // that placement makes room for, unless the user sets a number
+    WANTED_SLOTS = 4, // that placement makes room for, unless the user sets a number
 };
 
 static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -46,12 +45,12 @@ static Status read_configs(Runtime *runtime, const EngineOptions *options, Error
 }
 
 static Status check_format(const char *model, const EngineOptions *options, Error *error) {
-    const char *load_format = options->load_format;
-    if (option_is(load_format, model_is_gguf(model) ? "safetensors" : "gguf"))
+    const bool is_gguf = model_is_gguf(model);
+    if (options->load_format == (is_gguf ? LOAD_SAFETENSORS : LOAD_GGUF))
         return FAIL(error, STATUS_INVALID,
                     "--load-format %s does not fit %s; leave it out, and for GGUF name the .gguf "
                     "file or MODEL:Q4_K_M",
-                    load_format, model);
+                    is_gguf ? "safetensors" : "gguf", model);
     return scheme_read(model, options->hf_overrides, &(Scheme){0}, error);
 }
 
@@ -108,9 +107,9 @@ static Status add_mtp_sidecar(Runtime *runtime, Error *error) {
 }
 
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
-    Precision precision;
-    TRY(engine_options_check(options, &precision, error));
-    runtime->dummy = option_is(options->load_format, "dummy");
+    TRY(engine_options_check(options, error));
+    const Precision precision = engine_options_precision(options);
+    runtime->dummy = options->load_format == LOAD_DUMMY;
     runtime->input = (PlacementInput){
         .settings = &runtime->settings,
         .config = &runtime->config,
@@ -129,9 +128,8 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         runtime->speculation.draft_vocabulary == 0)
         return FAIL(error, STATUS_INVALID,
                     "drafts cannot use the full head when it is on the GPU; leave draft_head out");
-    const bool takes_any_tier =
-        runtime->is_rehearsal && options->isa && !option_is(options->isa, "auto");
-    TRY((takes_any_tier ? tier_parse : tier_from_flag)(options->isa, &runtime->tier, error));
+    runtime->tier =
+        runtime->is_rehearsal && options->isa ? options->isa : tier_choose_aloud(options->isa);
     TRY(placement_settings_read(options, &runtime->settings, error));
     TRY(apply_tuning(runtime, options, error));
     TRY(hub_open(options->model, options->revision, &runtime->files, error));
@@ -175,7 +173,7 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
         share > 0 && share < (double)available ? (size_t)share : available;
     runtime->input.wanted_tokens =
         options->max_model_len > 0 ? options->max_model_len : runtime->config.max_positions;
-    const bool tower_is_bf16 = runtime->tier >= TIER_AVX512 && !runtime->input.precision.exact;
+    const bool tower_is_bf16 = runtime->tier->has_bf16 && !runtime->input.precision.exact;
     TRY(multimodal_plan(&runtime->multimodal, runtime->folder, options, &runtime->input,
                         tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32, error));
     return lay_out(runtime, error);
@@ -240,7 +238,7 @@ static Status open_headers(Runtime *runtime, const EngineOptions *options, Error
 // A plan downloads no weights. Their headers give their formats, or failing that the config.
 static void find_formats(Runtime *runtime, const EngineOptions *options) {
     Checkpoint *checkpoint = &runtime->input.checkpoint;
-    const char *overrides = options->hf_overrides;
+    const Json *overrides = options->hf_overrides;
     Error cause, ignored;
     const Status status = open_headers(runtime, options, &cause);
     if (status == STATUS_OK)
@@ -325,8 +323,8 @@ static void identify(Runtime *runtime, const EngineOptions *options, uint64_t we
         precision->ffn,
         precision->dense,
         precision->kv,
-        runtime->tier,
-        option_is(options->prefill_gemm, "onednn"),
+        runtime->tier->cache_id,
+        options->prefill_gemm == GEMM_ONEDNN,
     };
     const XXH128_hash_t hash = XXH3_128bits_withSeed(facts, sizeof facts, precision->offload);
     runtime->identity[0] = hash.low64;
@@ -442,7 +440,7 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
     if (runtime->device)
         TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));
-    placement_describe(runtime->placement, tier_name(runtime->tier), &runtime->description);
+    placement_describe(runtime->placement, runtime->tier->name, &runtime->description);
     announce_runtime(runtime, options, clock_seconds() - start);
     sources_free(&runtime->placement->sources); // they point into the checkpoint
     return multimodal_load(&runtime->multimodal, &runtime->input, runtime->placement,

@@ -21,7 +21,7 @@ typedef struct Runtime {
     bool is_rehearsal; // set it before runtime_prepare: no kernel will run, and no router
     float imbalance;   // of routes that are made up, or 0
     Speculation speculation;
-    Tier tier;
+    const Tier *tier;
     Kernels kernels;
     PlacementSettings settings;
     PlacementInput input; // points at the members above

@@ -94,23 +94,11 @@ static void read_fields(Fields *fields, const char *served, Speculation *specula
     check_other_keys(fields);
 }
 
-Status speculation_read(const char *json, const char *served, Speculation *speculation,
+Status speculation_read(const Json *config, const char *served, Speculation *speculation,
                         Error *error) {
     *speculation = (Speculation){0};
-    Json *root = NULL;
-    Fields fields = {.status = json_parse(str_from(json ? json : "{}"), &root, error),
-                     .error = error};
-    fields.objects[0] = root;
-    if (fields.status != STATUS_OK)
-        error_set(error, "%s; put single quotes around the JSON", error->message);
-    else if (json_type(root) != JSON_OBJECT)
-        fields_fail(&fields, STATUS_INVALID,
-                    "it is not an object; write it like '{\"method\": \"mtp\"}'");
-    else if (json_count(root) > 0)
+    Fields fields = {.objects = {config}, .error = error};
+    if (json_count(config) > 0)
         read_fields(&fields, served, speculation);
-
-    if (fields.status != STATUS_OK)
-        error_prefix(error, "--speculative-config");
-    json_free(&root);
-    return fields.status;
+    return error_within("--speculative-config", fields.status, error);
 }

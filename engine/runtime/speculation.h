@@ -1,9 +1,7 @@
 // --speculative-config.
 #pragma once
 
-#include <stdbool.h>
-
-#include "engine/base/status.h"
+#include "engine/base/json.h"
 
 typedef enum {
     DRAFT_NONE,
@@ -19,6 +17,6 @@ typedef struct {
     int draft_vocabulary;              // for DRAFT_MTP; see ModelConfig
 } Speculation;
 
-// `json` may be NULL. `served` is the model as the user named it.
-Status speculation_read(const char *json, const char *served, Speculation *speculation,
+// `config` may be NULL. `served` is the model as the user named it.
+Status speculation_read(const Json *config, const char *served, Speculation *speculation,
                         Error *error);

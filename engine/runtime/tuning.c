@@ -17,7 +17,7 @@ enum {
 
 #define REMEDY "run `tessera tune` again"
 
-Tuning tuning_empty(Tier tier) {
+Tuning tuning_empty(const Tier *tier) {
     Tuning tuning = {.tier = tier};
     // A hypervisor may give one name to several generations.
     const HostSettings host = probe_settings();
@@ -64,11 +64,9 @@ static Status read_root(const Json *root, Tuning *tuning, Error *error) {
                     (long long)version, VERSION);
 
     const Json *cpu = json_get(root, "cpu"), *settings = json_get(root, "settings");
-    Tier tier = 0;
-    while (tier < TIER_COUNT && !str_is(json_string(json_get(root, "tier")), tier_name(tier)))
-        tier++;
+    const Tier *tier = tier_named(json_string(json_get(root, "tier")).data);
     const char *lack = json_type(cpu) != JSON_STRING        ? "\"cpu\" must be a string"
-                       : tier == TIER_COUNT                 ? "\"tier\" must be a value of --isa"
+                       : !tier                              ? "\"tier\" must be a value of --isa"
                        : json_type(settings) != JSON_OBJECT ? "\"settings\" must be an object"
                                                             : NULL;
     if (lack)
@@ -125,7 +123,7 @@ Status tuning_save(const Tuning *tuning, const char *path, Error *error) {
     Buffer text = {0};
     buffer_printf(&text, "{\n  \"tessera_tuning\": %d,\n  \"cpu\": ", VERSION);
     json_write_string(&text, str_from(tuning->cpu));
-    buffer_printf(&text, ",\n  \"tier\": \"%s\",\n  \"settings\": {", tier_name(tuning->tier));
+    buffer_printf(&text, ",\n  \"tier\": \"%s\",\n  \"settings\": {", tuning->tier->name);
     int count = 0;
     for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
         if (tuning->values[knob] == NO_VALUE)
@@ -145,11 +143,11 @@ Status tuning_save(const Tuning *tuning, const char *path, Error *error) {
 }
 
 // Why the profile's value does not count, or NULL. oneDNN was not measured in FP32.
-static const char *overruled(const EngineOptions *options, Tier tier, Knob knob) {
-    const bool exact = options->dtype && strcmp(options->dtype, "float32") == 0;
+static const char *overruled(const EngineOptions *options, const Tier *tier, Knob knob) {
+    const bool exact = options->dtype == DTYPE_FLOAT32;
     if (knob_default(tier, knob) == NO_VALUE)
         return "these kernels have no such choice";
-    if ((knob == KNOB_ONEDNN && (options->prefill_gemm || exact)) ||
+    if ((knob == KNOB_ONEDNN && (options->prefill_gemm != GEMM_TUNED || exact)) ||
         (knob == KNOB_HUGE_PAGES && (options->huge_pages || options->no_huge_pages)))
         return "a flag decides";
     return NULL;
@@ -174,9 +172,9 @@ static void apply(const Tuning *tuning, const EngineOptions *options, Setup *set
     buffer_free(&list);
 }
 
-Status tuning_resolve(const EngineOptions *options, Tier tier, Setup *setup, Error *error) {
+Status tuning_resolve(const EngineOptions *options, const Tier *tier, Setup *setup, Error *error) {
     *setup = setup_default(tier);
-    setup->with_onednn = options->prefill_gemm && strcmp(options->prefill_gemm, "onednn") == 0;
+    setup->with_onednn = options->prefill_gemm == GEMM_ONEDNN;
     setup->huge_pages = !options->no_huge_pages;
     if (!options->tuning || strcmp(options->tuning, "none") == 0)
         return STATUS_OK;
@@ -191,7 +189,7 @@ Status tuning_resolve(const EngineOptions *options, Tier tier, Setup *setup, Err
     else if (tuning.tier != tier || strcmp(tuning.cpu, here.cpu) != 0)
         log_warning("the tuning profile is ignored: %s is for %s on \"%s\", and this is %s on "
                     "\"%s\"; " REMEDY,
-                    options->tuning, tier_name(tuning.tier), tuning.cpu, tier_name(tier), here.cpu);
+                    options->tuning, tuning.tier->name, tuning.cpu, tier->name, here.cpu);
     else
         apply(&tuning, options, setup);
     return STATUS_OK;

@@ -8,12 +8,12 @@
 
 typedef struct {
     char cpu[4 * SETTING_SIZE];
-    Tier tier;
+    const Tier *tier;
     int values[KNOB_COUNT]; // or NO_VALUE
 } Tuning;
 
 // For this CPU, with no values.
-Tuning tuning_empty(Tier tier);
+Tuning tuning_empty(const Tier *tier);
 
 Status tuning_read(const char *path, Tuning *tuning, Error *error);
 
@@ -25,4 +25,4 @@ Status tuning_save(const Tuning *tuning, const char *path, Error *error);
 
 // The tier's defaults, under the options' profile if it suits, under their flags. Logs what the
 // profile changes.
-Status tuning_resolve(const EngineOptions *options, Tier tier, Setup *setup, Error *error);
+Status tuning_resolve(const EngineOptions *options, const Tier *tier, Setup *setup, Error *error);

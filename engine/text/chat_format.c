@@ -35,17 +35,8 @@ static Status check_thinking_switch(const Json *kwargs, const char *name, Error 
 
 Status chat_format_configure(ChatFormat *format, const EngineOptions *options, Error *error) {
     TRY(chat_settings_read(options, &format->settings, error));
-    const char *calls = options->tool_call_parser;
-    if (calls && !(format->traits.syntax = tool_syntax_named(calls))) {
-        error_set(error, "--tool-call-parser '%.80s' is not supported", calls);
-        return ask_for_syntax(error->message, "use", error);
-    }
-    const char *kwargs = options->default_chat_template_kwargs;
-    if (kwargs && (json_parse(str_from(kwargs), &format->default_kwargs, error) != STATUS_OK ||
-                   json_type(format->default_kwargs) != JSON_OBJECT))
-        return FAIL(error, STATUS_INVALID,
-                    "--default-chat-template-kwargs is not a JSON object; give one, such as "
-                    "'{\"enable_thinking\": false}'");
+    format->traits.syntax = options->tool_call_parser;
+    format->default_kwargs = options->default_chat_template_kwargs;
     format->think_open = format->think_close = -1;
     return check_thinking_switch(format->default_kwargs, "--default-chat-template-kwargs", error);
 }
@@ -84,7 +75,6 @@ Status chat_format_open(ChatFormat *format, const char *folder, const EngineOpti
 
 void chat_format_close(ChatFormat *format) {
     chat_template_close(&format->template);
-    json_free(&format->default_kwargs);
     buffer_free(&format->settings.transition);
     token_list_free(&format->transition);
     token_list_free(&format->blank_line);

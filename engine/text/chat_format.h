@@ -14,7 +14,7 @@ typedef struct {
     ChatTemplate *template; // may be NULL
     TemplateTraits traits;  // with the syntax of --tool-call-parser, if that is given
     ChatSettings settings;
-    Json *default_kwargs;
+    const Json *default_kwargs;
     TokenList transition, blank_line; // before and after a </think> that the server writes
     Token think_open, think_close;    // -1 if the model does not think
     bool splits_reasoning;

@@ -4,11 +4,17 @@
 
 typedef Status KeyReader(const Json *member, ChatSettings *settings, Error *error);
 
+const OptionChoice reasoning_parsers[] = {
+    CHOICE("qwen3", REASONING_PARSER_QWEN3),
+    CHOICE("none", REASONING_PARSER_NONE),
+    ALIAS("deepseek_r1", REASONING_PARSER_QWEN3, NULL),
+    {0},
+};
+
 static Status read_parser(Str name, ChatSettings *settings, Error *error) {
-    settings->splits_reasoning = str_is(name, "qwen3") || str_is(name, "deepseek_r1");
-    if (!settings->splits_reasoning && !str_is(name, "none"))
-        return FAIL(error, STATUS_UNSUPPORTED, "'%.80s' is not supported; use qwen3 or none",
-                    name.data);
+    OptionChoice parser;
+    TRY(choice_find(reasoning_parsers, "reasoning_parser", name.data, &parser, error));
+    settings->splits_reasoning = parser.value != REASONING_PARSER_NONE;
     return STATUS_OK;
 }
 
@@ -48,25 +54,18 @@ static Status read_outputs_key(const Json *member, ChatSettings *settings, Error
 }
 
 // Either config may name the parser. Null and "" leave a default, as in vLLM.
-static Status read_config(const char *flag, const char *text, KeyReader *read_key,
+static Status read_config(const char *flag, const Json *config, KeyReader *read_key,
                           ChatSettings *settings, Error *error) {
-    Json *config = NULL;
-    Status status = STATUS_OK;
-    if (text && (json_parse(str_from(text), &config, error) != STATUS_OK ||
-                 json_type(config) != JSON_OBJECT))
-        status = FAIL(error, STATUS_INVALID, "this is not a JSON object; give one");
     JSON_FOR_EACH (member, config) {
         const bool is_blank = json_type(member) == JSON_STRING && json_string(member).size == 0;
-        if (status != STATUS_OK || is_blank || json_type(member) == JSON_NULL)
+        if (is_blank || json_type(member) == JSON_NULL)
             continue;
-        status = str_is(json_key(member), "reasoning_parser")
-                     ? read_parser(json_string(member), settings, error)
-                     : read_key(member, settings, error);
+        const Status status = str_is(json_key(member), "reasoning_parser")
+                                  ? read_parser(json_string(member), settings, error)
+                                  : read_key(member, settings, error);
+        TRY(error_within(flag, status, error));
     }
-    json_free(&config);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", flag);
-    return status;
+    return STATUS_OK;
 }
 
 Status chat_settings_read(const EngineOptions *options, ChatSettings *settings, Error *error) {
@@ -75,9 +74,7 @@ Status chat_settings_read(const EngineOptions *options, ChatSettings *settings, 
                     read_outputs_key, settings, error));
     TRY(read_config("--reasoning-config", options->reasoning_config, read_reasoning_key, settings,
                     error));
-    const char *parser = options->reasoning_parser;
-    const Status status = parser ? read_parser(str_from(parser), settings, error) : STATUS_OK;
-    if (status != STATUS_OK)
-        error_prefix(error, "--reasoning-parser");
-    return status;
+    if (options->reasoning_parser != REASONING_PARSER_UNSET)
+        settings->splits_reasoning = options->reasoning_parser != REASONING_PARSER_NONE;
+    return STATUS_OK;
 }

@@ -1,7 +1,10 @@
 // What --reasoning-parser, --reasoning-config and --structured-outputs-config ask for.
 #pragma once
 
+#include "engine/base/choice.h"
 #include "engine/types/options.h"
+
+extern const OptionChoice reasoning_parsers[];
 
 typedef struct {
     bool splits_reasoning;

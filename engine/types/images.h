@@ -3,16 +3,19 @@
 
 #include "engine/base/json.h"
 
-// Zero or NULL asks for the default. These are the values of the flags of the same names.
+// Macros, since the help text quotes them.
+#define DEFAULT_MOST_IMAGES 100
+#define DEFAULT_MAX_PIXELS 1048576 // the large tower then costs as much as its tokens' prefill
+#define DEFAULT_IMAGE_CACHE_GIB 0.5
+
+// A part of EngineOptions.
 typedef struct {
     bool language_model_only;
-    const char *mmproj;                // a path
-    const char *limit_mm_per_prompt;   // a JSON object
-    const char *mm_processor_kwargs;   // a JSON object
-    const char *media_io_kwargs;       // a JSON object
-    const char *mm_processor_cache_gb; // a number
-    const char *const *allowed_media_domains;
-    size_t allowed_media_domain_count;
+    const char *mmproj; // a path
+    const Json *limit_mm_per_prompt, *mm_processor_kwargs, *media_io_kwargs;
+    float mm_processor_cache_gb;
+    bool has_cache_size; // or else that is the default
+    Words allowed_media_domains;
 } ImageOptions;
 
 enum {

@@ -49,17 +49,6 @@ Status access_check_key(const char *text, Error *error) {
     return STATUS_OK;
 }
 
-static Status parse_list(const char *flag, const char *text, Json **list, Error *error) {
-    bool valid =
-        json_parse(str_from(text), list, error) == STATUS_OK && json_type(*list) == JSON_ARRAY;
-    JSON_FOR_EACH (item, valid ? *list : NULL)
-        valid &= json_string(item).size > 0;
-    if (!valid)
-        return FAIL(error, STATUS_INVALID,
-                    "%s is not a JSON list of strings; write it like '[\"*\"]'", flag);
-    return STATUS_OK;
-}
-
 // What follows the scheme: the host, and maybe a port. Empty if there is no scheme, as in "null".
 static Str authority_of(Str origin) {
     const size_t scheme = str_find(origin, STR("://"));
@@ -92,27 +81,19 @@ static Status check_origins(const Json *origins, Error *error) {
 }
 
 Status access_init(Access *access, const AccessOptions *options, Error *error) {
-    *access = (Access){.keys = mem_alloc(options->key_count, sizeof *access->keys),
+    *access = (Access){.keys = mem_alloc(options->keys.count, sizeof *access->keys),
+                       .origins = options->allowed_origins,
+                       .methods = options->allowed_methods,
+                       .headers = options->allowed_headers,
                        .allow_credentials = options->allow_credentials};
-    for (size_t i = 0; i < options->key_count; i++)
-        access->keys[access->key_count++] = digest_of(options->keys[i]);
+    for (size_t i = 0; i < options->keys.count; i++)
+        access->keys[access->key_count++] = digest_of(options->keys.items[i]);
     local_names_init(&access->local, options->host);
-
-    const char *any = "[\"*\"]";
-    TRY(parse_list("--allowed-methods", options->allowed_methods ? options->allowed_methods : any,
-                   &access->methods, error));
-    TRY(parse_list("--allowed-headers", options->allowed_headers ? options->allowed_headers : any,
-                   &access->headers, error));
-    TRY(parse_list("--allowed-origins", options->allowed_origins ? options->allowed_origins : "[]",
-                   &access->origins, error));
     return check_origins(access->origins, error);
 }
 
 void access_free(Access *access) {
     free(access->keys);
-    json_free(&access->origins);
-    json_free(&access->methods);
-    json_free(&access->headers);
     local_names_free(&access->local);
 }
 

@@ -5,12 +5,11 @@
 #include "server/api/local_names.h"
 #include "server/http/http.h"
 
-// The values of the flags of the same names. The lists are JSON, or NULL.
+// The values of the flags of the same names, which an Access borrows.
 typedef struct {
-    const char *const *keys; // which access_check_key has passed
-    size_t key_count;
+    Words keys; // which access_check_key has passed
     const char *host;
-    const char *allowed_origins, *allowed_methods, *allowed_headers;
+    const Json *allowed_origins, *allowed_methods, *allowed_headers; // arrays of strings, or NULL
     bool allow_credentials;
 } AccessOptions;
 
@@ -22,7 +21,7 @@ typedef struct {
 typedef struct {
     KeyDigest *keys;
     size_t key_count;
-    Json *origins, *methods, *headers; // arrays of strings, of which "*" is any
+    const Json *origins, *methods, *headers; // arrays of strings, of which "*" is any
     bool allow_credentials;
     LocalNames local;
 } Access;

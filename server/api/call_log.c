@@ -18,13 +18,10 @@ enum {
 
 static const double least_shown_seconds = 0.0005;
 
-static bool is_listed(const char *list, Str path) {
-    for (const char *at = list ? list : ""; *at; at += *at == ',') {
-        const size_t size = strcspn(at, ",");
-        if (str_equal(str_trim((Str){at, size}), path))
+static bool is_listed(Words list, Str path) {
+    for (size_t i = 0; i < list.count; i++)
+        if (str_is(path, list.items[i]))
             return true;
-        at += size;
-    }
     return false;
 }
 

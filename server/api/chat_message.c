@@ -5,21 +5,6 @@
 
 #include "engine/base/random_id.h"
 
-Status reasoning_fields_parse(const char *flag, unsigned *fields, Error *error) {
-    if (!flag || strcmp(flag, "both") == 0)
-        *fields = FIELD_REASONING | FIELD_REASONING_CONTENT;
-    else if (strcmp(flag, "reasoning") == 0)
-        *fields = FIELD_REASONING;
-    else if (strcmp(flag, "reasoning_content") == 0)
-        *fields = FIELD_REASONING_CONTENT;
-    else
-        return FAIL(error, STATUS_INVALID,
-                    "--reasoning-field '%.80s' is unknown; use both, reasoning or "
-                    "reasoning_content",
-                    flag);
-    return STATUS_OK;
-}
-
 static MessageCall *add_call(ChatMessage *message) {
     message->calls = mem_grow(message->calls, &message->call_capacity, message->call_count + 1,
                               sizeof *message->calls);

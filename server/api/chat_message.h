@@ -9,9 +9,6 @@ typedef enum {
     FIELD_REASONING_CONTENT = 1 << 1,
 } ReasoningField;
 
-// `flag` is the value of --reasoning-field, or NULL.
-Status reasoning_fields_parse(const char *flag, unsigned *fields, Error *error);
-
 typedef struct {
     unsigned reasoning_fields; // none if the client wants no reasoning
     bool splits_reasoning;

@@ -164,8 +164,8 @@ static Status read_parts(Call *call, const Json *message, Buffer *parts, Buffer 
                          Buffer *reasoning, Error *error) {
     const Str role = json_string(json_get(message, "role"));
     const bool is_assistant = str_is(role, "assistant");
-    const char *format = call->service->options.content_format;
-    const bool has_lines = format && str_is(str_from(format), "string") && !call->original;
+    const bool has_lines =
+        call->service->options.content_format == CONTENT_FORMAT_STRING && !call->original;
     size_t index = 0;
     JSON_FOR_EACH (part, json_get(message, "content")) {
         const PartKind kind = kind_of(part);

@@ -192,9 +192,9 @@ void openai_read_seed(Call *call, Request *request) {
     Service *service = call->service;
     request->has_seed = json_get(call->body, "seed") != NULL;
     request->seed = (uint64_t)field_integer(call, call->body, "seed", INT64_MIN, INT64_MAX, 0);
-    if (request->has_seed || !service->options.seed)
+    if (request->has_seed || !service->options.has_seed)
         return;
-    Random stream = {strtoull(service->options.seed, NULL, 10)};
+    Random stream = {service->options.seed};
     request->has_seed = true;
     request->seed = random_bits(&stream) + MAX_N * service->seeds_drawn++;
 }

@@ -22,21 +22,27 @@ typedef struct {
 
 typedef struct {
     bool no_access_log;
-    LogLevel access_level;   // a call's line needs this too
-    const char *quiet_paths; // parted by commas, or NULL
+    LogLevel access_level; // a call's line needs this too
+    Words quiet_paths;
     bool prompts, outputs;
     int max_characters; // of each; -1 is no limit
 } LogOptions;
 
+typedef enum {
+    CONTENT_FORMAT_OPENAI,
+    CONTENT_FORMAT_STRING, // a line break comes between a message's texts
+} ContentFormat;
+
 typedef struct {
     AccessOptions access;
-    const char *root_path;      // a prefix that paths may have, or NULL
-    int max_requests;           // that run the model or wait for it
-    int max_logprobs;           // alternatives for a token; -1 is no limit
-    float queue_timeout;        // seconds; 0 waits without end
-    const char *content_format; // auto, openai or string; or NULL
-    const char *seed;           // a whole number, or NULL
-    float store_ttl;            // of stored responses, in seconds; 0 is no limit
+    const char *root_path; // a prefix that paths may have, or NULL
+    int max_requests;      // that run the model or wait for it
+    int max_logprobs;      // alternatives for a token; -1 is no limit
+    float queue_timeout;   // seconds; 0 waits without end
+    ContentFormat content_format;
+    uint64_t seed; // of the requests that have none
+    bool has_seed;
+    float store_ttl; // of stored responses, in seconds; 0 is no limit
     bool force_include_usage, tokens_as_ids;
     LogOptions log;
     const char *traces_endpoint; // or NULL

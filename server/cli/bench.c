@@ -12,136 +12,56 @@
 #include "bench/suite/suite.h"
 #include "engine/base/clock.h"
 #include "engine/base/interrupt.h"
-#include "engine/base/median.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
 #include "server/cli/commands.h"
 
 enum {
-    MAX_LIST = 16,
-    MAX_INPUT_LEN = 1 << 20,
-    DEFAULT_TPOT_MS = 100,
-    DEFAULT_NUM_PROMPTS = 64,
-    MAX_TRIAL_TOKENS = 1 << 29, // as many as the largest load of streams has
+    MAX_TRIAL_TOKENS = 1 << 29 // as many as the largest load of streams has
 };
 
-// Ascending, and with no number twice.
-typedef struct {
-    int values[MAX_LIST];
-    int count;
-} NumberList;
-
-static void list_insert(NumberList *list, int value) {
-    int at = 0;
-    while (at < list->count && list->values[at] < value)
-        at++;
-    if (at < list->count && list->values[at] == value)
-        return;
-    memmove(&list->values[at + 1], &list->values[at], (list->count++ - at) * sizeof value);
-    list->values[at] = value;
-}
-
-static Status parse_list(const char *name, const char *text, int most, NumberList *list,
-                         Error *error) {
-    const Flag flag = {.name = name, .min = 1, .max = most};
-    char *copy = mem_format("%s", text);
-    Status status = STATUS_OK;
-    for (char *rest = copy; rest && status == STATUS_OK;) {
-        int64_t value;
-        if (list->count == MAX_LIST)
-            status = FAIL(error, STATUS_INVALID, "%s has more than %d numbers; give fewer", name,
-                          MAX_LIST);
-        else if ((status = flags_parse_whole(&flag, strsep(&rest, ","), &value, error)) ==
-                 STATUS_OK)
-            list_insert(list, (int)value);
-    }
-    free(copy);
-    return status;
-}
-
-static Status parse_positive(const char *name, const char *text, double *number, Error *error) {
-    char *end;
-    *number = strtod(text, &end);
-    if (end > text && !*end && *number >= 1e-3)
-        return STATUS_OK;
-    return FAIL(error, STATUS_INVALID, "%s cannot be '%.100s'; give a number from 0.001 up, or inf",
-                name, text);
-}
-
-static Status parse_rates(const char *text, double rates[MAX_LIST], int *count, Error *error) {
-    char *copy = mem_format("%s", text);
-    Status status = STATUS_OK;
-    for (char *rest = copy; rest && status == STATUS_OK;)
-        status =
-            *count < MAX_LIST
-                ? parse_positive("--request-rate", strsep(&rest, ","), &rates[(*count)++], error)
-                : FAIL(error, STATUS_INVALID, "--request-rate has more than %d numbers; give fewer",
-                       MAX_LIST);
-    free(copy);
-    return status;
-}
-
 // As in vLLM, --num-prompts alone sends them all at once.
-static Status read_loads_at_rates(const BenchOptions *options, const NumberList *lengths,
-                                  Benchmark *benchmark, Error *error) {
-    if (options->concurrency)
+static Status read_loads_at_rates(const BenchOptions *options, Benchmark *benchmark, Error *error) {
+    if (options->has_concurrency)
         return FAIL(error, STATUS_INVALID,
                     "--concurrency sends requests together, so it does not go with --request-rate "
                     "or --num-prompts; leave it out, and limit the engine with --max-num-seqs");
-    const int prompts = options->num_prompts > 0 ? options->num_prompts : DEFAULT_NUM_PROMPTS;
-    if ((int64_t)prompts * lengths->values[lengths->count - 1] > MAX_TRIAL_TOKENS)
+    const NumberList *lengths = &options->input_len, at_once = {{INFINITY}, 1};
+    const NumberList *rates = options->request_rate.count > 0 ? &options->request_rate : &at_once;
+    if (options->num_prompts * lengths->values[lengths->count - 1] > MAX_TRIAL_TOKENS)
         return FAIL(
             error, STATUS_INVALID,
             "the prompts have more than %d tokens in all; lower --num-prompts or --input-len",
             MAX_TRIAL_TOKENS);
-    double rates[MAX_LIST], burstiness = 1;
-    int count = 0;
-    TRY(parse_rates(options->request_rate ? options->request_rate : "inf", rates, &count, error));
-    if (options->burstiness)
-        TRY(parse_positive("--burstiness", options->burstiness, &burstiness, error));
-    qsort(rates, count, sizeof *rates, compare_doubles);
-    benchmark->loads = mem_alloc((size_t)lengths->count * count, sizeof(Load));
+    benchmark->loads = mem_alloc((size_t)lengths->count * rates->count, sizeof(Load));
     for (int i = 0; i < lengths->count; i++)
-        for (int r = 0; r < count; r++)
-            if (r == 0 || rates[r] > rates[r - 1])
-                benchmark->loads[benchmark->load_count++] =
-                    (Load){lengths->values[i], options->output_len, prompts, rates[r], burstiness};
-    return STATUS_OK;
-}
-
-// vLLM's flag also takes bounds on ttft and e2el.
-static Status read_bound(const BenchOptions *options, Benchmark *benchmark, Error *error) {
-    const char *text = options->goodput;
-    const bool has_rate = options->request_rate || options->num_prompts > 0;
-    double ms = DEFAULT_TPOT_MS;
-    if (text && (!str_starts_with(str_from(text), STR("tpot:")) ||
-                 parse_positive("", text + strlen("tpot:"), &ms, error) != STATUS_OK || isinf(ms)))
-        return FAIL(
-            error, STATUS_INVALID,
-            "--goodput cannot be '%.100s'; give the milliseconds of a token, as in tpot:100", text);
-    if (text && (has_rate || options->output_len == 1))
-        return FAIL(error, STATUS_INVALID,
-                    "--goodput is for streams that decode together; leave it out, or %s",
-                    has_rate ? "--request-rate and --num-prompts" : "raise --output-len");
-    benchmark->token_bound = ms / 1e3;
-    benchmark->searches = !has_rate && !options->concurrency && options->output_len > 1;
+        for (int r = 0; r < rates->count; r++)
+            benchmark->loads[benchmark->load_count++] =
+                (Load){(int)lengths->values[i], options->output_len, options->num_prompts,
+                       rates->values[r], options->burstiness};
     return STATUS_OK;
 }
 
 static Status read_loads(const BenchOptions *options, Benchmark *benchmark, Error *error) {
-    NumberList lengths = {0}, streams = {0};
-    TRY(parse_list("--input-len", options->input_len, MAX_INPUT_LEN, &lengths, error));
-    if (options->burstiness && !options->request_rate)
+    const bool has_rate = options->request_rate.count > 0 || options->has_num_prompts;
+    if (options->has_burstiness && options->request_rate.count == 0)
         return FAIL(error, STATUS_INVALID, "--burstiness has no rate to vary; add --request-rate");
-    if (options->request_rate || options->num_prompts > 0)
-        return read_loads_at_rates(options, &lengths, benchmark, error);
-    TRY(parse_list("--concurrency", options->concurrency ? options->concurrency : "1,8,32",
-                   MAX_CONCURRENCY, &streams, error));
-    benchmark->loads = mem_alloc((size_t)lengths.count * streams.count, sizeof(Load));
-    for (int s = 0; s < streams.count; s++)
-        for (int i = 0; i < lengths.count; i++)
+    if (options->has_goodput && (has_rate || options->output_len == 1))
+        return FAIL(error, STATUS_INVALID,
+                    "--goodput is for streams that decode together; leave it out, or %s",
+                    has_rate ? "--request-rate and --num-prompts" : "raise --output-len");
+    benchmark->token_bound = options->tpot_ms / 1e3;
+    benchmark->searches = !has_rate && !options->has_concurrency && options->output_len > 1;
+    if (has_rate)
+        return read_loads_at_rates(options, benchmark, error);
+
+    const NumberList *lengths = &options->input_len, *streams = &options->concurrency;
+    benchmark->loads = mem_alloc((size_t)lengths->count * streams->count, sizeof(Load));
+    for (int s = 0; s < streams->count; s++)
+        for (int i = 0; i < lengths->count; i++)
             benchmark->loads[benchmark->load_count++] =
-                (Load){lengths.values[i], options->output_len, .concurrency = streams.values[s]};
+                (Load){(int)lengths->values[i], options->output_len,
+                       .concurrency = (int)streams->values[s]};
     return STATUS_OK;
 }
 
@@ -176,12 +96,12 @@ static Status choose_rehearsal(const Options *options, Benchmark *benchmark, Err
     if (!benchmark->is_projected)
         return STATUS_OK;
     benchmark->topology = topology ? format_printable("%s", topology) : NULL;
-    const char *flag = bench->peers.count > 0   ? "--peer"
-                       : bench->urls.count > 0  ? "--url"
-                       : bench->request_rate    ? "--request-rate"
-                       : bench->num_prompts > 0 ? "--num-prompts"
-                       : bench->dataset_path    ? "--dataset-path"
-                                                : NULL;
+    const char *flag = bench->peers.count > 0          ? "--peer"
+                       : bench->urls.count > 0         ? "--url"
+                       : bench->request_rate.count > 0 ? "--request-rate"
+                       : bench->has_num_prompts        ? "--num-prompts"
+                       : bench->dataset_path           ? "--dataset-path"
+                                                       : NULL;
     if (flag)
         return FAIL(error, STATUS_INVALID,
                     "a rehearsal sends no requests, so it cannot take %s; leave that out, or %s",
@@ -250,7 +170,6 @@ static Status measure_and_report(const Options *options, Benchmark *benchmark, E
     TRY(check_suite(&suite, error));
     TRY(choose_rehearsal(options, benchmark, error));
     TRY(read_loads(bench, benchmark, error));
-    TRY(read_bound(bench, benchmark, error));
     if (bench->html)
         TRY(check_writable(bench->html, error));
     TRY((benchmark->is_projected ? rehearse_suite : suite_run)(&suite, benchmark, error));
@@ -264,7 +183,7 @@ Status run_bench(const Options *options, Error *error) {
     benchmark->model = options->engine.model ? format_printable("%s", options->engine.model) : NULL;
     if (options->bench.dataset_path)
         benchmark->dataset = format_printable("%s", options->bench.dataset_path);
-    benchmark->seed = options->seed >= 0 ? options->seed : random_below(&random, INT_MAX);
+    benchmark->seed = options->has_seed ? options->seed : random_below(&random, INT_MAX);
     benchmark->repeats = options->bench.repeats;
     const Status status = measure_and_report(options, benchmark, error);
     benchmark_free(benchmark);

@@ -5,51 +5,49 @@
 
 #include "server/cli/llama_flags.h"
 
+#define ENGINE_GROUPS &model_flags, &hub_flags, &image_flags, &prefix_flags, &placement_flags
+
 const Command commands[] = {
     {"serve",
      "[MODEL] [FLAGS]",
      "Serve the OpenAI API. The default MODEL is " DEFAULT_MODEL ".",
-     {&serve_flags, &access_flags, &model_flags, &image_flags, &prefix_flags, &placement_flags,
-      &general_flags, &ignored_flags, &refused_flags},
+     {&serve_flags, &access_flags, &reply_format_flags, &scheduling_flags, &request_memory_flags,
+      &log_flags, ENGINE_GROUPS, &general_flags, &ignored_flags, &refused_flags},
      run_serve},
     {"generate",
      "MODEL --prompt TEXT [FLAGS]",
      "Continue a text, or answer one message.",
-     {&generate_flags, &reply_flags, &model_flags, &image_flags, &prefix_flags, &placement_flags,
-      &general_flags},
+     {&generate_flags, &reply_flags, ENGINE_GROUPS, &general_flags},
      run_generate},
     {"chat",
      "MODEL [FLAGS]",
      "Talk to a model in the terminal.",
-     {&chat_flags, &reply_flags, &model_flags, &image_flags, &prefix_flags, &placement_flags,
-      &general_flags},
+     {&chat_flags, &reply_flags, ENGINE_GROUPS, &general_flags},
      run_chat},
     {"plan",
-     "MODEL [FLAGS]",
+     "MODEL [FLAGS, also those of serve]",
      "Show how much RAM a server needs, and on which NUMA nodes. It needs only config.json.",
-     {&plan_flags, &sizing_flags, &model_flags, &image_flags, &prefix_flags, &placement_flags,
-      &general_flags},
+     {&report_flags, &request_memory_flags, ENGINE_GROUPS, &general_flags},
      run_plan},
     {"doctor",
      "[FLAGS]",
      "Examine this machine, measure its memory bandwidth, and say what to change.",
-     {&doctor_flags, &plan_flags, &general_flags},
+     {&doctor_flags, &report_flags, &general_flags},
      run_doctor},
     {"bench",
      "[MODEL] [FLAGS]",
      "Measure prefill and decode against the machine's limits, and against other engines.",
-     {&bench_flags, &rival_flags, &plan_flags, &model_flags, &image_flags, &prefix_flags,
-      &placement_flags, &general_flags},
+     {&bench_flags, &rival_flags, &report_flags, ENGINE_GROUPS, &general_flags},
      run_bench},
     {"bench kernels",
      "[MODEL] [FLAGS]",
      "Time each tier's kernels beside oneDNN, on a model's shapes. It loads no weights.",
-     {&kernel_flags, &measure_flags, &plan_flags, &general_flags},
+     {&kernel_flags, &kernel_target_flags, &measure_flags, &report_flags, &general_flags},
      run_bench_kernels},
     {"tune",
      "[MODEL] [FLAGS]",
      "Measure the choices that depend on this machine, and save them for the other commands.",
-     {&tune_flags, &measure_flags, &plan_flags, &general_flags},
+     {&tune_flags, &kernel_target_flags, &measure_flags, &report_flags, &general_flags},
      run_tune},
     {0},
 };
@@ -69,7 +67,7 @@ void command_explain(const Command *command, char *const *arguments, const char 
     if (llama_flags_explain(command, arguments, error) || !unknown)
         return;
     const Str name = {unknown, strcspn(unknown, "=")};
-    for (const Command *other = commands; other->name; other++) {
+    FOR_EACH_COMMAND (other) {
         const FlagParser parser = {.groups = other->groups};
         FlagUse use;
         if (flags_find(&parser, name, &use, &(Error){{0}}) == STATUS_OK) {

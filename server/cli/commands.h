@@ -10,13 +10,16 @@
 typedef struct Command {
     const char *name; // one word, or two
     const char *synopsis, *summary;
-    const FlagGroup *groups[12]; // ends with NULL
+    const FlagGroup *groups[16]; // ends with NULL
     Status (*run)(const Options *options, Error *error);
 } Command;
 
 // The source of the help text, the man page and the shells' completions. It starts with `serve`,
 // and ends with a command that has no name.
 extern const Command commands[];
+
+#define FOR_EACH_COMMAND(command)                                                                  \
+    for (const Command *(command) = commands; (command)->name; (command)++)
 
 FlagParser command_parser(const Command *command, Options *options, Arena *arena);
 
@@ -33,8 +36,6 @@ Status run_bench(const Options *options, Error *error);
 Status run_doctor(const Options *options, Error *error);
 Status run_bench_kernels(const Options *options, Error *error);
 Status run_tune(const Options *options, Error *error);
-
-extern const FlagGroup doctor_flags;
 
 // Writes `report` to standard output, and frees it.
 Status command_print(Buffer *report, Error *error);

@@ -149,7 +149,7 @@ static Status add_arguments(Setting *setting, const char *json, Error *error) {
     else if (setting->use.keys.size > 0 ||
              (!is_scalar && (flag->type >= FLAG_IGNORED || strcmp(flag->value, "JSON") == 0)))
         add_argument(setting, "", json);
-    else if (flag->type == FLAG_WORDS && value->type == YAML_SEQUENCE_NODE)
+    else if (flag->type == FLAG_WORDS && !flag->has_commas && value->type == YAML_SEQUENCE_NODE)
         return add_words(setting, error);
     else
         return add_word(setting, value, error);

@@ -2,7 +2,7 @@
 // would drop or change without a word is refused.
 #pragma once
 
-#include "server/cli/flags.h"
+#include "server/cli/parser.h"
 
 // Sets the flags that the file names, but passes over those that only the server has. An error
 // gives the path and the line, and quotes no key.

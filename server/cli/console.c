@@ -16,21 +16,12 @@ enum {
     WAIT_MS = 50 // how long an interrupt may go unnoticed
 };
 
-static Status parse_template_kwargs(const char *text, Json **kwargs, Error *error) {
-    if (!text || (json_parse(str_from(text), kwargs, error) == STATUS_OK &&
-                  json_type(*kwargs) == JSON_OBJECT))
-        return STATUS_OK;
-    return FAIL(error, STATUS_INVALID,
-                "--chat-template-kwargs is not a JSON object; give one, such as "
-                "'{\"enable_thinking\": false}'");
-}
-
 Status console_open(Console *console, const Options *options, Error *error) {
     *console = (Console){.options = options, .filtered = isatty(STDOUT_FILENO)};
     if (!options->engine.model)
         return FAIL(error, STATUS_INVALID, "no model was named; give a folder or a Hub id");
-    Status status =
-        parse_template_kwargs(options->chat_template_kwargs, &console->template_kwargs, error);
+    TRY(json_parse(STR("{}"), &console->template_kwargs, error));
+    Status status = json_merge(console->template_kwargs, options->chat_template_kwargs, error);
     if (status == STATUS_OK)
         status = engine_open(&options->engine, &console->engine, error);
     if (status == STATUS_OK)
@@ -97,8 +88,6 @@ Status console_read_image(const Console *console, const char *name, ImageList *i
 Status console_set_thinking(Console *console, bool thinks, Error *error) {
     const Str text =
         thinks ? STR("{\"enable_thinking\":true}") : STR("{\"enable_thinking\":false}");
-    if (!console->template_kwargs)
-        return json_parse(text, &console->template_kwargs, error);
     Json *patch;
     TRY(json_parse(text, &patch, error));
     const Status status = json_merge(console->template_kwargs, patch, error);
@@ -150,7 +139,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
         .images = &console->images,
         .max_tokens = options->max_tokens > 0 ? options->max_tokens : max_tokens,
         .sampling = choose_sampling(options->sampling, engine_info(console->engine)->sampling),
-        .has_seed = options->seed >= 0,
+        .has_seed = options->has_seed,
         .seed = (uint64_t)options->seed,
         .may_approximate = engine_info(console->engine)->approximates,
         .stop = stops,

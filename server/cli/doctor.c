@@ -4,6 +4,7 @@
 #include "engine/base/sizes.h"
 #include "server/cli/commands.h"
 #include "server/cli/findings.h"
+#include "server/cli/help.h"
 
 enum {
     SUBJECT_WIDTH = 16,
@@ -11,29 +12,15 @@ enum {
 };
 
 static const Flag flags[] = {
-    {.name = "--numa-nodes",
-     .value = "LIST",
-     .type = FLAG_TEXT,
-     .offset = offsetof(Options, engine.numa_nodes),
-     .help = "examine only these nodes, such as 0-2,5 or socket:1"},
+    FLAG("--numa-nodes", "LIST", FLAG_TEXT, engine.numa_nodes,
+         "examine only these nodes, such as 0-2,5 or socket:1"),
 };
 
 const FlagGroup doctor_flags = {"Examination", flags, COUNT_OF(flags)};
 
-// Indented, and broken between words.
 static void write_advice(Buffer *out, const Finding *finding) {
     buffer_printf(out, "\n- %s:", finding->subject);
-    size_t column = strlen(finding->subject) + 3;
-    for (const char *at = finding->advice.data; *at; at += strspn(at, " ")) {
-        const Str word = {at, strcspn(at, " ")};
-        if (column + 1 + word.size > ADVICE_WIDTH) {
-            buffer_append(out, STR("\n "));
-            column = 1;
-        }
-        buffer_printf(out, " %.*s", STR_ARG(word));
-        column += 1 + word.size;
-        at += word.size;
-    }
+    help_wrap(out, finding->advice.data, strlen(finding->subject) + 3, 1, ADVICE_WIDTH);
 }
 
 static void write_text(Buffer *out, const MachineReport *machine, const Finding *findings) {

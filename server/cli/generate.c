@@ -6,10 +6,6 @@
 #include "server/cli/commands.h"
 #include "server/cli/console.h"
 
-enum {
-    DEFAULT_MAX_TOKENS = 256 // plain text, unlike a chat message, seldom ends by itself
-};
-
 static void log_speeds(size_t prompt_tokens, const Reply *reply) {
     Buffer line = {0};
     console_write_speeds(&line, prompt_tokens, reply);
@@ -27,9 +23,8 @@ static Status generate(Console *console, TokenList *prompt, Reply *reply, Error 
         TRY(console_tokenize(console, prompt, error));
     } else {
         TRY(engine_tokenize(console->engine, str_from(options->prompt), true, prompt, error));
-        if (prompt->count + DEFAULT_MAX_TOKENS <=
-            (size_t)engine_info(console->engine)->max_model_len)
-            max_tokens = DEFAULT_MAX_TOKENS;
+        if (prompt->count + PLAIN_MAX_TOKENS <= (size_t)engine_info(console->engine)->max_model_len)
+            max_tokens = PLAIN_MAX_TOKENS;
     }
     interrupt_defer(SIGINT);
     TRY(console_reply(console, prompt, max_tokens, reply, error));

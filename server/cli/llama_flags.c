@@ -322,7 +322,7 @@ static void translate(Translation *translation, char *const *arguments) {
             continue;
         }
         const Typed typed = take_typed(&translation->parser, &arguments);
-        takes_more = typed.ours && typed.ours->type == FLAG_WORDS;
+        takes_more = typed.ours && typed.ours->type == FLAG_WORDS && !typed.ours->has_commas;
         translation->has_port |= strcmp(typed.name, "--port") == 0;
         if (typed.theirs == &model_file)
             translation->model = typed.value;

@@ -1,14 +1,33 @@
 // All that the command line can say, and the flags that say it.
 #pragma once
 
+#include "engine/base/sizes.h"
 #include "engine/engine.h"
+#include "engine/flags/engine_flags.h"
 #include "server/api/service.h"
-#include "server/cli/flags.h"
+#include "server/cli/parser.h"
+
+enum {
+    MAX_LIST = 16,
+    TOP_K_UNSET = -2,
+    DAY = 86400, // seconds
+};
+
+// Macros, since the help text quotes them.
+#define LEAST_QUEUE 384
+#define PLAIN_MAX_TOKENS 256 // plain text, unlike a chat message, seldom ends by itself
+
+// Ascending, and with no number twice.
+typedef struct {
+    double values[MAX_LIST];
+    int count;
+} NumberList;
 
 typedef struct {
-    const char *input_len, *concurrency, *request_rate; // lists
-    const char *burstiness, *goodput;
+    NumberList input_len, concurrency, request_rate;
+    double burstiness, tpot_ms;
     int num_prompts;
+    bool has_concurrency, has_burstiness, has_goodput, has_num_prompts; // the user gave them
     int output_len, repeats, vocab_size, url_sockets;
     float time_limit;
     bool sweep, profile, rehearse, no_rehearse;
@@ -17,20 +36,23 @@ typedef struct {
 } BenchOptions;
 
 typedef struct {
-    const char *level, *access_level, *format, *config;
+    LogLevel level;
+    LogFormat format;
+    const Json *config;
     bool no_stats, shows_bar;
     double stats_seconds;
 } LogFlags;
 
 typedef struct {
+    EngineOptions engine; // first, for the rows of engine/flags
     bool help, version;
     const char *config;
     Arena arena; // holds the strings that are not argv's
-    EngineOptions engine;
     char *found_tuning;
-    bool enable_prefix_caching;
     const char *download_dir, *hf_token;
-    Words allowed_media_domains;
+    bool json;
+    int seed;
+    bool has_seed;
 
     // serve
     HttpOptions http;
@@ -38,7 +60,7 @@ typedef struct {
     LogFlags log;
     Words served_model_names, api_keys;
     float shutdown_timeout;
-    const char *reasoning_field;
+    unsigned reasoning_fields;    // a set of ReasoningField
     bool enable_auto_tool_choice; // it always is
 
     // generate
@@ -49,8 +71,13 @@ typedef struct {
     // chat
     bool history;
 
-    // plan
-    bool json;
+    // generate and chat
+    const char *system_prompt;
+    const Json *chat_template_kwargs;
+    Sampling sampling; // NaN, or a top_k of TOP_K_UNSET, leaves the model's default
+    int max_tokens;    // 0 if not given
+    Words stop;
+    bool ignore_eos;
 
     BenchOptions bench;
 
@@ -59,26 +86,17 @@ typedef struct {
     Words formats;
     float spell_seconds;
     size_t weight_bytes;
-
-    // generate and chat
-    const char *system_prompt;
-    const char *chat_template_kwargs;
-    Sampling sampling; // NaN, or a top_k of TOP_K_UNSET, leaves the model's default
-    int max_tokens;    // 0 if not given
-    int seed;          // -1 if not given
-    Words stop;
-    bool ignore_eos;
 } Options;
 
-enum {
-    TOP_K_UNSET = -2
-};
+_Static_assert(offsetof(Options, engine) == 0, "the engine's rows set an Options");
 
-extern const FlagGroup serve_flags, generate_flags, reply_flags, model_flags, general_flags;
-extern const FlagGroup chat_flags, bench_flags, rival_flags, sizing_flags;
-extern const FlagGroup image_flags, measure_flags, tune_flags, kernel_flags;
-extern const FlagGroup access_flags, prefix_flags, placement_flags, plan_flags, ignored_flags,
-    refused_flags;
+#define FLAG(...) FLAG_OF(Options, __VA_ARGS__)
+#define GIVEN(member) .given = offsetof(Options, member)
+
+extern const FlagGroup general_flags, hub_flags, report_flags, doctor_flags;
+extern const FlagGroup serve_flags, access_flags, log_flags, ignored_flags, refused_flags;
+extern const FlagGroup generate_flags, chat_flags, reply_flags;
+extern const FlagGroup bench_flags, rival_flags, measure_flags, tune_flags, kernel_flags;
 
 struct Command;
 

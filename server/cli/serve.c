@@ -6,7 +6,6 @@
 #include "engine/base/clock.h"
 #include "engine/base/interrupt.h"
 #include "engine/base/log.h"
-#include "server/api/chat_message.h"
 #include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/supervisor.h"
@@ -51,9 +50,6 @@ static void keep_watch(const Options *options, Service *service, const char *url
 }
 
 static Status serve(const Options *options, Service *service, Error *error) {
-    unsigned reasoning_fields;
-    TRY(reasoning_fields_parse(options->reasoning_field, &reasoning_fields, error));
-
     // The port comes first: loading may take minutes, and should not be done in vain.
     HttpOptions listening = options->http;
     listening.max_connections = service_max_connections(service);
@@ -78,7 +74,7 @@ static Status serve(const Options *options, Service *service, Error *error) {
         .names = names->count > 0 ? names->items : &engine_options.model,
         .name_count = names->count > 0 ? names->count : 1,
         .created = time(NULL),
-        .reasoning_fields = reasoning_fields,
+        .reasoning_fields = options->reasoning_fields,
     };
     interrupt_defer(SIGINT);
     interrupt_defer(SIGTERM);

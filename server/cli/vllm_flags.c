@@ -89,12 +89,16 @@ static const Flag ignored[] = {
     IGNORED("--guided-decoding-backend", "NAME", "there is one backend"),
     IGNORED("--safetensors-load-strategy", "NAME", "there is one way to load"),
     IGNORED("--model-loader-extra-config", "JSON", "there is one way to load"),
-    IGNORED("--logprobs-mode", "MODE", as_usual, .choices = "raw_logprobs"),
-    IGNORED("--tokenizer-mode", "MODE", as_usual, .choices = "auto hf slow"),
-    IGNORED("--runner", "NAME", as_usual, .choices = "auto generate"),
-    IGNORED("--task", "NAME", as_usual, .choices = "auto generate"),
-    IGNORED("--model-impl", "NAME", as_usual, .choices = "auto vllm transformers"),
-    IGNORED("--response-role", "ROLE", as_usual, .choices = "assistant"),
+    IGNORED("--logprobs-mode", "MODE", as_usual, .choices = CHOICES(CHOICE("raw_logprobs", 0))),
+    IGNORED("--tokenizer-mode", "MODE", as_usual,
+            .choices = CHOICES(CHOICE("auto", 0), CHOICE("hf", 0), CHOICE("slow", 0))),
+    IGNORED("--runner", "NAME", as_usual,
+            .choices = CHOICES(CHOICE("auto", 0), CHOICE("generate", 0))),
+    IGNORED("--task", "NAME", as_usual,
+            .choices = CHOICES(CHOICE("auto", 0), CHOICE("generate", 0))),
+    IGNORED("--model-impl", "NAME", as_usual,
+            .choices = CHOICES(CHOICE("auto", 0), CHOICE("vllm", 0), CHOICE("transformers", 0))),
+    IGNORED("--response-role", "ROLE", as_usual, .choices = CHOICES(CHOICE("assistant", 0))),
 };
 
 static const char use_a_proxy[] = "put a proxy in front for TLS";

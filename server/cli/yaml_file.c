@@ -6,7 +6,8 @@
 #include "engine/base/json.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
-#include "server/cli/flags.h"
+#include "engine/flags/numbers.h"
+#include "server/cli/parser.h"
 
 enum {
     MAX_FILE_BYTES = 1 << 20, // also of a value, which aliases can make larger than its file
@@ -68,7 +69,7 @@ static bool write_json(Buffer *out, const YamlFile *file, const yaml_node_t *nod
         }
         buffer_append_byte(out, '}');
     } else if (is_grouped_number(node)) {
-        flags_drop_underscores(out, node_text(node));
+        drop_digit_separators(out, node_text(node));
     } else if (node_is_plain(node)) {
         const Str keyword = node_keyword(node);
         flags_write_json_value(out, keyword.size > 0 ? keyword : node_text(node));

@@ -10,46 +10,9 @@
         if (!strchr((command)->name, ' '))
 
 #define FOR_EACH_OFFERED_FLAG(flag, command)                                                       \
-    FOR_EACH_GROUP (group, command)                                                                \
+    FOR_EACH_GROUP (group, (command)->groups)                                                      \
         FOR_EACH_FLAG (flag, *group)                                                               \
             if ((flag)->type < FLAG_IGNORED)
-
-// What may follow a flag.
-typedef struct {
-    bool is_path;
-    char words[256]; // parted by spaces
-} Values;
-
-static const char *skip(const char *text, const char *prefix) {
-    return str_starts_with(str_from(text), str_from(prefix)) ? text + strlen(prefix) : text;
-}
-
-// A help text that starts like "a, b (default) or c" lists its flag's values.
-static void list_words(const char *help, Values *values) {
-    Buffer words = {0};
-    for (bool is_last = false;;) {
-        const size_t size = strspn(help, "abcdefghijklmnopqrstuvwxyz0123456789_-");
-        buffer_printf(&words, "%s%.*s", words.size > 0 ? " " : "", (int)size, help);
-        if (is_last && size > 0)
-            snprintf(values->words, sizeof values->words, "%s", words.data);
-        const char *end = skip(help + size, " (default)"), *comma = skip(end, ",");
-        if (is_last || size == 0)
-            break;
-        help = skip(comma, " or ");
-        is_last = help != comma;
-        if (!is_last && comma == end)
-            break;
-        help = skip(help, " ");
-    }
-    buffer_free(&words);
-}
-
-static Values values_of(const Flag *flag) {
-    Values values = {.is_path = flag_takes_path(flag)};
-    if (flag->type == FLAG_TEXT && !values.is_path)
-        list_words(flag->help, &values);
-    return values;
-}
 
 // For the inside of single quotes. A backslash goes before each of `special`.
 static void print_quoted(const char *text, const char *special) {
@@ -61,16 +24,34 @@ static void print_quoted(const char *text, const char *special) {
     }
 }
 
+// Parted by spaces.
+static void print_choices(const Flag *flag) {
+    OptionChoice room[MAX_RECORDS] = {0};
+    const OptionChoice *first = flag_choices(flag, room);
+    for (const OptionChoice *choice = first; choice && choice->name; choice++)
+        if (!choice->is_alias)
+            printf("%s%s", choice > first ? " " : "", choice->name);
+}
+
+static void print_description(const Flag *flag, const char *special) {
+    Buffer text = {0};
+    help_describe(flag, &text);
+    print_quoted(text.data, special);
+    buffer_free(&text);
+}
+
 static void print_bash_command(const Command *command) {
     printf("    %s)\n        flags='", command->name);
     FOR_EACH_OFFERED_FLAG (flag, command)
         printf(" %s %s", flag->name, flag->alias ? flag->alias : "");
     puts("'\n        case $previous in");
     FOR_EACH_OFFERED_FLAG (flag, command) {
-        const Values values = values_of(flag);
-        if (*flag->value && !values.is_path)
-            printf("        %s%s%s) words='%s' ;;\n", flag->name, flag->alias ? " | " : "",
-                   flag->alias ? flag->alias : "", values.words);
+        if (!*flag->value || flag_takes_path(flag))
+            continue;
+        printf("        %s%s%s) words='", flag->name, flag->alias ? " | " : "",
+               flag->alias ? flag->alias : "");
+        print_choices(flag);
+        puts("' ;;");
     }
     puts("        esac\n        ;;");
 }
@@ -83,11 +64,11 @@ void print_bash_completion(void) {
          "    [[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}\n"
          "    [[ $command != -* ]] || command=serve\n"
          "    case $command in");
-    FOR_EACH_OFFERED_COMMAND(command)
-    print_bash_command(command);
+    FOR_EACH_OFFERED_COMMAND (command)
+        print_bash_command(command);
     fputs("    esac\n    ((COMP_CWORD > 1)) || words='", stdout);
-    FOR_EACH_OFFERED_COMMAND(command)
-    printf(" %s", command->name);
+    FOR_EACH_OFFERED_COMMAND (command)
+        printf(" %s", command->name);
     puts("'\n"
          "    [[ $current != -* ]] || words=$flags\n"
          "    if [[ -v words ]]; then\n"
@@ -100,23 +81,25 @@ void print_bash_completion(void) {
 }
 
 static void print_zsh_flag(const Flag *flag, const char *name) {
-    const Values values = values_of(flag);
     printf("        '%s%s[", name, *flag->value ? "=" : "");
-    print_quoted(flag->help, "[]\\");
+    print_description(flag, "[]\\");
     putchar(']');
     if (*flag->value) {
         putchar(':');
         print_quoted(flag->value, ":");
-        printf(":%s", values.is_path ? "_files" : "");
+        printf(":%s", flag_takes_path(flag) ? "_files" : "");
     }
-    if (*values.words)
-        printf("(%s)", values.words);
+    if (flag->choices || flag->list_records) {
+        putchar('(');
+        print_choices(flag);
+        putchar(')');
+    }
     puts("' \\");
 }
 
 void print_zsh_completion(void) {
     puts("#compdef tessera\n\nlocal -a subcommands=(");
-    FOR_EACH_OFFERED_COMMAND(command) {
+    FOR_EACH_OFFERED_COMMAND (command) {
         printf("    '%s:", command->name);
         print_quoted(command->summary, "");
         puts("'");
@@ -132,7 +115,7 @@ void print_zsh_completion(void) {
          "    ((CURRENT--))\n"
          "fi\n"
          "case $words[1] in");
-    FOR_EACH_OFFERED_COMMAND(command) {
+    FOR_EACH_OFFERED_COMMAND (command) {
         printf("%s)\n    _arguments \\\n", command->name);
         FOR_EACH_OFFERED_FLAG (flag, command) {
             print_zsh_flag(flag, flag->name);
@@ -150,20 +133,22 @@ static void print_fish_name(const char *name) {
 }
 
 void print_fish_completion(void) {
-    FOR_EACH_OFFERED_COMMAND(command) {
+    FOR_EACH_OFFERED_COMMAND (command) {
         printf("complete -c tessera -n __fish_use_subcommand -f -a %s -d '", command->name);
         print_quoted(command->summary, "\\");
         puts("'");
         FOR_EACH_OFFERED_FLAG (flag, command) {
-            const Values values = values_of(flag);
             printf("complete -c tessera -n '__fish_seen_subcommand_from %s'", command->name);
             print_fish_name(flag->name);
             if (flag->alias)
                 print_fish_name(flag->alias);
-            if (*flag->value)
-                printf(" %s -a '%s'", values.is_path ? "-rF" : "-x", values.words);
+            if (*flag->value) {
+                printf(" %s -a '", flag_takes_path(flag) ? "-rF" : "-x");
+                print_choices(flag);
+                putchar('\'');
+            }
             fputs(" -d '", stdout);
-            print_quoted(flag->help, "\\");
+            print_description(flag, "\\");
             puts("'");
         }
     }

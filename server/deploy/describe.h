@@ -3,13 +3,7 @@
 #pragma once
 
 #include "server/cli/commands.h"
-
-#define FOR_EACH_COMMAND(command)                                                                  \
-    for (const Command *(command) = commands; (command)->name; (command)++)
-#define FOR_EACH_GROUP(group, command)                                                             \
-    for (const FlagGroup *const *(group) = (command)->groups; *(group); (group)++)
-#define FOR_EACH_FLAG(flag, group)                                                                 \
-    for (const Flag *(flag) = (group)->flags; (flag) < (group)->flags + (group)->count; (flag)++)
+#include "server/cli/help.h"
 
 void print_man_page(void);
 void print_bash_completion(void);

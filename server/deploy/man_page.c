@@ -9,14 +9,11 @@ typedef struct {
     const char *term, *meaning;
 } Entry;
 
+// Beside those that are the defaults of flags.
 static const Entry environment[] = {
-    {"TESSERA_HOST", "The default of --host."},
     {"TESSERA_TUNING", "Where the tuning profile is saved and looked for, or none."},
-    {"VLLM_API_KEY", "The default of --api-key. The server does not start if it is empty."},
     {"HF_HOME, HF_HUB_CACHE", "Where models are kept. The default is ~/.cache/huggingface."},
     {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE", "As in the Hugging Face libraries."},
-    {"OMP_NUM_THREADS", "The default of --threads."},
-    {"CPU_VISIBLE_MEMORY_NODES", "The default of --numa-nodes."},
     {"VLLM_CPU_OMP_THREADS_BIND", "The CPUs to compute on, such as 0-15|16-31."},
     {"VLLM_CPU_NUM_OF_RESERVED_CPU", "How many cores of each socket are left free."},
     {"VLLM_CPU_KVCACHE_SPACE", "GiB of KV cache for each socket."},
@@ -63,6 +60,7 @@ static void print_bold(const char *before, const char *text) {
     fputs("\\fR", stdout);
 }
 
+// `title` may go on with further lines.
 static void print_entries(const char *title, const Entry *entry) {
     print_line(".SH ", title);
     for (; entry->term; entry++) {
@@ -72,7 +70,7 @@ static void print_entries(const char *title, const Entry *entry) {
 }
 
 static bool takes(const Command *command, const FlagGroup *wanted) {
-    FOR_EACH_GROUP (group, command)
+    FOR_EACH_GROUP (group, command->groups)
         if (*group == wanted)
             return true;
     return false;
@@ -94,14 +92,17 @@ static void print_group(const FlagGroup *group) {
             print_bold(", ", flag->alias);
         if (*flag->value)
             printf(" \\fI%s\\fR", flag->value);
-        print_line("\n\\&", flag->help);
+        Buffer text = {0};
+        help_describe(flag, &text);
+        print_line("\n\\&", text.data);
+        buffer_free(&text);
     }
 }
 
 // Each group once, though several commands take it. Those that only answer vLLM's come last.
 static void print_groups(bool of_vllm) {
     FOR_EACH_COMMAND (command) {
-        FOR_EACH_GROUP (group, command) {
+        FOR_EACH_GROUP (group, command->groups) {
             const Command *first = commands;
             while (!takes(first, *group))
                 first++;
@@ -138,7 +139,8 @@ void print_man_page(void) {
                "Whole numbers take k, m and g for powers of 1,000, and K, M and G for 1,024.");
     print_groups(false);
     print_groups(true);
-    print_entries("ENVIRONMENT", environment);
+    print_entries("ENVIRONMENT\nA variable that is the default of a flag is named with that flag.",
+                  environment);
     print_entries("FILES", files);
     print_entries("EXIT STATUS", exit_statuses);
     print_line(".SH EXAMPLES\n.nf\n", "tessera doctor\n"

@@ -2,6 +2,7 @@
 // and the stated costs. Four layers have every kind of block. Nothing here is timed.
 #include "bench/machine/rehearsal_internal.h"
 #include "engine/base/log.h"
+#include "tests/options.h"
 #include "tests/unit.h"
 
 enum {
@@ -12,14 +13,14 @@ enum {
 
 static Rehearsal *open_rehearsal(EngineOptions options, bool is_quantized) {
     options.model = "bench/35b-geometry";
-    options.load_format = "dummy";
-    options.isa = "amx";
+    options.load_format = LOAD_DUMMY;
+    options.isa = tier_named("amx");
     options.hf_overrides =
-        options.hf_overrides ? options.hf_overrides : "{\"num_hidden_layers\": 4}";
+        options.hf_overrides ? options.hf_overrides : json_literal("{\"num_hidden_layers\": 4}");
     options.topology = options.topology ? options.topology : "topologies/2x6980p-snc3.xml";
-    options.placement = options.placement ? options.placement : "slice";
-    options.quantization = is_quantized ? "int4" : NULL;
-    options.dense_quantization = is_quantized ? "int8" : NULL;
+    options.placement = options.placement ? options.placement : STRATEGY_SLICE;
+    options.quantization = is_quantized ? QUANTIZE_INT4 : QUANTIZE_NONE;
+    options.dense_quantization = is_quantized ? QUANTIZE_INT8 : QUANTIZE_NONE;
     Rehearsal *rehearsal;
     assert_ok(rehearsal_open(&options, &rehearsal, &error));
     warm_timings_destroy(&rehearsal->timings);      // on a CPU that has AMX
@@ -186,18 +187,18 @@ TEST(attention_for_one_long_sequence_uses_every_core) {
 TEST(the_plan_predicts_what_a_rehearsal_gives) {
     static const char *const machines[] = {"topologies/2x6980p-snc3.xml",
                                            "topologies/2x6767p-snc2.xml"};
-    for (int i = 0; i < 4 * STRATEGY_COUNT; i++) {
-        const Strategy strategy = i % STRATEGY_COUNT;
+    for (int i = 0; i < 4 * STRATEGIES; i++) {
+        const Strategy strategy = nth_strategy(i);
         const EngineOptions options = {
-            .hf_overrides = "{\"num_hidden_layers\": 4, \"vocab_size\": 24832}",
-            .topology = machines[i / STRATEGY_COUNT % 2],
-            .placement = strategy_name(strategy),
+            .hf_overrides = json_literal("{\"num_hidden_layers\": 4, \"vocab_size\": 24832}"),
+            .topology = machines[i / STRATEGIES % 2],
+            .placement = strategy,
             .expert_imbalance = 1,
         };
-        Rehearsal *rehearsal = open_rehearsal(options, i / STRATEGY_COUNT / 2);
+        Rehearsal *rehearsal = open_rehearsal(options, i / STRATEGIES / 2);
         const TokenCost cost = rehearsal->runtime.placement->cost;
         const Projection step = project(rehearsal, 1, 10);
-        print_message("%s: %.2f of the rehearsal's time\n", options.placement,
+        print_message("%s: %.2f of the rehearsal's time\n", strategy_name(strategy),
                       cost.seconds / step.seconds);
         assert_true(fabs(cost.seconds / step.seconds - 1) < 0.15);
         // The simulator ends a job with a barrier, and a token passes both stages of a pipeline.

@@ -11,6 +11,7 @@
 #include "engine/files/tensors.h"
 #include "engine/load/config/config.h"
 #include "engine/load/config/family.h"
+#include "tests/options.h"
 
 static Status print_data(const StoredTensor *tensor, Error *error) {
     uint8_t *data = mem_alloc(tensor->bytes, 1);
@@ -68,7 +69,7 @@ static void print_geometry(const ModelConfig *config) {
 static Status print_config(const char *model, const char *overrides, Error *error) {
     ModelConfig config;
     GenerationConfig generation;
-    TRY(config_read(model, overrides, &config, &generation, error));
+    TRY(config_read(model, json_literal(overrides), &config, &generation, error));
     printf("{\"geometry\": {");
     print_geometry(&config);
     printf("}, ");

@@ -156,7 +156,13 @@ void check_config(const char *model, const char *overrides) {
     ModelConfig config;
     GenerationConfig generation;
     Error error = {{0}};
-    if (!accepted(config_read(model, overrides, &config, &generation, &error), &error))
+    Json *patch = NULL;
+    if (overrides && !accepted(json_parse(str_from(overrides), &patch, &error), &error))
+        return;
+    const bool is_read = (!patch || json_type(patch) == JSON_OBJECT) &&
+                         accepted(config_read(model, patch, &config, &generation, &error), &error);
+    json_free(&patch);
+    if (!is_read)
         return;
     check_geometry(&config);
     const Sampling *sampling = &generation.sampling;

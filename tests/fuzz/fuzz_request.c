@@ -15,6 +15,7 @@
 #include "server/api/service.h"
 #include "tests/fuzz/files.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/options.h"
 
 enum {
     PATIENCE = 24 // how many events the client waits for
@@ -191,30 +192,36 @@ static const char *copy_model(void) {
 
 // The miniature's tokenizer and template, on one layer of random weights.
 static void start_service(void) {
-    static const char *const names[] = {"model"}, *const keys[] = {"key"};
+    static const char *const names[] = {"model"}, *keys[] = {"key"};
     const EngineOptions engine_options = {
         .model = copy_model(),
-        .load_format = "dummy",
-        .hf_overrides = "{\"num_hidden_layers\": 1, \"layer_types\": [\"full_attention\"], "
-                        "\"hidden_size\": 32, \"moe_intermediate_size\": 16, "
-                        "\"shared_expert_intermediate_size\": 16}",
-        .reasoning_parser = "qwen3",
-        .scheduling_policy = "priority",
+        .load_format = LOAD_DUMMY,
+        .hf_overrides =
+            json_literal("{\"num_hidden_layers\": 1, \"layer_types\": [\"full_attention\"], "
+                         "\"hidden_size\": 32, \"moe_intermediate_size\": 16, "
+                         "\"shared_expert_intermediate_size\": 16}"),
+        .reasoning_parser = REASONING_PARSER_QWEN3,
+        .scheduling_policy = SCHEDULE_PRIORITY,
         .threads = 1,
         .store_bytes = 16 << 10,
         .max_model_len = 512,
         .max_num_seqs = 4,
     };
     const ServiceOptions options = {
-        .access = {.keys = keys, .key_count = 1, .allowed_origins = "[\"http://page\"]"},
+        .access = {.keys = {keys, .count = 1},
+                   .allowed_origins = json_literal("[\"http://page\"]"),
+                   .allowed_methods = json_literal("[\"*\"]"),
+                   .allowed_headers = json_literal("[\"*\"]")},
         .root_path = "/root",
         .max_requests = 1,
         .max_logprobs = 20,
     };
     log_set_level(LOG_ERROR);
-    ServedModel model = {.source = names[0], .names = names, .name_count = 1};
+    ServedModel model = {.source = names[0],
+                         .names = names,
+                         .name_count = 1,
+                         .reasoning_fields = FIELD_REASONING | FIELD_REASONING_CONTENT};
     Error error;
-    REQUIRE(reasoning_fields_parse(NULL, &model.reasoning_fields, &error) == STATUS_OK);
     REQUIRE(engine_open(&engine_options, &model.engine, &error) == STATUS_OK);
     REQUIRE(service_init(&service, &options, &error) == STATUS_OK);
     service_start(&service, model);

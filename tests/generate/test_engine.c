@@ -5,6 +5,7 @@
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "engine/engine.h"
+#include "tests/options.h"
 #include "tests/unit.h"
 
 enum {
@@ -59,7 +60,7 @@ static int free_cases(void **state) {
 
 static Engine *open_engine(EngineOptions options) {
     options.model = miniature;
-    options.dtype = "float32";
+    options.dtype = DTYPE_FLOAT32;
     Engine *engine;
     assert_ok(engine_open(&options, &engine, &error));
     return engine;
@@ -236,9 +237,9 @@ static unsigned assert_time_adds_up(const StepProfile *profile, int nodes) {
 
 static void assert_profile(EngineOptions options, int nodes, unsigned idle_phases) {
     options.no_prefix_caching = true;
-    options.load_format = "dummy";
-    options.hf_overrides = // heads enough for two slices
-        "{\"text_config\": {\"num_key_value_heads\": 2, \"linear_num_key_heads\": 2}}";
+    options.load_format = LOAD_DUMMY;
+    options.hf_overrides = json_literal( // heads enough for two slices
+        "{\"text_config\": {\"num_key_value_heads\": 2, \"linear_num_key_heads\": 2}}");
     Engine *engine = open_engine(options);
     static EngineProfile profile;
     for (int round = 0; round < 3; round++) {
@@ -261,9 +262,9 @@ static void assert_profile(EngineOptions options, int nodes, unsigned idle_phase
 TEST(a_profile_accounts_for_all_of_each_threads_time) {
     const char *sockets = "package:2 numa:1(memory=4GB) core:1 pu:1";
     assert_profile((EngineOptions){.threads = 1}, 1, 1U << PHASE_EXCHANGE | 1U << PHASE_PIPELINE);
-    assert_profile((EngineOptions){.topology = sockets, .placement = "slice"}, 2,
+    assert_profile((EngineOptions){.topology = sockets, .placement = STRATEGY_SLICE}, 2,
                    1U << PHASE_PIPELINE);
-    assert_profile((EngineOptions){.topology = sockets, .placement = "layer"}, 2, 0);
+    assert_profile((EngineOptions){.topology = sockets, .placement = STRATEGY_LAYER}, 2, 0);
 }
 
 int main(void) {

@@ -39,11 +39,11 @@ void assert_close(const float *actual, const float *expected, size_t count, floa
     }
 }
 
-static int run_tier(Tier tier) {
-    if (tier == TIER_REFERENCE)
+static int run_tier(const Tier *tier) {
+    if (!tier->base)
         return 0;
     harness.tier = tier;
-    tier_kernels(TIER_REFERENCE, &harness.reference);
+    tier_kernels(tier_named("reference"), &harness.reference);
     tier_kernels(tier, &harness.tested);
     harness.tested.begin_thread();
     return run_matmul_tests() + run_mixer_tests() + run_row_tests() + run_peak_tests();

@@ -6,7 +6,7 @@
 #include "tests/unit.h"
 
 typedef struct {
-    Tier tier;
+    const Tier *tier;
     Kernels reference, tested;
     Random random;
 } Harness;

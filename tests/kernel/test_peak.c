@@ -3,10 +3,12 @@
 #include "tests/kernel/harness.h"
 
 TEST(each_loop_counts_the_products_that_it_sums) {
-    const Tier tier = harness.tier;
+    const Tier *tier = harness.tier;
     for (Arithmetic kind = 0; kind < ARITHMETIC_COUNT; kind++) {
         PeakLoop *loop = peak_loop(tier, kind);
-        assert_int_equal(loop != NULL, tier >= (kind == ARITHMETIC_BF16 ? TIER_AVX512 : TIER_AVX2));
+        assert_int_equal(
+            loop != NULL,
+            tier_includes(tier, tier_named(kind == ARITHMETIC_BF16 ? "avx512" : "avx2")));
         if (!loop)
             continue;
         const uint32_t ones[] = {0x3F800000, 0x3F803F80, 0x01010101};

@@ -2,6 +2,7 @@
 
 #include "engine/load/config/config.h"
 #include "tests/folder.h"
+#include "tests/options.h"
 
 static const char flat[] = "bench/35b-geometry", nested[] = "tests/fixtures/miniature";
 
@@ -9,7 +10,7 @@ static ModelConfig config;
 static GenerationConfig generation;
 
 static void read_config(const char *folder, const char *overrides) {
-    assert_ok(config_read(folder, overrides, &config, &generation, &error));
+    assert_ok(config_read(folder, json_literal(overrides), &config, &generation, &error));
 }
 
 TEST(overrides_reach_into_text_config) {
@@ -116,12 +117,11 @@ TEST(what_cannot_be_run_is_refused_by_name) {
         {"{\"linear_num_key_heads\": 3}", STATUS_INVALID, "linear_num_value_heads is 2"},
         {"{\"num_hidden_layers\": 5}", STATUS_INVALID, "for layer 4"},
         {"{\"rope_parameters\": {\"partial_rotary_factor\": 0}}", STATUS_INVALID, "whole pairs"},
-        {"[1]", STATUS_INVALID, "--hf-overrides: it is not an object"},
-        {"{layers: 8}", STATUS_INVALID, "--hf-overrides"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_fails(config_read(nested, cases[i].overrides, &config, &generation, &error),
-                     cases[i].status, cases[i].words);
+        assert_fails(
+            config_read(nested, json_literal(cases[i].overrides), &config, &generation, &error),
+            cases[i].status, cases[i].words);
 }
 
 TEST(each_familys_variants_are_refused_by_name) {
@@ -151,7 +151,8 @@ TEST(each_familys_variants_are_refused_by_name) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char *folder = mem_format("tests/fixtures/tiny-%s", cases[i].fixture);
         Error error;
-        const Status status = config_read(folder, cases[i].overrides, &config, &generation, &error);
+        const Status status =
+            config_read(folder, json_literal(cases[i].overrides), &config, &generation, &error);
         if (status == STATUS_OK || !strstr(error.message, cases[i].words))
             fail_msg("%s with %s is not refused by name", folder, cases[i].overrides);
         free(folder);

@@ -15,7 +15,7 @@ enum {
 };
 
 static const char *const models[] = {"tiny-vision-moe", "tiny-vision-dense"};
-static Tier tier;
+static const Tier *tier;
 
 static size_t model_count(void) {
     return is_emulated() ? 1 : COUNT_OF(models);
@@ -23,10 +23,10 @@ static size_t model_count(void) {
 
 static void open_on_tier(Subject *subject, const char *model, EngineOptions options,
                          const char *machine) {
-    options.isa = tier_name(tier);
+    options.isa = tier;
     options.threads = machine ? 0 : is_emulated() ? 1 : 2;
     subject_open(subject, model, options, machine);
-    assert_int_equal(subject->runtime.tier, tier);
+    assert_ptr_equal(subject->runtime.tier, tier);
 }
 
 // 0.png, 1.png and so on.
@@ -115,7 +115,7 @@ TEST(float32_matches_however_the_prompt_is_cut) {
     static const int chunks[] = {1, 6, 7, 50}; // 6 ends just before the first image
     for (size_t i = 0; i < model_count(); i++) {
         Subject subject;
-        open_on_tier(&subject, models[i], (EngineOptions){.dtype = "float32"}, NULL);
+        open_on_tier(&subject, models[i], (EngineOptions){.dtype = DTYPE_FLOAT32}, NULL);
         print_message("%s: worst logprob error %.1e\n", models[i], assert_matches(&subject, 0));
         for (size_t c = 0; c < COUNT_OF(chunks) && !is_emulated(); c++)
             assert_matches(&subject, chunks[c]);
@@ -129,7 +129,7 @@ TEST(float32_matches_as_ollama_converts_it) {
         skip();
     Subject subject;
     const EngineOptions options = {.model = "tests/fixtures/converted/ollama-tiny-vision-moe",
-                                   .dtype = "float32"};
+                                   .dtype = DTYPE_FLOAT32};
     open_on_tier(&subject, "tiny-vision-moe", options, NULL);
     print_message("worst logprob error %.1e\n", assert_matches(&subject, 0));
     subject_close(&subject);
@@ -138,10 +138,10 @@ TEST(float32_matches_as_ollama_converts_it) {
 TEST(float32_matches_on_two_sockets) {
     if (is_emulated())
         skip();
-    static const char *const strategies[] = {"slice", "layer"};
+    static const Strategy strategies[] = {STRATEGY_SLICE, STRATEGY_LAYER};
     for (size_t i = 0; i < COUNT_OF(strategies); i++) {
         Subject subject;
-        const EngineOptions options = {.dtype = "float32", .placement = strategies[i]};
+        const EngineOptions options = {.dtype = DTYPE_FLOAT32, .placement = strategies[i]};
         open_on_tier(&subject, models[0], options, "1,1/1,1");
         assert_int_equal(subject.runtime.placement->plan.group_count, 2);
         assert_matches(&subject, 0);
@@ -154,7 +154,7 @@ TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
         Subject subject;
         open_on_tier(&subject, models[i], (EngineOptions){0}, NULL);
         assert_int_equal(subject.runtime.multimodal.type,
-                         tier >= TIER_AVX512 ? FLOAT_BF16 : FLOAT_F32);
+                         tier_includes(tier, tier_named("avx512")) ? FLOAT_BF16 : FLOAT_F32);
         const double kl = run(&subject, 0).kl;
         print_message("%s: KL %.1e; transformers in BF16 has %.1e\n", models[i], kl,
                       subject.kl_bound / 2);
@@ -196,7 +196,7 @@ TEST(embeddings_depend_neither_on_the_pieces_nor_on_the_image_before) {
     subject_close(&subject);
 }
 
-static int run_tier(Tier tested) {
+static int run_tier(const Tier *tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_matches_however_the_prompt_is_cut),
         cmocka_unit_test(float32_matches_as_ollama_converts_it),

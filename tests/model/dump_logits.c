@@ -3,6 +3,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
+#include "engine/flags/engine_flags.h"
 #include "tests/model/feed.h"
 #include "tests/numa/machine.h"
 
@@ -11,37 +12,22 @@ enum {
 };
 
 static const char usage[] =
-    "usage: dump-logits MODEL TOKENS OUT [--dtype float32] [--isa TIER] [--prefill-gemm onednn]\n"
-    "                   [--chunk N] [--rows-from I] [--quantization TYPE]\n"
-    "                   [--dense-quantization TYPE] [--kv-cache-dtype TYPE]\n"
-    "                   [--machine SHAPE] [--placement NAME]\n"
+    "usage: dump-logits MODEL TOKENS OUT [--chunk N] [--rows-from I] [--machine SHAPE]\n"
+    "                   [FLAG VALUE]..., of the model and its placement\n"
     "TOKENS holds raw int32 ids. OUT gets raw float32 [tokens - I][vocab_size].\n";
 
 static bool parse_flags(int argc, char **argv, EngineOptions *options, Feed *feed,
                         const char **machine) {
+    static Arena arena;
     for (int i = 4; i + 1 < argc; i += 2) {
         const char *flag = argv[i], *value = argv[i + 1];
-        if (strcmp(flag, "--dtype") == 0)
-            options->dtype = value;
-        else if (strcmp(flag, "--isa") == 0)
-            options->isa = value;
-        else if (strcmp(flag, "--prefill-gemm") == 0)
-            options->prefill_gemm = value;
-        else if (strcmp(flag, "--quantization") == 0)
-            options->quantization = value;
-        else if (strcmp(flag, "--dense-quantization") == 0)
-            options->dense_quantization = value;
-        else if (strcmp(flag, "--kv-cache-dtype") == 0)
-            options->kv_cache_dtype = value;
-        else if (strcmp(flag, "--placement") == 0)
-            options->placement = value;
-        else if (strcmp(flag, "--machine") == 0)
+        if (strcmp(flag, "--machine") == 0)
             *machine = value;
         else if (strcmp(flag, "--chunk") == 0)
             feed->chunks[0] = (int)strtol(value, NULL, 10);
         else if (strcmp(flag, "--rows-from") == 0)
             feed->first_scored = (int)strtol(value, NULL, 10);
-        else
+        else if (engine_flags_set(options, flag, value, &arena, &(Error){{0}}) != STATUS_OK)
             return false;
     }
     return argc >= 4 && argc % 2 == 0 && feed->chunks[0] > 0 && feed->first_scored >= 0;
@@ -74,9 +60,7 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
     Error error;
-    Tier tier;
-    if (options.isa && tier_parse(options.isa, &tier, &error) == STATUS_OK &&
-        strcmp(options.isa, "auto") != 0 && tier_choose(tier).tier != tier)
+    if (options.isa && !tier_can_run(options.isa))
         return EXIT_NO_SUCH_TIER;
 
     Buffer ids = {0};

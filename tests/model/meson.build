@@ -7,4 +7,4 @@ test('formats', executable('test_formats', 'test_formats.c', dependencies: subje
   kwargs: unit_options)
 test('drafts', executable('test_drafts', 'test_drafts.c', dependencies: subject),
   kwargs: unit_options)
-executable('dump-logits', 'dump_logits.c', dependencies: subject)
+executable('dump-logits', 'dump_logits.c', dependencies: [subject, engine_flags])

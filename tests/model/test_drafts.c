@@ -1,6 +1,7 @@
 // The passes of speculation: drafts that are rolled back, and the MTP head.
 #include "engine/base/log.h"
 #include "tests/model/subject.h"
+#include "tests/options.h"
 
 static const char *const machines[] = {"1", "1/1", "2,1/1,2"};
 static const char full_head[] = "{\"draft_head\": \"full\"}";
@@ -13,9 +14,9 @@ static void assert_drafts_change_nothing(const char *fixture, const char *machin
         {.copies = 3, .chunks = {1, -2, -90}, .drafts = 8},
     };
     Subject subject;
-    const EngineOptions options = {.dtype = "float32",
-                                   .placement = strategy_name(strategy),
-                                   .speculative_config = "{\"method\": \"ngram\"}"};
+    const EngineOptions options = {.dtype = DTYPE_FLOAT32,
+                                   .placement = strategy,
+                                   .speculative_config = json_literal("{\"method\": \"ngram\"}")};
     subject_open(&subject, fixture, options, machine);
     for (size_t i = 0; i < COUNT_OF(feeds); i++)
         assert_logprobs(&subject, feeds[i], subject.logprobs);
@@ -26,15 +27,16 @@ TEST(wrong_drafts_leave_no_trace_and_right_ones_count_under_every_strategy) {
     for (int i = 0; i < FIXTURE_COUNT; i++)
         assert_drafts_change_nothing(fixtures[i], machines[0], STRATEGY_SLICE);
     for (size_t m = 1; m < COUNT_OF(machines); m++)
-        for (Strategy s = 0; s < STRATEGY_COUNT; s++)
+        for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++)
             assert_drafts_change_nothing(fixtures[s % 2], machines[m], s);
 }
 
 // Against tests/oracle/mtp.py. Returns the worst error in a logit.
 static double assert_expected_drafts(const char *fixture, const char *machine, Strategy strategy) {
     Subject subject;
-    const EngineOptions options = {
-        .dtype = "float32", .placement = strategy_name(strategy), .speculative_config = full_head};
+    const EngineOptions options = {.dtype = DTYPE_FLOAT32,
+                                   .placement = strategy,
+                                   .speculative_config = json_literal(full_head)};
     subject_open(&subject, fixture, options, machine);
     int cases = 0;
     int32_t *lengths = subject_expected(&subject, "draft_lengths", &cases);
@@ -69,7 +71,7 @@ static double assert_expected_drafts(const char *fixture, const char *machine, S
 
 TEST(qwen3_nexts_head_matches_pytorch_under_every_strategy_and_quantized) {
     double worst = assert_expected_drafts("tiny-qwen3-next", "1/1/1/1", STRATEGY_SLICE);
-    for (Strategy s = 0; s < STRATEGY_COUNT; s++)
+    for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++)
         worst = fmax(worst, assert_expected_drafts("tiny-qwen3-next", "2,1/1,2", s));
     for (const char *const *name = quantized_fixtures; *name; name++)
         if (strstr(*name, "qwen3-next"))
@@ -87,8 +89,10 @@ static Token token_of(const Json *number) {
 static double compare_drafts(const char *model, const char *config, Feed feed, int *same,
                              int *all) {
     Runtime runtime = {0};
-    const EngineOptions options = {
-        .model = model, .dtype = "float32", .threads = 1, .speculative_config = config};
+    const EngineOptions options = {.model = model,
+                                   .dtype = DTYPE_FLOAT32,
+                                   .threads = 1,
+                                   .speculative_config = json_literal(config)};
     assert_ok(runtime_prepare(&runtime, &options, &error));
     assert_ok(runtime_load(&runtime, &options, &error));
     Json *cases;
@@ -148,11 +152,11 @@ TEST(gguf_and_the_small_head_draft_much_the_same) {
 static void guess_with_random_weights(const char *config, const char *machine, Strategy strategy,
                                       Guess guesses[3][FEED_DEPTH], Token text[20]) {
     Subject subject;
-    const EngineOptions options = {.dtype = "float32",
-                                   .load_format = "dummy",
-                                   .hf_overrides = "{\"vocab_size\": 2501}",
-                                   .placement = strategy_name(strategy),
-                                   .speculative_config = config};
+    const EngineOptions options = {.dtype = DTYPE_FLOAT32,
+                                   .load_format = LOAD_DUMMY,
+                                   .hf_overrides = json_literal("{\"vocab_size\": 2501}"),
+                                   .placement = strategy,
+                                   .speculative_config = json_literal(config)};
     subject_open(&subject, fixtures[0], options, machine);
     for (int i = 0; i < 20; i++)
         text[i] = 2500 - i * 131;
@@ -169,9 +173,9 @@ TEST(every_strategy_drafts_what_one_node_does) {
         Guess expected[3][FEED_DEPTH], actual[3][FEED_DEPTH];
         Token text[20];
         guess_with_random_weights(configs[c], "1", STRATEGY_SLICE, expected, text);
-        for (size_t i = STRATEGY_COUNT; i < COUNT_OF(machines) * STRATEGY_COUNT; i++) {
-            guess_with_random_weights(configs[c], machines[i / STRATEGY_COUNT], i % STRATEGY_COUNT,
-                                      actual, text);
+        for (size_t i = STRATEGIES; i < COUNT_OF(machines) * STRATEGIES; i++) {
+            guess_with_random_weights(configs[c], machines[i / STRATEGIES], nth_strategy(i), actual,
+                                      text);
             for (int copy = 0; copy < 3; copy++) {
                 for (int turn = 0; turn < FEED_DEPTH - copy; turn++) {
                     assert_int_equal(actual[copy][turn].token, expected[0][turn].token);

@@ -5,14 +5,14 @@
 #include "tests/model/subject.h"
 #include "tests/tiers.h"
 
-static Tier tier;
+static const Tier *tier;
 static bool emulated;
 
-static void open_on_tier(Subject *subject, const char *fixture, const char *dtype, const char *kv) {
+static void open_on_tier(Subject *subject, const char *fixture, ComputeType dtype, KvCacheType kv) {
     const EngineOptions options = {
-        .dtype = dtype, .kv_cache_dtype = kv, .isa = tier_name(tier), .threads = emulated ? 1 : 2};
+        .dtype = dtype, .kv_cache_dtype = kv, .isa = tier, .threads = emulated ? 1 : 2};
     subject_open(subject, fixture, options, NULL);
-    assert_int_equal(subject->runtime.tier, tier);
+    assert_ptr_equal(subject->runtime.tier, tier);
 }
 
 static bool is_wanted(const char *const *name) {
@@ -23,7 +23,7 @@ TEST(float32_matches) {
     double worst = 0;
     for (const char *const *name = quantized_fixtures; is_wanted(name); name++) {
         Subject subject;
-        open_on_tier(&subject, *name, "float32", NULL);
+        open_on_tier(&subject, *name, DTYPE_FLOAT32, KV_CACHE_AUTO);
         const Feed feeds[] = {{.copies = 1, .chunks = {101}, .count = emulated ? 12 : 0},
                               {.copies = 1, .chunks = {-4}, .count = emulated ? 3 : 24}};
         for (size_t i = 0; i < COUNT_OF(feeds); i++)
@@ -38,7 +38,7 @@ TEST(the_default_dtype_loses_at_most_twice_what_its_rounding_does_in_transformer
     double worst = 0;
     for (const char *const *name = quantized_fixtures; is_wanted(name); name++) {
         Subject subject;
-        open_on_tier(&subject, *name, NULL, NULL);
+        open_on_tier(&subject, *name, DTYPE_BFLOAT16, KV_CACHE_AUTO);
         const int chunks[] = {subject.count, -7, 1};
         for (int i = 0; i < (emulated ? 2 : 3); i++) {
             const double kl = assert_kl_bound(&subject, in_chunks(chunks[i]), subject.logprobs);
@@ -51,9 +51,9 @@ TEST(the_default_dtype_loses_at_most_twice_what_its_rounding_does_in_transformer
 
 // Returns false for a fixture whose rows are not whole blocks of those types.
 static bool assert_quantized_kl(const char *fixture, bool to_four_bits) {
-    const char *type = to_four_bits ? "int4" : "int8";
+    const Quantization type = to_four_bits ? QUANTIZE_INT4 : QUANTIZE_INT8;
     const EngineOptions options = {
-        .quantization = type, .dense_quantization = type, .isa = tier_name(tier), .threads = 2};
+        .quantization = type, .dense_quantization = type, .isa = tier, .threads = 2};
     Subject subject;
     subject_open(&subject, fixture, options, NULL);
     subject.kl_bound = to_four_bits ? subject.q4_0_kl_bound : subject.q8_0_kl_bound;
@@ -61,8 +61,8 @@ static bool assert_quantized_kl(const char *fixture, bool to_four_bits) {
     if (has_bound) {
         const double prefill = assert_kl_bound(&subject, in_chunks(200), subject.logprobs);
         const double decode = assert_kl_bound(&subject, in_chunks(-4), subject.logprobs);
-        print_message("%s, %s: KL %.1e in prefill and %.1e in decode, within %.1e\n", fixture, type,
-                      prefill, decode, subject.kl_bound);
+        print_message("%s, %s: KL %.1e in prefill and %.1e in decode, within %.1e\n", fixture,
+                      to_four_bits ? "int4" : "int8", prefill, decode, subject.kl_bound);
     }
     subject_close(&subject);
     return has_bound;
@@ -83,7 +83,7 @@ TEST(int8_kv_loses_what_it_does_in_transformers) {
     static const char *const names[] = {"quantized/ct-w4a16", "quantized/fp8-block"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         Subject subject;
-        open_on_tier(&subject, names[i], "float32", "int8");
+        open_on_tier(&subject, names[i], DTYPE_FLOAT32, KV_CACHE_INT8);
         const double kl = subject_kl(&subject, in_chunks(-70), subject.logprobs);
         print_message("%s: KL %.2e; simulated %.2e\n", names[i], kl, subject.int8_kv_kl_bound / 2);
         assert_true(kl <= subject.int8_kv_kl_bound && kl >= subject.int8_kv_kl_bound / 4);
@@ -91,7 +91,7 @@ TEST(int8_kv_loses_what_it_does_in_transformers) {
     }
 }
 
-static int run_tier(Tier tested) {
+static int run_tier(const Tier *tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_matches),
         cmocka_unit_test(

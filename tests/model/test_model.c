@@ -6,24 +6,24 @@
 #include "tests/model/subject.h"
 #include "tests/tiers.h"
 
-static Tier tier;
+static const Tier *tier;
 static bool emulated;
 
 static int fixture_count(void) {
     return emulated ? 1 : FIXTURE_COUNT;
 }
 
-static void open_on_tier(Subject *subject, int fixture, const char *dtype, const char *gemm) {
+static void open_on_tier(Subject *subject, int fixture, ComputeType dtype, GemmLibrary gemm) {
     const EngineOptions options = {
-        .dtype = dtype, .prefill_gemm = gemm, .isa = tier_name(tier), .threads = emulated ? 1 : 2};
+        .dtype = dtype, .prefill_gemm = gemm, .isa = tier, .threads = emulated ? 1 : 2};
     subject_open(subject, fixtures[fixture], options, NULL);
-    assert_int_equal(subject->runtime.tier, tier);
+    assert_ptr_equal(subject->runtime.tier, tier);
 }
 
 TEST(float32_prefill_and_decode_match) {
     for (int i = 0; i < fixture_count(); i++) {
         Subject subject;
-        open_on_tier(&subject, i, "float32", NULL);
+        open_on_tier(&subject, i, DTYPE_FLOAT32, GEMM_TESSERA);
         const double prefill =
             assert_logprobs(&subject, in_chunks(subject.count), subject.logprobs);
         const double decode = assert_logprobs(&subject, in_chunks(1), subject.logprobs);
@@ -39,7 +39,7 @@ TEST(float32_matches_however_the_prompt_is_cut_or_batched) {
     static const int chunks[] = {2, 3, 7, 8, 9, 31, 32, 33, 63, 64, 65, -4, -20, -100};
     for (int i = 0; i < FIXTURE_COUNT; i++) {
         Subject subject;
-        open_on_tier(&subject, i, "float32", NULL);
+        open_on_tier(&subject, i, DTYPE_FLOAT32, GEMM_TESSERA);
         for (size_t c = 0; c < COUNT_OF(chunks) && i < SWEPT_COUNT; c++)
             assert_logprobs(&subject, in_chunks(chunks[c]), subject.logprobs);
         assert_logprobs(&subject, (Feed){.copies = 4, .chunks = {1, -5, -70, 33}},
@@ -53,7 +53,7 @@ TEST(float32_matches_wherever_a_pass_is_paused) {
         skip();
     for (int i = 0; i < SWEPT_COUNT; i++) {
         Subject subject;
-        open_on_tier(&subject, i, "float32", NULL);
+        open_on_tier(&subject, i, DTYPE_FLOAT32, GEMM_TESSERA);
         for (int most = 1; most <= 8; most *= 8)
             assert_logprobs(
                 &subject, (Feed){.copies = 2, .chunks = {subject.count, 100}, .most_blocks = most},
@@ -65,7 +65,7 @@ TEST(float32_matches_wherever_a_pass_is_paused) {
 TEST(float32_matches_through_onednn) {
     for (int i = 0; i < fixture_count(); i++) {
         Subject subject;
-        open_on_tier(&subject, i, "float32", "onednn");
+        open_on_tier(&subject, i, DTYPE_FLOAT32, GEMM_ONEDNN);
         const Layer *layer = subject.runtime.placement->replicas->model->parts->layers;
         const Matrix *out = layer->kind == LAYER_DELTA ? &layer->delta.out : &layer->attention.out;
         assert_non_null(out->shards->onednn_blocks);
@@ -74,25 +74,26 @@ TEST(float32_matches_through_onednn) {
     }
 }
 
-static void assert_close_to_float32(int fixture, const float *exact, const char *gemm, int chunk) {
+static void assert_close_to_float32(int fixture, const float *exact, GemmLibrary gemm, int chunk) {
     Subject subject;
-    open_on_tier(&subject, fixture, NULL, gemm);
+    open_on_tier(&subject, fixture, DTYPE_BFLOAT16, gemm);
     const double kl = assert_kl_bound(&subject, in_chunks(chunk), exact);
     print_message("%s, %s, chunks of %d: KL %.1e; transformers in BF16 has %.1e\n",
-                  fixtures[fixture], gemm, chunk, kl, subject.kl_bound / 2);
+                  fixtures[fixture], gemm == GEMM_ONEDNN ? "onednn" : "tessera", chunk, kl,
+                  subject.kl_bound / 2);
     subject_close(&subject);
 }
 
 TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
     for (int i = 0; i < fixture_count(); i++) {
         Subject subject;
-        open_on_tier(&subject, i, "float32", NULL);
+        open_on_tier(&subject, i, DTYPE_FLOAT32, GEMM_TESSERA);
         float *exact = subject_run(&subject, in_chunks(subject.count));
-        assert_close_to_float32(i, exact, "tessera", subject.count);
-        assert_close_to_float32(i, exact, "tessera", 1);
+        assert_close_to_float32(i, exact, GEMM_TESSERA, subject.count);
+        assert_close_to_float32(i, exact, GEMM_TESSERA, 1);
         // oneDNN has BF16 only where AVX-512 is, which the reference tier cannot promise.
-        if (tier != TIER_REFERENCE)
-            assert_close_to_float32(i, exact, "onednn", subject.count);
+        if (tier->base)
+            assert_close_to_float32(i, exact, GEMM_ONEDNN, subject.count);
         free(exact);
         subject_close(&subject);
     }
@@ -102,7 +103,7 @@ TEST(the_default_dtype_loses_at_most_twice_what_transformers_does_in_bf16) {
 TEST(the_later_families_keep_that_bound_in_chunks) {
     for (int i = SWEPT_COUNT; i < FIXTURE_COUNT; i++) {
         Subject subject;
-        open_on_tier(&subject, i, NULL, NULL);
+        open_on_tier(&subject, i, DTYPE_BFLOAT16, GEMM_TESSERA);
         subject.count = emulated ? 70 : subject.count;
         const double kl = assert_kl_bound(&subject, in_chunks(67), subject.logprobs);
         print_message("%s: KL %.1e, within %.1e\n", fixtures[i], kl, subject.kl_bound);
@@ -113,7 +114,7 @@ TEST(the_later_families_keep_that_bound_in_chunks) {
 // Two copies of the prompt fill the workspace, so a buffer that is too short spoils the last rows.
 TEST(a_full_step_of_experts_is_right_to_its_last_row) {
     Subject subject;
-    open_on_tier(&subject, 0, NULL, NULL);
+    open_on_tier(&subject, 0, DTYPE_BFLOAT16, GEMM_TESSERA);
     const int rows = 2 * subject.count, vocab_size = subject.runtime.config.vocab_size;
     assert_int_equal(subject.runtime.input.max_rows, rows);
     float *logprobs = subject_run(&subject, (Feed){.copies = 2, .chunks = {rows, rows}});
@@ -128,7 +129,7 @@ TEST(a_full_step_of_experts_is_right_to_its_last_row) {
     subject_close(&subject);
 }
 
-static int run_tier(Tier tested) {
+static int run_tier(const Tier *tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_prefill_and_decode_match),
         cmocka_unit_test(float32_matches_however_the_prompt_is_cut_or_batched),

@@ -1,6 +1,7 @@
 // Logits with matrices on a device, through whichever module $TESSERA_OFFLOAD_MODULE names.
 #include "engine/base/log.h"
 #include "tests/model/subject.h"
+#include "tests/options.h"
 
 static const Feed feed = {.copies = 2, .chunks = {-3, 20}, .count = 24};
 
@@ -21,14 +22,14 @@ static size_t device_bytes(const Subject *subject) {
 }
 
 TEST(each_subset_matches_transformers_and_leaves_the_hosts_memory) {
-    static const char *const subsets[] = {"head", "dense", "dense, head"};
+    static const unsigned subsets[] = {OFFLOAD_HEAD, OFFLOAD_DENSE, OFFLOAD_DENSE | OFFLOAD_HEAD};
     for (int fixture = 0; fixture < FIXTURE_COUNT; fixture++) {
         Subject plain;
-        subject_open(&plain, fixtures[fixture], (EngineOptions){.dtype = "float32"}, "2");
+        subject_open(&plain, fixtures[fixture], (EngineOptions){.dtype = DTYPE_FLOAT32}, "2");
         for (size_t i = 0; i < COUNT_OF(subsets); i++) {
             Subject subject;
             subject_open(&subject, fixtures[fixture],
-                         (EngineOptions){.dtype = "float32", .offload = subsets[i]}, "2");
+                         (EngineOptions){.dtype = DTYPE_FLOAT32, .offload = subsets[i]}, "2");
             assert_logprobs(&subject, feed, subject.logprobs);
 
             const Model *model = subject.runtime.placement->replicas->model;
@@ -48,12 +49,12 @@ TEST(each_subset_matches_transformers_and_leaves_the_hosts_memory) {
 }
 
 TEST(every_strategy_matches_transformers) {
-    for (int run = 0; run < FIXTURE_COUNT * STRATEGY_COUNT; run++) {
+    for (int run = 0; run < FIXTURE_COUNT * STRATEGIES; run++) {
         Subject subject;
-        const EngineOptions options = {.dtype = "float32",
-                                       .offload = "head,dense",
-                                       .placement = strategy_name(run % STRATEGY_COUNT)};
-        subject_open(&subject, fixtures[run / STRATEGY_COUNT], options, "2,1/1,1");
+        const EngineOptions options = {.dtype = DTYPE_FLOAT32,
+                                       .offload = OFFLOAD_HEAD | OFFLOAD_DENSE,
+                                       .placement = nth_strategy(run)};
+        subject_open(&subject, fixtures[run / STRATEGIES], options, "2,1/1,1");
         Feed feeds[] = {feed, {.copies = 1, .chunks = {70}, .count = 72}};
         for (size_t i = 0; i < COUNT_OF(feeds); i++) {
             feeds[i].replica = subject.runtime.placement->plan.replica_count - 1;
@@ -68,7 +69,8 @@ TEST(the_default_dtype_keeps_its_bound_also_with_quantized_weights) {
                                  "quantized/gguf-blocks", "quantized/ordered-ct-w4a16"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         Subject subject;
-        subject_open(&subject, names[i], (EngineOptions){.offload = "head,dense"}, "2");
+        subject_open(&subject, names[i], (EngineOptions){.offload = OFFLOAD_HEAD | OFFLOAD_DENSE},
+                     "2");
         const double kl = assert_kl_bound(&subject, in_chunks(-60), subject.logprobs);
         print_message("%s: KL %.1e, within %.1e\n", names[i], kl, subject.kl_bound);
         subject_close(&subject);

@@ -151,7 +151,7 @@ static void restore(const Replica *replica, int pages) {
 
 static Engine *open_engine(EngineOptions options) {
     options.model = "tests/fixtures/tiny-moe";
-    options.load_format = "dummy"; // which needs no tokenizer
+    options.load_format = LOAD_DUMMY; // which needs no tokenizer
     options.max_num_seqs = 2;
     options.prefix_cache_memory_bytes = 32 << 20;
     Engine *engine;
@@ -165,7 +165,7 @@ static Engine *open_engine(EngineOptions options) {
 
 static void report_strategy(Strategy strategy) {
     Engine *engine = open_engine((EngineOptions){
-        .placement = strategy_name(strategy),
+        .placement = strategy,
         .no_huge_pages = strategy == STRATEGY_EXPERT || strategy == STRATEGY_LAYER,
         .max_num_batched_tokens = 768,
     });
@@ -218,7 +218,7 @@ static void report_request(const char *name, Engine *engine) {
 // on the same lists, and drops it when it would drop that.
 static void report_full_node(void) {
     const EngineOptions options = {
-        .placement = "slice", .numa_nodes = "1,4", .max_num_batched_tokens = 8};
+        .placement = STRATEGY_SLICE, .numa_nodes = "1,4", .max_num_batched_tokens = 8};
     Engine *first = open_engine(options), *second = open_engine(options);
     move_to(engine_runtime(first)->placement->plan.teams[1].node);
     const size_t size = NODE_BYTES, small = 8 << 20; // of which some must go to other nodes
@@ -241,7 +241,7 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
-    for (Strategy strategy = 0; strategy < STRATEGY_COUNT; strategy++)
+    for (Strategy strategy = STRATEGY_SLICE; strategy < STRATEGY_END; strategy++)
         report_strategy(strategy);
     report_full_node();
     return EXIT_SUCCESS;

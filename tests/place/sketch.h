@@ -2,12 +2,13 @@
 #pragma once
 
 #include "engine/runtime/runtime.h"
+#include "tests/options.h"
 #include "tests/unit.h"
 
 // `overrides` are laid over the 35B geometry.
 static inline void sketch_prepare(Runtime *runtime, const char *overrides, const char *topology) {
     const EngineOptions options = {.model = "bench/35b-geometry",
-                                   .hf_overrides = overrides,
+                                   .hf_overrides = json_literal(overrides),
                                    .topology = topology,
                                    .max_num_batched_tokens = 512};
     *runtime = (Runtime){0};

@@ -1,6 +1,7 @@
 // Seeded random machines, flags and strategies, with each geometry of the family.
 #include "engine/base/random.h"
 #include "tests/numa/machine.h"
+#include "tests/options.h"
 #include "tests/place/sketch.h"
 
 typedef struct {
@@ -194,7 +195,7 @@ TEST(every_row_has_one_owner_and_no_node_overflows) {
         for (int i = 0; i < (member->experts == 0 ? 60 : member->experts == 256 ? 12 : 4); i++) {
             placement_free(&runtime.placement);
             draw_machine(&random, 2 * whole.elements, &runtime.settings);
-            const Placement *placement = sketch_place(&runtime, (Strategy)(i % STRATEGY_COUNT));
+            const Placement *placement = sketch_place(&runtime, nth_strategy(i));
             assert_owned_once(placement, member, whole);
             assert_cpus_are_not_shared(&placement->plan);
             fitted += assert_memory_is_respected(&runtime);

@@ -3,9 +3,9 @@
 #include "tests/model/subject.h"
 
 TEST(the_forward_pass_has_no_race) {
-    for (Strategy strategy = 0; strategy < STRATEGY_COUNT; strategy++) {
+    for (Strategy strategy = STRATEGY_SLICE; strategy < STRATEGY_END; strategy++) {
         Subject subject;
-        const EngineOptions options = {.placement = strategy_name(strategy), .dtype = "float32"};
+        const EngineOptions options = {.placement = strategy, .dtype = DTYPE_FLOAT32};
         subject_open(&subject, fixtures[0], options, "3,2/1,4");
         assert_logprobs(&subject, (Feed){.copies = 2, .chunks = {1, -6}, .count = 12},
                         subject.logprobs);

@@ -1,6 +1,7 @@
 // Every strategy computes what one node does. The threads are real, and outnumber the CPUs.
 #include "engine/base/log.h"
 #include "tests/model/subject.h"
+#include "tests/options.h"
 
 // One, two, three, four and six nodes, equal and unequal. Two sockets slice the Qwen3.5 fixtures,
 // three the Llama, and two or four the rest; "3/1" is too unequal to slice.
@@ -25,7 +26,7 @@ static int run_on_one_node(void **state) {
     (void)state;
     for (int i = 0; i < FIXTURE_COUNT; i++) {
         Subject subject;
-        subject_open(&subject, fixtures[i], (EngineOptions){.dtype = "float32"}, "1");
+        subject_open(&subject, fixtures[i], (EngineOptions){.dtype = DTYPE_FLOAT32}, "1");
         assert_logprobs(&subject, many_rows, subject.logprobs);
         one_node_logprobs[i] = subject_run(&subject, in_chunks(subject.count));
         subject_close(&subject);
@@ -43,7 +44,7 @@ static int forget_one_node(void **state) {
 // Returns the worst difference from one node.
 static double assert_same(int fixture, const char *machine, EngineOptions options, int few_tokens) {
     Subject subject;
-    options.dtype = "float32";
+    options.dtype = DTYPE_FLOAT32;
     subject_open(&subject, fixtures[fixture], options, machine);
     double worst = 0;
     for (int replica = 0; replica < subject.runtime.placement->plan.replica_count; replica++) {
@@ -61,10 +62,9 @@ static double assert_same(int fixture, const char *machine, EngineOptions option
 static void sweep(const char *const *list, size_t count, Range swept, int few_tokens) {
     double worst = 0;
     for (size_t m = 0; m < count; m++)
-        for (Strategy s = 0; s < STRATEGY_COUNT; s++)
+        for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++)
             for (int fixture = swept.begin; fixture < swept.end; fixture++)
-                worst = fmax(worst, assert_same(fixture, list[m],
-                                                (EngineOptions){.placement = strategy_name(s)},
+                worst = fmax(worst, assert_same(fixture, list[m], (EngineOptions){.placement = s},
                                                 few_tokens));
     print_message("the worst logprob is %.1e from one node's\n", worst);
 }
@@ -81,11 +81,11 @@ TEST(every_strategy_weighs_experts_either_way) {
     } cases[] = {{"tiny-qwen3-moe", "{\"norm_topk_prob\": true}"},
                  {"tiny-qwen3-next", "{\"norm_topk_prob\": false}"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+        for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
             Subject subject;
-            const EngineOptions options = {.dtype = "float32",
-                                           .placement = strategy_name(s),
-                                           .hf_overrides = cases[i].overrides};
+            const EngineOptions options = {.dtype = DTYPE_FLOAT32,
+                                           .placement = s,
+                                           .hf_overrides = json_literal(cases[i].overrides)};
             subject_open(&subject, cases[i].fixture, options, "2,1/1,2");
             float *expected = subject_expected(&subject, "toggled_logprobs", &subject.count);
             assert_logprobs(&subject, (Feed){.copies = 2, .chunks = {-2, 40}, .count = 40},
@@ -103,24 +103,24 @@ TEST(every_strategy_matches_with_large_teams) {
 TEST(replicas_may_share_a_socket_or_a_node) {
     for (int replicas = 2; replicas <= 5; replicas++)
         assert_same(0, "2,1/3", (EngineOptions){.data_parallel_size = replicas}, 12);
-    assert_same(0, "1/1/1/1", (EngineOptions){.data_parallel_size = 2, .placement = "layer"}, 12);
+    assert_same(0, "1/1/1/1", (EngineOptions){.data_parallel_size = 2, .placement = STRATEGY_LAYER},
+                12);
 }
 
 TEST(onednn_follows_the_shards) {
-    for (Strategy s = 0; s < STRATEGY_COUNT; s++)
-        assert_same(1, "2,1/1,2",
-                    (EngineOptions){.placement = strategy_name(s), .prefill_gemm = "onednn"}, 4);
+    for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++)
+        assert_same(1, "2,1/1,2", (EngineOptions){.placement = s, .prefill_gemm = GEMM_ONEDNN}, 4);
 }
 
 // The reference tier rounds as AVX-512 and AMX do.
 TEST(the_default_dtype_keeps_its_kl_bound) {
-    const char *const list[] = {"2,1/1,2", "3,1,2", "11,11,10/11,11,10"}, *const tiers[] = {
-                                                                              "auto", "reference"};
+    const char *const list[] = {"2,1/1,2", "3,1,2", "11,11,10/11,11,10"};
+    const Tier *const caps[] = {NULL, tier_named("reference")};
     double worst = 0;
-    for (size_t i = 0; i < COUNT_OF(list) * COUNT_OF(tiers); i++) {
-        for (Strategy s = 0; s < STRATEGY_COUNT; s++) {
+    for (size_t i = 0; i < COUNT_OF(list) * COUNT_OF(caps); i++) {
+        for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
             Subject subject;
-            const EngineOptions options = {.placement = strategy_name(s), .isa = tiers[i % 2]};
+            const EngineOptions options = {.placement = s, .isa = caps[i % 2]};
             subject_open(&subject, fixtures[0], options, list[i / 2]);
             worst = fmax(worst, assert_kl_bound(&subject, in_chunks(-150), one_node_logprobs[0]));
             subject_close(&subject);
@@ -132,20 +132,21 @@ TEST(the_default_dtype_keeps_its_kl_bound) {
 // So that the sweeps above cannot pass by planning everything as one socket.
 TEST(the_fixtures_are_really_cut) {
     Subject subject;
-    subject_open(&subject, fixtures[0], (EngineOptions){.placement = "slice"}, "32/34");
+    subject_open(&subject, fixtures[0], (EngineOptions){.placement = STRATEGY_SLICE}, "32/34");
     const Part *part = &subject.runtime.placement->replicas->model->parts[1];
     assert_int_equal(part->config.attention.kv_heads, 1);
     assert_int_equal(part->config.delta.strips_per_head, 3);
     assert_int_equal(part->config.ffn.expert_width, 32);
     subject_close(&subject);
 
-    subject_open(&subject, "tiny-qwen3-next", (EngineOptions){.placement = "slice"}, "1/1/1/1");
+    subject_open(&subject, "tiny-qwen3-next", (EngineOptions){.placement = STRATEGY_SLICE},
+                 "1/1/1/1");
     part = &subject.runtime.placement->replicas->model->parts[3];
     assert_int_equal(part->config.delta.key_heads, 1);
     assert_int_equal(part->config.ffn.expert_width, 16);
     subject_close(&subject);
 
-    subject_open(&subject, fixtures[0], (EngineOptions){.placement = "layer"}, "1/1");
+    subject_open(&subject, fixtures[0], (EngineOptions){.placement = STRATEGY_LAYER}, "1/1");
     assert_int_equal(replica_micro_batches(subject.runtime.placement->replicas, subject.count), 2);
     subject_close(&subject);
 }

@@ -5,6 +5,7 @@
 #include "engine/model/multiply.h"
 #include "tests/model/feed.h"
 #include "tests/numa/machine.h"
+#include "tests/options.h"
 #include "tests/unit.h"
 
 enum {
@@ -21,8 +22,8 @@ static const char geometry[] =
 // The routes are drawn by token, so that no rounding can move one.
 static void open_on(Runtime *runtime, EngineOptions options, const char *machine) {
     options.model = "bench/35b-geometry";
-    options.load_format = "dummy";
-    options.hf_overrides = options.hf_overrides ? options.hf_overrides : geometry;
+    options.load_format = LOAD_DUMMY;
+    options.hf_overrides = options.hf_overrides ? options.hf_overrides : json_literal(geometry);
     options.expert_imbalance = 3;
     options.max_num_seqs = MAX_COPIES;
     options.max_model_len = options.max_num_batched_tokens = TOKENS;
@@ -86,7 +87,7 @@ static float *run_on(EngineOptions options, const char *machine) {
 // In FP32 only the order of sums differs. With rounded inputs, many threads lose as much as one.
 static void compare(EngineOptions rounded) {
     EngineOptions exact = rounded;
-    exact.dtype = "float32";
+    exact.dtype = DTYPE_FLOAT32;
     float *expected = run_on(exact, "1"), *alone = run_on(rounded, "1");
     static const char *const machines[] = {"23", "9,8/8,9"};
     for (size_t m = 0; m < COUNT_OF(machines); m++) {
@@ -108,8 +109,8 @@ TEST(many_threads_compute_what_one_does_in_bf16) {
 }
 
 TEST(many_threads_compute_what_one_does_in_integers) {
-    compare((EngineOptions){.quantization = "int4", .dense_quantization = "int8"});
-    compare((EngineOptions){.quantization = "int8", .dense_quantization = "int4"});
+    compare((EngineOptions){.quantization = QUANTIZE_INT4, .dense_quantization = QUANTIZE_INT8});
+    compare((EngineOptions){.quantization = QUANTIZE_INT8, .dense_quantization = QUANTIZE_INT4});
 }
 
 // Or else, near a tie, each would add its share of another expert. The slices differ by a thread,
@@ -126,7 +127,8 @@ TEST(unequal_slices_route_by_the_same_bits) {
                                  "\"shared_expert_intermediate_size\": %d}",
                                  cases[i].shared_width);
         Runtime runtime;
-        open_on(&runtime, (EngineOptions){.hf_overrides = shape, .placement = "slice"},
+        open_on(&runtime,
+                (EngineOptions){.hf_overrides = json_literal(shape), .placement = STRATEGY_SLICE},
                 cases[i].machine);
         const Token tokens[BATCH_ROWS] = {0};
         free(feed_run(&runtime, &(Feed){tokens, BATCH_ROWS, .copies = 1, .chunks = {BATCH_ROWS}}));
@@ -142,7 +144,8 @@ TEST(unequal_slices_route_by_the_same_bits) {
 
 // For ThreadSanitizer to watch.
 TEST(one_short_run_has_no_race) {
-    free(run_on((EngineOptions){.quantization = "int8", .dense_quantization = "int8"}, "9,8/8,9"));
+    free(run_on((EngineOptions){.quantization = QUANTIZE_INT8, .dense_quantization = QUANTIZE_INT8},
+                "9,8/8,9"));
 }
 
 // An argument is a pattern that picks tests.

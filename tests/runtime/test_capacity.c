@@ -116,7 +116,7 @@ static void assert_refused(EngineOptions options, MemoryNeeds with, Status statu
 TEST(the_image_cache_takes_its_room_from_the_others) {
     MemoryNeeds with = needs;
     with.image_cache = 1000 * MIB;
-    const EngineOptions asked = {.max_num_seqs = 1, .images.mm_processor_cache_gb = "set"};
+    const EngineOptions asked = {.max_num_seqs = 1, .images.has_cache_size = true};
     const Capacity capacity = plan(asked, 1 << 20, with);
     assert_int_equal(capacity.image_bytes, 1000 * MIB);
     assert_int_equal(capacity.page_count, 8100 - 100);

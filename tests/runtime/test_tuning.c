@@ -8,14 +8,14 @@
 
 static const char version_1[] = "tests/fixtures/tuning/version-1.json";
 
-static Tier tier;
+static const Tier *tier;
 static char *path;
 
 TEST(version_1_is_read_whole_and_written_the_same) {
     Tuning tuning;
     assert_ok(tuning_read(version_1, &tuning, &error));
     assert_string_equal(tuning.cpu, "Intel(R) Xeon(R) 6767P, family 6, model 173");
-    assert_int_equal(tuning.tier, TIER_AMX);
+    assert_string_equal(tuning.tier->name, "amx");
     Setup setup = {.huge_pages = true};
     for (Knob knob = 0; knob < KNOB_COUNT; knob++)
         knob_set(&setup, knob, tuning.values[knob]);
@@ -47,32 +47,33 @@ static void open_tuned(Subject *subject, const char *fixture, const Tuning *tuni
                        EngineOptions options) {
     assert_ok(tuning_save(tuning, path, &error));
     options.tuning = path;
-    options.isa = tier_name(tier);
+    options.isa = tier;
     options.threads = is_emulated() ? 1 : 2;
     subject_open(subject, fixture, options, NULL);
-    assert_int_equal(subject->runtime.tier, tier);
+    assert_ptr_equal(subject->runtime.tier, tier);
 }
 
 TEST(values_reach_the_model_unless_a_flag_decides) {
     Tuning tuning = tuning_empty(tier);
     tuning.values[KNOB_BF16_BLOCK] = 7;
-    tuning.values[KNOB_ONEDNN] = tier != TIER_REFERENCE; // whose BF16 oneDNN may lack
+    tuning.values[KNOB_ONEDNN] = tier->base != NULL; // whose BF16 oneDNN may lack
     tuning.values[KNOB_HUGE_PAGES] = false;
     for (int flags = 0; flags < 2; flags++) {
         Subject subject;
         open_tuned(&subject, "tiny-dense", &tuning,
-                   (EngineOptions){.prefill_gemm = flags ? "tessera" : NULL, .huge_pages = flags});
+                   (EngineOptions){.prefill_gemm = flags ? GEMM_TESSERA : GEMM_TUNED,
+                                   .huge_pages = flags});
         const Placement *placement = subject.runtime.placement;
         const Matrix *down = &placement->replicas->model->parts->layers->dense.down;
         assert_int_equal(down->kernel->block_bytes, 7 * 1024);
-        assert_int_equal(down->shards->onednn_blocks != NULL, !flags && tier != TIER_REFERENCE);
+        assert_int_equal(down->shards->onednn_blocks != NULL, !flags && tier->base != NULL);
         assert_int_equal(placement->plan.huge_pages, flags);
         subject_close(&subject);
     }
 }
 
 TEST(another_machines_values_do_not) {
-    Tuning others[] = {tuning_empty(tier), tuning_empty((tier + 1) % TIER_COUNT)};
+    Tuning others[] = {tuning_empty(tier), tuning_empty(tier[1].name ? tier + 1 : tiers)};
     others[0].cpu[0] = '!';
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         others[i].values[KNOB_HUGE_PAGES] = false;
@@ -107,7 +108,7 @@ TEST(results_stay_right_at_the_ends_of_every_range) {
     }
 }
 
-static int run_tier(Tier tested) {
+static int run_tier(const Tier *tested) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(version_1_is_read_whole_and_written_the_same),
         cmocka_unit_test(values_reach_the_model_unless_a_flag_decides),

@@ -242,7 +242,7 @@ TEST(logits_that_are_not_finite_give_no_token) {
 }
 
 int main(void) {
-    tier_kernels(tier_choose(TIER_COUNT - 1).tier, &kernels);
+    tier_kernels(tier_choose(NULL).tier, &kernels);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(temperature_reshapes_and_zero_is_greedy),
         cmocka_unit_test(each_cut_works_on_what_the_last_left),

@@ -97,7 +97,7 @@ static Status survey(Checkpoint *checkpoint, Error *error) {
     return STATUS_OK;
 }
 
-Status checkpoint_open(const char *model, const char *overrides, Checkpoint *checkpoint,
+Status checkpoint_open(const char *model, const Json *overrides, Checkpoint *checkpoint,
                        Error *error) {
     *checkpoint = (Checkpoint){0};
     TRY(scheme_read(model, overrides, &checkpoint->scheme, error));

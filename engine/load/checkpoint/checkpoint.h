@@ -20,7 +20,7 @@ typedef struct {
 
 // Refuses a tensor that may change the weights in a way that is not implemented. `overrides` is as
 // for config_read.
-Status checkpoint_open(const char *model, const char *overrides, Checkpoint *checkpoint,
+Status checkpoint_open(const char *model, const Json *overrides, Checkpoint *checkpoint,
                        Error *error);
 void checkpoint_close(Checkpoint *checkpoint);
 

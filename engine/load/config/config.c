@@ -184,50 +184,34 @@ static Status read_geometry(const Json *root, const Json *patch, ModelConfig *co
     return fields.status;
 }
 
-static Status parse_overrides(const char *overrides, Json **patch, Error *error) {
-    Status status = json_parse(str_from(overrides ? overrides : "{}"), patch, error);
-    if (status != STATUS_OK)
-        error_set(error, "%s; put single quotes around the JSON", error->message);
-    else if (json_type(*patch) != JSON_OBJECT)
-        status = FAIL(error, STATUS_INVALID,
-                      "it is not an object; write it like '{\"num_hidden_layers\": 8}'");
-    if (status != STATUS_OK)
-        error_prefix(error, "--hf-overrides");
-    return status;
-}
-
-// Free both even on failure.
-static Status read_patched(const char *model, const char *overrides, Json **root, Json **patch,
-                           Error *error) {
+// Free the root even on failure.
+static Status read_patched(const char *model, const Json *overrides, Json **root, Error *error) {
     TRY(model_is_gguf(model) ? gguf_read_json(model, gguf_read_config, root, error)
                              : model_read_json(model, "config.json", root, error));
-    TRY(parse_overrides(overrides, patch, error));
     Json *nested = (Json *)json_get(*root, "text_config");
     if (json_type(nested) == JSON_OBJECT)
-        TRY(json_merge(nested, *patch, error));
-    return json_type(*root) == JSON_OBJECT ? json_merge(*root, *patch, error) : STATUS_OK;
+        TRY(json_merge(nested, overrides, error));
+    return json_type(*root) == JSON_OBJECT ? json_merge(*root, overrides, error) : STATUS_OK;
 }
 
-Status config_read_json(const char *model, const char *overrides, Json **root, Error *error) {
-    Json *patch = NULL;
-    const Status status = read_patched(model, overrides, root, &patch, error);
-    json_free(&patch);
+Status config_read_json(const char *model, const Json *overrides, Json **root, Error *error) {
+    const Status status = read_patched(model, overrides, root, error);
     if (status != STATUS_OK)
         json_free(root);
     return status;
 }
 
-Status config_read(const char *model, const char *overrides, ModelConfig *config,
+Status config_read(const char *model, const Json *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error) {
     char *path = model_file_path(model, "config.json");
-    Json *root = NULL, *patch = NULL;
-    Status status = read_patched(model, overrides, &root, &patch, error);
-    if (status == STATUS_OK && (status = read_geometry(root, patch, config, error)) != STATUS_OK)
+    Json *root = NULL;
+    Status status = read_patched(model, overrides, &root, error);
+    if (status == STATUS_OK &&
+        (status = read_geometry(root, overrides, config, error)) != STATUS_OK)
         error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
     if (status == STATUS_OK)
         status = generation_read(model, root, config->family, generation, error);
     json_free(&root);
-    json_free(&patch);
     free(path);
     return status;
 }

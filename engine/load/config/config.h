@@ -4,9 +4,9 @@
 #include "engine/load/config/generation_config.h"
 #include "engine/types/model_config.h"
 
-// `overrides` is the text of --hf-overrides, or NULL. Its fields reach into text_config too.
-Status config_read(const char *model, const char *overrides, ModelConfig *config,
+// `overrides` is the object of --hf-overrides, or NULL. Its fields reach into text_config too.
+Status config_read(const char *model, const Json *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error);
 
 // What config_read reads.
-Status config_read_json(const char *model, const char *overrides, Json **root, Error *error);
+Status config_read_json(const char *model, const Json *overrides, Json **root, Error *error);

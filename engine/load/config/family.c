@@ -1,5 +1,6 @@
 #include "engine/load/config/family.h"
 
+#include "engine/base/choice.h"
 #include "engine/base/sizes.h"
 
 #define DENSE_FFN [KEY_DENSE_WIDTH] = {"intermediate_size", "feed_forward_length", NULL}
@@ -104,11 +105,8 @@ static const Family *const families_end = families + COUNT_OF(families);
 static Status refuse(Str architecture, bool is_gguf, Error *error) {
     Buffer list = {0};
     for (const Family *family = families; family < families_end; family++)
-        buffer_printf(&list, "%s%s",
-                      family == families          ? ""
-                      : family + 1 < families_end ? ", "
-                                                  : " or ",
-                      is_gguf ? family->gguf.architecture : family->model_type);
+        choice_list_name(&list, is_gguf ? family->gguf.architecture : family->model_type,
+                         family - families, COUNT_OF(families));
     error_set(error, "the architecture %.*s is not supported; use a text generator of %s",
               (int)MIN(architecture.size, 80), architecture.data, list.data);
     buffer_free(&list);

@@ -245,34 +245,34 @@ static Status refuse_unknown_keys(const Json *root, Error *error) {
     return STATUS_OK;
 }
 
-// `text` is an object to lay over the config. Without it, the one in the folder `source` is.
-static Status apply_flag(GenerationConfig *generation, const char *source, const char *text,
-                         Error *error) {
+static Status overlay_folder(const char *folder, GenerationConfig *generation, Error *error) {
     Json *root = NULL;
-    Status status =
-        text ? json_parse(str_from(text), &root, error) : read_file(source, &root, error);
+    Status status = read_file(folder, &root, error);
     if (status == STATUS_OK && json_type(root) != JSON_OBJECT)
         status = FAIL(error, STATUS_INVALID,
                       "it is not an object; write it like '{\"temperature\": 0.6}'");
-    if (status == STATUS_OK && text)
-        status = refuse_unknown_keys(root, error);
     if (status == STATUS_OK)
         status = overlay(root, generation, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", text ? "--override-generation-config" : "--generation-config");
     json_free(&root);
     return status;
 }
 
-Status generation_customize(GenerationConfig *generation, const char *source, const char *overrides,
+static Status overlay_typed(const Json *object, GenerationConfig *generation, Error *error) {
+    TRY(refuse_unknown_keys(object, error));
+    return overlay(object, generation, error);
+}
+
+Status generation_customize(GenerationConfig *generation, const char *source, const Json *overrides,
                             Error *error) {
     if (source && strcmp(source, "auto") != 0) {
         make_neutral(generation);
         if (strcmp(source, "vllm") != 0)
-            TRY(apply_flag(generation, source, NULL, error));
+            TRY(error_within("--generation-config", overlay_folder(source, generation, error),
+                             error));
     }
     if (overrides)
-        TRY(apply_flag(generation, NULL, overrides, error));
+        TRY(error_within("--override-generation-config",
+                         overlay_typed(overrides, generation, error), error));
     if (generation->is_greedy)
         generation->sampling.temperature = 0;
     if (!generation->unsupported)

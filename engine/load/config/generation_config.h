@@ -39,7 +39,7 @@ Status generation_read(const char *model, const Json *config, const Family *fami
 
 // Applies --generation-config and --override-generation-config, either of which may be NULL, and
 // refuses what is then set and not implemented. The model's end-of-text tokens stay.
-Status generation_customize(GenerationConfig *generation, const char *source, const char *overrides,
+Status generation_customize(GenerationConfig *generation, const char *source, const Json *overrides,
                             Error *error);
 
 // Passes over a negative id, one that is there already, and any past the limit.

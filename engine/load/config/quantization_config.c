@@ -218,7 +218,7 @@ static Status read_file(const Json *root, const Json *config, const char *method
     return read_config(config, method, scheme, error);
 }
 
-Status scheme_read(const char *model, const char *overrides, Scheme *scheme, Error *error) {
+Status scheme_read(const char *model, const Json *overrides, Scheme *scheme, Error *error) {
     static const struct {
         const char *name, *method;
     } files[] = {

@@ -152,7 +152,7 @@ static Status read_gguf(const Json *root, const char *path, const ModelConfig *t
                                       path, error->message);
 }
 
-Status vision_setup_read(const char *model, const char *tower_file, const char *overrides,
+Status vision_setup_read(const char *model, const char *tower_file, const Json *overrides,
                          const ModelConfig *text, VisionSetup *setup, Error *error) {
     Json *root = NULL;
     Status status = config_read_json(model, overrides, &root, error);

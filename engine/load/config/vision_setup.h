@@ -14,5 +14,5 @@ typedef struct {
 
 // `tower_file` is the GGUF file with a GGUF model's tower, or else NULL. `overrides` is as for
 // config_read. STATUS_NOT_FOUND if the config describes no tower.
-Status vision_setup_read(const char *model, const char *tower_file, const char *overrides,
+Status vision_setup_read(const char *model, const char *tower_file, const Json *overrides,
                          const ModelConfig *text, VisionSetup *setup, Error *error);

@@ -1,8 +1,9 @@
 #include "engine/text/reply/tool_syntax.h"
 
+#include "engine/base/choice.h"
 #include "engine/base/sizes.h"
 
-static const ToolSyntax syntaxes[] = {
+const ToolSyntax tool_syntaxes[] = {
     {
         .name = "qwen3_coder",
         .alias = "qwen3_xml",
@@ -28,6 +29,7 @@ static const ToolSyntax syntaxes[] = {
         .other_tags = {"<|tool_call|>", "</tool_call>"},
         .padding = "",
     },
+    {0},
 };
 
 static bool is(Str text, const char *word) {
@@ -35,24 +37,22 @@ static bool is(Str text, const char *word) {
 }
 
 const ToolSyntax *tool_syntax_named(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(syntaxes); i++)
-        if (is(str_from(name), syntaxes[i].name) || is(str_from(name), syntaxes[i].alias))
-            return &syntaxes[i];
+    for (const ToolSyntax *syntax = tool_syntaxes; syntax->name; syntax++)
+        if (str_is(str_from(name), syntax->name))
+            return syntax;
     return NULL;
 }
 
 const ToolSyntax *tool_syntax_shown_in(Str prompt) {
-    for (size_t i = 0; i < COUNT_OF(syntaxes); i++)
-        if (str_find(prompt, str_from(syntaxes[i].sign)) != STR_NOT_FOUND)
-            return &syntaxes[i];
+    for (const ToolSyntax *syntax = tool_syntaxes; syntax->name; syntax++)
+        if (str_find(prompt, str_from(syntax->sign)) != STR_NOT_FOUND)
+            return syntax;
     return NULL;
 }
 
 void tool_syntax_list_names(Buffer *out) {
-    for (size_t i = 0; i < COUNT_OF(syntaxes); i++) {
-        const char *joint = i + 1 < COUNT_OF(syntaxes) ? ", " : " or ";
-        buffer_printf(out, "%s%s", i > 0 ? joint : "", syntaxes[i].name);
-    }
+    for (size_t i = 0; tool_syntaxes[i].name; i++)
+        choice_list_name(out, tool_syntaxes[i].name, i, COUNT_OF(tool_syntaxes) - 1);
 }
 
 bool tool_syntax_has_tag(const ToolSyntax *syntax, Str text) {

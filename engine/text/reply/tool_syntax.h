@@ -16,7 +16,7 @@ typedef struct {
     const char *open, *close; // `close` may be empty. Either may be a special token
 } CallTags;
 
-typedef struct {
+typedef struct ToolSyntax {
     const char *name, *alias; // for --tool-call-parser, as in vLLM; `alias` may be NULL
     const char *sign;         // in the prompts of a template that has this syntax
     CallBody body;
@@ -24,6 +24,9 @@ typedef struct {
     CallTags other_tags; // that are read too, but never written; or NULLs
     const char *padding; // inside the tags, and between one pair and the next
 } ToolSyntax;
+
+// It ends with one that has no name.
+extern const ToolSyntax tool_syntaxes[];
 
 // Both give NULL if there is none.
 const ToolSyntax *tool_syntax_named(const char *name);
