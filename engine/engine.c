@@ -51,44 +51,37 @@ static Status load(Engine *engine, const EngineOptions *options, Error *error) {
     return status;
 }
 
-// Whether anything can be cached.
-static bool set_up_prefix_cache(Engine *engine, const EngineOptions *options) {
-    const Runtime *runtime = &engine->runtime;
+static bool caches_prefixes(const Capacity *capacity) {
+    return capacity->prefix_bytes >= capacity->slot_bytes + capacity->page_bytes;
+}
+
+static void set_up_caches(Engine *engine, const EngineOptions *options) {
+    Runtime *runtime = &engine->runtime;
     const Capacity *capacity = &runtime->capacity;
     const Replica *replica = runtime->placement->replicas;
     if (engine->disk)
         disk_set_model(engine->disk, runtime->identity, transfer_token_bytes(replica),
                        transfer_state_bytes(replica));
-    const bool fits = capacity->prefix_bytes >= capacity->slot_bytes + capacity->page_bytes;
-    if (!fits && !options->no_prefix_caching)
+    if (!caches_prefixes(capacity) && !options->no_prefix_caching)
         log_warning("the prefix cache's %.1f MiB hold no prompt, so each is computed anew; raise "
                     "--prefix-cache-memory-bytes",
                     (double)capacity->prefix_bytes * 0x1p-20);
-    return fits;
+    media_connector_set_budget(&runtime->multimodal.connector, capacity->request_bytes);
+    engine->constraints.budget = MIN(engine->constraints.budget, capacity->request_bytes);
 }
 
-static Status start(Engine *engine, const EngineOptions *options, Error *error) {
-    Runtime *runtime = &engine->runtime;
-    TRY(chat_format_configure(&engine->chat, options, error));
-    TRY(runtime_prepare(runtime, options, error));
-    TRY(runtime_preview(runtime, options, error));
-    if (options->prefix_cache_dir)
-        TRY(disk_open(options->prefix_cache_dir, options->prefix_cache_disk_bytes, &engine->disk,
-                      error));
-    TRY(load(engine, options, error));
-    const bool caches_prefixes = set_up_prefix_cache(engine, options);
-    media_connector_set_budget(&runtime->multimodal.connector, runtime->capacity.request_bytes);
-    engine->constraints.budget = MIN(engine->constraints.budget, runtime->capacity.request_bytes);
+static void add_eos_tokens(Runtime *runtime, const Tokenizer *tokenizer) {
+    generation_add_eos(&runtime->generation, tokenizer_eos(tokenizer));
+    const char *end_of_turn = runtime->config.family->end_of_turn;
+    if (end_of_turn)
+        generation_add_eos(&runtime->generation,
+                           tokenizer_find_added(tokenizer, str_from(end_of_turn)));
+}
 
+static EngineInfo describe(const Engine *engine, const EngineOptions *options) {
+    const Runtime *runtime = &engine->runtime;
     const Tokenizer *tokenizer = engine->tokenizer;
-    if (tokenizer) {
-        generation_add_eos(&runtime->generation, tokenizer_eos(tokenizer));
-        const char *end_of_turn = runtime->config.family->end_of_turn;
-        if (end_of_turn)
-            generation_add_eos(&runtime->generation,
-                               tokenizer_find_added(tokenizer, str_from(end_of_turn)));
-    }
-    engine->info = (EngineInfo){
+    return (EngineInfo){
         .vocab_size = runtime->config.vocab_size,
         .token_count = tokenizer ? tokenizer_size(tokenizer) : runtime->config.vocab_size,
         .max_model_len = runtime->capacity.max_model_len,
@@ -100,7 +93,7 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .splits_reasoning = engine->chat.splits_reasoning,
         .prefers_compact_json = engine->chat.settings.prefers_compact_json,
         .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
-        .caches_prefixes = caches_prefixes,
+        .caches_prefixes = caches_prefixes(&runtime->capacity),
         .takes_images = runtime->multimodal.towers[0] != NULL,
         .approximates = options->prefix_reuse == REUSE_APPROXIMATE,
         .sampling = runtime->generation.sampling,
@@ -108,7 +101,12 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .eos_count = runtime->generation.eos_count,
         .placement = buffer_str(&runtime->description),
     };
-    const GeneratorOptions stepping = {
+}
+
+static Status start_generators(Engine *engine, const EngineOptions *options, Error *error) {
+    Runtime *runtime = &engine->runtime;
+    const Tokenizer *tokenizer = engine->tokenizer;
+    const GeneratorOptions generator_options = {
         .token_count = engine->info.token_count,
         .longest_chunk = options->long_prefill_token_threshold,
         .gap = options->max_token_gap,
@@ -119,8 +117,24 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
         .speculation = runtime->speculation,
     };
     for (int r = 0; r < runtime->placement->plan.replica_count; r++, engine->generator_count++)
-        TRY(generator_start(runtime, r, stepping, &engine->generators[r], error));
+        TRY(generator_start(runtime, r, generator_options, &engine->generators[r], error));
     return STATUS_OK;
+}
+
+static Status start(Engine *engine, const EngineOptions *options, Error *error) {
+    Runtime *runtime = &engine->runtime;
+    TRY(chat_format_configure(&engine->chat, options, error));
+    TRY(runtime_prepare(runtime, options, error));
+    TRY(runtime_preview(runtime, options, error));
+    if (options->prefix_cache_dir)
+        TRY(disk_open(options->prefix_cache_dir, options->prefix_cache_disk_bytes, &engine->disk,
+                      error));
+    TRY(load(engine, options, error));
+    set_up_caches(engine, options);
+    if (engine->tokenizer)
+        add_eos_tokens(runtime, engine->tokenizer);
+    engine->info = describe(engine, options);
+    return start_generators(engine, options, error);
 }
 
 static Status open_anew(const EngineOptions *options, Engine **engine, Error *error) {

@@ -1,7 +1,5 @@
 #include "engine/runtime/multimodal.h"
 
-#include <xxhash.h>
-
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/files/model_files.h"
@@ -9,6 +7,7 @@
 #include "engine/load/config/family.h"
 #include "engine/load/weights/vision_weights.h"
 #include "engine/runtime/capacity.h"
+#include "engine/runtime/identity.h"
 
 #define SHARE_FOR_LARGE_IMAGES 0.125 // of the memory that is spare
 
@@ -178,14 +177,6 @@ void multimodal_widen(Multimodal *multimodal, const EngineOptions *options,
     }
 }
 
-// Prefixes with images are kept on disk under this, so it must not change between releases.
-static uint64_t identify(const VisionConfig *tower, const AttentionConfig *text, uint64_t weights) {
-    const int counts[] = {tower->heads, text->rope_sections[1], text->rope_sections[2]};
-    uint64_t hash = XXH3_64bits_withSeed(counts, sizeof counts, weights);
-    hash = XXH3_64bits_withSeed(tower->mean, sizeof tower->mean, hash);
-    return XXH3_64bits_withSeed(tower->deviation, sizeof tower->deviation, hash);
-}
-
 static Status load_towers(Multimodal *multimodal, const PlacementInput *input, Placement *placement,
                           Device *device, uint64_t *hash, Error *error) {
     for (int r = 0; r < placement->plan.replica_count; r++) {
@@ -216,7 +207,7 @@ Status multimodal_load(Multimodal *multimodal, const PlacementInput *input, Plac
     if (multimodal->file)
         log_info("the vision tower is from %s", multimodal->file);
     multimodal->connector.tower_hash =
-        identify(&multimodal->setup.tower, &input->config->attention, weights);
+        identity_of_tower(&multimodal->setup.tower, &input->config->attention, weights);
     const ImageSettings *settings = &multimodal->connector.settings;
     log_info("vision tower: %.2f GiB in %s; max_pixels is %d, and the limit on an image is %d",
              gibibytes(tower_bytes(multimodal->towers[0])), float_name(multimodal->type),

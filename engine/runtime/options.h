@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/model/precision.h"
+#include "engine/types/options.h"
 
 // Refuses options that contradict one another.
 Status engine_options_check(const EngineOptions *options, Error *error);

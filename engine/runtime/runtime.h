@@ -37,9 +37,7 @@ typedef struct Runtime {
     Locality *locality;
     Buffer description; // EngineInfo's `placement`
 
-    // Only with --prefix-cache-dir: a hash of the weights, the config and the options that change
-    // the numbers. It is the same under every placement.
-    uint64_t identity[2];
+    uint64_t identity[2]; // only with --prefix-cache-dir
 } Runtime;
 
 // Checks the options, reads the machine, and fetches and reads the configs.

@@ -347,7 +347,7 @@ def test_a_bad_setting_stops_the_start(tessera, miniature, flag, value):
 
 def test_settings_for_video_and_for_older_vllm_start(tessera, miniature):
     flags = ["--mm-processor-kwargs.size.longest_edge", 469762048]
-    flags += ["--limit-mm-per-prompt", "video=0,image=1"]
+    flags += ["--limit-mm-per-prompt", '{"video": 0, "image": 1}']
     with Server(tessera, "serve", miniature, "--threads", 1, *flags) as server:
         image = halves("red", "blue")
         assert answer(server, asking(image)) == "Left red, right blue."

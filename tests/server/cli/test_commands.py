@@ -43,7 +43,7 @@ def test_each_command_has_its_help(tessera, command):
         ("serve --host 127.0.0.1:80", 2, "the port with --port"),
         ("serve --served-model-name a / --port 0", 2, "put MODEL first"),
         ("generate m hello", 2, "comes after --prompt"),
-        ("plan m -q Q4_K_M", 1, "MODEL:Q4_K_M"),
+        ("plan m -q Q4_K_M", 2, "MODEL:Q4_K_M"),
         ("bench serve", 1, "bench --url"),
         ("serve --zzzzzz k", 2, "unknown flag --zzzzzz; --help"),
         ("chat m --port 1", 2, "--port is a flag of `tessera serve`"),
@@ -65,7 +65,7 @@ def test_each_command_has_its_help(tessera, command):
         ("chat", 1, "no model"),
         ("generate m", 1, "--prompt"),
         ("generate m --prompt x --system-prompt y", 1, "add --chat"),
-        ("chat m --chat-template-kwargs []", 1, "not a JSON object"),
+        ("chat m --chat-template-kwargs []", 2, "not a JSON object"),
     ],
 )
 def test_mistakes(tessera, arguments, status, words):
@@ -73,10 +73,51 @@ def test_mistakes(tessera, arguments, status, words):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--dtype", "--isa", "--load-format", "--prefill-gemm", "--hf-overrides"]
+    ("flag", "words"),
+    [
+        ("--dtype", "wrong is not supported; use auto, bfloat16 or float32"),
+        ("--isa", "wrong is not supported; use auto, reference, avx2, avx512 or amx"),
+        ("--load-format", "wrong is not supported; use auto, safetensors, gguf or dummy"),
+        ("--prefill-gemm", "wrong is not supported; use tessera or onednn"),
+        ("--quantization", "wrong is not supported; use none, int8 or int4"),
+        ("--offload", "wrong is not supported; use head, dense or vision"),
+        ("--hf-overrides", "is not a JSON object"),
+    ],
 )
-def test_the_engine_checks_its_flags(tessera, miniature, flag):
-    assert flag in failure_line(run(tessera, "generate", miniature, "--prompt=x", flag, "wrong"))
+def test_a_wrong_value_is_refused_before_the_model_is_looked_for(tessera, flag, words):
+    result = run(tessera, "generate", "/absent", "--prompt=x", flag, "wrong")
+    assert f"{flag} {words}" in failure_line(result, 2)
+
+
+def test_the_defaults_in_the_help_are_those_in_force(tessera, miniature):
+    """The engine's rows only describe their defaults, so they could come to differ."""
+    text = " ".join(run(tessera, "plan", "--help").stdout.split()).split(" Model: ")[1]
+    rows = re.findall(r"(--[\w-]+)(?:, \S+)? [A-Z]+ (?:(?! --).)*?\(default: (\w+|\{.*?\})\)", text)
+    defaults = {flag: value for flag, value in rows if value not in ["all", "white"]}
+    assert {"--dtype", "--max-num-batched-tokens", "--mm-processor-kwargs"} <= set(defaults)
+    plan = ["plan", miniature, "--json", "--topology", "pack:1 numa:1(memory=8GB) core:4 pu:1"]
+    spelled_out = run(tessera, *plan, *(f"{flag}={value}" for flag, value in defaults.items()))
+    assert json.loads(spelled_out.stdout) == json.loads(run(tessera, *plan).stdout)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("--dtype float", "--dtype float32"),
+        ("--dtype float32 --dtype half", ""),
+        ("--kv-cache-dtype fp8_e4m3", "--kv-cache-dtype int8"),
+        ("-q experts_int8", "-q int8"),
+        ("-q int4 -q awq_marlin", ""),
+        ("--offload dense --offload head,vision", "--offload vision,head"),
+    ],
+)
+def test_values_that_mean_the_same(tessera, miniature, theirs, ours):
+    def plan(flags):
+        machine = "--topology=pack:1 numa:1(memory=8GB) core:4 pu:1"
+        return json.loads(run(tessera, "plan", miniature, "--json", machine, *flags.split()).stdout)
+
+    assert plan(theirs) == plan(ours)
+    assert plan(theirs) != plan(" ".join(theirs.split()[:-2]))
 
 
 def test_the_syntax_of_a_vllm_container(tessera, miniature):

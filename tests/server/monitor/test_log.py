@@ -85,8 +85,8 @@ def test_a_failure_to_start_is_plain_unless_json_is_asked_for(tessera, tmp_path)
 @pytest.mark.parametrize(
     ("flags", "variables", "words"),
     [
-        (["--log-level", "loud"], {}, "--log-level 'loud' is no level"),
-        ([], {"VLLM_LOGGING_LEVEL": "loud"}, "VLLM_LOGGING_LEVEL 'loud' is no level"),
+        (["--log-level", "loud"], {}, "--log-level loud is not supported; use debug, info"),
+        ([], {"VLLM_LOGGING_LEVEL": "loud"}, "VLLM_LOGGING_LEVEL: --log-level loud is not"),
         (["--log-format", "xml"], {}, "use text, json or plain"),
         (["--enable-log-outputs"], {}, "needs --enable-log-requests"),
         ([], {"VLLM_LOG_STATS_INTERVAL": "1m"}, "give a number of seconds"),
