@@ -90,12 +90,18 @@ RawRow reader_row(const RowReader *reader, size_t row, Range columns) {
     return raw;
 }
 
+// The hash keys the prefixes that users have on disk, so new values go after these.
+_Static_assert(PACKING_SIGNED == 1 && PACKING_LESS_ONE == 2 && PACKING_AWQ == 3, "stored");
+_Static_assert(FLOAT_BF16 == 0 && FLOAT_F16 == 1 && FLOAT_F32 == 2, "stored");
+_Static_assert(SCALE_E4M3 == 3 && SCALE_E8M0 == 4 && SCALE_INT8 == 5 && SCALE_ODD == 6, "stored");
+
 uint64_t raw_row_hash(const StoredMatrix *matrix, const RawRow *raw) {
     // The same bytes mean other weights in another format, or by another convention.
     const uint64_t place[] = {matrix->id,          raw->index,           matrix->packing,
                               matrix->layout.type, matrix->layout.scale, matrix->layout.group};
-    uint64_t hash = XXH3_64bits_withSeed(matrix->format, strlen(matrix->format),
-                                         XXH3_64bits(place, sizeof place));
+    // It stands for the stored weights and the flags, and not for how finely we then round.
+    const char *format = matrix->is_spared_int4 ? "int4" : matrix->format;
+    uint64_t hash = XXH3_64bits_withSeed(format, strlen(format), XXH3_64bits(place, sizeof place));
     for (PlaneKind kind = 0; kind < PLANE_COUNT; kind++)
         if (raw->lines[kind])
             hash = XXH3_64bits_withSeed(raw->lines[kind], matrix->planes[kind].line_bytes, hash);

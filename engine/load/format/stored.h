@@ -39,7 +39,7 @@ typedef enum {
 } Packing;
 
 typedef struct StoredMatrix {
-    const char *format; // its name, for people
+    const char *format; // its name, for people; it is hashed too, so it never changes
     uint64_t id;        // a hash of its name in the checkpoint, which seeds random weights
     int columns;
     Layout layout;
@@ -49,6 +49,7 @@ typedef struct StoredMatrix {
     bool divides_by_global;
     bool is_routed;      // it holds one or more routed experts
     bool has_act_order;  // its g_idx may put any column in any group; see act_order.h
+    bool is_spared_int4; // int4 was asked for, and it gets int8
     const void *details; // for `decode`
 
     // `space` has room for a whole row. The result points into it, or into `raw`.

@@ -72,7 +72,10 @@ static StoredRows stored(Table *table, Role role, const char *name, Shape shape)
     Weights *weights = find(table, name, true, shape);
     weights->coarsest = is_sensitive(table, role, name) ? QUANTIZE_INT8 : QUANTIZE_INT4;
     assume_scheme(table, role, &weights->matrix);
-    stored_quantize(&weights->matrix, MIN(flag_for(role, table->precision), weights->coarsest));
+    const Quantization asked = flag_for(role, table->precision);
+    weights->matrix.is_spared_int4 = asked > weights->coarsest && table->checkpoint->tensors &&
+                                     weights->matrix.layout.codes == CODES_NONE;
+    stored_quantize(&weights->matrix, MIN(asked, weights->coarsest));
     return (StoredRows){.weights = weights, .rows = (int)shape.sizes[0]};
 }
 

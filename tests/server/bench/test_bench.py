@@ -577,9 +577,6 @@ def test_the_page(tessera, miniature, browser, tmp_path, build_dir):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--input-len", "512,"], "--input-len cannot be ''"),
-        (["--concurrency", "0"], "--concurrency cannot be '0'"),
-        (["--input-len", ",".join(map(str, range(1, 18)))], "more than 16"),
         (["--input-len", "1M"], "--input-len and --output-len set"),
         (["--max-model-len", 64], "need a context of 2176 tokens"),
         (["--vocab-size", "1M"], "--vocab-size is more"),

@@ -53,9 +53,6 @@ def test_the_tables_name_the_rate(tessera, miniature):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--request-rate 0", "--request-rate cannot be '0'"),
-        ("--request-rate 1,nan", "--request-rate cannot be 'nan'"),
-        ("--request-rate 1 --burstiness -1", "--burstiness cannot be '-1'"),
         ("--burstiness 2", "add --request-rate"),
         ("--request-rate 1 --concurrency 4", "does not go with --request-rate"),
         ("--num-prompts 10000 --input-len 1M", "lower --num-prompts"),

@@ -202,3 +202,16 @@ def test_bench_kernels_takes_the_35b_geometry_by_default(tessera, tuned):
     ]
     assert "Q4_0    avx2       int8" in table
     assert "Q7_K is unknown" in failure_line(run(tessera, "bench", "kernels", "--formats=Q7_K"))
+
+
+@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+def test_each_value_that_the_release_tuned_applies(tessera, tuned, tmp_path, tier):
+    """`tessera tune` of commit 44a2452 wrote these. Only the CPU's name is replaced."""
+    text = (TOP / f"tests/fixtures/tuning/released-{tier}.json").read_text()
+    released, path = json.loads(text), tmp_path / "tuning.json"
+    path.write_text(text.replace(json.dumps(released["cpu"]), json.dumps(tuned[0]["cpu"])))
+    log = plan(tessera, "--isa", tier, "--tuning", path).stderr
+    if "this CPU cannot run" in log:
+        pytest.skip("needs a CPU that runs these kernels")
+    values = ", ".join(f"{name} {value}" for name, value in released["settings"].items())
+    assert f"tuning profile {path}: {values}\n" in log

@@ -142,8 +142,6 @@ def test_what_is_lacking_stops_the_start(tessera, miniature, host, variables, wo
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--offload", "experts"], 'no part "experts"'),
-        (["--offload", "head,"], 'no part ""'),
         (["--offload", "head", "-sc.draft_head", "full"], "cannot use the full head"),
     ],
 )

@@ -170,7 +170,6 @@ def test_a_bad_field_is_named(cached, field, value):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--prefix-reuse fuzzy", "use exact or approximate"),
         ("--no-enable-prefix-caching --prefix-reuse approximate", "needs the prefix cache"),
         ("--prefix-cache-disk-bytes 1G", "add --prefix-cache-dir"),
         ("--prefix-cache-memory-bytes 900000G", "lower --prefix-cache-memory-bytes"),

@@ -7,6 +7,7 @@ import resource
 import shutil
 import stat
 import struct
+from pathlib import Path
 
 import pytest
 from caching import (
@@ -243,3 +244,25 @@ def test_files_of_format_1_still_open(serve, miniature, folder, tmp_path):
         assert turn.computed == 1
         expected = scores_from_scratch(server, prompt, turn.reply)
     assert scores(turn) == pytest.approx(expected, abs=0.02)  # int8 may round the other way
+
+
+RELEASED = Path(__file__).parents[2] / "fixtures/released-prefix-caches"
+RELEASED_CASES = json.loads((RELEASED / "requests.json").read_text())
+
+
+@pytest.mark.parametrize("name", RELEASED_CASES)
+def test_what_the_release_stored_is_served_from(serve, folder, tmp_path, name):
+    """The program of commit 44a2452 wrote each folder, and gave each reply. Only the longest file
+    that the prompt can use is kept. Never write them anew."""
+    case = RELEASED_CASES[name]
+    model, flags = RELEASED.parent / case["model"], case["flags"].split()
+    model = servable(model, tmp_path) if model.is_dir() else model
+    (stored,) = shutil.copytree(RELEASED / name, folder).iterdir()
+    with serve("--threads=1", *flags, model=model) as server:
+        if any("this CPU cannot run" in line for line in server.log):
+            pytest.skip("needs a CPU that runs these kernels")
+        turn = measure(server, case["path"], **case["request"])
+        assert server.metrics()["prefix_cache_disk_hits_total"] == int(stored.stem[66:])
+        assert turn.reply == case["reply"]
+        if "float32" in flags:
+            assert_right(server, complete(server, turn.prompt))
