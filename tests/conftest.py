@@ -7,22 +7,31 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import c_tests
 import hub_files
 import pytest
-
-TOP = Path(__file__).resolve().parent.parent
+import workers
+from c_tests import BUILD, TOP
 
 # Or the program would take the developer's own tuning profile.
 os.environ["TESSERA_TUNING"] = "none"
+workers.settle()
+
+
+def pytest_collect_file(file_path, parent):
+    return c_tests.Source.from_parent(parent, path=file_path) if file_path.suffix == ".c" else None
+
+
+def pytest_xdist_auto_num_workers(config):
+    return workers.count(config)
 
 
 @pytest.fixture(scope="session")
 def build_dir() -> Path:
     """The build under test: $TESSERA_BUILD, or build/."""
-    path = Path(os.environ.get("TESSERA_BUILD") or TOP / "build").resolve()
-    if not (path / "build.ninja").exists():
-        pytest.fail(f"{path} holds no build; run ./run build", pytrace=False)
-    return path
+    if not (BUILD / "build.ninja").exists():
+        pytest.fail(f"{BUILD} holds no build; run ./run build", pytrace=False)
+    return BUILD
 
 
 @pytest.fixture(scope="session")

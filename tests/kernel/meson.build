@@ -1,7 +1,7 @@
 test('floats', executable('test_floats', 'test_floats.c', dependencies: [unit, kernel]),
   kwargs: unit_options)
 test('layouts',
-  executable('test_layouts', 'random_panels.c', 'test_layouts.c', dependencies: [unit, kernel]),
+  executable('test_layouts', 'test_layouts.c', 'random_panels.c', dependencies: [unit, kernel]),
   kwargs: unit_options)
 test('kernels',
   executable('test_kernels', 'harness.c', 'random_panels.c', 'test_matmul.c', 'test_mixers.c',
