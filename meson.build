@@ -35,7 +35,7 @@ subdir('numa')
 subdir('engine')
 subdir('bench')
 subdir('server')
-executable('tessera', 'server/main.c', dependencies: server, install: true)
+tessera = executable('tessera', 'server/main.c', dependencies: server, install: true)
 if nvcc.found() # beside the program, which looks for it there
   shared_module('tessera-cuda', cuda_source, dependencies: [cuda_headers, cuda_libraries],
     install: true, install_dir: module_dir)

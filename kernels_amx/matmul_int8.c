@@ -3,7 +3,6 @@
 //
 // A product takes over a hundred cycles to get from its loads into memory. So the work is cut into
 // jobs, and the vectors scale one job while the tiles multiply the next.
-#include "kernels_amx/emulator.h"
 #include "kernels_amx/kernels.h"
 #include "kernels_amx/tiles.h"
 #include "kernels_avx512/kernels.h"
@@ -31,7 +30,6 @@ typedef struct {
 
 typedef struct {
     const MatmulArgs *args;
-    bool is_emulated;
     Prefetch prefetch;
     Job waiting; // its products are in the slots
     Slot slots[2 * CHUNK_BLOCKS];
@@ -115,18 +113,6 @@ static void advance(Pipeline *pipeline, Job next, const Chunk *chunk, int height
     pipeline->waiting = next;
 }
 
-static void mend_waiting(Pipeline *pipeline, const Chunk *chunk, int height) {
-    const size_t stride = pipeline->args->input_stride / DEPTH_STEP;
-    const int halves = layout_halves(pipeline->args->layout);
-    for (int group = 0; group < pipeline->waiting.groups; group++) {
-        const int block = group / halves, first = group % halves * HALF_BLOCK;
-        for (int r = 0; r < height; r++)
-            restore_signs(&pipeline->slots[group].dots[r],
-                          pipeline->waiting.input[r * stride + block].codes + first,
-                          chunk->codes[block] + first * PANEL_ROWS, DEPTH_STEP / halves);
-    }
-}
-
 // Queues the jobs of some rows and one panel. `sums` has room for those rows, in whole tiles.
 static void multiply_batch(Pipeline *pipeline, Range rows, int height, int panel,
                            const char *weights, RowSums *sums) {
@@ -147,8 +133,6 @@ static void multiply_batch(Pipeline *pipeline, Range rows, int height, int panel
                 .groups = chunk->blocks * layout_halves(args->layout),
             };
             advance(pipeline, job, chunk, height);
-            if (pipeline->is_emulated)
-                mend_waiting(pipeline, chunk, height);
         }
     }
 }
@@ -170,7 +154,6 @@ void matmul_int8_codes_amx(const MatmulArgs *args) {
     RowSums sums[BATCH_TILES * TILE_HEIGHT];
     Pipeline pipeline;
     pipeline.args = args;
-    pipeline.is_emulated = tiles_ignore_signs();
     pipeline.waiting = (Job){0};
     for (int panel = 0; panel < args->panels; panel++) {
         const size_t ahead = MIN((panel + 1) * bytes + AHEAD_BYTES, args->panels * bytes);

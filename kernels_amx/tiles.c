@@ -9,7 +9,7 @@ typedef struct {
     uint8_t rows[16];
 } TileConfig;
 
-// Stands in for STTILECFG, which the emulator that tests this tier cannot decode.
+// The shape that this thread's tiles have. A height of 0 is none.
 static _Thread_local int current_height, current_depth_bytes;
 
 void tiles_shape(int height, int depth_bytes) {

@@ -9,20 +9,12 @@ enum {
     MAX_STREAM_ROWS = 4,
 };
 
-// One vector at a time, because the emulator that tests this tier gets VCVTNE2PS2BF16 wrong.
 void pack_row_bf16_avx512(void *packed, const float *row, int columns) {
     for (int i = 0; i < panel_depth(columns); i += LANES) {
         const Vector values = i < columns ? vector_load(row + i) : vector_of(0);
         _mm256_storeu_si256((__m256i *)((uint16_t *)packed + i),
                             (__m256i)_mm512_cvtneps_pbh(values));
     }
-}
-
-// Forces the pairs into a register: the emulator misreads a memory operand of VDPBF16PS.
-INLINE __m512bh load_pairs(const uint16_t *from) {
-    __m512i pairs = _mm512_loadu_si512(from);
-    __asm__("" : "+v"(pairs));
-    return (__m512bh)pairs;
 }
 
 // Multiplies some rows by `panels` panels that lie `apart` from one another. Up to two are
@@ -42,7 +34,7 @@ INLINE void multiply_tile(const MatmulArgs *args, int row, int rows, int panel, 
         for (int p = 0; p < panels; p++) {
             const uint16_t *from = weights + (p * apart * depth + k) * PANEL_ROWS;
             __builtin_prefetch((const char *)from + PREFETCH_BYTES);
-            w[p] = load_pairs(from);
+            w[p] = (__m512bh)_mm512_loadu_si512(from);
         }
         UNROLL
         for (int r = 0; r < rows; r++) {

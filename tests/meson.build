@@ -19,3 +19,6 @@ subdir('runtime')
 subdir('generate')
 subdir('bench')
 subdir('fuzz')
+if tier_libraries.length() > 0
+  subdir('guests')
+endif
