@@ -115,10 +115,10 @@ bool http_client_left(HttpExchange *exchange) {
     const struct mg_request_info *request = exchange->request;
     if (exchange->client_left)
         return true;
-    if (exchange->socket < 0)
-        exchange->socket =
-            peer_find_socket(request->remote_addr, request->remote_port, request->server_port);
-    exchange->client_left = exchange->socket < 0 || peer_has_closed(exchange->socket);
+    const bool is_reset =
+        exchange->socket < 0 && !peer_find_socket(request->remote_addr, request->remote_port,
+                                                  request->server_port, &exchange->socket);
+    exchange->client_left = is_reset || peer_has_closed(exchange->socket);
     return exchange->client_left;
 }
 

@@ -1,5 +1,6 @@
 #include "server/http/peer.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <linux/sockios.h>
 #include <netdb.h>
@@ -12,48 +13,63 @@
 #include "engine/base/clock.h"
 
 enum {
-    // Linux hands out the lowest free descriptor, so ours are far below this.
-    DESCRIPTORS_SEARCHED = 1 << 14,
-
     LINGER_SECONDS = 10,
     LINGER_SILENCE_MS = 2000,
 };
 
-typedef struct {
-    char host[NI_MAXHOST];
-    long port;
-} Endpoint;
+typedef union {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} Address;
 
-static bool read_endpoint(int socket, bool remote, Endpoint *endpoint) {
-    struct sockaddr_storage storage;
-    struct sockaddr *address = (struct sockaddr *)&storage;
-    socklen_t size = sizeof storage;
-    char port[NI_MAXSERV];
-    if ((remote ? getpeername(socket, address, &size) : getsockname(socket, address, &size)) != 0 ||
-        getnameinfo(address, size, endpoint->host, sizeof endpoint->host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-        return false;
-    endpoint->port = strtol(port, NULL, 10);
-    return true;
+// 0 for a socket that is not of the Internet.
+static int port_of(const Address *address) {
+    const sa_family_t family = address->any.sa_family;
+    return ntohs(family == AF_INET    ? address->v4.sin_port
+                 : family == AF_INET6 ? address->v6.sin6_port
+                                      : 0);
 }
 
-int peer_find_socket(const char *host, int port, int local_port) {
-    for (int socket = 0; socket < DESCRIPTORS_SEARCHED; socket++) {
-        Endpoint remote, local;
-        if (read_endpoint(socket, true, &remote) && remote.port == port &&
-            strcmp(remote.host, host) == 0 && read_endpoint(socket, false, &local) &&
-            local.port == local_port)
+// The next of the listed descriptors that is a socket of `local_port`, or -1.
+static int next_socket(DIR *descriptors, int local_port) {
+    for (const struct dirent *entry; (entry = readdir(descriptors));) {
+        const int socket = entry->d_name[0] == '.' ? -1 : (int)strtol(entry->d_name, NULL, 10);
+        Address local = {0};
+        if (getsockname(socket, &local.any, &(socklen_t){sizeof local}) == 0 &&
+            port_of(&local) == local_port)
             return socket;
     }
     return -1;
 }
 
+static bool is_connected_to(int socket, const char *host, int port) {
+    Address remote = {0};
+    socklen_t size = sizeof remote;
+    char name[NI_MAXHOST];
+    return getpeername(socket, &remote.any, &size) == 0 && port_of(&remote) == port &&
+           getnameinfo(&remote.any, size, name, sizeof name, NULL, 0, NI_NUMERICHOST) == 0 &&
+           strcmp(name, host) == 0;
+}
+
+bool peer_find_socket(const char *host, int port, int local_port, int *socket) {
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return true;
+    do
+        *socket = next_socket(descriptors, local_port);
+    while (*socket >= 0 && !is_connected_to(*socket, host, port));
+    closedir(descriptors);
+    return *socket >= 0;
+}
+
 void peer_stop_reading(int local_port) {
-    for (int socket = 0; socket < DESCRIPTORS_SEARCHED; socket++) {
-        Endpoint local;
-        if (read_endpoint(socket, false, &local) && local.port == local_port)
-            shutdown(socket, SHUT_RD);
-    }
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return;
+    for (int socket; (socket = next_socket(descriptors, local_port)) >= 0;)
+        shutdown(socket, SHUT_RD);
+    closedir(descriptors);
 }
 
 void peer_linger(int socket) {

@@ -1,12 +1,12 @@
 // Tells that a client has gone without writing to it. CivetWeb has no call for that, and does not
-// reveal its sockets.
+// reveal its sockets, so they are looked up among the open descriptors.
 #pragma once
 
 #include <stdbool.h>
 
-// The descriptor of this process's connection from the numeric address `host` and `port` to
-// `local_port`, or -1 if that has been reset.
-int peer_find_socket(const char *host, int port, int local_port);
+// Finds the connection from the numeric address `host` and `port` to `local_port`. False if it has
+// been reset. If the descriptors cannot be listed, as when none is free, `*socket` is untouched.
+bool peer_find_socket(const char *host, int port, int local_port, int *socket);
 
 // Stops the listener and the connections of `local_port` from reading, which wakes their threads.
 void peer_stop_reading(int local_port);
