@@ -172,7 +172,7 @@ static void add_text(Stream *stream, Event *event) {
     if (stream->parser) {
         reply_parser_add(stream->parser, bytes, may_stop, event);
     } else {
-        const Release release =
+        const ReleasedText release =
             reply_text_add(&stream->reply, bytes, may_stop, event->finish != FINISH_NONE);
         event->text = release.text;
         event->stop_string = release.stop;

@@ -28,19 +28,18 @@ typedef struct {
     RowSums *sums;   // of its first row
     int rows_a_step;
     bool adds_panels;
-} Background;
+} SideWork;
 
-INLINE void write_rows(const MatmulArgs *args, Background *background, int most) {
-    Block *block = &background->unwritten;
+INLINE void write_rows(const MatmulArgs *args, SideWork *side, int most) {
+    Block *block = &side->unwritten;
     const int rows = MIN(most, block->rows);
     if (rows == 0)
         return;
-    for (RowSums *row = background->sums; background->adds_panels && row < background->sums + rows;
-         row++)
+    for (RowSums *row = side->sums; side->adds_panels && row < side->sums + rows; row++)
         vector_store(row->panel[0], vector_load(row->panel[0]) + vector_load(row->panel[1]));
-    finish_tile(args, background->sums, block->row, rows, block->panel,
-                background->adds_panels ? 1 : block->panels);
-    background->sums += rows;
+    finish_tile(args, side->sums, block->row, rows, block->panel,
+                side->adds_panels ? 1 : block->panels);
+    side->sums += rows;
     block->row += rows;
     block->rows -= rows;
 }
@@ -53,7 +52,7 @@ INLINE void write_rows(const MatmulArgs *args, Background *background, int most)
 
 // Leaves the block's sums in the tiles, and the last block written out.
 INLINE void multiply_block(const MatmulArgs *args, Block block, Streaming streaming,
-                           Background *background) {
+                           SideWork *side) {
     const size_t stride = args->input_stride * sizeof(uint16_t);
     const size_t panel = panel_bytes(FLOAT_BF16, args->depth);
     const char *input = (const char *)args->input + block.row * stride;
@@ -79,8 +78,8 @@ INLINE void multiply_block(const MatmulArgs *args, Block block, Streaming stream
             if (two_panels)
                 TILE_DOT_BF16(SUMS_11, INPUT_1, WEIGHTS_1);
         }
-        prefetch_step(&background->next_panels, INTO_L2);
-        write_rows(args, background, background->rows_a_step);
+        prefetch_step(&side->next_panels, INTO_L2);
+        write_rows(args, side, side->rows_a_step);
     }
 }
 
@@ -97,25 +96,23 @@ INLINE void multiply_blocks(const MatmulArgs *args, Streaming streaming, bool ad
     const size_t bytes = panel_bytes(FLOAT_BF16, args->depth);
     const int steps = args->depth / DEPTH_STEP;
     RowSums sums[BLOCK_SIZE];
-    Background background = {.rows_a_step = CEIL_DIV(BLOCK_SIZE, steps),
-                             .adds_panels = adds_panels};
+    SideWork side = {.rows_a_step = CEIL_DIV(BLOCK_SIZE, steps), .adds_panels = adds_panels};
 
     for (int panel = 0; panel < args->panels; panel += 2) {
         const int panels = MIN(2, args->panels - panel);
         // Weights that stream keep memory busy by themselves.
         const int next = streaming == STREAM_WEIGHTS ? 0 : MIN(2, args->panels - panel - panels);
-        background.next_panels =
-            prefetch_over((const char *)args->weights + (panel + panels) * bytes, next * bytes,
-                          CEIL_DIV(args->rows, BLOCK_SIZE) * steps);
+        side.next_panels = prefetch_over((const char *)args->weights + (panel + panels) * bytes,
+                                         next * bytes, CEIL_DIV(args->rows, BLOCK_SIZE) * steps);
         for (int row = 0; row < args->rows; row += BLOCK_SIZE) {
             const Block block = {row, MIN(BLOCK_SIZE, args->rows - row), panel, panels};
-            multiply_block(args, block, streaming, &background);
+            multiply_block(args, block, streaming, &side);
             store_block(block, sums);
-            background.unwritten = block;
-            background.sums = sums;
+            side.unwritten = block;
+            side.sums = sums;
         }
     }
-    write_rows(args, &background, BLOCK_SIZE);
+    write_rows(args, &side, BLOCK_SIZE);
 }
 
 INLINE void multiply(const MatmulArgs *args, bool adds_panels) {

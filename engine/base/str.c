@@ -101,6 +101,16 @@ int str_truth(Str text) {
     return -1;
 }
 
+bool is_one_of(char byte, const char *set) {
+    return byte != '\0' && strchr(set, byte);
+}
+
+bool is_among(const char *text, const char *const *choices) {
+    while (*choices && strcmp(text, *choices) != 0)
+        choices++;
+    return *choices;
+}
+
 Str str_trim(Str text) {
     size_t begin = 0, end = text.size;
     while (begin < end && is_space(text.data[begin]))

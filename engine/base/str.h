@@ -43,6 +43,13 @@ static inline bool is_space(char byte) {
     return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r';
 }
 
+// Whether `byte` is in the C string `set`.
+bool is_one_of(char byte, const char *set);
+
+// Whether a C string is one of some others, whose list ends with NULL.
+bool is_among(const char *text, const char *const *choices);
+#define IS_AMONG(text, ...) is_among(text, (const char *const[]){__VA_ARGS__, NULL})
+
 Str str_trim(Str text);
 
 // 0 or 1 for a boolean in any spelling that pydantic takes, and -1 for anything else.

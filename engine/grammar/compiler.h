@@ -5,20 +5,20 @@
 #include "engine/grammar/characters.h"
 
 enum {
-    MAX_FACETS = 24
+    MAX_SUBSCHEMAS = 24
 };
 
 // The schemas that one value must satisfy, all at once.
 typedef struct {
-    const Json *schemas[MAX_FACETS];
-    uint32_t sources[MAX_FACETS]; // a bit for each facet that leads to this one
+    const Json *schemas[MAX_SUBSCHEMAS];
+    uint32_t sources[MAX_SUBSCHEMAS]; // a bit for each subschema that leads to this one
     int count;
     bool impossible; // one of them is `false`
-} Facets;
+} AllOf;
 
-#define FOR_EACH_FACET(schema, facets)                                                             \
-    for (const Json *const *at = (facets)->schemas, *(schema);                                     \
-         at < (facets)->schemas + (facets)->count && ((schema) = *at); at++)
+#define FOR_EACH_SUBSCHEMA(schema, all_of)                                                         \
+    for (const Json *const *at = (all_of)->schemas, *(schema);                                     \
+         at < (all_of)->schemas + (all_of)->count && ((schema) = *at); at++)
 
 typedef enum {
     KIND_NULL = 1 << 0,
@@ -46,7 +46,7 @@ typedef enum {
     WITHOUT_MIN_LENGTH,
     WITHOUT_PATTERNS, // nor formats, nor minLength
     TYPE_ALONE,
-} Effort;
+} Relaxation;
 
 typedef struct {
     Terms *terms;
@@ -65,7 +65,7 @@ typedef struct {
 
     // For a tool that is not strict: a keyword that cannot be enforced is passed over.
     bool is_lenient;
-    Effort effort;
+    Relaxation relaxation;
 } Compiler;
 
 // keywords.c: reading schemas
@@ -81,8 +81,8 @@ void compiler_reject(Compiler *compiler, const Json *culprit, Status status, con
 void compiler_refuse(Compiler *compiler, const Json *culprit, const char *keyword,
                      const char *reason);
 
-// The keyword's value in the first facet that has it, or NULL.
-const Json *facets_keyword(const Facets *facets, const char *keyword);
+// The keyword's value in the first subschema that has it, or NULL.
+const Json *all_of_keyword(const AllOf *all_of, const char *keyword);
 
 // False once there is a failure, or no fuel.
 bool compiler_spend(Compiler *compiler, size_t fuel);
@@ -92,10 +92,10 @@ bool compiler_spend(Compiler *compiler, size_t fuel);
 bool compiler_end_attempt(Compiler *compiler, Attempt attempt, Term term);
 
 // Adds `schema`, which may be NULL, and what its $ref and allOf bring in.
-void facets_add(Compiler *compiler, Facets *facets, const Json *schema);
+void all_of_add(Compiler *compiler, AllOf *all_of, const Json *schema);
 
-// The same for a schema that the facet at `owner` leads to, or with -1 none. Refuses a cycle.
-void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *schema);
+// The same for a schema that the subschema at `owner` leads to, or with -1 none. Refuses a cycle.
+void all_of_add_part(Compiler *compiler, AllOf *all_of, int owner, const Json *schema);
 
 // NULL if it is absent, or is rejected for being of another type.
 const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *keyword,
@@ -106,13 +106,13 @@ bool lists_name(Compiler *compiler, const Json *list, Str name);
 
 // A set of ValueKind: what the keyword "type" allows.
 unsigned schema_kinds(Compiler *compiler, const Json *schema);
-unsigned facets_kinds(Compiler *compiler, const Facets *facets);
+unsigned all_of_kinds(Compiler *compiler, const AllOf *all_of);
 
 typedef struct {
     uint32_t least, most;
 } Counts;
 
-Counts facets_counts(Compiler *compiler, const Facets *facets, const char *least, const char *most);
+Counts all_of_counts(Compiler *compiler, const AllOf *all_of, const char *least, const char *most);
 
 bool values_are_equal(Compiler *compiler, const Json *a, const Json *b);
 
@@ -120,17 +120,17 @@ bool values_are_equal(Compiler *compiler, const Json *a, const Json *b);
 bool schema_lists_value(Compiler *compiler, const Json *schema, const Json *value);
 
 // Refuses `schema`'s oneOf if a value may satisfy two of its branches.
-void check_exclusive(Compiler *compiler, const Facets *facets, const Json *schema);
+void check_exclusive(Compiler *compiler, const AllOf *all_of, const Json *schema);
 
 // The key that tells the branches of a union apart, or NULL. It counts as required.
 const Json *schema_discriminator(const Json *schema);
 
 // schema.c: any value
 
-// JSON. It is compiled once for these facets, and so may hold itself.
-Term compile_value(Compiler *compiler, const Facets *facets);
+// JSON. It is compiled once for these subschemas, and so may hold itself.
+Term compile_value(Compiler *compiler, const AllOf *all_of);
 
-Term compile_styled(Compiler *compiler, const Facets *facets, unsigned kinds, Style style);
+Term compile_styled(Compiler *compiler, const AllOf *all_of, unsigned kinds, Style style);
 
 // A string with this text.
 Term compile_text(Compiler *compiler, Str text, Style style);
@@ -140,10 +140,10 @@ Term compile_if_allowed(Compiler *compiler, const Json *value, Term allowed);
 
 // One kind of value each
 
-Term compile_number(Compiler *compiler, const Facets *facets, bool with_fraction);
-Term compile_string(Compiler *compiler, const Facets *facets, Style style);
-Term compile_array(Compiler *compiler, const Facets *facets);
-Term compile_object(Compiler *compiler, const Facets *facets, Style style);
+Term compile_number(Compiler *compiler, const AllOf *all_of, bool with_fraction);
+Term compile_string(Compiler *compiler, const AllOf *all_of, Style style);
+Term compile_array(Compiler *compiler, const AllOf *all_of);
+Term compile_object(Compiler *compiler, const AllOf *all_of, Style style);
 
 // strings.c. Neither is pruned. A pattern that is rejected gives `fallback`.
 Term compile_pattern(Compiler *compiler, const Json *source, const char *keyword, Str pattern,
@@ -159,4 +159,4 @@ Term parameter_keys(Compiler *compiler);
 unsigned parameter_kinds(Compiler *compiler, Str name, Style style);
 
 // One block of a call. `name` is the text of `key`, or empty if that has many.
-Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets);
+Term compile_parameter(Compiler *compiler, Term key, Str name, const AllOf *all_of);

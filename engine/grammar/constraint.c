@@ -17,7 +17,7 @@ enum {
 typedef struct {
     Term state;
     Quotation quotation;
-} Place;
+} Cursor;
 
 struct Constraint {
     ConstraintPool *pool;
@@ -25,8 +25,8 @@ struct Constraint {
     Matcher matcher;
     bool has_prose; // whose quotations are free of the grammar, which never sees them
     Token tags[2];  // that open a call, and so may be quoted though they are special; or -1
-    Place place;
-    TokenList unread;                // of the answer, after `place`
+    Cursor cursor;
+    TokenList unread;                // of the answer, after `cursor`
     int64_t fuel;                    // that the reply has left
     size_t bytes;                    // that the pool counts for it
     uint64_t *masks[MAX_DRAFTS + 1]; // made when first needed
@@ -147,7 +147,7 @@ Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, Gram
         spec.chat && spec.chat->tools && !spec.chat->must_call && spec.form.kind == ANSWER_FREE;
     c->tags[0] = c->has_prose ? find_tag(tokenizer, spec.syntax->tags.open) : -1;
     c->tags[1] = c->has_prose ? find_tag(tokenizer, spec.syntax->other_tags.open) : -1;
-    c->place = (Place){.state = c->matcher.start};
+    c->cursor = (Cursor){.state = c->matcher.start};
     c->unread.count = 0;
     c->fuel = GRAMMAR_FUEL;
     *constraint = c;
@@ -182,7 +182,7 @@ void constraint_release(Constraint **constraint) {
 
 void constraint_resume(Constraint *constraint, Quotation quotation) {
     if (constraint->has_prose)
-        constraint->place.quotation = quotation;
+        constraint->cursor.quotation = quotation;
 }
 
 void constraint_advance(Constraint *constraint, Token id) {
@@ -191,40 +191,40 @@ void constraint_advance(Constraint *constraint, Token id) {
 
 // Prose may end after any character, and a call only after its last. So the backticks in a call
 // open no quotation.
-static void follow_prose(Matcher *matcher, Place *place, Token id) {
+static void follow_prose(Matcher *matcher, Cursor *cursor, Token id) {
     Terms *terms = &matcher->terms;
     const Tokenizer *tokenizer = matcher->lexicon->tokenizer;
     const Str bytes = tokenizer_bytes(tokenizer, id);
-    if (tokenizer_is_special(tokenizer, id) && !quotation_is_open(&place->quotation))
-        place->state = term_derive(terms, place->state, SPECIAL_MARK);
+    if (tokenizer_is_special(tokenizer, id) && !quotation_is_open(&cursor->quotation))
+        cursor->state = term_derive(terms, cursor->state, SPECIAL_MARK);
     for (size_t at = 0; at < bytes.size; at++) {
-        const bool is_prose = term_is_nullable(terms, place->state);
+        const bool is_prose = term_is_nullable(terms, cursor->state);
         if (is_prose)
-            quotation_add(&place->quotation, bytes.data[at]);
-        if (is_prose && place->quotation.kind != QUOTE_NONE)
+            quotation_add(&cursor->quotation, bytes.data[at]);
+        if (is_prose && cursor->quotation.kind != QUOTE_NONE)
             continue;
         // The token that shows a quotation to be over was still free, and may be broken UTF-8.
-        const Term next = term_derive(terms, place->state, bytes.data[at]);
+        const Term next = term_derive(terms, cursor->state, bytes.data[at]);
         if (next != TERM_NONE || (uint8_t)bytes.data[at] < 0x80)
-            place->state = next;
+            cursor->state = next;
     }
 }
 
-static Place follow(Constraint *constraint, Place place, const Token *tokens, size_t count) {
+static Cursor follow(Constraint *constraint, Cursor cursor, const Token *tokens, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (constraint->has_prose)
-            follow_prose(&constraint->matcher, &place, tokens[i]);
+            follow_prose(&constraint->matcher, &cursor, tokens[i]);
         else
-            place.state = matcher_advance(&constraint->matcher, place.state, tokens[i]);
+            cursor.state = matcher_advance(&constraint->matcher, cursor.state, tokens[i]);
     }
-    return place;
+    return cursor;
 }
 
-static size_t fill_mask(Constraint *constraint, Place place, uint64_t *mask) {
+static size_t fill_mask(Constraint *constraint, Cursor cursor, uint64_t *mask) {
     Matcher *matcher = &constraint->matcher;
     Terms *terms = &matcher->terms;
-    if (!quotation_is_open(&place.quotation) || !term_is_nullable(terms, place.state))
-        return matcher_fill_mask(matcher, place.state, mask);
+    if (!quotation_is_open(&cursor.quotation) || !term_is_nullable(terms, cursor.state))
+        return matcher_fill_mask(matcher, cursor.state, mask);
     const Term text = term_repeat(terms, term_bytes(terms, 0, SPECIAL_MARK - 1), 0, UNBOUNDED);
     const size_t walk = matcher_fill_mask(matcher, text, mask);
     for (size_t i = 0; i < COUNT_OF(constraint->tags) && !terms->exhausted; i++)
@@ -249,14 +249,14 @@ uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, 
         return memset(mask, 0, words * sizeof *mask);
 
     const int64_t lent = terms->fuel = MIN(*budget, constraint->fuel);
-    Place place =
-        follow(constraint, constraint->place, constraint->unread.ids, constraint->unread.count);
+    Cursor cursor =
+        follow(constraint, constraint->cursor, constraint->unread.ids, constraint->unread.count);
     if (!terms->exhausted) {
-        constraint->place = place;
+        constraint->cursor = cursor;
         constraint->unread.count = 0;
     }
-    place = follow(constraint, place, drafts, draft_count);
-    const size_t walk = fill_mask(constraint, place, mask);
+    cursor = follow(constraint, cursor, drafts, draft_count);
+    const size_t walk = fill_mask(constraint, cursor, mask);
     const int64_t spent = lent - MAX(terms->fuel, 0);
     *budget -= spent + (int64_t)walk;
     constraint->fuel -= spent;
@@ -265,7 +265,7 @@ uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, 
         return NULL;
     }
     constraint->fuel = MIN(constraint->fuel + FUEL_PER_MASK, GRAMMAR_FUEL);
-    const bool may_end = !terms->exhausted && term_is_nullable(terms, place.state);
+    const bool may_end = !terms->exhausted && term_is_nullable(terms, cursor.state);
     for (size_t i = 0; i < stops->count && may_end; i++)
         if ((size_t)stops->ids[i] < 64 * words)
             mask_add(mask, stops->ids[i]);

@@ -72,10 +72,10 @@ void compiler_refuse(Compiler *compiler, const Json *culprit, const char *keywor
                     *reason ? " " : "", reason);
 }
 
-const Json *facets_keyword(const Facets *facets, const char *keyword) {
-    FOR_EACH_FACET (schema, facets)
-        if (json_get(schema, keyword))
-            return json_get(schema, keyword);
+const Json *all_of_keyword(const AllOf *all_of, const char *keyword) {
+    FOR_EACH_SUBSCHEMA(schema, all_of)
+    if (json_get(schema, keyword))
+        return json_get(schema, keyword);
     return NULL;
 }
 
@@ -171,7 +171,7 @@ static const Json *follow_reference(Compiler *compiler, const Json *schema) {
     return target;
 }
 
-// Facets
+// AllOf
 
 // As JSON Schema has it, a keyword that it does not define is a comment.
 static void refuse_unenforceable(Compiler *compiler, const Json *schema) {
@@ -196,27 +196,27 @@ static bool forbids_all(Compiler *compiler, const Json *schema) {
 }
 
 // A schema that leads back to itself, with no value in between, means nothing.
-static void link_facets(Compiler *compiler, Facets *facets, int owner, int part) {
+static void link_schemas(Compiler *compiler, AllOf *all_of, int owner, int part) {
     if (owner < 0)
         return;
-    const uint32_t sources = facets->sources[owner] | 1U << owner;
+    const uint32_t sources = all_of->sources[owner] | 1U << owner;
     if (sources >> part & 1)
-        compiler_refuse(compiler, facets->schemas[owner], "$ref",
+        compiler_refuse(compiler, all_of->schemas[owner], "$ref",
                         "where it leads back to its own schema for the same value");
-    for (int i = 0; i < facets->count; i++)
-        if (i == part || facets->sources[i] >> part & 1)
-            facets->sources[i] |= sources;
+    for (int i = 0; i < all_of->count; i++)
+        if (i == part || all_of->sources[i] >> part & 1)
+            all_of->sources[i] |= sources;
 }
 
-void facets_add(Compiler *compiler, Facets *facets, const Json *schema) {
-    facets_add_part(compiler, facets, -1, schema);
+void all_of_add(Compiler *compiler, AllOf *all_of, const Json *schema) {
+    all_of_add_part(compiler, all_of, -1, schema);
 }
 
-void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *schema) {
+void all_of_add_part(Compiler *compiler, AllOf *all_of, int owner, const Json *schema) {
     if (!schema || !compiler_spend(compiler, LOOKUPS * (1 + json_count(schema))))
         return;
     if (json_type(schema) == JSON_BOOL) {
-        facets->impossible |= !json_is_true(schema);
+        all_of->impossible |= !json_is_true(schema);
         return;
     }
     if (json_type(schema) != JSON_OBJECT) {
@@ -225,24 +225,24 @@ void facets_add_part(Compiler *compiler, Facets *facets, int owner, const Json *
                         "\"string\"}");
         return;
     }
-    for (int i = 0; i < facets->count; i++) {
-        if (facets->schemas[i] == schema) {
-            link_facets(compiler, facets, owner, i);
+    for (int i = 0; i < all_of->count; i++) {
+        if (all_of->schemas[i] == schema) {
+            link_schemas(compiler, all_of, owner, i);
             return;
         }
     }
-    if (facets->count == MAX_FACETS) {
+    if (all_of->count == MAX_SUBSCHEMAS) {
         compiler_refuse(compiler, schema, "allOf", "where it and \"$ref\" join so many schemas");
         return;
     }
-    const int own = facets->count++;
-    facets->schemas[own] = schema;
-    link_facets(compiler, facets, owner, own);
+    const int own = all_of->count++;
+    all_of->schemas[own] = schema;
+    link_schemas(compiler, all_of, owner, own);
     refuse_unenforceable(compiler, schema);
-    facets->impossible |= forbids_all(compiler, schema);
-    facets_add_part(compiler, facets, own, follow_reference(compiler, schema));
+    all_of->impossible |= forbids_all(compiler, schema);
+    all_of_add_part(compiler, all_of, own, follow_reference(compiler, schema));
     JSON_FOR_EACH (part, keyword_of_type(compiler, schema, "allOf", JSON_ARRAY))
-        facets_add_part(compiler, facets, own, part);
+        all_of_add_part(compiler, all_of, own, part);
 }
 
 // Tools that are made from Python's annotations carry its names.
@@ -271,10 +271,10 @@ unsigned schema_kinds(Compiler *compiler, const Json *schema) {
     return kinds;
 }
 
-unsigned facets_kinds(Compiler *compiler, const Facets *facets) {
+unsigned all_of_kinds(Compiler *compiler, const AllOf *all_of) {
     unsigned kinds = KIND_ANY;
-    FOR_EACH_FACET (schema, facets)
-        kinds &= schema_kinds(compiler, schema);
+    FOR_EACH_SUBSCHEMA(schema, all_of)
+    kinds &= schema_kinds(compiler, schema);
     return kinds;
 }
 
@@ -290,10 +290,9 @@ static uint32_t read_count(Compiler *compiler, const Json *schema, const char *k
     return fallback;
 }
 
-Counts facets_counts(Compiler *compiler, const Facets *facets, const char *least,
-                     const char *most) {
+Counts all_of_counts(Compiler *compiler, const AllOf *all_of, const char *least, const char *most) {
     Counts all = {0, UNBOUNDED};
-    FOR_EACH_FACET (schema, facets) {
+    FOR_EACH_SUBSCHEMA(schema, all_of) {
         const Counts own = {read_count(compiler, schema, least, 0),
                             read_count(compiler, schema, most, UNBOUNDED)};
         all = (Counts){MAX(all.least, own.least), MIN(all.most, own.most)};
@@ -345,9 +344,9 @@ typedef struct {
     unsigned kinds;
     const Json *parent; // the schema with the oneOf, or NULL
     int depth;
-} Premise;
+} KnownValue;
 
-static bool are_exclusive(Compiler *compiler, const Json *a, const Json *b, Premise premise);
+static bool are_exclusive(Compiler *compiler, const Json *a, const Json *b, KnownValue known);
 
 static bool values_differ(Compiler *compiler, const Json *a, const Json *b) {
     const Json *constant = json_member(a, "const"), *list = json_get(a, "enum");
@@ -359,60 +358,60 @@ static bool values_differ(Compiler *compiler, const Json *a, const Json *b) {
     return list != NULL;
 }
 
-static bool a_key_differs(Compiler *compiler, const Json *a, const Json *b, Premise premise) {
-    const Json *discriminator = schema_discriminator(premise.parent);
+static bool a_key_differs(Compiler *compiler, const Json *a, const Json *b, KnownValue known) {
+    const Json *discriminator = schema_discriminator(known.parent);
     JSON_FOR_EACH (property, keyword_of_type(compiler, a, "properties", JSON_OBJECT)) {
         const Str key = json_key(property);
         const Json *other = find_member(compiler, json_get(b, "properties"), key);
         const bool is_there = lists_name(compiler, json_get(a, "required"), key) ||
-                              lists_name(compiler, json_get(premise.parent, "required"), key) ||
+                              lists_name(compiler, json_get(known.parent, "required"), key) ||
                               (discriminator && str_equal(json_string(discriminator), key));
         const Json *extras = json_get(b, "additionalProperties");
         const bool is_barred = !other && json_type(extras) == JSON_BOOL && !json_is_true(extras) &&
                                !json_get(b, "patternProperties");
         if (is_there && (is_barred || are_exclusive(compiler, property, other,
-                                                    (Premise){KIND_ANY, NULL, premise.depth})))
+                                                    (KnownValue){KIND_ANY, NULL, known.depth})))
             return true;
     }
     return false;
 }
 
-static bool all_exclude(Compiler *compiler, const Json *branches, const Json *b, Premise premise) {
+static bool all_exclude(Compiler *compiler, const Json *branches, const Json *b, KnownValue known) {
     JSON_FOR_EACH (branch, branches)
-        if (!are_exclusive(compiler, branch, b, premise))
+        if (!are_exclusive(compiler, branch, b, known))
             return false;
     return branches != NULL;
 }
 
 // Tries what `a` is made of against the whole of `b`.
-static bool parts_exclude(Compiler *compiler, const Json *a, const Json *b, Premise premise) {
+static bool parts_exclude(Compiler *compiler, const Json *a, const Json *b, KnownValue known) {
     JSON_FOR_EACH (part, json_get(a, "allOf"))
-        if (are_exclusive(compiler, part, b, premise))
+        if (are_exclusive(compiler, part, b, known))
             return true;
-    return are_exclusive(compiler, follow_reference(compiler, a), b, premise) ||
-           all_exclude(compiler, json_get(a, "anyOf"), b, premise) ||
-           all_exclude(compiler, json_get(a, "oneOf"), b, premise);
+    return are_exclusive(compiler, follow_reference(compiler, a), b, known) ||
+           all_exclude(compiler, json_get(a, "anyOf"), b, known) ||
+           all_exclude(compiler, json_get(a, "oneOf"), b, known);
 }
 
 // False if that cannot be shown.
-static bool are_exclusive(Compiler *compiler, const Json *a, const Json *b, Premise premise) {
-    if (!a || !b || premise.depth++ == MAX_PROOF_DEPTH ||
+static bool are_exclusive(Compiler *compiler, const Json *a, const Json *b, KnownValue known) {
+    if (!a || !b || known.depth++ == MAX_PROOF_DEPTH ||
         !compiler_spend(compiler, 4 * (1 + json_count(a) + json_count(b))))
         return false;
-    premise.kinds &= schema_kinds(compiler, a) & schema_kinds(compiler, b);
-    if (premise.kinds == 0 || values_differ(compiler, a, b) || values_differ(compiler, b, a))
+    known.kinds &= schema_kinds(compiler, a) & schema_kinds(compiler, b);
+    if (known.kinds == 0 || values_differ(compiler, a, b) || values_differ(compiler, b, a))
         return true;
-    if (premise.kinds == KIND_OBJECT &&
-        (a_key_differs(compiler, a, b, premise) || a_key_differs(compiler, b, a, premise)))
+    if (known.kinds == KIND_OBJECT &&
+        (a_key_differs(compiler, a, b, known) || a_key_differs(compiler, b, a, known)))
         return true;
-    return parts_exclude(compiler, a, b, premise) || parts_exclude(compiler, b, a, premise);
+    return parts_exclude(compiler, a, b, known) || parts_exclude(compiler, b, a, known);
 }
 
-void check_exclusive(Compiler *compiler, const Facets *facets, const Json *schema) {
-    const Premise premise = {facets_kinds(compiler, facets), schema, 0};
+void check_exclusive(Compiler *compiler, const AllOf *all_of, const Json *schema) {
+    const KnownValue known = {all_of_kinds(compiler, all_of), schema, 0};
     JSON_FOR_EACH (a, json_get(schema, "oneOf")) {
         for (const Json *b = json_next(a); b; b = json_next(b)) {
-            if (are_exclusive(compiler, a, b, premise))
+            if (are_exclusive(compiler, a, b, known))
                 continue;
             if (!compiler->terms->exhausted)
                 compiler_refuse(compiler, json_get(schema, "oneOf"), "oneOf",

@@ -96,41 +96,42 @@ static bool may_begin_plainly(Matcher *matcher, Term term) {
     return false;
 }
 
-// The room in a string of bounded length.
+// What is left of a string of bounded length.
 typedef struct {
     uint32_t characters; // any plain ones, and then no more; 0 if the state is in no such string
-    Term twin;           // has the same mask, and is the same all along a long string
-} Room;
+    Term canonical;      // has the same mask, and is the same all along a long string
+} BoundedString;
 
-static Room find_room(Matcher *matcher, Term state) {
+static BoundedString find_bounded_string(Matcher *matcher, Term state) {
     Terms *terms = &matcher->terms;
     const TermNode node = terms->nodes[state];
-    Room room = {0};
+    BoundedString bounded = {0};
     if (node.kind == NODE_REPEAT && node.c != UNBOUNDED &&
         covers(terms, node.a, matcher->plain_character, true)) {
         const uint32_t far = LONGEST_TOKEN + 1;
-        room = (Room){node.c, term_repeat(terms, node.a, MIN(node.b, far), MIN(node.c, far))};
+        bounded =
+            (BoundedString){node.c, term_repeat(terms, node.a, MIN(node.b, far), MIN(node.c, far))};
     } else if (node.kind == NODE_THEN || node.kind == NODE_PRUNED) {
-        room = find_room(matcher, node.a);
+        bounded = find_bounded_string(matcher, node.a);
         if (node.kind == NODE_PRUNED)
-            room.twin = term_prune(terms, room.twin);
-        else if (room.characters > 0 && !may_begin_plainly(matcher, node.b))
-            room.twin = term_then(terms, room.twin, node.b);
+            bounded.canonical = term_prune(terms, bounded.canonical);
+        else if (bounded.characters > 0 && !may_begin_plainly(matcher, node.b))
+            bounded.canonical = term_then(terms, bounded.canonical, node.b);
         else
-            room.characters = 0;
+            bounded.characters = 0;
     } else if (node.kind == NODE_OR && node.b == TERM_EMPTY) {
-        room = find_room(matcher, node.a);
-        room.twin = term_optional(terms, room.twin);
+        bounded = find_bounded_string(matcher, node.a);
+        bounded.canonical = term_optional(terms, bounded.canonical);
     } else if (node.kind == NODE_AND) {
-        room = find_room(matcher, node.a);
-        const Term other = room.characters > 0 ? node.b : node.a;
-        room = room.characters > 0 ? room : find_room(matcher, node.b);
-        if (room.characters > 0 && covers(terms, other, matcher->plain_text, true))
-            room.twin = term_and(terms, room.twin, other);
+        bounded = find_bounded_string(matcher, node.a);
+        const Term other = bounded.characters > 0 ? node.b : node.a;
+        bounded = bounded.characters > 0 ? bounded : find_bounded_string(matcher, node.b);
+        if (bounded.characters > 0 && covers(terms, other, matcher->plain_text, true))
+            bounded.canonical = term_and(terms, bounded.canonical, other);
         else
-            room.characters = 0;
+            bounded.characters = 0;
     }
-    return room;
+    return bounded;
 }
 
 static const uint64_t *find_kept(const Matcher *matcher, Term state) {
@@ -141,19 +142,19 @@ static const uint64_t *find_kept(const Matcher *matcher, Term state) {
 }
 
 // Gives the number of nodes tried.
-static size_t compute_mask(Matcher *matcher, Term state, uint32_t room, uint64_t *mask) {
+static size_t compute_mask(Matcher *matcher, Term state, uint32_t characters, uint64_t *mask) {
     const Lexicon *lexicon = matcher->lexicon;
     Terms *terms = &matcher->terms;
     if (!matcher->is_paused || matcher->other_walk.states[0] != state) {
-        if (room == 0 && covers(terms, state, matcher->plain_text, false))
-            room = UNBOUNDED;
+        if (characters == 0 && covers(terms, state, matcher->plain_text, false))
+            characters = UNBOUNDED;
         if (terms->exhausted)
             return 0;
         memcpy(matcher->draft,
-               lexicon->plain_masks + MIN(room, lexicon->longest_plain) * lexicon->mask_words,
+               lexicon->plain_masks + MIN(characters, lexicon->longest_plain) * lexicon->mask_words,
                lexicon->mask_words * sizeof *mask);
         matcher->other_walk = matcher->plain_walk = (TrieWalk){.states = {state}};
-        matcher->plain_walk.at = room == 0 ? 0 : lexicon->plain.count;
+        matcher->plain_walk.at = characters == 0 ? 0 : lexicon->plain.count;
     }
     size_t tried = trie_add_allowed(&lexicon->other, terms, &matcher->other_walk, matcher->draft);
     tried += trie_add_allowed(&lexicon->plain, terms, &matcher->plain_walk, matcher->draft);
@@ -166,15 +167,15 @@ size_t matcher_fill_mask(Matcher *matcher, Term state, uint64_t *mask) {
     Terms *terms = &matcher->terms;
     const size_t words = matcher->lexicon->mask_words;
     const uint64_t *kept = find_kept(matcher, state);
-    const Room room = kept ? (Room){0} : find_room(matcher, state);
-    if (room.characters > 0) {
-        state = room.twin;
+    const BoundedString bounded = kept ? (BoundedString){0} : find_bounded_string(matcher, state);
+    if (bounded.characters > 0) {
+        state = bounded.canonical;
         kept = find_kept(matcher, state);
     }
     const int64_t fuel = terms->fuel;
     const bool was_paused = matcher->is_paused;
     const size_t walk =
-        kept ? 0 : compute_mask(matcher, state, room.characters, mask) / LOOKUPS_PER_FUEL;
+        kept ? 0 : compute_mask(matcher, state, bounded.characters, mask) / LOOKUPS_PER_FUEL;
     if (terms->exhausted) {
         memset(mask, 0, words * sizeof *mask);
     } else if (kept) {

@@ -144,10 +144,10 @@ static void add_divisor(Compiler *compiler, Limits *limits, const Json *number) 
     limits->allowed = term_and(terms, limits->allowed, multiples);
 }
 
-Term compile_number(Compiler *compiler, const Facets *facets, bool with_fraction) {
+Term compile_number(Compiler *compiler, const AllOf *all_of, bool with_fraction) {
     Terms *terms = compiler->terms;
     Limits limits = {TERM_ALL, USUAL_DIGITS};
-    FOR_EACH_FACET (schema, facets) {
+    FOR_EACH_SUBSCHEMA(schema, all_of) {
         add_side(compiler, &limits, schema, true);
         add_side(compiler, &limits, schema, false);
         if (json_get(schema, "multipleOf"))

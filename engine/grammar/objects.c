@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     Compiler *compiler;
-    const Facets *facets;
+    const AllOf *all_of;
     Style style, key_style;
     Member *members;
     size_t count, capacity;
@@ -53,8 +53,8 @@ static void read_key_rules(Object *object, const Json *schema) {
         object->patterns[object->pattern_count].schema = rule;
         object->patterns[object->pattern_count++].keys = quote(compiler, text, object->key_style);
     }
-    Facets names = {0};
-    facets_add(compiler, &names, json_get(schema, "propertyNames"));
+    AllOf names = {0};
+    all_of_add(compiler, &names, json_get(schema, "propertyNames"));
     if (names.count > 0 || names.impossible)
         object->keys = term_and(compiler->terms, object->keys,
                                 compile_styled(compiler, &names, KIND_STRING, object->key_style));
@@ -64,7 +64,7 @@ static void read_key_rules(Object *object, const Json *schema) {
 static void read_object(Object *object) {
     Compiler *compiler = object->compiler;
     bool lists_keys = false;
-    FOR_EACH_FACET (schema, object->facets) {
+    FOR_EACH_SUBSCHEMA(schema, object->all_of) {
         const Json *properties = keyword_of_type(compiler, schema, "properties", JSON_OBJECT);
         JSON_FOR_EACH (property, properties)
             declare(object, json_key(property));
@@ -73,7 +73,7 @@ static void read_object(Object *object) {
         read_key_rules(object, schema);
     }
     object->is_open |= !lists_keys && object->pattern_count == 0;
-    FOR_EACH_FACET (schema, object->facets) {
+    FOR_EACH_SUBSCHEMA(schema, object->all_of) {
         JSON_FOR_EACH (name, keyword_of_type(compiler, schema, "required", JSON_ARRAY))
             declare(object, json_string(name))->required = true;
         if (schema_discriminator(schema))
@@ -82,59 +82,60 @@ static void read_object(Object *object) {
 }
 
 // For the declared key `*name`, or with NULL for others. It matches the set of `patterns`.
-static Facets value_facets(const Object *object, const Str *name, unsigned patterns) {
+static AllOf value_schemas(const Object *object, const Str *name, unsigned patterns) {
     Compiler *compiler = object->compiler;
-    Facets facets = {0};
-    FOR_EACH_FACET (schema, object->facets) {
+    AllOf all_of = {0};
+    FOR_EACH_SUBSCHEMA(schema, object->all_of) {
         const Json *own =
             name ? find_member(compiler, json_get(schema, "properties"), *name) : NULL;
-        facets_add(compiler, &facets, own);
+        all_of_add(compiler, &all_of, own);
         bool is_additional = !own;
         for (int i = 0; i < object->pattern_count; i++) {
             if (object->patterns[i].owner == schema && patterns >> i & 1) {
-                facets_add(compiler, &facets, object->patterns[i].schema);
+                all_of_add(compiler, &all_of, object->patterns[i].schema);
                 is_additional = false;
             }
         }
         if (is_additional)
-            facets_add(compiler, &facets, json_get(schema, "additionalProperties"));
+            all_of_add(compiler, &all_of, json_get(schema, "additionalProperties"));
     }
-    return facets;
+    return all_of;
 }
 
-// With NULL `facets`, the member is a call's parameter that keeps only its type.
-static Term compile_member(const Object *object, Term key, Str name, const Facets *facets) {
+// With NULL `all_of`, the member is a call's parameter that keeps only its type.
+static Term compile_member(const Object *object, Term key, Str name, const AllOf *all_of) {
     Compiler *compiler = object->compiler;
     Terms *terms = compiler->terms;
     key = term_prune(terms, term_and(terms, key, object->keys));
     if (object->style == STYLE_PARAMETERS)
-        return compile_parameter(compiler, key, name, facets ? facets : &(Facets){0});
+        return compile_parameter(compiler, key, name, all_of ? all_of : &(AllOf){0});
     const Term value =
-        facets ? compile_value(compiler, facets)
-               : compile_styled(compiler, &(Facets){0},
+        all_of ? compile_value(compiler, all_of)
+               : compile_styled(compiler, &(AllOf){0},
                                 parameter_kinds(compiler, name, object->style), STYLE_JSON);
     return SEQUENCE(terms, key, compiler->colon, value);
 }
 
 // A call's parameter is tried on its own, so that a failure can name it, or can be made good with
-// less effort. Then each try may take only a share of the fuel that is left, so that many costly
+// fewer keywords. Then each try may take only a share of the fuel that is left, so that many costly
 // parameters take little more than a few.
 static Term try_parameter(const Object *object, Term key, Str name, unsigned patterns) {
     Compiler *compiler = object->compiler;
     Terms *terms = compiler->terms;
     const size_t value_count = compiler->value_count;
-    for (compiler->effort = ALL_KEYWORDS; compiler->effort < TYPE_ALONE; compiler->effort++) {
+    for (compiler->relaxation = ALL_KEYWORDS; compiler->relaxation < TYPE_ALONE;
+         compiler->relaxation++) {
         if (!compiler_spend(compiler, 0))
             return TERM_NONE;
         const Attempt attempt =
             terms_begin_attempt(terms, compiler->is_lenient ? terms->fuel / 8 * 7 : 0);
-        const Facets facets = value_facets(object, &name, patterns);
-        const Term term = compile_member(object, key, name, &facets);
+        const AllOf all_of = value_schemas(object, &name, patterns);
+        const Term term = compile_member(object, key, name, &all_of);
         // It is no mistake if nothing satisfies `false`, or one branch of a union of calls.
-        const bool may_be_barren = facets.impossible || compiler->depth > 1;
+        const bool may_be_barren = all_of.impossible || compiler->depth > 1;
         const bool succeeds =
             compiler_end_attempt(compiler, attempt, may_be_barren ? TERM_EMPTY : term);
-        if (!succeeds || compiler->effort != ALL_KEYWORDS)
+        if (!succeeds || compiler->relaxation != ALL_KEYWORDS)
             compiler->value_count = value_count; // so that no other parameter reuses these
         if (succeeds)
             return term;
@@ -157,21 +158,21 @@ static Term compile_declared(const Object *object, Str name) {
                     << i;
     if (object->style != STYLE_JSON) {
         const Term parameter = try_parameter(object, key, name, patterns);
-        object->compiler->effort = ALL_KEYWORDS;
+        object->compiler->relaxation = ALL_KEYWORDS;
         return parameter;
     }
-    const Facets facets = value_facets(object, &name, patterns);
-    return compile_member(object, key, name, &facets);
+    const AllOf all_of = value_schemas(object, &name, patterns);
+    return compile_member(object, key, name, &all_of);
 }
 
 // A member whose key is not declared, and matches only the pattern `chosen`, or with -1 none.
 static Term compile_other(const Object *object, int chosen) {
     Compiler *compiler = object->compiler;
     Terms *terms = compiler->terms;
-    const Facets facets = value_facets(object, NULL, chosen < 0 ? 0 : 1U << chosen);
+    const AllOf all_of = value_schemas(object, NULL, chosen < 0 ? 0 : 1U << chosen);
     // In a union of calls, the reader may take this key's type from another branch.
     const bool may_be_misread = object->style == STYLE_PARAMETERS && compiler->depth > 1;
-    if (facets.impossible || (may_be_misread && facets.count > 0))
+    if (all_of.impossible || (may_be_misread && all_of.count > 0))
         return TERM_NONE;
     const size_t height = terms->height;
     for (size_t i = 0; i < object->count; i++)
@@ -187,7 +188,7 @@ static Term compile_other(const Object *object, int chosen) {
             taken == TERM_NONE ? compiler->character : term_any_character(terms, SPELL_JSON);
         keys = quote(compiler, term_repeat(terms, character, 0, UNBOUNDED), STYLE_JSON);
     }
-    return compile_member(object, term_and(terms, keys, term_not(terms, taken)), STR(""), &facets);
+    return compile_member(object, term_and(terms, keys, term_not(terms, taken)), STR(""), &all_of);
 }
 
 static Term enclose(const Compiler *compiler, Term members, bool may_be_empty) {
@@ -246,11 +247,11 @@ static Term arrange_arguments(const Object *object, Term other, uint32_t others,
     return enclose(compiler, term_after(compiler->terms, all, STR(", ")), may_be_empty);
 }
 
-Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
+Term compile_object(Compiler *compiler, const AllOf *all_of, Style style) {
     Terms *terms = compiler->terms;
     Object object = {
         .compiler = compiler,
-        .facets = facets,
+        .all_of = all_of,
         .style = style,
         .key_style = style == STYLE_PARAMETERS ? STYLE_BARE : STYLE_JSON,
         .keys = style == STYLE_PARAMETERS ? parameter_keys(compiler) : TERM_ALL,
@@ -266,12 +267,12 @@ Term compile_object(Compiler *compiler, const Facets *facets, Style style) {
         other = term_or(terms, other, compile_other(&object, i));
 
     // An undeclared key may come twice, so those cannot be counted on.
-    const Counts size = facets_counts(compiler, facets, "minProperties", "maxProperties");
+    const Counts size = all_of_counts(compiler, all_of, "minProperties", "maxProperties");
     if (size.least > MAX(required, 1))
-        compiler_refuse(compiler, facets_keyword(facets, "minProperties"), "minProperties",
+        compiler_refuse(compiler, all_of_keyword(all_of, "minProperties"), "minProperties",
                         "above 1 and the number of required keys");
     if (size.most < object.count)
-        compiler_refuse(compiler, facets_keyword(facets, "maxProperties"), "maxProperties",
+        compiler_refuse(compiler, all_of_keyword(all_of, "maxProperties"), "maxProperties",
                         "below the number of declared keys");
     const uint32_t others =
         size.most == UNBOUNDED ? UNBOUNDED : size.most - MIN(size.most, object.count);

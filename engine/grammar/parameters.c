@@ -59,13 +59,13 @@ static Term free_of_markup(Terms *terms) {
                                    SEQUENCE(terms, line_start, as_line, TERM_ALL)));
 }
 
-Term compile_parameter(Compiler *compiler, Term key, Str name, const Facets *facets) {
+Term compile_parameter(Compiler *compiler, Term key, Str name, const AllOf *all_of) {
     Terms *terms = compiler->terms;
     const unsigned kinds = parameter_kinds(compiler, name, STYLE_PARAMETERS);
     const Term untagged = free_of_markup(terms);
     const Term json =
-        add_python_words(terms, compile_styled(compiler, facets, kinds & ~KIND_STRING, STYLE_JSON));
-    const Term text = compile_styled(compiler, facets, kinds & KIND_STRING, STYLE_BARE);
+        add_python_words(terms, compile_styled(compiler, all_of, kinds & ~KIND_STRING, STYLE_JSON));
+    const Term text = compile_styled(compiler, all_of, kinds & KIND_STRING, STYLE_BARE);
     // Where a null is valid, it does no harm if a string is read as one.
     const unsigned rivals = term_matches(terms, json, STR("null")) ? kinds & ~KIND_NULL : kinds;
     const Term misread = lookalikes(terms, rivals);

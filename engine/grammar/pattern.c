@@ -315,44 +315,45 @@ typedef enum {
     AT_START,
     PAST_START,
     ANYWHERE,
-} Place;
+} Position;
 
-static Term resolve(Reader *reader, const Part *part, Place place, Term rest);
+static Term resolve(Reader *reader, const Part *part, Position position, Term rest);
 
-static Term resolve_sequence(Reader *reader, const Part *sequence, Place place, Term rest) {
+static Term resolve_sequence(Reader *reader, const Part *sequence, Position position, Term rest) {
     const Part *opener = NULL; // the first child that may take characters
     for (const Part *child = sequence->last; child; child = child->previous)
         opener = child->kind < PART_START ? child : opener;
     bool has_moved = opener != NULL;
     for (const Part *child = sequence->last; child; child = child->previous) {
         has_moved &= child != opener;
-        rest = resolve(reader, child, has_moved && place == AT_START ? ANYWHERE : place, rest);
+        rest =
+            resolve(reader, child, has_moved && position == AT_START ? ANYWHERE : position, rest);
     }
     return rest;
 }
 
 // The part, and then `rest`, which reaches to the end of the text.
-static Term resolve(Reader *reader, const Part *part, Place place, Term rest) {
+static Term resolve(Reader *reader, const Part *part, Position position, Term rest) {
     Terms *terms = reader->terms;
     Term any = TERM_NONE;
     switch (part->kind) {
     case PART_TERM:
         return term_then(terms, part->term, rest);
     case PART_SEQUENCE:
-        return resolve_sequence(reader, part, place, rest);
+        return resolve_sequence(reader, part, position, rest);
     case PART_CHOICE:
         for (const Part *child = part->last; child; child = child->previous)
-            any = term_or(terms, any, resolve(reader, child, place, rest));
+            any = term_or(terms, any, resolve(reader, child, position, rest));
         return any;
     case PART_START:
-        if (place == ANYWHERE)
+        if (position == ANYWHERE)
             fail(reader, STATUS_UNSUPPORTED, "it has a ^ after other characters");
-        return place == AT_START ? rest : TERM_NONE;
+        return position == AT_START ? rest : TERM_NONE;
     case PART_END:
         return term_and(terms, rest, TERM_EMPTY);
     case PART_AHEAD:
     case PART_NOT_AHEAD:
-        any = resolve(reader, part->last, place, TERM_ALL);
+        any = resolve(reader, part->last, position, TERM_ALL);
         return term_and(terms, rest, part->kind == PART_AHEAD ? any : term_not(terms, any));
     }
     return TERM_NONE;

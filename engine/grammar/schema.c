@@ -1,5 +1,5 @@
-// A value's schemas are gathered as facets. Each anyOf and oneOf among them is multiplied out, and
-// what is left is compiled for each kind of value that all the facets allow.
+// A value's schemas are gathered in an AllOf. Each anyOf and oneOf among them is multiplied out,
+// and what is left is compiled for each kind of value that all the subschemas allow.
 #include "engine/grammar/schema.h"
 
 #include <stdlib.h>
@@ -21,7 +21,7 @@ enum {
     "{2}\\\\u[dD][c-fC-F]" HEX "{2}))"
 
 struct CompiledValue {
-    Facets facets;
+    AllOf all_of;
     Term rule;
 };
 
@@ -73,14 +73,14 @@ Term compile_if_allowed(Compiler *compiler, const Json *value, Term allowed) {
     return fits ? compile_constant(compiler, value) : TERM_NONE;
 }
 
-// `value` is one that `source` lists. `allowed` is what the facets' other keywords leave.
-static Term compile_listed(Compiler *compiler, const Facets *facets, const Json *source,
+// `value` is one that `source` lists. `allowed` is what the subschemas' other keywords leave.
+static Term compile_listed(Compiler *compiler, const AllOf *all_of, const Json *source,
                            const Json *value, Term allowed, Style style) {
     Terms *terms = compiler->terms;
-    FOR_EACH_FACET (schema, facets)
-        if ((schema != source || json_member(schema, "const")) &&
-            !schema_lists_value(compiler, schema, value))
-            return TERM_NONE;
+    FOR_EACH_SUBSCHEMA(schema, all_of)
+    if ((schema != source || json_member(schema, "const")) &&
+        !schema_lists_value(compiler, schema, value))
+        return TERM_NONE;
     if (style == STYLE_BARE)
         return json_type(value) == JSON_STRING && term_matches(terms, allowed, json_string(value))
                    ? term_text(terms, json_string(value))
@@ -88,8 +88,8 @@ static Term compile_listed(Compiler *compiler, const Facets *facets, const Json 
     return compile_if_allowed(compiler, value, allowed);
 }
 
-static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, Style style) {
-    FOR_EACH_FACET (schema, facets) {
+static Term keep_listed(Compiler *compiler, const AllOf *all_of, Term allowed, Style style) {
+    FOR_EACH_SUBSCHEMA(schema, all_of) {
         const Json *constant = json_member(schema, "const");
         const Json *list = keyword_of_type(compiler, schema, "enum", JSON_ARRAY);
         if (!constant && !list)
@@ -100,12 +100,12 @@ static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, 
             break;
         }
         if (constant)
-            return compile_listed(compiler, facets, schema, constant, allowed, style);
+            return compile_listed(compiler, all_of, schema, constant, allowed, style);
         const size_t height = compiler->terms->height;
         JSON_FOR_EACH (value, list)
-            if (compiler_spend(compiler, facets->count))
+            if (compiler_spend(compiler, all_of->count))
                 terms_push(compiler->terms,
-                           compile_listed(compiler, facets, schema, value, allowed, style));
+                           compile_listed(compiler, all_of, schema, value, allowed, style));
         return terms_pop_choices(compiler->terms, height);
     }
     return allowed;
@@ -114,84 +114,83 @@ static Term keep_listed(Compiler *compiler, const Facets *facets, Term allowed, 
 // Any value
 
 // A schema that has keys or items but no type is taken to want an object or an array.
-static unsigned intended_kinds(Compiler *compiler, const Facets *facets) {
-    const unsigned kinds = facets_kinds(compiler, facets);
+static unsigned intended_kinds(Compiler *compiler, const AllOf *all_of) {
+    const unsigned kinds = all_of_kinds(compiler, all_of);
     unsigned implied = 0;
-    FOR_EACH_FACET (schema, facets)
-        implied |= (json_get(schema, "properties") ? KIND_OBJECT : 0) |
-                   (json_get(schema, "items") ? KIND_ARRAY : 0);
+    FOR_EACH_SUBSCHEMA(schema, all_of)
+    implied |= (json_get(schema, "properties") ? KIND_OBJECT : 0) |
+               (json_get(schema, "items") ? KIND_ARRAY : 0);
     return kinds == KIND_ANY && implied ? implied : kinds;
 }
 
-static Term compile_kinds(Compiler *compiler, const Facets *facets, unsigned kinds, Style style) {
+static Term compile_kinds(Compiler *compiler, const AllOf *all_of, unsigned kinds, Style style) {
     Terms *terms = compiler->terms;
-    kinds &= intended_kinds(compiler, facets);
+    kinds &= intended_kinds(compiler, all_of);
     const size_t height = terms->height;
     if (kinds & KIND_NULL)
         terms_push(terms, literal(compiler, "null"));
     if (kinds & KIND_BOOLEAN)
         terms_push(terms, term_or(terms, literal(compiler, "true"), literal(compiler, "false")));
     if (kinds & KIND_NUMBER)
-        terms_push(terms, compile_number(compiler, facets, kinds & KIND_FRACTION));
+        terms_push(terms, compile_number(compiler, all_of, kinds & KIND_FRACTION));
     if (kinds & KIND_STRING)
-        terms_push(terms, compile_string(compiler, facets, style));
+        terms_push(terms, compile_string(compiler, all_of, style));
     if (kinds & KIND_ARRAY)
-        terms_push(terms, compile_array(compiler, facets));
+        terms_push(terms, compile_array(compiler, all_of));
     if (kinds & KIND_OBJECT)
-        terms_push(terms, compile_object(compiler, facets, style));
-    return keep_listed(compiler, facets, terms_pop_choices(terms, height), style);
+        terms_push(terms, compile_object(compiler, all_of, style));
+    return keep_listed(compiler, all_of, terms_pop_choices(terms, height), style);
 }
 
-static Term descend(Compiler *compiler, const Facets *facets, int next, unsigned kinds,
-                    Style style);
+static Term descend(Compiler *compiler, const AllOf *all_of, int next, unsigned kinds, Style style);
 
-// Each facet has two unions, its anyOf and its oneOf. For those before `next`, a branch is among
-// the facets already.
-static Term compile_unions(Compiler *compiler, const Facets *facets, int next, unsigned kinds,
+// Each subschema has two unions, its anyOf and its oneOf. For those before `next`, a branch is
+// among the subschemas already.
+static Term compile_unions(Compiler *compiler, const AllOf *all_of, int next, unsigned kinds,
                            Style style) {
-    if (facets->impossible || !compiler_spend(compiler, 16 * (size_t)facets->count))
+    if (all_of->impossible || !compiler_spend(compiler, 16 * (size_t)all_of->count))
         return TERM_NONE;
-    for (; next < 2 * facets->count; next++) {
-        const Json *schema = facets->schemas[next / 2];
+    for (; next < 2 * all_of->count; next++) {
+        const Json *schema = all_of->schemas[next / 2];
         const Json *branches =
             keyword_of_type(compiler, schema, next % 2 ? "oneOf" : "anyOf", JSON_ARRAY);
         if (!branches)
             continue;
         if (next % 2 && !compiler->is_lenient)
-            check_exclusive(compiler, facets, schema);
+            check_exclusive(compiler, all_of, schema);
         const size_t height = compiler->terms->height;
         JSON_FOR_EACH (branch, branches) {
-            Facets chosen = *facets;
-            facets_add_part(compiler, &chosen, next / 2, branch);
+            AllOf chosen = *all_of;
+            all_of_add_part(compiler, &chosen, next / 2, branch);
             terms_push(compiler->terms, descend(compiler, &chosen, next + 1, kinds, style));
         }
         return terms_pop_choices(compiler->terms, height);
     }
-    return compile_kinds(compiler, facets, kinds, style);
+    return compile_kinds(compiler, all_of, kinds, style);
 }
 
-static Term descend(Compiler *compiler, const Facets *facets, int next, unsigned kinds,
+static Term descend(Compiler *compiler, const AllOf *all_of, int next, unsigned kinds,
                     Style style) {
     if (compiler->depth == MAX_DEPTH)
         return compiler_fail(compiler, STATUS_UNSUPPORTED,
                              "the schema nests more than %d levels deep; flatten it", MAX_DEPTH);
     compiler->depth++;
-    const Term term = compile_unions(compiler, facets, next, kinds, style);
+    const Term term = compile_unions(compiler, all_of, next, kinds, style);
     compiler->depth--;
     return term;
 }
 
-Term compile_styled(Compiler *compiler, const Facets *facets, unsigned kinds, Style style) {
-    return descend(compiler, facets, 0, kinds, style);
+Term compile_styled(Compiler *compiler, const AllOf *all_of, unsigned kinds, Style style) {
+    return descend(compiler, all_of, 0, kinds, style);
 }
 
-Term compile_value(Compiler *compiler, const Facets *facets) {
-    if (facets->impossible || !compiler_spend(compiler, compiler->value_count / 8))
+Term compile_value(Compiler *compiler, const AllOf *all_of) {
+    if (all_of->impossible || !compiler_spend(compiler, compiler->value_count / 8))
         return TERM_NONE;
     for (size_t i = 0; i < compiler->value_count; i++) {
-        const Facets *known = &compiler->values[i].facets;
-        if (known->schemas[0] == facets->schemas[0] &&
-            memcmp(known->schemas, facets->schemas, sizeof facets->schemas) == 0)
+        const AllOf *known = &compiler->values[i].all_of;
+        if (known->schemas[0] == all_of->schemas[0] &&
+            memcmp(known->schemas, all_of->schemas, sizeof all_of->schemas) == 0)
             return compiler->values[i].rule;
     }
     if (compiler->value_count == MAX_VALUES)
@@ -200,8 +199,8 @@ Term compile_value(Compiler *compiler, const Facets *facets) {
     const Term rule = term_rule(compiler->terms);
     compiler->values = mem_grow(compiler->values, &compiler->value_capacity,
                                 compiler->value_count + 1, sizeof *compiler->values);
-    compiler->values[compiler->value_count++] = (struct CompiledValue){*facets, rule};
-    term_define(compiler->terms, rule, compile_styled(compiler, facets, KIND_ANY, STYLE_JSON));
+    compiler->values[compiler->value_count++] = (struct CompiledValue){*all_of, rule};
+    term_define(compiler->terms, rule, compile_styled(compiler, all_of, KIND_ANY, STYLE_JSON));
     return rule;
 }
 
@@ -218,9 +217,9 @@ static Term compile_root(Compiler *compiler, unsigned kinds, Style style) {
     compiler->colon = term_then(terms, literal(compiler, ":"), gap);
     compiler->character = term_or(terms, term_any_character(terms, SPELL_JSON),
                                   pattern_term(terms, SPELL_RAW, OTHER_ESCAPES));
-    Facets facets = {0};
-    facets_add(compiler, &facets, compiler->root);
-    const Term term = compile_styled(compiler, &facets, kinds, style);
+    AllOf all_of = {0};
+    all_of_add(compiler, &all_of, compiler->root);
+    const Term term = compile_styled(compiler, &all_of, kinds, style);
     free(compiler->values);
     return term;
 }

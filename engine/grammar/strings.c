@@ -130,10 +130,10 @@ static Term compile_format(Compiler *compiler, const Json *value, Term pattern, 
     return pattern;
 }
 
-static Term compile_patterns(Compiler *compiler, const Facets *facets, Style style) {
+static Term compile_patterns(Compiler *compiler, const AllOf *all_of, Style style) {
     Terms *terms = compiler->terms;
     Term text = TERM_ALL;
-    FOR_EACH_FACET (schema, facets) {
+    FOR_EACH_SUBSCHEMA(schema, all_of) {
         const Json *pattern = keyword_of_type(compiler, schema, "pattern", JSON_STRING);
         const Json *format = keyword_of_type(compiler, schema, "format", JSON_STRING);
         Term own = pattern ? compile_pattern(compiler, pattern, "pattern", json_string(pattern),
@@ -146,12 +146,12 @@ static Term compile_patterns(Compiler *compiler, const Facets *facets, Style sty
     return text;
 }
 
-Term compile_string(Compiler *compiler, const Facets *facets, Style style) {
+Term compile_string(Compiler *compiler, const AllOf *all_of, Style style) {
     Terms *terms = compiler->terms;
-    Term text =
-        compiler->effort < WITHOUT_PATTERNS ? compile_patterns(compiler, facets, style) : TERM_ALL;
-    Counts length = facets_counts(compiler, facets, "minLength", "maxLength");
-    if (compiler->effort >= WITHOUT_MIN_LENGTH)
+    Term text = compiler->relaxation < WITHOUT_PATTERNS ? compile_patterns(compiler, all_of, style)
+                                                        : TERM_ALL;
+    Counts length = all_of_counts(compiler, all_of, "minLength", "maxLength");
+    if (compiler->relaxation >= WITHOUT_MIN_LENGTH)
         length.least = 0;
     if (text == TERM_ALL || length.least > 0 || length.most != UNBOUNDED) {
         const Term character =

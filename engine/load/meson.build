@@ -11,8 +11,8 @@ load_sources = files(
   # From a weight's name to its tensors.
   'checkpoint/checkpoint.c', 'checkpoint/gguf_names.c', 'checkpoint/sidecars.c',
   # From those tensors to a model's shards.
-  'weights/load_jobs.c', 'weights/sources.c', 'weights/summary.c', 'weights/tensor_table.c',
-  'weights/unread.c', 'weights/vision_weights.c', 'weights/weights.c')
+  'weights/load_jobs.c', 'weights/source_builder.c', 'weights/sources.c', 'weights/summary.c',
+  'weights/tensor_table.c', 'weights/unread.c', 'weights/vision_weights.c', 'weights/weights.c')
 load = declare_dependency(
   dependencies: [media, model, model_files],
   link_with: static_library('load', load_sources,

@@ -27,7 +27,7 @@ typedef struct {
     Shard *shards; // in order; a team has at most one
     int shard_count;
 
-    const Lane *lane; // if not NULL, the matrix is on the device, and has no shards
+    const DeviceStream *device_stream; // if not NULL, the matrix is there, and has no shards
     DeviceMatrix device;
 } Matrix;
 
@@ -87,7 +87,7 @@ typedef struct {
     Copies final_norm;
     bool divides_columns; // each of its threads can take about as many of a block's output columns
     int split_k_threads;  // that split-K reckons with, or 0 for no split-K
-    Lane lane;
+    DeviceStream device_stream;
     MtpWeights *mtp;   // only if the model has one, and the part has the last layer
     Copies draft_norm; // ends the MTP head, as final_norm ends the model
 } Part;
@@ -126,7 +126,7 @@ static inline bool model_is_pipeline(const Model *model) {
 // Whether, for a few rows, each thread sums its own columns of the experts' outputs, which saves a
 // barrier.
 static inline bool sums_experts_by_columns(const Part *part, const Layer *layer) {
-    return part->divides_columns && !layer->dense.down.lane;
+    return part->divides_columns && !layer->dense.down.device_stream;
 }
 
 // A group's part of a feed-forward block's inner width.

@@ -4,15 +4,15 @@
 
 #include "engine/model/multiply.h"
 
-// Only the first part has the head's lane.
+// Only the first part has the head's stream.
 static bool is_ours(const Step *step, const Product *product) {
-    return product->matrix->lane == &step->shared->part->lane;
+    return product->matrix->device_stream == &step->shared->part->device_stream;
 }
 
 DeviceGemm offloaded_start(const Step *step, const Product *products, int count) {
-    const Lane *lane = &step->shared->part->lane;
+    const DeviceStream *stream = &step->shared->part->device_stream;
     const Product *first = NULL;
-    DeviceGemm gemm = {.terms = lane->terms};
+    DeviceGemm gemm = {.terms = stream->terms};
     for (const Product *product = products; product < products + count; product++) {
         if (!is_ours(step, product))
             continue;
@@ -28,21 +28,21 @@ DeviceGemm offloaded_start(const Step *step, const Product *products, int count)
     gemm.columns = first->matrix->columns;
     const Range rows = step_share(step, gemm.rows);
     for (int row = rows.begin; row < rows.end; row++)
-        lane_put(lane, &gemm, row, product_input(step, first, row));
+        device_stream_put(stream, &gemm, row, product_input(step, first, row));
     step_barrier(step, PHASE_OFFLOAD);
     if (step->worker->group_rank == 0)
-        lane_start(lane, &gemm);
+        device_stream_start(stream, &gemm);
     return gemm;
 }
 
 void offloaded_finish(const Step *step, const DeviceGemm *gemm, const Product *products,
                       int count) {
     const Worker *worker = step->worker;
-    const Lane *lane = &step->shared->part->lane;
+    const DeviceStream *stream = &step->shared->part->device_stream;
     if (gemm->count == 0)
         return;
     if (worker->group_rank == 0)
-        lane_wait(lane);
+        device_stream_wait(stream);
     step_barrier(step, PHASE_OFFLOAD);
 
     const bool by_rows = gemm->rows >= worker->group_size;
@@ -56,7 +56,8 @@ void offloaded_finish(const Step *step, const DeviceGemm *gemm, const Product *p
             by_rows ? all : range_share(all, 2, worker->group_rank, worker->group_size);
         for (int row = rows.begin; row < rows.end && range_size(panels) > 0; row++)
             apply_epilogue(step, product, row, panels,
-                           lane_outputs(lane, gemm, row) + offset + panels.begin * PANEL_ROWS);
+                           device_stream_outputs(stream, gemm, row) + offset +
+                               panels.begin * PANEL_ROWS);
         offset += product->matrix->device.outputs;
     }
 }

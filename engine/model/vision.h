@@ -56,7 +56,7 @@ typedef struct {
     int widths[WIDTH_COUNT];
     int most_tokens;
     Pool *pool;
-    Lane lane; // zeroed unless its matrices are on the device
+    DeviceStream device_stream; // zeroed unless its matrices are on the device
     size_t device_bytes;
 
     Linear patch;       // the sum of its frames' weights
@@ -77,17 +77,17 @@ typedef struct {
 } Tower;
 
 // Sizes a tower for images of up to `most_tokens`, and takes none of its memory. `type` is F32, or
-// BF16 where the kernels and oneDNN have that. `lane` is zeroed, or from lane_describe.
+// BF16 where the kernels and oneDNN have that. `stream` is zeroed, or from device_stream_describe.
 Tower *tower_create(const VisionConfig *config, const Kernels *kernels, FloatType type,
-                    int most_tokens, Lane lane);
+                    int most_tokens, DeviceStream stream);
 void tower_free(Tower **tower);
 
 static inline size_t tower_bytes(const Tower *tower) {
-    return tower->region.used + lane_bytes(&tower->lane);
+    return tower->region.used + device_stream_bytes(&tower->device_stream);
 }
 
 static inline bool tower_is_offloaded(const Tower *tower) {
-    return tower->lane.terms > 0;
+    return tower->device_stream.terms > 0;
 }
 
 // Makes it ready for its weights. `pool` must outlive it.

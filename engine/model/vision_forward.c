@@ -281,7 +281,7 @@ static void run_gemm(const Worker *worker, void *context) {
     const Linear *linear = piece->stage.linear;
     const DeviceGemm gemm = {{linear->device},
                              1,
-                             tower->lane.terms,
+                             tower->device_stream.terms,
                              range_size(piece->units),
                              tower->widths[linear->input]};
     const Range own = range_share(piece->units, 1, worker->index, worker->count);
@@ -291,16 +291,16 @@ static void run_gemm(const Worker *worker, void *context) {
         const char *packed = piece->stage.input + row * packed_bytes(tower, linear->input);
         for (int k = 0; k < gemm.columns; k++)
             input[k] = float_load(tower->matmul->input_type, packed, k);
-        lane_put(&tower->lane, &gemm, row - piece->units.begin, input);
+        device_stream_put(&tower->device_stream, &gemm, row - piece->units.begin, input);
     }
     worker_wait(worker, SCOPE_ALL);
     if (worker->index == 0) {
-        lane_start(&tower->lane, &gemm);
-        lane_wait(&tower->lane);
+        device_stream_start(&tower->device_stream, &gemm);
+        device_stream_wait(&tower->device_stream);
     }
     worker_wait(worker, SCOPE_ALL);
     for (int row = own.begin; row < own.end; row++) {
-        float *sums = lane_outputs(&tower->lane, &gemm, row - piece->units.begin);
+        float *sums = device_stream_outputs(&tower->device_stream, &gemm, row - piece->units.begin);
         for (int block = 0; block < linear_block_count(linear); block++)
             finish_sums(tower, &piece->stage, row, linear_block_outputs(linear, block),
                         sums + block * ONEDNN_COLUMNS);

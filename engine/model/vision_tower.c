@@ -14,7 +14,7 @@ static Linear lay_out_linear(Tower *tower, Width input, int outputs) {
     Linear linear = {input, outputs, .bias = take_floats(tower, outputs)};
     if (tower_is_offloaded(tower)) {
         linear.device.outputs = outputs;
-        lane_fit(&tower->lane, GEMM_ROWS, tower->widths[input], outputs);
+        device_stream_fit(&tower->device_stream, GEMM_ROWS, tower->widths[input], outputs);
         tower->device_bytes += (size_t)outputs * tower->widths[input] * sizeof(uint16_t);
         return linear;
     }
@@ -63,7 +63,7 @@ static void lay_out(Tower *tower) {
     const size_t patches = (size_t)tower->most_tokens * vision_token_patches(config);
     tower->device_bytes = 0;
     lay_out_weights(tower);
-    tower->device_bytes += lane_bytes(&tower->lane);
+    tower->device_bytes += device_stream_bytes(&tower->device_stream);
     tower->residual = take_floats(tower, patches * config->hidden_size);
     tower->qkv = take_floats(tower, patches * 3 * config->hidden_size);
     tower->rotations = take_floats(tower, patches * vision_head_size(config));
@@ -84,7 +84,7 @@ static void lay_out(Tower *tower) {
 }
 
 Tower *tower_create(const VisionConfig *config, const Kernels *kernels, FloatType type,
-                    int most_tokens, Lane lane) {
+                    int most_tokens, DeviceStream stream) {
     Tower *tower = mem_alloc(1, sizeof *tower);
     *tower = (Tower){
         .config = *config,
@@ -95,7 +95,7 @@ Tower *tower_create(const VisionConfig *config, const Kernels *kernels, FloatTyp
                    [WIDTH_INNER] = config->inner_width,
                    [WIDTH_MERGED] = config->hidden_size * vision_token_patches(config)},
         .most_tokens = most_tokens,
-        .lane = lane,
+        .device_stream = stream,
     };
     tower->layers = arena_alloc(&tower->arena, config->layer_count, sizeof *tower->layers);
     lay_out(tower);
@@ -112,12 +112,12 @@ static Status create_products(const Worker *worker, void *context, Error *error)
 }
 
 static Status allocate(const Tower *tower, Linear *linear, Error *error) {
-    return device_allocate(tower->lane.device, &linear->device, tower->widths[linear->input],
-                           error);
+    return device_allocate(tower->device_stream.device, &linear->device,
+                           tower->widths[linear->input], error);
 }
 
 static Status map_device(Tower *tower, Device *device, Error *error) {
-    TRY(lane_open(&tower->lane, device, error));
+    TRY(device_stream_open(&tower->device_stream, device, error));
     for (int i = 0; i < tower->config.layer_count; i++) {
         TowerLayer *layer = &tower->layers[i];
         TRY(allocate(tower, &layer->qkv, error));

@@ -40,16 +40,17 @@ static size_t projected_stride(const ModelConfig *config) {
     return MAX(delta_columns(&config->delta).stride, attention_columns(&config->attention).stride);
 }
 
-void model_fit_lanes(Model *model, unsigned offload, bool exact, int max_rows) {
+void model_fit_device_streams(Model *model, unsigned offload, bool exact, int max_rows) {
     for (Part *part = model->parts; part < model->parts + model_part_count(model); part++) {
         const ModelConfig *config = &part->config;
         const size_t outputs = MAX(config->hidden_size, 2 * config->ffn.dense_width);
-        part->lane = lane_describe(exact);
+        part->device_stream = device_stream_describe(exact);
         if (offload & OFFLOAD_DENSE)
-            lane_fit(&part->lane, max_rows, widest_input(config),
-                     MAX(projected_stride(config), outputs));
+            device_stream_fit(&part->device_stream, max_rows, widest_input(config),
+                              MAX(projected_stride(config), outputs));
         if (offload & OFFLOAD_HEAD && part == model->parts)
-            lane_fit(&part->lane, HEAD_ROWS, config->hidden_size, logits_stride(config));
+            device_stream_fit(&part->device_stream, HEAD_ROWS, config->hidden_size,
+                              logits_stride(config));
     }
 }
 

@@ -142,8 +142,8 @@ void workspace_describe(Workspace *workspace, const Model *model, int part, int 
 Status workspace_map(Workspace *workspace, Error *error);
 void workspace_free(Workspace *workspace);
 
-// Sizes the parts' lanes for the given OffloadParts. The head goes through the first part's.
-void model_fit_lanes(Model *model, unsigned offload, bool exact, int max_rows);
+// Sizes the parts' streams for the given OffloadParts. The head goes through the first part's.
+void model_fit_device_streams(Model *model, unsigned offload, bool exact, int max_rows);
 
 // Elements between rows of a packed input. The extra keeps rows out of one another's cache sets.
 static inline size_t packed_stride(int columns) {

@@ -40,7 +40,7 @@ static const char *cublas_failure(const char *call, cublasStatus_t status) {
             return cublas_failure(#function, status);                                              \
     } while (0)
 
-static const char *probe(DeviceFacts *facts) {
+static const char *probe(DeviceInfo *info) {
     int driver = 0, count = 0;
     TRY_CUDA(cudaDriverGetVersion, &driver);
     if (driver == 0)
@@ -54,13 +54,13 @@ static const char *probe(DeviceFacts *facts) {
     struct cudaDeviceProp device;
     size_t total;
     TRY_CUDA(cudaGetDeviceProperties, &device, 0);
-    snprintf(facts->name, sizeof facts->name, "%.127s", device.name);
+    snprintf(info->name, sizeof info->name, "%.127s", device.name);
     if (device.major < 8) {
         snprintf(message, sizeof message, "the %s lacks BF16, which needs compute capability 8.0",
-                 facts->name);
+                 info->name);
         return message;
     }
-    TRY_CUDA(cudaMemGetInfo, &facts->free_bytes, &total);
+    TRY_CUDA(cudaMemGetInfo, &info->free_bytes, &total);
     return NULL;
 }
 

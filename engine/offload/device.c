@@ -20,17 +20,17 @@ enum {
     LIBRARY_BYTES = 256 << 20 // for cuBLAS's code and scratch space, roughly
 };
 
-// What must be given back.
-typedef struct Loan {
-    struct Loan *next;
+// Memory or a queue, to be given back.
+typedef struct Allocation {
+    struct Allocation *next;
     void *memory;
     DeviceQueue queue;
-} Loan;
+} Allocation;
 
 struct Device {
     const OffloadModule *module;
-    DeviceFacts facts;
-    Loan *loans;
+    DeviceInfo info;
+    Allocation *allocations;
 
     atomic_flag is_failing; // its first setter writes `failure`, and then sets `has_failed`
     atomic_bool has_failed;
@@ -77,15 +77,15 @@ Status device_open(Device **device, Error *error) {
     const Status status = load_module(path, &module, error);
     free(path);
     TRY(status);
-    DeviceFacts facts = {0};
-    const char *cause = module->probe(&facts);
+    DeviceInfo info = {0};
+    const char *cause = module->probe(&info);
     if (cause)
         return FAIL(
             error, STATUS_UNSUPPORTED,
             "--offload has no GPU to use: %s; check nvidia-smi and CUDA_VISIBLE_DEVICES" WITHOUT,
             cause);
     *device = mem_alloc(1, sizeof **device);
-    **device = (Device){module, facts, .is_failing = ATOMIC_FLAG_INIT};
+    **device = (Device){module, info, .is_failing = ATOMIC_FLAG_INIT};
     return STATUS_OK;
 }
 
@@ -93,50 +93,50 @@ void device_close(Device **device) {
     Device *d = *device;
     if (!d)
         return;
-    for (Loan *loan = d->loans, *next; loan; loan = next) {
-        next = loan->next;
-        if (loan->memory)
-            d->module->release(loan->memory);
-        if (loan->queue.input_count > 0)
-            d->module->close_queue(&loan->queue);
-        free(loan);
+    for (Allocation *allocation = d->allocations, *next; allocation; allocation = next) {
+        next = allocation->next;
+        if (allocation->memory)
+            d->module->release(allocation->memory);
+        if (allocation->queue.input_count > 0)
+            d->module->close_queue(&allocation->queue);
+        free(allocation);
     }
     free(d);
     *device = NULL;
 }
 
-const DeviceFacts *device_facts(const Device *device) {
-    return &device->facts;
+const DeviceInfo *device_info(const Device *device) {
+    return &device->info;
 }
 
 Status device_check_room(const Device *device, size_t bytes, Error *error) {
-    if (bytes + LIBRARY_BYTES <= device->facts.free_bytes)
+    if (bytes + LIBRARY_BYTES <= device->info.free_bytes)
         return STATUS_OK;
     return FAIL(
         error, STATUS_NO_MEMORY,
         "--offload needs %.2f GiB on the %s, which has %.2f GiB free; offload less, or free "
         "its memory",
-        gibibytes(bytes + LIBRARY_BYTES), device->facts.name, gibibytes(device->facts.free_bytes));
+        gibibytes(bytes + LIBRARY_BYTES), device->info.name, gibibytes(device->info.free_bytes));
 }
 
-static Loan *new_loan(Device *device) {
-    Loan *loan = mem_alloc(1, sizeof *loan);
-    loan->next = device->loans;
-    return device->loans = loan;
+static Allocation *new_allocation(Device *device) {
+    Allocation *allocation = mem_alloc(1, sizeof *allocation);
+    allocation->next = device->allocations;
+    return device->allocations = allocation;
 }
 
 static Status set_up(const Device *device, const char *cause, Error *error) {
     if (!cause)
         return STATUS_OK;
     return FAIL(error, STATUS_IO, "the %s cannot be set up: %s; check nvidia-smi" WITHOUT,
-                device->facts.name, cause);
+                device->info.name, cause);
 }
 
 Status device_allocate(Device *device, DeviceMatrix *matrix, int columns, Error *error) {
-    Loan *loan = new_loan(device);
+    Allocation *allocation = new_allocation(device);
     const size_t bytes = (size_t)matrix->outputs * columns * sizeof *matrix->weights;
-    TRY(set_up(device, device->module->allocate(bytes, &loan->memory), error));
-    matrix->weights = loan->memory;
+    TRY(set_up(device, device->module->allocate(bytes, &allocation->memory), error));
+    matrix->weights = allocation->memory;
     return STATUS_OK;
 }
 
@@ -166,29 +166,31 @@ static void note_failure(Device *device, const char *cause) {
     }
 }
 
-void lane_fit(Lane *lane, size_t rows, size_t columns, size_t outputs) {
-    lane->input_count = MAX(lane->input_count, rows * columns);
-    lane->output_count = MAX(lane->output_count, rows * outputs);
+void device_stream_fit(DeviceStream *stream, size_t rows, size_t columns, size_t outputs) {
+    stream->input_count = MAX(stream->input_count, rows * columns);
+    stream->output_count = MAX(stream->output_count, rows * outputs);
 }
 
-size_t lane_bytes(const Lane *lane) {
-    return lane->terms * lane->input_count * sizeof(uint16_t) + lane->output_count * sizeof(float);
+size_t device_stream_bytes(const DeviceStream *stream) {
+    return stream->terms * stream->input_count * sizeof(uint16_t) +
+           stream->output_count * sizeof(float);
 }
 
-Status lane_open(Lane *lane, Device *device, Error *error) {
-    if (lane->input_count == 0)
+Status device_stream_open(DeviceStream *stream, Device *device, Error *error) {
+    if (stream->input_count == 0)
         return STATUS_OK;
-    lane->device = device;
-    lane->queue = &new_loan(device)->queue;
-    *lane->queue =
-        (DeviceQueue){lane->terms * lane->input_count, .output_count = lane->output_count};
-    return set_up(device, device->module->open_queue(lane->queue), error);
+    stream->device = device;
+    stream->queue = &new_allocation(device)->queue;
+    *stream->queue =
+        (DeviceQueue){stream->terms * stream->input_count, .output_count = stream->output_count};
+    return set_up(device, device->module->open_queue(stream->queue), error);
 }
 
 // Each term is what the ones before it have rounded away.
-void lane_put(const Lane *lane, const DeviceGemm *gemm, int row, const float *input) {
+void device_stream_put(const DeviceStream *stream, const DeviceGemm *gemm, int row,
+                       const float *input) {
     const size_t columns = gemm->columns, term_size = gemm->rows * columns;
-    uint16_t *first = lane->queue->input + row * columns;
+    uint16_t *first = stream->queue->input + row * columns;
     for (size_t k = 0; k < columns; k++)
         first[k] = bf16_from_float(input[k]);
     for (size_t k = 0; k < columns && gemm->terms > 1; k++) {
@@ -200,14 +202,15 @@ void lane_put(const Lane *lane, const DeviceGemm *gemm, int row, const float *in
     }
 }
 
-void lane_start(const Lane *lane, const DeviceGemm *gemm) {
-    assert(gemm->terms == lane->terms && (size_t)gemm->rows * gemm->columns <= lane->input_count);
-    assert(gemm->rows * gemm_outputs(gemm) <= lane->output_count);
-    if (!device_failure(lane->device))
-        note_failure(lane->device, lane->device->module->start(lane->queue, gemm));
+void device_stream_start(const DeviceStream *stream, const DeviceGemm *gemm) {
+    assert(gemm->terms == stream->terms &&
+           (size_t)gemm->rows * gemm->columns <= stream->input_count);
+    assert(gemm->rows * gemm_outputs(gemm) <= stream->output_count);
+    if (!device_failure(stream->device))
+        note_failure(stream->device, stream->device->module->start(stream->queue, gemm));
 }
 
-void lane_wait(const Lane *lane) {
-    if (!device_failure(lane->device))
-        note_failure(lane->device, lane->device->module->wait(lane->queue));
+void device_stream_wait(const DeviceStream *stream) {
+    if (!device_failure(stream->device))
+        note_failure(stream->device, stream->device->module->wait(stream->queue));
 }

@@ -15,7 +15,7 @@ Status device_open(Device **device, Error *error);
 // Frees all that was taken from it.
 void device_close(Device **device);
 
-const DeviceFacts *device_facts(const Device *device);
+const DeviceInfo *device_info(const Device *device);
 
 // `bytes` is all that the weights and the queues will take.
 Status device_check_room(const Device *device, size_t bytes, Error *error);
@@ -30,33 +30,35 @@ Status device_upload(Device *device, DeviceMatrix matrix, int first_row, float *
 // NULL while all is well. A failure is final, since it may have ruined what the device holds.
 const char *device_failure(const Device *device);
 
-// The way to the device for one group of threads.
+// One group of threads' queue of GEMMs, with its buffers. It is sized before the device is open.
 typedef struct {
     Device *device;
     DeviceQueue *queue;
     int terms; // in which an input is sent: 1, or 3 to keep all the bits of FP32
     size_t input_count, output_count; // the most in one GEMM, for one term
-} Lane;
+} DeviceStream;
 
-static inline Lane lane_describe(bool exact) {
-    return (Lane){.terms = exact ? 3 : 1};
+static inline DeviceStream device_stream_describe(bool exact) {
+    return (DeviceStream){.terms = exact ? 3 : 1};
 }
 
 // Makes it large enough for a GEMM of this size.
-void lane_fit(Lane *lane, size_t rows, size_t columns, size_t outputs);
+void device_stream_fit(DeviceStream *stream, size_t rows, size_t columns, size_t outputs);
 
 // Of pinned memory, and as much again on the device.
-size_t lane_bytes(const Lane *lane);
+size_t device_stream_bytes(const DeviceStream *stream);
 
-// Does nothing for a lane that no GEMM has been fitted to.
-Status lane_open(Lane *lane, Device *device, Error *error);
+// Does nothing for a stream that no GEMM has been fitted to.
+Status device_stream_open(DeviceStream *stream, Device *device, Error *error);
 
 // A GEMM: any threads put its rows, one thread starts it and waits, and then any read the outputs.
 // Those are worthless once the device has failed.
-void lane_put(const Lane *lane, const DeviceGemm *gemm, int row, const float *input);
-void lane_start(const Lane *lane, const DeviceGemm *gemm);
-void lane_wait(const Lane *lane);
+void device_stream_put(const DeviceStream *stream, const DeviceGemm *gemm, int row,
+                       const float *input);
+void device_stream_start(const DeviceStream *stream, const DeviceGemm *gemm);
+void device_stream_wait(const DeviceStream *stream);
 
-static inline float *lane_outputs(const Lane *lane, const DeviceGemm *gemm, int row) {
-    return lane->queue->output + row * gemm_outputs(gemm);
+static inline float *device_stream_outputs(const DeviceStream *stream, const DeviceGemm *gemm,
+                                           int row) {
+    return stream->queue->output + row * gemm_outputs(gemm);
 }

@@ -15,7 +15,7 @@ enum {
 typedef struct {
     char name[128];
     size_t free_bytes;
-} DeviceFacts;
+} DeviceInfo;
 
 // BF16, in the device's memory.
 typedef struct {
@@ -49,7 +49,7 @@ static inline size_t gemm_outputs(const DeviceGemm *gemm) {
 
 typedef struct {
     int interface;
-    const char *(*probe)(DeviceFacts *facts);
+    const char *(*probe)(DeviceInfo *info);
 
     const char *(*allocate)(size_t bytes, void **memory);
     const char *(*upload)(void *memory, const void *from, size_t bytes); // from any threads at once

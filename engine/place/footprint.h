@@ -22,7 +22,7 @@ typedef struct {
     int barriers;       // that it passes
     int cross_barriers; // those of them that span sockets
     int exchanges;      // of partial sums
-    int trips;          // to the device, of each slice
+    int round_trips;    // to the device, of each slice
     double seconds;
 } TokenCost;
 

@@ -83,18 +83,18 @@ typedef struct {
     const Placement *placement;
     size_t total, local;      // bytes
     size_t unseen[MAX_TEAMS]; // of each team's stripes
-} Census;
+} PageCounts;
 
 static bool holds(const Region *region, uintptr_t address) {
     return address - (uintptr_t)region->base < region->size;
 }
 
-static void count_in_part(Census *census, const Replica *replica, int part, uintptr_t mapping,
+static void count_in_part(PageCounts *counts, const Replica *replica, int part, uintptr_t mapping,
                           int node, size_t bytes) {
     const Workspace *workspace = &replica->workspaces[part];
     const Cache *cache = &replica->caches[part];
     const bool is_shared = holds(&workspace->shared, mapping);
-    census->total += is_shared ? bytes : 0;
+    counts->total += is_shared ? bytes : 0;
     for (int team = cache->teams.begin; team < cache->teams.end; team++) {
         const bool is_home = node == workspace->plan->teams[team].node->id;
         if (holds(&replica->model->regions[team], mapping) ||
@@ -102,36 +102,36 @@ static void count_in_part(Census *census, const Replica *replica, int part, uint
             holds(&workspace->team_regions[team], mapping) ||
             holds(&cache->homes[team].kv.region, mapping) ||
             holds(&cache->homes[team].states.region, mapping)) {
-            census->total += bytes;
-            census->local += is_home ? bytes : 0;
+            counts->total += bytes;
+            counts->local += is_home ? bytes : 0;
         } else if (is_shared && is_home) {
             // Without mbind the stripes are one mapping, so only each node's sum can be checked.
-            const size_t planned = MIN(bytes, census->unseen[team]);
-            census->unseen[team] -= planned;
-            census->local += planned;
+            const size_t planned = MIN(bytes, counts->unseen[team]);
+            counts->unseen[team] -= planned;
+            counts->local += planned;
         }
     }
 }
 
 static void count_mapping(void *context, uintptr_t mapping, int node, size_t bytes) {
-    Census *census = context;
-    for (int r = 0; r < census->placement->plan.replica_count; r++) {
-        const Replica *replica = &census->placement->replicas[r];
+    PageCounts *counts = context;
+    for (int r = 0; r < counts->placement->plan.replica_count; r++) {
+        const Replica *replica = &counts->placement->replicas[r];
         for (int p = 0; p < model_part_count(replica->model); p++)
-            count_in_part(census, replica, p, mapping, node, bytes);
+            count_in_part(counts, replica, p, mapping, node, bytes);
     }
 }
 
 static double measure(const Placement *placement) {
-    Census census = {.placement = placement};
+    PageCounts counts = {.placement = placement};
     for (int r = 0; r < placement->plan.replica_count; r++) {
         const Replica *replica = &placement->replicas[r];
         for (int p = 0; p < model_part_count(replica->model); p++)
             for (size_t at = 0; at < replica->workspaces[p].shared.size; at += HUGE_PAGE)
-                census.unseen[locality_shared_team(&replica->workspaces[p], at)] += HUGE_PAGE;
+                counts.unseen[locality_shared_team(&replica->workspaces[p], at)] += HUGE_PAGE;
     }
-    memory_list_nodes(count_mapping, &census);
-    return census.total > 0 ? (double)census.local / (double)census.total : NAN;
+    memory_list_nodes(count_mapping, &counts);
+    return counts.total > 0 ? (double)counts.local / (double)counts.total : NAN;
 }
 
 // Whoever comes while another measures gets the last answer.

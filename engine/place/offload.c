@@ -9,7 +9,7 @@ size_t placement_device_bytes(const PlacementInput *input, const Placement *plac
     for (int r = 0; r < placement->plan.replica_count; r++) {
         const Model *model = placement->replicas[r].model;
         for (int p = 0; p < model_part_count(model); p++)
-            bytes += lane_bytes(&model->parts[p].lane);
+            bytes += device_stream_bytes(&model->parts[p].device_stream);
     }
     return bytes;
 }
@@ -17,31 +17,31 @@ size_t placement_device_bytes(const PlacementInput *input, const Placement *plac
 Status placement_map_device(Placement *placement, Device *device, Error *error) {
     for (size_t i = 0; i < placement->sources.matrix_count; i++) {
         Matrix *matrix = placement->sources.matrices[i].matrix;
-        if (matrix->lane)
+        if (matrix->device_stream)
             TRY(device_allocate(device, &matrix->device, matrix->columns, error));
     }
     for (int r = 0; r < placement->plan.replica_count; r++) {
         const Model *model = placement->replicas[r].model;
         for (int p = 0; p < model_part_count(model); p++)
-            TRY(lane_open(&model->parts[p].lane, device, error));
+            TRY(device_stream_open(&model->parts[p].device_stream, device, error));
     }
     return STATUS_OK;
 }
 
 Status placement_weigh_offload(const PlacementInput *input, const Placement *placement,
-                               OffloadOutlook *outlook, Error *error) {
+                               OffloadEstimate *estimate, Error *error) {
     PlacementInput on_host = *input;
     on_host.precision.offload = 0;
     Placement *other;
     TRY(placement_create(&on_host, input->settings->strategy, &other, error));
-    *outlook = (OffloadOutlook){1 / placement->cost.seconds, 1 / other->cost.seconds};
+    *estimate = (OffloadEstimate){1 / placement->cost.seconds, 1 / other->cost.seconds};
     placement_free(&other);
     return STATUS_OK;
 }
 
-void offload_warn(OffloadOutlook outlook) {
-    if (outlook.with < outlook.without)
+void offload_warn(OffloadEstimate estimate) {
+    if (estimate.with < estimate.without)
         log_warning("--offload is expected to slow decode down, from a ceiling of %.0f tokens a "
                     "second to %.0f; measure both, or offload only vision",
-                    outlook.without, outlook.with);
+                    estimate.without, estimate.with);
 }

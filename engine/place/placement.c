@@ -79,7 +79,8 @@ static Status lay_out(const PlacementInput *input, Placement *placement, Error *
     const Plan *plan = &placement->plan;
     for (int r = 0; r < plan->replica_count; r++) {
         Model *model = model_create(input->config, plan, r);
-        model_fit_lanes(model, input->precision.offload, input->precision.exact, input->max_rows);
+        model_fit_device_streams(model, input->precision.offload, input->precision.exact,
+                                 input->max_rows);
         const Status status = tensor_table_read(model, &input->checkpoint, &input->precision,
                                                 &placement->sources, error);
         replica_describe(&placement->replicas[r], model, input->kernels, input->precision.kv,

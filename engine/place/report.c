@@ -13,7 +13,7 @@ typedef struct {
 // Zeroed without --offload.
 typedef struct {
     size_t bytes;
-    OffloadOutlook outlook;
+    OffloadEstimate estimate;
 } DeviceSummary;
 
 // One line of the table of nodes.
@@ -69,7 +69,7 @@ static void write_nodes(const Placement *placement, Buffer *out) {
     }
 }
 
-static void write_text(const Placement *placement, CacheOutcome caches, const Summary *summaries,
+static void write_text(const Placement *placement, CacheEstimate caches, const Summary *summaries,
                        DeviceSummary device, Buffer *out) {
     const Plan *plan = &placement->plan;
     buffer_printf(out, "Placement: %s\n", strategy_name(plan->strategy));
@@ -91,8 +91,8 @@ static void write_text(const Placement *placement, CacheOutcome caches, const Su
             "The GPU holds %.2f GiB, and a token makes %d round trips to it. One stream's "
             "ceiling is %.1f\ntokens a second with it, and %.1f without, for a GPU that "
             "reads %.0f GB/s and a trip of %.0f us.\n\n",
-            gibibytes(device.bytes), placement->cost.trips, device.outlook.with,
-            device.outlook.without, DEVICE_BANDWIDTH * 1e-9, ROUND_TRIP_SECONDS * 1e6);
+            gibibytes(device.bytes), placement->cost.round_trips, device.estimate.with,
+            device.estimate.without, DEVICE_BANDWIDTH * 1e-9, ROUND_TRIP_SECONDS * 1e6);
     buffer_printf(out, "Projected decode speeds, in tokens a second:\n\n"
                        "strategy  one stream  a stream a replica  barriers  across  exchanges"
                        "  fullest node GiB  fits\n");
@@ -165,7 +165,7 @@ static void write_json_summary(const Summary *summary, Buffer *out) {
         1 / summary->cost.seconds);
 }
 
-static void write_json(const Placement *placement, CacheOutcome caches, const Summary *summaries,
+static void write_json(const Placement *placement, CacheEstimate caches, const Summary *summaries,
                        DeviceSummary device, Buffer *out) {
     const Plan *plan = &placement->plan;
     buffer_printf(out, "{\n\"placement\": \"%s\",\n\"refusal\": ", strategy_name(plan->strategy));
@@ -181,8 +181,8 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
         buffer_printf(out,
                       ",\n\"offload\": {\"device_bytes\": %zu, \"round_trips\": %d, "
                       "\"predicted_tokens_per_second\": %.3f, \"without_offload\": %.3f}",
-                      device.bytes, placement->cost.trips, device.outlook.with,
-                      device.outlook.without);
+                      device.bytes, placement->cost.round_trips, device.estimate.with,
+                      device.estimate.without);
     buffer_printf(out, ",\n\"strategies\": {");
     for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
         buffer_printf(out, "%s\n  \"%s\": ", s > STRATEGY_SLICE ? "," : "", strategy_name(s));
@@ -197,7 +197,7 @@ static void write_json(const Placement *placement, CacheOutcome caches, const Su
 }
 
 Status placement_report(const PlacementInput *input, const Placement *placement,
-                        CacheOutcome caches, bool as_json, Buffer *out, Error *error) {
+                        CacheEstimate caches, bool as_json, Buffer *out, Error *error) {
     Summary summaries[STRATEGY_END];
     for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
         Placement *other;
@@ -207,8 +207,8 @@ Status placement_report(const PlacementInput *input, const Placement *placement,
     }
     DeviceSummary device = {.bytes = placement_device_bytes(input, placement)};
     if (device.bytes > 0) {
-        TRY(placement_weigh_offload(input, placement, &device.outlook, error));
-        offload_warn(device.outlook);
+        TRY(placement_weigh_offload(input, placement, &device.estimate, error));
+        offload_warn(device.estimate);
     }
     (as_json ? write_json : write_text)(placement, caches, summaries, device, out);
     return STATUS_OK;

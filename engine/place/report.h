@@ -9,11 +9,11 @@ typedef struct {
     int context, sequences; // the most, in each replica
     const char *refusal;    // or why it would fail
     MemoryReport memory;
-} CacheOutcome;
+} CacheEstimate;
 
 // Appends a JSON object that says what runs where.
 void placement_describe(const Placement *placement, const char *kernels, Buffer *out);
 
 // Describes a placement, and compares it with every strategy.
 Status placement_report(const PlacementInput *input, const Placement *placement,
-                        CacheOutcome caches, bool as_json, Buffer *out, Error *error);
+                        CacheEstimate caches, bool as_json, Buffer *out, Error *error);

@@ -37,7 +37,7 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
                             precision->ffn != QUANTIZE_NONE || precision->dense != QUANTIZE_NONE);
     const Topology *topology = &runtime->settings.topology;
     uint64_t hash = 0;
-    const Loading loading = {
+    const LoadOptions loading = {
         .is_crowded = topology->is_real && topology->is_numa ? is_crowded : NULL,
         .crowded_context = runtime,
         .on_progress = load_progress_update,
@@ -58,11 +58,10 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
 
 static Status map_device(Runtime *runtime, Error *error) {
     const size_t bytes = placement_device_bytes(&runtime->input, runtime->placement);
-    log_info("offloading %.2f GiB to the %s", gibibytes(bytes),
-             device_facts(runtime->device)->name);
-    OffloadOutlook outlook;
-    TRY(placement_weigh_offload(&runtime->input, runtime->placement, &outlook, error));
-    offload_warn(outlook);
+    log_info("offloading %.2f GiB to the %s", gibibytes(bytes), device_info(runtime->device)->name);
+    OffloadEstimate estimate;
+    TRY(placement_weigh_offload(&runtime->input, runtime->placement, &estimate, error));
+    offload_warn(estimate);
     return placement_map_device(runtime->placement, runtime->device, error);
 }
 

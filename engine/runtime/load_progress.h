@@ -13,6 +13,6 @@ typedef struct {
 
 LoadProgress load_progress_start(const EngineOptions *options, size_t bytes, bool quantizes);
 
-// It fits Loading.on_progress, with a LoadProgress.
+// It fits LoadOptions.on_progress, with a LoadProgress.
 // The next line of the log takes the bar's place.
 void load_progress_update(void *context, double share);

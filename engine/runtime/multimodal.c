@@ -45,7 +45,8 @@ static Tower *create_tower(const Multimodal *multimodal, const PlacementInput *i
     const SizeRule largest = {multimodal->setup.size.step, most_pixels, most_pixels};
     return tower_create(
         &multimodal->setup.tower, input->kernels, multimodal->type, resize_most_squares(largest),
-        precision->offload & OFFLOAD_VISION ? lane_describe(precision->exact) : (Lane){0});
+        precision->offload & OFFLOAD_VISION ? device_stream_describe(precision->exact)
+                                            : (DeviceStream){0});
 }
 
 static const Checkpoint *tower_checkpoint(const Multimodal *multimodal,

@@ -169,8 +169,8 @@ Status runtime_report_plan(Runtime *runtime, const EngineOptions *options, bool 
         return FAIL(error, status, "%s", refusal.message);
     const bool starts = status == STATUS_OK;
     runtime_report_sidecars(runtime);
-    const CacheOutcome caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,
-                                 starts ? NULL : refusal.message, sizing_report(runtime, starts)};
+    const CacheEstimate caches = {runtime->capacity.max_model_len, runtime->capacity.max_num_seqs,
+                                  starts ? NULL : refusal.message, sizing_report(runtime, starts)};
     return placement_report(&runtime->input, runtime->placement, caches, as_json, out, error);
 }
 

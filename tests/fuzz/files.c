@@ -180,7 +180,7 @@ static void check_tower(const char *model, const char *file, const ModelConfig *
     REQUIRE(setup.tower.out_size == config->hidden_size && setup.image_token < config->vocab_size);
     Kernels kernels = {0};
     kernels_init_reference(&kernels);
-    Tower *tower = tower_create(&setup.tower, &kernels, FLOAT_F32, 1, (Lane){0});
+    Tower *tower = tower_create(&setup.tower, &kernels, FLOAT_F32, 1, (DeviceStream){0});
     accepted(vision_weights_check(&checkpoint, tower, &error), &error);
     tower_free(&tower);
     checkpoint_close(&checkpoint);

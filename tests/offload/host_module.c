@@ -17,9 +17,9 @@ struct QueueState {
     size_t gemms;
 };
 
-static const char *probe(DeviceFacts *facts) {
+static const char *probe(DeviceInfo *facts) {
     const char *bytes = getenv("HOST_MODULE_BYTES");
-    *facts = (DeviceFacts){"host module", bytes ? strtoull(bytes, NULL, 10) : (size_t)1 << 40};
+    *facts = (DeviceInfo){"host module", bytes ? strtoull(bytes, NULL, 10) : (size_t)1 << 40};
     return getenv("HOST_MODULE_ABSENT") ? "it is switched off" : NULL;
 }
 

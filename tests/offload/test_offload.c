@@ -34,11 +34,12 @@ TEST(each_subset_matches_transformers_and_leaves_the_hosts_memory) {
 
             const Model *model = subject.runtime.placement->replicas->model;
             const Layer *layer = model->parts->layers;
-            assert_int_equal(model->head.lane != NULL, i != 1);
+            assert_int_equal(model->head.device_stream != NULL, i != 1);
             const Matrix *dense[MAX_DENSE_MATRICES];
             for (int m = layer_dense_matrices(layer, dense); m-- > 0;)
-                assert_int_equal(dense[m]->lane != NULL, i != 0);
-            assert_true(!layer->experts || (!layer->router.lane && !layer->experts->down.lane));
+                assert_int_equal(dense[m]->device_stream != NULL, i != 0);
+            assert_true(!layer->experts ||
+                        (!layer->router.device_stream && !layer->experts->down.device_stream));
             const size_t copied = model->config.tied_head ? matrix_device_bytes(&model->head) : 0;
             assert_true(host_bytes(&subject) + device_bytes(&subject) - copied <=
                         host_bytes(&plain));

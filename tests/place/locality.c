@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct {
     PageCount weights, activations, kv, states;
-} Census;
+} PageCounts;
 
 static bool deny_memory_policy(void) {
     struct sock_filter rules[] = {
@@ -63,9 +63,9 @@ static void count_pages(char *start, size_t bytes, int node, bool must_exist, Pa
     free(found);
 }
 
-static Census take_census(const Runtime *runtime) {
+static PageCounts count_pages(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
-    Census census = {0};
+    PageCounts counts = {0};
     for (int r = 0; r < plan->replica_count; r++) {
         const Replica *replica = &runtime->placement->replicas[r];
         for (int p = 0; p < model_part_count(replica->model); p++) {
@@ -77,31 +77,31 @@ static Census take_census(const Runtime *runtime) {
                 const Region *scratch = &workspace->team_regions[team];
                 const Region *kv = &cache->homes[team].kv.region;
                 const Region *states = &cache->homes[team].states.region;
-                count_pages(own->base, own->size, node, false, &census.weights);
-                count_pages(scratch->base, scratch->size, node, true, &census.activations);
-                count_pages(kv->base, kv->size, node, false, &census.kv);
-                count_pages(states->base, states->size, node, false, &census.states);
+                count_pages(own->base, own->size, node, false, &counts.weights);
+                count_pages(scratch->base, scratch->size, node, true, &counts.activations);
+                count_pages(kv->base, kv->size, node, false, &counts.kv);
+                count_pages(states->base, states->size, node, false, &counts.states);
 
                 // The group's nodes take turns at its huge pages.
                 const size_t huge = 2 << 20;
                 for (size_t at = (team - cache->teams.begin) * huge; at < workspace->shared.size;
                      at += range_size(cache->teams) * huge)
-                    count_pages(workspace->shared.base + at, huge, node, true, &census.activations);
+                    count_pages(workspace->shared.base + at, huge, node, true, &counts.activations);
             }
         }
     }
-    return census;
+    return counts;
 }
 
 // Ends a line of JSON.
-static void print_census(const Runtime *runtime) {
+static void print_counts(const Runtime *runtime) {
     static double now = 1e9; // so far apart that no answer is kept
-    const Census census = take_census(runtime);
+    const PageCounts counts = count_pages(runtime);
     printf("\"weights\": [%zu, %zu], \"activations\": [%zu, %zu], \"kv\": [%zu, %zu], "
            "\"states\": [%zu, %zu], \"reported\": %f}\n",
-           census.weights.local, census.weights.total, census.activations.local,
-           census.activations.total, census.kv.local, census.kv.total, census.states.local,
-           census.states.total, locality_ratio(runtime->locality, now += 1e6));
+           counts.weights.local, counts.weights.total, counts.activations.local,
+           counts.activations.total, counts.kv.local, counts.kv.total, counts.states.local,
+           counts.states.total, locality_ratio(runtime->locality, now += 1e6));
 }
 
 // Whether Linux lists the region under a policy such as "bind:3".
@@ -193,7 +193,7 @@ static void report_strategy(Strategy strategy) {
     }
     printf("{\"case\": \"%s\", \"teams\": %d, \"bound\": %d, \"stray_threads\": %d, ",
            strategy_name(strategy), plan->team_count, bound, roll.strays);
-    print_census(runtime);
+    print_counts(runtime);
     engine_close(&engine);
 }
 
@@ -211,7 +211,7 @@ static void report_request(const char *name, Engine *engine) {
     engine_close_stream(&stream);
     restore(engine_runtime(engine)->placement->replicas, 600); // more than Linux keeps in reserve
     printf("{\"case\": \"%s\", ", name);
-    print_census(engine_runtime(engine));
+    print_counts(engine_runtime(engine));
 }
 
 // The guest has no disk. Memory that is marked MADV_FREE stands in for page cache: Linux keeps it

@@ -9,7 +9,7 @@ static void assert_reply(Str bytes, const Str *stops, size_t stop_count, bool ke
     for (size_t piece = 1; piece <= bytes.size; piece++) {
         ReplyText reply = reply_text_create(stops, stop_count, keep_stop);
         Buffer whole = {0};
-        Release release = {.stop = STR("")};
+        ReleasedText release = {.stop = STR("")};
         for (size_t at = 0; at < bytes.size && release.stop.size == 0; at += piece) {
             const size_t end = MIN(at + piece, bytes.size);
             release = reply_text_add(&reply, str_slice(bytes, at, end), true, end == bytes.size);
@@ -41,7 +41,7 @@ TEST(only_what_may_be_a_stop_string_is_held_back) {
     assert_str_equal(reply_text_add(&reply, STR("an EN"), true, false).text, STR("an "));
     assert_str_equal(reply_text_add(&reply, STR("E"), true, false).text, STR("EN"));
     assert_int_equal(reply_text_add(&reply, STR("ND"), false, false).stop.size, 0);
-    const Release last = reply_text_add(&reply, STR("END"), true, false);
+    const ReleasedText last = reply_text_add(&reply, STR("END"), true, false);
     assert_str_equal(last.text, STR("END"));
     assert_str_equal(last.stop, STR("END"));
     reply_text_free(&reply);

@@ -35,7 +35,7 @@ struct HubModel {
     bool is_previewed;  // hub_path gives that
 
     // The rest is for a Hub id.
-    Wanted wanted;
+    RequestedModel requested;
     HubSettings settings;
     Snapshot snapshot, last_good;
     HubHttp *http;
@@ -89,27 +89,28 @@ static char *path_in(const char *folder, const char *gguf) {
 // Names the repository in an error.
 static Status in_repo(const HubModel *model, Status status, Error *error) {
     if (status != STATUS_OK)
-        error_prefix(error, "%s", model->wanted.id.repo);
+        error_prefix(error, "%s", model->requested.id.repo);
     return status;
 }
 
 static Status open_listed(HubModel *model, Error *error) {
-    const Wanted *wanted = &model->wanted;
+    const RequestedModel *requested = &model->requested;
     Snapshot *snapshot = &model->snapshot;
     model->origin = FROM_HUB;
     memcpy(snapshot->commit, model->listing.commit, sizeof snapshot->commit);
-    snapshot->folder = hub_cache_snapshot(&wanted->cache, snapshot->commit);
-    TRY(in_repo(model, choose_listed(&wanted->id, &model->listing, &snapshot->gguf, error), error));
-    char *preview = hub_cache_preview(&wanted->cache, snapshot->commit);
+    snapshot->folder = hub_cache_snapshot(&requested->cache, snapshot->commit);
+    TRY(in_repo(model, choose_listed(&requested->id, &model->listing, &snapshot->gguf, error),
+                error));
+    char *preview = hub_cache_preview(&requested->cache, snapshot->commit);
     model->preview_path = path_in(preview, snapshot->gguf);
     free(preview);
     model->fetch = (Fetch){
-        .source = {model->http, &wanted->cache, &model->listing, wanted->id.repo,
+        .source = {model->http, &requested->cache, &model->listing, requested->id.repo,
                    model->settings.download_timeout_seconds},
         .gguf = snapshot->gguf,
     };
     TRY(in_repo(model, fetch_config(&model->fetch, &model->is_previewed, error), error));
-    snapshot_mark_listed(wanted, snapshot->commit);
+    snapshot_mark_listed(requested, snapshot->commit);
     return STATUS_OK;
 }
 
@@ -121,19 +122,19 @@ static const char *kind_of_path(const char *name) {
 
 // Why neither the cache nor the Hub has the files. The name may also be a mistyped path.
 static Status explain_lack(const HubModel *model, Error *error) {
-    if (model->listing_status == STATUS_REFUSED && !strchr(model->wanted.id.repo, '/'))
+    if (model->listing_status == STATUS_REFUSED && !strchr(model->requested.id.repo, '/'))
         return FAIL(error, STATUS_REFUSED,
                     "%.200s is neither a folder nor a model on the Hub; give a path, or a Hub id "
                     "with its owner, as OWNER/NAME",
                     model->name);
     if (!model->settings.offline)
         *error = model->listing_error;
-    else if (model->is_previewed && model->snapshot.holds == HOLDS_NOTHING)
+    else if (model->is_previewed && model->snapshot.completeness == HAS_NOTHING)
         error_set(error, "the cached copy lacks the weights");
     else if (model->snapshot.folder)
         *error = model->snapshot.lack;
     else
-        error_set(error, "revision %.100s is not in the cache at %s", model->wanted.revision,
+        error_set(error, "revision %.100s is not in the cache at %s", model->requested.revision,
                   model->settings.cache);
     error_set(error, "there is no %s %s, and as a Hub id: %s%s", kind_of_path(model->name),
               model->name, error->message,
@@ -145,8 +146,8 @@ static Status explain_lack(const HubModel *model, Error *error) {
 
 // What an earlier plan has left does for another.
 static void find_preview(HubModel *model) {
-    Snapshot preview = snapshot_preview(&model->wanted, &model->snapshot);
-    if (preview.holds >= HOLDS_WEIGHTS) {
+    Snapshot preview = snapshot_preview(&model->requested, &model->snapshot);
+    if (preview.completeness >= HAS_WEIGHTS) {
         model->preview_path = path_in(preview.folder, preview.gguf);
         model->is_previewed = preview.gguf != NULL;
     }
@@ -154,22 +155,22 @@ static void find_preview(HubModel *model) {
 }
 
 static Status open_cached(HubModel *model, Error *error) {
-    const Wanted *wanted = &model->wanted;
+    const RequestedModel *requested = &model->requested;
     model->origin = FROM_CACHE;
-    model->snapshot = snapshot_choose(wanted);
-    if (model->snapshot.holds < HOLDS_WEIGHTS)
+    model->snapshot = snapshot_choose(requested);
+    if (model->snapshot.completeness < HAS_WEIGHTS)
         find_preview(model);
-    if (model->snapshot.holds == HOLDS_NOTHING && !model->is_previewed)
+    if (model->snapshot.completeness == HAS_NOTHING && !model->is_previewed)
         return explain_lack(model, error);
     if (!model->settings.offline)
         log_warning("using the cached copy of %s, because %s", model->name,
                     model->listing_error.message);
-    char *ref = hub_cache_ref(&wanted->cache, wanted->revision), named[HUB_SHA1_DIGITS + 1];
+    char *ref = hub_cache_ref(&requested->cache, requested->revision), named[HUB_SHA1_DIGITS + 1];
     if (!model->is_previewed && hub_cache_read_commit(ref, named) &&
         strcmp(named, model->snapshot.commit) != 0)
         log_warning("using commit %s of %s, because the cache has only a part of %s, which %s "
                     "names",
-                    model->snapshot.commit, model->name, named, wanted->revision);
+                    model->snapshot.commit, model->name, named, requested->revision);
     free(ref);
     return STATUS_OK;
 }
@@ -178,11 +179,11 @@ static Status open_cached(HubModel *model, Error *error) {
 
 static Status open_online(HubModel *model, Error *error) {
     model->http = hub_http_open(&model->settings);
-    const HubQuery query = {model->http, model->wanted.id.repo, model->wanted.revision,
+    const HubQuery query = {model->http, model->requested.id.repo, model->requested.revision,
                             model->settings.query_timeout_seconds,
-                            model->last_good.holds >= HOLDS_WEIGHTS ? 0 : QUERY_RETRIES};
+                            model->last_good.completeness >= HAS_WEIGHTS ? 0 : QUERY_RETRIES};
     model->listing_status =
-        fetch_listing(&model->wanted.id, &query, &model->listing, &model->listing_error);
+        fetch_listing(&model->requested.id, &query, &model->listing, &model->listing_error);
     return model->listing_status == STATUS_OK ? open_listed(model, error)
                                               : open_cached(model, error);
 }
@@ -207,17 +208,18 @@ static Status refuse_path(const char *name, int reason, bool may_be_id, Error *e
 
 // What looks like a mistyped path is not sent to the Hub, unless it has come from there before.
 static Status open_id(HubModel *model, bool may_be_path, Error *error) {
-    Wanted *wanted = &model->wanted;
-    if (!path_stays_inside(str_from(wanted->revision)))
+    RequestedModel *requested = &model->requested;
+    if (!path_stays_inside(str_from(requested->revision)))
         return FAIL(error, STATUS_INVALID,
                     "\"%.100s\" is not a revision; name a branch, a tag or a commit",
-                    wanted->revision);
-    if (wanted->id.file && sidecar_kind(wanted->id.file) == SIDECAR_MMPROJ)
+                    requested->revision);
+    if (requested->id.file && sidecar_kind(requested->id.file) == SIDECAR_MMPROJ)
         return FAIL(error, STATUS_UNSUPPORTED, "%.400s " GGUF_IS_PROJECTOR, model->name);
     TRY(hub_settings_read(&model->settings, error));
-    wanted->cache = hub_cache_locate(model->settings.cache, wanted->id.repo);
-    model->last_good = snapshot_last_good(wanted);
-    if (may_be_path && model->last_good.holds == HOLDS_NOTHING && id_looks_local(&wanted->id))
+    requested->cache = hub_cache_locate(model->settings.cache, requested->id.repo);
+    model->last_good = snapshot_last_good(requested);
+    if (may_be_path && model->last_good.completeness == HAS_NOTHING &&
+        id_looks_local(&requested->id))
         return refuse_path(model->name, ENOENT, strchr(model->name, '/'), error);
     TRY(model->settings.offline ? open_cached(model, error) : open_online(model, error));
     if (model->snapshot.folder)
@@ -236,7 +238,8 @@ Status hub_open(const char *name, const char *revision, HubModel **model, Error 
     HubId id;
     if (!hub_id_parse(self->name, &id))
         return refuse_path(name, reason, false, error);
-    self->wanted = (Wanted){.id = id, .revision = mem_format("%s", revision ? revision : "main")};
+    self->requested =
+        (RequestedModel){.id = id, .revision = mem_format("%s", revision ? revision : "main")};
     return open_id(self, !is_id && !revision, error);
 }
 
@@ -250,9 +253,9 @@ void hub_close(HubModel **model) {
     snapshot_free(&self->snapshot);
     snapshot_free(&self->last_good);
     hub_settings_free(&self->settings);
-    hub_cache_free(&self->wanted.cache);
-    free(self->wanted.id.repo);
-    free(self->wanted.revision);
+    hub_cache_free(&self->requested.cache);
+    free(self->requested.id.repo);
+    free(self->requested.revision);
     free(self->preview_path);
     free(self->path);
     free(self->name);
@@ -285,7 +288,7 @@ static Status refuse_adapter(const HubModel *model, Error *error) {
 bool hub_lacks_weights(HubModel *model) {
     return model->origin == FROM_HUB
                ? !fetch_has_weights(&model->fetch)
-               : model->origin == FROM_CACHE && model->snapshot.holds < HOLDS_WEIGHTS;
+               : model->origin == FROM_CACHE && model->snapshot.completeness < HAS_WEIGHTS;
 }
 
 static SidecarPaths find_sidecars(const HubModel *model, HubSidecars wanted) {
@@ -349,21 +352,21 @@ Status hub_fetch_weights(HubModel *model, HubSidecars sidecars, Error *error) {
 }
 
 void hub_mark_loaded(const HubModel *model) {
-    const Wanted *wanted = &model->wanted;
+    const RequestedModel *requested = &model->requested;
     if (model->origin == FROM_PATH)
         return;
-    snapshot_mark_loaded(wanted, model->snapshot.commit);
-    if (model->origin == FROM_CACHE || hub_is_hash(wanted->revision, HUB_SHA1_DIGITS))
+    snapshot_mark_loaded(requested, model->snapshot.commit);
+    if (model->origin == FROM_CACHE || hub_is_hash(requested->revision, HUB_SHA1_DIGITS))
         return;
-    char *ref = hub_cache_ref(&wanted->cache, wanted->revision);
+    char *ref = hub_cache_ref(&requested->cache, requested->revision);
     Error error;
-    if (hub_cache_write_commit(&wanted->cache, ref, model->snapshot.commit, &error) != STATUS_OK)
+    if (hub_cache_write_commit(&requested->cache, ref, model->snapshot.commit, &error) != STATUS_OK)
         log_warning("a start without the Hub will not find this commit: %s", error.message);
     free(ref);
 }
 
 const char *hub_fallback(const HubModel *model) {
-    const bool has_other = model && model->last_good.holds >= HOLDS_WEIGHTS &&
+    const bool has_other = model && model->last_good.completeness >= HAS_WEIGHTS &&
                            strcmp(model->last_good.commit, model->snapshot.commit) != 0;
     return has_other ? model->last_good.commit : NULL;
 }

@@ -11,14 +11,14 @@ static const double LIVE_INTERVAL_SECONDS = 0.2, LOG_INTERVAL_SECONDS = 10;
 
 typedef struct {
     char text[24];
-} Amount;
+} SizeText;
 
-static Amount amount(double bytes) {
+static SizeText amount(double bytes) {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;
     for (bytes /= 1024; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++)
         bytes /= 1024;
-    Amount result;
+    SizeText result;
     snprintf(result.text, sizeof result.text, "%.1f %s", bytes, units[unit]);
     return result;
 }

@@ -26,50 +26,50 @@ void snapshot_free(Snapshot *snapshot) {
 
 // What one snapshot holds
 
-static Holds lacks(Snapshot *snapshot, const char *what, Holds holds) {
+static Completeness lacks(Snapshot *snapshot, const char *what, Completeness completeness) {
     error_set(&snapshot->lack, "the cached copy lacks %.160s", what);
-    return holds;
+    return completeness;
 }
 
-static Holds inspect_shards(Snapshot *snapshot) {
+static Completeness inspect_shards(Snapshot *snapshot) {
     SafetensorsIndex index;
     if (safetensors_index_read(snapshot->folder, &index, &snapshot->lack) != STATUS_OK)
-        return lacks(snapshot, "a valid " SAFETENSORS_INDEX_NAME, HOLDS_CONFIG);
-    Holds holds = HOLDS_WEIGHTS;
-    for (size_t i = 0; i < index.shard_count && holds == HOLDS_WEIGHTS; i++)
+        return lacks(snapshot, "a valid " SAFETENSORS_INDEX_NAME, HAS_CONFIG);
+    Completeness completeness = HAS_WEIGHTS;
+    for (size_t i = 0; i < index.shard_count && completeness == HAS_WEIGHTS; i++)
         if (!folder_has(snapshot->folder, index.shards[i]))
-            holds = lacks(snapshot, index.shards[i], HOLDS_CONFIG);
+            completeness = lacks(snapshot, index.shards[i], HAS_CONFIG);
     safetensors_index_free(&index);
-    return holds;
+    return completeness;
 }
 
-static Holds inspect_folder(Snapshot *snapshot) {
+static Completeness inspect_folder(Snapshot *snapshot) {
     const char *folder = snapshot->folder;
     if (!folder_has(folder, HUB_CONFIG_NAME))
-        return lacks(snapshot, HUB_CONFIG_NAME, HOLDS_NOTHING);
+        return lacks(snapshot, HUB_CONFIG_NAME, HAS_NOTHING);
     const bool is_sharded = folder_has(folder, SAFETENSORS_INDEX_NAME);
     if (!is_sharded && !folder_has(folder, SAFETENSORS_SINGLE_NAME))
-        return lacks(snapshot, "the weights", HOLDS_CONFIG);
-    if (is_sharded && inspect_shards(snapshot) < HOLDS_WEIGHTS)
-        return HOLDS_CONFIG;
-    return folder_has(folder, HUB_TOKENIZER_NAME) ? HOLDS_ALL : HOLDS_WEIGHTS;
+        return lacks(snapshot, "the weights", HAS_CONFIG);
+    if (is_sharded && inspect_shards(snapshot) < HAS_WEIGHTS)
+        return HAS_CONFIG;
+    return folder_has(folder, HUB_TOKENIZER_NAME) ? HAS_ALL : HAS_WEIGHTS;
 }
 
-static Holds inspect_gguf(Snapshot *snapshot, const HubId *id) {
-    Holds holds = id->file || id->quantization ? HOLDS_ALL : HOLDS_WEIGHTS;
+static Completeness inspect_gguf(Snapshot *snapshot, const HubId *id) {
+    Completeness completeness = id->file || id->quantization ? HAS_ALL : HAS_WEIGHTS;
     const int count = gguf_name_parse(snapshot->gguf).count;
-    for (int number = 0; number < count && holds >= HOLDS_WEIGHTS; number++) {
+    for (int number = 0; number < count && completeness >= HAS_WEIGHTS; number++) {
         char *part = gguf_part_path(snapshot->gguf, number);
         if (!folder_has(snapshot->folder, part)) // the first has the keys
-            holds = lacks(snapshot, part, number == 0 ? HOLDS_NOTHING : HOLDS_CONFIG);
+            completeness = lacks(snapshot, part, number == 0 ? HAS_NOTHING : HAS_CONFIG);
         free(part);
     }
-    return holds;
+    return completeness;
 }
 
-static Snapshot inspect_in(HubFolder *locate, const Wanted *wanted, const char *commit) {
-    const HubId *id = &wanted->id;
-    Snapshot snapshot = {.folder = locate(&wanted->cache, commit)};
+static Snapshot inspect_in(HubFolder *locate, const RequestedModel *requested, const char *commit) {
+    const HubId *id = &requested->id;
+    Snapshot snapshot = {.folder = locate(&requested->cache, commit)};
     memcpy(snapshot.commit, commit, sizeof snapshot.commit);
     Status status = STATUS_OK;
     if (id->file)
@@ -78,14 +78,15 @@ static Snapshot inspect_in(HubFolder *locate, const Wanted *wanted, const char *
         status = folder_choose_gguf(snapshot.folder, id->quantization, id->repo, &snapshot.gguf,
                                     &snapshot.lack);
     if (status == STATUS_OK)
-        snapshot.holds = snapshot.gguf ? inspect_gguf(&snapshot, id) : inspect_folder(&snapshot);
+        snapshot.completeness =
+            snapshot.gguf ? inspect_gguf(&snapshot, id) : inspect_folder(&snapshot);
     else if (status == STATUS_NOT_FOUND)
-        snapshot.holds = lacks(&snapshot, id->quantization, HOLDS_NOTHING);
+        snapshot.completeness = lacks(&snapshot, id->quantization, HAS_NOTHING);
     return snapshot;
 }
 
-static Snapshot inspect(const Wanted *wanted, const char *commit) {
-    return inspect_in(hub_cache_snapshot, wanted, commit);
+static Snapshot inspect(const RequestedModel *requested, const char *commit) {
+    return inspect_in(hub_cache_snapshot, requested, commit);
 }
 
 static bool has_sidecar(const Snapshot *snapshot, SidecarKind kind) {
@@ -98,7 +99,7 @@ bool snapshot_has_mmproj(const Snapshot *snapshot) {
 
 // Only the Hub knows which files a commit has, so without it a good copy is the measure.
 static bool is_as_whole(const HubCache *cache, const Snapshot *snapshot, const Snapshot *good) {
-    if (snapshot->holds < good->holds)
+    if (snapshot->completeness < good->completeness)
         return false;
     if (snapshot->gguf || good->gguf)
         return snapshot->gguf && good->gguf && strcmp(snapshot->gguf, good->gguf) == 0 &&
@@ -115,49 +116,49 @@ static bool is_as_whole(const HubCache *cache, const Snapshot *snapshot, const S
 
 // Records. Like a ref, each is a file that holds a commit. The caller frees these paths.
 
-static char *listed_record(const Wanted *wanted) {
-    return mem_format("%s/.tessera/%s/listed", wanted->cache.folder, wanted->revision);
+static char *listed_record(const RequestedModel *requested) {
+    return mem_format("%s/.tessera/%s/listed", requested->cache.folder, requested->revision);
 }
 
 // Each GGUF model of a repository is updated by itself, so each has its own.
-static char *loaded_record(const Wanted *wanted) {
-    const char *choice = wanted->id.file ? wanted->id.file : wanted->id.quantization;
-    return mem_format("%s/.tessera/%s/%s.loaded", wanted->cache.folder, wanted->revision,
+static char *loaded_record(const RequestedModel *requested) {
+    const char *choice = requested->id.file ? requested->id.file : requested->id.quantization;
+    return mem_format("%s/.tessera/%s/%s.loaded", requested->cache.folder, requested->revision,
                       choice ? choice : "model");
 }
 
-static bool is_pinned(const Wanted *wanted) {
-    return hub_is_hash(wanted->revision, HUB_SHA1_DIGITS);
+static bool is_pinned(const RequestedModel *requested) {
+    return hub_is_hash(requested->revision, HUB_SHA1_DIGITS);
 }
 
 // This and the next free `record`.
-static void write_record(const Wanted *wanted, char *record, const char *commit) {
-    if (!is_pinned(wanted))
-        hub_cache_write_commit(&wanted->cache, record, commit, &(Error){{0}});
+static void write_record(const RequestedModel *requested, char *record, const char *commit) {
+    if (!is_pinned(requested))
+        hub_cache_write_commit(&requested->cache, record, commit, &(Error){{0}});
     free(record);
 }
 
-static Snapshot inspect_record(const Wanted *wanted, char *record) {
+static Snapshot inspect_record(const RequestedModel *requested, char *record) {
     char commit[HUB_SHA1_DIGITS + 1];
     const bool known = hub_cache_read_commit(record, commit);
     free(record);
-    return known ? inspect(wanted, commit) : (Snapshot){0};
+    return known ? inspect(requested, commit) : (Snapshot){0};
 }
 
-void snapshot_mark_listed(const Wanted *wanted, const char *commit) {
-    write_record(wanted, listed_record(wanted), commit);
+void snapshot_mark_listed(const RequestedModel *requested, const char *commit) {
+    write_record(requested, listed_record(requested), commit);
 }
 
-void snapshot_mark_loaded(const Wanted *wanted, const char *commit) {
-    write_record(wanted, loaded_record(wanted), commit);
+void snapshot_mark_loaded(const RequestedModel *requested, const char *commit) {
+    write_record(requested, loaded_record(requested), commit);
 }
 
 // Choosing
 
-static Snapshot inspect_ref(const Wanted *wanted) {
-    return is_pinned(wanted)
-               ? inspect(wanted, wanted->revision)
-               : inspect_record(wanted, hub_cache_ref(&wanted->cache, wanted->revision));
+static Snapshot inspect_ref(const RequestedModel *requested) {
+    return is_pinned(requested)
+               ? inspect(requested, requested->revision)
+               : inspect_record(requested, hub_cache_ref(&requested->cache, requested->revision));
 }
 
 // Frees the one that it does not return.
@@ -167,7 +168,7 @@ static Snapshot either(bool takes_second, Snapshot first, Snapshot second) {
 }
 
 static Snapshot fuller(Snapshot first, Snapshot second) {
-    return either(!first.folder || second.holds > first.holds, first, second);
+    return either(!first.folder || second.completeness > first.completeness, first, second);
 }
 
 static double time_of(const Snapshot *snapshot) {
@@ -178,17 +179,17 @@ static double time_of(const Snapshot *snapshot) {
 
 // The fullest, and then the newest, of those that a ref has left behind. One that a ref still names
 // is another branch's, and may be quite another model.
-static Snapshot find_detached(const Wanted *wanted, const char *excepted) {
+static Snapshot find_detached(const RequestedModel *requested, const char *excepted) {
     Snapshot best = {0};
-    char *all = hub_cache_snapshot(&wanted->cache, "");
+    char *all = hub_cache_snapshot(&requested->cache, "");
     DIR *entries = opendir(all);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         const char *commit = entry->d_name;
         if (!hub_is_hash(commit, HUB_SHA1_DIGITS) || strcmp(commit, excepted) == 0 ||
-            hub_cache_has_ref_to(&wanted->cache, commit))
+            hub_cache_has_ref_to(&requested->cache, commit))
             continue;
-        const Snapshot next = inspect(wanted, commit);
-        const bool is_tie = best.folder && next.holds == best.holds;
+        const Snapshot next = inspect(requested, commit);
+        const bool is_tie = best.folder && next.completeness == best.completeness;
         best = is_tie ? either(time_of(&next) > time_of(&best), best, next) : fuller(best, next);
     }
     if (entries)
@@ -198,32 +199,33 @@ static Snapshot find_detached(const Wanted *wanted, const char *excepted) {
 }
 
 // For a model that has no record of loading: other programs filled the cache, or only a plan.
-static Snapshot find_fullest(const Wanted *wanted) {
-    Snapshot best = inspect_ref(wanted);
-    if (is_pinned(wanted) || best.holds == HOLDS_ALL)
+static Snapshot find_fullest(const RequestedModel *requested) {
+    Snapshot best = inspect_ref(requested);
+    if (is_pinned(requested) || best.completeness == HAS_ALL)
         return best;
-    const Snapshot listed = inspect_record(wanted, listed_record(wanted));
+    const Snapshot listed = inspect_record(requested, listed_record(requested));
     if (best.folder)
-        best = fuller(best, find_detached(wanted, listed.commit));
+        best = fuller(best, find_detached(requested, listed.commit));
     return fuller(best, listed);
 }
 
-Snapshot snapshot_last_good(const Wanted *wanted) {
-    const Snapshot loaded = inspect_record(wanted, loaded_record(wanted));
-    return loaded.holds >= HOLDS_WEIGHTS ? loaded : either(true, loaded, find_fullest(wanted));
+Snapshot snapshot_last_good(const RequestedModel *requested) {
+    const Snapshot loaded = inspect_record(requested, loaded_record(requested));
+    return loaded.completeness >= HAS_WEIGHTS ? loaded
+                                              : either(true, loaded, find_fullest(requested));
 }
 
-Snapshot snapshot_preview(const Wanted *wanted, const Snapshot *chosen) {
-    char listed[HUB_SHA1_DIGITS + 1], *record = listed_record(wanted);
-    const char *commit = chosen->holds > HOLDS_NOTHING           ? chosen->commit
-                         : is_pinned(wanted)                     ? wanted->revision
+Snapshot snapshot_preview(const RequestedModel *requested, const Snapshot *chosen) {
+    char listed[HUB_SHA1_DIGITS + 1], *record = listed_record(requested);
+    const char *commit = chosen->completeness > HAS_NOTHING      ? chosen->commit
+                         : is_pinned(requested)                  ? requested->revision
                          : hub_cache_read_commit(record, listed) ? listed
                                                                  : NULL;
     free(record);
-    return commit ? inspect_in(hub_cache_preview, wanted, commit) : (Snapshot){0};
+    return commit ? inspect_in(hub_cache_preview, requested, commit) : (Snapshot){0};
 }
 
-Snapshot snapshot_choose(const Wanted *wanted) {
-    const Snapshot good = snapshot_last_good(wanted), named = inspect_ref(wanted);
-    return either(named.folder && is_as_whole(&wanted->cache, &named, &good), good, named);
+Snapshot snapshot_choose(const RequestedModel *requested) {
+    const Snapshot good = snapshot_last_good(requested), named = inspect_ref(requested);
+    return either(named.folder && is_as_whole(&requested->cache, &named, &good), good, named);
 }

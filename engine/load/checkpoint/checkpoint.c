@@ -80,7 +80,7 @@ static Status check_tensor(const Checkpoint *checkpoint, const StoredTensor *ten
     return is_text && str_ends_with(rest, STR(".bias")) ? check_bias(tensor, error) : STATUS_OK;
 }
 
-static Status survey(Checkpoint *checkpoint, Error *error) {
+static Status scan_tensors(Checkpoint *checkpoint, Error *error) {
     strcpy(checkpoint->root, "model.");
     for (size_t i = 0; i < tensors_count(checkpoint->tensors); i++) {
         const StoredTensor *tensor = tensors_at(checkpoint->tensors, i);
@@ -102,7 +102,7 @@ Status checkpoint_open(const char *model, const Json *overrides, Checkpoint *che
     *checkpoint = (Checkpoint){0};
     TRY(scheme_read(model, overrides, &checkpoint->scheme, error));
     TRY(tensors_open(model, &checkpoint->tensors, error));
-    const Status status = survey(checkpoint, error);
+    const Status status = scan_tensors(checkpoint, error);
     if (status != STATUS_OK)
         checkpoint_close(checkpoint);
     return status;
@@ -116,7 +116,7 @@ void checkpoint_close(Checkpoint *checkpoint) {
 
 Status checkpoint_add_mtp(Checkpoint *checkpoint, const char *path, Error *error) {
     TRY(tensors_open(path, &checkpoint->mtp, error));
-    const Status status = survey(&(Checkpoint){.tensors = checkpoint->mtp}, error);
+    const Status status = scan_tensors(&(Checkpoint){.tensors = checkpoint->mtp}, error);
     if (status != STATUS_OK)
         error_prefix(error, "%s", path);
     return status;

@@ -85,9 +85,3 @@ const char *field_text(Fields *fields, const char *key, const char *fallback) {
         reject(fields, key, "a string");
     return fallback;
 }
-
-bool is_among(const char *text, const char *const *choices) {
-    while (*choices && strcmp(text, *choices) != 0)
-        choices++;
-    return *choices;
-}

@@ -28,9 +28,5 @@ double field_number(Fields *fields, const char *key, double fallback, double lea
 bool field_flag(Fields *fields, const char *key, bool fallback);
 const char *field_text(Fields *fields, const char *key, const char *fallback);
 
-// Whether a key or a value is one of some strings.
-bool is_among(const char *text, const char *const *choices);
-#define IS_AMONG(text, ...) is_among(text, (const char *const[]){__VA_ARGS__, NULL})
-
 // Records a failure, unless there is one already.
 void fields_fail(Fields *fields, Status status, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -11,14 +11,15 @@
 #define FORMATS                                                                                    \
     "; use a checkpoint in BF16, FP8, compressed-tensors, GPTQ, AWQ, NVFP4, MXFP4 or GGUF"
 
-static bool is_one_of(const Json *value, const char *const *choices) {
+// As is_among, for a value in any case.
+static bool is_named(const Json *value, const char *const *choices) {
     for (; *choices; choices++)
         if (strcasecmp(json_string(value).data, *choices) == 0)
             return true;
     return false;
 }
 
-#define IS_ONE_OF(value, ...) is_one_of(value, (const char *const[]){__VA_ARGS__, NULL})
+#define IS_NAMED(value, ...) is_named(value, (const char *const[]){__VA_ARGS__, NULL})
 
 static Status refuse_value(const Json *member, Error *error) {
     return FAIL(error, STATUS_UNSUPPORTED, "the %s \"%.60s\" is not supported" FORMATS,
@@ -40,7 +41,7 @@ static bool is_width(Str key, const Json *member, int64_t *bits) {
 
 // compressed-tensors' "weight" and "static" leave the groups as they are. True once meant "group".
 static bool is_group_order(const Json *actorder) {
-    return json_is_true(actorder) || IS_ONE_OF(actorder, "group", "dynamic");
+    return json_is_true(actorder) || IS_NAMED(actorder, "group", "dynamic");
 }
 
 // As a number, or in the name of a method or a type. 0 if the member does not say.
@@ -77,13 +78,13 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
                 if (json_to_int64(item, &size))
                     add_size(scheme, size);
             }
-        if (IS_ONE_OF(member, "channel", "tensor", "per_channel", "per_tensor",
-                      "FP8_PER_CHANNEL_PER_TOKEN"))
+        if (IS_NAMED(member, "channel", "tensor", "per_channel", "per_tensor",
+                     "FP8_PER_CHANNEL_PER_TOKEN"))
             add_size(scheme, WHOLE_ROW);
         if (str_is(key, "scale_format") && json_type(member) == JSON_STRING &&
-            !IS_ONE_OF(member, "e8m0", "float", "float32"))
+            !IS_NAMED(member, "e8m0", "float", "float32"))
             return refuse_value(member, error);
-        if (str_is(key, "dtype") && IS_ONE_OF(member, "mx"))
+        if (str_is(key, "dtype") && IS_NAMED(member, "mx"))
             return refuse_value(member, error);
         if (str_is(key, "data_type") && str_starts_with(json_string(member), STR("mx_int")))
             return refuse_value(member, error); // AutoRound's, whose tensors look like MXFP4's
@@ -117,7 +118,7 @@ static bool needs_transform(const Json *member) {
         const bool is_list = json_type(member) == JSON_ARRAY;
         for (const Json *algorithm = is_list ? json_first(member) : member; algorithm;
              algorithm = is_list ? json_next(algorithm) : NULL)
-            if (IS_ONE_OF(json_get(algorithm, "name"), "rotation", "quarot") &&
+            if (IS_NAMED(json_get(algorithm, "name"), "rotation", "quarot") &&
                 rotates_online(algorithm, false))
                 return true;
     }
@@ -154,9 +155,9 @@ static void read_compressed_tensors(const Json *config, Scheme *scheme) {
 static Status read_gptq(const Json *config, Scheme *scheme, Error *error) {
     const Json *format = json_get(config, "checkpoint_format");
     format = format ? format : json_get(config, "format");
-    if (format && !IS_ONE_OF(format, "gptq", "gptq_v2"))
+    if (format && !IS_NAMED(format, "gptq", "gptq_v2"))
         return refuse_value(format, error);
-    scheme->zeros_as_given = IS_ONE_OF(format, "gptq_v2");
+    scheme->zeros_as_given = IS_NAMED(format, "gptq_v2");
     scheme->is_asymmetric = is_false(json_get(config, "sym"));
     if (json_is_true(json_get(config, "desc_act"))) // static groups are fixed before the sorting
         scheme->act_order =
@@ -167,13 +168,13 @@ static Status read_gptq(const Json *config, Scheme *scheme, Error *error) {
 static Status read_awq(const Json *config, Scheme *scheme, Error *error) {
     const Json *version = json_get(config, "version");
     scheme->is_awq = true;
-    return !version || IS_ONE_OF(version, "gemm") ? STATUS_OK : refuse_value(version, error);
+    return !version || IS_NAMED(version, "gemm") ? STATUS_OK : refuse_value(version, error);
 }
 
 // It writes GPTQ's or AWQ's tensors. Its other packings have their own zero points.
 static Status read_auto_round(const Json *config, Scheme *scheme, Error *error) {
     const Json *packing = json_get(config, "packing_format");
-    scheme->is_awq = IS_ONE_OF(packing, "auto_round:auto_awq");
+    scheme->is_awq = IS_NAMED(packing, "auto_round:auto_awq");
     if (scheme->is_awq || !is_false(json_get(config, "sym")))
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED, "asymmetric auto-round is not supported" FORMATS);
@@ -197,8 +198,8 @@ static Status read_config(const Json *config, const char *fallback, Scheme *sche
         return read_awq(config, scheme, error);
     if (strcasecmp(method, "auto-round") == 0)
         return read_auto_round(config, scheme, error);
-    return !named || IS_ONE_OF(named, "fp8", "modelopt", "quark") ? STATUS_OK
-                                                                  : refuse_value(named, error);
+    return !named || IS_NAMED(named, "fp8", "modelopt", "quark") ? STATUS_OK
+                                                                 : refuse_value(named, error);
 }
 
 static const Json *config_member(const Json *root) {

@@ -57,14 +57,14 @@ typedef struct {
     size_t item_size, across;
     int rows_a_line; // WHOLE_ROW for one line a matrix, which those of a stack may share
     bool transposed;
-} Lines;
+} PlaneLayout;
 
 static Shape lines_shape(const Module *module, size_t down, size_t across) {
     return module->stack > 0 ? (Shape){3, {module->stack, down, across}}
                              : (Shape){2, {down, across}};
 }
 
-static Status take_plane(Module *module, Suffix suffix, PlaneKind kind, Lines lines) {
+static Status take_plane(Module *module, Suffix suffix, PlaneKind kind, PlaneLayout lines) {
     const StoredTensor *tensor;
     TRY(take(module, suffix, &tensor));
     if (lines.dtype && !dtype_is(tensor, lines.dtype))
@@ -138,8 +138,9 @@ static Status take_float_scales(Module *module, Suffix suffix, bool transposed) 
         if (layout->codes == CODES_FP8 && down != module->rows)
             rows_a_line = part_size(module->scheme, module->rows, down);
     }
-    TRY(take_plane(module, suffix, PLANE_SCALES,
-                   (Lines){NULL, float_size(type), group_count(module), rows_a_line, transposed}));
+    TRY(take_plane(
+        module, suffix, PLANE_SCALES,
+        (PlaneLayout){NULL, float_size(type), group_count(module), rows_a_line, transposed}));
     if (layout->group % HALF_BLOCK == 0)
         return STATUS_OK;
     return REFUSE(tensor, module->error, STATUS_UNSUPPORTED,
@@ -154,7 +155,7 @@ static Status take_group_index(Module *module, Suffix suffix) {
     if (!tensor)
         return order == ACT_ORDER_ALL ? refuse_lack(module, suffix) : STATUS_OK;
     TRY(take_plane(module, suffix, PLANE_GROUP_INDEX,
-                   (Lines){"I32", 4, module->columns, WHOLE_ROW, false}));
+                   (PlaneLayout){"I32", 4, module->columns, WHOLE_ROW, false}));
     module->matrix->has_act_order = order != ACT_ORDER_NONE;
     if (order == ACT_ORDER_NONE || module->columns <= MAX_ORDERED_COLUMNS)
         return STATUS_OK;
@@ -193,7 +194,7 @@ static void set_integers(Module *module, const char *format, int bits, Packing p
 static Status read_fp8(Module *module) {
     module->matrix->format = "FP8";
     module->matrix->layout = (Layout){.codes = CODES_FP8};
-    TRY(take_plane(module, WEIGHT, PLANE_CODES, (Lines){NULL, 1, module->columns, 1, false}));
+    TRY(take_plane(module, WEIGHT, PLANE_CODES, (PlaneLayout){NULL, 1, module->columns, 1, false}));
     // Despite its name, weight_scale_inv multiplies.
     if (!module->unused[WEIGHT_SCALE] && !module->unused[WEIGHT_SCALE_INV]) {
         const TensorName names[] = {missing_name(module, WEIGHT_SCALE_INV),
@@ -214,7 +215,7 @@ static Status read_integers(Module *module, Suffix codes, int bits) {
     set_integers(module, bits == 4 ? "INT4" : "INT8", bits,
                  is_packed ? PACKING_PLAIN : PACKING_SIGNED);
     TRY(take_plane(module, codes, PLANE_CODES,
-                   (Lines){dtype, size, module->columns / per_item, 1, false}));
+                   (PlaneLayout){dtype, size, module->columns / per_item, 1, false}));
     if (!module->unused[WEIGHT_SCALE]) {
         const TensorName scales = missing_name(module, WEIGHT_SCALE);
         return REFUSE(module->codes, module->error, STATUS_INVALID,
@@ -228,7 +229,7 @@ static Status read_integers(Module *module, Suffix codes, int bits) {
         module->matrix->layout.offset = OFFSET_ZERO_POINT;
         TRY(take_plane(
             module, WEIGHT_ZERO_POINT, PLANE_ZEROS,
-            (Lines){dtype, size, group_count(module), MAX(per_item, scale_rows), false}));
+            (PlaneLayout){dtype, size, group_count(module), MAX(per_item, scale_rows), false}));
     }
     return take_group_index(module, WEIGHT_G_IDX);
 }
@@ -244,9 +245,10 @@ static Status read_fp4(Module *module, Suffix codes) {
     module->matrix->format = is_nvfp4 ? "NVFP4" : "MXFP4";
     module->matrix->layout =
         (Layout)E2M1_LAYOUT(is_nvfp4 ? SCALE_E4M3 : SCALE_E8M0, is_nvfp4 ? 16 : 32);
-    TRY(take_plane(module, codes, PLANE_CODES, (Lines){NULL, 1, module->columns / 2, 1, false}));
+    TRY(take_plane(module, codes, PLANE_CODES,
+                   (PlaneLayout){NULL, 1, module->columns / 2, 1, false}));
     TRY(take_plane(module, WEIGHT_SCALE, PLANE_SCALES,
-                   (Lines){NULL, 1, group_count(module), 1, false}));
+                   (PlaneLayout){NULL, 1, group_count(module), 1, false}));
     if (!is_nvfp4)
         return STATUS_OK;
     module->matrix->divides_by_global = codes == WEIGHT_PACKED;
@@ -256,8 +258,9 @@ static Status read_fp4(Module *module, Suffix codes) {
     if (!tensor)
         return refuse_lack(module, global);
     TRY(expect_float(tensor, type, module->error));
-    return take_plane(module, global, PLANE_GLOBAL_SCALE,
-                      (Lines){NULL, float_size(*type), 1, rows_of_scalar(module, tensor), false});
+    return take_plane(
+        module, global, PLANE_GLOBAL_SCALE,
+        (PlaneLayout){NULL, float_size(*type), 1, rows_of_scalar(module, tensor), false});
 }
 
 // Both store every tensor transposed. GPTQ packs a word along a row, and AWQ along a column.
@@ -276,11 +279,11 @@ static Status read_gptq_or_awq(Module *module) {
     if (is_awq || scheme->is_asymmetric)
         module->matrix->layout.offset = OFFSET_ZERO_POINT;
     TRY(take_plane(module, QWEIGHT, PLANE_CODES,
-                   is_awq ? (Lines){"I32", 4, module->columns, per_word, true}
-                          : (Lines){"I32", 4, module->columns / per_word, 1, true}));
+                   is_awq ? (PlaneLayout){"I32", 4, module->columns, per_word, true}
+                          : (PlaneLayout){"I32", 4, module->columns / per_word, 1, true}));
     TRY(take_float_scales(module, SCALES, true));
     TRY(take_plane(module, QZEROS, PLANE_ZEROS,
-                   (Lines){"I32", 4, group_count(module), per_word, true}));
+                   (PlaneLayout){"I32", 4, group_count(module), per_word, true}));
     return take_group_index(module, G_IDX);
 }
 

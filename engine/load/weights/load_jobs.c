@@ -60,7 +60,7 @@ size_t load_jobs_list(const Sources *sources, const Plan *plan, TeamJobs *teams,
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];
         const Matrix *matrix = source->matrix;
-        if (matrix->lane) // the first of its teams does it all
+        if (matrix->device_stream) // the first of its teams does it all
             add_upload(&teams[source->teams.begin], source);
         for (Shard *shard = matrix->shards; shard < matrix->shards + matrix->shard_count; shard++)
             add_shard(&teams[shard->team], source, shard, &ends[shard->team]);

@@ -16,9 +16,9 @@ typedef struct {
         double bytes;
     } formats[MAX_FORMATS];
     double saved[2], saved_a_token[2]; // by int8, and by int4
-} Kind;
+} MatrixClass;
 
-static void count_format(Kind *kind, const char *name, double bytes) {
+static void count_format(MatrixClass *kind, const char *name, double bytes) {
     int i = 0;
     while (i < MAX_FORMATS - 1 && kind->formats[i].name && strcmp(kind->formats[i].name, name) != 0)
         i++;
@@ -26,7 +26,7 @@ static void count_format(Kind *kind, const char *name, double bytes) {
     kind->formats[i].bytes += bytes;
 }
 
-static void count_source(Kind *kind, const MatrixSource *source, double reads) {
+static void count_source(MatrixClass *kind, const MatrixSource *source, double reads) {
     const Matrix *matrix = source->matrix;
     const double panels = matrix_panels(matrix), bytes = panels * (double)matrix->panel_bytes;
     for (const StoredRows *piece = source->pieces; piece < source->pieces + MAX_PIECES; piece++)
@@ -47,7 +47,7 @@ static void write_size(Buffer *out, double bytes) {
     buffer_printf(out, is_small ? "%.1f MiB" : "%.2f GiB", bytes / (is_small ? 0x1p20 : 0x1p30));
 }
 
-static void log_kind(const Kind *kind, double read_a_token) {
+static void log_kind(const MatrixClass *kind, double read_a_token) {
     Buffer line = {0};
     buffer_printf(&line, "%s:", kind->name);
     for (int i = 0; i < MAX_FORMATS && kind->formats[i].name; i++) {
@@ -78,11 +78,11 @@ static double stored_row_bytes(const StoredMatrix *stored, const Matrix *matrix)
 
 // Some formats have no layout of their own size, and two that share a matrix may need a wider one.
 static void log_widened(const Sources *sources, const Model *model) {
-    Kind in_file = {0}, packed = {0};
+    MatrixClass in_file = {0}, packed = {0};
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];
         const Matrix *matrix = source->matrix;
-        if (source->model != model || matrix->lane || source->role == ROLE_DRAFT_HEAD)
+        if (source->model != model || matrix->device_stream || source->role == ROLE_DRAFT_HEAD)
             continue;
         const double row_bytes = (double)matrix->panel_bytes / PANEL_ROWS * matrix->columns /
                                  panel_depth(matrix->columns);
@@ -110,14 +110,14 @@ static void log_widened(const Sources *sources, const Model *model) {
 
 void summary_log(const Sources *sources, const Model *model) {
     const FfnConfig *config = &model->config.ffn;
-    Kind ffn = {.name = "feed-forward weights", .flag = "--quantization"};
-    Kind dense = {.name = "projections and head", .flag = "--dense-quantization"};
+    MatrixClass ffn = {.name = "feed-forward weights", .flag = "--quantization"};
+    MatrixClass dense = {.name = "projections and head", .flag = "--dense-quantization"};
     double read_a_token = 0;
     for (size_t i = 0; i < sources->matrix_count; i++) {
         const MatrixSource *source = &sources->matrices[i];
         const Role role = source->role;
         if (source->model != model || role == ROLE_EMBEDDING || source->only_drafts ||
-            source->matrix->lane)
+            source->matrix->device_stream)
             continue;
         const double reads =
             role == ROLE_EXPERT ? (double)config->active_experts / config->experts : 1;

@@ -7,26 +7,26 @@
 #include "engine/load/checkpoint/gguf_names.h"
 #include "engine/load/format/suffix.h"
 
-Tally tally_create(const Checkpoint *checkpoint) {
+UsedTensors used_tensors_create(const Checkpoint *checkpoint) {
     const Tensors *tensors = checkpoint->tensors;
-    return (Tally){tensors, tensors ? mem_alloc(tensors_count(tensors), sizeof(bool)) : NULL};
+    return (UsedTensors){tensors, tensors ? mem_alloc(tensors_count(tensors), sizeof(bool)) : NULL};
 }
 
-void tally_free(Tally *tally) {
-    free(tally->is_read);
-    *tally = (Tally){0};
+void used_tensors_free(UsedTensors *used) {
+    free(used->is_read);
+    *used = (UsedTensors){0};
 }
 
 // An mtp-*.gguf has tensors of its own.
-static bool is_counted(const Tally *tally, const StoredTensor *tensor) {
-    return tally->tensors && tensor->index < tensors_count(tally->tensors) &&
-           tensors_at(tally->tensors, tensor->index)->file == tensor->file;
+static bool is_counted(const UsedTensors *used, const StoredTensor *tensor) {
+    return used->tensors && tensor->index < tensors_count(used->tensors) &&
+           tensors_at(used->tensors, tensor->index)->file == tensor->file;
 }
 
-void tally_add(Tally *tally, const StoredMatrix *matrix) {
+void used_tensors_add(UsedTensors *used, const StoredMatrix *matrix) {
     for (const Plane *plane = matrix->planes; plane < matrix->planes + PLANE_COUNT; plane++)
-        if (plane->tensor && is_counted(tally, plane->tensor))
-            tally->is_read[plane->tensor->index] = true;
+        if (plane->tensor && is_counted(used, plane->tensor))
+            used->is_read[plane->tensor->index] = true;
 }
 
 // Some tensors of a checkpoint, whose layers are named ROOT + LIST + a number.
@@ -53,10 +53,10 @@ static bool must_be_read(const char *name, Scope scope) {
     return strtol(rest + strlen(scope.list), NULL, 10) < scope.layer_count;
 }
 
-static Status check(const Tally *tally, Scope scope, Error *error) {
-    for (size_t i = 0; tally->tensors && i < tensors_count(tally->tensors); i++) {
-        const char *name = tensors_at(tally->tensors, i)->name;
-        if (!tally->is_read[i] && must_be_read(name, scope))
+static Status check(const UsedTensors *used, Scope scope, Error *error) {
+    for (size_t i = 0; used->tensors && i < tensors_count(used->tensors); i++) {
+        const char *name = tensors_at(used->tensors, i)->name;
+        if (!used->is_read[i] && must_be_read(name, scope))
             return FAIL(error, STATUS_UNSUPPORTED,
                         "the tensor %.200s has no place in the model that the config describes; "
                         "use a checkpoint that was made without it",
@@ -69,25 +69,26 @@ Status unread_check_text(const Sources *sources, const Checkpoint *checkpoint,
                          const ModelConfig *config, Error *error) {
     if (!checkpoint->tensors)
         return STATUS_OK;
-    Tally tally = tally_create(checkpoint);
+    UsedTensors used = used_tensors_create(checkpoint);
     for (size_t i = 0; i < sources->matrix_count; i++)
         for (int piece = 0; piece < MAX_PIECES && sources->matrices[i].pieces[piece].weights;
              piece++)
-            tally_add(&tally, &sources->matrices[i].pieces[piece].weights->matrix);
+            used_tensors_add(&used, &sources->matrices[i].pieces[piece].weights->matrix);
     for (size_t i = 0; i < sources->vector_count; i++)
-        tally_add(&tally, &sources->vectors[i].weights->matrix);
+        used_tensors_add(&used, &sources->vectors[i].weights->matrix);
     const Scope scope = tensors_are_gguf(checkpoint->tensors)
                             ? (Scope){"", "blk.", config->layer_count, false}
                             : (Scope){checkpoint->root, "layers.", config->layer_count, true};
-    const Status status = check(&tally, scope, error);
-    tally_free(&tally);
+    const Status status = check(&used, scope, error);
+    used_tensors_free(&used);
     return status;
 }
 
-Status unread_check_tower(const Tally *tally, const char *root, int layer_count, Error *error) {
-    if (tally->tensors && tensors_are_gguf(tally->tensors)) {
-        TRY(check(tally, (Scope){"mm.", "blk.", 0, false}, error));
-        return check(tally, (Scope){"v.", "blk.", INT_MAX, false}, error);
+Status unread_check_tower(const UsedTensors *used, const char *root, int layer_count,
+                          Error *error) {
+    if (used->tensors && tensors_are_gguf(used->tensors)) {
+        TRY(check(used, (Scope){"mm.", "blk.", 0, false}, error));
+        return check(used, (Scope){"v.", "blk.", INT_MAX, false}, error);
     }
-    return check(tally, (Scope){root, "blocks.", layer_count, false}, error);
+    return check(used, (Scope){root, "blocks.", layer_count, false}, error);
 }

@@ -7,15 +7,15 @@
 typedef struct {
     const Tensors *tensors;
     bool *is_read; // by StoredTensor's index
-} Tally;
+} UsedTensors;
 
-Tally tally_create(const Checkpoint *checkpoint);
-void tally_free(Tally *tally);
-void tally_add(Tally *tally, const StoredMatrix *matrix);
+UsedTensors used_tensors_create(const Checkpoint *checkpoint);
+void used_tensors_free(UsedTensors *used);
+void used_tensors_add(UsedTensors *used, const StoredMatrix *matrix);
 
 // Of the language model's layers, and in GGUF of the whole file.
 Status unread_check_text(const Sources *sources, const Checkpoint *checkpoint,
                          const ModelConfig *config, Error *error);
 
 // Of all that is under `root`.
-Status unread_check_tower(const Tally *tally, const char *root, int layer_count, Error *error);
+Status unread_check_tower(const UsedTensors *used, const char *root, int layer_count, Error *error);

@@ -53,17 +53,17 @@ typedef struct {
     char scope[32]; // what the present names start with
     Error *error;
 
-    Tally tally; // only when checking
+    UsedTensors used; // only when checking
     RowReader reader;
     uint64_t hash;
-} Walk;
+} TowerReader;
 
-static bool takes_turn(Walk *walk) {
+static bool takes_turn(TowerReader *walk) {
     return walk->worker && walk->turn++ % walk->worker->count == walk->worker->index;
 }
 
 // `name` is a module's. With no `suffix`, this is its weight.
-static Status find_in_gguf(Walk *walk, const char *name, const char *suffix,
+static Status find_in_gguf(TowerReader *walk, const char *name, const char *suffix,
                            const StoredTensor **tensor, uint64_t *id) {
     for (size_t i = 0; i < COUNT_OF(gguf_modules); i++)
         if (strcmp(name, gguf_modules[i][BY_TRANSFORMERS]) == 0)
@@ -75,14 +75,14 @@ static Status find_in_gguf(Walk *walk, const char *name, const char *suffix,
     return *tensor ? STATUS_OK : refuse_missing(text, "", walk->error);
 }
 
-static Status find(Walk *walk, const char *name, const char *suffix, Shape shape,
+static Status find(TowerReader *walk, const char *name, const char *suffix, Shape shape,
                    StoredMatrix *matrix) {
     if (walk->naming != BY_TRANSFORMERS) {
         const StoredTensor *tensor;
         *matrix = (StoredMatrix){0};
         TRY(find_in_gguf(walk, name, suffix, &tensor, &matrix->id));
         TRY(stored_from_tensor(tensor, shape, matrix, walk->error));
-        tally_add(&walk->tally, matrix);
+        used_tensors_add(&walk->used, matrix);
         return STATUS_OK;
     }
     char text[96];
@@ -91,11 +91,11 @@ static Status find(Walk *walk, const char *name, const char *suffix, Shape shape
     TRY(checkpoint_find(&walk->checkpoint, NULL, (WeightName){NO_LAYER, text}, !*suffix, shape,
                         &weights, walk->error));
     *matrix = weights.matrix;
-    tally_add(&walk->tally, matrix);
+    used_tensors_add(&walk->used, matrix);
     return STATUS_OK;
 }
 
-static Status read_rows(Walk *walk, const StoredMatrix *matrix, Range rows, float *out) {
+static Status read_rows(TowerReader *walk, const StoredMatrix *matrix, Range rows, float *out) {
     const Columns columns = {.range = {0, matrix->columns}};
     const Layout floats = float_layout(FLOAT_F32);
     const LooseRow space = {mem_alloc(panel_depth(matrix->columns), sizeof(float)),
@@ -125,14 +125,14 @@ static Status read_rows(Walk *walk, const StoredMatrix *matrix, Range rows, floa
     return status;
 }
 
-static Status load_array(Walk *walk, const char *name, const char *suffix, int rows, int columns,
-                         float *out) {
+static Status load_array(TowerReader *walk, const char *name, const char *suffix, int rows,
+                         int columns, float *out) {
     StoredMatrix matrix;
     TRY(find(walk, name, suffix, (Shape){2, {rows, columns}}, &matrix));
     return takes_turn(walk) ? read_rows(walk, &matrix, (Range){0, rows}, out) : STATUS_OK;
 }
 
-static Status load_norm(Walk *walk, const char *name, const LayerNorm *norm) {
+static Status load_norm(TowerReader *walk, const char *name, const LayerNorm *norm) {
     const int hidden = walk->tower->config.hidden_size;
     TRY(load_array(walk, name, ".weight", 1, hidden, norm->weight));
     return load_array(walk, name, ".bias", 1, hidden, norm->bias);
@@ -150,7 +150,8 @@ static void add_frames(float *weights, size_t runs, size_t frames, size_t area) 
     }
 }
 
-static Status read_pieces(Walk *walk, const Pieces *pieces, int total, Range rows, float *out) {
+static Status read_pieces(TowerReader *walk, const Pieces *pieces, int total, Range rows,
+                          float *out) {
     const size_t columns = pieces->matrices->columns, floats = range_size(rows) * columns;
     const int each = pieces->are_added ? total : total / pieces->count;
     for (int i = 0; i < pieces->count; i++) {
@@ -167,7 +168,7 @@ static Status read_pieces(Walk *walk, const Pieces *pieces, int total, Range row
     return STATUS_OK;
 }
 
-static Status load_blocks(Walk *walk, const Pieces *pieces, const Linear *linear) {
+static Status load_blocks(TowerReader *walk, const Pieces *pieces, const Linear *linear) {
     const Tower *tower = walk->tower;
     const int width = tower->widths[linear->input];
     Status status = STATUS_OK;
@@ -183,7 +184,7 @@ static Status load_blocks(Walk *walk, const Pieces *pieces, const Linear *linear
         if (linear == &tower->patch && !pieces->are_added)
             add_frames(rows, RGB * range_size(outputs), tower->config.frames, width / RGB);
         if (status == STATUS_OK && tower_is_offloaded(tower))
-            status = device_upload(tower->lane.device, linear->device, outputs.begin, rows,
+            status = device_upload(tower->device_stream.device, linear->device, outputs.begin, rows,
                                    range_size(outputs), width, walk->error);
         else if (status == STATUS_OK)
             status = onednn_copy_rows(product, linear->blocks + block * onednn_block_bytes(product),
@@ -194,7 +195,8 @@ static Status load_blocks(Walk *walk, const Pieces *pieces, const Linear *linear
 }
 
 // From `count` modules, each of which has an equal share of the outputs.
-static Status load_modules(Walk *walk, const char *const *names, int count, const Linear *linear) {
+static Status load_modules(TowerReader *walk, const char *const *names, int count,
+                           const Linear *linear) {
     const size_t outputs = linear->outputs / count;
     const Shape shape = {2, {outputs, walk->tower->widths[linear->input]}};
     Pieces pieces = {.count = count};
@@ -210,18 +212,18 @@ static Status load_modules(Walk *walk, const char *const *names, int count, cons
     return STATUS_OK;
 }
 
-static Status load_linear(Walk *walk, const char *name, const Linear *linear) {
+static Status load_linear(TowerReader *walk, const char *name, const Linear *linear) {
     return load_modules(walk, &name, 1, linear);
 }
 
-static Status load_qkv(Walk *walk, const Linear *qkv) {
+static Status load_qkv(TowerReader *walk, const Linear *qkv) {
     static const char *const apart[] = {"attn_q", "attn_k", "attn_v"};
     return walk->naming == BY_OLLAMA ? load_modules(walk, apart, COUNT_OF(apart), qkv)
                                      : load_linear(walk, "attn.qkv", qkv);
 }
 
 // Reads a convolution of the shape `sizes` as a matrix. `flat` must outlive that.
-static Status flatten(Walk *walk, const StoredTensor *tensor, const size_t *sizes, int rank,
+static Status flatten(TowerReader *walk, const StoredTensor *tensor, const size_t *sizes, int rank,
                       StoredTensor *flat, StoredMatrix *matrix) {
     const size_t rows = walk->tower->config.hidden_size;
     size_t weights = 1;
@@ -235,13 +237,13 @@ static Status flatten(Walk *walk, const StoredTensor *tensor, const size_t *size
         memcpy(flat->shape, shape.sizes, shape.rank * sizeof *shape.sizes);
     }
     TRY(stored_from_tensor(flat, shape, matrix, walk->error));
-    tally_add(&walk->tally, matrix);
+    used_tensors_add(&walk->used, matrix);
     return STATUS_OK;
 }
 
 // transformers stores [outputs][RGB][frames][y][x]. Since GGUF has four dimensions, Ollama joins
 // the first two, and llama.cpp has a tensor for each of two frames.
-static Status find_patch(Walk *walk, StoredTensor flat[2], Pieces *pieces) {
+static Status find_patch(TowerReader *walk, StoredTensor flat[2], Pieces *pieces) {
     const VisionConfig *config = &walk->tower->config;
     const size_t outputs = config->hidden_size, frames = config->frames, side = config->patch_side;
     StoredMatrix *matrices = pieces->matrices;
@@ -269,7 +271,7 @@ static Status find_patch(Walk *walk, StoredTensor flat[2], Pieces *pieces) {
     return STATUS_OK;
 }
 
-static Status load_patch(Walk *walk) {
+static Status load_patch(TowerReader *walk) {
     const Linear *patch = &walk->tower->patch;
     StoredTensor flat[2];
     Pieces pieces = {.count = 1};
@@ -284,7 +286,7 @@ static Naming naming_of(const Tensors *tensors) {
     return tensors_find(tensors, "v.patch_embed.weight") ? BY_OLLAMA : BY_LLAMA_CPP;
 }
 
-static Status load_all(Walk *walk) {
+static Status load_all(TowerReader *walk) {
     const Tower *tower = walk->tower;
     const VisionConfig *config = &tower->config;
     walk->naming = naming_of(walk->checkpoint.tensors);
@@ -325,14 +327,14 @@ static Status find_root(Checkpoint *checkpoint, Error *error) {
 }
 
 Status vision_weights_check(const Checkpoint *checkpoint, const Tower *tower, Error *error) {
-    Walk walk = {*checkpoint, tower, .error = error};
+    TowerReader walk = {*checkpoint, tower, .error = error};
     TRY(find_root(&walk.checkpoint, error));
-    walk.tally = tally_create(checkpoint);
+    walk.used = used_tensors_create(checkpoint);
     Status status = load_all(&walk);
     if (status == STATUS_OK)
         status =
-            unread_check_tower(&walk.tally, walk.checkpoint.root, tower->config.layer_count, error);
-    tally_free(&walk.tally);
+            unread_check_tower(&walk.used, walk.checkpoint.root, tower->config.layer_count, error);
+    used_tensors_free(&walk.used);
     return status == STATUS_OK ? STATUS_OK : STATUS_INVALID;
 }
 
@@ -340,22 +342,22 @@ typedef struct {
     Checkpoint checkpoint;
     const Tower *tower;
     _Atomic uint64_t hash;
-} TowerLoading;
+} TowerLoader;
 
 static Status load_own(const Worker *worker, void *context, Error *error) {
-    TowerLoading *loading = context;
-    Walk walk = {loading->checkpoint, loading->tower, worker, .error = error};
+    TowerLoader *loader = context;
+    TowerReader walk = {loader->checkpoint, loader->tower, worker, .error = error};
     const Status status = load_all(&walk);
     reader_free(&walk.reader);
-    atomic_fetch_add(&loading->hash, walk.hash);
+    atomic_fetch_add(&loader->hash, walk.hash);
     return status;
 }
 
 Status vision_weights_load(const Checkpoint *checkpoint, const Tower *tower, uint64_t *hash,
                            Error *error) {
-    TowerLoading loading = {*checkpoint, tower, 0};
-    TRY(find_root(&loading.checkpoint, error));
-    TRY(pool_try(tower->pool, load_own, &loading, error));
-    *hash = loading.hash;
+    TowerLoader loader = {*checkpoint, tower, 0};
+    TRY(find_root(&loader.checkpoint, error));
+    TRY(pool_try(tower->pool, load_own, &loader, error));
+    *hash = loader.hash;
     return STATUS_OK;
 }

@@ -26,7 +26,7 @@ void weights_place(const Sources *sources, const Kernels *kernels, bool exact) {
         Model *model = source->model;
         Matrix *matrix = source->matrix;
         matrix_choose_kernels(matrix, kernels, exact || source->role == ROLE_ROUTER);
-        if (matrix->lane)
+        if (matrix->device_stream)
             continue;
 
         Range panels[MAX_TEAMS];
@@ -64,8 +64,8 @@ static Status upload_panels(const MatrixSource *source, Range panels, Staging *s
     for (int row = 0; row < rows; row++)
         shard_read_row(matrix, &packed, row, decoded + (size_t)row * matrix->columns);
     if (status == STATUS_OK)
-        status = device_upload(matrix->lane->device, matrix->device, panels.begin * PANEL_ROWS,
-                               decoded, rows, matrix->columns, error);
+        status = device_upload(matrix->device_stream->device, matrix->device,
+                               panels.begin * PANEL_ROWS, decoded, rows, matrix->columns, error);
     free(packed.data);
     free(decoded);
     return status;
@@ -75,7 +75,7 @@ static Status load_run(const LoadRun *run, int team, Staging *staging, Error *er
     if (run->vector)
         return source_read_vector(run->vector, staging, error);
     const Matrix *matrix = run->matrix->matrix;
-    if (matrix->lane)
+    if (matrix->device_stream)
         return upload_panels(run->matrix, run->panels, staging, error);
     const Shard *shard = matrix_shard(matrix, team);
     char *out = shard->data + (run->panels.begin - shard->panels.begin) * matrix->panel_bytes;
@@ -84,7 +84,7 @@ static Status load_run(const LoadRun *run, int team, Staging *staging, Error *er
 
 // What the threads share. They never wait for one another, but only for the disk.
 typedef struct {
-    const Loading *loading;
+    const LoadOptions *options;
     ReadAhead *ahead;
     TeamJobs teams[MAX_TEAMS];
     atomic_size_t claimed[MAX_TEAMS]; // jobs
@@ -93,75 +93,76 @@ typedef struct {
     double share_reported;
     _Atomic uint64_t hash;
     atomic_bool has_failed;
-} Load;
+} Loader;
 
-static bool is_crowded(const Loading *loading, double share) {
-    return loading->is_crowded && loading->is_crowded(loading->crowded_context, share);
+static bool is_crowded(const LoadOptions *options, double share) {
+    return options->is_crowded && options->is_crowded(options->crowded_context, share);
 }
 
 // Only on the caller's thread.
-static void report(Load *load, double share) {
-    const Loading *loading = load->loading;
-    load->share_reported = share;
-    if (loading->beside && loading->beside->status != STATUS_OK)
-        load->has_failed = true;
-    if (is_crowded(loading, share))
-        read_ahead_drop_done(load->ahead);
-    if (loading->on_progress)
-        loading->on_progress(loading->progress_context, share);
+static void report(Loader *loader, double share) {
+    const LoadOptions *options = loader->options;
+    loader->share_reported = share;
+    if (options->beside && options->beside->status != STATUS_OK)
+        loader->has_failed = true;
+    if (is_crowded(options, share))
+        read_ahead_drop_done(loader->ahead);
+    if (options->on_progress)
+        options->on_progress(options->progress_context, share);
 }
 
-static Status load_own(const Worker *worker, Load *load, Staging *staging, Error *error) {
-    const TeamJobs *team = &load->teams[worker->team];
-    for (size_t i; !load->has_failed && (i = load->claimed[worker->team]++) < team->job_count;) {
+static Status load_own(const Worker *worker, Loader *loader, Staging *staging, Error *error) {
+    const TeamJobs *team = &loader->teams[worker->team];
+    for (size_t i;
+         !loader->has_failed && (i = loader->claimed[worker->team]++) < team->job_count;) {
         const LoadJob *job = &team->jobs[i];
-        read_ahead_wait(load->ahead, job->reads);
+        read_ahead_wait(loader->ahead, job->reads);
         for (int run = job->runs.begin; run < job->runs.end; run++)
             TRY(load_run(&team->runs[run], worker->team, staging, error));
-        read_ahead_done(load->ahead, job->reads);
-        const size_t done = atomic_fetch_add(&load->bytes_done, job->bytes) + job->bytes;
-        const double share = (double)done / (double)load->bytes;
-        if (worker->index == 0 && share >= load->share_reported + 0.01 && share < 1)
-            report(load, share);
+        read_ahead_done(loader->ahead, job->reads);
+        const size_t done = atomic_fetch_add(&loader->bytes_done, job->bytes) + job->bytes;
+        const double share = (double)done / (double)loader->bytes;
+        if (worker->index == 0 && share >= loader->share_reported + 0.01 && share < 1)
+            report(loader, share);
     }
     return STATUS_OK;
 }
 
 static Status load_on_thread(const Worker *worker, void *context, Error *error) {
-    Load *load = context;
-    Staging staging = {.hashes = load->loading->hash != NULL};
-    const Status status = load_own(worker, load, &staging, error);
+    Loader *loader = context;
+    Staging staging = {.hashes = loader->options->hash != NULL};
+    const Status status = load_own(worker, loader, &staging, error);
     if (status != STATUS_OK)
-        load->has_failed = true;
-    load->hash += staging.hash;
+        loader->has_failed = true;
+    loader->hash += staging.hash;
     staging_free(&staging);
     return status;
 }
 
-Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading,
+Status weights_load(const Sources *sources, const Plan *plan, const LoadOptions *options,
                     Error *error) {
-    Load load = {loading, .ahead = read_ahead_create()};
-    load.bytes = load_jobs_list(sources, plan, load.teams, load.ahead);
-    if (is_crowded(loading, 0)) {
+    Loader loader = {options, .ahead = read_ahead_create()};
+    loader.bytes = load_jobs_list(sources, plan, loader.teams, loader.ahead);
+    if (is_crowded(options, 0)) {
         // First touch takes another node rather than drop what an earlier reader left in the cache.
         if (!plan->bound)
-            read_ahead_drop_all(load.ahead);
-        read_ahead_drop_done(load.ahead);
+            read_ahead_drop_all(loader.ahead);
+        read_ahead_drop_done(loader.ahead);
     }
-    read_ahead_start(load.ahead);
+    read_ahead_start(loader.ahead);
 
     Pool *pool = pool_create(plan, (Range){0, plan->group_count});
-    Status status = pool_try(pool, load_on_thread, &load, error);
+    Status status = pool_try(pool, load_on_thread, &loader, error);
     pool_leave();
     pool_destroy(&pool);
-    if (status == STATUS_OK && loading->beside)
-        status = background_finish(loading->beside, error);
+    if (status == STATUS_OK && options->beside)
+        status = background_finish(options->beside, error);
     if (status == STATUS_OK)
-        report(&load, 1);
-    if (loading->hash)
-        *loading->hash += load.hash;
-    read_ahead_close(&load.ahead);
+        report(&loader, 1);
+    if (options->hash)
+        *options->hash += loader.hash;
+    read_ahead_close(&loader.ahead);
     for (int team = 0; team < plan->team_count; team++)
-        load_jobs_free(&load.teams[team]);
+        load_jobs_free(&loader.teams[team]);
     return status;
 }

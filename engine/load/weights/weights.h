@@ -20,7 +20,8 @@ typedef struct {
     void *progress_context;
     uint64_t *hash;     // if not NULL, that of the stored weights is added; placement has no effect
     Background *beside; // if not NULL, the load stops if this fails, and else waits for it
-} Loading;
+} LoadOptions;
 
 // Every team of the plan reads and packs its own shards, all at the same time.
-Status weights_load(const Sources *sources, const Plan *plan, const Loading *loading, Error *error);
+Status weights_load(const Sources *sources, const Plan *plan, const LoadOptions *options,
+                    Error *error);

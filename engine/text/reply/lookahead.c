@@ -22,7 +22,7 @@ void lookahead_begin(Lookahead *lookahead, Quotation quotation, size_t place) {
 // Whether the run that the text ends with may be meant as a closer, though it does not stand as one
 // should, or belongs to another quotation inside the open one.
 static bool may_close(const Lookahead *lookahead, const Quotation *quotation) {
-    const Run run = quotation->run, opener = quotation->opener;
+    const DelimiterRun run = quotation->run, opener = quotation->opener;
     if (lookahead->distance != FAR_FROM_CALL)
         return run.length >= (run.mark == '`' ? 1 : MIN_FENCE_LENGTH);
     const size_t least =
@@ -41,9 +41,9 @@ static void read_byte(Lookahead *lookahead, Scanner *scanner) {
     Quotation next = lookahead->quotation;
     const QuoteStep step = quotation_add(&next, byte);
     if (lookahead->has_lapsed && lookahead->distance == FAR_FROM_CALL) {
-        lookahead->verdict = VERDICT_UNCLOSED;
+        lookahead->result = LOOKAHEAD_UNCLOSED;
     } else if (step == QUOTE_CLOSED || may_close(lookahead, &next)) {
-        lookahead->verdict = VERDICT_QUOTED;
+        lookahead->result = LOOKAHEAD_QUOTED;
     } else {
         lookahead->has_lapsed |= step == QUOTE_LAPSED;
         lookahead->quotation = next;
@@ -60,7 +60,7 @@ static void read_text(Lookahead *lookahead, Scanner *scanner) {
     if (lookahead->in_call || scanner->starved)
         return;
     if (!lookahead->has_call && lookahead->end >= lookahead->plain_end && !is_first)
-        lookahead->verdict = VERDICT_QUOTED;
+        lookahead->result = LOOKAHEAD_QUOTED;
     else
         read_byte(lookahead, scanner);
 }
@@ -82,8 +82,8 @@ static bool read_call(Lookahead *lookahead, Scanner *scanner) {
     return false;
 }
 
-Verdict lookahead_read(Lookahead *lookahead, Str text, bool is_last) {
-    for (bool starved = false; lookahead->verdict == VERDICT_OPEN && !starved;) {
+LookaheadResult lookahead_read(Lookahead *lookahead, Str text, bool is_last) {
+    for (bool starved = false; lookahead->result == LOOKAHEAD_UNDECIDED && !starved;) {
         Scanner scanner = {.rest = str_slice(text, lookahead->end - lookahead->begin, text.size),
                            .is_last = is_last};
         bool goes_back = false;
@@ -92,7 +92,7 @@ Verdict lookahead_read(Lookahead *lookahead, Str text, bool is_last) {
             scanner.starved |= lookahead->in_call && scanner.rest.size == 0 && !is_last;
         } else if (scan_end(&scanner)) {
             const bool closes = quotation_add(&lookahead->quotation, ' ') == QUOTE_CLOSED;
-            lookahead->verdict = closes ? VERDICT_QUOTED : VERDICT_UNCLOSED;
+            lookahead->result = closes ? LOOKAHEAD_QUOTED : LOOKAHEAD_UNCLOSED;
         } else if (!scanner.starved) {
             read_text(lookahead, &scanner);
         }
@@ -104,5 +104,5 @@ Verdict lookahead_read(Lookahead *lookahead, Str text, bool is_last) {
             lookahead->distance = ON_LINE_OF_CALL;
         }
     }
-    return lookahead->verdict;
+    return lookahead->result;
 }

@@ -9,16 +9,16 @@
 #include "engine/text/reply/tool_call.h"
 
 typedef enum {
-    VERDICT_OPEN, // more text is needed
-    VERDICT_QUOTED,
-    VERDICT_UNCLOSED,
-} Verdict;
+    LOOKAHEAD_UNDECIDED, // more text is needed
+    LOOKAHEAD_QUOTED,
+    LOOKAHEAD_UNCLOSED,
+} LookaheadResult;
 
 // Begin with {.call = {.syntax, .tools}}. One serves for a whole reply. Places are in its bytes.
 typedef struct {
     bool is_active; // it has begun, and has not ended
-    Verdict verdict;
-    size_t begin, end;   // of the text that has been read, which a verdict is about
+    LookaheadResult result;
+    size_t begin, end;   // of the text that has been read, which a result is about
     Quotation quotation; // at `end`
 
     ToolCall call;
@@ -35,4 +35,4 @@ typedef struct {
 void lookahead_begin(Lookahead *lookahead, Quotation quotation, size_t place);
 
 // `text` is all from `begin` on.
-Verdict lookahead_read(Lookahead *lookahead, Str text, bool is_last);
+LookaheadResult lookahead_read(Lookahead *lookahead, Str text, bool is_last);

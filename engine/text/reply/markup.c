@@ -177,14 +177,14 @@ static void follow_lookahead(ReplyParser *parser, Scanner *scanner) {
     Lookahead *lookahead = &parser->lookahead;
     const Str held = scanner->rest;
     const bool is_last = scanner->is_last || parser->finish == FINISH_STOP;
-    const Verdict verdict = lookahead_read(lookahead, held, is_last);
-    const bool waits =
-        verdict == VERDICT_OPEN || (verdict == VERDICT_UNCLOSED && parser->has_grammar && !is_last);
+    const LookaheadResult result = lookahead_read(lookahead, held, is_last);
+    const bool waits = result == LOOKAHEAD_UNDECIDED ||
+                       (result == LOOKAHEAD_UNCLOSED && parser->has_grammar && !is_last);
     scanner->starved = waits && (parser->finish == FINISH_NONE || parser->is_thinking);
     if (scanner->starved)
         return;
     lookahead->is_active = false;
-    if (waits || verdict == VERDICT_QUOTED) {
+    if (waits || result == LOOKAHEAD_QUOTED) {
         const size_t size = waits ? held.size : lookahead->end - lookahead->begin;
         parser_send_text(parser, str_slice(held, 0, size));
         scanner->rest = str_slice(held, size, held.size);

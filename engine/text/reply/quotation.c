@@ -10,14 +10,14 @@ enum {
     MAX_CLOSER_INDENT = 3, // beyond its opener
 };
 
-static void open_with(Quotation *quotation, Run run, bool is_fence) {
+static void open_with(Quotation *quotation, DelimiterRun run, bool is_fence) {
     quotation->kind = is_fence ? QUOTE_FENCE : QUOTE_SPAN;
     quotation->opener = run;
     quotation->inner_fences = 0;
     quotation->has_opener = quotation->has_info = true;
 }
 
-static bool closes_fence(Run run, Run opener) {
+static bool closes_fence(DelimiterRun run, DelimiterRun opener) {
     const bool is_aligned = run.begins_line && run.depth == opener.depth &&
                             run.column <= opener.column + MAX_CLOSER_INDENT;
     return run.mark == opener.mark && run.length >= opener.length &&
@@ -25,7 +25,7 @@ static bool closes_fence(Run run, Run opener) {
 }
 
 // A run that stands as only an opener would shows that the earlier one was alone.
-static QuoteStep end_span(Quotation *quotation, Run run, char next) {
+static QuoteStep end_span(Quotation *quotation, DelimiterRun run, char next) {
     const bool is_opener = is_space(run.before) && (next == '<' || isalnum((uint8_t)next));
     quotation->kind = QUOTE_NONE;
     if (is_opener || next == '<')
@@ -34,7 +34,7 @@ static QuoteStep end_span(Quotation *quotation, Run run, char next) {
 }
 
 static QuoteStep end_run(Quotation *quotation, char next) {
-    const Run run = quotation->run, opener = quotation->opener;
+    const DelimiterRun run = quotation->run, opener = quotation->opener;
     quotation->run.length = 0;
     if (quotation->kind == QUOTE_FENCE && quotation->has_opener && opener.mark == '`' &&
         run.mark == '`')
@@ -79,11 +79,11 @@ static QuoteStep end_line(Quotation *quotation) {
 static void extend_line(Quotation *quotation, char byte) {
     if (byte == '`' || byte == '~') {
         if (quotation->run.length == 0)
-            quotation->run = (Run){.mark = byte,
-                                   .before = quotation->last_byte,
-                                   .column = quotation->column,
-                                   .depth = quotation->depth,
-                                   .begins_line = !quotation->has_text};
+            quotation->run = (DelimiterRun){.mark = byte,
+                                            .before = quotation->last_byte,
+                                            .column = quotation->column,
+                                            .depth = quotation->depth,
+                                            .begins_line = !quotation->has_text};
         quotation->run.length++;
     }
     quotation->begins_with_tag |= byte == '<' && !quotation->has_text;

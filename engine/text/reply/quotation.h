@@ -14,7 +14,7 @@ typedef struct {
     size_t length;
     size_t column, depth; // the latter in block quotes
     bool begins_line;     // but for the marks of lists and block quotes
-} Run;
+} DelimiterRun;
 
 typedef struct {
     enum {
@@ -22,9 +22,9 @@ typedef struct {
         QUOTE_SPAN,
         QUOTE_FENCE,
     } kind;
-    Run opener;
+    DelimiterRun opener;
     size_t inner_fences; // that are open in the fence
-    Run run;             // that the text ends with, if its length is not 0
+    DelimiterRun run;    // that the text ends with, if its length is not 0
 
     // Of the last line.
     size_t column, depth;

@@ -32,7 +32,7 @@ void reply_text_free(ReplyText *reply) {
     buffer_free(&reply->text);
 }
 
-Release reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last) {
+ReleasedText reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last) {
     buffer_drop_front(&reply->text, reply->released);
     const size_t first_new = reply->text.size;
 
@@ -48,7 +48,7 @@ Release reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last)
             stop->matched = match_byte(stop, stop->matched, text.data[at]);
             if (may_stop && stop->matched == stop->text.size) {
                 const size_t end = reply->keep_stop ? at + 1 : at + 1 - stop->matched;
-                return (Release){str_slice(text, 0, end), stop->text};
+                return (ReleasedText){str_slice(text, 0, end), stop->text};
             }
         }
     }
@@ -60,5 +60,5 @@ Release reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last)
         held = MAX(held, reply->keep_stop ? 0 : stop->matched);
     }
     reply->released = text.size - held;
-    return (Release){str_slice(text, 0, reply->released), STR("")};
+    return (ReleasedText){str_slice(text, 0, reply->released), STR("")};
 }

@@ -29,8 +29,8 @@ void reply_text_free(ReplyText *reply);
 typedef struct {
     Str text; // valid until the next call
     Str stop; // the string that has ended the reply, or empty
-} Release;
+} ReleasedText;
 
 // Without `may_stop`, a stop string that ends in these bytes is passed over. With `is_last`,
 // nothing is held back, and any further bytes begin afresh.
-Release reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last);
+ReleasedText reply_text_add(ReplyText *reply, Str bytes, bool may_stop, bool is_last);

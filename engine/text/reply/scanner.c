@@ -14,10 +14,6 @@ static Str take(Scanner *scanner, size_t size) {
     return taken;
 }
 
-bool is_one_of(char byte, const char *set) {
-    return byte != '\0' && strchr(set, byte);
-}
-
 static bool ends_at(Scanner *scanner, size_t offset) {
     const bool ends = offset == scanner->rest.size;
     scanner->starved |= ends && !scanner->is_last;

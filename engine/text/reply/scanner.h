@@ -11,8 +11,6 @@ typedef struct {
     bool starved;
 } Scanner;
 
-bool is_one_of(char byte, const char *set);
-
 // These step over what they match. One that fails leaves `rest` as it was.
 bool scan_literal(Scanner *scanner, Str literal);
 bool scan_one_of(Scanner *scanner, const char *bytes);

@@ -21,7 +21,7 @@ void parser_send_think_markup(ReplyParser *parser, Str text) {
 void parser_send_content(ReplyParser *parser, Str text, bool is_last) {
     if (parser->is_over)
         return;
-    const Release release = reply_text_add(&parser->stops, text, parser->may_stop, is_last);
+    const ReleasedText release = reply_text_add(&parser->stops, text, parser->may_stop, is_last);
     pieces_add(&parser->pieces, PIECE_CONTENT, release.text);
     parser->stop_string = release.stop;
     parser->is_over = release.stop.size > 0;

@@ -17,11 +17,11 @@ typedef struct {
     bool has_foreign;         // one of no call's, before that
     bool is_disordered;       // another tag than </function> follows that
     bool ends_line;           // a line break follows one of them
-} Closers;
+} ClosingTags;
 
 // It stops at the end of a call that is plainly whole, so that this need not wait for more text.
-static Closers scan_closers(Scanner *scanner, bool at_line_start) {
-    Closers run = {0};
+static ClosingTags scan_closing_tags(Scanner *scanner, bool at_line_start) {
+    ClosingTags run = {0};
     bool has_foreign = false, follows_later_parameter = false;
     for (Str name; run.count < MAX_STRAY_TAGS && scan_any_closing_tag(scanner, &name);) {
         run.is_disordered |= follows_later_parameter && !str_is(name, "function");
@@ -47,7 +47,7 @@ static Closers scan_closers(Scanner *scanner, bool at_line_start) {
 }
 
 // `is_apart` if the run begins a line, or the value has no lines of its own.
-static bool begins_with_markup(const ValueText *value, Closers run, bool at_line_start,
+static bool begins_with_markup(const ValueText *value, ClosingTags run, bool at_line_start,
                                bool is_apart) {
     const bool is_stray = is_call_tag_name(run.first) && !value->has_call_tag;
     // Where the value is closed as it should be, only a doubled tag is not its own.
@@ -80,7 +80,7 @@ static bool looks_at_end(const ToolCall *call, Scanner *scanner, bool at_line_st
     if (value->has_tag && scan_any_closing_tag(scanner, &name) && !is_call_tag_name(name))
         return false; // so that HTML flows as it is written
     scanner->rest = start;
-    const Closers run = scan_closers(scanner, at_line_start);
+    const ClosingTags run = scan_closing_tags(scanner, at_line_start);
     if (run.count == 0 ? !at_line_start : !begins_with_markup(value, run, at_line_start, is_apart))
         return false;
     const bool is_plain = is_apart || run.ends_line; // and so not in the middle of the value's line

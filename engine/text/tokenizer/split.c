@@ -35,10 +35,6 @@ struct Splitter {
     ByteRange found; // the latest match
 };
 
-static bool is_one_of(char byte, const char *set) {
-    return byte != '\0' && strchr(set, byte);
-}
-
 static bool starts_with_any(Str text, const char *const *prefixes) {
     while (*prefixes && !str_starts_with(text, str_from(*prefixes)))
         prefixes++;
