@@ -37,8 +37,12 @@ static const HttpHandlers *handlers_of(const struct mg_connection *connection) {
     return &server_of(connection)->handlers;
 }
 
+// Of the connection that this thread of CivetWeb's serves, or -1 until a request has looked it up.
+static _Thread_local int client_socket;
+
 static int on_connect(const struct mg_connection *connection, void **data) {
     (void)data;
+    client_socket = -1;
     server_of(connection)->connections++;
     return 0;
 }
@@ -90,6 +94,7 @@ static void refuse(HttpExchange *exchange, int code, const char *message) {
 static int on_request(struct mg_connection *connection) {
     HttpExchange exchange = exchange_begin(connection);
     const HttpServer *server = server_of(connection);
+    exchange.socket = client_socket;
     exchange.heartbeat_seconds = server->options.heartbeat_seconds;
     exchange.last = server->connections > server->options.max_connections - HTTP_SPARE_CONNECTIONS;
     // CivetWeb drops headers past its limit, and Content-Length may be among them.
@@ -99,6 +104,7 @@ static int on_request(struct mg_connection *connection) {
         refuse(&exchange, 503, "the server cannot start another thread; try again later");
     if (server->connections <= server->options.max_connections - HTTP_SPARE_CONNECTIONS / 2)
         exchange_linger(&exchange);
+    client_socket = exchange.socket;
     exchange_end(&exchange);
     return 1; // handled
 }
