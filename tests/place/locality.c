@@ -63,7 +63,7 @@ static void count_pages(char *start, size_t bytes, int node, bool must_exist, Pa
     free(found);
 }
 
-static PageCounts count_pages(const Runtime *runtime) {
+static PageCounts count_all_pages(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
     PageCounts counts = {0};
     for (int r = 0; r < plan->replica_count; r++) {
@@ -96,7 +96,7 @@ static PageCounts count_pages(const Runtime *runtime) {
 // Ends a line of JSON.
 static void print_counts(const Runtime *runtime) {
     static double now = 1e9; // so far apart that no answer is kept
-    const PageCounts counts = count_pages(runtime);
+    const PageCounts counts = count_all_pages(runtime);
     printf("\"weights\": [%zu, %zu], \"activations\": [%zu, %zu], \"kv\": [%zu, %zu], "
            "\"states\": [%zu, %zu], \"reported\": %f}\n",
            counts.weights.local, counts.weights.total, counts.activations.local,
