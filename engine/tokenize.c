@@ -33,10 +33,12 @@ Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *t
                             Error *error) {
     TRY(engine_need_tokenizer(engine, error));
     TRY(chat_format_tokenize(&engine->chat, chat, tokens, error));
-    if (!chat->images || chat->images->count == 0)
-        return STATUS_OK;
-    return prompt_images_expand(chat->images, engine->runtime.multimodal.setup.image_token, tokens,
-                                error);
+    ImageList images = image_list_of_chat(chat);
+    const Token mark = engine->runtime.multimodal.setup.image_token;
+    const Status status =
+        images.count > 0 ? prompt_images_expand(&images, mark, tokens, error) : STATUS_OK;
+    image_list_free(&images);
+    return status;
 }
 
 Status engine_add_image(Engine *engine, const ImageSource *source, ImageList *images,

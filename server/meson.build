@@ -11,26 +11,37 @@ web_files = custom_target('web', output: 'web_files.c', capture: true,
     'web/typeset-worker.js',
     files(javascript / 'highlight.js/highlight.min.js', javascript / 'katex/katex.min.js')])
 
-openapi_bytes = custom_target('openapi', input: 'api/openapi.json', output: 'openapi_bytes.h',
+openapi_bytes = custom_target('openapi', input: 'router/openapi.json', output: 'openapi_bytes.h',
   capture: true, command: ['sh', '-c', 'od -An -v -td1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'])
 
 server_library = static_library('server',
   'http/exchange.c', 'http/listener.c', 'http/peer.c',
 
-  'monitor/collector.c', 'monitor/http_metrics.c', 'monitor/otel_variables.c', 'monitor/otlp.c',
-  'monitor/process_metrics.c', 'monitor/prometheus.c', 'monitor/stats_log.c', 'monitor/tracer.c',
+  'monitor/collector.c', 'monitor/http_metrics.c', 'monitor/metrics.c', 'monitor/otel_variables.c',
+  'monitor/otlp.c', 'monitor/process_metrics.c', 'monitor/prometheus.c', 'monitor/stats_log.c',
+  'monitor/tracer.c',
 
-  'api/access.c', 'api/answer_form.c', 'api/anthropic_request.c', 'api/anthropic_response.c',
-  'api/blocks.c', 'api/call.c', 'api/call_log.c', 'api/chat_completions.c', 'api/chat_message.c',
-  'api/completions.c', 'api/content.c', 'api/fields.c', 'api/generation.c', 'api/info.c',
-  'api/llama_completion.c', 'api/llama_infill.c', 'api/llama_info.c', 'api/llama_reply.c',
-  'api/llama_request.c', 'api/llama_response.c', 'api/llama_sampling.c', 'api/local_names.c',
-  'api/messages.c', 'api/metrics.c', 'api/models.c', 'api/openai_limits.c', 'api/openai_request.c',
-  'api/openai_response.c', 'api/openapi.c', 'api/paths.c', 'api/prompt.c', 'api/prompt_scores.c',
-  'api/response_store.c', 'api/responses_history.c', 'api/responses_request.c',
-  'api/responses_response.c', 'api/responses_stored.c', 'api/responses_tools.c', 'api/service.c',
-  'api/text_file.c', 'api/text_scores.c', 'api/tokenize.c', 'api/tool_results.c', 'api/tools.c',
-  'api/translation.c', 'api/truncation.c', 'api/watch.c',
+  'api/access.c', 'api/admission.c', 'api/answer_form.c', 'api/call.c', 'api/call_log.c',
+  'api/completion_request.c', 'api/fields.c', 'api/generation.c', 'api/local_names.c',
+  'api/logprobs.c', 'api/prompt.c', 'api/request_state.c',
+
+  'chat/blocks.c', 'chat/builder.c', 'chat/chat_request.c', 'chat/content.c', 'chat/text_file.c',
+  'chat/text_scores.c', 'chat/tool_results.c', 'chat/tools.c', 'chat/truncation.c',
+
+  'openai/chat_completions.c', 'openai/chat_request.c', 'openai/completions.c',
+  'openai/delta_message.c', 'openai/errors.c', 'openai/request.c', 'openai/response.c',
+  'openai/tokenize.c',
+
+  'anthropic/messages.c', 'anthropic/request.c', 'anthropic/response.c',
+
+  'responses/history.c', 'responses/items.c', 'responses/output.c', 'responses/request.c',
+  'responses/response.c', 'responses/store.c', 'responses/stored.c', 'responses/tools.c',
+
+  'llama/completion.c', 'llama/infill.c', 'llama/info.c', 'llama/reply.c', 'llama/request.c',
+  'llama/response.c', 'llama/sampling.c', 'llama/tokenize.c',
+
+  'router/body.c', 'router/info.c', 'router/models.c', 'router/openapi.c', 'router/paths.c',
+  'router/router.c',
 
   'cli/bench.c', 'cli/bench_flags.c', 'cli/chat.c', 'cli/commands.c', 'cli/config_file.c',
   'cli/console.c', 'cli/console_flags.c', 'cli/dialogue.c', 'cli/doctor.c', 'cli/findings.c',

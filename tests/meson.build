@@ -18,6 +18,7 @@ subdir('place')
 subdir('runtime')
 subdir('generate')
 subdir('bench')
+subdir('server')
 subdir('fuzz')
 if tier_libraries.length() > 0
   subdir('guests')

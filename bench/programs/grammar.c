@@ -34,9 +34,7 @@ static const struct {
          ",\"format\":\"date-time\"") ",\"by\":" STRING(",\"format\":\"email\"")),
      "{\"slug\": \"the-river-rose\", \"at\": \"2024-02-29T12:30:00Z\", \"by\": "
      "\"market@example.org\"}"},
-    {"a tool call", true,
-     "[{\"function\":{\"name\":\"write\",\"parameters\":" OBJECT(
-         "\"path\":" STRING("") ",\"text\":" STRING("")) "}}]",
+    {"a tool call", true, OBJECT("\"path\":" STRING("") ",\"text\":" STRING("")),
      "<tool_call>\n<function=write>\n<parameter=path>\nnotes.txt\n</parameter>\n<parameter=text>"
      "\n" PROSE "\n" PROSE "\n</parameter>\n</function>\n</tool_call>"},
 };
@@ -79,7 +77,8 @@ static Status time_case(ConstraintPool *pool, const Tokenizer *tokenizer, size_t
                         Error *error) {
     Json *schema;
     TRY(json_parse(str_from(cases[index].schema), &schema, error));
-    const ChatParams params = {.tools = schema, .must_call = true};
+    const ToolList tools = {&(Tool){STR("write"), .parameters = schema}, 1};
+    const ChatParams params = {.tools = &tools, .must_call = true};
     const GrammarSpec spec =
         cases[index].is_call
             ? (GrammarSpec){.chat = &params, .syntax = tool_syntax_named("qwen3_coder")}

@@ -101,10 +101,6 @@ void json_remove(Json *container, const Json *item);
 // under one key, those two are merged in turn.
 Status json_merge(Json *target, const Json *patch, Error *error);
 
-// Moves the members of the object `*source` into the object `target`, in place of any with the same
-// keys, and frees what is left.
-void json_move_members(Json *target, Json **source);
-
 // Writes what json.dumps(value, ensure_ascii=False) does.
 void json_write(Buffer *out, const Json *value);
 

@@ -223,11 +223,3 @@ Status json_merge(Json *target, const Json *patch, Error *error) {
     }
     return STATUS_OK;
 }
-
-void json_move_members(Json *target, Json **source) {
-    for (Json *member; (member = json_take(*source, json_first(*source)));) {
-        json_remove(target, find_last(target, json_key(member)));
-        TAILQ_INSERT_TAIL(&target->items, member, siblings);
-    }
-    json_free(source);
-}

@@ -105,6 +105,12 @@ void json_put_raw(JsonWriter *out, const char *key, Str json) {
         buffer_append(begin_value(out, key), json);
 }
 
+void json_put_items(JsonWriter *out, const char *key, Str items) {
+    json_begin_array(out, key);
+    json_put_raw(out, NULL, items);
+    json_end(out);
+}
+
 void json_put_null(JsonWriter *out, const char *key) {
     json_put_raw(out, key, STR("null"));
 }

@@ -4,7 +4,7 @@
 #include "engine/base/json.h"
 
 // A zeroed JsonWriter is ready, and its owner frees `text`. Values that are put outside any
-// container are parted by commas too, so that json_put_raw can later put them into one.
+// container are parted by commas too, as json_put_items wants them.
 typedef struct {
     Buffer text;
     bool is_spaced; // after commas and colons, as Python writes it
@@ -42,6 +42,9 @@ void json_put_format(JsonWriter *out, const char *key, const char *format, ...) 
 
 // `json` is written as it is: one value, or without a key any number of items or members.
 void json_put_raw(JsonWriter *out, const char *key, Str json);
+
+// A list of these items, which another writer has made.
+void json_put_items(JsonWriter *out, const char *key, Str items);
 
 // The next value begins a line, with this many spaces.
 void json_break_line(JsonWriter *out, int indent);

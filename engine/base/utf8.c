@@ -57,6 +57,14 @@ void utf8_append_repaired(Buffer *out, Str text) {
     buffer_append(out, str_slice(text, copied, text.size));
 }
 
+Str utf8_copy_repaired(Arena *arena, Str text) {
+    Buffer repaired = {0};
+    utf8_append_repaired(&repaired, text);
+    const Str copy = arena_copy(arena, buffer_str(&repaired));
+    buffer_free(&repaired);
+    return copy;
+}
+
 size_t utf8_complete_size(Str text) {
     for (size_t back = 1; back <= 3 && back <= text.size; back++) {
         size_t at = text.size - back;

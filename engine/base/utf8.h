@@ -1,7 +1,7 @@
 // UTF-8 validation and repair.
 #pragma once
 
-#include "engine/base/str.h"
+#include "engine/base/memory.h"
 
 enum {
     UTF8_INVALID = -1,
@@ -18,6 +18,7 @@ bool utf8_is_valid(Str text);
 
 // Appends `text` with U+FFFD for each bad sequence.
 void utf8_append_repaired(Buffer *out, Str text);
+Str utf8_copy_repaired(Arena *arena, Str text);
 
 // The size of `text` without an incomplete last character.
 size_t utf8_complete_size(Str text);

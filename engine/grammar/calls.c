@@ -3,11 +3,6 @@
 #include "engine/grammar/lexicon.h"
 #include "engine/grammar/pattern.h"
 #include "engine/text/reply/reply_parser.h"
-#include "engine/text/reply/schema.h"
-
-bool tool_is_strict(const Json *tool) {
-    return json_is_true(json_get(json_get(tool, "function"), "strict"));
-}
 
 static Term literal(Terms *terms, const char *text) {
     return text ? term_text(terms, str_from(text)) : TERM_NONE;
@@ -36,18 +31,16 @@ static Status compile_functions(Terms *terms, CallBody body, Term space, const C
                                 Term *functions, Error *error) {
     const Term unchecked = schema_any_arguments(terms, body);
     const size_t height = terms->height;
-    JSON_FOR_EACH (tool, params->tools) {
-        const Json *function = json_get(tool, "function");
-        const Str name = json_string(json_get(function, "name"));
+    for (size_t i = 0; i < params->tools->count; i++) {
+        const Tool *tool = &params->tools->items[i];
+        const Str name = tool->name;
         if ((params->forced_tool.size > 0 && !str_equal(name, params->forced_tool)) ||
-            schema_find_tool(params->tools, name) != function) // of two, the first is read
+            tool_list_find(params->tools, name) != tool) // of two, the first is read
             continue;
         Term arguments = unchecked;
-        const bool is_strict = tool_is_strict(tool);
-        const Status status =
-            params->must_call || is_strict
-                ? schema_compile_arguments(terms, body, function, is_strict, &arguments, error)
-                : STATUS_OK;
+        const Status status = params->must_call || tool->is_strict
+                                  ? schema_compile_arguments(terms, body, tool, &arguments, error)
+                                  : STATUS_OK;
         if (status != STATUS_OK)
             return FAIL(error, status, "the strict tool \"%.80s\": %s, or set strict to false",
                         name.data, error->message);
@@ -97,14 +90,13 @@ Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatParams *p
 
 // All the ways in which an answer could begin a bare call for the lenient reader: with arguments,
 // with a tool's name, or with a name that has escapes. The reader drops stray tags of reasoning.
-static Term compile_bare_openings(Terms *terms, const Json *tools) {
+static Term compile_bare_openings(Terms *terms, const ToolList *tools) {
 #define QUOTE "[\"']"
 #define FIRST_KEY "(\\s|" THINK_OPEN "|" THINK_CLOSE ")*\\[?\\s*\\{\\s*,?\\s*" QUOTE
 #define NAME_KEY FIRST_KEY "name" QUOTE "\\s*:\\s*"
     const size_t height = terms->height;
-    JSON_FOR_EACH (tool, tools)
-        terms_push(terms,
-                   term_text(terms, json_string(json_get(json_get(tool, "function"), "name"))));
+    for (size_t i = 0; i < tools->count; i++)
+        terms_push(terms, term_text(terms, tools->items[i].name));
     const Term names = terms_pop_choices(terms, height);
     return term_or(terms,
                    pattern_term(terms, SPELL_RAW,
@@ -114,7 +106,7 @@ static Term compile_bare_openings(Terms *terms, const Json *tools) {
                             pattern_term(terms, SPELL_RAW, QUOTE)));
 }
 
-Term compile_prose(Terms *terms, const ToolSyntax *syntax, const Json *tools) {
+Term compile_prose(Terms *terms, const ToolSyntax *syntax, const ToolList *tools) {
     const Term tags =
         term_or(terms, literal(terms, syntax->tags.open), literal(terms, syntax->other_tags.open));
     const Term bare = syntax->body == BODY_XML

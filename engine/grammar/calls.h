@@ -4,8 +4,6 @@
 #include "engine/grammar/schema.h"
 #include "engine/types/chat.h"
 
-bool tool_is_strict(const Json *tool);
-
 // One call, and more unless `params` forbid that.
 typedef struct {
     Term wrapped;
@@ -17,4 +15,4 @@ Status compile_calls(Terms *terms, const ToolSyntax *syntax, const ChatParams *p
                      Error *error);
 
 // Text in which nothing would be read as a call.
-Term compile_prose(Terms *terms, const ToolSyntax *syntax, const Json *tools);
+Term compile_prose(Terms *terms, const ToolSyntax *syntax, const ToolList *tools);

@@ -1,8 +1,8 @@
 // What the parts of the schema compiler share. The first failure is kept, and work then runs out.
 #pragma once
 
-#include "engine/base/json.h"
 #include "engine/grammar/characters.h"
+#include "engine/types/chat.h"
 
 enum {
     MAX_SUBSCHEMAS = 24
@@ -51,8 +51,8 @@ typedef enum {
 typedef struct {
     Terms *terms;
     const Json *root;
-    const Json *function; // whose call is being compiled, or NULL
-    bool is_compact;      // see AnswerForm
+    const Tool *tool; // whose call is being compiled, or NULL
+    bool is_compact;  // see AnswerForm
     Term space, comma, colon;
     Term character; // of a JSON string, in any spelling
 

@@ -3,13 +3,14 @@
 #include "engine/grammar/calls.h"
 #include "engine/grammar/pattern.h"
 
-static const Json *tools_of(GrammarSpec spec) {
+static const ToolList *tools_of(GrammarSpec spec) {
     return spec.chat ? spec.chat->tools : NULL;
 }
 
 bool grammar_spec_binds(GrammarSpec spec) {
-    JSON_FOR_EACH (tool, tools_of(spec))
-        if (spec.chat->must_call || spec.chat->bars_other_tools || tool_is_strict(tool))
+    const ToolList *tools = tools_of(spec);
+    for (size_t i = 0; tools && i < tools->count; i++)
+        if (spec.chat->must_call || spec.chat->bars_other_tools || tools->items[i].is_strict)
             return true;
     return spec.form.kind != ANSWER_FREE;
 }
@@ -25,7 +26,12 @@ void calls_describe(GrammarSpec spec, Buffer *out) {
     buffer_printf(out, " %s %d %d ", spec.syntax->name, spec.chat->must_call,
                   spec.chat->single_call);
     json_write_string(out, spec.chat->forced_tool);
-    json_write(out, spec.chat->tools);
+    for (size_t i = 0; i < spec.chat->tools->count; i++) {
+        const Tool *tool = &spec.chat->tools->items[i];
+        json_write_string(out, tool->name);
+        json_write(out, tool->parameters);
+        buffer_printf(out, " %d", tool->is_strict);
+    }
 }
 
 static Term compile_choices(Terms *terms, const Json *list) {
@@ -54,7 +60,7 @@ static Status compile_form(Terms *terms, AnswerForm form, Term *term, Error *err
 }
 
 Status grammar_compile(Terms *terms, GrammarSpec spec, Term *start, Error *error) {
-    const Json *tools = tools_of(spec);
+    const ToolList *tools = tools_of(spec);
     const bool must_call = tools && spec.chat->must_call;
     const bool has_prose = tools && !must_call && spec.form.kind == ANSWER_FREE;
     Term answer = TERM_NONE;

@@ -56,7 +56,9 @@ void compiler_reject(Compiler *compiler, const Json *culprit, Status status, con
     fail_with(compiler, status, format, arguments);
     va_end(arguments);
     Buffer path = {0};
-    write_path(&path, compiler->function ? compiler->function : compiler->root, culprit);
+    buffer_append(&path, compiler->tool ? STR(".parameters") : STR(""));
+    if (!write_path(&path, compiler->tool ? compiler->tool->parameters : compiler->root, culprit))
+        buffer_truncate(&path, 0);
     compiler->names_path = path.size > 0;
     if (path.size > MAX_PATH_BYTES)
         error_prefix(compiler->error, "...%s", path.data + path.size - MAX_PATH_BYTES);
@@ -252,7 +254,7 @@ static unsigned kinds_named(Compiler *compiler, const Json *name) {
         {"string", "str"}, {"array", "list"},   {"object", "dict"}};
     const Str text = json_string(name);
     for (size_t i = 0; i < COUNT_OF(names) && compiler_spend(compiler, 1); i++)
-        if (str_is(text, names[i][0]) || (compiler->function && str_is(text, names[i][1])))
+        if (str_is(text, names[i][0]) || (compiler->tool && str_is(text, names[i][1])))
             return 1U << i == KIND_FRACTION ? KIND_NUMBER : 1U << i;
     compiler_reject(compiler, name, STATUS_INVALID,
                     "the \"type\" \"%.40s\" is unknown; use object, array, string, number, "

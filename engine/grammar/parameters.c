@@ -10,7 +10,7 @@ Term parameter_keys(Compiler *compiler) {
 unsigned parameter_kinds(Compiler *compiler, Str name, Style style) {
     if (!compiler_spend(compiler, json_count(json_get(compiler->root, "properties"))))
         return 0;
-    const Parameter parameter = schema_find_parameter(compiler->function, name);
+    const Parameter parameter = schema_find_parameter(compiler->tool, name);
     if (style == STYLE_ARGUMENTS && !parameter.typed)
         return KIND_ANY;
     const unsigned types = parameter.types;

@@ -239,21 +239,21 @@ Term schema_any_arguments(Terms *terms, CallBody body) {
     return compile_root(&(Compiler){.terms = terms, .error = &unused}, KIND_OBJECT, style_of(body));
 }
 
-Status schema_compile_arguments(Terms *terms, CallBody body, const Json *function, bool is_strict,
-                                Term *term, Error *error) {
-    const Json *schema = json_get(function, "parameters");
+Status schema_compile_arguments(Terms *terms, CallBody body, const Tool *tool, Term *term,
+                                Error *error) {
+    const Json *schema = tool->parameters;
     if (!json_first(schema) || terms->exhausted) {
         *term = body == BODY_XML ? TERM_EMPTY : term_text(terms, STR("{}"));
         return STATUS_OK;
     }
     Compiler compiler = {.terms = terms,
                          .root = schema,
-                         .function = function,
+                         .tool = tool,
                          .error = error,
-                         .is_lenient = !is_strict};
+                         .is_lenient = !tool->is_strict};
     const Attempt attempt = terms_begin_attempt(terms, CALLS_RESERVE);
     const Term arguments = compile_root(&compiler, KIND_OBJECT, style_of(body));
     if (compiler_end_attempt(&compiler, attempt, arguments))
         *term = arguments;
-    return is_strict ? compiler.status : STATUS_OK;
+    return tool->is_strict ? compiler.status : STATUS_OK;
 }

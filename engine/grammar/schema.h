@@ -21,8 +21,8 @@ Term schema_space(Terms *terms);
 // A call's arguments, with any names and values.
 Term schema_any_arguments(Terms *terms, CallBody body);
 
-// Those of a call to `function`, which is a tool's. Only a strict one can fail. Any other is held
+// Those of a call to `tool`. Only a strict one can fail. Any other is held
 // to the keywords that can be enforced, and if no call can be written at all, `*term` stays as it
 // was.
-Status schema_compile_arguments(Terms *terms, CallBody body, const Json *function, bool is_strict,
-                                Term *term, Error *error);
+Status schema_compile_arguments(Terms *terms, CallBody body, const Tool *tool, Term *term,
+                                Error *error);

@@ -15,13 +15,6 @@ void image_release(Image **image) {
     *image = NULL;
 }
 
-size_t image_list_tokens(const ImageList *images, size_t begin, size_t end) {
-    size_t tokens = 0;
-    for (size_t i = begin; i < end; i++)
-        tokens += image_tokens(images->items[i]);
-    return tokens;
-}
-
 size_t image_list_bytes(const ImageList *images) {
     size_t bytes = 0;
     for (size_t i = 0; i < images->count; i++)
@@ -29,13 +22,20 @@ size_t image_list_bytes(const ImageList *images) {
     return bytes;
 }
 
-void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end) {
-    for (size_t i = begin; i < end; i++) {
-        to->items =
-            (Image **)mem_grow((void *)to->items, &to->capacity, to->count + 1, sizeof(Image *));
-        to->items[to->count++] = image_hold(from->items[i]);
-    }
-    to->tokens += image_list_tokens(from, begin, end);
+void image_list_add(ImageList *images, Image *image) {
+    images->items = (Image **)mem_grow((void *)images->items, &images->capacity, images->count + 1,
+                                       sizeof(Image *));
+    images->items[images->count++] = image_hold(image);
+    images->tokens += image_tokens(image);
+}
+
+ImageList image_list_of_chat(const Chat *chat) {
+    ImageList images = {0};
+    for (size_t i = 0; i < chat->message_count; i++)
+        for (size_t part = 0; part < chat->messages[i].part_count; part++)
+            if (chat->messages[i].parts[part].image)
+                image_list_add(&images, chat->messages[i].parts[part].image);
+    return images;
 }
 
 void image_list_free(ImageList *images) {

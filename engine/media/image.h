@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "engine/cache/prefix.h"
+#include "engine/types/chat.h"
 #include "engine/types/images.h"
 #include "engine/types/pixels.h"
 
@@ -22,9 +23,9 @@ static inline int image_tokens(const Image *image) {
 Image *image_hold(Image *image);
 void image_release(Image **image);
 
-// Of the images from `begin` up to `end`: their tokens; and a hold on each, for another list.
-size_t image_list_tokens(const ImageList *images, size_t begin, size_t end);
-void image_list_share(ImageList *to, const ImageList *from, size_t begin, size_t end);
+// A list takes its own hold on each image.
+void image_list_add(ImageList *images, Image *image);
+ImageList image_list_of_chat(const Chat *chat);
 
 // Of their pixels.
 size_t image_list_bytes(const ImageList *images);

@@ -1,7 +1,6 @@
 #include "engine/text/chat_format.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
@@ -14,20 +13,9 @@ static Status ask_for_syntax(const char *cause, const char *remedy, Error *error
     return STATUS_UNSUPPORTED;
 }
 
-// To a template the string "false" is true, and 0 is not false. Gives 0 or 1 for a variable that is
-// to be made a boolean, and otherwise -1.
-static int truth_of(const Json *variable) {
-    const bool is_string = json_type(variable) == JSON_STRING;
-    const Str text = is_string ? json_string(variable) : json_number_text(variable);
-    const bool is_switch = str_is(json_key(variable), "enable_thinking") ||
-                           str_is(json_key(variable), "preserve_thinking");
-    const bool is_word = strcasecmp(text.data, "true") == 0 || strcasecmp(text.data, "false") == 0;
-    return is_switch || is_word ? str_truth(text) : -1;
-}
-
 static Status check_thinking_switch(const Json *kwargs, const char *name, Error *error) {
     const Json *value = json_get(kwargs, "enable_thinking");
-    if (!value || json_type(value) == JSON_BOOL || truth_of(value) >= 0)
+    if (!value || json_type(value) == JSON_BOOL || template_variable_truth(value) >= 0)
         return STATUS_OK;
     return FAIL(error, STATUS_INVALID, "enable_thinking in %s is no boolean; give true or false",
                 name);
@@ -82,58 +70,16 @@ void chat_format_close(ChatFormat *format) {
 
 // Prompts
 
-static void write_members(Buffer *out, const Json *object) {
-    JSON_FOR_EACH (member, object) {
-        json_write_string(out, json_key(member));
-        buffer_append_byte(out, ':');
-        const int truth = truth_of(member);
-        if (truth < 0)
-            json_write(out, member);
-        else
-            buffer_append(out, truth ? STR("true") : STR("false"));
-        buffer_append_byte(out, ',');
-    }
-}
-
-// The last of repeated keys wins.
-static Status gather_variables(const ChatFormat *format, const Chat *chat, Json **variables,
-                               Error *error) {
-    Buffer json = {0};
-    buffer_append_byte(&json, '{');
-    write_members(&json, format->default_kwargs);
-    if (chat->thinking != THINKING_DEFAULT)
-        buffer_printf(&json, "\"enable_thinking\":%s,",
-                      chat->thinking == THINKING_ON ? "true" : "false");
-    if (chat->reasoning_effort) {
-        buffer_append(&json, STR("\"reasoning_effort\":"));
-        json_write_string(&json, str_from(chat->reasoning_effort));
-        buffer_append_byte(&json, ',');
-    }
-    write_members(&json, chat->template_kwargs);
-    if (chat->documents) {
-        buffer_append(&json, STR("\"documents\":"));
-        json_write(&json, chat->documents);
-        buffer_append_byte(&json, ',');
-    }
-    buffer_truncate(&json, MAX(json.size - 1, 1));
-    buffer_append_byte(&json, '}');
-    const Status status = json_parse(buffer_str(&json), variables, error);
-    buffer_free(&json);
-    return status;
-}
-
-static Status tokenize(const ChatFormat *format, Chat chat, TokenList *tokens, Error *error) {
-    Json *variables;
-    TRY(gather_variables(format, &chat, &variables, error));
-    chat.template_kwargs = variables;
+static Status tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
+                       Error *error) {
     PromptText prompt;
-    Status status = conversation_render(format->template, format->traits, &chat, &prompt, error);
-    const EncodeOptions options = {chat.add_special_tokens, prompt.plain, prompt.plain_count};
+    Status status = conversation_render(format->template, format->traits, chat,
+                                        format->default_kwargs, &prompt, error);
+    const EncodeOptions options = {chat->add_special_tokens, prompt.plain, prompt.plain_count};
     if (status == STATUS_OK)
         status =
             tokenizer_encode(format->tokenizer, buffer_str(&prompt.text), options, tokens, error);
     prompt_text_free(&prompt);
-    json_free(&variables);
     return status;
 }
 
@@ -157,12 +103,12 @@ Status chat_format_tokenize(const ChatFormat *format, const Chat *chat, TokenLis
     if (chat->documents && format->traits.drops_documents)
         return FAIL(error, STATUS_UNSUPPORTED,
                     "the chat template does not show documents; put their text in a message");
-    const Status status = tokenize(format, *chat, tokens, error);
+    const Status status = tokenize(format, chat, tokens, error);
     Chat retry = *chat;
     retry.reasoning_effort = nearest_effort(chat->reasoning_effort);
     if (status == STATUS_OK || !retry.reasoning_effort)
         return status;
-    return tokenize(format, retry, tokens, error);
+    return tokenize(format, &retry, tokens, error);
 }
 
 // Replies

@@ -208,44 +208,20 @@ Str chat_template_source(const ChatTemplate *template) {
 
 typedef struct {
     const ChatTemplate *template;
-    const Chat *chat;
+    TemplateInputs inputs;
     Text output;
 } Rendering;
-
-static Value import_messages(Run *run, const Json *messages) {
-    List list = {0};
-    JSON_FOR_EACH (item, messages) {
-        const Origin origin = {.message = (int)list.count + 1, .from_request = true};
-        const Value message = value_from_json(run, item, origin);
-        if (message.kind == VALUE_DICT)
-            message.dict->message = origin.message;
-        list_push(run, &list, message);
-    }
-    return value_sequence(VALUE_LIST, list);
-}
 
 static void render(Run *run, void *context) {
     Rendering *rendering = context;
     const ChatTemplate *template = rendering->template;
-    const Chat *chat = rendering->chat;
-    const Origin request = {.from_request = true};
-
-    // The request's own variables hide the special tokens, but not the rest of the Chat.
-    Scope inputs = {.outer = &template->special_tokens};
-    Dict *variables = &inputs.variables;
-    if (json_type(chat->template_kwargs) == JSON_OBJECT)
-        *variables = *value_from_json(run, chat->template_kwargs, request).dict;
-    const Value documents = value_literal(run, STR("documents"));
-    if (!dict_find(run, variables, documents))
-        dict_set(run, variables, documents, value_none());
-    dict_set(run, variables, value_literal(run, STR("messages")),
-             import_messages(run, chat->messages));
-    dict_set(run, variables, value_literal(run, STR("tools")),
-             value_from_json(run, chat->tools, request));
-    dict_set(run, variables, value_literal(run, STR("add_generation_prompt")),
-             value_bool(chat->add_generation_prompt));
+    Scope scope = {.outer = &template->special_tokens};
+    dict_set(run, &scope.variables, value_literal(run, STR("documents")), value_none());
+    rendering->inputs.define(run, rendering->inputs.source, &scope.variables);
+    const Value *tools = dict_find(run, &scope.variables, value_literal(run, STR("tools")));
+    const bool has_tools = tools && value_is_given(*tools);
     rendering->output =
-        jinja_render(run, chat->tools ? template->with_tools : template->usual, &inputs);
+        jinja_render(run, has_tools ? template->with_tools : template->usual, &scope);
 }
 
 // The turn that a text opens with. A system turn is often written ahead of the loop over messages,
@@ -289,11 +265,11 @@ static void cut_into_spans(Text text, RenderedChat *rendered) {
     }
 }
 
-Status chat_template_render(const ChatTemplate *template, const Chat *chat, RenderedChat *rendered,
-                            Error *error) {
+Status chat_template_render(const ChatTemplate *template, TemplateInputs inputs,
+                            RenderedChat *rendered, Error *error) {
     *rendered = (RenderedChat){0};
     Run run = {0};
-    Rendering rendering = {.template = template, .chat = chat};
+    Rendering rendering = {.template = template, .inputs = inputs};
     const Status status = run_protected(&run, render, &rendering);
     if (status == STATUS_OK) {
         buffer_append(&rendered->text, text_str(rendering.output));

@@ -1,7 +1,7 @@
 // A checkpoint's chat template, rendered as transformers renders it. Immutable once open.
 #pragma once
 
-#include "engine/types/chat.h"
+#include "engine/base/str.h"
 
 typedef struct ChatTemplate ChatTemplate;
 
@@ -36,7 +36,16 @@ typedef struct {
     size_t span_count;
 } RenderedChat;
 
+struct Run;
+struct Dict;
+
+// `define` sets the template's variables from `source`. They hide the special tokens.
+typedef struct {
+    void (*define)(struct Run *run, const void *source, struct Dict *variables);
+    const void *source;
+} TemplateInputs;
+
 // STATUS_INVALID carries the text that the template raised. On failure there is nothing to free.
-Status chat_template_render(const ChatTemplate *template, const Chat *chat, RenderedChat *rendered,
-                            Error *error);
+Status chat_template_render(const ChatTemplate *template, TemplateInputs inputs,
+                            RenderedChat *rendered, Error *error);
 void rendered_chat_free(RenderedChat *rendered);

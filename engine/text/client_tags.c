@@ -36,25 +36,20 @@ static size_t count_calls(Str text) {
     return count;
 }
 
-// The text with which a content begins, or ends.
-static Str edge_of(const Json *content, bool is_end) {
-    const Json *edge = json_first(content);
-    while (is_end && json_next(edge))
-        edge = json_next(edge);
-    return str_trim(json_string(edge ? json_get(edge, "text") : content));
+// The text with which a message begins, or ends.
+static Str edge_of(const ChatMessage *message, bool is_end) {
+    const size_t count = message->part_count;
+    return str_trim(count > 0 ? message->parts[is_end ? count - 1 : 0].text : message->content);
 }
 
-ClientTags client_tags_of_results(const Json *message, const Json *previous) {
-    const Json *content = json_get(message, "content");
-    if (!str_is(json_string(json_get(message, "role")), "user") ||
-        !str_starts_with(edge_of(content, false), RESULT_OPEN) ||
-        !str_ends_with(edge_of(content, true), RESULT_CLOSE))
+ClientTags client_tags_of_results(const ChatMessage *message, const ChatMessage *previous) {
+    if (message->role != MESSAGE_USER || !str_starts_with(edge_of(message, false), RESULT_OPEN) ||
+        !str_ends_with(edge_of(message, true), RESULT_CLOSE))
         return (ClientTags){0};
-    if (!str_is(json_string(json_get(previous, "role")), "assistant"))
+    if (!previous || previous->role != MESSAGE_ASSISTANT)
         return (ClientTags){CLIENT_TAGS_RESULTS, 0};
     return (ClientTags){CLIENT_TAGS_RESULTS,
-                        json_count(json_get(previous, "tool_calls")) +
-                            count_calls(json_string(json_get(previous, "content")))};
+                        previous->tool_call_count + count_calls(previous->content)};
 }
 
 // Whether a call names its tool by the placeholder of Hermes' or Qwen3.5's prompt.

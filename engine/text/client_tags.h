@@ -4,7 +4,7 @@
 // or a result.
 #pragma once
 
-#include "engine/base/json.h"
+#include "engine/types/chat.h"
 
 // The stock templates do not count a user message inside these tags as a query.
 #define RESULT_OPEN STR("<tool_response>")
@@ -21,7 +21,7 @@ typedef struct {
 } ClientTags;
 
 // `previous` is the message before, or NULL.
-ClientTags client_tags_of_results(const Json *message, const Json *previous);
+ClientTags client_tags_of_results(const ChatMessage *message, const ChatMessage *previous);
 
 // Calls `visit` on each of the client's tags in turn, as a slice of `turn`, which is the message as
 // the template has rendered it.

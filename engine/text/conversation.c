@@ -1,5 +1,6 @@
 #include "engine/text/conversation.h"
 
+#include "engine/base/json_write.h"
 #include "engine/base/sizes.h"
 #include "engine/text/client_tags.h"
 #include "engine/text/reply/reasoning.h"
@@ -21,47 +22,29 @@ typedef enum {
 
 typedef struct {
     TurnKind kind;
-    const Json *calls; // that CALLS_MARK stands for, or NULL
+    const ChatMessage *caller; // whose calls CALLS_MARK stands for, or NULL
     ClientTags tags;
-    const Json *vital; // the message, if it is a loss for the template to leave it out
+    bool is_vital; // it is a loss for the template to leave the message out
 } Turn;
 
+// What the template is given.
 typedef struct {
-    Buffer json;
-    Turn *list; // [count]
+    ChatMessage *messages; // [count]
+    Turn *list;            // [count]
     size_t count;
+    Arena texts; // that were rewritten
 } Turns;
 
-static bool has_role(const Json *message, const char *role) {
-    return str_is(json_string(json_get(message, "role")), role);
+static void add_turn(Turns *turns, Turn turn, ChatMessage message) {
+    turns->list[turns->count] = turn;
+    turns->messages[turns->count++] = message;
 }
 
-static Str content_of(const Json *message) {
-    return json_string(json_get(message, "content"));
-}
-
-static void begin_turn(Turns *turns, TurnKind kind) {
-    buffer_append(&turns->json, turns->count > 0 ? STR(",") : STR(""));
-    turns->list[turns->count++].kind = kind;
-}
-
-// Frees `content`. The turn's other members are those of `message`, which may be NULL.
-static void add_rewritten(Turns *turns, TurnKind kind, const Json *message, const char *role,
-                          Buffer *content) {
-    begin_turn(turns, kind);
-    Buffer *json = &turns->json;
-    buffer_printf(json, "{\"role\":\"%s\",\"content\":", role);
-    json_write_string(json, buffer_str(content));
-    JSON_FOR_EACH (member, message) {
-        if (str_is(json_key(member), "role") || str_is(json_key(member), "content"))
-            continue;
-        buffer_append_byte(json, ',');
-        json_write_string(json, json_key(member));
-        buffer_append_byte(json, ':');
-        json_write(json, member);
-    }
-    buffer_append_byte(json, '}');
+// Moves `content` into the message.
+static void add_rewritten(Turns *turns, Turn turn, ChatMessage message, Buffer *content) {
+    message.content = arena_copy(&turns->texts, buffer_str(content));
     buffer_free(content);
+    add_turn(turns, turn, message);
 }
 
 static void append_call(void *buffer, Str text, bool is_markup) {
@@ -69,11 +52,21 @@ static void append_call(void *buffer, Str text, bool is_markup) {
     buffer_append(buffer, text);
 }
 
-static void describe_tools(Buffer *out, const ToolSyntax *syntax, const Json *tools) {
+static void describe_tools(Buffer *out, const ToolSyntax *syntax, ToolList tools) {
     buffer_append(out, out->size > 0 ? STR("\n\n") : STR(""));
     buffer_append(out, STR("You can call these functions:\n"));
-    JSON_FOR_EACH (tool, tools) {
-        json_write(out, json_get(tool, "function"));
+    for (const Tool *tool = tools.items; tool < tools.items + tools.count; tool++) {
+        JsonWriter json = {.text = *out, .is_spaced = true};
+        json_begin_object(&json, NULL);
+        json_put_string(&json, "name", tool->name);
+        if (tool->description.data)
+            json_put_string(&json, "description", tool->description);
+        if (tool->has_null_description)
+            json_put_null(&json, "description");
+        if (tool->parameters || tool->has_null_parameters)
+            json_put_value(&json, "parameters", tool->parameters);
+        json_end(&json);
+        *out = json.text;
         buffer_append_byte(out, '\n');
     }
     buffer_append(out,
@@ -81,44 +74,46 @@ static void describe_tools(Buffer *out, const ToolSyntax *syntax, const Json *to
     tool_syntax_write_example(syntax, (CallWriter){append_call, out});
 }
 
-// Gives the first message that is not a system message.
-static const Json *join_leading_system(Turns *turns, TemplateTraits traits, const Chat *chat) {
-    const Json *first = json_first(chat->messages), *message = first;
+// Gives how many messages it has taken.
+static size_t join_leading_system(Turns *turns, TemplateTraits traits, const Chat *chat) {
     Buffer content = {0};
-    for (; has_role(message, "system"); message = json_next(message)) {
-        if (content.size > 0 && content_of(message).size > 0)
+    size_t count = 0;
+    for (; count < chat->message_count && chat->messages[count].role == MESSAGE_SYSTEM; count++) {
+        if (content.size > 0 && chat->messages[count].content.size > 0)
             buffer_append(&content, STR("\n\n"));
-        buffer_append(&content, content_of(message));
+        buffer_append(&content, chat->messages[count].content);
     }
-    if (traits.lacks_tools && traits.syntax && chat->tools)
+    if (traits.lacks_tools && traits.syntax && chat->tools.count > 0)
         describe_tools(&content, traits.syntax, chat->tools);
-    if (message != first || content.size > 0)
-        add_rewritten(turns, TURN_ORDINARY, message != first ? first : NULL, "system", &content);
-    return message;
+    const Turn turn = {.tags.kind =
+                           chat->tools.count > 0 ? CLIENT_TAGS_NONE : CLIENT_TAGS_INSTRUCTIONS};
+    if (count > 0 || content.size > 0)
+        add_rewritten(turns, turn,
+                      count > 0 ? chat->messages[0] : (ChatMessage){.role = MESSAGE_SYSTEM},
+                      &content);
+    return count;
 }
 
-static bool is_text_result(const Json *message) {
-    return has_role(message, "tool") && json_type(json_get(message, "content")) == JSON_STRING;
+static bool is_text_result(const ChatMessage *message) {
+    return message->role == MESSAGE_TOOL && message->part_count == 0;
 }
 
 // Results in a row make one turn, as some templates insist that roles alternate. Gives the last.
-static const Json *join_results(Turns *turns, const Json *message) {
+static size_t join_results(Turns *turns, const Chat *chat, size_t at) {
     Buffer content = {0};
-    for (;; message = json_next(message)) {
+    for (; at < chat->message_count && is_text_result(&chat->messages[at]); at++) {
         buffer_printf(&content, "%s%s\n", content.size > 0 ? "\n" : "", RESULT_OPEN.data);
-        buffer_append(&content, content_of(message));
+        buffer_append(&content, chat->messages[at].content);
         buffer_printf(&content, "\n%s", RESULT_CLOSE.data);
-        if (!is_text_result(json_next(message)))
-            break;
     }
-    add_rewritten(turns, TURN_ORDINARY, NULL, "user", &content);
-    return message;
+    add_rewritten(turns, (Turn){0}, (ChatMessage){.role = MESSAGE_USER}, &content);
+    return at - 1;
 }
 
-static bool has_query(const Json *messages) {
-    JSON_FOR_EACH (message, messages)
-        if (has_role(message, "user") &&
-            str_find(content_of(message), RESULT_OPEN) == STR_NOT_FOUND)
+static bool has_query(const Chat *chat) {
+    for (size_t i = 0; i < chat->message_count; i++)
+        if (chat->messages[i].role == MESSAGE_USER &&
+            str_find(chat->messages[i].content, RESULT_OPEN) == STR_NOT_FOUND)
             return true;
     return false;
 }
@@ -126,9 +121,9 @@ static bool has_query(const Json *messages) {
 // Given no reasoning_content, the stock templates take all before a </think> for reasoning, and
 // drop it. That is right for a reply that was never split, but not for an answer that names the
 // tag.
-static bool only_mentions_think_close(const Json *message) {
-    const Str content = content_of(message);
-    if (!has_role(message, "assistant") || json_get(message, "reasoning_content") ||
+static bool only_mentions_think_close(const ChatMessage *message) {
+    const Str content = message->content;
+    if (message->role != MESSAGE_ASSISTANT || message->reasoning.data ||
         str_starts_with(str_trim(content), STR(THINK_OPEN)))
         return false;
     Quotation quotation = {0};
@@ -145,57 +140,55 @@ static bool only_mentions_think_close(const Json *message) {
 }
 
 // Templates pass over roles that they do not know.
-static bool is_vital(const Json *message) {
-    return !has_role(message, "assistant") && !has_role(message, "user") &&
-           str_trim(content_of(message)).size > 0;
+static bool is_vital(const ChatMessage *message) {
+    return message->role != MESSAGE_ASSISTANT && message->role != MESSAGE_USER &&
+           str_trim(message->content).size > 0;
 }
 
-static void adapt(Turns *turns, TemplateTraits traits, const Chat *chat) {
-    turns->list = mem_alloc(json_count(chat->messages) + 2, sizeof *turns->list);
-    buffer_append_byte(&turns->json, '[');
-    const Json *message = join_leading_system(turns, traits, chat);
-    if (turns->count > 0 && !chat->tools)
-        turns->list[0].tags.kind = CLIENT_TAGS_INSTRUCTIONS;
-    Buffer content = {0};
-    if (traits.needs_query && !has_query(chat->messages))
-        add_rewritten(turns, TURN_STAND_IN, NULL, "user", &content);
-    for (const Json *previous = NULL; message; previous = message, message = json_next(message)) {
-        if (traits.needs_system_first && has_role(message, "system")) {
+static Turns adapt(TemplateTraits traits, const Chat *chat) {
+    Turns turns = {.messages = mem_alloc(chat->message_count + 2, sizeof(ChatMessage)),
+                   .list = mem_alloc(chat->message_count + 2, sizeof(Turn))};
+    const size_t first = join_leading_system(&turns, traits, chat);
+    const ChatMessage user = {MESSAGE_USER, .content = STR("")};
+    if (traits.needs_query && !has_query(chat))
+        add_turn(&turns, (Turn){.kind = TURN_STAND_IN}, user);
+    for (size_t i = first; i < chat->message_count; i++) {
+        const ChatMessage *given = &chat->messages[i];
+        ChatMessage message = *given;
+        if (only_mentions_think_close(given))
+            message.reasoning = STR("");
+        Turn turn = {.kind = message.role == MESSAGE_ASSISTANT ? TURN_ASSISTANT : TURN_ORDINARY};
+        Buffer content = {0};
+        if (traits.needs_system_first && message.role == MESSAGE_SYSTEM) {
             buffer_append(&content, RESULT_OPEN);
-            buffer_append(&content, str_trim(content_of(message)));
+            buffer_append(&content, str_trim(message.content));
             buffer_append(&content, RESULT_CLOSE);
-            add_rewritten(turns, TURN_LATE_SYSTEM, NULL, "user", &content);
-        } else if (traits.lacks_results && is_text_result(message)) {
-            message = join_results(turns, message);
-        } else if (chat->continue_final_message && !json_next(message)) {
-            buffer_append(&content, content_of(message));
+            add_rewritten(&turns, (Turn){.kind = TURN_LATE_SYSTEM}, user, &content);
+        } else if (traits.lacks_results && is_text_result(given)) {
+            i = join_results(&turns, chat, i);
+        } else if (chat->continue_final_message && i + 1 == chat->message_count) {
+            buffer_append(&content, message.content);
             buffer_append(&content, STR(END_MARK " "));
-            add_rewritten(turns, TURN_ASSISTANT, message, "assistant", &content);
-        } else if (traits.drops_calls && traits.syntax && has_role(message, "assistant") &&
-                   json_first(json_get(message, "tool_calls"))) {
-            buffer_append(&content, content_of(message));
+            add_rewritten(&turns, turn, message, &content);
+        } else if (traits.drops_calls && traits.syntax && turn.kind == TURN_ASSISTANT &&
+                   message.tool_call_count > 0) {
+            buffer_append(&content, message.content);
             buffer_append(&content, content.size > 0 ? STR("\n" CALLS_MARK) : STR(CALLS_MARK));
-            add_rewritten(turns, TURN_ASSISTANT, message, "assistant", &content);
-            turns->list[turns->count - 1].calls = json_get(message, "tool_calls");
+            turn.caller = given;
+            add_rewritten(&turns, turn, message, &content);
         } else {
-            begin_turn(turns, has_role(message, "assistant") ? TURN_ASSISTANT : TURN_ORDINARY);
-            json_write(&turns->json, message);
-            turns->list[turns->count - 1].tags = client_tags_of_results(message, previous);
-            turns->list[turns->count - 1].vital = is_vital(message) ? message : NULL;
-        }
-        if (only_mentions_think_close(message)) {
-            buffer_truncate(&turns->json, turns->json.size - 1);
-            buffer_append(&turns->json, STR(",\"reasoning_content\":\"\"}"));
+            turn.tags = client_tags_of_results(given, i > 0 ? given - 1 : NULL);
+            turn.is_vital = is_vital(given);
+            add_turn(&turns, turn, message);
         }
     }
-    buffer_append_byte(&turns->json, ']');
+    return turns;
 }
 
 static Status check_continuation(const Chat *chat, Error *error) {
-    const Json *last = NULL;
-    JSON_FOR_EACH (message, chat->messages)
-        last = message;
-    if (!has_role(last, "assistant") || json_get(last, "tool_calls"))
+    const ChatMessage *last =
+        chat->message_count > 0 ? &chat->messages[chat->message_count - 1] : NULL;
+    if (!last || last->role != MESSAGE_ASSISTANT || last->tool_call_count > 0)
         return FAIL(error, STATUS_INVALID,
                     "continue_final_message needs a last message from the assistant, without "
                     "tool calls; add one, or leave the field out");
@@ -218,11 +211,12 @@ static Status check_shown(const ChatTemplate *template, const Turns *turns,
     Status status = STATUS_OK;
     Str shown = STR(""); // the last role that was tried
     for (size_t i = 0; i < turns->count && status == STATUS_OK; i++) {
-        const Str role = json_string(json_get(turns->list[i].vital, "role"));
-        if (has_turn[i] || role.size == 0 || str_equal(role, shown))
+        const Str role = message_role_name(&turns->messages[i]);
+        if (has_turn[i] || !turns->list[i].is_vital || str_equal(role, shown))
             continue;
         shown = role;
-        status = template_shows_role(template, role) ? STATUS_OK : refuse_role(role, error);
+        if (!template_shows_role(template, &turns->messages[i]))
+            status = refuse_role(role, error);
     }
     free(has_turn);
     return status;
@@ -292,11 +286,11 @@ static void copy_with_tags(Editor *editor, size_t begin, size_t end, ClientTags 
     copy_range(editor, editor->copied, end);
 }
 
-static void copy_with_calls(Editor *editor, size_t begin, size_t end, const Json *calls) {
+static void copy_with_calls(Editor *editor, size_t begin, size_t end, const ChatMessage *caller) {
     const size_t mark = str_find_last(str_slice(editor->text, begin, end), STR(CALLS_MARK));
     if (mark != STR_NOT_FOUND) {
         copy_range(editor, begin, begin + mark);
-        tool_syntax_write_calls(editor->syntax, calls,
+        tool_syntax_write_calls(editor->syntax, caller,
                                 (CallWriter){prompt_text_write_call, editor->prompt});
         begin += mark + STR(CALLS_MARK).size;
     }
@@ -333,8 +327,8 @@ static void copy_turns(Editor *editor, const RenderedChat *rendered) {
         const Turn turn = turn_of(editor, &spans[first]);
         if (turn.kind == TURN_LATE_SYSTEM)
             copy_late_system(editor, begin, end);
-        else if (turn.calls)
-            copy_with_calls(editor, begin, end, turn.calls);
+        else if (turn.caller)
+            copy_with_calls(editor, begin, end, turn.caller);
         else if (turn.kind != TURN_STAND_IN || !is_bare_stand_in(editor, begin, end))
             copy_with_tags(editor, begin, end, turn.tags);
     }
@@ -360,24 +354,20 @@ static Status cut_at_mark(Str *text, const RenderedChat *rendered, Error *error)
 }
 
 Status conversation_render(const ChatTemplate *template, TemplateTraits traits, const Chat *chat,
-                           PromptText *prompt, Error *error) {
+                           const Json *defaults, PromptText *prompt, Error *error) {
     *prompt = (PromptText){0};
     if (chat->continue_final_message)
         TRY(check_continuation(chat, error));
-    Turns turns = {0};
-    adapt(&turns, traits, chat);
-
-    Json *messages;
-    RenderedChat rendered = {0};
-    Status status = json_parse(buffer_str(&turns.json), &messages, error);
+    Turns turns = adapt(traits, chat);
     Chat adapted = *chat;
-    adapted.messages = messages;
-    if (status == STATUS_OK)
-        status = chat_template_render(template, &adapted, &rendered, error);
+    adapted.messages = turns.messages;
+    adapted.message_count = turns.count;
+    RenderedChat rendered;
+    Status status = chat_render(template, &adapted, defaults, &rendered, error);
     if (status == STATUS_OK)
         status = check_shown(template, &turns, &rendered, error);
-    if (status == STATUS_OK && traits.drops_system && has_role(json_first(messages), "system") &&
-        is_vital(json_first(messages)))
+    if (status == STATUS_OK && traits.drops_system && turns.count > 0 &&
+        turns.messages[0].role == MESSAGE_SYSTEM && is_vital(&turns.messages[0]))
         status = refuse_role(STR("system"), error);
 
     Editor editor = {&turns, traits.syntax, buffer_str(&rendered.text), rendered.spans,
@@ -387,8 +377,8 @@ Status conversation_render(const ChatTemplate *template, TemplateTraits traits, 
     if (status == STATUS_OK)
         copy_turns(&editor, &rendered);
     rendered_chat_free(&rendered);
-    json_free(&messages);
-    buffer_free(&turns.json);
+    arena_free(&turns.texts);
+    free(turns.messages);
     free(turns.list);
     return status;
 }

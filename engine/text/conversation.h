@@ -11,7 +11,7 @@ typedef struct {
     size_t plain_count, plain_capacity;
 } PromptText;
 
-// Of the Chat's variables, this passes on only `template_kwargs`. Free `prompt` even on failure.
+// `defaults` is as in chat_render. Free `prompt` even on failure.
 Status conversation_render(const ChatTemplate *template, TemplateTraits traits, const Chat *chat,
-                           PromptText *prompt, Error *error);
+                           const Json *defaults, PromptText *prompt, Error *error);
 void prompt_text_free(PromptText *prompt);

@@ -1,78 +1,90 @@
 #include "engine/text/template_traits.h"
 
-// Empty if the template refuses. `chat_json` holds "messages", and perhaps other variables.
-static RenderedChat try_chat(const ChatTemplate *template, const char *chat_json) {
-    Json *json;
-    RenderedChat rendered = {0};
-    Error unused;
-    if (json_parse(str_from(chat_json), &json, &unused) == STATUS_OK) {
-        const Chat chat = {.messages = json_get(json, "messages"),
-                           .tools = json_get(json, "tools"),
-                           .template_kwargs = json};
-        chat_template_render(template, &chat, &rendered, &unused);
-    }
-    json_free(&json);
-    return rendered;
+#include <stdlib.h>
+
+#define PROBE STR("PROBE")
+#define CALL_ID STR("123456789")
+#define CHAT(...)                                                                                  \
+    ((Chat){.messages = (ChatMessage[]){__VA_ARGS__},                                              \
+            .message_count = sizeof((ChatMessage[]){__VA_ARGS__}) / sizeof(ChatMessage)})
+
+// Empty if the template refuses.
+static Buffer try_chat(const ChatTemplate *template, Chat chat) {
+    RenderedChat rendered;
+    chat_render(template, &chat, NULL, &rendered, &(Error){{0}});
+    free(rendered.spans);
+    return rendered.text;
 }
 
-static bool shows_probe(const ChatTemplate *template, const char *chat_json) {
-    RenderedChat rendered = try_chat(template, chat_json);
-    const bool shown = str_find(buffer_str(&rendered.text), STR("PROBE")) != STR_NOT_FOUND;
-    rendered_chat_free(&rendered);
-    return shown;
+static bool shows_probe(const ChatTemplate *template, Chat chat) {
+    Buffer text = try_chat(template, chat);
+    const bool is_shown = str_find(buffer_str(&text), PROBE) != STR_NOT_FOUND;
+    buffer_free(&text);
+    return is_shown;
 }
 
-static bool renders_alike(const ChatTemplate *template, const char *one, const char *other) {
-    RenderedChat a = try_chat(template, one), b = try_chat(template, other);
-    const bool are_alike = str_equal(buffer_str(&a.text), buffer_str(&b.text));
-    rendered_chat_free(&a);
-    rendered_chat_free(&b);
+static bool renders_alike(const ChatTemplate *template, Chat one, Chat other) {
+    Buffer a = try_chat(template, one), b = try_chat(template, other);
+    const bool are_alike = str_equal(buffer_str(&a), buffer_str(&b));
+    buffer_free(&a);
+    buffer_free(&b);
     return are_alike;
 }
 
+static ChatMessage say(MessageRole role, Str content) {
+    return (ChatMessage){role, .content = content};
+}
+
+static ChatMessage calling(const MessageToolCall *call) {
+    return (ChatMessage){MESSAGE_ASSISTANT, .tool_calls = call, .tool_call_count = 1};
+}
+
+static bool shows_documents(const ChatTemplate *template) {
+    Json *documents = json_new_array(), *document = json_add(documents, NULL, json_new_object());
+    json_add_string(document, "doc_id", STR("1"));
+    json_add_string(document, "title", STR("title"));
+    json_add_string(document, "text", PROBE);
+    Chat chat = CHAT(say(MESSAGE_USER, STR("query")));
+    chat.documents = documents;
+    const bool is_shown = shows_probe(template, chat);
+    json_free(&documents);
+    return is_shown;
+}
+
 TemplateTraits template_probe(const ChatTemplate *template) {
-#define QUERY "{\"role\":\"user\",\"content\":\"query\"}"
-#define SYSTEM "{\"role\":\"system\",\"content\":\"PROBE\"}"
-#define CALL_OF(name)                                                                              \
-    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"type\":\"function\","             \
-    "\"id\":\"123456789\",\"function\":{\"name\":\"" name "\",\"arguments\":{}}}]}"
-#define TOOL                                                                                       \
-    "{\"type\":\"function\",\"function\":{\"name\":\"tool\",\"description\":\"\","                 \
-    "\"parameters\":{\"type\":\"object\",\"properties\":{}}}}"
-#define DOCUMENT "{\"doc_id\":\"1\",\"title\":\"title\",\"text\":\"PROBE\"}"
-#define CHAT(messages) "{\"messages\":[" messages "]}"
-    const char *const loop = "{\"messages\":[" QUERY "," CALL_OF("PROBE") "],\"tools\":[" TOOL "]}";
-    RenderedChat with_tools = try_chat(template, loop);
+    const ChatMessage query = say(MESSAGE_USER, STR("query")), system = say(MESSAGE_SYSTEM, PROBE);
+    const ChatMessage bare = say(MESSAGE_ASSISTANT, STR(""));
+    const ChatMessage result = say(MESSAGE_TOOL, STR("result"));
+    const MessageToolCall probe = {CALL_ID, .name = PROBE}, call = {CALL_ID, .name = STR("tool")};
+    Json *schema = json_new_object();
+    json_add_string(schema, "type", STR("object"));
+    json_add(schema, "properties", json_new_object());
+    Chat loop = CHAT(query, calling(&probe));
+    loop.tools = (ToolList){&(Tool){call.name, STR(""), .parameters = schema}, 1};
+
+    Buffer with_tools = try_chat(template, loop);
+    const bool shows_system = shows_probe(template, CHAT(system, query));
     TemplateTraits traits = {
-        .needs_query =
-            !shows_probe(template, CHAT(SYSTEM)) && shows_probe(template, CHAT(SYSTEM "," QUERY)),
-        .needs_system_first = !shows_probe(template, CHAT(QUERY "," SYSTEM)),
-        .drops_system = !shows_probe(template, CHAT(SYSTEM "," QUERY)) &&
-                        shows_probe(template, CHAT("{\"role\":\"user\",\"content\":\"PROBE\"}")),
-        .drops_calls = with_tools.text.size > 0 && !shows_probe(template, loop),
-        .drops_documents =
-            !shows_probe(template, "{\"messages\":[" QUERY "],\"documents\":[" DOCUMENT "]}"),
-        .syntax = tool_syntax_shown_in(buffer_str(&with_tools.text)),
+        .needs_query = shows_system && !shows_probe(template, CHAT(system)),
+        .needs_system_first = !shows_probe(template, CHAT(query, system)),
+        .drops_system = !shows_system && shows_probe(template, CHAT(say(MESSAGE_USER, PROBE))),
+        .drops_calls = with_tools.size > 0 && !shows_probe(template, loop),
+        .drops_documents = !shows_documents(template),
+        .syntax = tool_syntax_shown_in(buffer_str(&with_tools)),
     };
-#define BARE "{\"role\":\"assistant\",\"content\":\"\"}"
-#define RESULT "{\"role\":\"tool\",\"content\":\"result\"}"
-    traits.lacks_tools = traits.drops_calls && !traits.syntax &&
-                         shows_probe(template, CHAT(SYSTEM "," QUERY)) &&
-                         renders_alike(template, loop, CHAT(QUERY "," BARE)) &&
-                         renders_alike(template, CHAT(QUERY "," CALL_OF("tool") "," RESULT),
-                                       CHAT(QUERY "," BARE "," RESULT));
-    rendered_chat_free(&with_tools);
+    traits.lacks_tools =
+        traits.drops_calls && !traits.syntax && shows_system &&
+        renders_alike(template, loop, CHAT(query, bare)) &&
+        renders_alike(template, CHAT(query, calling(&call), result), CHAT(query, bare, result));
+    buffer_free(&with_tools);
+    json_free(&schema);
     return traits;
 }
 
-bool template_shows_role(const ChatTemplate *template, Str role) {
-    Buffer json = {0};
-    buffer_append(&json, str_is(role, "tool") ? STR("{\"messages\":[" QUERY "," CALL_OF("tool") ",")
-                                              : STR("{\"messages\":[" QUERY ","));
-    buffer_append(&json, STR("{\"tool_call_id\":\"123456789\",\"content\":\"PROBE\",\"role\":"));
-    json_write_string(&json, role);
-    buffer_append(&json, STR("}]}"));
-    const bool is_shown = shows_probe(template, json.data);
-    buffer_free(&json);
-    return is_shown;
+bool template_shows_role(const ChatTemplate *template, const ChatMessage *message) {
+    const ChatMessage query = say(MESSAGE_USER, STR("query"));
+    const ChatMessage probe = {message->role, message->other_role, PROBE, .tool_call_id = CALL_ID};
+    const MessageToolCall call = {CALL_ID, .name = STR("tool")};
+    return shows_probe(template, probe.role == MESSAGE_TOOL ? CHAT(query, calling(&call), probe)
+                                                            : CHAT(query, probe));
 }

@@ -1,7 +1,7 @@
 // What a chat template does, found by trying it.
 #pragma once
 
-#include "engine/text/chat_template.h"
+#include "engine/text/chat_variables.h"
 #include "engine/text/reply/tool_syntax.h"
 
 typedef struct {
@@ -16,6 +16,6 @@ typedef struct {
 
 TemplateTraits template_probe(const ChatTemplate *template);
 
-// Whether a message of this role has any part in the prompt. A template may show it inside another
-// message's turn, so only a trial can tell.
-bool template_shows_role(const ChatTemplate *template, Str role);
+// Whether a message of this one's role has any part in the prompt. A template may show it inside
+// another message's turn, so only a trial can tell.
+bool template_shows_role(const ChatTemplate *template, const ChatMessage *message);

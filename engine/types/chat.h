@@ -1,8 +1,73 @@
-// Conversations and their replies, in no API's dialect.
+// Conversations and their replies, in no API's dialect. These structs own nothing, and their texts
+// are valid UTF-8. An optional text has no `data` if it is absent, and a template then lacks it.
 #pragma once
 
 #include "engine/base/json.h"
-#include "engine/types/images.h"
+
+typedef enum {
+    MESSAGE_SYSTEM,
+    MESSAGE_USER,
+    MESSAGE_ASSISTANT,
+    MESSAGE_TOOL,
+    MESSAGE_OTHER, // of a role that is the template's own
+} MessageRole;
+
+typedef struct {
+    Str text;
+    struct Image *image; // NULL for a text
+} ContentPart;
+
+typedef struct {
+    Str id, name;
+    const Json *arguments; // an object, or NULL for none
+    Str arguments_text;    // optional: as the client wrote them
+} MessageToolCall;
+
+typedef struct {
+    MessageRole role;
+    Str other_role; // its name, for MESSAGE_OTHER
+
+    // A user's or a tool's message that has images is in parts, and its `content` is empty.
+    Str content;
+    const ContentPart *parts;
+    size_t part_count;
+
+    Str reasoning, name, tool_call_id; // optional
+    const MessageToolCall *tool_calls;
+    size_t tool_call_count;
+} ChatMessage;
+
+static inline Str message_role_name(const ChatMessage *message) {
+    static const char *const names[] = {"system", "user", "assistant", "tool"};
+    return message->role == MESSAGE_OTHER ? message->other_role : str_from(names[message->role]);
+}
+
+enum {
+    MAX_TOOL_NAME_BYTES = 256
+};
+
+typedef struct {
+    Str name;
+    Str description;        // optional
+    const Json *parameters; // a schema, or NULL
+    bool is_strict;         // its calls are held to that schema, which must be enforceable
+
+    // As in vLLM, a template sees null for a member that the client has set to null.
+    bool has_null_description, has_null_parameters;
+} Tool;
+
+typedef struct {
+    Tool *items;
+    size_t count;
+} ToolList;
+
+// The first tool of this name, or NULL. `tools` may be NULL.
+static inline const Tool *tool_list_find(const ToolList *tools, Str name) {
+    for (size_t i = 0; tools && i < tools->count; i++)
+        if (str_equal(tools->items[i].name, name))
+            return &tools->items[i];
+    return NULL;
+}
 
 typedef enum {
     THINKING_DEFAULT,
@@ -11,14 +76,10 @@ typedef enum {
 } Thinking;
 
 typedef struct {
-    // An array of {role, content, reasoning_content, tool_calls}, in the form that templates take.
-    // System messages may stand anywhere, and there need be no user message. A role may be one of
-    // the template's own.
-    const Json *messages;
-    // The content of a user's or a tool's message may be a list of {type: "text", text} and of
-    // {type: "image"}, which stands for the next of these. NULL if there is none.
-    const ImageList *images;
-    const Json *tools;     // an array of {type, function: {name, description, parameters}}, or NULL
+    // System messages may stand anywhere, and there need be no user message.
+    const ChatMessage *messages;
+    size_t message_count;
+    ToolList tools;
     const Json *documents; // an array of {title, text}, or NULL
 
     // The template's further variables. Each of these wins over those before it, and all of them
@@ -32,10 +93,6 @@ typedef struct {
     bool add_special_tokens;     // what the tokenizer puts around a text, such as a BOS
 } Chat;
 
-enum {
-    MAX_TOOL_NAME_BYTES = 256
-};
-
 // How to steer and read a reply to a Chat.
 typedef struct {
     bool split_reasoning;   // or else it is content, tags and all
@@ -44,9 +101,7 @@ typedef struct {
     bool has_thinking_budget;
     int thinking_budget; // after this many tokens of reasoning, the answer must begin
 
-    // As in Chat, and borrowed until the stream is closed. With NULL, calls stay text. A function
-    // that is "strict" is held to its schema, or refused if that cannot be enforced.
-    const Json *tools;
+    const ToolList *tools; // borrowed until the stream is closed; with NULL, calls stay text
     bool bars_other_tools; // a call can name no tool but these
     bool must_call;        // the answer is calls, held to what can be enforced of their schemas
     Str forced_tool;       // of this tool, unless it is empty

@@ -3,6 +3,7 @@
 
 #include "engine/types/answer.h"
 #include "engine/types/chat.h"
+#include "engine/types/images.h"
 #include "engine/types/sampling.h"
 
 enum {
@@ -19,7 +20,7 @@ typedef struct {
 typedef struct {
     const Token *prompt;
     size_t prompt_count;
-    const ImageList *images; // those of the Chat that gave the prompt, or NULL
+    const ImageList *images; // those of the messages that gave the prompt, or NULL
     int max_tokens;          // 0 only reads the prompt
     int min_tokens;
     Sampling sampling;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/types/event.h"
+#include "engine/types/images.h"
 
 enum {
     STEP_SIZE_CLASSES = 16,

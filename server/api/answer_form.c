@@ -39,10 +39,12 @@ static void set_form(Call *call, AnswerForm *form, AnswerForm wish, const char *
     *form = wish;
 }
 
-static void read_response_format(Call *call, AnswerForm *form) {
-    const char *field = "response_format";
-    const Json *format = field_of_type(call, call->body, field, JSON_OBJECT);
-    const Str type = json_string(json_get(format, "type"));
+static void read_format(Call *call, AnswerForm *form, const Json *format, const char *field) {
+    if (!format) {
+        field = "response_format";
+        format = field_of_type(call, call->body, field, JSON_OBJECT);
+    }
+    const Str type = json_get_string(format, "type");
     const Json *schema = json_get(json_get(format, "json_schema"), "schema");
     if (str_is(type, "json_schema") || (str_is(type, "json_object") && json_get(format, "schema")))
         set_form(call, form,
@@ -55,7 +57,7 @@ static void read_response_format(Call *call, AnswerForm *form) {
                          field);
 }
 
-AnswerForm answer_form_read(Call *call) {
+AnswerForm answer_form_read(Call *call, const Json *format, const char *format_field) {
     static const struct {
         const char *member, *older_field;
         AnswerKind kind;
@@ -66,7 +68,7 @@ AnswerForm answer_form_read(Call *call) {
     const char *field = "structured_outputs";
     const Json *outputs = field_of_type(call, call->body, field, JSON_OBJECT);
     AnswerForm form = {0};
-    read_response_format(call, &form);
+    read_format(call, &form, format, format_field);
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         const Json *newer = json_get(outputs, forms[i].member);
         const Json *older = json_get(call->body, forms[i].older_field);

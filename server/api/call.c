@@ -8,6 +8,10 @@
 #include "engine/base/random_id.h"
 #include "engine/base/sizes.h"
 
+enum {
+    PART_BYTES = 1 << 20
+};
+
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
     if (call->failure.code)
         return;
@@ -46,10 +50,8 @@ Status call_end_reading(Call *call) {
         return STATUS_OK;
     call->is_read = true;
     json_remove(call->body, json_member(call->body, "messages"));
-    // A response may repeat the original's settings, and an event is copied twice on its way out.
-    const size_t kept = json_bytes(call->body) + 4 * json_bytes(call->original) +
-                        json_bytes(call->schema) + call->arena.used_bytes +
-                        image_list_bytes(&call->images);
+    const size_t kept = json_bytes(call->body) + call->kept_bytes + json_bytes(call->schema) +
+                        call->arena.used_bytes + image_list_bytes(&call->images);
     const size_t held = call->account.held;
     account_release(&call->account, held - MIN(kept, held));
     return call_claim(call, kept - MIN(kept, held));
@@ -93,13 +95,34 @@ void call_choose_id(Call *call, Str wish) {
     snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, id.bits[0], id.bits[1]);
 }
 
-void failure_respond(HttpExchange *http, const Failure *failure, Str json) {
-    if (failure->code == 503)
-        http_add_header(http, "Retry-After", "1");
-    http_respond(http, failure->code, "application/json", json);
+static void clear(JsonWriter *out) {
+    buffer_free(&out->text);
+    *out = (JsonWriter){0};
 }
 
-void call_respond(Call *call, Buffer *json) {
-    http_respond(call->http, 200, "application/json", buffer_str(json));
-    buffer_free(json);
+void call_respond(Call *call, JsonWriter *out) {
+    http_respond(call->http, 200, "application/json", json_finish(out));
+    clear(out);
+}
+
+void failure_respond(HttpExchange *http, const Failure *failure, JsonWriter *out) {
+    if (failure->code == 503)
+        http_add_header(http, "Retry-After", "1");
+    http_respond(http, failure->code, "application/json", json_finish(out));
+    clear(out);
+}
+
+void event_send(HttpExchange *http, const char *name, JsonWriter *out) {
+    if (name)
+        http_send_named_event(http, name, json_finish(out));
+    else
+        http_send_event(http, json_finish(out));
+    clear(out);
+}
+
+void call_respond_in_part(Call *call, JsonWriter *out) {
+    if (out->text.size <= PART_BYTES)
+        return;
+    http_respond_in_part(call->http, "application/json", buffer_str(&out->text));
+    buffer_truncate(&out->text, 0);
 }

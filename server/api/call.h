@@ -1,6 +1,7 @@
 // One API request, from its body to its response or its failure.
 #pragma once
 
+#include "engine/base/json_write.h"
 #include "server/api/service.h"
 
 typedef struct {
@@ -14,7 +15,7 @@ enum {
     MAX_ID_BYTES = 128,
     MAX_BODY_BYTES = 32 << 20,
     LARGE_BODY_BYTES = 1 << 20,
-    TEXT_COPIES = 4, // that translating and rewriting a body's messages hold at once
+    TEXT_COPIES = 4, // of a body's texts, as its messages are gathered and adapted
 };
 
 typedef struct {
@@ -23,15 +24,15 @@ typedef struct {
     HttpExchange *http;
     Str path_parameter; // what stands for the {name} in the route's path
     Json *body;         // an object; NULL in a GET
-    Json *original;     // the body as it was sent, once that is translated from another API
     size_t body_bytes;
-    Account account;  // of its memory
-    size_t prepaid;   // see call_prepay
-    bool is_read;     // see call_end_reading
-    Json *schema;     // of the answer, if that came as text
-    ImageList images; // of its messages
-    Arena arena;      // freed with the call
-    Failure failure;  // the first one, so that a run of fields can be read and then checked once
+    Account account;   // of its memory
+    size_t prepaid;    // see call_prepay
+    size_t kept_bytes; // that outlast the reading, beside what the call itself holds
+    bool is_read;      // see call_end_reading
+    Json *schema;      // of the answer, if that came as text
+    ImageList images;  // of its messages
+    Arena arena;       // freed with the call
+    Failure failure;   // the first one, so that a run of fields can be read and then checked once
 
     char id[MAX_ID_BYTES + 1]; // printable ASCII, with no space, quote or backslash
     Progress progress;         // of all its requests together, for the log
@@ -82,8 +83,15 @@ bool call_is_from_anthropic(const Call *call);
 // Takes the id that the client has chosen, if it is fit to be one; or else makes one up.
 void call_choose_id(Call *call, Str wish);
 
-// Responds with the failure's status.
-void failure_respond(HttpExchange *http, const Failure *failure, Str json);
+// What responses call the model.
+static inline const char *call_model_name(const Call *call) {
+    return call->service->model.names[0];
+}
 
-// Responds with 200, and frees `json`.
-void call_respond(Call *call, Buffer *json);
+// These finish the JSON, send it, and leave the writer zeroed. An event's `name` may be NULL.
+void call_respond(Call *call, JsonWriter *out);
+void failure_respond(HttpExchange *http, const Failure *failure, JsonWriter *out);
+void event_send(HttpExchange *http, const char *name, JsonWriter *out);
+
+// Sends what has been written of a response, if that is much. call_respond sends the rest.
+void call_respond_in_part(Call *call, JsonWriter *out);

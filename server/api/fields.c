@@ -114,18 +114,18 @@ Tokens tokens_keep(Call *call, TokenList *list) {
     return (Tokens){ids, count};
 }
 
-void tokens_write(Buffer *out, Tokens tokens) {
-    buffer_append_byte(out, '[');
+void put_tokens(JsonWriter *out, const char *key, Tokens tokens) {
+    json_begin_array(out, key);
     for (size_t i = 0; i < tokens.count; i++)
-        buffer_printf(out, "%s%d", i > 0 ? "," : "", tokens.ids[i]);
-    buffer_append_byte(out, ']');
+        json_put_integer(out, NULL, tokens.ids[i]);
+    json_end(out);
 }
 
-void bytes_write(Buffer *out, Str bytes) {
-    buffer_append_byte(out, '[');
+void put_bytes(JsonWriter *out, const char *key, Str bytes) {
+    json_begin_array(out, key);
     for (size_t i = 0; i < bytes.size; i++)
-        buffer_printf(out, "%s%d", i > 0 ? "," : "", (uint8_t)bytes.data[i]);
-    buffer_append_byte(out, ']');
+        json_put_integer(out, NULL, (uint8_t)bytes.data[i]);
+    json_end(out);
 }
 
 void field_refuse_true(Call *call, const char *name) {

@@ -4,6 +4,10 @@
 
 #include "server/api/call.h"
 
+static inline bool has_type(const Json *object, const char *type) {
+    return str_is(json_get_string(object, "type"), type);
+}
+
 bool field_bool(Call *call, const Json *object, const char *name, bool fallback);
 int64_t field_integer(Call *call, const Json *object, const char *name, int64_t min, int64_t max,
                       int64_t fallback);
@@ -29,8 +33,8 @@ Tokens value_tokens(Call *call, const Json *array, const char *name);
 Tokens tokens_keep(Call *call, TokenList *list);
 
 // As JSON lists of numbers.
-void tokens_write(Buffer *out, Tokens tokens);
-void bytes_write(Buffer *out, Str bytes);
+void put_tokens(JsonWriter *out, const char *key, Tokens tokens);
+void put_bytes(JsonWriter *out, const char *key, Str bytes);
 
 // Fails the call if any of these fields of the body is neither null, false nor empty.
 void fields_refuse(Call *call, const char *const *names, size_t count);

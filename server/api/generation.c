@@ -1,5 +1,6 @@
 #include "server/api/generation.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "engine/base/clock.h"
@@ -36,17 +37,18 @@ Status generation_submit(Generation *generation, const Request *request) {
     Error error;
     const double submitted = clock_seconds();
     TRY(call_relay(call, NULL, engine_submit(call->engine, request, &stream, &error), &error));
-    generation->runs =
-        mem_grow(generation->runs, &generation->capacity, generation->count + 1, sizeof(Run));
-    const Watch watch = watch_begin(call, generation->count, request, submitted);
-    generation->runs[generation->count++] = (Run){stream, watch, .processed = -1, .bytes = bytes};
+    generation->runs = mem_grow(generation->runs, &generation->capacity, generation->count + 1,
+                                sizeof(EngineRequest));
+    const RequestState state = request_state_begin(call, generation->count, request, submitted);
+    generation->runs[generation->count++] =
+        (EngineRequest){stream, state, .processed = -1, .bytes = bytes};
     return STATUS_OK;
 }
 
 static void tell_progress(Generation *generation, size_t index) {
-    Run *run = &generation->runs[index];
+    EngineRequest *run = &generation->runs[index];
     if (!generation->on_progress || !run->stream ||
-        run->processed == (int)run->watch.progress.prompt_tokens ||
+        run->processed == (int)run->state.progress.prompt_tokens ||
         engine_start_time(run->stream) == 0)
         return;
     const PromptProgress progress = engine_progress(run->stream);
@@ -85,7 +87,7 @@ static Status check_queue(const Generation *generation) {
 }
 
 // A reply is claimed as it grows, since few come near their max_tokens.
-static Status claim_growth(Call *call, Run *run, const Event *event) {
+static Status claim_growth(Call *call, EngineRequest *run, const Event *event) {
     const size_t backlog = MAX(event->backlog_bytes, run->backlog_bytes) - run->backlog_bytes;
     run->backlog_bytes += backlog;
     run->bytes += backlog;
@@ -125,9 +127,9 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
             generation->heartbeat(generation->context);
     } while (!take_event(generation, index, event));
 
-    Run *run = &generation->runs[*index];
+    EngineRequest *run = &generation->runs[*index];
     tell_progress(generation, *index);
-    watch_event(&run->watch, call, run->stream, event);
+    request_state_update(&run->state, call, run->stream, event);
     if (event->kind != EVENT_END)
         return claim_growth(call, run, event);
     event->stop_string = STR(""); // it goes with the stream; the last token has reported it
@@ -144,11 +146,20 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
     return STATUS_OK;
 }
 
+void put_prompt_progress(JsonWriter *out, PromptProgress progress) {
+    json_begin_object(out, "prompt_progress");
+    json_put_integer(out, "total", progress.total);
+    json_put_integer(out, "cache", progress.cached);
+    json_put_integer(out, "processed", progress.processed);
+    json_put_integer(out, "time_ms", llround(1e3 * progress.seconds));
+    json_end(out);
+}
+
 void generation_close(Generation *generation) {
     for (size_t i = 0; i < generation->count; i++) {
-        Run *run = &generation->runs[i];
+        EngineRequest *run = &generation->runs[i];
         if (run->stream)
-            watch_cancel(&run->watch, generation->call, run->stream);
+            request_state_cancel(&run->state, generation->call, run->stream);
         engine_close_stream(&run->stream);
     }
     free(generation->runs);

@@ -1,15 +1,15 @@
 // Runs a call's requests on the engine, and merges their events. Every dialect reads from this.
 #pragma once
 
-#include "server/api/watch.h"
+#include "server/api/request_state.h"
 
 typedef struct {
     Stream *stream; // NULL once it has ended
-    Watch watch;
+    RequestState state;
     int processed;        // of its prompt, as `on_progress` was last told; -1 before that
     size_t bytes;         // claimed for the stream, until it ends
     size_t backlog_bytes; // those of them that are for its unread events
-} Run;
+} EngineRequest;
 
 // Begin with {.call = call}. End with generation_close, whatever has failed.
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     // queue, as it moves on, and at the prompt's end, before its first token. May be NULL.
     void (*on_progress)(void *context, size_t index, PromptProgress progress);
     void *context;
-    Run *runs; // in the order submitted
+    EngineRequest *runs; // in the order submitted
     size_t count, capacity;
     size_t oldest; // the first stream that has not ended
     size_t turn;   // the stream to try next
@@ -38,6 +38,9 @@ static inline bool generation_is_over(const Generation *generation) {
 // Fails if the client leaves or stops reading, the queue times out, the server stops, the model
 // breaks down or the reply outgrows the budget.
 Status generation_next(Generation *generation, size_t *index, Event *event);
+
+// As llama.cpp's member "prompt_progress".
+void put_prompt_progress(JsonWriter *out, PromptProgress progress);
 
 // Cancels what is still running.
 void generation_close(Generation *generation);

@@ -18,6 +18,5 @@ Status prompt_spell(Call *call, Tokens tokens, const char *name, Str *text);
 // `text` is the body's "prompt", or one of its items. Obeys "add_special_tokens".
 Status prompt_from_text(Call *call, Str text, Tokens *tokens);
 
-// Renders the body's "messages" and "tools", which are in OpenAI's form, with the chat template.
-// Their images become the call's. Past `most` tokens, the oldest messages are dropped.
-Status prompt_from_messages(Call *call, size_t most, Tokens *tokens);
+// Renders the chat template. The messages come from the field `name`.
+Status prompt_append_chat(Call *call, const Chat *chat, const char *name, TokenList *tokens);

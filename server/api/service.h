@@ -1,4 +1,4 @@
-// The API as a whole: it routes requests to one model, and sheds those that it cannot take.
+// What all calls share: the model, the options, and what is counted across them.
 #pragma once
 
 #include <stdatomic.h>
@@ -6,10 +6,15 @@
 #include "engine/base/account.h"
 #include "engine/base/log.h"
 #include "server/api/access.h"
-#include "server/api/metrics.h"
-#include "server/api/response_store.h"
 #include "server/monitor/http_metrics.h"
+#include "server/monitor/metrics.h"
 #include "server/monitor/tracer.h"
+
+// A set of the names under which reasoning is sent.
+typedef enum {
+    FIELD_REASONING = 1 << 0,
+    FIELD_REASONING_CONTENT = 1 << 1,
+} ReasoningField;
 
 typedef struct {
     Engine *engine;
@@ -61,9 +66,9 @@ typedef struct {
     Access access;
     Metrics metrics;
     HttpMetrics http_metrics;
-    Tracer *tracer;           // or NULL
-    MemoryBudget budget;      // of all that calls allocate; its limit is set with the model
-    ResponseStore *responses; // beside that budget; made with the model
+    Tracer *tracer;                  // or NULL
+    MemoryBudget budget;             // of all that calls allocate; its limit is set with the model
+    struct ResponseStore *responses; // beside that budget; made with the model
     _Atomic(ServicePhase) phase;
     atomic_int calls;             // being answered
     atomic_int uploads;           // those of them that have a body
@@ -71,19 +76,3 @@ typedef struct {
     _Atomic uint64_t seeds_drawn; // from options.seed
     ServedModel model;            // set once, before the phase is READY
 } Service;
-
-// The service answers 503 until it is started. Call service_free even if this fails.
-Status service_init(Service *service, const ServiceOptions *options, Error *error);
-void service_free(Service *service);
-
-HttpHandlers service_handlers(Service *service);
-
-// How many connections it needs to answer probes, and to shed the excess, when it is full.
-int service_max_connections(const Service *service);
-
-// Borrows all that `model` points to, until the HTTP server is closed.
-void service_start(Service *service, ServedModel model);
-
-// Lets the calls in progress go on for up to `drain_seconds`. Then ends them, and gives them a
-// moment to tell their clients.
-void service_stop(Service *service, double drain_seconds);

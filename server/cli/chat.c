@@ -41,7 +41,7 @@ static Status add_image(Dialogue *dialogue, const char *operand, Error *error) {
     char *name = find_image(operand);
     const Status status = console_read_image(&dialogue->console, name, &image, error);
     if (status == STATUS_OK) {
-        image_list_share(waiting, &image, 0, 1);
+        image_list_add(waiting, image.items[0]);
         log_info("an image of %zu tokens goes with your next message", image.tokens);
     }
     image_list_free(&image);
@@ -68,7 +68,7 @@ static Status set_thinking(Dialogue *dialogue, const char *operand, Error *error
         return FAIL(error, STATUS_INVALID, "this model does not think; /think has nothing to set");
     if (thinks < 0)
         return FAIL(error, STATUS_INVALID, "/think does not take '%.40s'; type on or off", operand);
-    TRY(console_set_thinking(&dialogue->console, thinks, error));
+    console_set_thinking(&dialogue->console, thinks);
     log_info("thinking is %s", thinks ? "on" : "off");
     return STATUS_OK;
 }

@@ -35,35 +35,32 @@ void console_close(Console *console) {
     image_list_free(&console->images);
     engine_close(&console->engine);
     json_free(&console->template_kwargs);
-    buffer_free(&console->messages);
+    arena_free(&console->arena);
+    free(console->messages);
 }
 
 void console_start(Console *console, const char *system) {
-    buffer_truncate(&console->messages, 0);
+    console->message_count = 0;
+    arena_free(&console->arena);
     image_list_free(&console->images);
     if (system)
-        console_add_message(console, "system", str_from(system));
+        console_add_message(console, MESSAGE_SYSTEM, str_from(system), &(ImageList){0});
 }
 
-void console_add_message(Console *console, const char *role, Str content) {
-    Buffer *out = &console->messages;
-    buffer_printf(out, "%s{\"role\":\"%s\",\"content\":", out->size > 0 ? "," : "", role);
-    json_write_string(out, content);
-    buffer_append_byte(out, '}');
-}
-
-void console_add_question(Console *console, size_t image_count, Str text) {
-    if (image_count == 0) {
-        console_add_message(console, "user", text);
-        return;
+void console_add_message(Console *console, MessageRole role, Str text, const ImageList *images) {
+    ChatMessage message = {role, .content = utf8_copy_repaired(&console->arena, text)};
+    if (images->count > 0) {
+        ContentPart *parts = arena_alloc(&console->arena, images->count + 1, sizeof *parts);
+        for (size_t i = 0; i < images->count; i++) {
+            parts[i] = (ContentPart){STR(""), images->items[i]};
+            image_list_add(&console->images, images->items[i]);
+        }
+        parts[images->count].text = message.content;
+        message = (ChatMessage){role, .content = STR(""), parts, images->count + 1};
     }
-    Buffer *out = &console->messages;
-    buffer_printf(out, "%s{\"role\":\"user\",\"content\":[", out->size > 0 ? "," : "");
-    for (size_t i = 0; i < image_count; i++)
-        buffer_append(out, STR("{\"type\":\"image\"},"));
-    buffer_append(out, STR("{\"type\":\"text\",\"text\":"));
-    json_write_string(out, text);
-    buffer_append(out, STR("}]}"));
+    console->messages = mem_grow(console->messages, &console->message_capacity,
+                                 console->message_count + 1, sizeof message);
+    console->messages[console->message_count++] = message;
 }
 
 static bool is_uninterrupted(void *context) {
@@ -85,29 +82,16 @@ Status console_read_image(const Console *console, const char *name, ImageList *i
     return status;
 }
 
-Status console_set_thinking(Console *console, bool thinks, Error *error) {
-    const Str text =
-        thinks ? STR("{\"enable_thinking\":true}") : STR("{\"enable_thinking\":false}");
-    Json *patch;
-    TRY(json_parse(text, &patch, error));
-    const Status status = json_merge(console->template_kwargs, patch, error);
-    json_free(&patch);
-    return status;
+void console_set_thinking(Console *console, bool thinks) {
+    json_add(console->template_kwargs, "enable_thinking", json_new_bool(thinks));
 }
 
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error) {
-    char *text = mem_format("[%s]", buffer_str(&console->messages).data);
-    Json *messages;
-    Status status = json_parse(str_from(text), &messages, error);
-    const Chat chat = {.messages = messages,
-                       .images = &console->images,
+    const Chat chat = {.messages = console->messages,
+                       .message_count = console->message_count,
                        .template_kwargs = console->template_kwargs,
                        .add_generation_prompt = true};
-    if (status == STATUS_OK)
-        status = engine_tokenize_chat(console->engine, &chat, prompt, error);
-    json_free(&messages);
-    free(text);
-    return status;
+    return engine_tokenize_chat(console->engine, &chat, prompt, error);
 }
 
 static float given_or(float given, float fallback) {

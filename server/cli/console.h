@@ -7,7 +7,9 @@ typedef struct {
     const Options *options;
     Engine *engine;
     Json *template_kwargs;
-    Buffer messages;       // JSON objects, with commas between them
+    ChatMessage *messages;
+    size_t message_count, message_capacity;
+    Arena arena;           // holds their texts and parts
     ImageList images;      // that they show
     bool splits_reasoning; // it goes to standard error, and is no part of the Reply
     bool filtered;         // control characters in replies are replaced
@@ -19,17 +21,16 @@ void console_close(Console *console);
 
 // Forgets all messages. `system` may be NULL.
 void console_start(Console *console, const char *system);
-void console_add_message(Console *console, const char *role, Str content);
 
-// A user's message that shows the last `image_count` of the console's images, and then says `text`.
-void console_add_question(Console *console, size_t image_count, Str text);
+// A message that shows `images`, and then says `text`.
+void console_add_message(Console *console, MessageRole role, Str text, const ImageList *images);
 
 // Appends a file or a URL. An interrupt gives it up.
 Status console_read_image(const Console *console, const char *name, ImageList *images,
                           Error *error);
 
 // Overrides --chat-template-kwargs.
-Status console_set_thinking(Console *console, bool thinks, Error *error);
+void console_set_thinking(Console *console, bool thinks);
 
 // Appends the tokens that ask for the next message.
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error);

@@ -14,8 +14,7 @@ static void turn_free(Turn *turn) {
 }
 
 static void add_question(Console *console, const Turn *turn) {
-    image_list_share(&console->images, &turn->images, 0, turn->images.count);
-    console_add_question(console, turn->images.count, buffer_str(&turn->question));
+    console_add_message(console, MESSAGE_USER, buffer_str(&turn->question), &turn->images);
 }
 
 static Status tokenize(Dialogue *dialogue, size_t earlier, const Turn *turn, TokenList *prompt,
@@ -24,7 +23,8 @@ static Status tokenize(Dialogue *dialogue, size_t earlier, const Turn *turn, Tok
     console_start(console, dialogue->system);
     for (size_t i = 0; i < earlier; i++) {
         add_question(console, &dialogue->turns[i]);
-        console_add_message(console, "assistant", buffer_str(&dialogue->turns[i].answer));
+        console_add_message(console, MESSAGE_ASSISTANT, buffer_str(&dialogue->turns[i].answer),
+                            &(ImageList){0});
     }
     add_question(console, turn);
     TRY(console_tokenize(console, prompt, error));

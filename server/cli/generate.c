@@ -17,9 +17,13 @@ static Status generate(Console *console, TokenList *prompt, Reply *reply, Error 
     const Options *options = console->options;
     int max_tokens = MAX_TOKENS_FILL_CONTEXT;
     if (options->chat) {
-        for (size_t i = 0; i < options->images.count; i++)
-            TRY(console_read_image(console, options->images.items[i], &console->images, error));
-        console_add_question(console, options->images.count, str_from(options->prompt));
+        ImageList images = {0};
+        Status status = STATUS_OK;
+        for (size_t i = 0; i < options->images.count && status == STATUS_OK; i++)
+            status = console_read_image(console, options->images.items[i], &images, error);
+        console_add_message(console, MESSAGE_USER, str_from(options->prompt), &images);
+        image_list_free(&images);
+        TRY(status);
         TRY(console_tokenize(console, prompt, error));
     } else {
         TRY(engine_tokenize(console->engine, str_from(options->prompt), true, prompt, error));

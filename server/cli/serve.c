@@ -6,10 +6,11 @@
 #include "engine/base/clock.h"
 #include "engine/base/interrupt.h"
 #include "engine/base/log.h"
-#include "server/api/service.h"
 #include "server/cli/commands.h"
 #include "server/cli/supervisor.h"
 #include "server/monitor/stats_log.h"
+#include "server/openai/delta_message.h"
+#include "server/router/router.h"
 
 #define FALLBACK_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <limits.h>
 
-#include "server/api/chat_message.h"
 #include "server/cli/options.h"
 
 static Status check_host(const char *text, Error *error) {

@@ -1,5 +1,7 @@
 // Expected texts are Python's json.dumps(json.loads(text), ensure_ascii=False).
-#include "engine/base/json.h"
+#include "engine/base/json_write.h"
+
+#include <math.h>
 
 #include "engine/base/sizes.h"
 #include "tests/unit.h"
@@ -79,6 +81,29 @@ TEST(merging_descends_into_objects) {
     json_free(&target);
 }
 
+TEST(the_writer_places_commas_and_closes_what_is_open) {
+    JsonWriter items = {0}, out = {0};
+    json_put_integer(&items, NULL, INT64_MIN);
+    json_put_count(&items, NULL, UINT64_MAX);
+    json_begin_object(&out, NULL);
+    json_put_items(&out, "some", json_finish(&items));
+    json_put_items(&out, "none", STR(""));
+    json_put_key(&out, STR("\"\0"));
+    json_put_text(&out, NULL, NULL);
+    json_begin_array(&out, "open");
+    json_put_raw(&out, NULL, STR(""));
+    json_put_rounded(&out, NULL, 2.0 / 3, 3);
+    json_put_rounded(&out, NULL, NAN, 3);
+    json_put_format(&out, NULL, "%d\n", 7);
+    json_break_line(&out, 1);
+    json_begin_object(&out, NULL);
+    assert_str_equal(json_finish(&out),
+                     STR("{\"some\":[-9223372036854775808,18446744073709551615],\"none\":[],"
+                         "\"\\\"\\u0000\":null,\"open\":[0.667,null,\"7\\n\",\n {}]}"));
+    buffer_free(&items.text);
+    buffer_free(&out.text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_are_written_as_python_does),
@@ -87,6 +112,7 @@ int main(void) {
         cmocka_unit_test(nesting_is_bounded),
         cmocka_unit_test(lookups_take_the_last_exact_key),
         cmocka_unit_test(merging_descends_into_objects),
+        cmocka_unit_test(the_writer_places_commas_and_closes_what_is_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

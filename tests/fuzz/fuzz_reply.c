@@ -6,6 +6,7 @@
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/text/json_chat.h"
 #include "tests/text/scripted_reply.h"
 
 static const char usual_tools[] =
@@ -58,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .output = str_slice(input, 0, has_tools ? cut : input.size),
         .start = (ReplyStart)(settings % 4),
         .finish = settings & 4 ? FINISH_LENGTH : FINISH_STOP,
-        .params = {.tools = tools,
+        .params = {.tools = tools_from_json(tools),
                    .single_call = settings & 8,
                    .split_reasoning = settings & 16,
                    .continues_message = settings & 128},

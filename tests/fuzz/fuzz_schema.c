@@ -6,6 +6,7 @@
 #include "engine/base/utf8.h"
 #include "engine/grammar/matcher.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/text/json_chat.h"
 
 enum {
     STEPS = 40, // too few to nest deeper than the parser allows
@@ -72,7 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         json_parse((Str){(const char *)data + 1, size - 1}, &value, &error) != STATUS_OK)
         return 0;
     static const char *const syntaxes[] = {"qwen3_coder", "hermes", "granite"};
-    const ChatParams params = {.tools = value, .must_call = data[0] == 't'};
+    const ChatParams params = {.tools = tools_from_json(value), .must_call = data[0] == 't'};
     const GrammarSpec spec =
         data[0] == 't' || data[0] == 'a'
             ? (GrammarSpec){.chat = &params,

@@ -4,6 +4,8 @@
 #include "engine/base/utf8.h"
 #include "engine/text/conversation.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/text/json_chat.h"
+#include "tests/text/json_variables.h"
 
 static const char usual_messages[] =
     "[{\"role\": \"system\", \"content\": \" Be \\u00e9 \"}, {\"role\": \"user\", \"content\": "
@@ -12,13 +14,13 @@ static const char usual_messages[] =
     "\"content\": \"7\"}, {\"role\": \"system\", \"content\": \"late\"}, {\"role\": \"assistant\", "
     "\"content\": \"So \"}]";
 
-static void check_spans(const ChatTemplate *template, const Chat *chat) {
+static void check_spans(const ChatTemplate *template, JsonVariables variables) {
     RenderedChat rendered;
     Error error;
-    if (chat_template_render(template, chat, &rendered, &error) != STATUS_OK)
+    if (render_json(template, variables, &rendered, &error) != STATUS_OK)
         return;
     REQUIRE(utf8_is_valid(buffer_str(&rendered.text)));
-    const int message_count = (int)json_count(chat->messages);
+    const int message_count = (int)json_count(variables.messages);
     size_t end = 0;
     for (size_t i = 0; i < rendered.span_count; i++) {
         const Span span = rendered.spans[i];
@@ -34,7 +36,7 @@ static void check_prompt(const ChatTemplate *template, const Chat *chat) {
     const TemplateTraits traits = {.needs_query = true, .needs_system_first = true};
     PromptText prompt;
     Error error;
-    if (conversation_render(template, traits, chat, &prompt, &error) == STATUS_OK) {
+    if (conversation_render(template, traits, chat, NULL, &prompt, &error) == STATUS_OK) {
         REQUIRE(utf8_is_valid(buffer_str(&prompt.text)));
         size_t end = 0;
         for (size_t i = 0; i < prompt.plain_count; i++) {
@@ -61,10 +63,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         json_parse(has_messages ? str_slice(input, cut + 1, size) : str_from(usual_messages),
                    &messages, &error) == STATUS_OK &&
         json_type(messages) == JSON_ARRAY) {
-        const Chat chat = {.messages = messages,
-                           .add_generation_prompt = size % 2 == 0,
-                           .continue_final_message = size % 4 == 1};
-        (size % 8 < 4 ? check_prompt : check_spans)(template, &chat);
+        Arena arena = {0};
+        Chat chat = chat_from_json(&arena, messages);
+        chat.add_generation_prompt = size % 2 == 0;
+        chat.continue_final_message = size % 4 == 1;
+        if (size % 8 < 4)
+            check_prompt(template, &chat);
+        else
+            check_spans(template,
+                        (JsonVariables){messages, .add_generation_prompt = size % 2 == 0});
+        arena_free(&arena);
     }
     json_free(&messages);
     chat_template_close(&template);

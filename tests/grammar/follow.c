@@ -10,6 +10,7 @@
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 #include "engine/grammar/constraint.h"
+#include "tests/text/json_chat.h"
 
 enum {
     TRIALS_PER_STEP = 20000 // on average, so that a large vocabulary has fewer masks compared
@@ -57,7 +58,7 @@ static bool accepts(Constraint *constraint, Matcher *matcher, TokenList tokens, 
 
 static void answer(ConstraintPool *pool, const Json *item) {
     const Lexicon *lexicon = &pool->lexicon;
-    const ChatParams params = {.tools = json_get(item, "tools"),
+    const ChatParams params = {.tools = tools_from_json(json_get(item, "tools")),
                                .must_call = !json_is_true(json_get(item, "auto")),
                                .single_call = json_is_true(json_get(item, "single"))};
     const Json *syntax = json_get(item, "syntax");

@@ -10,6 +10,7 @@
 #include "engine/base/sizes.h"
 #include "engine/grammar/grammar.h"
 #include "engine/grammar/lexicon.h"
+#include "tests/text/json_chat.h"
 #include "tests/text/scripted_reply.h"
 
 enum {
@@ -92,7 +93,7 @@ static void write_reply(Walk *walk, GrammarSpec spec, Buffer *out) {
 }
 
 static void answer(const Json *item, Buffer *out) {
-    const ChatParams params = {.tools = json_get(item, "tools"),
+    const ChatParams params = {.tools = tools_from_json(json_get(item, "tools")),
                                .must_call = !json_is_true(json_get(item, "auto"))};
     const GrammarSpec spec = {
         .chat = &params, .syntax = tool_syntax_named(json_string(json_get(item, "syntax")).data)};

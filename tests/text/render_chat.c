@@ -1,20 +1,20 @@
 // render_chat FOLDER REQUEST.json [TEMPLATE] prints the rendered prompt. The request holds the
-// fields of a Chat. A failure prints its message, and exits with 10 plus its Status.
+// template's variables. A failure prints its message, and exits with 10 plus its Status.
 #include <stdio.h>
 
-#include "engine/text/chat_template.h"
+#include "tests/text/json_variables.h"
 
 static Status print_prompt(const ChatTemplate *template, const Json *request, Error *error) {
     if (!template)
         return FAIL(error, STATUS_NOT_FOUND, "the folder has no chat template");
-    const Chat chat = {
+    const JsonVariables variables = {
         .messages = json_get(request, "messages"),
         .tools = json_get(request, "tools"),
-        .template_kwargs = json_get(request, "template_kwargs"),
+        .others = json_get(request, "template_kwargs"),
         .add_generation_prompt = json_is_true(json_get(request, "add_generation_prompt")),
     };
     RenderedChat rendered;
-    TRY(chat_template_render(template, &chat, &rendered, error));
+    TRY(render_json(template, variables, &rendered, error));
     fwrite(buffer_str(&rendered.text).data, 1, rendered.text.size, stdout);
     rendered_chat_free(&rendered);
     return STATUS_OK;

@@ -1,5 +1,5 @@
 // Spans, loading and limits. test_chat_template.py checks the language against jinja2.
-#include "engine/text/chat_template.h"
+#include "engine/text/chat_variables.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -8,6 +8,8 @@
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "tests/folder.h"
+#include "tests/text/json_chat.h"
+#include "tests/text/json_variables.h"
 
 #define MINIATURE "tests/fixtures/miniature"
 #define SAY(role, content) "{\"role\":\"" role "\",\"content\":\"" content "\"}"
@@ -16,6 +18,7 @@
 // One rendering, from the template's source to the result. JSON is given as text, or NULL.
 typedef struct {
     const char *folder, *source, *messages, *tools, *variables;
+    bool is_typed; // the messages go through a Chat, which has no tools
     Status status;
     Error error;
     RenderedChat rendered;
@@ -35,13 +38,16 @@ static void *do_job(void *argument) {
     ChatTemplate *template;
     job->status = chat_template_open(job->folder ? job->folder : MINIATURE, job->source, &template,
                                      &job->error);
+    Arena arena = {0};
+    Chat chat = chat_from_json(&arena, job->is_typed ? messages : NULL);
+    chat.template_kwargs = variables;
+    chat.add_generation_prompt = true;
     if (job->status == STATUS_OK)
-        job->status = chat_template_render(template,
-                                           &(Chat){.messages = messages,
-                                                   .tools = tools,
-                                                   .template_kwargs = variables,
-                                                   .add_generation_prompt = true},
-                                           &job->rendered, &job->error);
+        job->status = job->is_typed
+                          ? chat_render(template, &chat, NULL, &job->rendered, &job->error)
+                          : render_json(template, (JsonVariables){messages, tools, variables, true},
+                                        &job->rendered, &job->error);
+    arena_free(&arena);
     chat_template_close(&template);
     json_free(&messages);
     json_free(&tools);
@@ -130,7 +136,9 @@ TEST(turns_are_found_however_the_template_loops) {
          "{% set ns.all = ns.all ~ '<' ~ m.content ~ '>' %}{% endfor %}^{{ ns.all }}$"),
     };
     for (size_t i = 0; i < COUNT_OF(sources); i++)
-        assert_spans((Job){.source = sources[i], .messages = TWO_TURNS}, "^@0<«a»>@1<«b»>@-$");
+        for (int is_typed = 0; is_typed < 2; is_typed++)
+            assert_spans((Job){.source = sources[i], .messages = TWO_TURNS, .is_typed = is_typed},
+                         "^@0<«a»>@1<«b»>@-$");
     assert_spans(
         (Job){.source = "{% for m in messages[1:] %}<{{ messages[0].content }}>{% endfor %}",
               .messages = TWO_TURNS},
@@ -222,6 +230,7 @@ TEST(raised_text_is_the_whole_message_on_one_line) {
 TEST(the_request_cannot_replace_the_chats_own_variables) {
     assert_spans((Job){.source = "{{ messages | length, tools is none, add_generation_prompt }}",
                        .messages = TWO_TURNS,
+                       .is_typed = true,
                        .variables = "{\"messages\":[],\"tools\":1,\"add_generation_prompt\":0}"},
                  "(2, True, True)");
 }
@@ -338,8 +347,8 @@ static void *render_repeatedly(void *argument) {
     Json *messages = parse(request);
     for (int i = 0; i < ROUNDS; i++) {
         RenderedChat rendered;
-        chat_template_render(worker->template, &(Chat){.messages = messages}, &rendered,
-                             &(Error){{0}});
+        render_json(worker->template, (JsonVariables){.messages = messages}, &rendered,
+                    &(Error){{0}});
         worker->matches += str_is(buffer_str(&rendered.text), expected);
         rendered_chat_free(&rendered);
     }

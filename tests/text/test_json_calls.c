@@ -2,6 +2,7 @@
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
 #include "tests/text/expect_reply.h"
+#include "tests/text/json_chat.h"
 
 #define TAGGED(json) "<tool_call>\n" json "\n</tool_call>"
 #define CALL(name, arguments) "{\"name\": \"" name "\", \"arguments\": " arguments "}"
@@ -32,7 +33,7 @@ static Script reply(const char *syntax, const char *output) {
     return (Script){.output = str_from(output),
                     .finish = FINISH_STOP,
                     .syntax = tool_syntax_named(syntax),
-                    .params = {.split_reasoning = true, .tools = tools}};
+                    .params = {.split_reasoning = true, .tools = tools_from_json(tools)}};
 }
 
 #define hermes(output) reply("hermes", output)

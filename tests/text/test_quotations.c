@@ -1,6 +1,7 @@
 // Scripted replies that quote tags, or have stray ones.
 #include "engine/base/sizes.h"
 #include "tests/text/expect_reply.h"
+#include "tests/text/json_chat.h"
 
 #define OPEN(name) "<tool_call>\n<function=" name ">\n"
 #define ARG(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
@@ -31,10 +32,11 @@ static int free_cases(void **state __attribute__((unused))) {
 }
 
 static Script reply(const char *syntax, const char *output) {
-    return (Script){.output = str_from(output),
-                    .finish = FINISH_STOP,
-                    .syntax = tool_syntax_named(syntax),
-                    .params = {.split_reasoning = true, .tools = json_get(cases, "tools")}};
+    return (Script){
+        .output = str_from(output),
+        .finish = FINISH_STOP,
+        .syntax = tool_syntax_named(syntax),
+        .params = {.split_reasoning = true, .tools = tools_from_json(json_get(cases, "tools"))}};
 }
 
 #define answering(output) reply("qwen3_coder", output)

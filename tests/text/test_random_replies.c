@@ -3,6 +3,7 @@
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
 #include "tests/text/expect_reply.h"
+#include "tests/text/json_chat.h"
 
 enum {
     ROUNDS = 1500,
@@ -210,11 +211,12 @@ TEST(replies_are_read_as_they_were_meant) {
         Writer writer = {.random = {round}, .syntax = tool_syntax_named(syntaxes[round % 3])};
         const bool thinks = one_in(&writer, 2);
         write_reply(&writer, thinks);
-        const Script script = {.output = buffer_str(&writer.output),
-                               .finish = FINISH_STOP,
-                               .start = thinks ? START_THINKING : START_ANSWER,
-                               .syntax = writer.syntax,
-                               .params = {.split_reasoning = true, .tools = tools}};
+        const Script script = {
+            .output = buffer_str(&writer.output),
+            .finish = FINISH_STOP,
+            .start = thinks ? START_THINKING : START_ANSWER,
+            .syntax = writer.syntax,
+            .params = {.split_reasoning = true, .tools = tools_from_json(tools)}};
         for (int i = 0; i < SPLITS; i++)
             check_whole(&writer, &script);
         for (int i = 0; i < CUTS; i++)

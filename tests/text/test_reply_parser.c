@@ -1,6 +1,7 @@
 // Scripted replies, with reasoning and with calls in the qwen3_coder syntax.
 #include "engine/base/sizes.h"
 #include "tests/text/expect_reply.h"
+#include "tests/text/json_chat.h"
 
 #define OPEN(name) "<tool_call>\n<function=" name ">\n"
 #define ARG(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
@@ -54,7 +55,7 @@ static Script thinking(const char *output) {
                     .finish = FINISH_STOP,
                     .start = START_THINKING,
                     .syntax = tool_syntax_named("qwen3_coder"),
-                    .params = {.split_reasoning = true, .tools = tools}};
+                    .params = {.split_reasoning = true, .tools = tools_from_json(tools)}};
 }
 
 static Script answering(const char *output) {

@@ -9,7 +9,7 @@
 #include "engine/base/str.h"
 
 // A zeroed Run is ready.
-typedef struct {
+typedef struct Run {
     Arena arena;
     size_t claimed; // for that, from the thread's account
     Buffer scratch; // for a few bytes, briefly

@@ -134,17 +134,8 @@ static void find_property(Search *search, const Json *schema, int depth) {
             find_property(search, part, depth + 1);
 }
 
-const Json *schema_find_tool(const Json *tools, Str name) {
-    JSON_FOR_EACH (tool, tools) {
-        const Json *function = json_get(tool, "function");
-        if (str_equal(json_string(json_get(function, "name")), name))
-            return function;
-    }
-    return NULL;
-}
-
-Parameter schema_find_parameter(const Json *tool, Str name) {
-    Search search = {.root = json_get(tool, "parameters"), .name = name};
+Parameter schema_find_parameter(const Tool *tool, Str name) {
+    Search search = {.root = tool ? tool->parameters : NULL, .name = name};
     find_property(&search, search.root, 0);
     Parameter found = search.found;
     if (!found.declared)

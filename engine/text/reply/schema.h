@@ -2,7 +2,7 @@
 // schema tells 7 from "7".
 #pragma once
 
-#include "engine/base/json.h"
+#include "engine/types/chat.h"
 
 typedef enum {
     TYPE_NULL = 1 << 0,
@@ -21,8 +21,5 @@ typedef struct {
 
 ValueType schema_type_of(const Json *value);
 
-// The "function" object of this name among a Chat's tools, or NULL.
-const Json *schema_find_tool(const Json *tools, Str name);
-
 // Follows anyOf, oneOf, allOf and local $ref, for a bounded time. `tool` may be NULL.
-Parameter schema_find_parameter(const Json *tool, Str name);
+Parameter schema_find_parameter(const Tool *tool, Str name);

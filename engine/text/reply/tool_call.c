@@ -109,7 +109,7 @@ bool tool_call_open(ToolCall *call, Scanner *scanner, bool at_line_start, bool a
 CallStep tool_call_read(ToolCall *call, Scanner *scanner) {
     const CallStep step = (call->is_xml ? xml_call_read : json_call_read)(call, scanner);
     if (step == CALL_NAMED)
-        call->tool = schema_find_tool(call->tools, buffer_str(&call->name));
+        call->tool = tool_list_find(call->tools, buffer_str(&call->name));
     return step;
 }
 

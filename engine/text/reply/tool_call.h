@@ -68,12 +68,12 @@ typedef struct {
 // Begin with {.syntax, .tools}. One serves for all the calls of a reply.
 typedef struct {
     const ToolSyntax *syntax;
-    const Json *tools;
+    const ToolList *tools;
     bool has_grammar; // that the calls were written under, so that they have no slips
 
     bool is_xml; // models mix up the bodies, so either is read after an opening tag
     Buffer name;
-    const Json *tool; // NULL if it was not declared
+    const Tool *tool; // NULL if it was not declared
     Buffer arguments; // for the caller to take, once the call is named
     bool wrapped;     // models sometimes leave out the opening tag
     bool well_formed; // it has been closed

@@ -106,7 +106,10 @@ static void write_xml_rest(const Json *arguments, CallWriter writer) {
 
 static void write_json_rest(const Json *arguments, CallWriter writer) {
     write_markup(writer, " ");
-    write_json(writer, arguments);
+    if (arguments)
+        write_json(writer, arguments);
+    else
+        write_text(writer, STR("{}"));
     write_markup(writer, "}");
 }
 
@@ -123,18 +126,16 @@ static void write_closing(const ToolSyntax *syntax, CallWriter writer) {
     write_markup(writer, syntax->tags.close);
 }
 
-void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWriter writer) {
+void tool_syntax_write_calls(const ToolSyntax *syntax, const ChatMessage *message,
+                             CallWriter writer) {
     const bool is_list = syntax->body == BODY_JSON_LIST;
-    JSON_FOR_EACH (call, calls) {
-        const Json *function = json_get(call, "function");
-        const Str name = json_string(json_get(function, "name"));
-        const bool is_first = call == json_first(calls);
-        if (!is_first)
+    for (size_t i = 0; i < message->tool_call_count; i++) {
+        const MessageToolCall *call = &message->tool_calls[i];
+        if (i > 0)
             write_markup(writer, is_list ? ", " : syntax->padding);
-        (is_list && !is_first ? write_head : write_opening)(syntax, name, writer);
-        (syntax->body == BODY_XML ? write_xml_rest
-                                  : write_json_rest)(json_get(function, "arguments"), writer);
-        if (!is_list || !json_next(call))
+        (is_list && i > 0 ? write_head : write_opening)(syntax, call->name, writer);
+        (syntax->body == BODY_XML ? write_xml_rest : write_json_rest)(call->arguments, writer);
+        if (!is_list || i + 1 == message->tool_call_count)
             write_closing(syntax, writer);
     }
 }

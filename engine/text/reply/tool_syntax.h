@@ -2,7 +2,7 @@
 // by one record, so a further syntax with a JSON body needs no more than that.
 #pragma once
 
-#include "engine/base/json.h"
+#include "engine/types/chat.h"
 
 typedef enum {
     BODY_XML,       // <function=NAME>, a <parameter=KEY> block for each argument, and </function>
@@ -47,4 +47,5 @@ typedef struct {
 void tool_syntax_write_example(const ToolSyntax *syntax, CallWriter writer);
 
 // Writes a message's "tool_calls" as the model would have.
-void tool_syntax_write_calls(const ToolSyntax *syntax, const Json *calls, CallWriter writer);
+void tool_syntax_write_calls(const ToolSyntax *syntax, const ChatMessage *message,
+                             CallWriter writer);

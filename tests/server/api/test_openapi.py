@@ -12,11 +12,12 @@ from test_responses_items import OSLO, WEATHER
 from test_tool_choice import nested
 from tokenizers import Tokenizer
 
-API = Path(__file__).parents[3] / "server" / "api"
+SERVER = Path(__file__).parents[3] / "server"
+FOLDERS = ["api", "chat", "openai", "anthropic", "responses", "llama", "router"]
 ROUTES = {
     (method, path.replace(":path", "")): kind
     for method, path, kind in re.findall(
-        r'\{"([A-Z]+)", "(/[^"]*)", ROUTE_(\w+),', (API / "service.c").read_text()
+        r'\{"([A-Z]+)", "(/[^"]*)", ROUTE_(\w+),', (SERVER / "router/router.c").read_text()
     )
 }
 
@@ -101,12 +102,11 @@ def test_it_has_the_routes_of_the_table_and_their_guards(document):
 
 
 def test_it_has_every_field_that_is_read(document):
-    source = "".join(path.read_text() for path in API.glob("*.c"))
-    read = set(
-        re.findall(r'(?:field_\w+\(\s*call,\s*[\w>-]+|\((?:call->)?body),\s*"(\w+)"', source)
-    )
+    source = "".join(path.read_text() for name in FOLDERS for path in SERVER.glob(f"{name}/*.c"))
+    reader = r"(?:field|chat_read)_\w+\(\s*call(?:,\s*[\w>-]+)?|\((?:call->)?body"
+    read = set(re.findall(rf'(?:{reader}),\s*"(\w+)"', source))
     for names in re.findall(
-        r"\*const (?:unsupported\w*|shared|switches|stateful)\[] =[^;]+", source
+        r"\*const (?:unsupported\w*|stateful)\[] =[^;]+", source
     ):
         read |= set(re.findall(r'"(\w+)"', names))
     assert len(read) > 100

@@ -1,0 +1,2 @@
+executable('counting_tessera', 'counted_parser.c', '../../server/main.c',
+  link_args: '-Wl,--wrap=json_parse', dependencies: server)
