@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+TIERS = ["avx512", "amx"]
 AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16", "avx512_vnni"}
 AMX_FLAGS = AVX512_FLAGS | {"amx_tile", "amx_bf16", "amx_int8"}
 
@@ -23,6 +24,10 @@ def is_native(tier):
     if tier == "avx512":
         return flags >= AVX512_FLAGS
     return flags >= AMX_FLAGS and linux_grants_amx()
+
+
+def slow_unless_native(tier):
+    return [] if is_native(tier) else [pytest.mark.slow_guest]
 
 
 def run(top, command, **variables):
@@ -48,10 +53,14 @@ def run_on(request, tier, command):
     return run(top, [guest, "xeon", *command], TESSERA_TEST_THREADS="1")
 
 
-@pytest.mark.parametrize("tier", ["avx512", "amx"])
 @pytest.mark.parametrize(
-    "program",
-    ["kernel/test_kernels", "model/test_model", "model/test_formats", "media/test_vision"],
+    ("program", "tier"),
+    [("kernel/test_kernels", tier) for tier in TIERS]
+    + [
+        pytest.param(program, tier, marks=slow_unless_native(tier))
+        for program in ["model/test_model", "model/test_formats", "media/test_vision"]
+        for tier in TIERS
+    ],
 )
 def test_tier_matches_the_reference(request, build_dir, program, tier):
     """Given a tier's name, these programs fail if they cannot run that tier."""
@@ -59,6 +68,7 @@ def test_tier_matches_the_reference(request, build_dir, program, tier):
     assert re.search(r"\[  PASSED  \] [1-9]", output), output
 
 
+@pytest.mark.slow_guest
 def test_the_benchmark_measures_the_tiles_on_threads_that_have_used_none(request, build_dir):
     """So short a prompt takes no tiles, and leaves them to the measurement of the peaks."""
     model = request.config.rootpath / "tests/fixtures/tiny-llama"
@@ -70,6 +80,7 @@ def test_the_benchmark_measures_the_tiles_on_threads_that_have_used_none(request
     assert all(peak > 0 for peak in engine["limits"]["operations_per_second"].values())
 
 
+@pytest.mark.slow_guest
 def test_the_kernels_are_timed_on_tiles_beside_onednns(request, build_dir):
     """tessera tune times them in the same way."""
     model = request.config.rootpath / "tests/fixtures/tiny-moe"
@@ -80,7 +91,11 @@ def test_the_kernels_are_timed_on_tiles_beside_onednns(request, build_dir):
 
 @pytest.mark.parametrize(
     ("machine", "flags", "tier"),
-    [("xeon", [], "amx"), ("xeon-no-amx", [], "avx512"), ("xeon-no-amx", ["--isa=amx"], "avx512")],
+    [
+        pytest.param("xeon", [], "amx", marks=pytest.mark.slow_guest),
+        ("xeon-no-amx", [], "avx512"),
+        pytest.param("xeon-no-amx", ["--isa=amx"], "avx512", marks=pytest.mark.slow_guest),
+    ],
     ids=["granted", "refused", "refused-though-asked-for"],
 )
 def test_amx_is_used_unless_linux_refuses_it(

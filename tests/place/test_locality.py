@@ -11,6 +11,7 @@ STRATEGIES = ["slice", "expert", "layer", "replica"]
 KINDS = {"weights": 500, "activations": 1000, "kv": 1000, "states": 30}  # and their least pages
 
 
+@pytest.mark.slow_guest
 @pytest.mark.parametrize("denied", [False, True], ids=["mbind", "first touch"])
 def test_pages_are_on_their_planned_nodes(guest, build_dir, denied):
     program = build_dir / "tests/place/locality"

@@ -80,6 +80,9 @@ def browser(tool):
     flags = ["headless", "no-sandbox", "no-proxy-server", "disable-dev-shm-usage"]
     names = "MAP *.example 127.0.0.1, MAP *.lan 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     flags += ["window-size=1280,940", f"host-resolver-rules={names}"]
+    # Or each page that is opened would start processes.
+    flags += ["disable-site-isolation-trials", "disable-gpu"]
+    flags += ["disable-features=RenderDocument,SpareRendererForSitePerProcess"]
     for flag in flags:
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})

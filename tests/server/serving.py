@@ -99,7 +99,8 @@ class Server:
             api_key="unused",
             max_retries=0,
             timeout=PATIENCE,
-            http_client=openai.DefaultHttpxClient(trust_env=False),
+            # There is no TLS here, and to read the authorities takes as long as a server's start.
+            http_client=openai.DefaultHttpxClient(trust_env=False, verify=False),
         )
 
     def note(self, line: str) -> str:

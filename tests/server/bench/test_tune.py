@@ -180,6 +180,7 @@ def test_bench_kernels_times_each_kernel_on_the_models_shapes(tessera, tuned):
     assert ratio == pytest.approx(padding * 34 / 64, rel=1e-3)
 
 
+@pytest.mark.slow_guest
 def test_bench_kernels_times_the_mixers_on_amx(tessera, guest):
     command = [guest, "xeon", tessera, "bench", "kernels", TINY, *BRIEFLY, "--formats=Q4_0"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

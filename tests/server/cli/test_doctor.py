@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from serving import run
 
 # Scripts for a guest, which is thrown away afterwards. Little memory makes the measurement short.
@@ -69,6 +70,7 @@ def test_a_numa_machine_that_is_set_well_and_then_badly(guest, tessera):
     assert states["memory"].endswith("limit of 0.1 GiB")
 
 
+@pytest.mark.slow_guest
 def test_a_xeon_whose_linux_refuses_amx(guest, tessera):
     (report,) = reports(guest, "xeon-no-amx", UNDER_LIMITS, tessera)
     assert report["kernels"] == "avx512"
