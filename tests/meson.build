@@ -1,5 +1,6 @@
+# A test's own code runs too briefly to repay a higher -O.
+unit = declare_dependency(dependencies: [base, dependency('cmocka')], compile_args: '-O1')
 # C tests run from the top of the tree, so they name fixtures as tests/fixtures/...
-unit = declare_dependency(dependencies: [base, dependency('cmocka')])
 unit_options = {'workdir': meson.project_source_root(), 'timeout': 600}
 
 subdir('base')

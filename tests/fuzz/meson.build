@@ -7,7 +7,7 @@ fuzz_targets = {
   'request': {'needs': [server, file_checks], 'mutations': 5000},
   'image': {'needs': media, 'mutations': 10000},
   'json': {'needs': base, 'mutations': 5000},
-  'reply': {'needs': reply, 'sources': '../text/scripted_reply.c', 'mutations': 4000},
+  'reply': {'needs': scripted_reply, 'mutations': 4000},
   'schema': {'needs': grammar, 'mutations': 2000},
   'template': {'needs': text, 'mutations': 3000},
   'safetensors': {'needs': file_checks, 'mutations': 3000},
@@ -19,10 +19,14 @@ fuzz_targets = {
 }
 
 libfuzzer = get_option('libfuzzer')
+if libfuzzer
+  driver = declare_dependency(link_args: '-fsanitize=fuzzer')
+else
+  driver = declare_dependency(link_whole: static_library('replay', 'replay.c', dependencies: base))
+endif
 foreach name, target : fuzz_targets
-  program = executable('fuzz_' + name,
-    ['fuzz_' + name + '.c', target.get('sources', []), libfuzzer ? [] : 'replay.c'],
-    link_args: libfuzzer ? '-fsanitize=fuzzer' : [], dependencies: [base, target['needs']])
+  program = executable('fuzz_' + name, 'fuzz_' + name + '.c',
+    dependencies: [base, driver, target['needs']])
   if not libfuzzer
     test('fuzz_' + name, program,
       args: ['tests/fuzz/seeds/' + name, target['mutations'].to_string()], kwargs: unit_options)
