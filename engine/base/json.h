@@ -32,9 +32,6 @@ Status json_parse(Str text, Json **root, Error *error);
 // As json_parse. Errors name the path, and a missing file is STATUS_NOT_FOUND.
 Status json_parse_file(const char *path, Json **root, Error *error);
 
-// The same, for a file that has been read already.
-Status json_parse_contents(const char *path, Str text, Json **root, Error *error);
-
 void json_free(Json **root);
 
 // The memory that a value takes, with all that is in it.

@@ -228,19 +228,12 @@ Status json_parse(Str text, Json **root, Error *error) {
     return status;
 }
 
-Status json_parse_contents(const char *path, Str text, Json **root, Error *error) {
-    const Status status = json_parse(text, root, error);
-    if (status != STATUS_OK)
-        error_set(error, "%s: %s; repair the file, or download it again", path, error->message);
-    return status;
-}
-
 Status json_parse_file(const char *path, Json **root, Error *error) {
     *root = NULL;
     Buffer text = {0};
     Status status = file_read(path, JSON_MAX_BYTES, &text, error);
-    if (status == STATUS_OK)
-        status = json_parse_contents(path, buffer_str(&text), root, error);
+    if (status == STATUS_OK && (status = json_parse(buffer_str(&text), root, error)) != STATUS_OK)
+        error_set(error, "%s: %s; repair the file, or download it again", path, error->message);
     buffer_free(&text);
     return status;
 }

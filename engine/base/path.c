@@ -122,3 +122,15 @@ char *path_remedy(const char *path) {
     free(here);
     return remedy;
 }
+
+void path_list_add(PathList *list, char *path) {
+    list->paths = mem_grow(list->paths, &list->capacity, list->count + 1, sizeof path);
+    list->paths[list->count++] = path;
+}
+
+void path_list_free(PathList *list) {
+    for (size_t i = 0; i < list->count; i++)
+        free(list->paths[i]);
+    free(list->paths);
+    *list = (PathList){0};
+}

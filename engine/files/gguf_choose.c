@@ -15,38 +15,27 @@ enum {
 
 // How well a name fits a quantization.
 typedef enum {
-    FIT_NONE,
-    FIT_INSIDE, // Q4_K_M in NAME-UD-Q4_K_M.gguf, or in NAME-Q4_K_M-v2.gguf
-    FIT_WHOLE,
-} Fit;
+    MATCHES_NOT,
+    MATCHES_INSIDE, // Q4_K_M in NAME-UD-Q4_K_M.gguf, or in NAME-Q4_K_M-v2.gguf
+    MATCHES_WHOLE,
+} NameMatch;
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+static void add_any(PathList *files, const char *path) {
+    path_list_add(files, mem_format("%s", path));
 }
 
-// Takes `path`.
-static void append(GgufFiles *files, char *path) {
-    files->paths = mem_grow(files->paths, &files->capacity, files->count + 1, sizeof path);
-    files->paths[files->count++] = path;
-}
-
-static void add_any(GgufFiles *files, const char *path) {
-    append(files, mem_format("%s", path));
-}
-
-void gguf_files_add(GgufFiles *files, const char *path) {
+void gguf_files_add(PathList *files, const char *path) {
     const Str stem = gguf_name_parse(path).stem;
     const bool is_imatrix = str_ends_with(stem, STR("imatrix")) ||
-                            str_starts_with(str_from(base_name(path)), STR("imatrix"));
+                            str_starts_with(str_from(basename(path)), STR("imatrix"));
     if (!gguf_has_suffix(path) || sidecar_kind(path) != SIDECAR_NONE || is_imatrix ||
         !path_stays_inside(str_from(path)))
         return;
-    append(files, gguf_part_path(path, 0));
+    path_list_add(files, gguf_part_path(path, 0));
 }
 
 // The first `skip` bytes of a path are those of the top folder and its slash.
-static void scan(GgufFiles *files, void (*add)(GgufFiles *, const char *), const char *folder,
+static void scan(PathList *files, void (*add)(PathList *, const char *), const char *folder,
                  size_t skip, int levels) {
     DIR *entries = opendir(folder);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
@@ -63,27 +52,20 @@ static void scan(GgufFiles *files, void (*add)(GgufFiles *, const char *), const
         closedir(entries);
 }
 
-void gguf_files_scan(GgufFiles *files, const char *folder) {
+void gguf_files_scan(PathList *files, const char *folder) {
     scan(files, gguf_files_add, folder, strlen(folder) + 1, SCANNED_LEVELS);
 }
 
 bool gguf_folder_has_sidecar(const char *folder, const char *model, SidecarKind kind) {
-    GgufFiles files = {0};
+    PathList files = {0};
     scan(&files, add_any, folder, strlen(folder) + 1, SCANNED_LEVELS);
     const bool found = sidecars_rank(model, kind, files.paths, files.count) > 0;
-    gguf_files_free(&files);
+    path_list_free(&files);
     return found;
 }
 
-void gguf_files_free(GgufFiles *files) {
-    for (size_t i = 0; i < files->count; i++)
-        free(files->paths[i]);
-    free(files->paths);
-    *files = (GgufFiles){0};
-}
-
 // The parts of a model were all added as its first.
-static void sort_distinct(GgufFiles *files) {
+static void sort_distinct(PathList *files) {
     if (files->count > 0)
         qsort(files->paths, files->count, sizeof(char *), compare_c_strings);
     size_t kept = 0;
@@ -111,18 +93,18 @@ static bool same_but_for_case(Str a, Str b) {
     return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
 }
 
-static Fit fit(const char *path, const char *quantization) {
+static NameMatch match(const char *path, const char *quantization) {
     if (!quantization || same_but_for_case(quantization_of(path), str_from(quantization)))
-        return FIT_WHOLE;
+        return MATCHES_WHOLE;
     const size_t size = strlen(quantization);
     for (const char *at = path; *at && (at = strcasestr(at, quantization)); at++)
         if ((at == path || strchr("-./_", at[-1])) && at[size] && strchr("-./", at[size]))
-            return FIT_INSIDE;
-    return FIT_NONE;
+            return MATCHES_INSIDE;
+    return MATCHES_NOT;
 }
 
 // Quantizations are shorter than paths, but will do only if no two are alike.
-static bool quantizations_differ(const GgufFiles *files) {
+static bool quantizations_differ(const PathList *files) {
     for (size_t i = 0; i < MIN(files->count, MAX_LIST_BYTES); i++)
         for (size_t j = 0; j < files->count; j++)
             if (i != j && same_but_for_case(quantization_of(files->paths[i]),
@@ -132,7 +114,7 @@ static bool quantizations_differ(const GgufFiles *files) {
 }
 
 // Adds the remedy, with the models that fit no worse than `least`.
-static void list_choices(const GgufFiles *files, const char *quantization, Fit least,
+static void list_choices(const PathList *files, const char *quantization, NameMatch least,
                          const char *place, Error *error) {
     const bool by_quantization = quantizations_differ(files);
     Buffer list = {0};
@@ -140,7 +122,7 @@ static void list_choices(const GgufFiles *files, const char *quantization, Fit l
     for (size_t i = 0; i < files->count; i++) {
         const char *path = files->paths[i];
         const Str choice = by_quantization ? quantization_of(path) : str_from(path);
-        if (fit(path, quantization) < least)
+        if (match(path, quantization) < least)
             continue;
         if (list.size + choice.size > MAX_LIST_BYTES)
             left_out++;
@@ -154,30 +136,30 @@ static void list_choices(const GgufFiles *files, const char *quantization, Fit l
     buffer_free(&list);
 }
 
-Status gguf_files_choose(GgufFiles *files, const char *quantization, const char *place, char **path,
+Status gguf_files_choose(PathList *files, const char *quantization, const char *place, char **path,
                          Error *error) {
     if (files->count == 0)
         return FAIL(error, STATUS_NOT_FOUND,
                     "there is no GGUF model; leave out the quantization, or name another model");
     sort_distinct(files);
-    Fit best = FIT_NONE;
+    NameMatch best = MATCHES_NOT;
     size_t chosen = 0, ties = 0;
     for (size_t i = 0; i < files->count; i++) {
-        const Fit this = fit(files->paths[i], quantization);
+        const NameMatch this = match(files->paths[i], quantization);
         ties = this > best ? 1 : ties + (this == best);
         if (this > best) {
             best = this;
             chosen = i;
         }
     }
-    if (best != FIT_NONE && ties == 1) {
+    if (best != MATCHES_NOT && ties == 1) {
         *path = mem_format("%s", files->paths[chosen]);
         return STATUS_OK;
     }
-    if (best == FIT_NONE)
+    if (best == MATCHES_NOT)
         error_set(error, "no GGUF model is named for %.40s", quantization);
     else
         error_set(error, "there are %zu GGUF models to choose from", ties);
     list_choices(files, quantization, best, place, error);
-    return best == FIT_NONE ? STATUS_NOT_FOUND : STATUS_INVALID;
+    return best == MATCHES_NOT ? STATUS_NOT_FOUND : STATUS_INVALID;
 }

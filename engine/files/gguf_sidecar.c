@@ -8,17 +8,12 @@
 #include "engine/base/sizes.h"
 #include "engine/files/gguf_parts.h"
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool begins(const char *text, const char *prefix) {
     return strncasecmp(text, prefix, strlen(prefix)) == 0;
 }
 
 SidecarKind sidecar_kind(const char *path) {
-    const char *name = base_name(path);
+    const char *name = basename(path);
     if (!gguf_has_suffix(name))
         return SIDECAR_NONE;
     if (strcasestr(name, "mmproj"))
@@ -45,8 +40,7 @@ static bool is_precision(const char *word) {
 }
 
 static Name parse_name(const char *path) {
-    const Str common[] = {STR("mmproj"), STR("mtp"), STR("model"), STR("ud"), STR("i1")};
-    const Str stem = gguf_name_parse(base_name(path)).stem;
+    const Str stem = gguf_name_parse(basename(path)).stem;
     char words[NAME_MAX + 1] = {0}, *rest = words;
     for (size_t i = 0; i < MIN(stem.size, NAME_MAX); i++)
         words[i] = (char)tolower((unsigned char)stem.data[i]);
@@ -55,7 +49,7 @@ static Name parse_name(const char *path) {
     for (const char *word; (word = strsep(&rest, "-. "));) {
         if (is_precision(word))
             memcpy(name.precision, word, strlen(word) + 1);
-        else if (!str_is_among(str_from(word), common, COUNT_OF(common)))
+        else if (!IS_AMONG(word, "mmproj", "mtp", "model", "ud", "i1"))
             end = mempcpy(end, word, strlen(word));
     }
     return name;
@@ -74,7 +68,7 @@ bool sidecar_names_no_model(const char *path) {
 // How much of the model's path is a folder that holds the sidecar too, or -1.
 static int shared_folder(const char *path, const char *model) {
     const size_t mtp = strlen("MTP/");
-    size_t size = (size_t)(base_name(path) - path);
+    size_t size = (size_t)(basename(path) - path);
     if (strncmp(path, model, size) != 0 && size >= mtp && begins(path + size - mtp, "MTP/") &&
         (size == mtp || path[size - mtp - 1] == '/'))
         size -= mtp;

@@ -12,30 +12,23 @@ char *model_file_path(const char *model, const char *name) {
     return model_is_gguf(model) ? mem_format("%s", model) : mem_format("%s/%s", model, name);
 }
 
-Status model_read_file(const char *model, const char *name, size_t max_size, Buffer *out,
-                       Error *error) {
-    if (model_is_gguf(model))
-        return FAIL(error, STATUS_NOT_FOUND, "%s has nothing like %s", model, name);
+Status model_file_explain(const char *model, const char *name, Status status, Error *error) {
     char *path = model_file_path(model, name);
-    const Status status = file_read(path, max_size, out, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", path);
     free(path);
     return status;
 }
 
-Status model_read_json(const char *model, const char *name, Json **root, Error *error) {
-    *root = NULL;
-    Buffer text = {0};
-    char *path = model_file_path(model, name);
-    Status status = model_read_file(model, name, JSON_MAX_BYTES, &text, error);
-    if (status == STATUS_OK)
-        status = json_parse_contents(path, buffer_str(&text), root, error);
+Status model_read_json(const char *folder, const char *name, Json **root, Error *error) {
+    char *path = mem_format("%s/%s", folder, name);
+    const Status status = json_parse_file(path, root, error);
     free(path);
-    buffer_free(&text);
     return status;
 }
 
-Status model_read_optional_json(const char *model, const char *name, Json **root, Error *error) {
-    const Status status = model_read_json(model, name, root, error);
+Status model_read_optional_json(const char *folder, const char *name, Json **root, Error *error) {
+    const Status status = model_read_json(folder, name, root, error);
     return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 

@@ -10,13 +10,14 @@ bool model_is_gguf(const char *model);
 // The path to name in a message about one of the files. The caller frees it.
 char *model_file_path(const char *model, const char *name);
 
-// As file_read and json_parse_file. STATUS_NOT_FOUND if the model has no such file.
-Status model_read_file(const char *model, const char *name, size_t max_size, Buffer *out,
-                       Error *error);
-Status model_read_json(const char *model, const char *name, Json **root, Error *error);
+// Puts that path in front of the message of a failure. Returns `status`.
+Status model_file_explain(const char *model, const char *name, Status status, Error *error);
 
-// Succeeds with NULL if the model has no such file.
-Status model_read_optional_json(const char *model, const char *name, Json **root, Error *error);
+// As json_parse_file.
+Status model_read_json(const char *folder, const char *name, Json **root, Error *error);
+
+// Succeeds with NULL if there is no such file.
+Status model_read_optional_json(const char *folder, const char *name, Json **root, Error *error);
 
 // Fills an empty object from a GGUF file's keys. STATUS_NOT_FOUND if it has none of them.
 typedef Status GgufJsonReader(const GgufModel *model, Json *object, Error *error);

@@ -71,7 +71,7 @@ static Status parse_tensor(const Json *entry, uint64_t data_start, StoredTensor 
                            Error *error) {
     if (strlen(tensor->name) != json_key(entry).size)
         return FAIL(error, STATUS_INVALID, "its name holds a NUL");
-    const Str dtype_name = json_string(json_get(entry, "dtype"));
+    const Str dtype_name = json_get_string(entry, "dtype");
     if (dtype_name.size == 0)
         return FAIL(error, STATUS_INVALID, "it has no dtype");
     const Dtype *dtype = find_dtype(dtype_name);

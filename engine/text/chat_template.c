@@ -56,11 +56,11 @@ static Status choose_from_json(const Json *file, Sources *sources, Error *error)
     if (json_type(field) == JSON_STRING)
         sources->usual = json_string(field);
     JSON_FOR_EACH (entry, field) {
-        const Str name = json_string(json_get(entry, "name"));
+        const Str name = json_get_string(entry, "name");
         if (str_is(name, "default"))
-            sources->usual = json_string(json_get(entry, "template"));
+            sources->usual = json_get_string(entry, "template");
         else if (str_is(name, "tool_use"))
-            sources->with_tools = json_string(json_get(entry, "template"));
+            sources->with_tools = json_get_string(entry, "template");
     }
     if (field && !sources->usual.data)
         return FAIL(error, STATUS_INVALID,
@@ -70,34 +70,36 @@ static Status choose_from_json(const Json *file, Sources *sources, Error *error)
     return STATUS_OK;
 }
 
-// Makes `file` the source that errors name, and returns it.
+// Makes `file` the source that errors name, and gives its path.
 static const char *turn_to(Sources *sources, const char *model, const char *file) {
     free(sources->name);
-    sources->name = model_file_path(model, file);
-    return file;
+    return sources->name = model_file_path(model, file);
 }
 
-static Status read_checkpoint(const char *model, Sources *sources, Error *error) {
-    const Status status = model_read_file(model, turn_to(sources, model, "chat_template.jinja"),
-                                          MAX_TEMPLATE_BYTES, &sources->file, error);
+// The files that hold only a template. A folder may have neither.
+static Status read_own_file(const char *folder, Sources *sources, Error *error) {
+    const Status status = file_read(turn_to(sources, folder, "chat_template.jinja"),
+                                    MAX_TEMPLATE_BYTES, &sources->file, error);
     if (status != STATUS_NOT_FOUND) {
         sources->usual = buffer_str(&sources->file);
         return status;
     }
-    TRY(model_read_optional_json(model, turn_to(sources, model, "chat_template.json"),
-                                 &sources->template_json, error));
-    TRY(choose_from_json(sources->template_json, sources, error));
-    if (sources->usual.data)
-        return STATUS_OK;
-    turn_to(sources, model, "tokenizer_config.json");
-    return choose_from_json(sources->tokenizer_config, sources, error);
+    turn_to(sources, folder, "chat_template.json");
+    TRY(model_read_optional_json(folder, "chat_template.json", &sources->template_json, error));
+    return choose_from_json(sources->template_json, sources, error);
 }
 
 static Status read_sources(const char *model, const char *override, Sources *sources,
                            Error *error) {
     TRY(tokenizer_config_read(model, &sources->tokenizer_config, error));
-    return override ? read_override(override, sources, error)
-                    : read_checkpoint(model, sources, error);
+    if (override)
+        return read_override(override, sources, error);
+    if (!model_is_gguf(model))
+        TRY(read_own_file(model, sources, error));
+    if (sources->usual.data)
+        return STATUS_OK;
+    turn_to(sources, model, "tokenizer_config.json");
+    return choose_from_json(sources->tokenizer_config, sources, error);
 }
 
 // Takes the members whose names end in "_token". Each is a spelling, or an object that holds one.

@@ -17,9 +17,7 @@ enum {
 };
 
 void fetch_free(Fetch *fetch) {
-    for (size_t i = 0; i < fetch->count; i++)
-        free(fetch->weights[i]);
-    free(fetch->weights);
+    path_list_free(&fetch->weights);
     *fetch = (Fetch){fetch->source, .gguf = fetch->gguf};
 }
 
@@ -29,12 +27,6 @@ static bool is_listed(const Fetch *fetch, const char *path) {
 
 // The weights
 
-// Takes `path`.
-static void add(Fetch *fetch, char *path) {
-    fetch->weights = mem_grow(fetch->weights, &fetch->capacity, fetch->count + 1, sizeof path);
-    fetch->weights[fetch->count++] = path;
-}
-
 static Status list_by_index(Fetch *fetch, Error *error) {
     const HubSource *source = &fetch->source;
     TRY(hub_download(source, &(const char *){SAFETENSORS_INDEX_NAME}, 1, error));
@@ -42,7 +34,7 @@ static Status list_by_index(Fetch *fetch, Error *error) {
     SafetensorsIndex index;
     const Status status = safetensors_index_read(folder, &index, error);
     for (size_t i = 0; i < index.shard_count; i++)
-        add(fetch, mem_format("%s", index.shards[i]));
+        path_list_add(&fetch->weights, mem_format("%s", index.shards[i]));
     safetensors_index_free(&index);
     free(folder);
     return status;
@@ -53,22 +45,22 @@ static bool list_by_names(Fetch *fetch) {
     const HubListing *listing = fetch->source.listing;
     for (const HubFile *file = listing->files; file < listing->files + listing->count; file++)
         if (str_ends_with(str_from(file->path), STR(".safetensors")) && !strchr(file->path, '/'))
-            add(fetch, mem_format("%s", file->path));
-    if (!safetensors_are_one_model(fetch->weights, fetch->count))
+            path_list_add(&fetch->weights, mem_format("%s", file->path));
+    if (!safetensors_are_one_model(fetch->weights.paths, fetch->weights.count))
         fetch_free(fetch);
-    return fetch->lacks_index = fetch->count > 0;
+    return fetch->lacks_index = fetch->weights.count > 0;
 }
 
 // With a tensor for each expert, the index is nearly as large as all the headers.
 static Status list_weights(Fetch *fetch, Error *error) {
-    if (fetch->count > 0)
+    if (fetch->weights.count > 0)
         return STATUS_OK;
     const HubFile *index = hub_listing_find(fetch->source.listing, SAFETENSORS_INDEX_NAME);
     if (fetch->gguf)
         for (int number = 0; number < gguf_name_parse(fetch->gguf).count; number++)
-            add(fetch, gguf_part_path(fetch->gguf, number));
+            path_list_add(&fetch->weights, gguf_part_path(fetch->gguf, number));
     else if (!index && is_listed(fetch, SAFETENSORS_SINGLE_NAME))
-        add(fetch, mem_format(SAFETENSORS_SINGLE_NAME));
+        path_list_add(&fetch->weights, mem_format(SAFETENSORS_SINGLE_NAME));
     else if (!index)
         return FAIL(
             error, STATUS_UNSUPPORTED,
@@ -84,8 +76,8 @@ bool fetch_has_weights(Fetch *fetch) {
         !hub_is_cached(&fetch->source, SAFETENSORS_INDEX_NAME))
         return false;
     bool has_all = list_weights(fetch, &(Error){{0}}) == STATUS_OK;
-    for (size_t i = 0; i < fetch->count && has_all; i++)
-        has_all = hub_is_cached(&fetch->source, fetch->weights[i]);
+    for (size_t i = 0; i < fetch->weights.count && has_all; i++)
+        has_all = hub_is_cached(&fetch->source, fetch->weights.paths[i]);
     return has_all;
 }
 
@@ -93,10 +85,10 @@ bool fetch_has_weights(Fetch *fetch) {
 static Status with_files(Status (*act)(const HubSource *, const char *const *, size_t, Error *),
                          Fetch *fetch, SidecarPaths sidecars, Error *error) {
     TRY(list_weights(fetch, error));
-    const char **paths = mem_alloc(fetch->count + 2, sizeof *paths);
+    const char **paths = mem_alloc(fetch->weights.count + 2, sizeof *paths);
     size_t count = 0;
-    for (; count < fetch->count; count++)
-        paths[count] = fetch->weights[count];
+    for (; count < fetch->weights.count; count++)
+        paths[count] = fetch->weights.paths[count];
     if (sidecars.mtp)
         paths[count++] = sidecars.mtp;
     if (sidecars.mmproj)
@@ -155,13 +147,11 @@ void fetch_link_sidecars(const Fetch *fetch) {
 static bool has_own_mtp_head(const char *model) {
     bool found = false;
     for (int number = 0; number < gguf_name_parse(model).count && !found; number++) {
-        TensorFile file;
-        GgufKeys keys;
-        if (gguf_part_open(&file, model, number, &keys, &(Error){{0}}) == STATUS_OK)
-            for (size_t i = 0; i < file.count; i++)
-                found |= strstr(file.tensors[i].name, ".nextn.eh_proj.") != NULL;
-        gguf_keys_free(&keys);
-        tensor_file_close(&file);
+        GgufModel part;
+        if (gguf_part_open(&part.file, model, number, &part.keys, &(Error){{0}}) == STATUS_OK)
+            for (size_t i = 0; i < part.file.count; i++)
+                found |= strstr(part.file.tensors[i].name, ".nextn.eh_proj.") != NULL;
+        gguf_model_close(&part);
     }
     return found;
 }
@@ -200,15 +190,15 @@ static Status preview_model(Fetch *fetch, Error *error) {
     const char *configs[HUB_SMALL_FILE_COUNT];
     for (size_t i = list_configs(fetch, configs); i-- > 0;)
         TRY(preview_add_whole(source, configs[i], error));
-    for (size_t i = 0; i < fetch->count; i++) {
+    for (size_t i = 0; i < fetch->weights.count; i++) {
         if (log_can_draw())
-            log_draw("reading header %zu of %zu: %s", i + 1, fetch->count, source->repo);
-        const Status status = preview_add_header(source, fetch->weights[i], NULL, error);
+            log_draw("reading header %zu of %zu: %s", i + 1, fetch->weights.count, source->repo);
+        const Status status = preview_add_header(source, fetch->weights.paths[i], NULL, error);
         log_erase();
         TRY(status);
     }
     if (fetch->lacks_index)
-        return preview_add_index(source, fetch->weights, fetch->count, error);
+        return preview_add_index(source, fetch->weights.paths, fetch->weights.count, error);
     return !fetch->gguf && is_listed(fetch, SAFETENSORS_INDEX_NAME)
                ? preview_add_whole(source, SAFETENSORS_INDEX_NAME, error)
                : STATUS_OK;

@@ -1,6 +1,7 @@
 // Which files of a listed commit one model needs, and in what steps they come.
 #pragma once
 
+#include "engine/base/path.h"
 #include "engine/files/hub/download.h"
 #include "engine/files/hub/hub.h"
 
@@ -9,8 +10,7 @@ typedef struct {
     HubSource source;
     const char *gguf; // the first part, or NULL for transformers' layout
 
-    char **weights; // the parts or shards, once they are known
-    size_t count, capacity;
+    PathList weights; // the parts or shards, once they are known
     bool lacks_index; // the shards were told by their names
 } Fetch;
 

@@ -54,13 +54,13 @@ static Status choose_listed(const HubId *id, const HubListing *listing, char **g
                                  hub_listing_find(listing, SAFETENSORS_SINGLE_NAME);
     if (id->file || (has_safetensors && !id->quantization))
         return STATUS_OK;
-    GgufFiles files = {0};
+    PathList files = {0};
     for (size_t i = 0; i < listing->count; i++)
         gguf_files_add(&files, listing->files[i].path);
     const Status status = files.count > 0 || id->quantization
                               ? gguf_files_choose(&files, id->quantization, id->repo, gguf, error)
                               : STATUS_OK;
-    gguf_files_free(&files);
+    path_list_free(&files);
     return status;
 }
 

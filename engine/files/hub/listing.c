@@ -73,7 +73,7 @@ static bool take_commit(HubListing *listing, const char *text) {
 }
 
 static Status read_outline(const Json *answer, HubListing *outline, Error *error) {
-    if (!take_commit(outline, json_string(json_get(answer, "sha")).data))
+    if (!take_commit(outline, json_get_string(answer, "sha").data))
         return unexpected("names no commit", error);
     JSON_FOR_EACH (sibling, json_get(answer, "siblings"))
         TRY(add_file(outline, json_get(sibling, "rfilename"), NULL, 0, error));
@@ -119,7 +119,7 @@ static Status add_page(HubListing *listing, const Json *page, Error *error) {
     if (json_type(page) != JSON_ARRAY)
         return unexpected("is not a list of files", error);
     JSON_FOR_EACH (entry, page) {
-        if (!str_is(json_string(json_get(entry, "type")), "file"))
+        if (!str_is(json_get_string(entry, "type"), "file"))
             continue;
         const Json *lfs = json_get(entry, "lfs"), *contents = lfs ? lfs : entry;
         int64_t size;

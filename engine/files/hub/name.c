@@ -71,12 +71,12 @@ Status folder_choose_gguf(const char *folder, const char *quantization, const ch
     if (!quantization &&
         (folder_has(folder, SAFETENSORS_INDEX_NAME) || folder_has(folder, SAFETENSORS_SINGLE_NAME)))
         return STATUS_OK;
-    GgufFiles files = {0};
+    PathList files = {0};
     gguf_files_scan(&files, folder);
     const Status status = files.count > 0 || quantization
                               ? gguf_files_choose(&files, quantization, place, file, error)
                               : STATUS_OK;
-    gguf_files_free(&files);
+    path_list_free(&files);
     return status;
 }
 

@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 #include "engine/base/file.h"
-#include "engine/files/gguf_header.h"
+#include "engine/base/json_write.h"
+#include "engine/files/gguf_parts.h"
 #include "engine/files/hub/header.h"
 #include "engine/files/safetensors_file.h"
 #include "engine/files/safetensors_index.h"
@@ -52,13 +53,11 @@ static Status read_header(const HubSource *source, const HubFile *file, const ch
     if (!model)
         return hub_header_read(source, file, NULL, header, error);
     char *path = path_in(hub_cache_preview, source, model);
-    TensorFile first_part;
-    GgufKeys keys;
-    Status status = gguf_file_open(&first_part, path, &keys, error);
+    GgufModel first;
+    Status status = gguf_model_open(path, &first, error);
     if (status == STATUS_OK)
-        status = hub_header_read(source, file, &keys, header, error);
-    gguf_keys_free(&keys);
-    tensor_file_close(&first_part);
+        status = hub_header_read(source, file, &first.keys, header, error);
+    gguf_model_close(&first);
     free(path);
     return status;
 }
@@ -80,18 +79,13 @@ Status preview_add_header(const HubSource *source, const char *path, const char 
 }
 
 // The loader finds the tensors that an index omits, so one for each shard is enough.
-static Status write_entry(const HubSource *source, const char *shard, const char **separator,
-                          Buffer *index, Error *error) {
+static Status write_entry(const HubSource *source, const char *shard, JsonWriter *index,
+                          Error *error) {
     char *path = path_in(hub_cache_preview, source, shard);
     TensorFile file;
     const Status status = safetensors_file_open(&file, path, error);
-    if (status == STATUS_OK && file.count > 0) {
-        buffer_append(index, str_from(*separator));
-        json_write_string(index, str_from(file.tensors->name));
-        buffer_append_byte(index, ':');
-        json_write_string(index, str_from(shard));
-        *separator = ",";
-    }
+    if (status == STATUS_OK && file.count > 0)
+        json_put_text(index, file.tensors->name, shard);
     tensor_file_close(&file);
     free(path);
     return status;
@@ -100,14 +94,14 @@ static Status write_entry(const HubSource *source, const char *shard, const char
 Status preview_add_index(const HubSource *source, char *const *shards, size_t count, Error *error) {
     if (has(source, SAFETENSORS_INDEX_NAME))
         return STATUS_OK;
-    Buffer index = {0};
-    buffer_append(&index, STR("{\"weight_map\":{"));
-    const char *separator = "";
+    JsonWriter index = {0};
+    json_begin_object(&index, NULL);
+    json_begin_object(&index, "weight_map");
     Status status = STATUS_OK;
     for (size_t i = 0; i < count && status == STATUS_OK; i++)
-        status = write_entry(source, shards[i], &separator, &index, error);
-    buffer_append(&index, STR("}}"));
-    return keep(status, source, SAFETENSORS_INDEX_NAME, &index, error);
+        status = write_entry(source, shards[i], &index, error);
+    json_finish(&index);
+    return keep(status, source, SAFETENSORS_INDEX_NAME, &index.text, error);
 }
 
 // Reads up to `*size` bytes of those that the file holds, and sets it to their number. The caller

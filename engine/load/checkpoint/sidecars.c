@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "engine/base/file.h"
+#include "engine/base/path.h"
 #include "engine/files/gguf_parts.h"
 #include "engine/files/gguf_sidecar.h"
 #include "engine/load/config/family.h"
@@ -19,8 +20,7 @@ typedef struct {
     GgufModel model;
     char *path; // the model's, made absolute; if that is a link, it is still the link's
     bool is_in_snapshot;
-    char **found;
-    size_t count, capacity;
+    PathList found;
 } Search;
 
 // Whether a file can be the model's sidecar.
@@ -32,12 +32,10 @@ static void list_folder(Search *search, const char *folder, bool with_mtp_folder
         char *path = mem_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, entry->d_name);
         if (with_mtp_folder && strcasecmp(entry->d_name, "MTP") == 0)
             list_folder(search, path, false);
-        if (entry->d_name[0] == '.' || sidecar_kind(path) == SIDECAR_NONE) {
+        if (entry->d_name[0] != '.' && sidecar_kind(path) != SIDECAR_NONE)
+            path_list_add(&search->found, path);
+        else
             free(path);
-            continue;
-        }
-        search->found = mem_grow(search->found, &search->capacity, search->count + 1, sizeof path);
-        search->found[search->count++] = path;
     }
     if (entries)
         closedir(entries);
@@ -77,11 +75,13 @@ static Status check_file(const Search *search, const char *path, Check *check, E
 
 static Status choose(Search *search, SidecarKind kind, Check *check, char **path, Error *error) {
     list_folders(search, search->model.file.path);
-    const size_t count = sidecars_rank(search->path, kind, search->found, search->count);
+    const size_t count =
+        sidecars_rank(search->path, kind, search->found.paths, search->found.count);
     for (size_t i = 0; i < count; i++) {
         Error later;
-        if (check_file(search, search->found[i], check, i == 0 ? error : &later) == STATUS_OK) {
-            *path = mem_format("%s", search->found[i]);
+        if (check_file(search, search->found.paths[i], check, i == 0 ? error : &later) ==
+            STATUS_OK) {
+            *path = mem_format("%s", search->found.paths[i]);
             return STATUS_OK;
         }
     }
@@ -101,9 +101,7 @@ static Status find(const char *model, const ModelConfig *config, SidecarKind kin
     else if (status == STATUS_OK)
         status = choose(&search, kind, check, path, error);
     gguf_model_close(&search.model);
-    for (size_t i = 0; i < search.count; i++)
-        free(search.found[i]);
-    free(search.found);
+    path_list_free(&search.found);
     free(search.path);
     return status;
 }

@@ -157,7 +157,7 @@ static Status read_geometry(const Json *root, const Json *patch, ModelConfig *co
                             Error *error) {
     const Family *family;
     TRY(family_find(json_string(json_first(json_get(root, "architectures"))),
-                    json_string(json_get(root, "model_type")), &family, error));
+                    json_get_string(root, "model_type"), &family, error));
     const Json *nested = json_get(root, "text_config");
     Fields fields = {.objects = {nested ? nested : root, root}, .error = error};
 

@@ -187,14 +187,6 @@ static Status read_file(const char *model, Json **root, Error *error) {
                                 : model_read_json(model, GENERATION_NAME, root, error);
 }
 
-static Status in_file(const char *model, const char *name, Status status, Error *error) {
-    char *path = model_file_path(model, name);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", path);
-    free(path);
-    return status;
-}
-
 static Status read_config(const Json *config, bool stands_in, GenerationConfig *generation,
                           Error *error) {
     TRY(stands_in ? overlay(config, generation, error) : add_eos_ids(config, generation, error));
@@ -212,8 +204,9 @@ Status generation_read(const char *model, const Json *config, const Family *fami
         TRY(status);
     status = overlay(root, generation, error);
     json_free(&root);
-    TRY(in_file(model, GENERATION_NAME, status, error));
-    TRY(in_file(model, "config.json", read_config(config, is_missing, generation, error), error));
+    TRY(model_file_explain(model, GENERATION_NAME, status, error));
+    TRY(model_file_explain(model, "config.json", read_config(config, is_missing, generation, error),
+                           error));
     if (is_missing && family->top_k > 0 && !json_get(config, "top_k") &&
         !json_get(config, "top_p")) {
         generation->sampling.top_k = family->top_k;

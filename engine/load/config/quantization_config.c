@@ -229,19 +229,14 @@ Status scheme_read(const char *model, const Json *overrides, Scheme *scheme, Err
         {"quant_config.json", "awq"},
     };
     *scheme = (Scheme){0};
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < COUNT_OF(files) && !model_is_gguf(model) && status == STATUS_OK; i++) {
+    for (size_t i = 0; i < COUNT_OF(files) && !model_is_gguf(model); i++) {
         Json *root;
         TRY(i == 0 ? config_read_json(model, overrides, &root, error)
                    : model_read_optional_json(model, files[i].name, &root, error));
-        status =
+        const Status status =
             read_file(root, i == 0 ? config_member(root) : root, files[i].method, scheme, error);
         json_free(&root);
-        if (status != STATUS_OK) {
-            char *path = model_file_path(model, files[i].name);
-            error_prefix(error, "%s", path);
-            free(path);
-        }
+        TRY(model_file_explain(model, files[i].name, status, error));
     }
-    return status;
+    return STATUS_OK;
 }

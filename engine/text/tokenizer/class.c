@@ -3,7 +3,7 @@
 #include "engine/text/tokenizer/split_patterns.h"
 
 Str tokenizer_class_pattern(const Json *model, const Json *config) {
-    const Str type = json_string(json_get(model, "model_type"));
+    const Str type = json_get_string(model, "model_type");
     const Json *named = json_get(config, "tokenizer_class");
     const Str name = json_string(named ? named : json_get(model, "tokenizer_class"));
     // Qwen3.5's own checkpoints name Qwen2's class, so there the name counts for nothing.
@@ -16,6 +16,6 @@ Str tokenizer_class_pattern(const Json *model, const Json *config) {
     if (name.size > 0 ? !str_starts_with(name, STR("Qwen2Tokenizer"))
                       : !str_starts_with(type, STR("qwen3")))
         return STR("");
-    const Str stated = json_string(json_get(config, "pretokenize_regex"));
+    const Str stated = json_get_string(config, "pretokenize_regex");
     return stated.size > 0 ? stated : STR(QWEN2_PATTERN);
 }

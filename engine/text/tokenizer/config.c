@@ -22,13 +22,15 @@ static void add_named_template(Json *list, const char *name, GgufValue source) {
     gguf_add_to_json(entry, "template", source);
 }
 
-void tokenizer_config_from_gguf(const GgufKeys *keys, Json *config) {
+static Status read_gguf(const GgufModel *model, Json *config, Error *error) {
     static const char *const roles[][2] = {
         {"bos_token_id", "bos_token"},       {"eos_token_id", "eos_token"},
         {"unknown_token_id", "unk_token"},   {"padding_token_id", "pad_token"},
         {"seperator_token_id", "sep_token"}, // the format's spelling
         {"mask_token_id", "mask_token"},
     };
+    (void)error;
+    const GgufKeys *keys = &model->keys;
     json_add_string(config, "tokenizer_class", STR("PreTrainedTokenizerFast"));
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         const int64_t id = gguf_integer(gguf_tokenizer_key(keys, roles[i][0]), -1);
@@ -45,11 +47,6 @@ void tokenizer_config_from_gguf(const GgufKeys *keys, Json *config) {
     } else {
         gguf_add_to_json(config, "chat_template", usual);
     }
-}
-
-static Status read_gguf(const GgufModel *model, Json *config, Error *error) {
-    (void)error;
-    tokenizer_config_from_gguf(&model->keys, config);
     return STATUS_OK;
 }
 

@@ -2,14 +2,10 @@
 #pragma once
 
 #include "engine/base/json.h"
-#include "engine/files/gguf_keys.h"
 #include "engine/text/tokenizer/spec.h"
 
-// Succeeds with NULL if the model has none.
+// For a GGUF file, its keys under the same names. Succeeds with NULL if a folder has none.
 Status tokenizer_config_read(const char *model, Json **config, Error *error);
-
-// Adds to the object `config` what a GGUF file has in its place.
-void tokenizer_config_from_gguf(const GgufKeys *keys, Json *config);
 
 // A token is written as its spelling, or as an object that holds that.
 Str named_token_spelling(const Json *token);

@@ -142,7 +142,7 @@ static Status read_side(const GgufKeys *keys, const char *flag_key, bool usual, 
 }
 
 // The spec points into `keys`, `config` and `arena`.
-static Status read_spec(const GgufKeys *keys, Json *config, Arena *arena, TokenizerSpec *spec,
+static Status read_spec(const GgufKeys *keys, const Json *config, Arena *arena, TokenizerSpec *spec,
                         Error *error) {
     const PreTokenizer *pre;
     TRY(check_vocabulary(keys, error));
@@ -150,32 +150,29 @@ static Status read_spec(const GgufKeys *keys, Json *config, Arena *arena, Tokeni
     read_splitting(keys, pre, spec);
     read_tokens(keys, spec, arena);
     TRY(read_merges(keys, spec, arena, error));
-    tokenizer_config_from_gguf(keys, config);
     named_tokens_add(spec, config, (Token)gguf_tokenizer_key(keys, "tokens").count, arena);
-    spec->eos = json_string(json_get(config, "eos_token"));
+    spec->eos = json_get_string(config, "eos_token");
     TRY(read_side(keys, "add_bos_token", pre->add_bos, "bos_token_id", &spec->prefix, error));
     return read_side(keys, "add_eos_token", false, "eos_token_id", &spec->suffix, error);
 }
 
-static Status read_and_build(const GgufModel *model, Tokenizer **tokenizer, Error *error) {
+Status tokenizer_from_gguf(const char *path, Tokenizer **tokenizer, Error *error) {
+    Json *config;
+    TRY(tokenizer_config_read(path, &config, error));
+    GgufModel model;
     TokenizerSpec spec = {0};
     Arena arena = {0};
-    Json *config = json_new_object();
-    Status status = read_spec(&model->keys, config, &arena, &spec, error);
+    Status status = gguf_model_open(path, &model, error);
+    if (status == STATUS_OK)
+        status = read_spec(&model.keys, config, &arena, &spec, error);
     if (status == STATUS_OK)
         status = tokenizer_build(&spec, tokenizer, error);
+    if (status != STATUS_OK)
+        error_prefix(error, "%s", path);
     token_list_free(&spec.prefix);
     token_list_free(&spec.suffix);
-    json_free(&config);
     arena_free(&arena);
-    return status;
-}
-
-Status tokenizer_from_gguf(const char *path, Tokenizer **tokenizer, Error *error) {
-    GgufModel model;
-    Status status = gguf_model_open(path, &model, error);
-    if (status == STATUS_OK && (status = read_and_build(&model, tokenizer, error)) != STATUS_OK)
-        error_prefix(error, "%s", path);
     gguf_model_close(&model);
+    json_free(&config);
     return status;
 }

@@ -48,7 +48,7 @@ static Status refuse_options(const Json *object, const char *const *options, Err
 }
 
 static bool has_type(const Json *component, const char *type) {
-    return str_is(json_string(json_get(component, "type")), type);
+    return str_is(json_get_string(component, "type"), type);
 }
 
 static bool to_id(const Json *value, Token *id) {
@@ -170,7 +170,7 @@ static Status read_pre_tokenizer(Reader *reader, const Json *step, Error *error)
 // Appends the ids that a template's SpecialToken item stands for.
 static Status read_template_item(const Json *step, const Json *item, TokenList *side,
                                  Error *error) {
-    const Str name = json_string(json_get(json_get(item, "SpecialToken"), "id"));
+    const Str name = json_get_string(json_get(item, "SpecialToken"), "id");
     const Json *ids = json_get(json_get(json_get(step, "special_tokens"), name.data), "ids");
     if (json_type(ids) != JSON_ARRAY)
         return malformed("a special token of TemplateProcessing", error);
@@ -217,7 +217,7 @@ static Status read_decoder(Reader *reader, const Json *step, Error *error) {
 static Status read_added_token(const Json *item, AddedToken *token, Error *error) {
     static const char *const refused[] = {"lstrip", "rstrip", "single_word", NULL};
     const Json *normalized = json_get(item, "normalized");
-    token->spelling = json_string(json_get(item, "content"));
+    token->spelling = json_get_string(item, "content");
     token->special = json_is_true(json_get(item, "special"));
     token->normalized = normalized ? json_is_true(normalized) : !token->special;
     const Status status = refuse_options(item, refused, error);
@@ -299,7 +299,6 @@ static Status read_and_build(Reader *reader, Tokenizer **tokenizer, Error *error
 }
 
 Status tokenizer_from_json(const char *model, Tokenizer **tokenizer, Error *error) {
-    char *path = model_file_path(model, "tokenizer.json");
     Reader reader = {0};
     Status status = model_read_json(model, "tokenizer.json", &reader.file, error);
     if (status == STATUS_OK)
@@ -307,9 +306,8 @@ Status tokenizer_from_json(const char *model, Tokenizer **tokenizer, Error *erro
     if (status == STATUS_OK) {
         // What is wrong with config.json is for its own reader to say.
         model_read_json(model, "config.json", &reader.model_config, &(Error){{0}});
-        status = read_and_build(&reader, tokenizer, error);
-        if (status != STATUS_OK)
-            error_prefix(error, "%s", path);
+        status = model_file_explain(model, "tokenizer.json",
+                                    read_and_build(&reader, tokenizer, error), error);
     }
     token_list_free(&reader.spec.prefix);
     token_list_free(&reader.spec.suffix);
@@ -317,6 +315,5 @@ Status tokenizer_from_json(const char *model, Tokenizer **tokenizer, Error *erro
     json_free(&reader.file);
     json_free(&reader.config);
     json_free(&reader.model_config);
-    free(path);
     return status;
 }
