@@ -70,7 +70,8 @@ def test_pages_and_files_that_comments_name_exist():
         (str(file.relative_to(TOP)), path)
         for file in files
         for path in SOURCE_PATH.findall(file.read_text())
-        if path.endswith((".md", ".c", ".h"))
+        # Python tests make up trees of C files.
+        if path.endswith(".md" if file.suffix == ".py" else (".md", ".c", ".h"))
     }
     assert named
     assert sorted((file, path) for file, path in named if not (TOP / path).exists()) == []
