@@ -147,11 +147,13 @@ static void add_result(ChatBuilder *builder, const Json *result, size_t index) {
     builder_end_message(builder);
 }
 
-static void add_call(ChatBuilder *builder, const Json *block) {
-    Call *call = builder->call;
-    builder_add_call(
-        builder, (MessageToolCall){json_get_string(block, "id"), text_in(call, block, "name"),
-                                   .arguments = field_of_type(call, block, "input", JSON_OBJECT)});
+static void add_call(ChatBuilder *builder, const Json *block, size_t index) {
+    const Json *input = field_of_type(builder->call, block, "input", JSON_OBJECT);
+    const Str name = text_in(builder->call, block, "name");
+    if (name.size == 0)
+        BUILDER_FAIL(builder, "content[%zu].name is empty; each call of a tool needs one", index);
+    builder_add_call(builder,
+                     (MessageToolCall){json_get_string(block, "id"), name, .arguments = input});
 }
 
 static void add_turn(ChatBuilder *builder, const Json *content, bool is_assistant) {
@@ -173,7 +175,7 @@ static void add_turn(ChatBuilder *builder, const Json *content, bool is_assistan
         if (is_assistant && str_is(type, "thinking"))
             buffer_append(&builder->reasoning, text_in(builder->call, block, "thinking"));
         else if (is_assistant && str_is(type, "tool_use"))
-            add_call(builder, block);
+            add_call(builder, block, index);
         else if (!str_is(type, "redacted_thinking")) // only Anthropic can read that
             add_part(builder, block, index, false);
     }

@@ -51,8 +51,6 @@ void builder_add_image(ChatBuilder *builder, Image *image) {
 }
 
 void builder_add_call(ChatBuilder *builder, MessageToolCall call) {
-    if (call.name.size == 0)
-        BUILDER_FAIL(builder, "name is missing; each call of a tool needs one");
     if (call_claim(builder->call, CALL_BYTES) != STATUS_OK)
         return;
     size_t *count = &builder->message.tool_call_count;

@@ -39,7 +39,7 @@ void builder_add_image(ChatBuilder *builder, Image *image);
 // conversation, since a client sends the result again with every turn.
 void builder_add_omission(ChatBuilder *builder, Str type);
 
-// Borrows from the call.
+// Borrows from the call, which must have a name.
 void builder_add_call(ChatBuilder *builder, MessageToolCall call);
 
 // Takes a call's arguments, which may be NULL, and gives them back on loan.

@@ -84,9 +84,6 @@ const Json *tool_choice_allow(Call *call, ToolChoice *choice, const Json *allowa
 }
 
 static Status keep_allowed(Call *call, const ToolChoice *choice, ToolList *tools) {
-    if (choice->allowed_count == 0 && choice->mode == TOOL_CHOICE_REQUIRED)
-        return REJECT(call, "tool_choice",
-                      "allowed_tools demands a call, but allows no tool; list some");
     for (size_t i = 0; i < choice->allowed_count; i++) {
         if (choice->allowed[i].size == 0)
             return REJECT(call, "tool_choice",
@@ -114,6 +111,9 @@ void tool_choice_apply(Call *call, const ToolChoice *choice, ToolList tools, Cha
         call_set_failure(call, 400, "tool_choice",
                          "tool_choice must be \"none\", \"auto\", \"required\", allowed_tools or "
                          "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
+    else if (params->must_call && choice->allowed && choice->allowed_count == 0)
+        call_set_failure(call, 400, "tool_choice",
+                         "allowed_tools demands a call, but allows no tool; list some");
     else if (params->must_call && tools.count == 0)
         call_set_failure(call, 400, "tool_choice",
                          "tool_choice demands a call, but there are no tools; send some");

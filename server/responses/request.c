@@ -61,6 +61,8 @@ static void add_call(ChatBuilder *builder, ResponseItem item) {
         call.arguments = item.arguments;
         call.arguments_text = json_string(given);
     }
+    if (call.name.size == 0)
+        BUILDER_FAIL(builder, "name is missing; each call of a tool needs one");
     builder_speak(builder, MESSAGE_ASSISTANT);
     builder_add_call(builder, call);
 }
