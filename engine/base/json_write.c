@@ -83,6 +83,12 @@ void json_begin_array(JsonWriter *out, const char *key) {
     begin_container(out, key, "[]");
 }
 
+JsonWriter json_object_writer(void) {
+    JsonWriter out = {0};
+    json_begin_object(&out, NULL);
+    return out;
+}
+
 void json_end(JsonWriter *out) {
     assert(out->depth > 0);
     buffer_append_byte(&out->text, out->closers[--out->depth]);

@@ -13,6 +13,9 @@ typedef struct {
     char closers[JSON_MAX_DEPTH + 16]; // a parsed value, inside a few containers of our own
 } JsonWriter;
 
+// One that has begun an object.
+JsonWriter json_object_writer(void);
+
 // In all of these, `key` is NULL for an item of a list, and after json_put_key.
 void json_begin_object(JsonWriter *out, const char *key);
 void json_begin_array(JsonWriter *out, const char *key);

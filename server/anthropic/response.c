@@ -152,27 +152,17 @@ Status route_messages(Call *call) {
 Status route_count_tokens(Call *call) {
     ChatRequest request;
     TRY(anthropic_read_request(call, true, &request));
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_count(&out, "input_tokens", request.prompt.tokens.count);
     call_respond(call, &out);
     return STATUS_OK;
 }
 
 void anthropic_send_error(HttpExchange *http, const Failure *failure) {
-    const int code = failure->code;
-    const char *type = code == 401   ? "authentication_error"
-                       : code == 403 ? "permission_error"
-                       : code == 404 ? "not_found_error"
-                       : code == 413 ? "request_too_large"
-                       : code == 503 ? "overloaded_error"
-                       : code >= 500 ? "api_error"
-                                     : "invalid_request_error";
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_text(&out, "type", "error");
     json_begin_object(&out, "error");
-    json_put_text(&out, "type", type);
+    json_put_text(&out, "type", error_types(failure)->anthropic);
     json_put_text(&out, "message", failure->error.message);
     if (http_events_begun(http)) {
         event_send(http, "error", &out);

@@ -12,6 +12,23 @@ enum {
     PART_BYTES = 1 << 20
 };
 
+const ErrorTypes *error_types(const Failure *failure) {
+    static const ErrorTypes types[] = {
+        {400, "BadRequestError", "invalid_request_error", "invalid_request_error"},
+        {401, "AuthenticationError", "authentication_error", "authentication_error"},
+        {403, "PermissionDeniedError", "permission_error", "permission_error"},
+        {404, "NotFoundError", "not_found_error", "not_found_error"},
+        {413, "BadRequestError", "request_too_large", "invalid_request_error"},
+        {500, "InternalServerError", "api_error", "server_error"},
+        {501, "BadRequestError", "api_error", "not_supported_error"},
+        {503, "ServiceUnavailableError", "overloaded_error", "unavailable_error"},
+    };
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (types[i].code == failure->code)
+            return &types[i];
+    return &types[0];
+}
+
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...) {
     if (call->failure.code)
         return;

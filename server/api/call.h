@@ -11,6 +11,14 @@ typedef struct {
     const char *name; // OpenAI's code for it, where clients act on that; or NULL
 } Failure;
 
+// What each API calls a failure of one status.
+typedef struct {
+    int code;
+    const char *openai, *anthropic, *llama;
+} ErrorTypes;
+
+const ErrorTypes *error_types(const Failure *failure);
+
 enum {
     MAX_ID_BYTES = 128,
     MAX_BODY_BYTES = 32 << 20,

@@ -5,6 +5,8 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/sizes.h"
+#include "server/api/logprobs.h"
+#include "server/api/request_state.h"
 
 enum {
     WAIT_MS = 100, // how long a lost client or a shutdown may go unnoticed
@@ -15,6 +17,23 @@ enum {
     TOKEN_BYTES = 16,  // a job has two lists of its tokens, which grow by doubling
     REPLY_COPIES = 12, // of a token's text: kept by the parser and the dialect, and written as JSON
 };
+
+typedef struct {
+    Stream *stream; // NULL once it has ended
+    RequestState state;
+    int processed;        // of its prompt, as `on_progress` was last told; -1 before that
+    size_t bytes;         // claimed for the stream, until it ends
+    size_t backlog_bytes; // those of them that are for its unread events
+} EngineRequest;
+
+typedef struct {
+    Call *call;
+    EventHandlers handlers;
+    EngineRequest *runs; // in the order submitted
+    size_t count;
+    size_t oldest; // the first stream that has not ended
+    size_t turn;   // the stream to try next
+} Generation;
 
 // The engine makes its own copy of each list.
 size_t generation_count_bytes(const Request *request) {
@@ -28,7 +47,7 @@ size_t generation_count_bytes(const Request *request) {
     return STREAM_BYTES + TOKEN_BYTES * items;
 }
 
-Status generation_submit(Generation *generation, const Request *request) {
+static Status submit(Generation *generation, const Request *request) {
     Call *call = generation->call;
     const size_t bytes = generation_count_bytes(request);
     TRY(call_end_reading(call));
@@ -37,8 +56,6 @@ Status generation_submit(Generation *generation, const Request *request) {
     Error error;
     const double submitted = clock_seconds();
     TRY(call_relay(call, NULL, engine_submit(call->engine, request, &stream, &error), &error));
-    generation->runs = mem_grow(generation->runs, &generation->capacity, generation->count + 1,
-                                sizeof(EngineRequest));
     const RequestState state = request_state_begin(call, generation->count, request, submitted);
     generation->runs[generation->count++] =
         (EngineRequest){stream, state, .processed = -1, .bytes = bytes};
@@ -47,13 +64,13 @@ Status generation_submit(Generation *generation, const Request *request) {
 
 static void tell_progress(Generation *generation, size_t index) {
     EngineRequest *run = &generation->runs[index];
-    if (!generation->on_progress || !run->stream ||
+    if (!generation->handlers.on_progress || !run->stream ||
         run->processed == (int)run->state.progress.prompt_tokens ||
         engine_start_time(run->stream) == 0)
         return;
     const PromptProgress progress = engine_progress(run->stream);
     if (progress.processed > run->processed)
-        generation->on_progress(generation->context, index, progress);
+        generation->handlers.on_progress(generation->handlers.context, index, progress);
     run->processed = progress.processed;
 }
 
@@ -114,17 +131,15 @@ static Status await_client(Call *call) {
     }
 }
 
-Status generation_next(Generation *generation, size_t *index, Event *event) {
+static Status next_event(Generation *generation, size_t *index, Event *event) {
     Call *call = generation->call;
-    call->account.is_admitted = true;
-    mem_charge_to(NULL); // so that to parse a part of the reply cannot fail
     do {
         TRY(await_client(call));
         TRY(check_queue(generation));
-        if (!generation->heartbeat)
+        if (!generation->handlers.heartbeat)
             http_heartbeat(call->http);
         else if (http_heartbeat_is_due(call->http))
-            generation->heartbeat(generation->context);
+            generation->handlers.heartbeat(generation->handlers.context);
     } while (!take_event(generation, index, event));
 
     EngineRequest *run = &generation->runs[*index];
@@ -135,7 +150,7 @@ Status generation_next(Generation *generation, size_t *index, Event *event) {
     event->stop_string = STR(""); // it goes with the stream; the last token has reported it
     engine_close_stream(&run->stream);
     account_release(&call->account, run->bytes);
-    while (!generation_is_over(generation) && !generation->runs[generation->oldest].stream)
+    while (generation->oldest < generation->count && !generation->runs[generation->oldest].stream)
         generation->oldest++;
     if (event->is_stuck)
         return REJECT(call, NULL,
@@ -155,13 +170,43 @@ void put_prompt_progress(JsonWriter *out, PromptProgress progress) {
     json_end(out);
 }
 
-void generation_close(Generation *generation) {
-    for (size_t i = 0; i < generation->count; i++) {
-        EngineRequest *run = &generation->runs[i];
+static Status run_all(Generation *generation, const CompletionRequest *completion) {
+    Call *call = generation->call;
+    const EventHandlers *handlers = &generation->handlers;
+    for (size_t i = 0; i < completion->prompt_count * completion->n; i++) {
+        Request request = completion_choice(completion, i);
+        const int room = engine_info(call->engine)->max_model_len - (int)request.prompt_count;
+        if (handlers->clamps_max_tokens && request.max_tokens > room)
+            request.max_tokens = MAX_TOKENS_FILL_CONTEXT;
+        TRY(submit(generation, &request));
+    }
+    if (completion->stream)
+        http_begin_events(call->http);
+    call->account.is_admitted = true;
+    mem_charge_to(NULL); // so that to parse a part of the reply cannot fail
+    while (generation->oldest < generation->count) {
+        size_t index;
+        Event event;
+        TRY(next_event(generation, &index, &event));
+        const bool is_scored = event.kind == EVENT_TOKEN && completion->request.logprobs;
+        const size_t copies = is_scored ? handlers->score_copies : event.kind == EVENT_PROMPT_TOKEN;
+        if (copies > 0)
+            TRY(call_claim(call, copies * logprobs_count_bytes(call->engine, &event)));
+        if (!handlers->on_event(handlers->context, index, &event))
+            engine_cut_reply(generation->runs[index].stream);
+    }
+    return STATUS_OK;
+}
+
+Status generation_run(Call *call, const CompletionRequest *completion, EventHandlers handlers) {
+    const size_t count = completion->prompt_count * completion->n;
+    Generation generation = {call, handlers, .runs = mem_alloc(count, sizeof(EngineRequest))};
+    const Status status = run_all(&generation, completion);
+    for (EngineRequest *run = generation.runs; run < generation.runs + generation.count; run++) {
         if (run->stream)
-            request_state_cancel(&run->state, generation->call, run->stream);
+            request_state_cancel(&run->state, call, run->stream);
         engine_close_stream(&run->stream);
     }
-    free(generation->runs);
-    *generation = (Generation){0};
+    free(generation.runs);
+    return status;
 }

@@ -1,46 +1,28 @@
-// Runs a call's requests on the engine, and merges their events. Every dialect reads from this.
+// Runs a call's requests on the engine, and merges their events into the one stream from which
+// every dialect writes its response.
 #pragma once
 
-#include "server/api/request_state.h"
+#include "server/api/completion_request.h"
 
+// `index` is that of a choice. Only `on_event` is needed.
 typedef struct {
-    Stream *stream; // NULL once it has ended
-    RequestState state;
-    int processed;        // of its prompt, as `on_progress` was last told; -1 before that
-    size_t bytes;         // claimed for the stream, until it ends
-    size_t backlog_bytes; // those of them that are for its unread events
-} EngineRequest;
-
-// Begin with {.call = call}. End with generation_close, whatever has failed.
-typedef struct {
-    Call *call;
-    void (*heartbeat)(void *context); // sends a dialect's own; with NULL, it is a comment
-    // Told from generation_next how far a request has come through its prompt: as it leaves the
-    // queue, as it moves on, and at the prompt's end, before its first token. May be NULL.
-    void (*on_progress)(void *context, size_t index, PromptProgress progress);
     void *context;
-    EngineRequest *runs; // in the order submitted
-    size_t count, capacity;
-    size_t oldest; // the first stream that has not ended
-    size_t turn;   // the stream to try next
-} Generation;
+    // The event's pointers are valid until it returns. False ends the reply at this token.
+    bool (*on_event)(void *context, size_t index, const Event *event);
+    // As a request leaves the queue, as it moves on, and at its prompt's end, before any token.
+    void (*on_progress)(void *context, size_t index, PromptProgress progress);
+    void (*heartbeat)(void *context); // sends a dialect's own; with NULL, it is a comment
 
-// What generation_submit claims for a request.
+    int score_copies;       // of a generated token's logprobs that the dialect holds
+    bool clamps_max_tokens; // a reply that the context cannot hold is cut short, and not refused
+} EventHandlers;
+
+// A stream is begun, and left for the caller to end. Fails if the client leaves or stops reading,
+// the queue times out, the server stops, the model breaks down or the reply outgrows the budget.
+Status generation_run(Call *call, const CompletionRequest *completion, EventHandlers handlers);
+
+// What it claims for one request.
 size_t generation_count_bytes(const Request *request);
-
-Status generation_submit(Generation *generation, const Request *request);
-
-static inline bool generation_is_over(const Generation *generation) {
-    return generation->oldest == generation->count;
-}
-
-// Waits for an event of any request, and says which. Its pointers are valid until the next call.
-// Fails if the client leaves or stops reading, the queue times out, the server stops, the model
-// breaks down or the reply outgrows the budget.
-Status generation_next(Generation *generation, size_t *index, Event *event);
 
 // As llama.cpp's member "prompt_progress".
 void put_prompt_progress(JsonWriter *out, PromptProgress progress);
-
-// Cancels what is still running.
-void generation_close(Generation *generation);

@@ -62,7 +62,11 @@ static void add_piece(BlockReply *reply, Piece piece) {
     buffer_free(&scores.text);
 }
 
-static void add_token(BlockReply *reply, const Event *event) {
+static bool add_event(void *context, size_t index, const Event *event) {
+    BlockReply *reply = context;
+    (void)index;
+    if (event->kind != EVENT_TOKEN)
+        return true;
     reply->cached_tokens = event->reuse.exact;
     if (reply->output_tokens == 0 && reply->request.completion.stream)
         reply->events->begin(reply);
@@ -75,37 +79,22 @@ static void add_token(BlockReply *reply, const Event *event) {
     buffer_append(&reply->stop_string, event->stop_string);
     for (size_t i = 0; i < event->piece_count; i++)
         add_piece(reply, event->pieces[i]);
+    return true;
 }
 
-static Status generate(BlockReply *reply, Generation *generation) {
-    Request request = completion_choice(&reply->request.completion, 0);
-    if (request.max_tokens > block_reply_room(reply)) // agents ask for more than they need
-        request.max_tokens = MAX_TOKENS_FILL_CONTEXT;
-    TRY(generation_submit(generation, &request));
-    if (reply->request.completion.stream)
-        http_begin_events(reply->call->http);
-    while (!generation_is_over(generation)) {
-        size_t index;
-        Event event;
-        TRY(generation_next(generation, &index, &event));
-        if (event.kind == EVENT_TOKEN && request.logprobs)
-            TRY(call_claim(reply->call,
-                           SCORE_COPIES * logprobs_count_bytes(reply->call->engine, &event)));
-        if (event.kind == EVENT_TOKEN)
-            add_token(reply, &event);
-    }
+Status block_reply_run(BlockReply *reply) {
+    const EventHandlers handlers = {
+        .context = reply,
+        .on_event = add_event,
+        .heartbeat = reply->events->heartbeat,
+        .score_copies = SCORE_COPIES,
+        .clamps_max_tokens = true, // agents ask for more than they need
+    };
+    TRY(generation_run(reply->call, &reply->request.completion, handlers));
     if (reply->count > 0)
         reply->blocks[reply->count - 1].is_cut = reply->finish != FINISH_STOP;
     close_block(reply);
     return STATUS_OK;
-}
-
-Status block_reply_run(BlockReply *reply) {
-    Generation generation = {
-        .call = reply->call, .heartbeat = reply->events->heartbeat, .context = reply};
-    const Status status = generate(reply, &generation);
-    generation_close(&generation);
-    return status;
 }
 
 JsonWriter *block_reply_begin_event(BlockReply *reply, const char *format, ...) {

@@ -64,6 +64,12 @@ static const void *keep_list(ChatBuilder *builder, const void *items, size_t cou
                      : NULL;
 }
 
+void builder_append(ChatBuilder *builder, ChatMessage message) {
+    builder->messages =
+        mem_grow(builder->messages, &builder->capacity, builder->count + 1, sizeof message);
+    builder->messages[builder->count++] = message;
+}
+
 static void keep_message(ChatBuilder *builder) {
     ChatMessage *message = &builder->message;
     if (message->part_count > 0)
@@ -74,9 +80,7 @@ static void keep_message(ChatBuilder *builder) {
     message->parts = keep_list(builder, builder->parts, message->part_count, sizeof(ContentPart));
     message->tool_calls =
         keep_list(builder, builder->calls, message->tool_call_count, sizeof(MessageToolCall));
-    builder->messages =
-        mem_grow(builder->messages, &builder->capacity, builder->count + 1, sizeof *message);
-    builder->messages[builder->count++] = *message;
+    builder_append(builder, *message);
 }
 
 void builder_end_message(ChatBuilder *builder) {

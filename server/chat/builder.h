@@ -29,6 +29,9 @@ typedef struct {
 void builder_speak(ChatBuilder *builder, MessageRole role);
 void builder_end_message(ChatBuilder *builder);
 
+// A whole message, while none is in progress.
+void builder_append(ChatBuilder *builder, ChatMessage message);
+
 // Texts are joined with nothing between them, as the Qwen3.5 templates join them.
 void builder_add_text(ChatBuilder *builder, Str text);
 

@@ -139,19 +139,13 @@ static Str label_of(ChatBuilder *builder, CallRecord *record) {
     return record->label;
 }
 
-static void add_message(ChatBuilder *builder, ChatMessage message) {
-    builder->messages =
-        mem_grow(builder->messages, &builder->capacity, builder->count + 1, sizeof message);
-    builder->messages[builder->count++] = message;
-}
-
 static void add_result(ChatBuilder *builder, Result result) {
     const ChatMessage *message = result.message;
     if (!message) {
-        add_message(builder, (ChatMessage){MESSAGE_TOOL, .content = STR("[no result]"),
-                                           .tool_call_id = result.late->call->id});
+        builder_append(builder, (ChatMessage){MESSAGE_TOOL, .content = STR("[no result]"),
+                                              .tool_call_id = result.late->call->id});
     } else if (!result.late) {
-        add_message(builder, *message);
+        builder_append(builder, *message);
     } else if (call_claim(builder->call, (size_t)TEXT_COPIES * 3 * LABEL_BYTES) == STATUS_OK) {
         builder_speak(builder, MESSAGE_TOOL);
         builder->message.name = message->name;
@@ -174,7 +168,7 @@ static void add_answers(const History *history, const Turn *turn) {
     size_t taken = 0;
     for (const ChatMessage *message = turn->first; message < turn->end; message++) {
         if (message->role != MESSAGE_TOOL) {
-            add_message(history->builder, *message);
+            builder_append(history->builder, *message);
             continue;
         }
         do {
@@ -195,7 +189,7 @@ void tool_results_order(ChatBuilder *builder) {
         turn.calls = turn.end_of_calls;
         for (; turn.end < end && turn.end->role == MESSAGE_ASSISTANT; turn.end++) {
             turn.end_of_calls += turn.end->tool_call_count;
-            add_message(builder, *turn.end);
+            builder_append(builder, *turn.end);
         }
         for (turn.first = turn.end; turn.end < end && turn.end->role != MESSAGE_ASSISTANT;)
             turn.end++;

@@ -17,8 +17,7 @@ Status route_llama_props(Call *call) {
     Error error;
     TRY(call_relay(call, NULL, json_parse(engine_tokenizer_info(call->engine), &tokenizer, &error),
                    &error));
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_begin_object(&out, "default_generation_settings");
     json_put_integer(&out, "n_ctx", info->max_model_len);
     put_params(&out, &info->sampling, -1);

@@ -27,8 +27,7 @@ Status route_llama_tokenize(Call *call) {
         bytes += 2 * (24 + 6 * engine_token_bytes(call->engine, tokens.ids[i]).size);
     TRY(call_claim(call, bytes));
 
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_begin_array(&out, "tokens");
     for (size_t i = 0; i < tokens.count; i++) {
         if (with_pieces)
@@ -45,8 +44,7 @@ Status route_llama_apply_template(Call *call) {
     Str text;
     TRY(openai_tokenize_chat(call, &tokens));
     TRY(prompt_spell(call, tokens, "messages", &text));
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_string(&out, "prompt", text);
     call_respond(call, &out);
     return STATUS_OK;

@@ -21,8 +21,7 @@ typedef struct {
 // A response or a chunk, up to its first choice.
 static JsonWriter begin_envelope(const CompletionResponse *response) {
     const CompletionFormat *format = response->format;
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_format(&out, "id", "%s-%s", format->id_prefix, response->call->id);
     json_put_text(&out, "object",
                   response->completion->stream ? format->chunk_object : format->object);
@@ -259,9 +258,11 @@ static void add_score(const CompletionRequest *completion, Choice *choice, const
     token->top_count = count;
 }
 
-static void add_event(const CompletionResponse *response, Choice *choice, const Event *event) {
+static bool add_event(void *context, size_t index, const Event *event) {
+    const CompletionResponse *response = context;
+    Choice *choice = &response->choices[index];
     if (choice->finish != FINISH_NONE) // EVENT_END repeats what the last token said
-        return;
+        return true;
     const CompletionRequest *completion = response->completion;
     if (event->kind == EVENT_PROMPT_TOKEN) {
         if (completion->request.prompt_logprobs) // the echo is scored
@@ -269,7 +270,7 @@ static void add_event(const CompletionResponse *response, Choice *choice, const 
         if (completion->prompt_logprobs >= 0)
             put_prompt_score(&choice->prompt_scores, response->call->engine, event,
                              completion->prompt_logprobs);
-        return;
+        return true;
     }
 
     choice->finish = event->finish;
@@ -291,64 +292,37 @@ static void add_event(const CompletionResponse *response, Choice *choice, const 
         json_put_text(&choice->stop_reason, NULL, "repetition_detected");
     if (response->completion->stream)
         send_news(response, choice);
-}
-
-static Status submit_choice(const CompletionResponse *response, Generation *generation,
-                            size_t index) {
-    const CompletionRequest *completion = response->completion;
-    const Prompt *prompt = &completion->prompts[index / completion->n];
-    const Request request = completion_choice(completion, index);
-    TRY(generation_submit(generation, &request));
-
-    Choice *choice = &response->choices[index];
-    *choice = (Choice){.index = index,
-                       .prompt = prompt,
-                       .echo = prompt->echo,
-                       .tokens_as_ids = completion->tokens_as_ids,
-                       .message.style = response->format->style};
-    if (completion->request.prompt_logprobs)
-        add_score(completion, choice, &(Event){.token = request.prompt[0], .logprob = NAN});
-    return STATUS_OK;
-}
-
-static Status run(CompletionResponse *response, Generation *generation) {
-    for (size_t i = 0; i < response->choice_count; i++)
-        TRY(submit_choice(response, generation, i));
-    if (response->completion->stream)
-        http_begin_events(response->call->http);
-    const bool holds_scores =
-        response->completion->request.logprobs && !response->completion->stream;
-    while (!generation_is_over(generation)) {
-        size_t index;
-        Event event;
-        TRY(generation_next(generation, &index, &event));
-        if (event.kind == EVENT_PROMPT_TOKEN || (event.kind == EVENT_TOKEN && holds_scores))
-            TRY(call_claim(response->call, logprobs_count_bytes(response->call->engine, &event)));
-        add_event(response, &response->choices[index], &event);
-    }
-    send_rest(response);
-    return STATUS_OK;
+    return true;
 }
 
 Status openai_respond(Call *call, const CompletionRequest *completion,
                       const CompletionFormat *format) {
     TRY(completion_admit(call, completion));
-    CompletionResponse response = {call, completion, format, .created = time(NULL)};
-    response.choice_count = completion->prompt_count * completion->n;
-    response.choices = arena_alloc(&call->arena, response.choice_count, sizeof *response.choices);
-    Generation generation = {.call = call,
-                             .on_progress = completion->return_progress ? send_progress : NULL,
-                             .context = &response};
-    const Status status = run(&response, &generation);
-    generation_close(&generation);
-    for (size_t i = 0; i < response.choice_count; i++) {
-        buffer_free(&response.choices[i].text);
-        delta_message_clear(&response.choices[i].message);
-        buffer_free(&response.choices[i].stop_reason.text);
-        buffer_free(&response.choices[i].prompt_scores.text);
-        token_list_free(&response.choices[i].ids);
-        free(response.choices[i].tokens);
-        arena_free(&response.choices[i].alternatives);
+    const size_t count = completion->prompt_count * completion->n;
+    Choice *choices = arena_alloc(&call->arena, count, sizeof *choices);
+    for (size_t i = 0; i < count; i++) {
+        const Prompt *prompt = &completion->prompts[i / completion->n];
+        choices[i] = (Choice){i, prompt, prompt->echo, .message.style = format->style,
+                              .tokens_as_ids = completion->tokens_as_ids};
+        if (completion->request.prompt_logprobs)
+            add_score(completion, &choices[i],
+                      &(Event){.token = prompt->tokens.ids[0], .logprob = NAN});
+    }
+    CompletionResponse response = {call, completion, format, time(NULL), choices, count};
+    const EventHandlers handlers = {&response, add_event,
+                                    completion->return_progress ? send_progress : NULL,
+                                    .score_copies = completion->stream ? 0 : 1};
+    const Status status = generation_run(call, completion, handlers);
+    if (status == STATUS_OK)
+        send_rest(&response);
+    for (size_t i = 0; i < count; i++) {
+        buffer_free(&choices[i].text);
+        delta_message_clear(&choices[i].message);
+        buffer_free(&choices[i].stop_reason.text);
+        buffer_free(&choices[i].prompt_scores.text);
+        token_list_free(&choices[i].ids);
+        free(choices[i].tokens);
+        arena_free(&choices[i].alternatives);
     }
     return status;
 }

@@ -33,8 +33,7 @@ Status route_tokenize(Call *call) {
     Tokens tokens;
     TRY(read_tokens(call, &tokens));
     TRY(call_claim(call, tokens.count * (with_spellings ? 16 : 8))); // for the JSON
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_count(&out, "count", tokens.count);
     json_put_integer(&out, "max_model_len", engine_info(call->engine)->max_model_len);
     put_tokens(&out, "tokens", tokens);
@@ -49,8 +48,7 @@ Status route_render(Call *call) {
     Tokens tokens;
     TRY(openai_tokenize_chat(call, &tokens));
     TRY(call_claim(call, tokens.count * 8)); // for the JSON
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_format(&out, "request_id", "chatcmpl-%s", call->id);
     json_put_text(&out, "model", call_model_name(call));
     put_tokens(&out, "token_ids", tokens);
@@ -69,8 +67,7 @@ Status route_detokenize(Call *call) {
     Str text;
     TRY(prompt_spell(call, tokens, "tokens", &text));
     TRY(call_claim(call, 2 * text.size));
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_string(&out, "prompt", text);
     json_put_string(&out, "content", text);
     call_respond(call, &out);

@@ -274,8 +274,7 @@ Status route_input_tokens(Call *call) {
     const Status status = responses_read_request(call, &context, &request);
     responses_context_free(call, &context);
     TRY(status);
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_text(&out, "object", "response.input_tokens");
     json_put_count(&out, "input_tokens", request.prompt.tokens.count);
     call_respond(call, &out);

@@ -38,8 +38,7 @@ Status route_get_response(Call *call) {
 
 static Status delete_response(Call *call, const StoredResponse *response) {
     response_store_delete(call->service->responses, response);
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_text(&out, "id", response->id.text);
     json_put_text(&out, "object", "response.deleted");
     json_put_bool(&out, "deleted", true);
@@ -85,8 +84,7 @@ static Status send_page(Call *call, const Page *page, ResponseItems list) {
     const size_t end = MIN(begin + page->limit, list.count);
     const Json *first = begin < end ? item_at(list, page, begin) : NULL;
     const Json *last = begin < end ? item_at(list, page, end - 1) : NULL;
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_text(&out, "object", "list");
     json_put_value(&out, "first_id", json_get(first, "id"));
     json_put_value(&out, "last_id", json_get(last, "id"));

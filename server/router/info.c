@@ -11,8 +11,7 @@ Status route_health(Call *call) {
 }
 
 Status route_load(Call *call) {
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_integer(&out, "server_load", call->service->requests);
     call_respond(call, &out);
     return STATUS_OK;
@@ -56,8 +55,7 @@ Status route_reset_prefix_cache(Call *call) {
     const bool success = engine_reset_caches(call->engine);
     if (success)
         log_info("the prefix cache and the cache of images have been emptied");
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_bool(&out, "success", success);
     call_respond(call, &out);
     return STATUS_OK;

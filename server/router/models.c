@@ -29,8 +29,7 @@ static void put_model(JsonWriter *out, const Call *call, const char *name) {
 
 Status route_models(Call *call) {
     const ServedModel *model = &call->service->model;
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_text(&out, "object", "list");
     json_begin_array(&out, "data");
     for (size_t i = 0; i < model->name_count; i++)
@@ -45,19 +44,23 @@ Status route_models(Call *call) {
     return STATUS_OK;
 }
 
-// As /v1/messages does, it answers to the names of Anthropic's models.
-Status route_model(Call *call) {
+Status find_model_name(Call *call, Str name, bool takes_claude, const char **served) {
     const ServedModel *model = &call->service->model;
-    const Str name = call->path_parameter;
-    bool is_known = call_is_from_anthropic(call) && str_starts_with(name, STR("claude-"));
-    const char *served = model->names[0];
     for (size_t i = 0; i < model->name_count; i++) {
-        is_known |= str_is(name, model->names[i]);
-        served = str_is(name, model->names[i]) ? model->names[i] : served;
+        *served = model->names[i];
+        if (str_is(name, *served))
+            return STATUS_OK;
     }
-    if (!is_known)
-        return CALL_FAIL(call, 404, "model", "The model `%.200s` does not exist; ask for `%s`",
-                         name.data, served);
+    *served = model->names[0];
+    if (name.size == 0 || (takes_claude && str_starts_with(name, STR("claude-"))))
+        return STATUS_OK;
+    return CALL_FAIL(call, 404, "model", "The model `%.200s` does not exist; ask for `%s`",
+                     name.data, *served);
+}
+
+Status route_model(Call *call) {
+    const char *served;
+    TRY(find_model_name(call, call->path_parameter, call_is_from_anthropic(call), &served));
     JsonWriter out = {0};
     put_model(&out, call, served);
     call_respond(call, &out);

@@ -9,8 +9,7 @@ Status route_openapi(Call *call) {
     const char *given = call->service->options.root_path;
     Str root = str_from(given ? given : "");
     root.size -= str_ends_with(root, STR("/"));
-    JsonWriter out = {0};
-    json_begin_object(&out, NULL);
+    JsonWriter out = json_object_writer();
     json_put_text(&out, "openapi", "3.1.0");
     json_begin_object(&out, "info");
     json_put_text(&out, "title", "Tessera");

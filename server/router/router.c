@@ -8,6 +8,7 @@
 #include "engine/base/sizes.h"
 #include "server/anthropic/anthropic.h"
 #include "server/api/call_log.h"
+#include "server/api/fields.h"
 #include "server/llama/llama.h"
 #include "server/openai/openai.h"
 #include "server/responses/responses.h"
@@ -162,23 +163,6 @@ static Status refuse_method(Call *call, const Route *route) {
     return STATUS_INVALID;
 }
 
-// Claude Code asks for Anthropic's models by name for its side tasks, whatever it is told to use.
-static Status check_model_name(Call *call, const Route *route) {
-    const ServedModel *model = &call->service->model;
-    const Json *field = json_get(call->body, "model");
-    if (field && json_type(field) != JSON_STRING)
-        return REJECT(call, "model", "model must be a string");
-    const Str name = json_string(field);
-    bool known =
-        name.size == 0 || (route->dialect == ANTHROPIC && str_starts_with(name, STR("claude-")));
-    for (size_t i = 0; i < model->name_count; i++)
-        known |= str_is(name, model->names[i]);
-    if (!known)
-        return CALL_FAIL(call, 404, "model", "The model `%.200s` does not exist; ask for `%s`",
-                         name.data, model->names[0]);
-    return STATUS_OK;
-}
-
 static Status refuse_excess(Call *call, int limit) {
     return CALL_FAIL(call, 503, NULL, "%d requests are in progress; try again later", limit);
 }
@@ -189,7 +173,9 @@ static Status answer_upload(Call *call, const Route *route) {
     const Json *id = json_get(call->body, "request_id");
     if (id && !*http_header(call->http, "X-Request-Id"))
         call_choose_id(call, json_string(id));
-    TRY(check_model_name(call, route));
+    const Str model = json_string(field_of_type(call, call->body, "model", JSON_STRING));
+    TRY(call_status(call));
+    TRY(find_model_name(call, model, route->dialect == ANTHROPIC, &(const char *){0}));
     return route->handle(call);
 }
 

@@ -3,6 +3,10 @@
 
 #include "server/api/call.h"
 
+// The served name that a client means. Claude Code asks for Anthropic's models by name for its side
+// tasks, whatever it is told to use.
+Status find_model_name(Call *call, Str name, bool takes_claude, const char **served);
+
 Status route_health(Call *call);
 Status route_load(Call *call);
 Status route_metrics(Call *call);
