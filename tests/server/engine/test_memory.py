@@ -168,7 +168,7 @@ def tight(tessera, miniature):
 
 NEVER_FIT = {
     "values": lambda: small_values(300_000),
-    "input": lambda: tool_inputs(100_000),
+    "input": lambda: tool_inputs(200_000),
     "arguments": lambda: escaped_arguments(250_000),
     "echo": lambda: echoes(20_000),
     "pixels": lambda: images(2000),
