@@ -121,7 +121,11 @@ static Status start_generators(Engine *engine, const EngineOptions *options, Err
     return STATUS_OK;
 }
 
-static Status start(Engine *engine, const EngineOptions *options, Error *error) {
+// Close the engine even if this fails.
+static Status start(const EngineOptions *options, Engine **opened, Error *error) {
+    Engine *engine = *opened = mem_alloc(1, sizeof *engine);
+    pthread_mutex_init(&engine->routing, NULL);
+    engine->constraints = CONSTRAINT_POOL_INITIALIZER;
     Runtime *runtime = &engine->runtime;
     TRY(chat_format_configure(&engine->chat, options, error));
     TRY(runtime_prepare(runtime, options, error));
@@ -137,13 +141,6 @@ static Status start(Engine *engine, const EngineOptions *options, Error *error) 
     return start_generators(engine, options, error);
 }
 
-static Status open_anew(const EngineOptions *options, Engine **engine, Error *error) {
-    *engine = mem_alloc(1, sizeof **engine);
-    pthread_mutex_init(&(*engine)->routing, NULL);
-    (*engine)->constraints = CONSTRAINT_POOL_INITIALIZER;
-    return start(*engine, options, error);
-}
-
 // An update that fails must not keep a server down. All is read again, so that no two commits mix.
 static bool open_last_good(EngineOptions options, Engine **engine, const Error *why) {
     const char *fallback = hub_fallback((*engine)->runtime.files);
@@ -155,7 +152,7 @@ static bool open_last_good(EngineOptions options, Engine **engine, const Error *
     engine_close(engine);
     options.revision = commit;
     Error error;
-    const Status status = open_anew(&options, engine, &error);
+    const Status status = start(&options, engine, &error);
     if (status != STATUS_OK)
         log_warning("that commit fails too: %s", error.message);
     free(commit);
@@ -163,7 +160,7 @@ static bool open_last_good(EngineOptions options, Engine **engine, const Error *
 }
 
 Status engine_open(const EngineOptions *options, Engine **engine, Error *error) {
-    const Status status = open_anew(options, engine, error);
+    const Status status = start(options, engine, error);
     if (status == STATUS_OK || open_last_good(*options, engine, error))
         return STATUS_OK;
     engine_close(engine);

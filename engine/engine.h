@@ -3,7 +3,6 @@
 #pragma once
 
 #include "engine/base/status.h"
-#include "engine/inspect.h"
 #include "engine/media/image.h"
 #include "engine/types/event.h"
 #include "engine/types/info.h"

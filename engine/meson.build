@@ -26,5 +26,5 @@ subdir('generate')
 engine = declare_dependency(
   dependencies: [generate, engine_flags],
   link_with: static_library('engine',
-    'engine.c', 'inspect.c', 'stream.c', 'tokenize.c',
+    'engine.c', 'stream.c', 'tokenize.c',
     dependencies: generate))

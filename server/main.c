@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +8,6 @@
 #include "engine/base/log.h"
 #include "server/cli/commands.h"
 #include "server/cli/help.h"
-#include "server/cli/logging.h"
 
 enum {
     EXIT_USAGE = 2
@@ -20,6 +20,35 @@ static void print_overview(void) {
     puts("\n`tessera COMMAND --help` lists a command's flags. Flags alone mean `serve`.");
 }
 
+// As in vLLM, one that is not above 0 means the default.
+static Status read_interval(double *seconds, Error *error) {
+    const char *variable = getenv("VLLM_LOG_STATS_INTERVAL");
+    char *end = NULL;
+    const double given = variable ? strtod(variable, &end) : 0;
+    if ((end && *end) || !isfinite(given))
+        return FAIL(error, STATUS_INVALID,
+                    "VLLM_LOG_STATS_INTERVAL is '%.40s'; give a number of seconds", variable);
+    *seconds = given > 0 ? given : 10;
+    return STATUS_OK;
+}
+
+// Whatever fails, the format is set first, so that the error is in it.
+static Status set_up_log(Options *options, Error *error) {
+    LogFlags *flags = &options->log;
+    log_set_format(flags->format);
+    log_set_level(flags->level);
+    if (!flags->shows_bar)
+        log_forbid_drawing();
+    const LogOptions *requests = &options->service.log;
+    if (requests->outputs && !requests->prompts)
+        return FAIL(error, STATUS_INVALID,
+                    "--enable-log-outputs needs --enable-log-requests; give both, or neither");
+    if (requests->prompts)
+        log_warning("--enable-log-requests puts users' prompts in this log%s",
+                    log_shows(LOG_INFO) ? "" : ", but only with --log-level info");
+    return read_interval(&flags->stats_seconds, error);
+}
+
 // Only a server's log has times and formats, and the lines that its flags cause are in them too.
 static Status parse(const Command *command, char *const *arguments, Options *options,
                     Error *error) {
@@ -27,8 +56,7 @@ static Status parse(const Command *command, char *const *arguments, Options *opt
         return options_parse(command, arguments, options, error);
     log_hold();
     const Status parsed = options_parse(command, arguments, options, error);
-    const Status configured =
-        logging_configure(options, parsed == STATUS_OK ? error : &(Error){{0}});
+    const Status configured = set_up_log(options, parsed == STATUS_OK ? error : &(Error){{0}});
     const Status status = parsed == STATUS_OK ? configured : parsed;
     const bool serves = status == STATUS_OK && !options->help && !options->version;
     log_release(serves ? "version " TESSERA_VERSION : NULL);
@@ -46,7 +74,7 @@ static int run(const Command *command, char *const *arguments) {
         help_print(command->groups);
     } else if (options.version) {
         puts("tessera " TESSERA_VERSION);
-    } else if (command->run(&options, &error) != STATUS_OK) {
+    } else if (command_run(command, &options, &error) != STATUS_OK) {
         exit_status = EXIT_FAILURE;
     }
     if (exit_status != EXIT_SUCCESS)

@@ -45,9 +45,9 @@ server_library = static_library('server',
 
   'cli/bench.c', 'cli/bench_flags.c', 'cli/chat.c', 'cli/commands.c', 'cli/config_file.c',
   'cli/console.c', 'cli/console_flags.c', 'cli/dialogue.c', 'cli/doctor.c', 'cli/findings.c',
-  'cli/generate.c', 'cli/help.c', 'cli/history_file.c', 'cli/line_editor.c', 'cli/llama_flags.c',
-  'cli/logging.c', 'cli/options.c', 'cli/parser.c', 'cli/plan.c', 'cli/serve.c',
-  'cli/serve_flags.c', 'cli/supervisor.c', 'cli/tune.c', 'cli/vllm_flags.c', 'cli/yaml_file.c',
+  'cli/generate.c', 'cli/help.c', 'cli/line_editor.c', 'cli/llama_flags.c',
+  'cli/options.c', 'cli/parser.c', 'cli/reports.c', 'cli/serve.c',
+  'cli/serve_flags.c', 'cli/supervisor.c', 'cli/vllm_flags.c', 'cli/yaml_file.c',
 
   'web/web.c', web_files, openapi_bytes,
   c_args: version_flag,

@@ -3,7 +3,6 @@
 #include "bench/kernels/workloads.h"
 #include "engine/base/log.h"
 #include "engine/runtime/tuning.h"
-#include "engine/runtime/tuning_path.h"
 
 enum {
     MAX_TRIALS = 3

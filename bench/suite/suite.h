@@ -14,7 +14,7 @@ typedef struct {
     const char *api_key, *served_model_name, *dataset_path; // may be NULL
     int vocab_size;                                         // 0 takes the model's
     int url_sockets;                                        // 0 if not known
-    double time_limit;                                      // seconds; 0 is none
+    float time_limit;                                       // seconds; 0 is none
     double spell_seconds;                                   // for which each peak is timed
     bool sweeps, profiles;
 } Suite;

@@ -3,24 +3,84 @@
 #include "engine/base/log.h"
 
 #ifdef HAS_VECTOR_TIERS
+
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    STATE_YMM = 0x6,
+    STATE_ZMM = 0xE0,
+    STATE_TILES = 0x60000,
+    CPUID_AMX = 1 << 22 | 1 << 24 | 1 << 25, // BF16, tiles, int8
+    REQUEST_STATE_PERMISSION = 0x1023,       // ARCH_REQ_XCOMP_PERM
+    FEATURE_TILE_DATA = 18,
+};
+
+typedef struct {
+    uint32_t eax, ebx, ecx, edx;
+} Registers;
+
+// Zeros for a leaf that the CPU lacks.
+static Registers cpuid(uint32_t leaf, uint32_t subleaf) {
+    Registers r = {0};
+    __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
+    return r;
+}
+
+static bool has_all(uint32_t bits, uint32_t wanted) {
+    return (bits & wanted) == wanted;
+}
+
+// The register files that the operating system saves.
+static uint32_t saved_state(void) {
+    uint32_t low = 0, high;
+    if (has_all(cpuid(1, 0).ecx, bit_OSXSAVE))
+        __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return low;
+}
+
+static const char *lack_for_avx2(void) {
+    const Registers basic = cpuid(1, 0);
+    if (!has_all(basic.ecx, bit_AVX) || !has_all(cpuid(7, 0).ebx, bit_AVX2))
+        return "AVX2";
+    if (!has_all(basic.ecx, bit_FMA | bit_F16C))
+        return "FMA and F16C";
+    return has_all(saved_state(), STATE_YMM) ? NULL : "Linux's support for AVX";
+}
+
+static const char *lack_for_avx512(void) {
+    if (!has_all(cpuid(7, 0).ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+        return "AVX-512";
+    if (!has_all(cpuid(7, 0).ecx, bit_AVX512VNNI))
+        return "AVX-512 VNNI";
+    if (!has_all(cpuid(7, 1).eax, bit_AVX512BF16))
+        return "AVX-512 BF16";
+    return has_all(saved_state(), STATE_ZMM) ? NULL : "Linux's support for AVX-512";
+}
+
+static const char *lack_for_amx(void) {
+    return has_all(cpuid(7, 0).edx, CPUID_AMX) ? NULL : "AMX";
+}
+
+static bool request_amx(void) {
+    return has_all(saved_state(), STATE_TILES) &&
+           syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, FEATURE_TILE_DATA) == 0;
+}
+
 #define ON_X86(function) function
 #else
 #define ON_X86(function) NULL
 #endif
 
 const Tier tiers[] = {
-    {
-        .name = "reference",
-        .cache_id = 0,
-        .init_kernels = kernels_init_reference,
-        .peak = 1,
-    },
+    {.name = "reference", .cache_id = 0, .init_kernels = kernels_init_reference, .peak = 1},
     {
         .name = "avx2",
         .cache_id = 1,
         .base = "reference",
         .init_kernels = ON_X86(kernels_init_avx2),
-        .needs = {CPU_AVX2, CPU_FMA_F16C, CPU_YMM_SAVED},
+        .find_lack = ON_X86(lack_for_avx2),
         .peak = 32,
     },
     {
@@ -28,7 +88,7 @@ const Tier tiers[] = {
         .cache_id = 2,
         .base = "avx2",
         .init_kernels = ON_X86(kernels_init_avx512),
-        .needs = {CPU_AVX512, CPU_AVX512_VNNI, CPU_AVX512_BF16, CPU_ZMM_SAVED},
+        .find_lack = ON_X86(lack_for_avx512),
         .has_bf16 = true,
         .peak = 128,
     },
@@ -37,9 +97,9 @@ const Tier tiers[] = {
         .cache_id = 3,
         .base = "avx512",
         .init_kernels = ON_X86(kernels_init_amx),
-        .needs = {CPU_AMX},
+        .find_lack = ON_X86(lack_for_amx),
         .has_bf16 = true,
-        .has_amx = true,
+        .ask_permission = ON_X86(request_amx),
         .peak = 1024,
     },
     {0},
@@ -58,24 +118,24 @@ bool tier_includes(const Tier *tier, const Tier *base) {
 
 // The name of the first that the CPU lacks, or NULL.
 static const char *missing_feature(const Tier *tier) {
-    const char *missing = tier->base ? missing_feature(tier_named(tier->base)) : NULL;
-    for (size_t i = 0; i < COUNT_OF(tier->needs) && !missing; i++)
-        missing = cpu_lacks(tier->needs[i]);
-    return missing;
+    if (!tier->base)
+        return NULL;
+    const char *missing = missing_feature(tier_named(tier->base));
+    return missing ? missing : tier->find_lack ? tier->find_lack() : "an x86-64 CPU";
 }
 
-static const Tier *find_best(const Tier *cap, bool with_amx) {
+static const Tier *find_best(const Tier *cap, bool may_ask) {
     const Tier *best = tier_named("reference");
     FOR_EACH_TIER (tier)
         if (tier->peak > best->peak && (!cap || tier_includes(cap, tier)) &&
-            (with_amx || !tier->has_amx) && !missing_feature(tier))
+            (may_ask || !tier->ask_permission) && !missing_feature(tier))
             best = tier;
     return best;
 }
 
 TierChoice tier_choose(const Tier *cap) {
     const Tier *best = find_best(cap, true);
-    if (best->has_amx && !cpu_request_amx())
+    if (best->ask_permission && !best->ask_permission())
         return (TierChoice){find_best(cap, false), .amx_refused = true};
     return (TierChoice){.tier = best};
 }

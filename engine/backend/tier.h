@@ -1,7 +1,6 @@
 // The sets of kernels, and which of them this machine can run.
 #pragma once
 
-#include "engine/backend/cpu.h"
 #include "engine/base/str.h"
 #include "engine/kernel/kernel.h"
 
@@ -10,8 +9,9 @@ typedef struct Tier {
     uint64_t cache_id; // keys the prefixes on disk: it never changes, and no other tier has it
     const char *base;  // whose kernels it overrides, and whose needs it shares; NULL if portable
     void (*init_kernels)(Kernels *kernels);
-    CpuFeature needs[4];
-    bool has_bf16, has_amx; // the latter takes Linux's permission
+    const char *(*find_lack)(void); // names the first feature that it needs and the CPU lacks
+    bool (*ask_permission)(void);   // of Linux, if it takes that
+    bool has_bf16;
     int peak; // int8 multiply-adds in a cycle, roughly: of those that can run, the highest does
 } Tier;
 

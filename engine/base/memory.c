@@ -102,6 +102,18 @@ Str arena_copy(Arena *arena, Str text) {
     return (Str){copy, text.size};
 }
 
+char *arena_format(Arena *arena, const char *format, ...) {
+    va_list arguments, again;
+    va_start(arguments, format);
+    va_copy(again, arguments);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char *text = arena_alloc(arena, size, 1);
+    vsnprintf(text, size, format, again);
+    va_end(again);
+    va_end(arguments);
+    return text;
+}
+
 void arena_free(Arena *arena) {
     for (ArenaBlock *block = arena->newest, *older; block; block = older) {
         older = block->older;

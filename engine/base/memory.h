@@ -26,4 +26,5 @@ typedef struct {
 // Zeroed, and aligned for any type.
 void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
 Str arena_copy(Arena *arena, Str text); // followed by a NUL
+char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 void arena_free(Arena *arena);

@@ -184,7 +184,8 @@ static const Flag images[] = {
          .otherwise = "{\"image\": " NUMBER_TEXT(DEFAULT_MOST_IMAGES) "}"),
     FLAG("--mm-processor-kwargs", "JSON", FLAG_JSON, images.mm_processor_kwargs,
          "min_pixels and max_pixels, between which images are scaled",
-         .otherwise = "{\"max_pixels\": " NUMBER_TEXT(DEFAULT_MAX_PIXELS) "}"),
+         .otherwise =
+             "{\"max_pixels\": " NUMBER_TEXT(DEFAULT_MAX_PIXELS) "}, or the model's if lower"),
     FLAG("--mm-processor-cache-gb", "GIB", FLAG_FLOAT, images.mm_processor_cache_gb,
          "for each replica's encoded images", 0, 1 << 20,
          .otherwise = NUMBER_TEXT(DEFAULT_IMAGE_CACHE_GIB) ", if memory allows",

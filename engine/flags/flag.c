@@ -5,7 +5,6 @@
 
 #include "engine/base/log.h"
 #include "engine/base/path.h"
-#include "engine/flags/numbers.h"
 
 const Flag *flag_named(const FlagGroup *const *groups, const char *name) {
     for (; *groups; groups++)

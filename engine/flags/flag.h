@@ -5,6 +5,7 @@
 #include "engine/base/choice.h"
 #include "engine/base/json.h"
 #include "engine/base/memory.h"
+#include "engine/base/sizes.h"
 
 typedef enum {
     FLAG_SWITCH,
@@ -73,7 +74,7 @@ typedef struct Flag {
         .name = (flag_name), .value = (value_name), .type = (flag_type),                           \
         .offset = _Generic(((Owner *)0)->member, flag_type##_MEMBER                                \
                            : offsetof(Owner, member)),                                             \
-        .size = sizeof(((Owner *)0)->member), .help = __VA_ARGS__                                  \
+        .size = sizeof(__typeof__(((Owner *)0)->member)), .help = __VA_ARGS__                      \
     }
 
 // The text of the number that a macro stands for.
@@ -111,3 +112,13 @@ void flag_clear(const Flag *flag, void *options);
 
 // Expands ~ and variables, into the arena. A URL and a template stay as they are.
 Status flag_expand_path(Arena *arena, const char **path, Error *error);
+
+// Each error names the flag, and its range.
+Status flag_parse_whole(const Flag *flag, const char *text, int64_t *whole, Error *error);
+Status flag_parse_float(const Flag *flag, const char *text, float *number, Error *error);
+
+// Whether a word is such as G or GiB.
+bool is_unit_of_bytes(const char *word);
+
+// Appends `text` without the underscores that stand between digits, as in 32_768.
+void drop_digit_separators(Buffer *out, Str text);

@@ -1,10 +1,11 @@
-#include "engine/flags/numbers.h"
-
+// Numbers as a command line has them.
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "engine/flags/flag.h"
 
 void drop_digit_separators(Buffer *out, Str text) {
     for (size_t i = 0; i < text.size; i++)

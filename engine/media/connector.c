@@ -58,8 +58,7 @@ static Status read_fetch_policy(MediaConnector *connector, Words hosts, Error *e
     if (!(seconds > 0 && seconds <= 3600))
         return FAIL(error, STATUS_INVALID,
                     "VLLM_IMAGE_FETCH_TIMEOUT is out of range; give seconds, up to 3600");
-    connector->fetching =
-        (FetchPolicy){MAX_IMAGE_FILE_BYTES, seconds, hosts.items, .host_count = hosts.count};
+    connector->fetching = (FetchPolicy){MAX_IMAGE_FILE_BYTES, seconds, .hosts = hosts};
     return STATUS_OK;
 }
 

@@ -59,7 +59,7 @@ typedef struct {
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *to) {
     Transfer *transfer = context;
     (void)purpose;
-    if (transfer->policy->host_count > 0 || address_is_public(&to->addr))
+    if (transfer->policy->hosts.count > 0 || address_is_public(&to->addr))
         return socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
     transfer->met_private_address = true;
     return CURL_SOCKET_BAD;
@@ -88,8 +88,8 @@ static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, 
 // An IPv6 address may be listed with or without its brackets.
 static bool is_listed(const FetchPolicy *policy, const char *host) {
     const size_t length = strlen(host);
-    for (size_t i = 0; i < policy->host_count; i++) {
-        const char *listed = policy->hosts[i];
+    for (size_t i = 0; i < policy->hosts.count; i++) {
+        const char *listed = policy->hosts.items[i];
         if (strcasecmp(listed, host) == 0 || (*host == '[' && strlen(listed) + 2 == length &&
                                               strncasecmp(listed, host + 1, length - 2) == 0))
             return true;
@@ -111,7 +111,7 @@ static Status aim(Transfer *transfer, const char *url, Error *error) {
     if (code != CURLUE_OK)
         return FAIL(error, STATUS_INVALID, "the image's URL is malformed (%s); percent-encode it",
                     curl_url_strerror(code));
-    if (transfer->policy->host_count > 0 && !is_listed(transfer->policy, transfer->host))
+    if (transfer->policy->hosts.count > 0 && !is_listed(transfer->policy, transfer->host))
         return FAIL(error, STATUS_INVALID,
                     "--allowed-media-domains does not name %.200s; send the image in a data: URL",
                     transfer->host);

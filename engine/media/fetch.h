@@ -9,8 +9,7 @@ typedef struct {
     double seconds; // for the whole transfer, with its redirects
 
     // With none, any host at a public address may be asked. Otherwise only these, at any address.
-    const char *const *hosts;
-    size_t host_count;
+    Words hosts;
 
     // Called as bytes arrive, and at least once a second. A failure ends the transfer.
     Status (*may_go_on)(void *context, Error *error);

@@ -1,5 +1,7 @@
 #include "engine/media/settings.h"
 
+#include <string.h>
+
 #include "engine/base/sizes.h"
 
 enum {
@@ -7,49 +9,32 @@ enum {
     LEAST_RESIZED_TOKENS = 4, // as in qwen-vl-utils
 };
 
-// A member that is read elsewhere or has no bearing on an image's pixels; or, with `only`, one
-// that may have just that value.
 typedef struct {
-    const char *name, *only;
-} Member;
+    const char *key, *only;
+} Fixed;
 
-static const Member processor_members[] = {
-    {.name = "min_pixels"},
-    {.name = "max_pixels"},
-    {.name = "size"},
-    {.name = "do_resize"},
-    {.name = "images_kwargs"},
+// The members that an object may have. Each list ends with NULL.
+typedef struct {
+    const char *free[24]; // those that are read elsewhere, or have no bearing on the pixels
+    Fixed fixed[8];       // and those that may have just one value
+} Members;
 
-    {"do_convert_rgb", "true"},
-    {"do_normalize", "true"},
-    {"do_rescale", "true"},
-    {"resample", "3"}, // Pillow's bicubic filter
-    {"truncation", "false"},
-
-    // For video and audio.
-    {.name = "audio_kwargs"},
-    {.name = "do_sample_frames"},
-    {.name = "fps"},
-    {.name = "max_frames"},
-    {.name = "min_frames"},
-    {.name = "num_frames"},
-    {.name = "return_metadata"},
-    {.name = "use_audio_in_video"},
-    {.name = "video_metadata"},
-    {.name = "videos_kwargs"},
-
-    // How Python does the work.
-    {.name = "device"},
-    {.name = "disable_grouping"},
-    {.name = "return_tensors"},
-    {.name = "use_fast"},
-    {0},
+static const Members processor_members = {
+    .free = {"min_pixels", "max_pixels", "size", "do_resize", "images_kwargs",
+             // For video and audio.
+             "audio_kwargs", "do_sample_frames", "fps", "max_frames", "min_frames", "num_frames",
+             "return_metadata", "use_audio_in_video", "video_metadata", "videos_kwargs",
+             // How Python does the work.
+             "device", "disable_grouping", "return_tensors", "use_fast"},
+    .fixed = {{"do_convert_rgb", "true"},
+              {"do_normalize", "true"},
+              {"do_rescale", "true"},
+              {"resample", "3"}, // Pillow's bicubic filter
+              {"truncation", "false"}},
 };
-static const Member size_members[] = {{.name = "shortest_edge"}, {.name = "longest_edge"}, {0}};
-static const Member media_members[] = {
-    {.name = "image"}, {.name = "video"}, {.name = "audio"}, {0}};
-static const Member image_io_members[] = {
-    {.name = "rgba_background_color"}, {"image_mode", "\"RGB\""}, {0}};
+static const Members size_members = {.free = {"shortest_edge", "longest_edge"}};
+static const Members media_members = {.free = {"image", "video", "audio"}};
+static const Members image_io_members = {{"rgba_background_color"}, {{"image_mode", "\"RGB\""}}};
 
 static bool is_written_as(const Json *value, const char *text) {
     Buffer written = {0};
@@ -60,30 +45,30 @@ static bool is_written_as(const Json *value, const char *text) {
 }
 
 // `name` is the object's, for an error.
-static Status check_members(const Json *object, const char *name, const Member *known,
+static Status check_members(const Json *object, const char *name, const Members *known,
                             Error *error) {
     if (object && json_type(object) != JSON_OBJECT)
         return FAIL(error, STATUS_INVALID, "%s is not a JSON object; give one", name);
     JSON_FOR_EACH (value, object) {
-        const Member *member = known;
-        while (member->name && !str_is(json_key(value), member->name))
-            member++;
-        if (json_type(value) == JSON_NULL)
+        const char *key = json_key(value).data;
+        if (json_type(value) == JSON_NULL || is_among(key, known->free))
             continue;
-        if (!member->name)
-            return FAIL(error, STATUS_UNSUPPORTED, "%.60s is not supported; leave it out",
-                        json_key(value).data);
-        if (member->only && !is_written_as(value, member->only))
-            return FAIL(error, STATUS_UNSUPPORTED, "%s can only be %s; leave it out", member->name,
-                        member->only);
+        const Fixed *fixed = known->fixed;
+        while (fixed->key && strcmp(key, fixed->key) != 0)
+            fixed++;
+        if (!fixed->key)
+            return FAIL(error, STATUS_UNSUPPORTED, "%.60s is not supported; leave it out", key);
+        if (!is_written_as(value, fixed->only))
+            return FAIL(error, STATUS_UNSUPPORTED, "%s can only be %s; leave it out", key,
+                        fixed->only);
     }
     return STATUS_OK;
 }
 
 static Status read_processor_level(const Json *object, const char *name, ImageSettings *settings,
                                    Error *error) {
-    TRY(check_members(object, name, processor_members, error));
-    TRY(check_members(json_get(object, "size"), "size", size_members, error));
+    TRY(check_members(object, name, &processor_members, error));
+    TRY(check_members(json_get(object, "size"), "size", &size_members, error));
     const Json *resizes = json_get(object, "do_resize");
     if (resizes && json_type(resizes) != JSON_BOOL)
         return FAIL(error, STATUS_INVALID, "do_resize is no switch; give true or false");
@@ -99,8 +84,8 @@ Status settings_read_processor_kwargs(const Json *object, ImageSettings *setting
 
 Status settings_read_media_io_kwargs(const Json *object, ImageSettings *settings, Error *error) {
     const Json *image = json_get(object, "image");
-    TRY(check_members(object, "it", media_members, error));
-    TRY(check_members(image, "image", image_io_members, error));
+    TRY(check_members(object, "it", &media_members, error));
+    TRY(check_members(image, "image", &image_io_members, error));
     const Json *colour = json_get(image, "rgba_background_color"), *item = json_first(colour);
     for (int c = 0; colour && c < RGB; c++, item = json_next(item)) {
         int64_t value;

@@ -1,8 +1,8 @@
-#include "engine/runtime/announce.h"
-
+// What start-up tells the user of a runtime whose weights it has loaded.
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/load/weights/summary.h"
+#include "engine/runtime/internal.h"
 
 static void announce_placement(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
@@ -21,7 +21,7 @@ static void announce_placement(const Runtime *runtime) {
     buffer_free(&line);
 }
 
-void announce_runtime(const Runtime *runtime, const EngineOptions *options, double seconds) {
+void runtime_announce(const Runtime *runtime, const EngineOptions *options, double seconds) {
     const Capacity *capacity = &runtime->capacity;
     const Plan *plan = &runtime->placement->plan;
     log_info("loaded %.2f GiB of %sweights in %.1f s; kernels: %s%s, dtype: %s, threads: %d, "

@@ -206,10 +206,6 @@ Status capacity_plan(const EngineOptions *options, int model_len, MemoryNeeds ne
     const size_t fixed = needs.weights + needs.activations, least = fixed + needs.slot + needs.page;
     const double left = memory_left(&needs); // the share is only for weights and caches
     const float share = options->gpu_memory_utilization;
-    if (!(share >= 0 && share <= 1))
-        return FAIL(error, STATUS_INVALID,
-                    "--gpu-memory-utilization %g is out of range; give a share of RAM, up to 1",
-                    share);
     const double allowed = share * (double)MAX(needs.total, needs.available);
     if (share > 0 && allowed < (double)needs.available) {
         if ((double)least > allowed)

@@ -5,7 +5,6 @@
 #include "engine/backend/tier.h"
 #include "engine/model/precision.h"
 #include "engine/types/model_config.h"
-#include "engine/types/options.h"
 #include "engine/types/vision_config.h"
 
 // Of all that changes the numbers. `weights` is the hash of the stored weights, which covers the

@@ -31,6 +31,8 @@ typedef struct {
     const char *name; // users have stored it, so it never changes
     KnobUnit unit;
     int least, most; // the engine is right at any value between them
+    size_t offset;   // in a Setup, of the int or bool that it sets; UNIT_KIB sets `block_bytes`
+    size_t kernel;   // the same of its MatmulKernel, or 0
 } KnobFacts;
 
 extern const KnobFacts knobs[KNOB_COUNT];
@@ -41,8 +43,8 @@ enum {
 
 // All that knobs change.
 typedef struct {
-    Kernels kernels;
     bool with_onednn, huge_pages;
+    Kernels kernels;
 } Setup;
 
 Setup setup_default(const Tier *tier);

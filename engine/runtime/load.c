@@ -5,11 +5,9 @@
 #include "engine/model/onednn_prefill.h"
 #include "engine/place/offload.h"
 #include "engine/place/report.h"
-#include "engine/runtime/announce.h"
 #include "engine/runtime/identity.h"
 #include "engine/runtime/internal.h"
 #include "engine/runtime/load_progress.h"
-#include "engine/runtime/sizing.h"
 #include "numa/quota.h"
 
 static bool is_crowded(const void *context, double share) {
@@ -66,9 +64,8 @@ static Status map_device(Runtime *runtime, Error *error) {
 }
 
 static Status open_device(Runtime *runtime, Error *error) {
-    return runtime->input.precision.offload && !runtime->device
-               ? device_open(&runtime->device, error)
-               : STATUS_OK;
+    const bool is_needed = runtime->input.precision.offload && !runtime->device;
+    return is_needed ? device_open(&runtime->device, error) : STATUS_OK;
 }
 
 // Takes the steps of loading that read no weights, and leaves `runtime` as it was.
@@ -108,7 +105,7 @@ static Status place_and_load(Runtime *runtime, const EngineOptions *options, Err
         TRY(map_device(runtime, error));
     TRY(load_weights(runtime, options, error));
     placement_describe(runtime->placement, runtime->tier->name, &runtime->description);
-    announce_runtime(runtime, options, clock_seconds() - start);
+    runtime_announce(runtime, options, clock_seconds() - start);
     sources_free(&runtime->placement->sources); // they point into the checkpoint
     return multimodal_load(&runtime->multimodal, &runtime->input, runtime->placement,
                            runtime->device, error);

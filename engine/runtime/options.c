@@ -1,6 +1,6 @@
-#include "engine/runtime/options.h"
-
+// What follows from several options together.
 #include "engine/base/log.h"
+#include "engine/runtime/internal.h"
 
 Status engine_options_check(const EngineOptions *options, Error *error) {
     if (options->expert_imbalance != 0 && options->load_format != LOAD_DUMMY)

@@ -9,7 +9,6 @@
 #include "engine/place/offload.h"
 #include "engine/place/report.h"
 #include "engine/runtime/internal.h"
-#include "engine/runtime/sizing.h"
 #include "numa/quota.h"
 
 static Status add_mtp_sidecar(Runtime *runtime, Error *error) {

@@ -4,7 +4,6 @@
 #include "engine/load/config/quantization_config.h"
 #include "engine/model/dummy_routing.h"
 #include "engine/runtime/internal.h"
-#include "engine/runtime/options.h"
 #include "engine/runtime/tuning.h"
 
 enum {

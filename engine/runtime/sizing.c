@@ -1,5 +1,5 @@
-#include "engine/runtime/sizing.h"
-
+// Adds up the memory that start-up has sized, by use.
+#include "engine/runtime/internal.h"
 #include "engine/sample/sampler.h"
 #include "numa/quota.h"
 

@@ -86,12 +86,10 @@ Status tuning_read(const char *path, Tuning *tuning, Error *error) {
     if (status == STATUS_NOT_FOUND) {
         error_set(error, "%s is missing; check the path, or run `tessera tune`", path);
     } else if (status == STATUS_OK) {
-        Error syntax;
-        status = json_parse(buffer_str(&text), &root, &syntax) == STATUS_OK
+        status = json_parse(buffer_str(&text), &root, error) == STATUS_OK
                      ? read_root(root, tuning, error)
-                     : FAIL(error, STATUS_INVALID, "%s; " REMEDY, syntax.message);
-        if (status != STATUS_OK)
-            error_prefix(error, "%s", path);
+                     : FAIL(error, STATUS_INVALID, "%s; " REMEDY, error->message);
+        error_within(path, status, error);
     }
     json_free(&root);
     buffer_free(&text);

@@ -26,3 +26,12 @@ Status tuning_save(const Tuning *tuning, const char *path, Error *error);
 // The tier's defaults, under the options' profile if it suits, under their flags. Logs what the
 // profile changes.
 Status tuning_resolve(const EngineOptions *options, const Tier *tier, Setup *setup, Error *error);
+
+// Where `tessera tune` saves by default, or NULL if there is no such place. The caller frees it.
+char *tuning_default_path(void);
+
+// The profile that applies when none is named, or NULL. The caller frees it.
+char *tuning_find(void);
+
+// Warns if `path` is the machine's profile, and its folder is closed to other users.
+void tuning_warn_if_hidden(const char *path);

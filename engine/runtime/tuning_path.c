@@ -1,5 +1,5 @@
-#include "engine/runtime/tuning_path.h"
-
+// Where a tuning profile is kept. The machine's serves every user, and the systemd units, which can
+// see no home folder.
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,6 +8,7 @@
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
+#include "engine/runtime/tuning.h"
 
 #define MACHINE_FOLDER "/etc/tessera"
 

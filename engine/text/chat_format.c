@@ -5,14 +5,6 @@
 #include "engine/base/log.h"
 #include "engine/base/sizes.h"
 
-static Status ask_for_syntax(const char *cause, const char *remedy, Error *error) {
-    Buffer names = {0};
-    tool_syntax_list_names(&names);
-    error_set(error, "%s; %s %s", cause, remedy, names.data);
-    buffer_free(&names);
-    return STATUS_UNSUPPORTED;
-}
-
 static Status check_thinking_switch(const Json *kwargs, const char *name, Error *error) {
     const Json *value = json_get(kwargs, "enable_thinking");
     if (!value || json_type(value) == JSON_BOOL || template_variable_truth(value) >= 0)
@@ -149,10 +141,14 @@ static Quotation find_quotation(const ChatFormat *format, const Request *request
 Status chat_format_check_params(const ChatFormat *format, const ChatParams *params, Error *error) {
     if (!params || !params->tools || (format->traits.syntax && format->tokenizer))
         return STATUS_OK;
-    return ask_for_syntax("this model's template has no tool calls in a syntax that can be read",
-                          "leave out tools, set tool_choice to \"none\", or start the server with "
-                          "--tool-call-parser",
-                          error);
+    Buffer names = {0};
+    tool_syntax_list_names(&names);
+    error_set(error,
+              "this model's template has no tool calls in a syntax that can be read; leave out "
+              "tools, set tool_choice to \"none\", or start the server with --tool-call-parser %s",
+              names.data);
+    buffer_free(&names);
+    return STATUS_UNSUPPORTED;
 }
 
 ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *request,

@@ -13,7 +13,6 @@
 #include "engine/base/clock.h"
 #include "engine/base/interrupt.h"
 #include "engine/base/random.h"
-#include "engine/base/sizes.h"
 #include "server/cli/commands.h"
 
 enum {
@@ -26,8 +25,9 @@ static Status read_loads_at_rates(const BenchOptions *options, Benchmark *benchm
         return FAIL(error, STATUS_INVALID,
                     "--concurrency sends requests together, so it does not go with --request-rate "
                     "or --num-prompts; leave it out, and limit the engine with --max-num-seqs");
-    const NumberList *lengths = &options->input_len, at_once = {{INFINITY}, 1};
-    const NumberList *rates = options->request_rate.count > 0 ? &options->request_rate : &at_once;
+    const SortedNumbers *lengths = &options->input_len, at_once = {{INFINITY}, 1};
+    const SortedNumbers *rates =
+        options->request_rate.count > 0 ? &options->request_rate : &at_once;
     if (options->num_prompts * lengths->values[lengths->count - 1] > MAX_TRIAL_TOKENS)
         return FAIL(
             error, STATUS_INVALID,
@@ -55,7 +55,7 @@ static Status read_loads(const BenchOptions *options, Benchmark *benchmark, Erro
     if (has_rate)
         return read_loads_at_rates(options, benchmark, error);
 
-    const NumberList *lengths = &options->input_len, *streams = &options->concurrency;
+    const SortedNumbers *lengths = &options->input_len, *streams = &options->concurrency;
     benchmark->loads = mem_alloc((size_t)lengths->count * streams->count, sizeof(Load));
     for (int s = 0; s < streams->count; s++)
         for (int i = 0; i < lengths->count; i++)
@@ -96,11 +96,11 @@ static Status choose_rehearsal(const Options *options, Benchmark *benchmark, Err
     if (!benchmark->is_projected)
         return STATUS_OK;
     benchmark->topology = topology ? format_printable("%s", topology) : NULL;
-    const char *flag = bench->peers.count > 0          ? "--peer"
-                       : bench->urls.count > 0         ? "--url"
+    const char *flag = bench->suite.peers.count > 0    ? "--peer"
+                       : bench->suite.urls.count > 0   ? "--url"
                        : bench->request_rate.count > 0 ? "--request-rate"
                        : bench->has_num_prompts        ? "--num-prompts"
-                       : bench->dataset_path           ? "--dataset-path"
+                       : bench->suite.dataset_path     ? "--dataset-path"
                                                        : NULL;
     if (flag)
         return FAIL(error, STATUS_INVALID,
@@ -153,20 +153,11 @@ static const char *last_word(const Words *words) {
 
 static Status measure_and_report(const Options *options, Benchmark *benchmark, Error *error) {
     const BenchOptions *bench = &options->bench;
-    const Suite suite = {
-        .engine = options->engine,
-        .peers = bench->peers,
-        .urls = bench->urls,
-        .api_key = last_word(&options->api_keys),
-        .served_model_name = last_word(&options->served_model_names),
-        .dataset_path = bench->dataset_path,
-        .vocab_size = bench->vocab_size,
-        .url_sockets = bench->url_sockets,
-        .time_limit = bench->time_limit,
-        .spell_seconds = options->spell_seconds,
-        .sweeps = bench->sweep,
-        .profiles = bench->profile,
-    };
+    Suite suite = bench->suite;
+    suite.engine = options->engine;
+    suite.api_key = last_word(&options->api_keys);
+    suite.served_model_name = last_word(&options->served_model_names);
+    suite.spell_seconds = options->spell_seconds;
     TRY(check_suite(&suite, error));
     TRY(choose_rehearsal(options, benchmark, error));
     TRY(read_loads(bench, benchmark, error));
@@ -181,8 +172,8 @@ Status run_bench(const Options *options, Error *error) {
     Random random = {(uint64_t)(1e9 * clock_seconds())};
     Benchmark *benchmark = mem_alloc(1, sizeof *benchmark);
     benchmark->model = options->engine.model ? format_printable("%s", options->engine.model) : NULL;
-    if (options->bench.dataset_path)
-        benchmark->dataset = format_printable("%s", options->bench.dataset_path);
+    if (options->bench.suite.dataset_path)
+        benchmark->dataset = format_printable("%s", options->bench.suite.dataset_path);
     benchmark->seed = options->has_seed ? options->seed : random_below(&random, INT_MAX);
     benchmark->repeats = options->bench.repeats;
     const Status status = measure_and_report(options, benchmark, error);

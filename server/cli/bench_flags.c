@@ -3,10 +3,9 @@
 #include <math.h>
 
 #include "bench/load/trial.h"
-#include "engine/flags/numbers.h"
 #include "server/cli/options.h"
 
-static Status insert(const Flag *flag, double value, NumberList *list, Error *error) {
+static Status insert(const Flag *flag, double value, SortedNumbers *list, Error *error) {
     int at = 0;
     while (at < list->count && list->values[at] < value)
         at++;
@@ -57,8 +56,8 @@ static Status read_goodput(const Flag *flag, const char *text, void *ms, Error *
     FLAG("--spell", "SECONDS", FLAG_FLOAT, spell_seconds, help, 0, 60, .preset = "0.03")
 
 static const Flag bench[] = {
-    FLAG("--dataset-path", "FILE", FLAG_TEXT, bench.dataset_path, "a text to cut the prompts from",
-         .otherwise = "random tokens"),
+    FLAG("--dataset-path", "FILE", FLAG_TEXT, bench.suite.dataset_path,
+         "a text to cut the prompts from", .otherwise = "random tokens"),
     FLAG("--input-len", "LIST", FLAG_CUSTOM, bench.input_len,
          "tokens in each prompt, such as 512,2048", 1, 1 << 20, .alias = "--random-input-len",
          .read = add_count, .has_commas = true, .preset = "2048"),
@@ -80,13 +79,14 @@ static const Flag bench[] = {
     FLAG("--num-prompts", "N", FLAG_INT, bench.num_prompts, "requests in each repeat at a rate", 1,
          10000, .preset = "64", GIVEN(bench.has_num_prompts)),
     FLAG("--repeats", "N", FLAG_INT, bench.repeats, "of each load", 1, 1000, .preset = "3"),
-    FLAG("--time-limit", "SECONDS", FLAG_FLOAT, bench.time_limit,
+    FLAG("--time-limit", "SECONDS", FLAG_FLOAT, bench.suite.time_limit,
          "drop repeats, then loads, to end in time; 0 is no limit", 0, 7 * DAY),
     SPELL_FLAG("for which each peak of arithmetic is timed"),
     FLAG("--seed", "N", FLAG_INT, seed, "of the prompts", 0, INT_MAX,
          .otherwise = "new in each run", GIVEN(has_seed), .differs_in_serve = true),
-    FLAG("--sweep", "", FLAG_SWITCH, bench.sweep, "also run the other placements, and one socket"),
-    FLAG("--profile", "", FLAG_SWITCH, bench.profile,
+    FLAG("--sweep", "", FLAG_SWITCH, bench.suite.sweeps,
+         "also run the other placements, and one socket"),
+    FLAG("--profile", "", FLAG_SWITCH, bench.suite.profiles,
          "split a step by phase, barrier wait and node"),
     FLAG("--rehearse", "", FLAG_SWITCH, bench.rehearse, "project the figures instead of running",
          .otherwise = "on with --topology"),
@@ -96,18 +96,18 @@ static const Flag bench[] = {
 };
 
 static const Flag rivals[] = {
-    FLAG("--peer", "COMMAND", FLAG_WORDS, bench.peers,
+    FLAG("--peer", "COMMAND", FLAG_WORDS, bench.suite.peers,
          "a llama-server's path and arguments, in quotes; repeatable"),
-    FLAG("--url", "URL", FLAG_WORDS, bench.urls, "an OpenAI-compatible server; repeatable",
+    FLAG("--url", "URL", FLAG_WORDS, bench.suite.urls, "an OpenAI-compatible server; repeatable",
          .alias = "--base-url"),
     FLAG("--api-key", "KEY", FLAG_WORDS, api_keys, "is sent to all of those",
          .variable = "VLLM_API_KEY", .differs_in_serve = true),
     FLAG("--served-model-name", "NAME", FLAG_WORDS, served_model_names, "the model at a URL",
          .otherwise = "the first that it lists", .differs_in_serve = true),
-    FLAG("--url-sockets", "N", FLAG_INT, bench.url_sockets,
+    FLAG("--url-sockets", "N", FLAG_INT, bench.suite.url_sockets,
          "that the server at a URL runs on, for its figures per socket", 1, 1024),
-    FLAG("--vocab-size", "N", FLAG_INT, bench.vocab_size, "prompts have ids below this", 1, INT_MAX,
-         .otherwise = "MODEL's, or 32000"),
+    FLAG("--vocab-size", "N", FLAG_INT, bench.suite.vocab_size, "prompts have ids below this", 1,
+         INT_MAX, .otherwise = "MODEL's, or 32000"),
 };
 
 static const Flag measure[] = {

@@ -68,7 +68,7 @@ static Status set_thinking(Dialogue *dialogue, const char *operand, Error *error
         return FAIL(error, STATUS_INVALID, "this model does not think; /think has nothing to set");
     if (thinks < 0)
         return FAIL(error, STATUS_INVALID, "/think does not take '%.40s'; type on or off", operand);
-    console_set_thinking(&dialogue->console, thinks);
+    json_add(dialogue->console.template_kwargs, "enable_thinking", json_new_bool(thinks));
     log_info("thinking is %s", thinks ? "on" : "off");
     return STATUS_OK;
 }
@@ -85,7 +85,7 @@ static Status retry(Dialogue *dialogue, const char *operand, Error *error) {
 static Status undo(Dialogue *dialogue, const char *operand, Error *error) {
     (void)operand;
     if (dialogue->next.question.size > 0 || dialogue->next.images.count > 0) {
-        dialogue_drop_next(dialogue);
+        turn_free(&dialogue->next);
         log_info("what was waiting to be sent is forgotten");
     } else if (dialogue->count > 0) {
         dialogue_drop_turns(dialogue, dialogue->count - 1, dialogue->count);
@@ -110,7 +110,7 @@ static Status trim(Dialogue *dialogue, const char *operand, Error *error) {
 static Status clear(Dialogue *dialogue, const char *operand, Error *error) {
     (void)operand, (void)error;
     dialogue_drop_turns(dialogue, 0, dialogue->count);
-    dialogue_drop_next(dialogue);
+    turn_free(&dialogue->next);
     return STATUS_OK;
 }
 

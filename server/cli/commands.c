@@ -13,42 +13,42 @@ const Command commands[] = {
      "Serve the OpenAI API. The default MODEL is " DEFAULT_MODEL ".",
      {&serve_flags, &access_flags, &reply_format_flags, &scheduling_flags, &request_memory_flags,
       &log_flags, ENGINE_GROUPS, &general_flags, &ignored_flags, &refused_flags},
-     run_serve},
+     .run = run_serve},
     {"generate",
      "MODEL --prompt TEXT [FLAGS]",
      "Continue a text, or answer one message.",
      {&generate_flags, &reply_flags, ENGINE_GROUPS, &general_flags},
-     run_generate},
+     .run = run_generate},
     {"chat",
      "MODEL [FLAGS]",
      "Talk to a model in the terminal.",
      {&chat_flags, &reply_flags, ENGINE_GROUPS, &general_flags},
-     run_chat},
+     .run = run_chat},
     {"plan",
      "MODEL [FLAGS, also those of serve]",
      "Show how much RAM a server needs, and on which NUMA nodes. It needs only config.json.",
      {&report_flags, &request_memory_flags, ENGINE_GROUPS, &general_flags},
-     run_plan},
+     .report = report_plan},
     {"doctor",
      "[FLAGS]",
      "Examine this machine, measure its memory bandwidth, and say what to change.",
      {&doctor_flags, &report_flags, &general_flags},
-     run_doctor},
+     .report = report_doctor},
     {"bench",
      "[MODEL] [FLAGS]",
      "Measure prefill and decode against the machine's limits, and against other engines.",
      {&bench_flags, &rival_flags, &report_flags, ENGINE_GROUPS, &general_flags},
-     run_bench},
+     .run = run_bench},
     {"bench kernels",
      "[MODEL] [FLAGS]",
      "Time each tier's kernels beside oneDNN, on a model's shapes. It loads no weights.",
      {&kernel_flags, &kernel_target_flags, &measure_flags, &report_flags, &general_flags},
-     run_bench_kernels},
+     .report = report_kernels},
     {"tune",
      "[MODEL] [FLAGS]",
      "Measure the choices that depend on this machine, and save them for the other commands.",
      {&tune_flags, &kernel_target_flags, &measure_flags, &report_flags, &general_flags},
-     run_tune},
+     .report = report_tuning},
     {0},
 };
 
@@ -56,7 +56,7 @@ FlagParser command_parser(const Command *command, Options *options, Arena *arena
     return (FlagParser){
         .groups = command->groups,
         .server_groups = command == commands ? NULL : commands->groups,
-        .takes_servers = command->run == run_plan,
+        .takes_servers = command->report == report_plan,
         .options = options,
         .arena = arena,
     };
@@ -85,9 +85,13 @@ Status command_print(Buffer *report, Error *error) {
                    : FAIL(error, STATUS_IO, "cannot write the report; check where the output goes");
 }
 
-Status command_finish(Status status, Buffer *report, Error *error) {
+Status command_run(const Command *command, const Options *options, Error *error) {
+    if (command->run)
+        return command->run(options, error);
+    Buffer report = {0};
+    const Status status = command->report(options, &report, error);
     if (status == STATUS_OK)
-        return command_print(report, error);
-    buffer_free(report);
+        return command_print(&report, error);
+    buffer_free(&report);
     return status;
 }

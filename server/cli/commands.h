@@ -12,6 +12,7 @@ typedef struct Command {
     const char *synopsis, *summary;
     const FlagGroup *groups[16]; // ends with NULL
     Status (*run)(const Options *options, Error *error);
+    Status (*report)(const Options *options, Buffer *out, Error *error); // or else this
 } Command;
 
 // The source of the help text, the man page and the shells' completions. It starts with `serve`,
@@ -31,14 +32,13 @@ void command_explain(const Command *command, char *const *arguments, const char 
 Status run_serve(const Options *options, Error *error);
 Status run_generate(const Options *options, Error *error);
 Status run_chat(const Options *options, Error *error);
-Status run_plan(const Options *options, Error *error);
 Status run_bench(const Options *options, Error *error);
-Status run_doctor(const Options *options, Error *error);
-Status run_bench_kernels(const Options *options, Error *error);
-Status run_tune(const Options *options, Error *error);
+Status report_plan(const Options *options, Buffer *out, Error *error);
+Status report_doctor(const Options *options, Buffer *out, Error *error);
+Status report_kernels(const Options *options, Buffer *out, Error *error);
+Status report_tuning(const Options *options, Buffer *out, Error *error);
+
+Status command_run(const Command *command, const Options *options, Error *error);
 
 // Writes `report` to standard output, and frees it.
 Status command_print(Buffer *report, Error *error);
-
-// The same if `status`, that of making the report, is STATUS_OK. Otherwise it only frees it.
-Status command_finish(Status status, Buffer *report, Error *error);

@@ -24,9 +24,7 @@ static Status find_flag(const FlagParser *parser, const yaml_node_t *key, FlagUs
     const Str name = node_text(key);
     if (strspn(name.data, VARIABLE_CHARACTERS "-.") < name.size || !isalpha((uint8_t)*name.data))
         return FAIL(error, STATUS_INVALID, "it names no flag; write lines like 'port: 8000'");
-    Buffer typed = {0};
-    buffer_printf(&typed, "--%s", name.data);
-    return flags_find(parser, str_from(flags_keep(parser->arena, &typed)), use, error);
+    return flags_find(parser, str_from(arena_format(parser->arena, "--%s", name.data)), use, error);
 }
 
 // A flag that is indented under another would become a member of its JSON, and do nothing. Members
@@ -57,21 +55,19 @@ static bool is_cut_by_comment(const Setting *setting, const yaml_node_t *scalar)
     const Str text = node_text(scalar);
     if (!node_is_plain(scalar) || !flag_takes_any_text(setting->use.flag))
         return false;
-    char *before = text.size > 0 ? mem_format("%s", text.data)
-                                 : mem_format("%s:", node_text(setting->key).data);
+    const char *before =
+        text.size > 0 ? text.data
+                      : arena_format(setting->parser->arena, "%s:", node_text(setting->key).data);
     const char *comment = yaml_file_comment_after(setting->file, str_from(before));
-    free(before);
     return comment && (!is_space(*comment) || strchr(text.data, ' '));
 }
 
 // A text that is all ${NAME} stands for that variable.
-static Status look_up(Str *text, Error *error) {
+static Status look_up(Arena *arena, Str *text, Error *error) {
     if (!str_starts_with(*text, STR("${")) || !str_ends_with(*text, STR("}")) ||
         strspn(text->data + 2, VARIABLE_CHARACTERS) != text->size - 3)
         return STATUS_OK;
-    char *name = mem_format("%.*s", (int)text->size - 3, text->data + 2);
-    const char *value = getenv(name);
-    free(name);
+    const char *value = getenv(arena_copy(arena, str_slice(*text, 2, text->size - 1)).data);
     if (!value || !*value)
         return FAIL(error, STATUS_INVALID, "the variable %.80s is %s; give it a value", text->data,
                     value ? "empty" : "not set");
@@ -81,10 +77,9 @@ static Status look_up(Str *text, Error *error) {
 
 // `text` is NULL for a switch.
 static void add_argument(Setting *setting, const char *prefix, const char *text) {
-    Buffer argument = {0};
-    buffer_printf(&argument, "--%s%s%s%s", prefix, node_text(setting->key).data, text ? "=" : "",
-                  text ? text : "");
-    words_add(&setting->arguments, flags_keep(setting->parser->arena, &argument));
+    words_add(&setting->arguments,
+              arena_format(setting->parser->arena, "--%s%s%s%s", prefix,
+                           node_text(setting->key).data, text ? "=" : "", text ? text : ""));
 }
 
 static Status add_word(Setting *setting, const yaml_node_t *node, Error *error) {
@@ -104,7 +99,7 @@ static Status add_word(Setting *setting, const yaml_node_t *node, Error *error) 
         return FAIL(error, STATUS_INVALID,
                     "%s has no value, or one that YAML takes for %s; give one, in quotes", name,
                     node_keyword(node).data);
-    TRY(look_up(&text, error));
+    TRY(look_up(setting->parser->arena, &text, error));
     add_argument(setting, "", text.data);
     return STATUS_OK;
 }
@@ -245,8 +240,8 @@ static Status apply_all(FlagParser *parser, const YamlFile *file, Error *error) 
 Status config_file_parse(FlagParser *parser, const char *path, Error *error) {
     YamlFile file;
     Status status = yaml_file_open(&file, path, error);
-    if (status == STATUS_OK && file.root && (status = apply_all(parser, &file, error)))
-        error_prefix(error, "%s", path);
+    if (status == STATUS_OK && file.root)
+        status = error_within(path, apply_all(parser, &file, error), error);
     yaml_file_close(&file);
     return status;
 }

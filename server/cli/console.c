@@ -20,15 +20,11 @@ Status console_open(Console *console, const Options *options, Error *error) {
     *console = (Console){.options = options, .filtered = isatty(STDOUT_FILENO)};
     if (!options->engine.model)
         return FAIL(error, STATUS_INVALID, "no model was named; give a folder or a Hub id");
-    TRY(json_parse(STR("{}"), &console->template_kwargs, error));
-    Status status = json_merge(console->template_kwargs, options->chat_template_kwargs, error);
-    if (status == STATUS_OK)
-        status = engine_open(&options->engine, &console->engine, error);
-    if (status == STATUS_OK)
-        console_start(console, options->system_prompt);
-    else
-        json_free(&console->template_kwargs);
-    return status;
+    TRY(engine_open(&options->engine, &console->engine, error));
+    const Json *kwargs = options->chat_template_kwargs;
+    console->template_kwargs = kwargs ? json_clone(kwargs) : json_new_object();
+    console_start(console, options->system_prompt);
+    return STATUS_OK;
 }
 
 void console_close(Console *console) {
@@ -80,10 +76,6 @@ Status console_read_image(const Console *console, const char *name, ImageList *i
         error_prefix(error, "%.200s", name);
     buffer_free(&file);
     return status;
-}
-
-void console_set_thinking(Console *console, bool thinks) {
-    json_add(console->template_kwargs, "enable_thinking", json_new_bool(thinks));
 }
 
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error) {

@@ -29,9 +29,6 @@ void console_add_message(Console *console, MessageRole role, Str text, const Ima
 Status console_read_image(const Console *console, const char *name, ImageList *images,
                           Error *error);
 
-// Overrides --chat-template-kwargs.
-void console_set_thinking(Console *console, bool thinks);
-
 // Appends the tokens that ask for the next message.
 Status console_tokenize(const Console *console, TokenList *prompt, Error *error);
 

@@ -6,7 +6,7 @@
 
 #include "engine/base/log.h"
 
-static void turn_free(Turn *turn) {
+void turn_free(Turn *turn) {
     buffer_free(&turn->question);
     buffer_free(&turn->answer);
     image_list_free(&turn->images);
@@ -104,13 +104,9 @@ void dialogue_drop_turns(Dialogue *dialogue, size_t begin, size_t end) {
     dialogue->count -= end - begin;
 }
 
-void dialogue_drop_next(Dialogue *dialogue) {
-    turn_free(&dialogue->next);
-}
-
 void dialogue_close(Dialogue *dialogue) {
     dialogue_drop_turns(dialogue, 0, dialogue->count);
-    dialogue_drop_next(dialogue);
+    turn_free(&dialogue->next);
     free(dialogue->turns);
     free(dialogue->system);
     console_close(&dialogue->console);

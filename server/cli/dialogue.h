@@ -26,7 +26,7 @@ Status dialogue_ask(Dialogue *dialogue, Error *error);
 Status dialogue_ask_again(Dialogue *dialogue, Error *error);
 
 void dialogue_drop_turns(Dialogue *dialogue, size_t begin, size_t end);
-void dialogue_drop_next(Dialogue *dialogue);
+void turn_free(Turn *turn); // and zeroes it
 
 // Closes the console too.
 void dialogue_close(Dialogue *dialogue);

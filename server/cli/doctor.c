@@ -1,7 +1,8 @@
 // tessera doctor
 #include <string.h>
 
-#include "engine/base/sizes.h"
+#include "engine/base/json_write.h"
+#include "engine/place/settings.h"
 #include "server/cli/commands.h"
 #include "server/cli/findings.h"
 #include "server/cli/help.h"
@@ -18,19 +19,16 @@ static const Flag flags[] = {
 
 const FlagGroup doctor_flags = {"Examination", flags, COUNT_OF(flags)};
 
-static void write_advice(Buffer *out, const Finding *finding) {
-    buffer_printf(out, "\n- %s:", finding->subject);
-    help_wrap(out, finding->advice.data, strlen(finding->subject) + 3, 1, ADVICE_WIDTH);
-}
-
-static void write_text(Buffer *out, const MachineReport *machine, const Finding *findings) {
-    if (*machine->cpu_name)
-        buffer_printf(out, "%s\n\n", machine->cpu_name);
+static void write_text(Buffer *out, const Machine *machine, const Finding *findings) {
+    if (*machine->host.cpu_name)
+        buffer_printf(out, "%s\n\n", machine->host.cpu_name);
     buffer_append(out, STR("node  socket  cores  free GiB  measured GB/s\n"));
-    for (const NodeReport *node = machine->nodes; node < machine->nodes + machine->node_count;
-         node++)
-        buffer_printf(out, "%4d  %6d  %5d  %8.1f  %13.1f\n", node->id, node->socket, node->cores,
-                      gibibytes(node->free_bytes), 1e-9 * node->bandwidth);
+    for (int i = 0; i < machine->topology->node_count; i++) {
+        const Node *node = &machine->topology->nodes[i];
+        buffer_printf(out, "%4d  %6d  %5d  %8.1f  %13.1f\n", node->id, node->socket,
+                      node->core_count, gibibytes(node->memory),
+                      1e-9 * machine->node_bandwidths[i]);
+    }
 
     bool is_well = true;
     buffer_append_byte(out, '\n');
@@ -39,53 +37,73 @@ static void write_text(Buffer *out, const MachineReport *machine, const Finding 
         is_well &= finding->advice.size == 0;
     }
     buffer_append(out, is_well ? STR("\nThere is nothing to change.") : STR("\nWhat to change:"));
-    for (const Finding *finding = findings; finding < findings + FINDING_COUNT; finding++)
-        if (finding->advice.size > 0)
-            write_advice(out, finding);
+    for (const Finding *finding = findings; finding < findings + FINDING_COUNT; finding++) {
+        if (finding->advice.size > 0) {
+            buffer_printf(out, "\n- %s:", finding->subject);
+            help_wrap(out, finding->advice.data, strlen(finding->subject) + 3, 1, ADVICE_WIDTH);
+        }
+    }
     buffer_append_byte(out, '\n');
 }
 
-static void write_json(Buffer *out, const MachineReport *machine, const Finding *findings) {
-    buffer_append(out, STR("{\"cpu\": "));
-    json_write_string(out, str_from(machine->cpu_name));
-    buffer_printf(out, ", \"kernels\": \"%s\", \"bytes_per_second\": %.0f, \"nodes\": [",
-                  machine->kernels, machine->bandwidth);
-    for (int i = 0; i < machine->node_count; i++) {
-        const NodeReport *node = &machine->nodes[i];
-        buffer_printf(out,
-                      "%s{\"id\": %d, \"socket\": %d, \"cores\": %d, \"free_bytes\": %zu, "
-                      "\"bytes_per_second\": %.0f}",
-                      i > 0 ? ", " : "", node->id, node->socket, node->cores, node->free_bytes,
-                      node->bandwidth);
+static void write_json(Buffer *text, const Machine *machine, const Finding *findings) {
+    JsonWriter out = {.is_spaced = true};
+    json_begin_object(&out, NULL);
+    json_put_text(&out, "cpu", machine->host.cpu_name);
+    json_put_text(&out, "kernels", machine->kernels.tier->name);
+    json_put_count(&out, "bytes_per_second", (uint64_t)machine->bandwidth);
+    json_begin_array(&out, "nodes");
+    for (int i = 0; i < machine->topology->node_count; i++) {
+        const Node *node = &machine->topology->nodes[i];
+        json_begin_object(&out, NULL);
+        json_put_integer(&out, "id", node->id);
+        json_put_integer(&out, "socket", node->socket);
+        json_put_integer(&out, "cores", node->core_count);
+        json_put_count(&out, "free_bytes", node->memory);
+        json_put_count(&out, "bytes_per_second", (uint64_t)machine->node_bandwidths[i]);
+        json_end(&out);
     }
-    buffer_append(out, STR("], \"findings\": {"));
-    for (int i = 0; i < FINDING_COUNT; i++) {
-        buffer_printf(out, "%s\"%s\": {\"state\": ", i > 0 ? ", " : "", findings[i].subject);
-        json_write_string(out, buffer_str(&findings[i].state));
-        buffer_append(out, STR(", \"advice\": "));
-        if (findings[i].advice.size > 0)
-            json_write_string(out, buffer_str(&findings[i].advice));
-        else
-            buffer_append(out, STR("null"));
-        buffer_append_byte(out, '}');
+    json_end(&out);
+    json_begin_object(&out, "findings");
+    for (const Finding *finding = findings; finding < findings + FINDING_COUNT; finding++) {
+        json_begin_object(&out, finding->subject);
+        json_put_text(&out, "state", finding->state.data);
+        json_put_text(&out, "advice", finding->advice.data);
+        json_end(&out);
     }
-    buffer_append(out, STR("}}\n"));
+    buffer_printf(text, "%s\n", json_finish(&out).data);
+    buffer_free(&out.text);
 }
 
-Status run_doctor(const Options *options, Error *error) {
+// It takes about a second for each node.
+static Status examine(const Topology *topology, bool as_json, Buffer *out, Error *error) {
+    Machine machine = {tier_choose(NULL), probe_settings(), .topology = topology};
+    Bandwidth bandwidth = {0};
+    for (int i = 0; i < topology->node_count; i++) {
+        if (topology->nodes[i].core_count > 0) {
+            TRY(probe_bandwidth(topology, i, &bandwidth, error));
+            machine.node_bandwidths[i] = bandwidth.best;
+        }
+    }
+    if (topology->node_count > 1)
+        TRY(probe_bandwidth(topology, ANY_NODE, &bandwidth, error));
+    machine.bandwidth = bandwidth.best;
+
+    Finding findings[FINDING_COUNT];
+    findings_make(&machine, findings);
+    (as_json ? write_json : write_text)(out, &machine, findings);
+    findings_free(findings);
+    return STATUS_OK;
+}
+
+Status report_doctor(const Options *options, Buffer *out, Error *error) {
     if (options->engine.model)
         return FAIL(error, STATUS_INVALID,
                     "doctor takes no model; `tessera plan MODEL` shows whether one fits");
-    MachineReport machine;
-    Status status = engine_inspect(options->engine.numa_nodes, &machine, error);
-    if (status == STATUS_OK) {
-        Finding findings[FINDING_COUNT];
-        findings_make(&machine, findings);
-        Buffer report = {0};
-        (options->json ? write_json : write_text)(&report, &machine, findings);
-        status = command_print(&report, error);
-        findings_free(findings);
-    }
-    machine_report_free(&machine);
+    PlacementSettings settings;
+    Status status = placement_settings_read(&options->engine, &settings, error);
+    if (status == STATUS_OK)
+        status = examine(&settings.topology, options->json, out, error);
+    topology_free(&settings.topology);
     return status;
 }

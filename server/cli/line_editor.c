@@ -6,13 +6,15 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <termios.h>
 #include <unistd.h>
 
+#include "engine/base/file.h"
 #include "engine/base/interrupt.h"
+#include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
-#include "server/cli/history_file.h"
 
 // In bracketed paste mode, which libedit lacks, the terminal puts marks around what is pasted. The
 // mode stays on during a reply, so that a paste which comes early is one message too.
@@ -20,6 +22,11 @@
 #define PASTE_MODE_OFF "\033[?2004l"
 #define PASTE_BEGIN "\033[200~"
 #define PASTE_END L"\033[201~"
+
+enum {
+    MAX_ENTRIES = 1000,
+    MAX_STORED_BYTES = 16 << 10, // of one entry, since each message rewrites the file
+};
 
 struct LineEditor {
     EditLine *line;
@@ -149,12 +156,63 @@ static void bind_keys(EditLine *line) {
         el_set(line, EL_BIND, keys[i][0], keys[i][1], NULL);
 }
 
+// The history is a file of libedit's, which only its user can read.
+static char *history_path(void) {
+    const char *states = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    if (states && *states)
+        return mem_format("%s/tessera/chat_history", states);
+    return home && *home ? mem_format("%s/.local/state/tessera/chat_history", home) : NULL;
+}
+
+static History *load_history(const char *path) {
+    History *entries = history_init();
+    HistEvent event;
+    history(entries, &event, H_SETSIZE, MAX_ENTRIES);
+    history(entries, &event, H_SETUNIQUE, 1);
+    if (path)
+        history(entries, &event, H_LOAD, path);
+    return entries;
+}
+
+// Through a draft, which mkstemp makes private. A failure leaves its cause in errno.
+static bool save_history(const char *path, History *entries) {
+    char *draft = mem_format("%s.XXXXXX", path);
+    const int descriptor = file_make_parents(draft) ? mkstemp(draft) : -1;
+    FILE *file = descriptor >= 0 ? fdopen(descriptor, "w") : NULL;
+    bool saved = file && history(entries, &(HistEvent){0}, H_SAVE_FP, file) >= 0 && !ferror(file);
+    saved = file && fclose(file) == 0 && saved && rename(draft, path) == 0;
+    const int cause = errno;
+    if (descriptor >= 0 && !saved)
+        unlink(draft);
+    free(draft);
+    errno = cause;
+    return saved;
+}
+
+// A NUL follows the message. After a failure of the file, none is kept.
+static void remember(LineEditor *editor, Str message) {
+    HistEvent event;
+    history(editor->history, &event, H_ENTER, message.data);
+    if (!editor->history_path || message.size > MAX_STORED_BYTES)
+        return;
+    History *stored = load_history(editor->history_path); // another chat may have added to it
+    history(stored, &event, H_ENTER, message.data);
+    if (!save_history(editor->history_path, stored)) {
+        log_warning("cannot keep the history in %s (%s); set XDG_STATE_HOME, or pass --no-history",
+                    editor->history_path, strerror(errno));
+        free(editor->history_path);
+        editor->history_path = NULL;
+    }
+    history_end(stored);
+}
+
 LineEditor *line_editor_open(bool keeps_history) {
     setlocale(LC_CTYPE, "C.UTF-8"); // as replies are, whatever the environment says
     tcgetattr(STDIN_FILENO, &first_modes);
     LineEditor *editor = mem_alloc(1, sizeof *editor);
     EditLine *line = editor->line = el_init("tessera", stdin, stderr, stderr);
-    editor->history = history_open(keeps_history, &editor->history_path);
+    editor->history_path = keeps_history ? history_path() : NULL;
+    editor->history = load_history(editor->history_path);
     el_set(line, EL_EDITOR, "emacs");
     el_set(line, EL_PROMPT, prompt);
     el_set(line, EL_HIST, history, editor->history);
@@ -193,6 +251,6 @@ bool line_editor_read(LineEditor *editor, Buffer *message) {
     text.size -= str_ends_with(text, STR("\n"));
     buffer_append(message, text);
     if (str_trim(text).size > 0)
-        history_remember(editor->history, &editor->history_path, buffer_str(message));
+        remember(editor, buffer_str(message));
     return true;
 }

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "engine/base/log.h"
-#include "engine/base/sizes.h"
 
 enum {
     MAX_QUOTED_COMMAND = 500 // a longer one has a line of its own
@@ -74,11 +73,18 @@ static bool template_text(const char *value, Buffer *out) {
 #define LOST(names, remedy)                                                                        \
     { names, NULL, NULL, remedy, true }
 
-static const LlamaFlag model_file = SAME("-m= --model=", "--model", NULL, NULL);
-static const LlamaFlag hub_repo = SAME("-hf= -hfr= --hf-repo=", "--model", NULL, NULL);
-static const LlamaFlag hub_file = SAME("-hff= --hf-file=", "--model", NULL, NULL);
+// The first rows, which together name the model.
+enum {
+    MODEL_FILE,
+    HUB_REPO,
+    HUB_FILE,
+    MODEL_FLAGS,
+};
 
-static const LlamaFlag others[] = {
+static const LlamaFlag llama_flags[] = {
+    [MODEL_FILE] = SAME("-m= --model=", "--model", NULL, NULL),
+    [HUB_REPO] = SAME("-hf= -hfr= --hf-repo=", "--model", NULL, NULL),
+    [HUB_FILE] = SAME("-hff= --hf-file=", "--model", NULL, NULL),
     SAME("-hft=", "--hf-token", NULL, NULL),
     SAME("-c= --ctx-size=", "--max-model-len", positive,
          "it is for each request, and is by default the model's whole context"),
@@ -191,40 +197,28 @@ typedef struct {
 typedef struct {
     FlagParser parser;
     Buffer flags, lost;
-    const char *model, *hub_repo, *hub_file;
+    const char *model[MODEL_FLAGS];
     bool has_port;
 } Translation;
 
-// Takes the first of some words that spaces part.
-static const char *next_word(Arena *arena, const char **words) {
-    Buffer word = {0};
-    buffer_append(&word, (Str){*words, strcspn(*words, " ")});
-    *words += word.size + strspn(*words + word.size, " ");
-    return flags_keep(arena, &word);
-}
-
-static bool matches(const LlamaFlag *flag, const char *name, bool *takes_value) {
-    bool found = false;
-    Arena arena = {0};
-    char *with_value = mem_format("%s=", name);
-    for (const char *rest = flag->names; *rest && !found;) {
-        const char *pattern = next_word(&arena, &rest);
+static bool matches(Arena *arena, const LlamaFlag *flag, const char *name, bool *takes_value) {
+    const char *with_value = arena_format(arena, "%s=", name);
+    for (char *rest = arena_format(arena, "%s", flag->names); rest;) {
+        const char *pattern = strsep(&rest, " ");
         *takes_value = strchr(pattern, '=');
-        found = fnmatch(pattern, *takes_value ? with_value : name, 0) == 0;
+        if (fnmatch(pattern, *takes_value ? with_value : name, 0) == 0)
+            return true;
     }
-    free(with_value);
-    arena_free(&arena);
-    return found;
+    return false;
 }
 
 static const LlamaFlag *find_theirs(const char *name, bool *takes_value) {
-    const LlamaFlag *const models[] = {&model_file, &hub_repo, &hub_file};
-    for (size_t i = 0; i < COUNT_OF(models) + COUNT_OF(others); i++) {
-        const LlamaFlag *flag = i < COUNT_OF(models) ? models[i] : &others[i - COUNT_OF(models)];
-        if (matches(flag, name, takes_value))
-            return flag;
-    }
-    return NULL;
+    Arena arena = {0};
+    size_t i = 0;
+    while (i < COUNT_OF(llama_flags) && !matches(&arena, &llama_flags[i], name, takes_value))
+        i++;
+    arena_free(&arena);
+    return i < COUNT_OF(llama_flags) ? &llama_flags[i] : NULL;
 }
 
 static const Flag *find_ours(const FlagParser *parser, const char *name) {
@@ -235,11 +229,10 @@ static const Flag *find_ours(const FlagParser *parser, const char *name) {
 
 static Typed take_typed(const FlagParser *parser, char *const **arguments) {
     const char *argument = *(*arguments)++, *equals = strchr(argument, '=');
-    Buffer name = {0};
-    buffer_append(&name, (Str){argument, strcspn(argument, "=")});
-    for (char *at = name.data; at < name.data + strcspn(name.data, "."); at++)
+    char *name = arena_format(parser->arena, "%.*s", (int)strcspn(argument, "="), argument);
+    for (char *at = name; *at && *at != '.'; at++)
         *at = (char)(*at == '_' ? '-' : *at);
-    Typed typed = {flags_keep(parser->arena, &name), .value = equals ? equals + 1 : NULL};
+    Typed typed = {name, .value = equals ? equals + 1 : NULL};
     bool takes_value;
     typed.theirs = find_theirs(typed.name, &takes_value);
     typed.ours = find_ours(parser, typed.name);
@@ -285,8 +278,9 @@ static void write_ours(const FlagParser *parser, Typed typed, Buffer *out) {
     Buffer converted = {0};
     Convert *convert = typed.theirs->convert;
     const bool is_needed = !convert || (typed.value && convert(typed.value, &converted));
-    for (const char *rest = typed.theirs->ours; is_needed && *rest && out->size == 0;) {
-        const char *name = next_word(parser->arena, &rest);
+    for (char *rest = arena_format(parser->arena, "%s", typed.theirs->ours);
+         is_needed && rest && out->size == 0;) {
+        const char *name = strsep(&rest, " ");
         const Flag *flag = find_ours(parser, name);
         if (flag)
             write_flag(out, name, flag, convert ? converted.data : typed.value);
@@ -315,21 +309,17 @@ static void translate_flag(Translation *translation, Typed typed) {
 static void translate(Translation *translation, char *const *arguments) {
     for (bool takes_more = false; *arguments;) {
         if (!argument_is_flag(*arguments)) {
-            if (translation->model || takes_more)
+            if (translation->model[MODEL_FILE] || takes_more)
                 write_word(&translation->flags, *arguments++);
             else
-                translation->model = *arguments++;
+                translation->model[MODEL_FILE] = *arguments++;
             continue;
         }
         const Typed typed = take_typed(&translation->parser, &arguments);
         takes_more = typed.ours && typed.ours->type == FLAG_WORDS && !typed.ours->has_commas;
         translation->has_port |= strcmp(typed.name, "--port") == 0;
-        if (typed.theirs == &model_file)
-            translation->model = typed.value;
-        else if (typed.theirs == &hub_repo)
-            translation->hub_repo = typed.value;
-        else if (typed.theirs == &hub_file)
-            translation->hub_file = typed.value;
+        if (typed.theirs && typed.theirs < llama_flags + MODEL_FLAGS)
+            translation->model[typed.theirs - llama_flags] = typed.value;
         else if (typed.theirs)
             translate_flag(translation, typed);
         else if (typed.ours)
@@ -343,9 +333,9 @@ static void translate(Translation *translation, char *const *arguments) {
 
 // Of a repository that is named alone, llama.cpp takes Q4_K_M.
 static void write_model(const Translation *translation, Buffer *out) {
-    const char *repo = translation->hub_repo, *file = translation->hub_file;
+    const char *repo = translation->model[HUB_REPO], *file = translation->model[HUB_FILE];
     if (!repo) {
-        write_word(out, translation->model ? translation->model : "MODEL");
+        write_word(out, translation->model[MODEL_FILE] ? translation->model[MODEL_FILE] : "MODEL");
         return;
     }
     char *id = file ? mem_format("%.*s/%s", (int)strcspn(repo, ":"), repo, file)

@@ -5,7 +5,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/path.h"
-#include "engine/runtime/tuning_path.h"
+#include "engine/runtime/tuning.h"
 #include "server/cli/commands.h"
 #include "server/cli/config_file.h"
 

@@ -1,7 +1,7 @@
 // All that the command line can say, and the flags that say it.
 #pragma once
 
-#include "engine/base/sizes.h"
+#include "bench/suite/suite.h"
 #include "engine/engine.h"
 #include "engine/flags/engine_flags.h"
 #include "server/api/service.h"
@@ -21,18 +21,17 @@ enum {
 typedef struct {
     double values[MAX_LIST];
     int count;
-} NumberList;
+} SortedNumbers;
 
 typedef struct {
-    NumberList input_len, concurrency, request_rate;
+    SortedNumbers input_len, concurrency, request_rate;
     double burstiness, tpot_ms;
     int num_prompts;
     bool has_concurrency, has_burstiness, has_goodput, has_num_prompts; // the user gave them
-    int output_len, repeats, vocab_size, url_sockets;
-    float time_limit;
-    bool sweep, profile, rehearse, no_rehearse;
-    const char *dataset_path, *html;
-    Words peers, urls;
+    int output_len, repeats;
+    bool rehearse, no_rehearse;
+    const char *html;
+    Suite suite; // without what other commands take too
 } BenchOptions;
 
 typedef struct {

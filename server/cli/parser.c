@@ -7,18 +7,10 @@
 #include <strings.h>
 
 #include "engine/base/log.h"
-#include "engine/base/sizes.h"
-#include "engine/flags/numbers.h"
 
 enum {
     MAX_NAME = 64
 };
-
-const char *flags_keep(Arena *arena, Buffer *text) {
-    char *kept = memcpy(arena_alloc(arena, text->size + 1, 1), buffer_str(text).data, text->size);
-    buffer_free(text);
-    return kept;
-}
 
 void flags_write_json_value(Buffer *out, Str text) {
     Json *value = NULL;
@@ -164,11 +156,8 @@ static Status take_values(FlagParser *parser, FlagUse use, const char *attached,
         return FAIL(error, STATUS_INVALID, "%s needs a value; write %s=%s", flag->name, flag->name,
                     flag->value);
     const char *unit = **arguments; // of 4 GiB, without quotes
-    if (flag->type == FLAG_BYTES && unit && is_unit_of_bytes(unit)) {
-        Buffer size = {0};
-        buffer_printf(&size, "%s %s", text, take_value(arguments));
-        text = flags_keep(parser->arena, &size);
-    }
+    if (flag->type == FLAG_BYTES && unit && is_unit_of_bytes(unit))
+        text = arena_format(parser->arena, "%s %s", text, take_value(arguments));
     const bool takes_more = !attached && str_ends_with(str_from(flag->value), STR("..."));
     do
         TRY(store(parser, use, text, error));
@@ -242,9 +231,7 @@ Status flags_fall_back(FlagParser *parser, const Flag *flag, const char *source,
                        Error *error) {
     const Status status =
         is_used(parser, flag, 0) ? STATUS_OK : store(parser, (FlagUse){.flag = flag}, text, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", source);
-    return status;
+    return error_within(source, status, error);
 }
 
 // An empty one counts as unset only if there is a preset to take its place: it is also what a

@@ -45,6 +45,3 @@ Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *erro
 
 // Writes `text` as it is if it is JSON, and else as a string.
 void flags_write_json_value(Buffer *out, Str text);
-
-// Moves a buffer's text into the arena.
-const char *flags_keep(Arena *arena, Buffer *text);

@@ -22,11 +22,10 @@ static Status open_engine(EngineOptions *options, Engine **engine, Error *error)
 
 // Leaves in `options->model` the model that it opened. One that the user named is never replaced.
 static Status open_model(EngineOptions *options, Engine **engine, Error *error) {
-    if (options->model)
-        return open_engine(options, engine, error);
-    options->model = DEFAULT_MODEL;
+    const bool is_named = options->model != NULL;
+    options->model = is_named ? options->model : DEFAULT_MODEL;
     const Status status = open_engine(options, engine, error);
-    if (status != STATUS_REFUSED)
+    if (is_named || status != STATUS_REFUSED)
         return status;
     log_warning("%s", error->message);
     log_warning("the Hub refused the default model, " DEFAULT_MODEL "; serving " FALLBACK_MODEL

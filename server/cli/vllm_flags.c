@@ -1,6 +1,5 @@
 // The flags of `vllm serve` that Tessera does not act on. Where leaving one unheeded changes at
 // most the speed or the log, it is accepted, and the log says so. Any other is refused.
-#include "engine/base/sizes.h"
 #include "server/cli/options.h"
 
 #define IGNORED(flag_name, value_name, ...)                                                        \

@@ -6,7 +6,6 @@
 #include "engine/base/json.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
-#include "engine/flags/numbers.h"
 #include "server/cli/parser.h"
 
 enum {
@@ -253,10 +252,7 @@ static Status read_source(YamlFile *file, Error *error) {
 Status yaml_file_open(YamlFile *file, const char *path, Error *error) {
     *file = (YamlFile){0};
     TRY(file_read_named(path, MAX_FILE_BYTES, &file->source, error));
-    const Status status = read_source(file, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", path);
-    return status;
+    return error_within(path, read_source(file, error), error);
 }
 
 void yaml_file_close(YamlFile *file) {

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "engine/base/log.h"
+#include "engine/runtime/internal.h"
 #include "engine/runtime/runtime.h"
-#include "engine/runtime/sizing.h"
 #include "tests/folder.h"
 
 static _Atomic off_t dropped;

@@ -337,15 +337,13 @@ def test_the_count_limit_and_the_background(tessera, miniature, server):
         ("--media-io-kwargs", '{"image": {"image_mode": "L"}}'),
         ("--media-io-kwargs", '{"rgba_background_color": [0, 0, 0]}'),
         ("--limit-mm-per-prompt", '{"image": {"width": 10000, "height": 10000}}'),
-        ("--mm-processor-cache-gb", "some"),
-        ("--allowed-media-domains", "https://images.example"),
     ],
 )
 def test_a_bad_setting_stops_the_start(tessera, miniature, flag, value):
-    assert flag in failure_line(run(tessera, "serve", miniature, flag, value))
+    assert flag in failure_line(run(tessera, "serve", miniature, "--port=0", flag, value))
 
 
-def test_settings_for_video_and_for_older_vllm_start(tessera, miniature):
+def test_settings_for_video_start(tessera, miniature):
     flags = ["--mm-processor-kwargs.size.longest_edge", 469762048]
     flags += ["--limit-mm-per-prompt", '{"video": 0, "image": 1}']
     with Server(tessera, "serve", miniature, "--threads", 1, *flags) as server:

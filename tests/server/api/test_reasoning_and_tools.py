@@ -330,7 +330,7 @@ def test_a_template_without_calls_refuses_tools(tessera, miniature):
     ],
 )
 def test_bad_flags(tessera, miniature, flag):
-    assert flag in failure_line(run(tessera, "serve", miniature, "--port=0", flag, "mistral"))
+    assert flag in failure_line(run(tessera, "serve", miniature, "--port=0", flag, "mistral"), 2)
 
 
 def test_the_chat_command_does_not_replay_reasoning(tessera, miniature, hello):

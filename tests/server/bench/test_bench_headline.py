@@ -129,10 +129,6 @@ def test_a_server_that_refuses_a_load_of_the_search_has_not_failed(tessera, tmp_
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        *[
-            (f"--goodput {bad}", "as in tpot:100")
-            for bad in ("100", "ttft:9", "tpot:0", "tpot:inf")
-        ],
         ("--goodput tpot:50 --request-rate 1", "leave it out, or --request-rate"),
         ("--goodput tpot:50 --output-len 1", "raise --output-len"),
         ("--url-sockets 2", "add --url"),

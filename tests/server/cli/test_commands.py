@@ -70,6 +70,17 @@ def test_each_command_has_its_help(tessera, command):
         ("bench m --request-rate 1 --burstiness -1", 2, "--burstiness cannot be '-1'"),
         ("plan m --offload head,", 2, "--offload '' is not supported"),
         ("plan m --prefix-reuse fuzzy", 2, "use exact or approximate"),
+        ("plan m --placement tensor", 2, "--placement tensor"),
+        ("plan m --max-num-seqs 5000", 2, "from 1 to 4096"),
+        ("serve m -sc {method:mtp}", 2, "put single quotes"),
+        ("serve m -sc []", 2, "--speculative-config is not a JSON object"),
+        ("serve m --limit-mm-per-prompt image=1", 2, "is not a JSON object"),
+        ("serve m --mm-processor-cache-gb some", 2, "--mm-processor-cache-gb cannot be"),
+        ("serve m --allowed-media-domains https://images.example", 2, "is not a host"),
+        *[
+            (f"bench m --goodput {bad}", 2, "as in tpot:100")
+            for bad in ("100", "ttft:9", "tpot:0", "tpot:inf")
+        ],
         ("chat", 1, "no model"),
         ("generate m", 1, "--prompt"),
         ("generate m --prompt x --system-prompt y", 1, "add --chat"),
@@ -100,9 +111,11 @@ def test_a_wrong_value_is_refused_before_the_model_is_looked_for(tessera, flag, 
 def test_the_defaults_in_the_help_are_those_in_force(tessera, miniature):
     """The engine's rows only describe their defaults, so they could come to differ."""
     text = " ".join(run(tessera, "plan", "--help").stdout.split()).split(" Model: ")[1]
-    rows = re.findall(r"(--[\w-]+)(?:, \S+)? [A-Z]+ (?:(?! --).)*?\(default: (\w+|\{.*?\})\)", text)
+    rows = re.findall(
+        r"(--[\w-]+)(?:, \S+)? [A-Z]+ (?:(?! --).)*?\(default: (\w+|\{[^}]*\})\)", text
+    )
     defaults = {flag: value for flag, value in rows if value not in ["all", "white"]}
-    assert {"--dtype", "--max-num-batched-tokens", "--mm-processor-kwargs"} <= set(defaults)
+    assert {"--dtype", "--max-num-batched-tokens", "--limit-mm-per-prompt"} <= set(defaults)
     plan = ["plan", miniature, "--json", "--topology", "pack:1 numa:1(memory=8GB) core:4 pu:1"]
     spelled_out = run(tessera, *plan, *(f"{flag}={value}" for flag, value in defaults.items()))
     assert json.loads(spelled_out.stdout) == json.loads(run(tessera, *plan).stdout)

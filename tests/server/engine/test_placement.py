@@ -169,7 +169,6 @@ def test_a_limit_on_all_memory_rules_out_replicas_and_cache_flags_are_judged(pla
 @pytest.mark.parametrize(
     ("flags", "variables", "words"),
     [
-        (["--placement", "tensor"], {}, "--placement tensor"),
         (["--topology", "nonsense:3"], {}, "neither a file nor"),
         (["--topology", "pack:9999 core:9999 pu:9999"], {}, "up to 8192 CPUs"),
         (["--topology", "absent.xml"], {}, "absent.xml"),

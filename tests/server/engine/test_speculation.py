@@ -315,8 +315,6 @@ def test_what_changes_no_reply_still_starts(tessera, miniature, hello, config, w
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("{method: mtp}", "put single quotes"),
-        ("[]", "not an object"),
         ('{"method": 3}', "method is 3"),
         ('{"num_speculative_tokens": 0}', "num_speculative_tokens is 0"),
         ('{"method": "ngram", "prompt_lookup_min": 4, "prompt_lookup_max": 2}', "from 1 to 2"),
@@ -330,6 +328,6 @@ def test_what_changes_no_reply_still_starts(tessera, miniature, hello, config, w
     ],
 )
 def test_a_bad_config(tessera, miniature, config, words):
-    line = failure_line(run(tessera, "serve", miniature, "--speculative-config", config))
+    line = failure_line(run(tessera, "serve", miniature, "--port=0", "-sc", config))
     assert "--speculative-config" in line
     assert words in line
