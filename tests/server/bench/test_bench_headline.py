@@ -31,21 +31,27 @@ def outcome(engine):
 
 
 class Cliff:
-    """A chunk takes 10 ms or more. It has 1,000 tokens up to `most` streams, and then only one."""
+    """A chunk takes 10 ms or more. It has 1,000 tokens up to `most` streams, and then only one.
+
+    A stream stays slow when others end, since the client may hear of their end only later.
+    """
 
     FLAGS = ("--output-len", 30_000, "--goodput", "tpot:2")
 
     def __init__(self, most):
-        self.most, self.running = most, set()
+        self.most, self.running, self.slow = most, set(), set()
 
     def __call__(self, request):
         self.running.add(request["seed"])
+        if len(self.running) > self.most:
+            self.slow |= self.running
         count, chunks = 0, min(30, request["max_tokens"])
         for left in reversed(range(chunks)):
             time.sleep(0.01)
-            count += request["max_tokens"] // chunks if len(self.running) <= self.most else 1
+            count += 1 if request["seed"] in self.slow else request["max_tokens"] // chunks
             if left == 0:
                 self.running.remove(request["seed"])
+                self.slow.discard(request["seed"])
             choice = {"text": "a", "finish_reason": None if left else "length"}
             yield {"choices": [choice], "usage": {"completion_tokens": count}}
         yield "data: [DONE]"

@@ -62,13 +62,14 @@ def test_no_slot_a_full_queue_and_a_client_that_left(tessera, miniature):
 
 
 def test_a_time_out_in_the_queue(tessera, miniature):
-    with serve(tessera, miniature, "--max-num-seqs", 1, "--queue-timeout", 0.3) as server:
+    """Waits are counted when a step ends, so the time must hold one even on a crowded machine."""
+    with serve(tessera, miniature, "--max-num-seqs", 1, "--queue-timeout", 2.5) as server:
         with begin(server, "hog", ENDLESS):
             server.wait_for(num_requests_running=1)
             server.request("POST", TEXT, SHORT, {"X-Request-Id": "late"}).error(503)
         assert_blames(server, "late", "slot")
-        assert "waited 0.3 seconds in the queue" in server.line_of("late")["error"]
-        assert server.line_of("late")["queue"] >= 0.3
+        assert "waited 2.5 seconds in the queue" in server.line_of("late")["error"]
+        assert server.line_of("late")["queue"] >= 2.5
 
 
 def test_a_full_kv_cache_and_a_preemption(tessera, miniature):
