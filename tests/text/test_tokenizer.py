@@ -268,6 +268,8 @@ def test_a_gguf_file_that_adds_tokens_at_both_ends(miniature, miniature_with, co
         ({"token_type": [1, 1]}, "tokenizer.ggml.token_type is missing or malformed;"),
         ({"merges": None}, "tokenizer.ggml.merges is missing or malformed;"),
         ({"merges": ["no such"]}, "merge"),
+        ({"merges": ["a b c"]}, "tokenizer.ggml.merges is missing or malformed;"),
+        ({"add_bos_token": True, "bos_token_id": 1 << 22}, "bos_token_id is missing or malformed;"),
     ],
 )
 def test_a_gguf_vocabulary_that_is_refused(miniature_with, tokenize, changes, words):
