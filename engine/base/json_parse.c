@@ -145,11 +145,10 @@ static Status read_key(Parser *parser) {
     return take_mark(parser, ':') ? STATUS_OK : reject(parser, "expected ':'");
 }
 
-// A whole scalar, or a container's opening bracket. `type` and `text` are as for json_new.
+// A whole scalar, or a container's opening bracket. Sets `type`, and any `text` for json_new.
 static Status read_token(Parser *parser, JsonType *type, Str *text) {
     skip_space(parser);
     const size_t start = parser->at;
-    *text = STR("");
     if (take(parser, '"')) {
         *type = JSON_STRING;
         TRY(read_string(parser, &parser->string));
@@ -174,8 +173,8 @@ static Status read_token(Parser *parser, JsonType *type, Str *text) {
 
 // Adds the value to `container`, which is NULL for the root. `depth` containers are open.
 static Status read_value(Parser *parser, Json *container, Str key, int depth) {
-    JsonType type;
-    Str text;
+    JsonType type = JSON_NULL;
+    Str text = STR("");
     TRY(read_token(parser, &type, &text));
     TRY(mem_claim(JSON_VALUE_BYTES + text.size + (key.data ? JSON_KEY_BYTES + key.size : 0),
                   parser->error));

@@ -1,6 +1,7 @@
 // The tree of a JSON text: reading, building and editing it.
 #include "engine/base/json.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -201,6 +202,7 @@ Json *json_take(Json *container, const Json *item) {
     Json *taken = (Json *)item;
     if (taken) {
         TAILQ_REMOVE(&container->items, taken, siblings);
+        assert(json_first(container) != taken); // which analysers cannot tell
         TAILQ_NEXT(taken, siblings) = NULL;
     }
     return taken;

@@ -104,6 +104,20 @@ TEST(the_writer_places_commas_and_closes_what_is_open) {
     buffer_free(&out.text);
 }
 
+TEST(items_are_taken_from_anywhere) {
+    Json *list;
+    assert_ok(json_parse(STR("[1, 2, 3, 4]"), &list, &error));
+    json_remove(list, json_next(json_first(list)));
+    json_remove(list, json_next(json_next(json_first(list))));
+    json_add(list, NULL, json_take(list, json_first(list)));
+    assert_written(list, "[3, 1]");
+    while (json_first(list))
+        json_remove(list, json_first(list));
+    json_add_string(list, NULL, STR("a\xFF"));
+    assert_written(list, "[\"a\uFFFD\"]");
+    json_free(&list);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_are_written_as_python_does),
@@ -112,6 +126,7 @@ int main(void) {
         cmocka_unit_test(nesting_is_bounded),
         cmocka_unit_test(lookups_take_the_last_exact_key),
         cmocka_unit_test(merging_descends_into_objects),
+        cmocka_unit_test(items_are_taken_from_anywhere),
         cmocka_unit_test(the_writer_places_commas_and_closes_what_is_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
