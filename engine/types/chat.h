@@ -39,7 +39,7 @@ typedef struct {
 
 static inline Str message_role_name(const ChatMessage *message) {
     static const char *const names[] = {"system", "user", "assistant", "tool"};
-    return message->role == MESSAGE_OTHER ? message->other_role : str_from(names[message->role]);
+    return message->role >= MESSAGE_OTHER ? message->other_role : str_from(names[message->role]);
 }
 
 enum {

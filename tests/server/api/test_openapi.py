@@ -105,9 +105,7 @@ def test_it_has_every_field_that_is_read(document):
     source = "".join(path.read_text() for name in FOLDERS for path in SERVER.glob(f"{name}/*.c"))
     reader = r"(?:field|chat_read)_\w+\(\s*call(?:,\s*[\w>-]+)?|\((?:call->)?body"
     read = set(re.findall(rf'(?:{reader}),\s*"(\w+)"', source))
-    for names in re.findall(
-        r"\*const (?:unsupported\w*|stateful)\[] =[^;]+", source
-    ):
+    for names in re.findall(r"\*const (?:unsupported\w*|stateful)\[] =[^;]+", source):
         read |= set(re.findall(r'"(\w+)"', names))
     assert len(read) > 100
     schemas = document["components"]["schemas"].values()

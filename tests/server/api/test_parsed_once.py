@@ -29,7 +29,10 @@ MESSAGES = VARIABLES | {
     "messages": [
         *HELLO,
         {"role": "assistant", "content": [USE]},
-        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "Hot"}]},
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "a", "content": "Hot"}],
+        },
     ],
     "tools": [{"name": "weather", "input_schema": SCHEMA}],
     "output_config": {"format": {"type": "json_schema", "schema": SCHEMA}},
