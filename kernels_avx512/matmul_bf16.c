@@ -17,6 +17,13 @@ void pack_row_bf16_avx512(void *packed, const float *row, int columns) {
     }
 }
 
+// Holds the pairs in a register, or GCC loads them again for each row.
+INLINE __m512bh load_pairs(const uint16_t *from) {
+    __m512i pairs = _mm512_loadu_si512(from);
+    __asm__("" : "+v"(pairs));
+    return (__m512bh)pairs;
+}
+
 // Multiplies some rows by `panels` panels that lie `apart` from one another. Up to two are
 // neighbours, and share rows of `out`; streams each have their own rows.
 INLINE void multiply_tile(const MatmulArgs *args, int row, int rows, int panel, int panels,
@@ -34,7 +41,7 @@ INLINE void multiply_tile(const MatmulArgs *args, int row, int rows, int panel, 
         for (int p = 0; p < panels; p++) {
             const uint16_t *from = weights + (p * apart * depth + k) * PANEL_ROWS;
             __builtin_prefetch((const char *)from + PREFETCH_BYTES);
-            w[p] = (__m512bh)_mm512_loadu_si512(from);
+            w[p] = load_pairs(from);
         }
         UNROLL
         for (int r = 0; r < rows; r++) {

@@ -1,17 +1,9 @@
-// Steps around two instructions that Bochs 3.0 gets wrong. meson.build puts this in front of the
-// kernels that use them, whose own source stays as CPUs run it.
+// Steps around an instruction that Bochs 3.0 gets wrong. meson.build puts this in front of the
+// kernel that uses it, whose own source stays as CPUs run it.
 #pragma once
 
 #include "kernels_amx/tiles.h"
 #include "kernels_simd/simd.h"
-
-// Bochs scales the short displacement of a memory operand of VDPBF16PS by 4, and not by 64.
-INLINE __m512 dot_pairs_in_registers(__m512 sums, __m512bh a, __m512bh b) {
-    __asm__("" : "+v"(a), "+v"(b));
-    return _mm512_dpbf16_ps(sums, a, b);
-}
-
-#define _mm512_dpbf16_ps dot_pairs_in_registers
 
 typedef union {
     uint8_t bytes[TILE_HEIGHT * TILE_ROW_BYTES];
