@@ -5,15 +5,26 @@
 // Roughly.
 enum {
     BYTES_PER_TOKEN = 4,
-    MESSAGE_MARKUP_BYTES = 32,
+    MESSAGE_MARKUP_BYTES = 28,
     CALL_MARKUP_BYTES = 96,
 };
 
+// With JSON's escapes, since quotes and control characters take more tokens than letters do.
+static size_t escaped_size(Str text) {
+    Buffer escaped = {0};
+    json_write_string(&escaped, text);
+    const size_t size = escaped.size;
+    buffer_free(&escaped);
+    return size;
+}
+
 static size_t estimate_bytes(ChatBuilder *builder, const ChatMessage *message) {
-    size_t bytes = MESSAGE_MARKUP_BYTES + message->content.size + message->reasoning.size;
+    size_t bytes =
+        MESSAGE_MARKUP_BYTES + escaped_size(message->content) + escaped_size(message->reasoning);
     for (size_t i = 0; i < message->part_count; i++) {
         const ContentPart part = message->parts[i];
-        bytes += part.image ? (size_t)image_tokens(part.image) * BYTES_PER_TOKEN : part.text.size;
+        bytes += part.image ? (size_t)image_tokens(part.image) * BYTES_PER_TOKEN
+                            : escaped_size(part.text);
     }
     for (size_t i = 0; i < message->tool_call_count; i++) {
         const MessageToolCall *call = &message->tool_calls[i];

@@ -185,3 +185,12 @@ def test_a_truncated_tool_loop_keeps_its_task_and_its_prefix(server):
     cut = cut_at(server, [OSLO], messages, last)
     assert cut > 0
     assert messages[cut]["role"] == "assistant"
+
+
+@pytest.mark.parametrize("text", ['"a":"b",' * 12, "\x01" * 100], ids=["quotes", "controls"])
+def test_truncation_of_dense_text_leaves_a_third_of_the_context(server, text):
+    turn = [{"role": role, "content": text} for role in ["user", "assistant"]]
+    count = server.client.responses.input_tokens.count
+    for turns in range(20, 30):
+        size = count(input=turns * turn + HELLO, truncation="auto").input_tokens
+        assert 2048 // 3 < size < 2048
