@@ -181,7 +181,10 @@ void json_put_value(JsonWriter *out, const char *key, const Json *value) {
         break;
     case JSON_FLOAT:
         json_to_double(value, &number);
-        json_put_double(out, key, number);
+        if (isfinite(number) || out->is_spaced)
+            json_put_double(out, key, number);
+        else // Python spells 1e999 as Infinity, which a client could not parse
+            json_put_raw(out, key, digits);
         break;
     case JSON_STRING:
         json_put_string(out, key, json_string(value));

@@ -59,11 +59,6 @@ Status responses_unpack_input(Call *call, const StoredResponse *last, ResponseIt
 
 // As input_items lists it: with an id, a type, a status, and a message's content in parts.
 static void complete_item(Json *item) {
-    for (const Json *member = json_first(item), *next; member; member = next) {
-        next = json_next(member);
-        if (json_type(member) == JSON_NULL)
-            json_remove(item, member);
-    }
     if (!json_get(item, "type"))
         json_add_string(item, "type", STR("message"));
     const bool is_message = has_type(item, "message");

@@ -74,6 +74,17 @@ static const Json *item_at(ResponseItems list, const Page *page, size_t place) {
     return list.items[page->is_ascending ? place : list.count - 1 - place].json;
 }
 
+static void put_without_nulls(JsonWriter *out, const Json *item) {
+    json_begin_object(out, NULL);
+    JSON_FOR_EACH (member, item) {
+        if (json_type(member) != JSON_NULL) {
+            json_put_key(out, json_key(member));
+            json_put_value(out, NULL, member);
+        }
+    }
+    json_end(out);
+}
+
 // Of items to which a client gave one id, `after` means the last, so that paging always ends.
 static Status send_page(Call *call, const Page *page, ResponseItems list) {
     size_t begin = 0;
@@ -91,7 +102,7 @@ static Status send_page(Call *call, const Page *page, ResponseItems list) {
     json_put_bool(&out, "has_more", end < list.count);
     json_begin_array(&out, "data");
     for (size_t i = begin; i < end; i++)
-        json_put_value(&out, NULL, item_at(list, page, i));
+        put_without_nulls(&out, item_at(list, page, i));
     call_respond(call, &out);
     return STATUS_OK;
 }

@@ -220,3 +220,32 @@ def test_the_flags(tessera, miniature, flag, value, cause):
         assert response["store"] == bool(value)
         assert server.metrics()["responses_store_bytes"] == 0
         assert re.search(f"{cause}.*{flag}", refusal(server.client, response["id"]))
+
+
+@pytest.mark.parametrize("store", ["true", "false"])
+def test_the_last_of_repeated_keys_counts_even_if_it_is_null(server, store):
+    def status(members):
+        item = f'{{"role": "user", "content": "Hi", {members}}}'
+        body = f'{{"input": [{item}], "store": {store}, "max_output_tokens": 1}}'
+        return server.request("POST", PATH, body).status
+
+    assert status('"type": "other", "type": null') == 200
+    assert status('"content": null') == 400
+
+
+def test_items_are_listed_without_their_nulls(server):
+    id = brief(server, [HELLO[0] | {"phase": None, "status": None}])["id"]
+    (item,) = server.request("GET", f"{PATH}/{id}/input_items").json()["data"]
+    assert item.keys() == {"id", "type", "status", "role", "content"}
+    assert item["status"] == "completed"
+
+
+def test_a_number_too_large_for_a_double_comes_back_as_json(server):
+    tool = '{"type": "function", "name": "f", "parameters": {"maximum": 1e999}}'
+    item = '{"role": "user", "content": "Hi", "extra": -1e999}'
+    body = f'{{"input": [{item}], "tools": [{tool}], "max_output_tokens": 1}}'
+    strict = {"parse_constant": pytest.fail, "parse_float": str}
+    reply = json.loads(server.request("POST", PATH, body).body, **strict)
+    assert reply["tools"][0]["parameters"] == {"maximum": "1e999"}
+    listed = server.request("GET", f"{PATH}/{reply['id']}/input_items").body
+    assert json.loads(listed, **strict)["data"][0]["extra"] == "-1e999"
