@@ -79,11 +79,12 @@ static Status store_object(const Flag *flag, const char *text, Json **object, Er
         return FAIL(error, STATUS_INVALID,
                     "%s is not a JSON object: %s; put single quotes around the JSON", flag->name,
                     error->message);
-    if (json_type(*object) != JSON_OBJECT)
-        return FAIL(error, STATUS_INVALID,
-                    "%s is not a JSON object; write it like '{\"key\": 1}', or as %s.key 1",
-                    flag->name, flag->name);
-    return STATUS_OK;
+    if (json_type(*object) == JSON_OBJECT)
+        return STATUS_OK;
+    json_free(object);
+    return FAIL(error, STATUS_INVALID,
+                "%s is not a JSON object; write it like '{\"key\": 1}', or as %s.key 1", flag->name,
+                flag->name);
 }
 
 static Status store_list(const Flag *flag, const char *text, Json **list, Error *error) {

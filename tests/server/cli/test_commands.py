@@ -108,6 +108,12 @@ def test_a_wrong_value_is_refused_before_the_model_is_looked_for(tessera, flag, 
     assert f"{flag} {words}" in failure_line(result, 2)
 
 
+def test_a_list_in_place_of_an_object_is_not_read(tessera):
+    result = run(tessera, "serve", "/absent", "--logging-config", '["a"]')
+    assert "--logging-config is not a JSON object" in failure_line(result, 2)
+    assert "no effect" not in result.stderr
+
+
 def test_the_defaults_in_the_help_are_those_in_force(tessera, miniature):
     """The engine's rows only describe their defaults, so they could come to differ."""
     text = " ".join(run(tessera, "plan", "--help").stdout.split()).split(" Model: ")[1]
