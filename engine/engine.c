@@ -5,8 +5,8 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/internal.h"
-#include "engine/load/config/family.h"
 #include "engine/model/transfer.h"
 #include "engine/text/tokenizer_info.h"
 #include "numa/affinity.h"
@@ -146,7 +146,7 @@ static bool open_last_good(EngineOptions options, Engine **engine, const Error *
     const char *fallback = hub_fallback((*engine)->runtime.files);
     if (!fallback)
         return false;
-    char *commit = mem_format("%s", fallback);
+    AUTO_FREE char *commit = mem_format("%s", fallback);
     log_warning("using the cached commit %s of %s, because the latest fails: %s", commit,
                 options.model, why->message);
     engine_close(engine);
@@ -155,7 +155,6 @@ static bool open_last_good(EngineOptions options, Engine **engine, const Error *
     const Status status = start(&options, engine, &error);
     if (status != STATUS_OK)
         log_warning("that commit fails too: %s", error.message);
-    free(commit);
     return status == STATUS_OK;
 }
 
@@ -184,12 +183,9 @@ void engine_close(Engine **engine) {
 }
 
 Status engine_plan(const EngineOptions *options, bool as_json, Buffer *out, Error *error) {
-    Runtime runtime = {0};
-    Status status = runtime_prepare(&runtime, options, error);
-    if (status == STATUS_OK)
-        status = runtime_report_plan(&runtime, options, as_json, out, error);
-    runtime_close(&runtime);
-    return status;
+    AUTO(runtime_close) Runtime runtime = {0};
+    TRY(runtime_prepare(&runtime, options, error));
+    return runtime_report_plan(&runtime, options, as_json, out, error);
 }
 
 const EngineInfo *engine_info(const Engine *engine) {

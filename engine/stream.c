@@ -1,5 +1,4 @@
 // A request's life: it becomes a job of one replica, whose reports become events with text.
-#include "engine/base/account.h"
 #include "engine/base/clock.h"
 #include "engine/internal.h"
 #include "engine/text/reply/reply_text.h"
@@ -27,7 +26,7 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
         word = str_slice(word, 1, word.size);
     if (word.size == 0)
         return FAIL(error, STATUS_INVALID, "bad_words holds a blank word; remove it");
-    Buffer spaced = {0};
+    AUTO(buffer_free) Buffer spaced = {0};
     buffer_append_byte(&spaced, ' ');
     buffer_append(&spaced, word);
     const Str spellings[] = {word, buffer_str(&spaced)};
@@ -37,7 +36,6 @@ static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error
         status = engine_tokenize(engine, spellings[i], false, &phrase, error);
         job_forbid(job, phrase);
     }
-    buffer_free(&spaced);
     return status;
 }
 

@@ -33,12 +33,9 @@ Status engine_tokenize_chat(const Engine *engine, const Chat *chat, TokenList *t
                             Error *error) {
     TRY(engine_need_tokenizer(engine, error));
     TRY(chat_format_tokenize(&engine->chat, chat, tokens, error));
-    ImageList images = image_list_of_chat(chat);
+    AUTO(image_list_free) ImageList images = image_list_of_chat(chat);
     const Token mark = engine->runtime.multimodal.setup.image_token;
-    const Status status =
-        images.count > 0 ? prompt_images_expand(&images, mark, tokens, error) : STATUS_OK;
-    image_list_free(&images);
-    return status;
+    return images.count > 0 ? prompt_images_expand(&images, mark, tokens, error) : STATUS_OK;
 }
 
 Status engine_add_image(Engine *engine, const ImageSource *source, ImageList *images,
@@ -77,10 +74,9 @@ Status engine_detokenize(const Engine *engine, const Token *ids, size_t count,
         // For `bytes`, `text` and the JSON that a caller makes of it.
         TRY(mem_claim(4 * (1 + engine_token_bytes(engine, ids[i]).size), error));
     }
-    Buffer bytes = {0};
+    AUTO(buffer_free) Buffer bytes = {0};
     for (size_t i = 0; i < count; i++)
         buffer_append(&bytes, engine_visible_bytes(engine, ids[i], skip_special_tokens));
     utf8_append_repaired(text, buffer_str(&bytes));
-    buffer_free(&bytes);
     return STATUS_OK;
 }

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 #ifndef MADV_COLLAPSE
@@ -148,7 +149,7 @@ void memory_list_nodes(NodeBytesReader *read, void *context) {
     char buffer[128]; // Linux holds the process's mmap lock until it has filled this
     setvbuf(maps, buffer, _IOFBF, sizeof buffer);
     const size_t page = sysconf(_SC_PAGESIZE);
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, maps) > 0;) {
         const uintptr_t mapping = strtoull(line, NULL, 16);
         for (char *at = line; (at = strstr(at, " N"));) {
@@ -157,6 +158,5 @@ void memory_list_nodes(NodeBytesReader *read, void *context) {
                 read(context, mapping, node, strtoull(at + 1, NULL, 10) * page);
         }
     }
-    free(line);
     fclose(maps);
 }

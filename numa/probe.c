@@ -1,6 +1,5 @@
 #include "numa/probe.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -7,13 +7,10 @@
 #include <string.h>
 
 #include "engine/base/memory.h"
-#include "engine/base/sizes.h"
 
 static FILE *open_in(const char *folder, const char *name) {
-    char *path = mem_format("%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    free(path);
-    return file;
+    AUTO_FREE char *path = mem_format("%s/%s", folder, name);
+    return fopen(path, "re");
 }
 
 // Word number `word` after `key`, on the first line that starts with it. NaN if that is missing or
@@ -39,11 +36,9 @@ static double read_number(const char *folder, const char *name, const char *key,
 }
 
 static bool lists(const char *controllers, const char *controller) {
-    char *padded = mem_format(",%s,", controllers), *word = mem_format(",%s,", controller);
-    const bool found = strstr(padded, word) != NULL;
-    free(padded);
-    free(word);
-    return found;
+    AUTO_FREE char *padded = mem_format(",%s,", controllers),
+                   *word = mem_format(",%s,", controller);
+    return strstr(padded, word) != NULL;
 }
 
 // The least that `limit_of` gives for our group and its ancestors, or infinity. In a container the

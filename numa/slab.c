@@ -179,10 +179,8 @@ void slab_list_missing(Slab *slab, int item, bool is_urgent, SlabPieces *pieces)
         if (is_whole && !is_new && !is_urgent)
             continue;
         const Bytes bytes = is_whole ? page_bytes(p) : overlap(whole, page_bytes(p));
-        pieces->items =
-            mem_grow(pieces->items, &pieces->capacity, pieces->count + 1, sizeof *pieces->items);
-        pieces->items[pieces->count++] =
-            (SlabPiece){slab, bytes.begin, bytes.end, is_new && slab->bars_huge_pages};
+        ARRAY_PUSH(pieces->items, pieces->count, pieces->capacity,
+                   (SlabPiece){slab, bytes.begin, bytes.end, is_new && slab->bars_huge_pages});
         page->is_populated = true;
     }
     pthread_mutex_unlock(&slab->lock);

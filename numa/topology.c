@@ -58,18 +58,16 @@ static Status describe(hwloc_topology_t machine, const char *description, Error 
                     description, MAX_CPUS);
     }
 
-    Buffer xml = {0};
-    Status status = file_read_named(description, 64 << 20, &xml, error);
+    AUTO(buffer_free) Buffer xml = {0};
+    TRY(file_read_named(description, 64 << 20, &xml, error));
     drop_returns(&xml);
     const Str text = utf8_skip_bom(buffer_str(&xml));
-    if (status == STATUS_OK &&
-        (hwloc_topology_set_xmlbuffer(machine, text.data, (int)text.size + 1) != 0 ||
-         hwloc_topology_load(machine) != 0))
-        status = FAIL(error, STATUS_INVALID,
-                      "%s is not a topology that hwloc reads; write one with `lstopo FILE.xml`",
-                      description);
-    buffer_free(&xml);
-    return status;
+    if (hwloc_topology_set_xmlbuffer(machine, text.data, (int)text.size + 1) == 0 &&
+        hwloc_topology_load(machine) == 0)
+        return STATUS_OK;
+    return FAIL(error, STATUS_INVALID,
+                "%s is not a topology that hwloc reads; write one with `lstopo FILE.xml`",
+                description);
 }
 
 // With OMP_PROC_BIND set, OpenMP binds the main thread to one place before main() begins. Its
@@ -84,11 +82,10 @@ static void read_affinity(hwloc_cpuset_t mask) {
 
     for (int place = 0; place < omp_get_num_places(); place++) {
         const int count = omp_get_place_num_procs(place);
-        int *cpus = mem_alloc(count, sizeof *cpus);
+        AUTO_FREE int *cpus = mem_alloc(count, sizeof *cpus);
         omp_get_place_proc_ids(place, cpus);
         for (int i = 0; i < count; i++)
             hwloc_bitmap_set(mask, cpus[i]);
-        free(cpus);
     }
 }
 

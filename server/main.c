@@ -6,6 +6,7 @@
 #include "engine/base/file.h"
 #include "engine/base/interrupt.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "server/cli/commands.h"
 #include "server/cli/help.h"
 
@@ -85,11 +86,10 @@ static int run(const Command *command, char *const *arguments) {
 
 // NULL if there is no such command.
 static const Command *find_command(const char *first, const char *second) {
-    char *name = second ? mem_format("%s %s", first, second) : mem_format("%s", first);
+    AUTO_FREE char *name = second ? mem_format("%s %s", first, second) : mem_format("%s", first);
     const Command *command = commands;
     while (command->name && strcmp(command->name, name) != 0)
         command++;
-    free(name);
     return command->name ? command : NULL;
 }
 

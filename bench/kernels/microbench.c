@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/memory.h"
 #include "engine/base/random.h"
 #include "engine/model/workspace.h"
 
@@ -127,11 +128,10 @@ static void fill_ring(const Worker *worker, void *context) {
     ThreadState *thread = &spell->bench->threads[worker->index];
     const size_t bytes = layout_panel_bytes(&load->layout, load->piece.columns);
     const size_t end = spell->bench->ring_bytes;
-    void *panel = random_panel(&load->layout, load->piece.columns);
+    AUTO_FREE void *panel = random_panel(&load->layout, load->piece.columns);
     for (size_t at = 0; at < end; at += bytes)
         memcpy(thread->rings[load->pages] + at, panel, MIN(bytes, end - at));
     thread->taken = 0;
-    free(panel);
 }
 
 static Status create_onednn(const Worker *worker, void *context, Error *error) {

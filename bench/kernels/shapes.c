@@ -17,13 +17,10 @@ Status geometry_read(const EngineOptions *options, ModelConfig *config, Error *e
     };
     if (!options->model)
         return STATUS_OK;
-    HubModel *files;
-    Status status = hub_open(options->model, options->revision, &files, error);
-    if (status == STATUS_OK)
-        status = config_read(hub_path(files), options->hf_overrides, config, &(GenerationConfig){0},
-                             error);
-    hub_close(&files);
-    return status;
+    AUTO(hub_close) HubModel *files = NULL;
+    TRY(hub_open(options->model, options->revision, &files, error));
+    return config_read(hub_path(files), options->hf_overrides, config, &(GenerationConfig){0},
+                       error);
 }
 
 MatrixPiece piece_of(const ModelConfig *config, MatrixKind kind) {

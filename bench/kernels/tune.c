@@ -120,10 +120,9 @@ typedef struct {
 } Finding;
 
 static void write_padded(Buffer *out, Knob knob, int value) {
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     knob_write_value(&text, knob, value);
     buffer_printf(out, "%9s", text.data);
-    buffer_free(&text);
 }
 
 static void write_text(Buffer *out, const Tuning *tuning, const Finding *findings, int threads,
@@ -189,7 +188,9 @@ static Status examine(Tuner *tuner, Finding *finding) {
     return tuner->status;
 }
 
-static Status tune(Microbench *bench, bool as_json, const char *path, Buffer *out, Error *error) {
+Status engine_tune(const MeasureOptions *options, const char *path, Buffer *out, Error *error) {
+    AUTO(microbench_close) Microbench *bench = NULL;
+    TRY(microbench_open(options, &bench, error));
     TRY(tuning_prepare_save(path, error));
     Tuner tuner = {.bench = bench, .setup = setup_default(bench->tier), .error = error};
     Tuning tuning = tuning_empty(bench->tier);
@@ -204,15 +205,7 @@ static Status tune(Microbench *bench, bool as_json, const char *path, Buffer *ou
     }
     TRY(tuning_save(&tuning, path, error));
     tuning_warn_if_hidden(path);
-    (as_json ? write_json : write_text)(out, &tuning, findings, bench->pool->thread_count, path);
+    (options->as_json ? write_json : write_text)(out, &tuning, findings, bench->pool->thread_count,
+                                                 path);
     return STATUS_OK;
-}
-
-Status engine_tune(const MeasureOptions *options, const char *path, Buffer *out, Error *error) {
-    Microbench *bench;
-    Status status = microbench_open(options, &bench, error);
-    if (status == STATUS_OK)
-        status = tune(bench, options->as_json, path, out, error);
-    microbench_close(&bench);
-    return status;
 }

@@ -26,13 +26,12 @@ void completion_write_request(Buffer *out, const char *model, Load load, const T
 }
 
 void completion_explain(Str body, Error *error) {
-    Json *root = NULL;
+    AUTO(json_free) Json *root = NULL;
     json_parse(body, &root, error);
     const Json *details = json_get(root, "error") ? json_get(root, "error") : root;
     const Json *message = json_get(details, "message") ? json_get(details, "message") : details;
     const Str text = json_string(message).size > 0 ? json_string(message) : str_trim(body);
     error_set(error, "%.*s", (int)MIN(text.size, 400), text.data);
-    json_free(&root);
 }
 
 // Leaves `*count` as it is if there is none.
@@ -57,9 +56,8 @@ static void read_chunk(CompletionReader *reader, const Json *chunk, double time)
     reader->is_finished |= json_get(choice, "finish_reason") != NULL;
 
     const double before = timeline_tokens(timeline);
-    const double now = reader->counts_tokens
-                           ? reader->total_tokens
-                           : before + (json_string(json_get(choice, "text")).size > 0);
+    const double now = reader->counts_tokens ? reader->total_tokens
+                                             : before + (json_get_string(choice, "text").size > 0);
     if (now > before)
         timeline_add(timeline, (Arrival){time, now});
 }
@@ -71,12 +69,11 @@ Status completion_read_line(CompletionReader *reader, Str line, double time, Err
     const Str data = str_trim(str_slice(line, str_find(line, STR(":")) + 1, line.size));
     if (str_is(data, "[DONE]"))
         return STATUS_OK;
-    Json *chunk = NULL;
+    AUTO(json_free) Json *chunk = NULL;
     const bool is_sound =
         !is_error && json_parse(data, &chunk, error) == STATUS_OK && !json_get(chunk, "error");
     if (is_sound)
         read_chunk(reader, chunk, time);
-    json_free(&chunk);
     if (!is_sound) {
         completion_explain(data, error);
         error_prefix(error, "a reply broke off with");

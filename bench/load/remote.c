@@ -5,6 +5,8 @@
 
 #include "bench/load/completion.h"
 #include "engine/base/clock.h"
+#include "engine/base/json_write.h"
+#include "engine/base/memory.h"
 
 enum {
     PATIENCE_SECONDS = 15, // to connect, and for anything but a completion
@@ -45,10 +47,8 @@ Status remote_open(Remote *remote, const char *url, const char *key, Error *erro
         curl_url_set(parts, CURLUPART_USER, NULL, 0);
         curl_url_set(parts, CURLUPART_PASSWORD, NULL, 0);
         remote->shown = url_root(parts);
-        char *host = url_part(parts, CURLUPART_HOST);
-        remote->is_loopback =
-            !strcmp(host, "127.0.0.1") || !strcmp(host, "localhost") || !strcmp(host, "[::1]");
-        free(host);
+        AUTO_FREE char *host = url_part(parts, CURLUPART_HOST);
+        remote->is_loopback = IS_AMONG(host, "127.0.0.1", "localhost", "[::1]");
     }
     curl_url_cleanup(parts);
     return remote->root
@@ -117,13 +117,11 @@ static void transfer_begin(Transfer *transfer, const Remote *remote, const char 
     transfer->headers = curl_slist_append(NULL, "Content-Type: application/json");
     curl_slist_append(transfer->headers, "Expect:"); // or a long prompt would wait for leave
     if (remote->key) {
-        char *header = mem_format("Authorization: Bearer %s", remote->key);
+        AUTO_FREE char *header = mem_format("Authorization: Bearer %s", remote->key);
         curl_slist_append(transfer->headers, header);
-        free(header);
     }
-    char *url = mem_format("%s%s", remote->root, path);
+    AUTO_FREE char *url = mem_format("%s%s", remote->root, path);
     curl_easy_setopt(curl, CURLOPT_URL, url);
-    free(url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
@@ -170,13 +168,12 @@ static Status transfer_outcome(Transfer *transfer, CURLcode result, Error *error
 // It takes the `body`, and makes a GET request if that is empty.
 static Status ask(const Remote *remote, const char *path, Buffer body, Json **answer,
                   Error *error) {
-    Transfer transfer = {.request = body};
+    AUTO(transfer_free) Transfer transfer = {.request = body};
     transfer_begin(&transfer, remote, path);
-    const Status status = transfer_outcome(&transfer, curl_easy_perform(transfer.curl), error);
-    if (status == STATUS_OK && answer)
+    TRY(transfer_outcome(&transfer, curl_easy_perform(transfer.curl), error));
+    if (answer)
         json_parse(buffer_str(&transfer.unread), answer, error);
-    transfer_free(&transfer);
-    return status;
+    return STATUS_OK;
 }
 
 bool remote_is_ready(const Remote *remote) {
@@ -209,21 +206,18 @@ static bool append_ids(const Json *list, TokenList *tokens) {
 
 // vLLM reads `prompt`, and llama.cpp `content`.
 Status remote_tokenize(const Remote *remote, Str text, TokenList *tokens, Error *error) {
-    Buffer body = {0};
-    buffer_append(&body, STR("{\"add_special_tokens\":false,\"model\":"));
-    json_write_string(&body, str_from(remote->model));
-    buffer_append(&body, STR(",\"prompt\":"));
-    json_write_string(&body, text);
-    buffer_append(&body, STR(",\"content\":"));
-    json_write_string(&body, text);
-    buffer_append_byte(&body, '}');
-    Json *answer = NULL;
-    Status status = ask(remote, "/tokenize", body, &answer, error);
+    JsonWriter body = json_object_writer();
+    json_put_bool(&body, "add_special_tokens", false);
+    json_put_text(&body, "model", remote->model);
+    json_put_string(&body, "prompt", text);
+    json_put_string(&body, "content", text);
+    json_finish(&body);
+    AUTO(json_free) Json *answer = NULL;
+    Status status = ask(remote, "/tokenize", body.text, &answer, error);
     if (status == STATUS_OK && !append_ids(json_get(answer, "tokens"), tokens))
         status = FAIL(error, STATUS_IO, "/tokenize gave no token ids; check --url");
     if (status != STATUS_OK)
         error_set(error, "%s, or give a MODEL, whose tokenizer then serves", error->message);
-    json_free(&answer);
     return status;
 }
 
@@ -248,7 +242,7 @@ static Status drive(CURLM *multi, const Transfer *transfers, Trial *trial, Error
 
 Status remote_run(const Remote *remote, Trial *trial, Error *error) {
     const int count = trial->load.concurrency;
-    Transfer *transfers = mem_alloc(count, sizeof *transfers);
+    AUTO_FREE Transfer *transfers = mem_alloc(count, sizeof *transfers);
     CURLM *multi = curl_multi_init();
     for (int i = 0; i < count; i++) {
         transfers[i].reader = (CompletionReader){.timeline = &trial->timelines[i],
@@ -263,6 +257,5 @@ Status remote_run(const Remote *remote, Trial *trial, Error *error) {
         transfer_free(&transfers[i]);
     }
     curl_multi_cleanup(multi);
-    free(transfers);
     return status;
 }

@@ -9,8 +9,7 @@
 void series_add(Series *series, double value) {
     if (isnan(value))
         return;
-    series->values = mem_grow(series->values, &series->capacity, series->count + 1, sizeof value);
-    series->values[series->count++] = value;
+    ARRAY_PUSH(series->values, series->count, series->capacity, value);
 }
 
 void series_free(Series *series) {
@@ -21,10 +20,9 @@ void series_free(Series *series) {
 double series_percentile(const Series *series, double percent) {
     if (series->count == 0)
         return NAN;
-    double *sorted = mem_copy(series->values, series->count, sizeof *sorted);
+    AUTO_FREE double *sorted = mem_copy(series->values, series->count, sizeof *sorted);
     qsort(sorted, series->count, sizeof *sorted, compare_doubles);
     const double rank = percent / 100 * (double)(series->count - 1);
     const double below = sorted[(size_t)rank], above = sorted[(size_t)ceil(rank)];
-    free(sorted);
     return below + (above - below) * (rank - floor(rank));
 }

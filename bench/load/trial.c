@@ -8,6 +8,7 @@
 #include "bench/load/arrivals.h"
 #include "engine/base/clock.h"
 #include "engine/base/interrupt.h"
+#include "engine/base/memory.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
 
@@ -26,11 +27,10 @@ RateWords rate_words(Load load) {
 
 static void set_times(Trial *trial, Random *random) {
     const Load load = trial->load;
-    double *times = mem_alloc(load.concurrency, sizeof *times);
+    AUTO_FREE double *times = mem_alloc(load.concurrency, sizeof *times);
     arrivals_draw(random, load.request_rate, load.burstiness, load.concurrency, times);
     for (int i = 0; i < load.concurrency; i++)
         trial->timelines[i].due = times[i];
-    free(times);
 }
 
 Trial trial_create(Load load, int seed, int repeat, int vocab_size) {
@@ -65,9 +65,7 @@ void trial_free(Trial *trial) {
 }
 
 void timeline_add(Timeline *timeline, Arrival arrival) {
-    timeline->arrivals = mem_grow(timeline->arrivals, &timeline->arrival_capacity,
-                                  timeline->arrival_count + 1, sizeof arrival);
-    timeline->arrivals[timeline->arrival_count++] = arrival;
+    ARRAY_PUSH(timeline->arrivals, timeline->arrival_count, timeline->arrival_capacity, arrival);
 }
 
 double timeline_tokens(const Timeline *timeline) {

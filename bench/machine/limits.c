@@ -1,5 +1,4 @@
 // What an engine runs on, and the limits of that.
-#include <stdatomic.h>
 #include <stdio.h>
 
 #include "bench/machine/limits.h"

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <math.h>
-#include <string.h>
 
 const char *builder_text(Builder *builder, const char *format, ...) {
     Error line;

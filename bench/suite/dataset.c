@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/random.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
@@ -39,7 +40,7 @@ static Status take_text(Dataset *dataset, Str raw, Error *error) {
 
 Status dataset_read(Dataset *dataset, const char *path, Error *error) {
     *dataset = (Dataset){.path = path};
-    char *raw = mem_alloc(MAX_TEXT_BYTES, 1);
+    AUTO_FREE char *raw = mem_alloc(MAX_TEXT_BYTES, 1);
     FILE *file = fopen(path, "re");
     const size_t size = file ? fread(raw, 1, MAX_TEXT_BYTES, file) : 0;
     const Status status =
@@ -49,7 +50,6 @@ Status dataset_read(Dataset *dataset, const char *path, Error *error) {
                    path, strerror(errno));
     if (file)
         fclose(file);
-    free(raw);
     return status;
 }
 

@@ -6,6 +6,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/interrupt.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 // The warm-up starts threads and touches each stream's state. It never takes a long prompt's time.
@@ -28,10 +29,10 @@ static Status run_trial(Runner *runner, int index, int repeat, Trial *trial, Err
         load.concurrency = load_streams(load);
         load.request_rate = 0;
     }
-    char *label = repeat == WARM_UP_REPEAT
-                      ? mem_format("%s, warming up", runner->subject->name)
-                      : mem_format("%s, " LOAD_FORMAT ", %d/%d", runner->subject->name,
-                                   LOAD_ARGS(load), repeat + 1, benchmark->repeats);
+    AUTO_FREE char *label = repeat == WARM_UP_REPEAT
+                                ? mem_format("%s, warming up", runner->subject->name)
+                                : mem_format("%s, " LOAD_FORMAT ", %d/%d", runner->subject->name,
+                                             LOAD_ARGS(load), repeat + 1, benchmark->repeats);
     *trial = trial_create(load, benchmark->seed, repeat, runner->vocab_size);
     if (runner->dataset)
         dataset_fill(runner->dataset, benchmark, index, repeat, trial);
@@ -40,7 +41,6 @@ static Status run_trial(Runner *runner, int index, int repeat, Trial *trial, Err
     const Status status = runner->engine ? local_run(runner->engine, trial, error)
                                          : remote_run(runner->remote, trial, error);
     trial->label = NULL;
-    free(label);
     return status;
 }
 
@@ -146,7 +146,7 @@ bool runner_has_time(const Runner *runner, int concurrency) {
 }
 
 static void log_repeat(const Runner *runner, const Result *result, double seconds) {
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     buffer_printf(&line, "%s, " LOAD_FORMAT ": repeat %d of %d took %.1f s", runner->subject->name,
                   LOAD_ARGS(result->load), result->repeats, runner->benchmark->repeats, seconds);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
@@ -156,7 +156,6 @@ static void log_repeat(const Runner *runner, const Result *result, double second
                           rates->values[rates->count - 1]);
     }
     log_info("%s", line.data);
-    buffer_free(&line);
 }
 
 // The limits are measured right after each repeat, so that a noisy machine slows both alike.
@@ -219,10 +218,8 @@ static Status measure_load(Runner *runner, int index, int repeats, Error *error)
 }
 
 static Status warm_up(Runner *runner, int index, Error *error) {
-    Trial trial;
-    const Status status = run_trial(runner, index, WARM_UP_REPEAT, &trial, error);
-    trial_free(&trial);
-    return status;
+    AUTO(trial_free) Trial trial;
+    return run_trial(runner, index, WARM_UP_REPEAT, &trial, error);
 }
 
 Status runner_probe(Runner *runner, int index, int repeats, Error *error) {

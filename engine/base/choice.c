@@ -9,11 +9,10 @@ Status choice_find(const OptionChoice *choices, const char *subject, const char 
         if (strcasecmp(name, choice->name) == 0)
             return STATUS_OK;
     }
-    Buffer list = {0};
+    AUTO(buffer_free) Buffer list = {0};
     choice_list(choices, &list);
-    error_set(error, "%s %.80s is not supported; use %s", subject, *name ? name : "''", list.data);
-    buffer_free(&list);
-    return STATUS_INVALID;
+    return FAIL(error, STATUS_INVALID, "%s %.80s is not supported; use %s", subject,
+                *name ? name : "''", list.data);
 }
 
 void choice_list(const OptionChoice *choices, Buffer *out) {

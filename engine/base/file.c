@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/path.h"
 
 bool file_exists(const char *path) {
@@ -92,10 +93,8 @@ Status file_read_named(const char *path, size_t max_size, Buffer *out, Error *er
     const Status status = file_read(path, max_size, out, error);
     if (status != STATUS_NOT_FOUND)
         return status;
-    char *remedy = path_remedy(path);
-    error_set(error, "cannot open %.300s: %s; %s", path, strerror(ENOENT), remedy);
-    free(remedy);
-    return status;
+    AUTO_FREE char *remedy = path_remedy(path);
+    return FAIL(error, status, "cannot open %.300s: %s; %s", path, strerror(ENOENT), remedy);
 }
 
 bool file_make_parents(char *path) {

@@ -76,7 +76,6 @@ Str json_number_text(const Json *value);
 Json *json_new(JsonType type, Str text);
 Json *json_new_object(void);
 Json *json_new_array(void);
-Json *json_new_string(Str text);
 Json *json_new_bool(bool value);
 Json *json_new_integer(int64_t value);
 Json *json_new_double(double value); // finite

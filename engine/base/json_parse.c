@@ -229,10 +229,9 @@ Status json_parse(Str text, Json **root, Error *error) {
 
 Status json_parse_file(const char *path, Json **root, Error *error) {
     *root = NULL;
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     Status status = file_read(path, JSON_MAX_BYTES, &text, error);
     if (status == STATUS_OK && (status = json_parse(buffer_str(&text), root, error)) != STATUS_OK)
         error_set(error, "%s: %s; repair the file, or download it again", path, error->message);
-    buffer_free(&text);
     return status;
 }

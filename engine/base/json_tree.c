@@ -145,10 +145,6 @@ Json *json_new_array(void) {
     return json_new(JSON_ARRAY, STR(""));
 }
 
-Json *json_new_string(Str text) {
-    return json_new(JSON_STRING, text);
-}
-
 Json *json_new_bool(bool value) {
     return json_new(JSON_BOOL, value ? STR("true") : STR("false"));
 }

@@ -3,7 +3,7 @@
 
 #include "engine/base/json.h"
 
-// A zeroed JsonWriter is ready, and its owner frees `text`. Values that are put outside any
+// A zeroed JsonWriter is ready, and its owner frees it. Values that are put outside any
 // container are parted by commas too, as json_put_items wants them.
 typedef struct {
     Buffer text;
@@ -12,6 +12,10 @@ typedef struct {
     int depth;
     char closers[JSON_MAX_DEPTH + 16]; // a parsed value, inside a few containers of our own
 } JsonWriter;
+
+static inline void json_writer_free(JsonWriter *out) {
+    buffer_free(&out->text);
+}
 
 // One that has begun an object.
 JsonWriter json_object_writer(void);

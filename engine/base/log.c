@@ -206,9 +206,7 @@ void log_line(LogLevel level, const char *format, ...) {
     const Line line = make_line(level, format, arguments);
     va_end(arguments);
     if (settings.is_holding && level < LOG_ERROR) {
-        settings.held =
-            mem_grow(settings.held, &settings.held_capacity, settings.held_count + 1, sizeof line);
-        settings.held[settings.held_count++] = line;
+        ARRAY_PUSH(settings.held, settings.held_count, settings.held_capacity, line);
     } else if (log_shows(level)) {
         write_line(&line, NULL, false);
     }

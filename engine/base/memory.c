@@ -72,6 +72,12 @@ char *mem_format(const char *format, ...) {
     return text;
 }
 
+void mem_free_at(void *pointer_to_block) {
+    void *block;
+    memcpy(&block, pointer_to_block, sizeof block);
+    free(block);
+}
+
 void *mem_grow(void *items, size_t *capacity, size_t needed, size_t size) {
     if (items && needed <= *capacity)
         return items;

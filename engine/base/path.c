@@ -15,8 +15,8 @@
 
 // NULL if there is none. An empty name is this user.
 static const char *home_of(const char *name) {
-    const char *home = getenv("HOME");
-    if (!*name && home && *home)
+    const char *home = getenv_or("HOME", NULL);
+    if (!*name && home)
         return home;
     const struct passwd *user = *name ? getpwnam(name) : getpwuid(getuid());
     return user ? user->pw_dir : NULL;
@@ -29,9 +29,8 @@ static size_t expand_home(Buffer *out, const char *text) {
     if (text[0] != '~')
         return 0;
     const size_t length = strcspn(text, "/");
-    char *name = mem_format("%.*s", (int)length - 1, text + 1);
+    AUTO_FREE char *name = mem_format("%.*s", (int)length - 1, text + 1);
     const char *home = home_of(name);
-    free(name);
     if (!home)
         return 0;
     buffer_append(out, str_from(home));
@@ -45,9 +44,8 @@ static size_t expand_variable(Buffer *out, const char *text) {
     const char *name = text + 1 + braced, *end = name;
     while (isalnum((uint8_t)*end) || *end == '_')
         end++;
-    char *copy = mem_format("%.*s", (int)(end - name), name);
+    AUTO_FREE char *copy = mem_format("%.*s", (int)(end - name), name);
     const char *value = getenv(copy);
-    free(copy);
     if (!value || (braced && *end != '}'))
         return 0;
     buffer_append(out, str_from(value));
@@ -92,7 +90,7 @@ static bool append_nearest(Buffer *folder, Str typed) {
 }
 
 char *path_nearest(const char *path, bool *is_whole) {
-    Buffer found = {0};
+    AUTO(buffer_free) Buffer found = {0};
     for (*is_whole = true; *path && *is_whole;) {
         const size_t folder_size = found.size;
         const Str name = {path, *path == '/' ? 1 : strcspn(path, "/")};
@@ -103,9 +101,7 @@ char *path_nearest(const char *path, bool *is_whole) {
         }
         path += name.size;
     }
-    char *nearest = mem_format("%s", buffer_str(&found).data);
-    buffer_free(&found);
-    return nearest;
+    return mem_format("%s", buffer_str(&found).data);
 }
 
 char *path_remedy(const char *path) {
@@ -124,8 +120,7 @@ char *path_remedy(const char *path) {
 }
 
 void path_list_add(PathList *list, char *path) {
-    list->paths = mem_grow(list->paths, &list->capacity, list->count + 1, sizeof path);
-    list->paths[list->count++] = path;
+    ARRAY_PUSH(list->paths, list->count, list->capacity, path);
 }
 
 void path_list_free(PathList *list) {

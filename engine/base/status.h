@@ -52,3 +52,7 @@ void error_set_redacted(const Error *error, const char *redacted);
         if (try_status != STATUS_OK)                                                               \
             return try_status;                                                                     \
     } while (0)
+
+// `AUTO(buffer_free) Buffer text = {0};` calls buffer_free(&text) on every way out of its block, so
+// TRY may follow. The variable must be fit to release before the first of them. longjmp skips it.
+#define AUTO(release) __attribute__((cleanup(release)))

@@ -68,7 +68,7 @@ int str_compare(Str a, Str b) {
 
 size_t str_edit_distance(Str a, Str b) {
     const size_t width = b.size + 1;
-    size_t *rows = mem_alloc(3 * width, sizeof *rows); // the last three of the table
+    AUTO_FREE size_t *rows = mem_alloc(3 * width, sizeof *rows); // the last three of the table
     for (size_t i = 0; i <= a.size; i++) {
         size_t *row = rows + i % 3 * width;
         const size_t *last = rows + (i + 2) % 3 * width, *earlier = rows + (i + 1) % 3 * width;
@@ -83,9 +83,7 @@ size_t str_edit_distance(Str a, Str b) {
                 row[j] = MIN(row[j], earlier[j - 2] + 1);
         }
     }
-    const size_t distance = rows[a.size % 3 * width + b.size];
-    free(rows);
-    return distance;
+    return rows[a.size % 3 * width + b.size];
 }
 
 int compare_c_strings(const void *a, const void *b) {
@@ -99,6 +97,11 @@ int str_truth(Str text) {
         if (text.size == strlen(words[i]) && strncasecmp(text.data, words[i], text.size) == 0)
             return (int)(i % 2);
     return -1;
+}
+
+const char *getenv_or(const char *name, const char *fallback) {
+    const char *text = getenv(name);
+    return text && *text ? text : fallback;
 }
 
 bool is_one_of(char byte, const char *set) {
@@ -173,6 +176,5 @@ Str buffer_str(const Buffer *buffer) {
 }
 
 void words_add(Words *words, const char *word) {
-    words->items = mem_grow(words->items, &words->capacity, words->count + 1, sizeof(char *));
-    words->items[words->count++] = word;
+    ARRAY_PUSH(words->items, words->count, words->capacity, word);
 }

@@ -55,6 +55,9 @@ Str str_trim(Str text);
 // 0 or 1 for a boolean in any spelling that pydantic takes, and -1 for anything else.
 int str_truth(Str text);
 
+// A variable of the environment, or `fallback` if it is unset or empty.
+const char *getenv_or(const char *name, const char *fallback);
+
 // A zeroed Buffer is empty and ready. Once anything is appended, a NUL follows the contents.
 typedef struct {
     char *data;

@@ -58,11 +58,9 @@ void utf8_append_repaired(Buffer *out, Str text) {
 }
 
 Str utf8_copy_repaired(Arena *arena, Str text) {
-    Buffer repaired = {0};
+    AUTO(buffer_free) Buffer repaired = {0};
     utf8_append_repaired(&repaired, text);
-    const Str copy = arena_copy(arena, buffer_str(&repaired));
-    buffer_free(&repaired);
-    return copy;
+    return arena_copy(arena, buffer_str(&repaired));
 }
 
 size_t utf8_complete_size(Str text) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/cache/disk_index.h"
 
 enum {
@@ -115,13 +116,12 @@ static bool mark_used(Disk *disk, FileId id, int64_t stamp) {
 // Opening
 
 static int make_folders(const char *folder) {
-    char *path = mem_format("%s/", folder);
+    AUTO_FREE char *path = mem_format("%s/", folder);
     int failure = 0;
     for (char *slash = path; !failure && (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         failure = mkdir(path, S_IRWXU) == 0 || errno == EEXIST ? 0 : errno;
     }
-    free(path);
     return failure;
 }
 

@@ -3,13 +3,12 @@
 #include <openssl/sha.h>
 
 Digest digest_of(const Str *parts, int count) {
-    Buffer whole = {0};
+    AUTO(buffer_free) Buffer whole = {0};
     for (int i = 0; i < count; i++)
         buffer_append(&whole, parts[i]);
     uint8_t hash[SHA256_DIGEST_LENGTH];
     if (!SHA256((const uint8_t *)buffer_str(&whole).data, whole.size, hash))
         abort(); // only for want of memory
-    buffer_free(&whole);
     Digest digest;
     memcpy(digest.bytes, hash, sizeof digest.bytes);
     return digest;

@@ -4,6 +4,7 @@
 
 #include <xxhash.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/search.h"
 
 enum {
@@ -55,8 +56,7 @@ static Ending *list_endings(PrefixTree *tree, Digest salt, size_t *count) {
         if (!node->is_donor || node->span.end < MIN_RUN || node->drift >= MAX_DRIFT ||
             !tree_can_resume_after(tree, node) || !digest_equal(node->salt, salt))
             continue;
-        endings = mem_grow(endings, &capacity, *count + 1, sizeof *endings);
-        endings[(*count)++] = ending_of(node);
+        ARRAY_PUSH(endings, *count, capacity, ending_of(node));
     }
     qsort(endings, *count, sizeof *endings, compare_endings);
     return endings;
@@ -83,7 +83,7 @@ static bool follows_image(const PrefixNode *node) {
 
 static int find_all(PrefixTree *tree, Prefix prompt, int from, CachedRun finds[MAX_FINDS]) {
     size_t ending_count = 0;
-    Ending *endings = list_endings(tree, prompt.salt, &ending_count);
+    AUTO_FREE Ending *endings = list_endings(tree, prompt.salt, &ending_count);
     int count = 0, comparisons = 0;
     for (int end = prompt.count; end >= from + MIN_RUN && ending_count > 0; end--) {
         const Ending wanted = {.hash = hash_ending(prompt.ids + end)};
@@ -96,7 +96,6 @@ static int find_all(PrefixTree *tree, Prefix prompt, int from, CachedRun finds[M
             count += range_size(finds[count].span) >= MIN_RUN;
         }
     }
-    free(endings);
     return count;
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/files/gguf_parts.h"
 
@@ -41,12 +42,11 @@ static void scan(PathList *files, void (*add)(PathList *, const char *), const c
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (entry->d_name[0] == '.')
             continue;
-        char *path = mem_format("%s/%s", folder, entry->d_name);
+        AUTO_FREE char *path = mem_format("%s/%s", folder, entry->d_name);
         if (file_exists(path))
             add(files, path + skip);
         else if (levels > 0)
             scan(files, add, path, skip, levels - 1);
-        free(path);
     }
     if (entries)
         closedir(entries);
@@ -57,11 +57,9 @@ void gguf_files_scan(PathList *files, const char *folder) {
 }
 
 bool gguf_folder_has_sidecar(const char *folder, const char *model, SidecarKind kind) {
-    PathList files = {0};
+    AUTO(path_list_free) PathList files = {0};
     scan(&files, add_any, folder, strlen(folder) + 1, SCANNED_LEVELS);
-    const bool found = sidecars_rank(model, kind, files.paths, files.count) > 0;
-    path_list_free(&files);
-    return found;
+    return sidecars_rank(model, kind, files.paths, files.count) > 0;
 }
 
 // The parts of a model were all added as its first.
@@ -117,7 +115,7 @@ static bool quantizations_differ(const PathList *files) {
 static void list_choices(const PathList *files, const char *quantization, NameMatch least,
                          const char *place, Error *error) {
     const bool by_quantization = quantizations_differ(files);
-    Buffer list = {0};
+    AUTO(buffer_free) Buffer list = {0};
     size_t left_out = 0;
     for (size_t i = 0; i < files->count; i++) {
         const char *path = files->paths[i];
@@ -133,7 +131,6 @@ static void list_choices(const PathList *files, const char *quantization, NameMa
         buffer_printf(&list, " and %zu more", left_out);
     error_set(error, "%s; give %.100s%s, with one of %s", error->message, place,
               by_quantization ? ":QUANTIZATION" : "/FILE", buffer_str(&list).data);
-    buffer_free(&list);
 }
 
 Status gguf_files_choose(PathList *files, const char *quantization, const char *place, char **path,

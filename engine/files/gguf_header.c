@@ -264,12 +264,10 @@ size_t gguf_header_borrow(Buffer *head, const GgufKeys *known) {
 }
 
 bool gguf_has_magic(const char *path) {
-    TensorFile file;
+    AUTO(tensor_file_close) TensorFile file = {.descriptor = -1};
     char head[MAGIC_BYTES];
     Error ignored;
-    const bool found = tensor_file_open(&file, path, &ignored) == STATUS_OK &&
-                       tensor_file_read(&file, 0, sizeof head, head, &ignored) == STATUS_OK &&
-                       str_is((Str){head, sizeof head}, MAGIC);
-    tensor_file_close(&file);
-    return found;
+    return tensor_file_open(&file, path, &ignored) == STATUS_OK &&
+           tensor_file_read(&file, 0, sizeof head, head, &ignored) == STATUS_OK &&
+           str_is((Str){head, sizeof head}, MAGIC);
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/memory.h"
+
 #define SUFFIX ".gguf"
 #define NUMBERS "-%05d-of-%05d"
 
@@ -50,10 +52,8 @@ char *gguf_part_path(const char *path, int number) {
 
 Status gguf_part_open(TensorFile *file, const char *path, int number, GgufKeys *keys,
                       Error *error) {
-    char *part = gguf_part_path(path, number);
-    const Status status = gguf_file_open(file, part, keys, error);
-    free(part);
-    TRY(status);
+    AUTO_FREE char *part = gguf_part_path(path, number);
+    TRY(gguf_file_open(file, part, keys, error));
 
     int64_t index = gguf_integer(gguf_get(keys, "split.no"), 0);
     int64_t count = gguf_integer(gguf_get(keys, "split.count"), 0);
@@ -89,11 +89,10 @@ bool gguf_has_tensor(const GgufModel *model, const char *tensor, bool guess) {
     const int part_count = gguf_name_parse(model->file.path).count;
     bool found = gguf_find_tensor(&model->file, tensor), known = true;
     for (int number = 1; number < part_count && known && !found; number++) {
-        GgufModel part;
+        AUTO(gguf_model_close) GgufModel part;
         known = gguf_part_open(&part.file, model->file.path, number, &part.keys, &(Error){{0}}) ==
                 STATUS_OK;
         found = known && gguf_find_tensor(&part.file, tensor);
-        gguf_model_close(&part);
     }
     return known ? found : guess;
 }

@@ -1,8 +1,7 @@
 #include "engine/files/model_files.h"
 
-#include <stdlib.h>
-
 #include "engine/base/file.h"
+#include "engine/base/memory.h"
 
 bool model_is_gguf(const char *model) {
     return file_exists(model);
@@ -13,18 +12,13 @@ char *model_file_path(const char *model, const char *name) {
 }
 
 Status model_file_explain(const char *model, const char *name, Status status, Error *error) {
-    char *path = model_file_path(model, name);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", path);
-    free(path);
-    return status;
+    AUTO_FREE char *path = model_file_path(model, name);
+    return error_within(path, status, error);
 }
 
 Status model_read_json(const char *folder, const char *name, Json **root, Error *error) {
-    char *path = mem_format("%s/%s", folder, name);
-    const Status status = json_parse_file(path, root, error);
-    free(path);
-    return status;
+    AUTO_FREE char *path = mem_format("%s/%s", folder, name);
+    return json_parse_file(path, root, error);
 }
 
 Status model_read_optional_json(const char *folder, const char *name, Json **root, Error *error) {
@@ -34,11 +28,10 @@ Status model_read_optional_json(const char *folder, const char *name, Json **roo
 
 Status gguf_read_json(const char *path, GgufJsonReader *read, Json **root, Error *error) {
     *root = json_new_object();
-    GgufModel model;
+    AUTO(gguf_model_close) GgufModel model;
     Status status = gguf_model_open(path, &model, error);
     if (status == STATUS_OK && (status = read(&model, *root, error)) != STATUS_OK)
         error_prefix(error, "%s", path);
-    gguf_model_close(&model);
     if (status != STATUS_OK)
         json_free(root);
     return status;

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "engine/base/memory.h"
 #include "engine/files/tensor_file.h"
 
 enum {
@@ -68,8 +69,7 @@ static Chunk *chunks_of(ReadAhead *ahead, const TensorFile *file) {
 }
 
 static void push(ChunkList *list, Chunk *chunk) {
-    list->items = mem_grow(list->items, &list->capacity, list->count + 1, sizeof(Chunk *));
-    list->items[list->count++] = chunk;
+    ARRAY_PUSH(list->items, list->count, list->capacity, chunk);
 }
 
 void read_ahead_add(ReadAhead *ahead, const StoredTensor *tensor, size_t offset, size_t size) {

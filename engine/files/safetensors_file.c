@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/base/json.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 enum {
@@ -143,12 +144,10 @@ static Status check_tiling(TensorFile *file, uint64_t data_start, Error *error) 
 
 static Status parse_header(TensorFile *file, Str text, Error *error) {
     const uint64_t data_start = LENGTH_BYTES + text.size;
-    Json *header;
-    Status status = json_parse(text, &header, error);
-    if (status == STATUS_OK)
-        status = parse_tensors(file, header, data_start, error);
-    json_free(&header);
-    return status == STATUS_OK ? check_tiling(file, data_start, error) : status;
+    AUTO(json_free) Json *header = NULL;
+    TRY(json_parse(text, &header, error));
+    TRY(parse_tensors(file, header, data_start, error));
+    return check_tiling(file, data_start, error);
 }
 
 // `head` has the length, or else the whole file.
@@ -176,7 +175,7 @@ Status safetensors_head_parse(TensorFile *file, Str head, size_t *needed, Error 
 
 Status safetensors_file_open(TensorFile *file, const char *path, Error *error) {
     TRY(tensor_file_open(file, path, error));
-    char *head = mem_alloc(1, 1);
+    AUTO_FREE char *head = mem_alloc(1, 1);
     size_t size = 0, needed;
     Status status;
     while ((status = safetensors_head_parse(file, (Str){head, size}, &needed, error)) ==
@@ -186,6 +185,5 @@ Status safetensors_file_open(TensorFile *file, const char *path, Error *error) {
         if ((status = tensor_file_read(file, 0, size, head, error)) != STATUS_OK)
             break;
     }
-    free(head);
     return tensor_file_explain(file, status, error);
 }

@@ -35,13 +35,12 @@ static Status list_shards(SafetensorsIndex *index, const char *path, Error *erro
 
 Status safetensors_index_read(const char *folder, SafetensorsIndex *index, Error *error) {
     *index = (SafetensorsIndex){0};
-    char *path = mem_format("%s/" SAFETENSORS_INDEX_NAME, folder);
+    AUTO_FREE char *path = mem_format("%s/" SAFETENSORS_INDEX_NAME, folder);
     Status status = json_parse_file(path, &index->root, error);
     if (status == STATUS_OK)
         status = list_shards(index, path, error);
     if (status != STATUS_OK)
         safetensors_index_free(index);
-    free(path);
     return status;
 }
 

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "engine/base/file.h"
+#include "engine/base/memory.h"
 #include "engine/files/gguf_parts.h"
 #include "engine/files/model_files.h"
 #include "engine/files/safetensors_file.h"
@@ -118,13 +119,11 @@ static const StoredTensor *list_tensors(Tensors *tensors) {
 static Status open_gguf(Tensors *tensors, const char *path, int part_count, Error *error) {
     int64_t promised = -1;
     for (int number = 0; number < part_count; number++) {
-        GgufKeys keys;
+        AUTO(gguf_keys_free) GgufKeys keys;
         TensorFile *file = &tensors->shards[tensors->shard_count++].file;
-        const Status status = gguf_part_open(file, path, number, &keys, error);
-        if (status == STATUS_OK && number == 0 && part_count > 1)
+        TRY(gguf_part_open(file, path, number, &keys, error));
+        if (number == 0 && part_count > 1)
             promised = gguf_integer(gguf_get(&keys, "split.tensors.count"), -1);
-        gguf_keys_free(&keys);
-        TRY(status);
     }
     make_room_for_names(tensors);
     const StoredTensor *hidden = list_tensors(tensors);
@@ -171,9 +170,8 @@ static Status open_shards(const char *directory, const SafetensorsIndex *index, 
     *tensors = tensors_create(index->shard_count);
     Status status = STATUS_OK;
     for (size_t i = 0; i < index->shard_count && status == STATUS_OK; i++) {
-        char *path = mem_format("%s%s", directory, index->shards[i]);
+        AUTO_FREE char *path = mem_format("%s%s", directory, index->shards[i]);
         status = add_shard(*tensors, path, error);
-        free(path);
     }
     if (status == STATUS_OK)
         status = merge_names(*tensors, index, error);
@@ -188,9 +186,9 @@ Status tensors_open_file(const char *path, Tensors **tensors, Error *error) {
 
 static Status open_folder(const char *folder, Tensors **tensors, Error *error) {
     *tensors = NULL;
-    char *directory = mem_format("%s/", folder);
-    char *single = mem_format("%s" SAFETENSORS_SINGLE_NAME, directory);
-    SafetensorsIndex index;
+    AUTO_FREE char *directory = mem_format("%s/", folder);
+    AUTO_FREE char *single = mem_format("%s" SAFETENSORS_SINGLE_NAME, directory);
+    AUTO(safetensors_index_free) SafetensorsIndex index;
     Status status = safetensors_index_read(folder, &index, error);
     if (status == STATUS_OK)
         status = open_shards(directory, &index, tensors, error);
@@ -201,9 +199,6 @@ static Status open_folder(const char *folder, Tensors **tensors, Error *error) {
                   "%s has neither " SAFETENSORS_SINGLE_NAME " nor " SAFETENSORS_INDEX_NAME
                   "; download the model's weights in safetensors format",
                   folder);
-    safetensors_index_free(&index);
-    free(single);
-    free(directory);
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/base/path.h"
 
 const Flag *flag_named(const FlagGroup *const *groups, const char *name) {
@@ -34,9 +35,8 @@ bool flag_takes_any_text(const Flag *flag) {
 Status flag_expand_path(Arena *arena, const char **path, Error *error) {
     if (strstr(*path, "://") || strstr(*path, "{{") || strstr(*path, "{%"))
         return STATUS_OK;
-    char *expanded = path_expand(*path);
+    AUTO_FREE char *expanded = path_expand(*path);
     *path = arena_copy(arena, str_from(expanded)).data;
-    free(expanded);
     if (**path == '~' || **path == '$' || strstr(*path, "${"))
         return FAIL(error, STATUS_INVALID,
                     "'%.200s' names a home folder or a variable that does not exist; write the "

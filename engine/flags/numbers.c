@@ -35,13 +35,12 @@ bool is_unit_of_bytes(const char *word) {
 
 // NaN if it is none.
 static double read_scaled(const char *text, bool is_bytes) {
-    Buffer plain = {0};
+    AUTO(buffer_free) Buffer plain = {0};
     drop_digit_separators(&plain, str_trim(str_from(text)));
     const char *start = buffer_str(&plain).data;
     char *end;
     const double number = strtod(start, &end);
     const double scale = end > start ? suffix_scale(end + strspn(end, " "), is_bytes) : 0;
-    buffer_free(&plain);
     return scale == 0 ? NAN : scale == 1 ? number : round(number * scale);
 }
 

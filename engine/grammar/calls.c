@@ -19,10 +19,9 @@ static Term spell_tag(Terms *terms, const char *tag) {
 static Term compile_function(Terms *terms, CallBody body, Term space, Str name, Term arguments) {
     if (body == BODY_XML)
         return SEQUENCE(terms, term_text(terms, name), literal(terms, ">\n"), arguments);
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     json_write_string(&json, name);
     const Term quoted = term_text(terms, buffer_str(&json));
-    buffer_free(&json);
     return SEQUENCE(terms, quoted, literal(terms, ","), space, literal(terms, "\"arguments\":"),
                     space, arguments);
 }

@@ -11,8 +11,7 @@ void charset_add(CharSet *set, int first, int last) {
         set->ranges[set->count - 1].end = last + 1;
         return;
     }
-    set->ranges = mem_grow(set->ranges, &set->capacity, set->count + 1, sizeof *set->ranges);
-    set->ranges[set->count++] = (Range){first, last + 1};
+    ARRAY_PUSH(set->ranges, set->count, set->capacity, (Range){first, last + 1});
 }
 
 bool charset_add_category(CharSet *set, Str name) {
@@ -75,10 +74,9 @@ static void push_utf8(Terms *terms, int first, int last) {
 }
 
 static void push_escape(Terms *terms, char character) {
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     json_write_string(&json, (Str){&character, 1});
     terms_push(terms, term_text(terms, str_slice(buffer_str(&json), 1, json.size - 1)));
-    buffer_free(&json);
 }
 
 static void push_range(Terms *terms, Spelling spelling, Range range) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/account.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/types/request.h"
 #include "engine/types/stats.h"
@@ -92,9 +93,8 @@ static Constraint *copy_original(ConstraintPool *pool, Str key) {
 }
 
 static Status find_first_mask(Matcher *matcher, Error *error) {
-    uint64_t *mask = mem_alloc(matcher->lexicon->mask_words, sizeof *mask);
+    AUTO_FREE uint64_t *mask = mem_alloc(matcher->lexicon->mask_words, sizeof *mask);
     matcher_fill_mask(matcher, matcher->start, mask);
-    free(mask);
     return matcher->terms.exhausted ? FAIL(error, STATUS_UNSUPPORTED, TOO_COMPLEX) : STATUS_OK;
 }
 
@@ -127,22 +127,19 @@ static Token find_tag(const Tokenizer *tokenizer, const char *tag) {
 
 Status constraint_acquire(ConstraintPool *pool, const Tokenizer *tokenizer, GrammarSpec spec,
                           Str salt, Constraint **constraint, Error *error) {
-    Buffer key = {0};
+    AUTO(buffer_free) Buffer key = {0};
     form_describe(spec.form, &key);
-    if (key.size > MAX_FORM_BYTES) {
-        buffer_free(&key);
+    if (key.size > MAX_FORM_BYTES)
         return FAIL(error, STATUS_UNSUPPORTED,
                     "the schema to enforce is larger than %d bytes; send a smaller one",
                     MAX_FORM_BYTES);
-    }
     calls_describe(spec, &key);
     buffer_append_byte(&key, '\n');
     buffer_append(&key, salt);
     Constraint *c = take_idle(pool, tokenizer, buffer_str(&key));
     c = c ? c : copy_original(pool, buffer_str(&key));
-    const Status status = c ? STATUS_OK : compile(pool, spec, buffer_str(&key), &c, error);
-    buffer_free(&key);
-    TRY(status);
+    if (!c)
+        TRY(compile(pool, spec, buffer_str(&key), &c, error));
     c->has_prose =
         spec.chat && spec.chat->tools && !spec.chat->must_call && spec.form.kind == ANSWER_FREE;
     c->tags[0] = c->has_prose ? find_tag(tokenizer, spec.syntax->tags.open) : -1;

@@ -125,8 +125,7 @@ static bool visit(Terms *terms, MatchSearch *search, Term term, size_t parent) {
     if (node->nullable || !node->doubtful || node->search == HAS_MATCH)
         return true;
     node->search = search->id;
-    search->visits = mem_grow(search->visits, &search->capacity, search->count + 1, sizeof(Visit));
-    search->visits[search->count++] = (Visit){term, (uint32_t)parent};
+    ARRAY_PUSH(search->visits, search->count, search->capacity, (Visit){term, (uint32_t)parent});
     return false;
 }
 

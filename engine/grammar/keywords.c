@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/grammar/compiler.h"
@@ -55,7 +54,7 @@ void compiler_reject(Compiler *compiler, const Json *culprit, Status status, con
     va_start(arguments, format);
     fail_with(compiler, status, format, arguments);
     va_end(arguments);
-    Buffer path = {0};
+    AUTO(buffer_free) Buffer path = {0};
     buffer_append(&path, compiler->tool ? STR(".parameters") : STR(""));
     if (!write_path(&path, compiler->tool ? compiler->tool->parameters : compiler->root, culprit))
         buffer_truncate(&path, 0);
@@ -64,7 +63,6 @@ void compiler_reject(Compiler *compiler, const Json *culprit, Status status, con
         error_prefix(compiler->error, "...%s", path.data + path.size - MAX_PATH_BYTES);
     else if (path.size > 0)
         error_prefix(compiler->error, "%s", path.data + 1);
-    buffer_free(&path);
 }
 
 void compiler_refuse(Compiler *compiler, const Json *culprit, const char *keyword,
@@ -158,12 +156,11 @@ static const Json *follow_reference(Compiler *compiler, const Json *schema) {
         return NULL;
     const bool is_local = str_is(pointer, "#") || str_starts_with(pointer, STR("#/"));
     const Json *target = is_local ? compiler->root : NULL;
-    Buffer key = {0};
+    AUTO(buffer_free) Buffer key = {0};
     for (const char *at = pointer.data + 1; target && *at;) {
         at = read_step(at + 1, &key);
         target = step_into(compiler, target, buffer_str(&key));
     }
-    buffer_free(&key);
     if (!target)
         compiler_reject(
             compiler, reference, STATUS_INVALID,

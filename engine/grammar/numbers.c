@@ -20,7 +20,7 @@ typedef struct {
 } Decimal;
 
 static Decimal decimal_of(const Json *number, double value) {
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     if (json_type(number) == JSON_INTEGER)
         buffer_append(&text, json_number_text(number));
     else
@@ -39,7 +39,6 @@ static Decimal decimal_of(const Json *number, double value) {
         buffer_append_byte(digits, '0');
     while (digits->size > decimal.point && digits->data[digits->size - 1] == '0')
         buffer_truncate(digits, digits->size - 1);
-    buffer_free(&text);
     return decimal;
 }
 

@@ -30,11 +30,9 @@ static Term literal(const Compiler *compiler, const char *text) {
 }
 
 Term compile_text(Compiler *compiler, Str text, Style style) {
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     json_write_string(&json, text);
-    const Term term = term_text(compiler->terms, style == STYLE_JSON ? buffer_str(&json) : text);
-    buffer_free(&json);
-    return term;
+    return term_text(compiler->terms, style == STYLE_JSON ? buffer_str(&json) : text);
 }
 
 // Listed values
@@ -42,11 +40,9 @@ Term compile_text(Compiler *compiler, Str text, Style style) {
 static Term compile_constant(Compiler *compiler, const Json *value) {
     Terms *terms = compiler->terms;
     if (!json_first(value)) {
-        Buffer json = {0};
+        AUTO(buffer_free) Buffer json = {0};
         json_write(&json, value);
-        const Term term = term_text(terms, buffer_str(&json));
-        buffer_free(&json);
-        return term;
+        return term_text(terms, buffer_str(&json));
     }
     const bool is_object = json_type(value) == JSON_OBJECT;
     const size_t height = terms->height;
@@ -65,11 +61,10 @@ static Term compile_constant(Compiler *compiler, const Json *value) {
 }
 
 Term compile_if_allowed(Compiler *compiler, const Json *value, Term allowed) {
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     json_write(&json, value);
     const bool fits = compiler_spend(compiler, json.size) &&
                       term_matches(compiler->terms, allowed, buffer_str(&json));
-    buffer_free(&json);
     return fits ? compile_constant(compiler, value) : TERM_NONE;
 }
 
@@ -197,9 +192,8 @@ Term compile_value(Compiler *compiler, const AllOf *all_of) {
         return compiler_fail(compiler, STATUS_UNSUPPORTED,
                              "the schema has more than %d parts; send a smaller one", MAX_VALUES);
     const Term rule = term_rule(compiler->terms);
-    compiler->values = mem_grow(compiler->values, &compiler->value_capacity,
-                                compiler->value_count + 1, sizeof *compiler->values);
-    compiler->values[compiler->value_count++] = (struct CompiledValue){*all_of, rule};
+    ARRAY_PUSH(compiler->values, compiler->value_count, compiler->value_capacity,
+               (struct CompiledValue){*all_of, rule});
     term_define(compiler->terms, rule, compile_styled(compiler, all_of, KIND_ANY, STYLE_JSON));
     return rule;
 }

@@ -147,8 +147,7 @@ Term term_text(Terms *terms, Str text) {
 }
 
 void terms_push(Terms *terms, Term term) {
-    terms->stack = mem_grow(terms->stack, &terms->stack_capacity, terms->height + 1, sizeof term);
-    terms->stack[terms->height++] = term;
+    ARRAY_PUSH(terms->stack, terms->height, terms->stack_capacity, term);
 }
 
 // Pushes the items of a list whose links are of this kind.

@@ -2,6 +2,7 @@
 
 #include "engine/base/account.h"
 #include "engine/base/clock.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 enum {
@@ -53,8 +54,8 @@ static Status check_sizes(MediaConnector *connector, const Json *object, Error *
 }
 
 static Status read_fetch_policy(MediaConnector *connector, Words hosts, Error *error) {
-    const char *timeout = getenv("VLLM_IMAGE_FETCH_TIMEOUT");
-    const double seconds = timeout && *timeout ? strtod(timeout, NULL) : DEFAULT_FETCH_SECONDS;
+    const char *timeout = getenv_or("VLLM_IMAGE_FETCH_TIMEOUT", NULL);
+    const double seconds = timeout ? strtod(timeout, NULL) : DEFAULT_FETCH_SECONDS;
     if (!(seconds > 0 && seconds <= 3600))
         return FAIL(error, STATUS_INVALID,
                     "VLLM_IMAGE_FETCH_TIMEOUT is out of range; give seconds, up to 3600");
@@ -204,8 +205,7 @@ Status media_connector_add(MediaConnector *connector, const ImageSource *source,
         return status;
     }
     Image *image = create_image(connector, pixels);
-    images->items = mem_grow(images->items, &images->capacity, images->count + 1, sizeof(Image *));
-    images->items[images->count++] = image;
+    ARRAY_PUSH(images->items, images->count, images->capacity, image);
     images->tokens += image_tokens(image);
     return STATUS_OK;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "engine/base/account.h"
-#include "engine/base/sizes.h"
 #include "engine/media/codec.h"
 #include "engine/media/resize.h"
 

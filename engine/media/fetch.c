@@ -177,8 +177,8 @@ static void configure(Transfer *transfer) {
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "tessera");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    const char *authorities = getenv("SSL_CERT_FILE");
-    if (authorities && *authorities)
+    const char *authorities = getenv_or("SSL_CERT_FILE", NULL);
+    if (authorities)
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
 }
 

@@ -23,9 +23,7 @@ size_t image_list_bytes(const ImageList *images) {
 }
 
 void image_list_add(ImageList *images, Image *image) {
-    images->items = (Image **)mem_grow((void *)images->items, &images->capacity, images->count + 1,
-                                       sizeof(Image *));
-    images->items[images->count++] = image_hold(image);
+    ARRAY_PUSH(images->items, images->count, images->capacity, image_hold(image));
     images->tokens += image_tokens(image);
 }
 

@@ -37,11 +37,9 @@ static const Members media_members = {.free = {"image", "video", "audio"}};
 static const Members image_io_members = {{"rgba_background_color"}, {{"image_mode", "\"RGB\""}}};
 
 static bool is_written_as(const Json *value, const char *text) {
-    Buffer written = {0};
+    AUTO(buffer_free) Buffer written = {0};
     json_write(&written, value);
-    const bool is_same = str_is(buffer_str(&written), text);
-    buffer_free(&written);
-    return is_same;
+    return str_is(buffer_str(&written), text);
 }
 
 // `name` is the object's, for an error.

@@ -10,7 +10,6 @@
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
-#include "engine/base/str.h"
 #include "engine/kernel/floats.h"
 
 #define MODULE_NAME "libtessera-cuda.so"
@@ -73,10 +72,8 @@ static Status load_module(const char *path, const OffloadModule **module, Error 
 
 Status device_open(Device **device, Error *error) {
     const OffloadModule *module = NULL;
-    char *path = module_path();
-    const Status status = load_module(path, &module, error);
-    free(path);
-    TRY(status);
+    AUTO_FREE char *path = module_path();
+    TRY(load_module(path, &module, error));
     DeviceInfo info = {0};
     const char *cause = module->probe(&info);
     if (cause)

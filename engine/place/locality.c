@@ -1,7 +1,6 @@
 #include "engine/place/locality.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "engine/base/clock.h"
 

@@ -204,7 +204,7 @@ size_t placement_weight_bytes(const Placement *placement) {
 
 Status placement_check_nodes(const Placement *placement, Error *error) {
     const Plan *plan = &placement->plan;
-    Buffer figures = {0};
+    AUTO(buffer_free) Buffer figures = {0};
     int listed = 0, short_teams = 0;
     for (int is_short = 1; is_short >= 0; is_short--) { // the line has room for ten
         for (int team = 0; team < plan->team_count && listed < 10; team++) {
@@ -226,7 +226,6 @@ Status placement_check_nodes(const Placement *placement, Error *error) {
             "the model does not fit in memory as `%s` places it (%s); free some memory, leave "
             "a full node out with --numa-nodes, or use another --placement or a smaller model",
             strategy_name(plan->strategy), figures.data);
-    buffer_free(&figures);
     return short_teams > 0 ? STATUS_NO_MEMORY : STATUS_OK;
 }
 

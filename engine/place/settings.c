@@ -5,15 +5,9 @@
 
 #include "engine/base/memory.h"
 
-// NULL if it is unset or empty.
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 // Leaves `*number` as it is if the variable is unset.
 static Status read_number(const char *name, double most, double *number, Error *error) {
-    const char *text = variable(name);
+    const char *text = getenv_or(name, NULL);
     if (!text)
         return STATUS_OK;
     char *end;
@@ -26,32 +20,30 @@ static Status read_number(const char *name, double most, double *number, Error *
 }
 
 static bool is_list_of_cpus(const char *binding) {
-    return binding && strcmp(binding, "auto") != 0 && strcmp(binding, "all") != 0 &&
-           strcmp(binding, "nobind") != 0;
+    return binding && !IS_AMONG(binding, "auto", "all", "nobind");
 }
 
 // vLLM gives each rank its own list, between bars. Here the planner forms ranks from all of them.
 static Status load_topology(const EngineOptions *options, const char *binding, int reserved_cores,
                             Topology *topology, Error *error) {
-    char *cpus = is_list_of_cpus(binding) ? mem_format("%s", binding) : NULL;
+    AUTO_FREE char *cpus = is_list_of_cpus(binding) ? mem_format("%s", binding) : NULL;
     for (char *bar = cpus; bar && (bar = strchr(bar, '|'));)
         *bar = ',';
     const TopologyRequest request = {
         .description = options->topology,
-        .nodes = {options->numa_nodes ? options->numa_nodes : variable("CPU_VISIBLE_MEMORY_NODES"),
+        .nodes = {options->numa_nodes ? options->numa_nodes
+                                      : getenv_or("CPU_VISIBLE_MEMORY_NODES", NULL),
                   options->numa_nodes ? "--numa-nodes" : "CPU_VISIBLE_MEMORY_NODES"},
         .cpus = {cpus, "VLLM_CPU_OMP_THREADS_BIND"},
         .reserved_cores = cpus ? 0 : reserved_cores,
     };
-    const Status status = topology_load(&request, topology, error);
-    free(cpus);
-    return status;
+    return topology_load(&request, topology, error);
 }
 
 Status placement_settings_read(const EngineOptions *options, PlacementSettings *settings,
                                Error *error) {
     *settings = (PlacementSettings){.strategy = options->placement};
-    const char *binding = variable("VLLM_CPU_OMP_THREADS_BIND");
+    const char *binding = getenv_or("VLLM_CPU_OMP_THREADS_BIND", NULL);
     double threads = 0, reserved_cores = 0, kv_gibibytes = 0;
     TRY(read_number("VLLM_CPU_NUM_OF_RESERVED_CPU", MAX_CPUS, &reserved_cores, error));
     TRY(read_number("VLLM_CPU_KVCACHE_SPACE", 1 << 20, &kv_gibibytes, error));

@@ -64,15 +64,11 @@ void chat_format_close(ChatFormat *format) {
 
 static Status tokenize(const ChatFormat *format, const Chat *chat, TokenList *tokens,
                        Error *error) {
-    PromptText prompt;
-    Status status = conversation_render(format->template, format->traits, chat,
-                                        format->default_kwargs, &prompt, error);
+    AUTO(prompt_text_free) PromptText prompt;
+    TRY(conversation_render(format->template, format->traits, chat, format->default_kwargs, &prompt,
+                            error));
     const EncodeOptions options = {chat->add_special_tokens, prompt.plain, prompt.plain_count};
-    if (status == STATUS_OK)
-        status =
-            tokenizer_encode(format->tokenizer, buffer_str(&prompt.text), options, tokens, error);
-    prompt_text_free(&prompt);
-    return status;
+    return tokenizer_encode(format->tokenizer, buffer_str(&prompt.text), options, tokens, error);
 }
 
 // Templates know only some efforts, and raise on the rest: Qwen3.8's has no "high".
@@ -141,14 +137,13 @@ static Quotation find_quotation(const ChatFormat *format, const Request *request
 Status chat_format_check_params(const ChatFormat *format, const ChatParams *params, Error *error) {
     if (!params || !params->tools || (format->traits.syntax && format->tokenizer))
         return STATUS_OK;
-    Buffer names = {0};
+    AUTO(buffer_free) Buffer names = {0};
     tool_syntax_list_names(&names);
-    error_set(error,
-              "this model's template has no tool calls in a syntax that can be read; leave out "
-              "tools, set tool_choice to \"none\", or start the server with --tool-call-parser %s",
-              names.data);
-    buffer_free(&names);
-    return STATUS_UNSUPPORTED;
+    return FAIL(
+        error, STATUS_UNSUPPORTED,
+        "this model's template has no tool calls in a syntax that can be read; leave out "
+        "tools, set tool_choice to \"none\", or start the server with --tool-call-parser %s",
+        names.data);
 }
 
 ReplyParser *chat_format_begin_reply(const ChatFormat *format, const Request *request,

@@ -168,14 +168,13 @@ Status chat_template_open(const char *model, const char *override, ChatTemplate 
     Status status = read_sources(model, override, &sources, error);
     if (status == STATUS_OK && sources.usual.data) {
         sources.template = mem_alloc(1, sizeof *sources.template);
-        Run run = {0};
+        AUTO(run_free) Run run = {0};
         status = run_protected(&run, compile, &sources);
         if (status != STATUS_OK) {
             error_set(error, "%s: %s; edit the template, or give another with --chat-template",
                       sources.name, run.error.message);
             chat_template_close(&sources.template);
         }
-        run_free(&run);
     }
     *template = sources.template;
     free(sources.name);
@@ -270,7 +269,7 @@ static void cut_into_spans(Text text, RenderedChat *rendered) {
 Status chat_template_render(const ChatTemplate *template, TemplateInputs inputs,
                             RenderedChat *rendered, Error *error) {
     *rendered = (RenderedChat){0};
-    Run run = {0};
+    AUTO(run_free) Run run = {0};
     Rendering rendering = {.template = template, .inputs = inputs};
     const Status status = run_protected(&run, render, &rendering);
     if (status == STATUS_OK) {
@@ -286,7 +285,6 @@ Status chat_template_render(const ChatTemplate *template, TemplateInputs inputs,
         error_set(error, "chat template: %s; check the request against the template",
                   run.error.message);
     }
-    run_free(&run);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "engine/text/conversation.h"
 
 #include "engine/base/json_write.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/text/client_tags.h"
 #include "engine/text/reply/reasoning.h"
@@ -204,22 +205,20 @@ static Status refuse_role(Str role, Error *error) {
 
 static Status check_shown(const ChatTemplate *template, const Turns *turns,
                           const RenderedChat *rendered, Error *error) {
-    bool *has_turn = mem_alloc(turns->count, sizeof *has_turn);
+    AUTO_FREE bool *has_turn = mem_alloc(turns->count, sizeof *has_turn);
     for (size_t i = 0; i < rendered->span_count; i++)
         if (rendered->spans[i].message >= 0 && rendered->spans[i].kind == SPAN_MESSAGE)
             has_turn[rendered->spans[i].message] = true;
-    Status status = STATUS_OK;
     Str shown = STR(""); // the last role that was tried
-    for (size_t i = 0; i < turns->count && status == STATUS_OK; i++) {
+    for (size_t i = 0; i < turns->count; i++) {
         const Str role = message_role_name(&turns->messages[i]);
         if (has_turn[i] || !turns->list[i].is_vital || str_equal(role, shown))
             continue;
         shown = role;
         if (!template_shows_role(template, &turns->messages[i]))
-            status = refuse_role(role, error);
+            return refuse_role(role, error);
     }
-    free(has_turn);
-    return status;
+    return STATUS_OK;
 }
 
 // Editing the text
@@ -238,10 +237,8 @@ static Turn turn_of(const Editor *editor, const Span *span) {
 }
 
 static void append_plain(PromptText *prompt, Str text, bool keeps_tags) {
-    prompt->plain = mem_grow(prompt->plain, &prompt->plain_capacity, prompt->plain_count + 1,
-                             sizeof *prompt->plain);
-    prompt->plain[prompt->plain_count++] =
-        (PlainRange){prompt->text.size, prompt->text.size + text.size, keeps_tags};
+    ARRAY_PUSH(prompt->plain, prompt->plain_count, prompt->plain_capacity,
+               (PlainRange){prompt->text.size, prompt->text.size + text.size, keeps_tags});
     buffer_append(&prompt->text, text);
 }
 

@@ -17,18 +17,13 @@ static Buffer try_chat(const ChatTemplate *template, Chat chat) {
 }
 
 static bool shows_probe(const ChatTemplate *template, Chat chat) {
-    Buffer text = try_chat(template, chat);
-    const bool is_shown = str_find(buffer_str(&text), PROBE) != STR_NOT_FOUND;
-    buffer_free(&text);
-    return is_shown;
+    AUTO(buffer_free) Buffer text = try_chat(template, chat);
+    return str_find(buffer_str(&text), PROBE) != STR_NOT_FOUND;
 }
 
 static bool renders_alike(const ChatTemplate *template, Chat one, Chat other) {
-    Buffer a = try_chat(template, one), b = try_chat(template, other);
-    const bool are_alike = str_equal(buffer_str(&a), buffer_str(&b));
-    buffer_free(&a);
-    buffer_free(&b);
-    return are_alike;
+    AUTO(buffer_free) Buffer a = try_chat(template, one), b = try_chat(template, other);
+    return str_equal(buffer_str(&a), buffer_str(&b));
 }
 
 static ChatMessage say(MessageRole role, Str content) {
@@ -56,13 +51,13 @@ TemplateTraits template_probe(const ChatTemplate *template) {
     const ChatMessage bare = say(MESSAGE_ASSISTANT, STR(""));
     const ChatMessage result = say(MESSAGE_TOOL, STR("result"));
     const MessageToolCall probe = {CALL_ID, .name = PROBE}, call = {CALL_ID, .name = STR("tool")};
-    Json *schema = json_new_object();
+    AUTO(json_free) Json *schema = json_new_object();
     json_add_string(schema, "type", STR("object"));
     json_add(schema, "properties", json_new_object());
     Chat loop = CHAT(query, calling(&probe));
     loop.tools = (ToolList){&(Tool){call.name, STR(""), .parameters = schema}, 1};
 
-    Buffer with_tools = try_chat(template, loop);
+    AUTO(buffer_free) Buffer with_tools = try_chat(template, loop);
     const bool shows_system = shows_probe(template, CHAT(system, query));
     TemplateTraits traits = {
         .needs_query = shows_system && !shows_probe(template, CHAT(system)),
@@ -76,8 +71,6 @@ TemplateTraits template_probe(const ChatTemplate *template) {
         traits.drops_calls && !traits.syntax && shows_system &&
         renders_alike(template, loop, CHAT(query, bare)) &&
         renders_alike(template, CHAT(query, calling(&call), result), CHAT(query, bare, result));
-    buffer_free(&with_tools);
-    json_free(&schema);
     return traits;
 }
 

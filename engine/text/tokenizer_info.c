@@ -4,7 +4,7 @@
 #include "engine/text/tokenizer/config.h"
 
 void tokenizer_info_write(const char *model, const ChatTemplate *template, Buffer *out) {
-    Json *config;
+    AUTO(json_free) Json *config = NULL;
     tokenizer_config_read(model, &config, &(Error){{0}});
     JsonWriter info = {.text = *out};
     json_begin_object(&info, NULL);
@@ -21,5 +21,4 @@ void tokenizer_info_write(const char *model, const ChatTemplate *template, Buffe
         json_put_null(&info, "chat_template");
     json_end(&info);
     *out = info.text;
-    json_free(&config);
 }

@@ -16,7 +16,7 @@ static Str text_in(Call *call, const Json *block, const char *member) {
 
 static void add_image(ChatBuilder *builder, const Json *source, size_t index) {
     Call *call = builder->call;
-    Buffer url = {0};
+    AUTO(buffer_free) Buffer url = {0};
     if (has_type(source, "base64")) {
         buffer_printf(&url, "data:%.64s;base64,", text_in(call, source, "media_type").data);
         buffer_append(&url, text_in(call, source, "data"));
@@ -27,7 +27,6 @@ static void add_image(ChatBuilder *builder, const Json *source, size_t index) {
                          "an image's source must have the type base64 or url");
     }
     content_add_image(builder, buffer_str(&url), index);
-    buffer_free(&url);
 }
 
 static void add_line(ChatBuilder *builder, Str text) {
@@ -48,7 +47,7 @@ static void add_headings(ChatBuilder *builder, const Json *block) {
 static void add_encoded_document(ChatBuilder *builder, const Json *block, bool is_in_result) {
     Call *call = builder->call;
     const Str title = json_get_string(block, "title");
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     Error error;
     if (text_file_read(text_in(call, json_get(block, "source"), "data"), &text, &error) ==
         STATUS_OK) {
@@ -61,7 +60,6 @@ static void add_encoded_document(ChatBuilder *builder, const Json *block, bool i
                          title.size > 0 ? "\"" : "", title.data, title.size > 0 ? "\" " : "",
                          error.message);
     }
-    buffer_free(&text);
 }
 
 // A document of text, or a search result.

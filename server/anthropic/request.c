@@ -15,7 +15,7 @@ static ToolList read_tools(Call *call) {
                              "the tool type \"%.40s\" is Anthropic's own; send only tools with an "
                              "input_schema",
                              json_get_string(tool, "type").data);
-        Buffer notes = {0};
+        AUTO(buffer_free) Buffer notes = {0};
         if (json_first(json_get(tool, "input_examples"))) {
             buffer_append(&notes, STR("Examples of arguments: "));
             json_write(&notes, json_get(tool, "input_examples"));
@@ -23,7 +23,6 @@ static ToolList read_tools(Call *call) {
         tools.items[i] =
             tool_describe(call, json_get_string(tool, "name"), tool, buffer_str(&notes));
         tools.items[i].parameters = json_get(tool, "input_schema");
-        buffer_free(&notes);
     }
     tools_check(call, tools, "", "input_schema");
     return tools;

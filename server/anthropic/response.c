@@ -143,10 +143,8 @@ static Status answer(BlockReply *reply) {
 Status route_messages(Call *call) {
     static const BlockEvents events = {send_start, send_block_start, send_text, send_block_stop,
                                        send_ping};
-    BlockReply reply = {.call = call, .events = &events};
-    const Status status = answer(&reply);
-    block_reply_free(&reply);
-    return status;
+    AUTO(block_reply_free) BlockReply reply = {.call = call, .events = &events};
+    return answer(&reply);
 }
 
 Status route_count_tokens(Call *call) {

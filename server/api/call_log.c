@@ -170,8 +170,7 @@ void call_log_prompt(Call *call, size_t choice, const Request *request) {
 void call_log_reply(const Call *call, size_t choice, const TokenList *reply) {
     if (!call->service->options.log.outputs)
         return;
-    Buffer text = spell(call, reply->ids, reply->count);
+    AUTO(buffer_free) Buffer text = spell(call, reply->ids, reply->count);
     const LogFields fields = name_choice(call, choice);
     log_text("output", &fields, buffer_str(&text));
-    buffer_free(&text);
 }

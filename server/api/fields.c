@@ -6,8 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/base/sizes.h"
-
 // How a scalar was written, without any quotes. A NUL follows it.
 static Str spelling(const Json *value) {
     return json_type(value) == JSON_STRING ? json_string(value) : json_number_text(value);

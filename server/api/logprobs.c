@@ -15,13 +15,12 @@ void logprobs_name_token(Buffer *name, const Engine *engine, Token id, bool as_i
 
 // Leaves the object open. The bytes stay raw, so that a client can join split characters.
 static void begin_score(JsonWriter *out, const Engine *engine, TokenScore score, bool as_id) {
-    Buffer name = {0};
+    AUTO(buffer_free) Buffer name = {0};
     logprobs_name_token(&name, engine, score.id, as_id);
     json_begin_object(out, NULL);
     json_put_string(out, "token", buffer_str(&name));
     json_put_double(out, "logprob", score.value);
     put_bytes(out, "bytes", engine_token_bytes(engine, score.id));
-    buffer_free(&name);
 }
 
 void logprobs_put(JsonWriter *out, const Engine *engine, ScoredToken token, bool as_ids) {

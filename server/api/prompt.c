@@ -26,12 +26,11 @@ Status prompt_append_text(Call *call, Str text, const char *name, TextOptions op
 }
 
 Status prompt_spell(Call *call, Tokens tokens, const char *name, Str *text) {
-    Buffer spelling = {0};
+    AUTO(buffer_free) Buffer spelling = {0};
     Error error;
     const Status status =
         engine_detokenize(call->engine, tokens.ids, tokens.count, false, &spelling, &error);
     *text = arena_copy(&call->arena, buffer_str(&spelling));
-    buffer_free(&spelling);
     return call_relay(call, name, status, &error);
 }
 

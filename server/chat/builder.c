@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "engine/base/memory.h"
+
 // Lists grow by doubling, and are copied as they are put in order, cut and adapted.
 enum {
     MESSAGE_BYTES = 7 * sizeof(ChatMessage),
@@ -35,8 +37,7 @@ static Str take_text(ChatBuilder *builder, Buffer *text) {
 
 static void add_part(ChatBuilder *builder, ContentPart part) {
     size_t *count = &builder->message.part_count;
-    builder->parts = mem_grow(builder->parts, &builder->part_capacity, *count + 1, sizeof part);
-    builder->parts[(*count)++] = part;
+    ARRAY_PUSH(builder->parts, *count, builder->part_capacity, part);
 }
 
 static void end_text_part(ChatBuilder *builder) {
@@ -54,8 +55,7 @@ void builder_add_call(ChatBuilder *builder, MessageToolCall call) {
     if (call_claim(builder->call, CALL_BYTES) != STATUS_OK)
         return;
     size_t *count = &builder->message.tool_call_count;
-    builder->calls = mem_grow(builder->calls, &builder->call_capacity, *count + 1, sizeof call);
-    builder->calls[(*count)++] = call;
+    ARRAY_PUSH(builder->calls, *count, builder->call_capacity, call);
     builder->broken_calls += !call.arguments && str_trim(call.arguments_text).size > 0;
 }
 
@@ -65,9 +65,7 @@ static const void *keep_list(ChatBuilder *builder, const void *items, size_t cou
 }
 
 void builder_append(ChatBuilder *builder, ChatMessage message) {
-    builder->messages =
-        mem_grow(builder->messages, &builder->capacity, builder->count + 1, sizeof message);
-    builder->messages[builder->count++] = message;
+    ARRAY_PUSH(builder->messages, builder->count, builder->capacity, message);
 }
 
 static void keep_message(ChatBuilder *builder) {

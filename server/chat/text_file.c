@@ -66,13 +66,10 @@ static Status decode(Str bytes, Buffer *text, Error *error) {
     TRY(refuse_known_format(bytes, error));
     const bool is_utf16 =
         str_starts_with(bytes, STR("\xFF\xFE")) || str_starts_with(bytes, STR("\xFE\xFF"));
-    Buffer converted = {0};
+    AUTO(buffer_free) Buffer converted = {0};
     if (is_utf16)
         convert_utf16(bytes, &converted);
-    const Status status =
-        append_text(utf8_skip_bom(is_utf16 ? buffer_str(&converted) : bytes), text, error);
-    buffer_free(&converted);
-    return status;
+    return append_text(utf8_skip_bom(is_utf16 ? buffer_str(&converted) : bytes), text, error);
 }
 
 Status text_file_read(Str data, Buffer *text, Error *error) {
@@ -80,12 +77,9 @@ Status text_file_read(Str data, Buffer *text, Error *error) {
     const bool has_header =
         comma != STR_NOT_FOUND && str_ends_with(str_slice(data, 0, comma), STR(";base64"));
     const Str digits = has_header ? str_slice(data, comma + 1, data.size) : data;
-    Buffer bytes = {0};
-    const Status status =
-        base64_decode(digits, &bytes) == digits.size
-            ? decode(buffer_str(&bytes), text, error)
-            : FAIL(error, STATUS_INVALID,
-                   "is not in base64; write its data like data:text/plain;base64,SGk=");
-    buffer_free(&bytes);
-    return status;
+    AUTO(buffer_free) Buffer bytes = {0};
+    return base64_decode(digits, &bytes) == digits.size
+               ? decode(buffer_str(&bytes), text, error)
+               : FAIL(error, STATUS_INVALID,
+                      "is not in base64; write its data like data:text/plain;base64,SGk=");
 }

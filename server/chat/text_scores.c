@@ -1,13 +1,14 @@
 #include "server/chat/text_scores.h"
 
+#include "engine/base/memory.h"
+
 void text_scores_add(TextScores *scores, const Engine *engine, const Event *event) {
     buffer_append(&scores->bytes, engine_token_bytes(engine, event->token));
     JsonWriter json = {.text = scores->json};
     logprobs_put(&json, engine, scored_token_of(event), false);
     scores->json = json.text;
-    scores->ends =
-        mem_grow(scores->ends, &scores->capacity, scores->count + 1, sizeof *scores->ends);
-    scores->ends[scores->count++] = (struct TokenEnd){scores->bytes.size, scores->json.size};
+    ARRAY_PUSH(scores->ends, scores->count, scores->capacity,
+               (struct TokenEnd){scores->bytes.size, scores->json.size});
 }
 
 // Text that the tokens do not spell has been mended, or began in a token that has gone: it takes

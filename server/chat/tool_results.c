@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 
@@ -39,8 +40,7 @@ static size_t count_calls(const ChatMessage *message) {
 }
 
 static void push(Results *list, Result item) {
-    list->items = mem_grow(list->items, &list->capacity, list->count + 1, sizeof item);
-    list->items[list->count++] = item;
+    ARRAY_PUSH(list->items, list->count, list->capacity, item);
 }
 
 // By id, and then by `place`, since some clients number their calls anew in each turn.
@@ -130,11 +130,10 @@ static Results order_results(const History *history, const Turn *turn) {
 static Str label_of(ChatBuilder *builder, CallRecord *record) {
     if (record->label.size == 0) {
         const Str text = builder_spell_arguments(builder, record->call);
-        char *label = mem_format("[result of the earlier call %.*s %.*s%s]\n", LABEL_BYTES,
-                                 record->call->name.data, LABEL_BYTES, text.data,
-                                 text.size > LABEL_BYTES ? "..." : "");
+        AUTO_FREE char *label = mem_format("[result of the earlier call %.*s %.*s%s]\n",
+                                           LABEL_BYTES, record->call->name.data, LABEL_BYTES,
+                                           text.data, text.size > LABEL_BYTES ? "..." : "");
         record->label = utf8_copy_repaired(&builder->arena, str_from(label));
-        free(label);
     }
     return record->label;
 }

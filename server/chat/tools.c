@@ -25,7 +25,7 @@ static bool is_writable(Str name) {
 }
 
 void tools_check(Call *call, ToolList tools, const char *path, const char *schema) {
-    Buffer schemas = {0};
+    AUTO(buffer_free) Buffer schemas = {0};
     size_t bytes = 0;
     for (size_t i = 0; i < tools.count && call_status(call) == STATUS_OK; i++) {
         const Tool *tool = &tools.items[i];
@@ -42,7 +42,6 @@ void tools_check(Call *call, ToolList tools, const char *path, const char *schem
         if (bytes + schemas.size > MAX_TOOLS_BYTES)
             refuse_size(call);
     }
-    buffer_free(&schemas);
 }
 
 Tool tool_describe(Call *call, Str name, const Json *definition, Str notes) {
@@ -50,12 +49,11 @@ Tool tool_describe(Call *call, Str name, const Json *definition, Str notes) {
     Tool tool = {name, given ? json_string(given) : (Str){0},
                  .is_strict = field_bool(call, definition, "strict", false)};
     if (notes.size > 0) {
-        Buffer text = {0};
+        AUTO(buffer_free) Buffer text = {0};
         buffer_append(&text, json_string(given));
         buffer_append(&text, text.size > 0 ? STR("\n\n") : STR(""));
         buffer_append(&text, notes);
         tool.description = arena_copy(&call->arena, buffer_str(&text));
-        buffer_free(&text);
     }
     return tool;
 }

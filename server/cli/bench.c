@@ -133,10 +133,9 @@ static Status report(const Options *options, const Benchmark *benchmark, Error *
     (options->json ? output_json : output_text)(benchmark, &text);
     Status status = STATUS_OK;
     if (options->bench.html) {
-        Buffer page = {0};
+        AUTO(buffer_free) Buffer page = {0};
         output_html(benchmark, &page);
         status = write_file(options->bench.html, "we", buffer_str(&page), error);
-        buffer_free(&page);
     }
     TRY(command_print(&text, error));
     TRY(status);

@@ -9,6 +9,7 @@
 #include "engine/base/file.h"
 #include "engine/base/interrupt.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/base/path.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
@@ -37,16 +38,12 @@ static char *find_image(const char *typed) {
 static Status add_image(Dialogue *dialogue, const char *operand, Error *error) {
     if (!*operand)
         return FAIL(error, STATUS_INVALID, "no image was named; type /image and a file or a URL");
-    ImageList *waiting = &dialogue->next.images, image = {0};
-    char *name = find_image(operand);
-    const Status status = console_read_image(&dialogue->console, name, &image, error);
-    if (status == STATUS_OK) {
-        image_list_add(waiting, image.items[0]);
-        log_info("an image of %zu tokens goes with your next message", image.tokens);
-    }
-    image_list_free(&image);
-    free(name);
-    return status;
+    AUTO(image_list_free) ImageList image = {0};
+    AUTO_FREE char *name = find_image(operand);
+    TRY(console_read_image(&dialogue->console, name, &image, error));
+    image_list_add(&dialogue->next.images, image.items[0]);
+    log_info("an image of %zu tokens goes with your next message", image.tokens);
+    return STATUS_OK;
 }
 
 static Status set_system(Dialogue *dialogue, const char *operand, Error *error) {
@@ -158,10 +155,8 @@ static Status obey(Dialogue *dialogue, Str name, Str line, bool *leaves, Error *
                     "message",
                     line.data);
     *leaves = !command->run;
-    char *text = mem_format("%.*s", STR_ARG(operand));
-    const Status status = *leaves ? STATUS_OK : command->run(dialogue, text, error);
-    free(text);
-    return status;
+    AUTO_FREE char *text = mem_format("%.*s", STR_ARG(operand));
+    return *leaves ? STATUS_OK : command->run(dialogue, text, error);
 }
 
 // A script has only two commands, so that its other lines reach the model whatever they say.
@@ -207,7 +202,7 @@ static Status converse(Dialogue *dialogue, LineEditor *editor, bool interactive,
         log_info("/help lists the commands, Ctrl-C stops a reply, and Ctrl-D leaves");
     }
     Status status = STATUS_OK;
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     bool leaves = false;
     while (status == STATUS_OK && !leaves && read_line(editor, interactive, &line)) {
         status = take_line(dialogue, utf8_skip_bom(buffer_str(&line)), interactive, &leaves, error);
@@ -217,24 +212,21 @@ static Status converse(Dialogue *dialogue, LineEditor *editor, bool interactive,
             status = STATUS_OK;
         }
     }
-    buffer_free(&line);
     return status;
 }
 
 Status run_chat(const Options *options, Error *error) {
     const bool interactive = isatty(STDIN_FILENO);
+    AUTO(line_editor_close)
     LineEditor *editor =
         interactive && isatty(STDERR_FILENO) ? line_editor_open(options->history) : NULL;
     Dialogue dialogue = {.suggests_commands = interactive};
-    Status status = console_open(&dialogue.console, options, error);
-    if (status == STATUS_OK) {
-        dialogue.console.filtered = true; // even a pipe may end at a terminal, through tee
-        dialogue.console.splits_reasoning = true;
-        if (options->system_prompt)
-            dialogue.system = mem_format("%s", options->system_prompt);
-        status = converse(&dialogue, editor, interactive, error);
-        dialogue_close(&dialogue);
-    }
-    line_editor_close(&editor);
+    TRY(console_open(&dialogue.console, options, error));
+    dialogue.console.filtered = true; // even a pipe may end at a terminal, through tee
+    dialogue.console.splits_reasoning = true;
+    if (options->system_prompt)
+        dialogue.system = mem_format("%s", options->system_prompt);
+    const Status status = converse(&dialogue, editor, interactive, error);
+    dialogue_close(&dialogue);
     return status;
 }

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "server/cli/yaml_file.h"
 
 #define VARIABLE_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
@@ -180,15 +181,13 @@ static Status apply(Setting *setting, const Setting *first, Error *error) {
     if (strcmp(setting->use.flag->name, "--config") == 0)
         return FAIL(error, STATUS_INVALID,
                     "one file cannot name another; give --config for each on the command line");
-    Buffer json = {0};
-    Status status = yaml_file_write_json(&json, setting->file, setting->value)
-                        ? refuse_nested_flags(setting, setting->value, error)
-                        : FAIL(error, STATUS_INVALID, "%.60s is too deep or too large; simplify it",
-                               node_text(setting->key).data);
-    if (status == STATUS_OK && !is_passed_over(setting))
-        status = add_arguments(setting, buffer_str(&json).data, error);
-    buffer_free(&json);
-    TRY(status);
+    AUTO(buffer_free) Buffer json = {0};
+    TRY(yaml_file_write_json(&json, setting->file, setting->value)
+            ? refuse_nested_flags(setting, setting->value, error)
+            : FAIL(error, STATUS_INVALID, "%.60s is too deep or too large; simplify it",
+                   node_text(setting->key).data));
+    if (!is_passed_over(setting))
+        TRY(add_arguments(setting, buffer_str(&json).data, error));
     setting->line = node_line(setting->key);
     words_add(&setting->arguments, NULL);
     return flags_parse(setting->parser, (char *const *)setting->arguments.items, error);
@@ -217,7 +216,7 @@ static Status apply_all(FlagParser *parser, const YamlFile *file, Error *error) 
                     node_line(file->root));
     const yaml_node_pair_t *pairs = file->root->data.mapping.pairs.start;
     const size_t count = file->root->data.mapping.pairs.top - pairs;
-    Setting *settings = mem_alloc(count, sizeof *settings);
+    AUTO_FREE Setting *settings = mem_alloc(count, sizeof *settings);
     const bool is_servers = may_be_servers(parser, file);
     Status status = STATUS_OK;
     for (size_t i = 0; i < count && status == STATUS_OK; i++) {
@@ -233,15 +232,13 @@ static Status apply_all(FlagParser *parser, const YamlFile *file, Error *error) 
             error_prefix(error, "line %zu", settings[i].line);
         free(settings[i].arguments.items);
     }
-    free(settings);
     return status;
 }
 
 Status config_file_parse(FlagParser *parser, const char *path, Error *error) {
-    YamlFile file;
-    Status status = yaml_file_open(&file, path, error);
-    if (status == STATUS_OK && file.root)
-        status = error_within(path, apply_all(parser, &file, error), error);
-    yaml_file_close(&file);
-    return status;
+    AUTO(yaml_file_close) YamlFile file;
+    TRY(yaml_file_open(&file, path, error));
+    if (file.root)
+        TRY(error_within(path, apply_all(parser, &file, error), error));
+    return STATUS_OK;
 }

@@ -9,6 +9,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/file.h"
 #include "engine/base/interrupt.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 
@@ -54,9 +55,7 @@ void console_add_message(Console *console, MessageRole role, Str text, const Ima
         parts[images->count].text = message.content;
         message = (ChatMessage){role, .content = STR(""), parts, images->count + 1};
     }
-    console->messages = mem_grow(console->messages, &console->message_capacity,
-                                 console->message_count + 1, sizeof message);
-    console->messages[console->message_count++] = message;
+    ARRAY_PUSH(console->messages, console->message_count, console->message_capacity, message);
 }
 
 static bool is_uninterrupted(void *context) {
@@ -68,13 +67,12 @@ Status console_read_image(const Console *console, const char *name, ImageList *i
                           Error *error) {
     ImageSource source = {.text = str_from(name), .is_wanted = is_uninterrupted};
     source.is_url = strstr(name, "://") || str_starts_with(source.text, STR("data:"));
-    Buffer file = {0};
+    AUTO(buffer_free) Buffer file = {0};
     Status status =
         source.is_url ? STATUS_OK : file_read_named(name, MAX_IMAGE_FILE_BYTES, &file, error);
     source.text = source.is_url ? source.text : buffer_str(&file);
     if (status == STATUS_OK && (status = engine_add_image(console->engine, &source, images, error)))
         error_prefix(error, "%.200s", name);
-    buffer_free(&file);
     return status;
 }
 
@@ -105,7 +103,7 @@ static Sampling choose_sampling(Sampling given, Sampling model) {
 static Status submit(const Console *console, const TokenList *prompt, int max_tokens,
                      Stream **stream, Error *error) {
     const Options *options = console->options;
-    Str *stops = mem_alloc(options->stop.count, sizeof *stops);
+    AUTO_FREE Str *stops = mem_alloc(options->stop.count, sizeof *stops);
     for (size_t i = 0; i < options->stop.count; i++)
         stops[i] = str_from(options->stop.items[i]);
     const ChatParams params = {.split_reasoning = true};
@@ -124,9 +122,7 @@ static Status submit(const Console *console, const TokenList *prompt, int max_to
         .skip_special_tokens = true,
         .chat = console->splits_reasoning ? &params : NULL,
     };
-    const Status status = engine_submit(console->engine, &request, stream, error);
-    free(stops);
-    return status;
+    return engine_submit(console->engine, &request, stream, error);
 }
 
 // C0 and C1 controls start escape sequences, or move the cursor back over what has been shown.
@@ -156,7 +152,7 @@ static Status print_text(const Console *console, Str text, Error *error) {
 
 // `is_open` says that the last line of reasoning has not been ended.
 static void print_reasoning(const Event *event, bool *is_open) {
-    Buffer shown = {0};
+    AUTO(buffer_free) Buffer shown = {0};
     for (size_t i = 0; i < event->piece_count; i++)
         if (event->pieces[i].kind == PIECE_REASONING)
             append_filtered(&shown, event->pieces[i].text);
@@ -166,7 +162,6 @@ static void print_reasoning(const Event *event, bool *is_open) {
         *is_open = false;
     }
     fputs(buffer_str(&shown).data, stderr);
-    buffer_free(&shown);
 }
 
 static Status print_events(const Console *console, Stream *stream, double start, Reply *reply,
@@ -199,11 +194,9 @@ Status console_reply(const Console *console, const TokenList *prompt, int max_to
                      Error *error) {
     *reply = (Reply){0};
     const double start = clock_seconds();
-    Stream *stream;
+    AUTO(engine_close_stream) Stream *stream = NULL;
     TRY(submit(console, prompt, max_tokens, &stream, error));
-    const Status status = print_events(console, stream, start, reply, error);
-    engine_close_stream(&stream);
-    return status;
+    return print_events(console, stream, start, reply, error);
 }
 
 // The first token comes with the prompt, so it does not count towards the speed of the reply.

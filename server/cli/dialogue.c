@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 
 void turn_free(Turn *turn) {
     buffer_free(&turn->question);
@@ -44,10 +45,9 @@ static Status tokenize(Dialogue *dialogue, size_t earlier, const Turn *turn, Tok
 static void log_reply(const Dialogue *dialogue, size_t prompt_tokens, const Reply *reply) {
     const int context = engine_info(dialogue->console.engine)->max_model_len;
     const size_t used = prompt_tokens + (size_t)reply->tokens;
-    Buffer speeds = {0};
+    AUTO(buffer_free) Buffer speeds = {0};
     console_write_speeds(&speeds, prompt_tokens, reply);
     log_info("%s; context %zu of %d", speeds.data, used, context);
-    buffer_free(&speeds);
     if (reply->finish != FINISH_LENGTH)
         return;
     const bool is_full = dialogue->suggests_commands && used >= (size_t)context;
@@ -59,7 +59,7 @@ static void log_reply(const Dialogue *dialogue, size_t prompt_tokens, const Repl
 
 // Asks `turn`'s question after the `earlier` first turns.
 static Status ask(Dialogue *dialogue, size_t earlier, Turn *turn, bool *is_answered, Error *error) {
-    TokenList prompt = {0};
+    AUTO(token_list_free) TokenList prompt = {0};
     Reply reply = {0};
     Status status = tokenize(dialogue, earlier, turn, &prompt, error);
     if (status == STATUS_OK)
@@ -72,7 +72,6 @@ static Status ask(Dialogue *dialogue, size_t earlier, Turn *turn, bool *is_answe
     } else {
         buffer_free(&reply.text);
     }
-    token_list_free(&prompt);
     return status;
 }
 
@@ -81,9 +80,7 @@ Status dialogue_ask(Dialogue *dialogue, Error *error) {
     TRY(ask(dialogue, dialogue->count, &dialogue->next, &is_answered, error));
     if (!is_answered)
         return STATUS_OK;
-    dialogue->turns =
-        mem_grow(dialogue->turns, &dialogue->capacity, dialogue->count + 1, sizeof(Turn));
-    dialogue->turns[dialogue->count++] = dialogue->next;
+    ARRAY_PUSH(dialogue->turns, dialogue->count, dialogue->capacity, dialogue->next);
     dialogue->next = (Turn){0};
     return STATUS_OK;
 }

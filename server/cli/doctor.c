@@ -47,7 +47,7 @@ static void write_text(Buffer *out, const Machine *machine, const Finding *findi
 }
 
 static void write_json(Buffer *text, const Machine *machine, const Finding *findings) {
-    JsonWriter out = {.is_spaced = true};
+    AUTO(json_writer_free) JsonWriter out = {.is_spaced = true};
     json_begin_object(&out, NULL);
     json_put_text(&out, "cpu", machine->host.cpu_name);
     json_put_text(&out, "kernels", machine->kernels.tier->name);
@@ -72,7 +72,6 @@ static void write_json(Buffer *text, const Machine *machine, const Finding *find
         json_end(&out);
     }
     buffer_printf(text, "%s\n", json_finish(&out).data);
-    buffer_free(&out.text);
 }
 
 // It takes about a second for each node.

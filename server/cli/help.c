@@ -47,7 +47,7 @@ void help_wrap(Buffer *out, const char *text, size_t column, size_t margin, size
 }
 
 static void print_flag(const Flag *flag) {
-    Buffer line = {0}, text = {0};
+    AUTO(buffer_free) Buffer line = {0}, text = {0};
     buffer_printf(&line, "  %s%s%s %s", flag->name, flag->alias ? ", " : "",
                   flag->alias ? flag->alias : "", flag->value);
     while (line.size < HELP_COLUMN)
@@ -55,8 +55,6 @@ static void print_flag(const Flag *flag) {
     help_describe(flag, &text);
     help_wrap(&line, text.data, line.size, HELP_COLUMN, HELP_WIDTH);
     puts(line.data);
-    buffer_free(&line);
-    buffer_free(&text);
 }
 
 // Flags that do nothing are only named.

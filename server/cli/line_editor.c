@@ -107,8 +107,7 @@ static unsigned char paste(EditLine *line, int key) {
     size_t count = 0, capacity = 0;
     bool has_ended = false;
     while (!has_ended && read_character(line, &character) == 1) {
-        text = mem_grow(text, &capacity, count + 1, sizeof *text);
-        text[count++] = character ? character : UTF8_REPLACEMENT;
+        ARRAY_PUSH(text, count, capacity, character ? character : UTF8_REPLACEMENT);
         has_ended = count >= mark && wmemcmp(text + count - mark, PASTE_END, mark) == 0;
     }
     if (has_ended) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 
 enum {
     MAX_QUOTED_COMMAND = 500 // a longer one has a line of its own
@@ -213,11 +214,10 @@ static bool matches(Arena *arena, const LlamaFlag *flag, const char *name, bool 
 }
 
 static const LlamaFlag *find_theirs(const char *name, bool *takes_value) {
-    Arena arena = {0};
+    AUTO(arena_free) Arena arena = {0};
     size_t i = 0;
     while (i < COUNT_OF(llama_flags) && !matches(&arena, &llama_flags[i], name, takes_value))
         i++;
-    arena_free(&arena);
     return i < COUNT_OF(llama_flags) ? &llama_flags[i] : NULL;
 }
 
@@ -266,16 +266,15 @@ static void write_flag(Buffer *out, const char *name, const Flag *flag, const ch
         buffer_append(out, is_key ? STR(" \"$KEY\"") : STR(" \"$HF_TOKEN\""));
         return;
     }
-    char *items = mem_format("%s", value);
+    AUTO_FREE char *items = mem_format("%s", value);
     const char *separators = flag && strcmp(flag->value, "NAME...") == 0 ? "," : "";
     for (char *rest = items; rest;)
         write_word(out, strsep(&rest, separators));
-    free(items);
 }
 
 // Writes nothing if the value needs no flag, or the command has none for it.
 static void write_ours(const FlagParser *parser, Typed typed, Buffer *out) {
-    Buffer converted = {0};
+    AUTO(buffer_free) Buffer converted = {0};
     Convert *convert = typed.theirs->convert;
     const bool is_needed = !convert || (typed.value && convert(typed.value, &converted));
     for (char *rest = arena_format(parser->arena, "%s", typed.theirs->ours);
@@ -285,7 +284,6 @@ static void write_ours(const FlagParser *parser, Typed typed, Buffer *out) {
         if (flag)
             write_flag(out, name, flag, convert ? converted.data : typed.value);
     }
-    buffer_free(&converted);
 }
 
 static void translate_flag(Translation *translation, Typed typed) {
@@ -295,7 +293,7 @@ static void translate_flag(Translation *translation, Typed typed) {
         buffer_printf(&translation->lost, "%s%s", translation->lost.size ? ", " : "", typed.name);
         return;
     }
-    Buffer ours = {0};
+    AUTO(buffer_free) Buffer ours = {0};
     if (theirs->ours)
         write_ours(&translation->parser, typed, &ours);
     if (!typed.ours || ours.size == 0)
@@ -303,7 +301,6 @@ static void translate_flag(Translation *translation, Typed typed) {
                  theirs->note ? ": " : "", theirs->note ? theirs->note : "");
     if (ours.size > 0 && !str_ends_with(buffer_str(&translation->flags), buffer_str(&ours)))
         buffer_append(&translation->flags, buffer_str(&ours)); // once for -ctk and -ctv
-    buffer_free(&ours);
 }
 
 static void translate(Translation *translation, char *const *arguments) {
@@ -338,10 +335,9 @@ static void write_model(const Translation *translation, Buffer *out) {
         write_word(out, translation->model[MODEL_FILE] ? translation->model[MODEL_FILE] : "MODEL");
         return;
     }
-    char *id = file ? mem_format("%.*s/%s", (int)strcspn(repo, ":"), repo, file)
-                    : mem_format("%s%s", repo, strchr(repo, ':') ? "" : ":Q4_K_M");
+    AUTO_FREE char *id = file ? mem_format("%.*s/%s", (int)strcspn(repo, ":"), repo, file)
+                              : mem_format("%s%s", repo, strchr(repo, ':') ? "" : ":Q4_K_M");
     write_word(out, id);
-    free(id);
 }
 
 // NULL if there is none.
@@ -367,7 +363,7 @@ bool llama_flags_explain(const Command *command, char *const *arguments, Error *
         translate(&translation, arguments);
         if (command == commands && !translation.has_port)
             log_info("the port is 8000; add --port 8080 for clients that expect llama.cpp's");
-        Buffer line = {0};
+        AUTO(buffer_free) Buffer line = {0};
         buffer_printf(&line, "tessera %s", command->name);
         write_model(&translation, &line);
         buffer_append(&line, buffer_str(&translation.flags));
@@ -378,7 +374,6 @@ bool llama_flags_explain(const Command *command, char *const *arguments, Error *
                   loses ? "if you can do without " : "", buffer_str(&translation.lost).data,
                   loses ? ", " : "", is_long ? " the command above" : ": ",
                   is_long ? "" : line.data);
-        buffer_free(&line);
     }
     buffer_free(&translation.flags);
     buffer_free(&translation.lost);

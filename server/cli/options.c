@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "engine/base/file.h"
+#include "engine/base/memory.h"
 #include "engine/base/path.h"
 #include "engine/runtime/tuning.h"
 #include "server/cli/commands.h"
@@ -99,10 +100,9 @@ static void expand_path_variables(void) {
     static const char *const names[] = {"TESSERA_TUNING", "TESSERA_OFFLOAD_MODULE",
                                         "XDG_CONFIG_HOME", "SSL_CERT_FILE"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        char *path = path_expand(getenv(names[i]));
+        AUTO_FREE char *path = path_expand(getenv(names[i]));
         if (path)
             setenv(names[i], path, true);
-        free(path);
     }
 }
 

@@ -13,12 +13,11 @@ enum {
 };
 
 void flags_write_json_value(Buffer *out, Str text) {
-    Json *value = NULL;
+    AUTO(json_free) Json *value = NULL;
     if (json_parse(text, &value, &(Error){{0}}) == STATUS_OK)
         buffer_append(out, text);
     else
         json_write_string(out, text);
-    json_free(&value);
 }
 
 bool argument_is_flag(const char *argument) {
@@ -84,7 +83,7 @@ Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *erro
 
 // Merges {"a": {"b": text}}, for the keys ".a.b", into the flag's object.
 static Status store_json_member(FlagParser *parser, FlagUse use, const char *text, Error *error) {
-    Buffer nested = {0};
+    AUTO(buffer_free) Buffer nested = {0};
     size_t depth = 0;
     for (size_t at = 0, size; at < use.keys.size; at += 1 + size, depth++) {
         size = strcspn(use.keys.data + at + 1, ".=");
@@ -96,13 +95,12 @@ static Status store_json_member(FlagParser *parser, FlagUse use, const char *tex
     for (; depth > 0; depth--)
         buffer_append_byte(&nested, '}');
 
-    Json **object = (Json **)((char *)parser->options + use.flag->offset), *patch = NULL;
+    Json **object = (Json **)((char *)parser->options + use.flag->offset);
+    AUTO(json_free) Json *patch = NULL;
     const bool valid = !str_ends_with(use.keys, STR("+")) && // vLLM's way to extend a list
                        (*object || json_parse(STR("{}"), object, error) == STATUS_OK) &&
                        json_parse(buffer_str(&nested), &patch, error) == STATUS_OK &&
                        json_merge(*object, patch, error) == STATUS_OK;
-    json_free(&patch);
-    buffer_free(&nested);
     return valid
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID, "%s%.*s cannot be set; give %s one whole JSON object",

@@ -1,5 +1,6 @@
 // tessera plan, tessera tune, and tessera bench kernels
 #include "bench/kernels/tune.h"
+#include "engine/base/memory.h"
 #include "engine/runtime/tuning.h"
 #include "server/cli/commands.h"
 
@@ -22,13 +23,11 @@ Status report_kernels(const Options *options, Buffer *out, Error *error) {
 }
 
 Status report_tuning(const Options *options, Buffer *out, Error *error) {
-    char *usual = tuning_default_path();
+    AUTO_FREE char *usual = tuning_default_path();
     if (!options->tuning_output && !usual)
         return FAIL(error, STATUS_INVALID,
                     "TESSERA_TUNING is none, so the profile has no place; give --output");
     const MeasureOptions measure = measure_options(options);
-    const Status status =
-        engine_tune(&measure, options->tuning_output ? options->tuning_output : usual, out, error);
-    free(usual);
-    return status;
+    return engine_tune(&measure, options->tuning_output ? options->tuning_output : usual, out,
+                       error);
 }

@@ -9,7 +9,6 @@
 #include "server/cli/commands.h"
 #include "server/cli/supervisor.h"
 #include "server/monitor/stats_log.h"
-#include "server/openai/delta_message.h"
 #include "server/router/router.h"
 
 #define FALLBACK_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -93,10 +92,7 @@ static Status serve(const Options *options, Service *service, Error *error) {
 }
 
 Status run_serve(const Options *options, Error *error) {
-    Service service;
-    Status status = service_init(&service, &options->service, error);
-    if (status == STATUS_OK)
-        status = serve(options, &service, error);
-    service_free(&service);
-    return status;
+    AUTO(service_free) Service service;
+    TRY(service_init(&service, &options->service, error));
+    return serve(options, &service, error);
 }

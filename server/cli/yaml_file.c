@@ -4,6 +4,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/cli/parser.h"
@@ -199,24 +200,22 @@ static int compare_keys(const void *a, const void *b) {
 static Status check_keys(const YamlFile *file, const yaml_node_t *mapping, Error *error) {
     const yaml_node_pair_t *pairs = mapping->data.mapping.pairs.start;
     const size_t count = mapping->data.mapping.pairs.top - pairs;
-    yaml_node_t *keys = mem_alloc(count, sizeof *keys);
+    AUTO_FREE yaml_node_t *keys = mem_alloc(count, sizeof *keys);
     for (size_t i = 0; i < count; i++)
         keys[i] = *yaml_file_node(file, pairs[i].key);
     qsort(keys, count, sizeof *keys, compare_keys);
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < count && status == STATUS_OK; i++) {
+    for (size_t i = 0; i < count; i++) {
         const yaml_node_t *key = &keys[i];
         if (key->type != YAML_SCALAR_NODE)
-            status = refuse_sign(mapping->start_mark, '{', "a mapping", error);
+            return refuse_sign(mapping->start_mark, '{', "a mapping", error);
         else if (node_is_plain(key) && str_is(node_text(key), "<<"))
-            status = FAIL(error, STATUS_INVALID, "line %zu: << is not read; write the members out",
-                          node_line(key));
+            return FAIL(error, STATUS_INVALID, "line %zu: << is not read; write the members out",
+                        node_line(key));
         else if (i > 0 && str_equal(node_text(key), node_text(key - 1)))
-            status = FAIL(error, STATUS_INVALID, "line %zu: it sets what line %zu does; keep one",
-                          node_line(key), node_line(key - 1));
+            return FAIL(error, STATUS_INVALID, "line %zu: it sets what line %zu does; keep one",
+                        node_line(key), node_line(key - 1));
     }
-    free(keys);
-    return status;
+    return STATUS_OK;
 }
 
 static Status check_nodes(const YamlFile *file, Error *error) {

@@ -34,10 +34,9 @@ static void print_choices(const Flag *flag) {
 }
 
 static void print_description(const Flag *flag, const char *special) {
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     help_describe(flag, &text);
     print_quoted(text.data, special);
-    buffer_free(&text);
 }
 
 static void print_bash_command(const Command *command) {

@@ -92,10 +92,9 @@ static void print_group(const FlagGroup *group) {
             print_bold(", ", flag->alias);
         if (*flag->value)
             printf(" \\fI%s\\fR", flag->value);
-        Buffer text = {0};
+        AUTO(buffer_free) Buffer text = {0};
         help_describe(flag, &text);
         print_line("\n\\&", text.data);
-        buffer_free(&text);
     }
 }
 

@@ -168,10 +168,9 @@ static void send_open_head(HttpExchange *exchange, const char *content_type) {
     http_add_header(exchange, "Content-Type", content_type);
     if (is_http_1_1(exchange))
         http_add_header(exchange, "Transfer-Encoding", "chunked");
-    Buffer head = {0};
+    AUTO(buffer_free) Buffer head = {0};
     write_head(&head, exchange, 200);
     send_bytes(exchange, buffer_str(&head));
-    buffer_free(&head);
 }
 
 static void end_chunks(HttpExchange *exchange) {
@@ -202,7 +201,7 @@ void http_respond(HttpExchange *exchange, int code, const char *content_type, St
     }
     http_add_header(exchange, "Content-Type", content_type);
     buffer_printf(&exchange->headers, "Content-Length: %zu\r\n", body.size);
-    Buffer response = {0};
+    AUTO(buffer_free) Buffer response = {0};
     write_head(&response, exchange, code);
     const size_t size = is_head(exchange) ? 0 : body.size,
                  copied = MIN(size, MAX_COPIED_BODY_BYTES);
@@ -210,7 +209,6 @@ void http_respond(HttpExchange *exchange, int code, const char *content_type, St
     send_bytes(exchange, buffer_str(&response));
     if (copied < size)
         send_bytes(exchange, str_slice(body, copied, size));
-    buffer_free(&response);
 }
 
 void http_begin_events(HttpExchange *exchange) {
@@ -234,14 +232,13 @@ static void send_field(HttpExchange *exchange, Str name, Str value) {
     if (!exchange->events_begun)
         send_events_head(exchange);
     const bool chunked = is_http_1_1(exchange);
-    Buffer frame = {0};
+    AUTO(buffer_free) Buffer frame = {0};
     if (chunked)
         buffer_printf(&frame, "%zx\r\n", name.size + value.size + 2);
     buffer_append(&frame, name);
     buffer_append(&frame, value);
     buffer_append(&frame, chunked ? STR("\n\n\r\n") : STR("\n\n"));
     send_bytes(exchange, buffer_str(&frame));
-    buffer_free(&frame);
 }
 
 void http_send_event(HttpExchange *exchange, Str data) {
@@ -249,10 +246,9 @@ void http_send_event(HttpExchange *exchange, Str data) {
 }
 
 void http_send_named_event(HttpExchange *exchange, const char *name, Str data) {
-    Buffer opening = {0};
+    AUTO(buffer_free) Buffer opening = {0};
     buffer_printf(&opening, "event: %s\ndata: ", name);
     send_field(exchange, buffer_str(&opening), data);
-    buffer_free(&opening);
 }
 
 bool http_heartbeat_is_due(const HttpExchange *exchange) {

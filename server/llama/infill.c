@@ -51,12 +51,10 @@ static Status add_extra(Call *call, Str text, TokenList *extra) {
 
 static Status add_heading(Call *call, Token mark, Str name, TokenList *extra) {
     token_list_push(extra, mark);
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     buffer_append(&line, name);
     buffer_append_byte(&line, '\n');
-    const Status status = add_extra(call, buffer_str(&line), extra);
-    buffer_free(&line);
-    return status;
+    return add_extra(call, buffer_str(&line), extra);
 }
 
 static Status read_extra(Call *call, FimTokens fim, TokenList *extra) {

@@ -91,7 +91,7 @@ static void read_logit_bias(Call *call, Request *request, bool bans_ends) {
         call_set_failure(call, 400, "logit_bias", "logit_bias must be a list or an object");
     TokenScore *biases = arena_alloc(
         &call->arena, (field ? MAX_LISTED_TOKENS : 0) + request->stop_token_count, sizeof *biases);
-    TokenList ids = {0};
+    AUTO(token_list_free) TokenList ids = {0};
     JSON_FOR_EACH (entry, field) {
         float bias;
         if (read_bias_entry(call, entry, has_pairs, &ids, &bias) != STATUS_OK)
@@ -105,7 +105,6 @@ static void read_logit_bias(Call *call, Request *request, bool bans_ends) {
             biases[request->logit_bias_count++] =
                 (TokenScore){ids.ids[i], MAX(BAN, MIN(bias, -BAN))};
     }
-    token_list_free(&ids);
     for (size_t i = 0; bans_ends && i < request->stop_token_count; i++)
         biases[request->logit_bias_count++] = (TokenScore){request->stop_token_ids[i], BAN};
     request->logit_bias = biases;

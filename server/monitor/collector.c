@@ -42,13 +42,12 @@ static bool use_url(Collector *collector, CURLU *url) {
 }
 
 static Status set_endpoint(Collector *collector, const char *endpoint, Error *error) {
-    char *text = mem_format("%s%s", strstr(endpoint, "://") ? "" : "http://", endpoint);
+    AUTO_FREE char *text = mem_format("%s%s", strstr(endpoint, "://") ? "" : "http://", endpoint);
     CURLU *url = curl_url();
     const bool is_good =
         curl_url_set(url, CURLUPART_URL, text, CURLU_NON_SUPPORT_SCHEME) == CURLUE_OK &&
         use_url(collector, url);
     curl_url_cleanup(url);
-    free(text);
     if (is_good)
         return STATUS_OK;
     return FAIL(error, STATUS_INVALID,
@@ -58,9 +57,8 @@ static Status set_endpoint(Collector *collector, const char *endpoint, Error *er
 
 static void add_header(void *context, const char *name, const char *value) {
     Collector *collector = context;
-    char *line = mem_format("%s: %s", name, value);
+    AUTO_FREE char *line = mem_format("%s: %s", name, value);
     collector->headers = curl_slist_append(collector->headers, line);
-    free(line);
 }
 
 // Trailers come here too.
@@ -84,7 +82,7 @@ static int is_overdue(void *context, curl_off_t a, curl_off_t b, curl_off_t c, c
 }
 
 static void set_file(CURL *curl, CURLoption option, const char *suffix) {
-    const char *path = otel_text(otel_exporter_name(suffix).text, NULL);
+    const char *path = getenv_or(otel_exporter_name(suffix).text, NULL);
     if (path)
         curl_easy_setopt(curl, option, path);
 }
@@ -93,7 +91,7 @@ Status collector_open(Collector *collector, const char *endpoint, Error *error) 
     curl_global_init(CURL_GLOBAL_DEFAULT);
     CURL *curl = curl_easy_init();
     const OtelName variable = otel_exporter_name("PROTOCOL");
-    const char *protocol = otel_text(variable.text, "grpc");
+    const char *protocol = getenv_or(variable.text, "grpc");
     *collector = (Collector){.curl = curl, .is_grpc = strcmp(protocol, "grpc") == 0};
     if (!collector->is_grpc && strcmp(protocol, "http/protobuf") != 0)
         return FAIL(error, STATUS_UNSUPPORTED, "%s is '%.40s'; use grpc or http/protobuf",
@@ -150,7 +148,7 @@ static Status judge_response(const Collector *collector, Error *error) {
 }
 
 Status collector_send(Collector *collector, Str request, Error *error) {
-    Buffer body = {0};
+    AUTO(buffer_free) Buffer body = {0};
     if (collector->is_grpc) {
         buffer_append_byte(&body, 0); // not compressed
         for (int shift = 24; shift >= 0; shift -= 8)
@@ -161,7 +159,6 @@ Status collector_send(Collector *collector, Str request, Error *error) {
     curl_easy_setopt(collector->curl, CURLOPT_POSTFIELDS, body.data);
     curl_easy_setopt(collector->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
     const CURLcode result = curl_easy_perform(collector->curl);
-    buffer_free(&body);
     return result == CURLE_OK ? judge_response(collector, error)
                               : FAIL(error, STATUS_BUSY, "%s", curl_easy_strerror(result));
 }

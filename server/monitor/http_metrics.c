@@ -66,12 +66,11 @@ static void write_durations(MetricsPage page, const HttpSeries *series) {
 static void write_each(const HttpMetrics *metrics, MetricsPage page,
                        void (*write)(MetricsPage page, const HttpSeries *series)) {
     for (size_t i = 0; i < metrics->count; i++) {
-        Buffer labels = {0};
+        AUTO(buffer_free) Buffer labels = {0};
         prometheus_add_label(&labels, "handler", metrics->series[i].handler);
         prometheus_add_label(&labels, "method", metrics->series[i].method);
         page.labels = labels.data;
         write(page, &metrics->series[i]);
-        buffer_free(&labels);
     }
 }
 

@@ -104,29 +104,27 @@ void metrics_record_end(Metrics *metrics, const Progress *progress) {
 
 static void write_engine(MetricsPage page, const EngineStats *stats, const EngineInfo *info) {
     const double usage = (double)stats->kv_pages_used / (double)stats->kv_pages;
-    prometheus_single(page, "num_requests_running", "gauge", "Requests at work.", stats->running);
-    prometheus_single(page, "num_requests_waiting", "gauge", "Requests in the queue.",
-                      stats->waiting);
-    prometheus_single(page, "kv_cache_usage_perc", "gauge", "The KV cache's use, from 0 to 1.",
-                      usage);
-    prometheus_single(page, "gpu_cache_usage_perc", "gauge", "The old name of the same.", usage);
-    prometheus_single(page, "num_preemptions_total", "counter", "Requests sent back to the queue.",
-                      (double)stats->preemptions);
+    prometheus_gauge(page, "num_requests_running", "Requests at work.", stats->running);
+    prometheus_gauge(page, "num_requests_waiting", "Requests in the queue.", stats->waiting);
+    prometheus_gauge(page, "kv_cache_usage_perc", "The KV cache's use, from 0 to 1.", usage);
+    prometheus_gauge(page, "gpu_cache_usage_perc", "The old name of the same.", usage);
+    prometheus_counter(page, "num_preemptions_total", "Requests sent back to the queue.",
+                       (double)stats->preemptions);
     const uint64_t cached = stats->prefix.exact_tokens + stats->prefix.approximate_tokens;
-    prometheus_single(page, "prompt_tokens_total", "counter",
-                      "Tokens of prompts, counted as they are read or found in the cache.",
-                      (double)(stats->prompt_tokens_computed + cached));
-    prometheus_single(page, "prompt_tokens_cached_total", "counter", "Those that were found.",
-                      (double)cached);
-    prometheus_single(page, "prefix_cache_queries_total", "counter",
-                      "Tokens of prompts looked up in the prefix cache.",
-                      (double)stats->prefix.prompt_tokens);
-    prometheus_single(page, "prefix_cache_hits_total", "counter", "Tokens found there exactly.",
-                      (double)stats->prefix.exact_tokens);
-    prometheus_single(page, "mm_cache_queries_total", "counter", "Images looked up in their cache.",
-                      (double)stats->images.queries);
-    prometheus_single(page, "mm_cache_hits_total", "counter", "Images that needed no new encoding.",
-                      (double)stats->images.hits);
+    prometheus_counter(page, "prompt_tokens_total",
+                       "Tokens of prompts, counted as they are read or found in the cache.",
+                       (double)(stats->prompt_tokens_computed + cached));
+    prometheus_counter(page, "prompt_tokens_cached_total", "Those that were found.",
+                       (double)cached);
+    prometheus_counter(page, "prefix_cache_queries_total",
+                       "Tokens of prompts looked up in the prefix cache.",
+                       (double)stats->prefix.prompt_tokens);
+    prometheus_counter(page, "prefix_cache_hits_total", "Tokens found there exactly.",
+                       (double)stats->prefix.exact_tokens);
+    prometheus_counter(page, "mm_cache_queries_total", "Images looked up in their cache.",
+                       (double)stats->images.queries);
+    prometheus_counter(page, "mm_cache_hits_total", "Images that needed no new encoding.",
+                       (double)stats->images.hits);
 
     prometheus_describe(page, "cache_config_info", "gauge",
                         "The shape of the KV cache, in its labels.");
@@ -149,52 +147,45 @@ static void write_engine(MetricsPage page, const EngineStats *stats, const Engin
 // What vLLM has no name for.
 static void write_images(MetricsPage page, const ImageStats *images) {
     page.family = "tessera_image_";
-    prometheus_single(page, "encodings_total", "counter",
-                      "Images that went through the vision tower.", (double)images->encoded);
-    prometheus_single(page, "encoding_seconds_total", "counter", "Time spent in it.",
-                      images->seconds);
-    prometheus_single(page, "cache_bytes", "gauge", "Embeddings in memory.", (double)images->bytes);
+    prometheus_counter(page, "encodings_total", "Images that went through the vision tower.",
+                       (double)images->encoded);
+    prometheus_counter(page, "encoding_seconds_total", "Time spent in it.", images->seconds);
+    prometheus_gauge(page, "cache_bytes", "Embeddings in memory.", (double)images->bytes);
 }
 
 static void write_budget(MetricsPage page, const MemoryBudget *budget) {
     page.family = "tessera_request_memory_";
-    prometheus_single(page, "bytes", "gauge", "Memory that requests have claimed.",
-                      (double)budget->used);
-    prometheus_single(page, "capacity_bytes", "gauge", "The most that may be.",
-                      (double)budget->limit);
-    prometheus_single(page, "refusals_total", "counter", "Requests that were refused memory.",
-                      (double)budget->refusals);
+    prometheus_gauge(page, "bytes", "Memory that requests have claimed.", (double)budget->used);
+    prometheus_gauge(page, "capacity_bytes", "The most that may be.", (double)budget->limit);
+    prometheus_counter(page, "refusals_total", "Requests that were refused memory.",
+                       (double)budget->refusals);
 }
 
 static void write_own(MetricsPage page, const EngineStats *stats) {
     const PrefixStats *prefix = &stats->prefix;
     prometheus_describe(page, "build_info", "gauge", "The version, in its label.");
     prometheus_sample(page, "build_info", "version", TESSERA_VERSION, 1);
-    prometheus_single(page, "prompt_tokens_pending", "gauge",
-                      "Tokens of prompts that are still to be read.",
-                      (double)stats->prompt_tokens_pending);
-    prometheus_single(page, "num_requests_stalled", "gauge",
-                      "Requests that wait only for their clients to read.", stats->stalled);
-    prometheus_single(page, "step_seconds_total", "counter",
-                      "Time spent in steps, by all replicas.", stats->step_seconds);
+    prometheus_gauge(page, "prompt_tokens_pending", "Tokens of prompts that are still to be read.",
+                     (double)stats->prompt_tokens_pending);
+    prometheus_gauge(page, "num_requests_stalled",
+                     "Requests that wait only for their clients to read.", stats->stalled);
+    prometheus_counter(page, "step_seconds_total", "Time spent in steps, by all replicas.",
+                       stats->step_seconds);
     page.family = "tessera_prefix_cache_";
-    prometheus_single(page, "approximate_hits_total", "counter", "Tokens reused after an edit.",
-                      (double)prefix->approximate_tokens);
-    prometheus_single(page, "bytes", "gauge", "Memory in use, beyond that of running requests.",
-                      (double)prefix->bytes);
-    prometheus_single(page, "capacity_bytes", "gauge", "The most that may be.",
-                      (double)prefix->capacity);
-    prometheus_single(page, "snapshots", "gauge", "Recurrent states in memory.", prefix->snapshots);
-    prometheus_single(page, "disk_hits_total", "counter", "Tokens read from the disk.",
-                      (double)prefix->disk_tokens);
-    prometheus_single(page, "disk_bytes", "gauge", "The size of the files.",
-                      (double)prefix->disk_bytes);
-    prometheus_single(page, "disk_capacity_bytes", "gauge", "The most that it may be.",
-                      (double)prefix->disk_capacity);
-    prometheus_single(page, "disk_backlog", "gauge", "Snapshots yet to be written.",
-                      prefix->unsaved);
-    prometheus_single(page, "disk_failures_total", "counter",
-                      "Files that could not be read or written.", (double)prefix->disk_failures);
+    prometheus_counter(page, "approximate_hits_total", "Tokens reused after an edit.",
+                       (double)prefix->approximate_tokens);
+    prometheus_gauge(page, "bytes", "Memory in use, beyond that of running requests.",
+                     (double)prefix->bytes);
+    prometheus_gauge(page, "capacity_bytes", "The most that may be.", (double)prefix->capacity);
+    prometheus_gauge(page, "snapshots", "Recurrent states in memory.", prefix->snapshots);
+    prometheus_counter(page, "disk_hits_total", "Tokens read from the disk.",
+                       (double)prefix->disk_tokens);
+    prometheus_gauge(page, "disk_bytes", "The size of the files.", (double)prefix->disk_bytes);
+    prometheus_gauge(page, "disk_capacity_bytes", "The most that it may be.",
+                     (double)prefix->disk_capacity);
+    prometheus_gauge(page, "disk_backlog", "Snapshots yet to be written.", prefix->unsaved);
+    prometheus_counter(page, "disk_failures_total", "Files that could not be read or written.",
+                       (double)prefix->disk_failures);
 }
 
 // As in vLLM, these are there only with speculation.
@@ -208,17 +199,17 @@ static void write_drafts(MetricsPage page, const DraftStats *stats, int depth) {
                       page.labels, i, stats->accepted[i]);
         accepted += stats->accepted[i];
     }
-    prometheus_single(page, "spec_decode_num_drafts_total", "counter",
-                      "Steps of a request that had drafts.", (double)stats->drafts);
-    prometheus_single(page, "spec_decode_num_draft_tokens_total", "counter",
-                      "Drafts that were checked.", (double)stats->tokens);
-    prometheus_single(page, "spec_decode_num_accepted_tokens_total", "counter",
-                      "Drafts that were accepted.", (double)accepted);
+    prometheus_counter(page, "spec_decode_num_drafts_total", "Steps of a request that had drafts.",
+                       (double)stats->drafts);
+    prometheus_counter(page, "spec_decode_num_draft_tokens_total", "Drafts that were checked.",
+                       (double)stats->tokens);
+    prometheus_counter(page, "spec_decode_num_accepted_tokens_total", "Drafts that were accepted.",
+                       (double)accepted);
 }
 
 static void write_requests(MetricsPage page, const Metrics *metrics) {
-    prometheus_single(page, "generation_tokens_total", "counter", "Tokens generated.",
-                      (double)metrics->generated_tokens);
+    prometheus_counter(page, "generation_tokens_total", "Tokens generated.",
+                       (double)metrics->generated_tokens);
     prometheus_describe(page, "request_success_total", "counter", "Requests that have ended.");
     for (size_t i = 0; i < COUNT_OF(finish_names); i++)
         prometheus_sample(page, "request_success_total", "finished_reason", finish_names[i],

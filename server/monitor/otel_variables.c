@@ -8,21 +8,16 @@
 #include "engine/base/memory.h"
 #include "engine/base/utf8.h"
 
-const char *otel_text(const char *name, const char *fallback) {
-    const char *text = getenv(name);
-    return text && *text ? text : fallback;
-}
-
 OtelName otel_exporter_name(const char *suffix) {
     OtelName name;
     snprintf(name.text, sizeof name.text, "OTEL_EXPORTER_OTLP_TRACES_%s", suffix);
-    if (!otel_text(name.text, NULL))
+    if (!getenv_or(name.text, NULL))
         snprintf(name.text, sizeof name.text, "OTEL_EXPORTER_OTLP_%s", suffix);
     return name;
 }
 
 Status otel_number(const char *name, double least, double most, double *number, Error *error) {
-    const char *text = otel_text(name, NULL);
+    const char *text = getenv_or(name, NULL);
     if (!text)
         return STATUS_OK;
     char *end;
@@ -47,7 +42,7 @@ static char *decode(Str encoded) {
 
 Status otel_pairs(const char *name, void (*add)(void *context, const char *key, const char *value),
                   void *context, Error *error) {
-    for (const char *at = otel_text(name, ""); *at; at += *at == ',') {
+    for (const char *at = getenv_or(name, ""); *at; at += *at == ',') {
         const Str pair = str_trim((Str){at, strcspn(at, ",")});
         at += strcspn(at, ",");
         if (pair.size == 0)
@@ -56,11 +51,9 @@ Status otel_pairs(const char *name, void (*add)(void *context, const char *key, 
         if (equals == STR_NOT_FOUND || equals == 0)
             return FAIL(error, STATUS_INVALID,
                         "%s has an item that is no pair; write it like a=1,b=x%%20y", name);
-        char *key = decode(str_slice(pair, 0, equals));
-        char *value = decode(str_slice(pair, equals + 1, pair.size));
+        AUTO_FREE char *key = decode(str_slice(pair, 0, equals));
+        AUTO_FREE char *value = decode(str_slice(pair, equals + 1, pair.size));
         add(context, key, value);
-        free(key);
-        free(value);
     }
     return STATUS_OK;
 }

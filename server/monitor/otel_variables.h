@@ -3,8 +3,6 @@
 
 #include "engine/base/str.h"
 
-const char *otel_text(const char *name, const char *fallback);
-
 // OTEL_EXPORTER_OTLP_TRACES_<suffix> if that is set, and else the same without TRACES_.
 typedef struct {
     char text[64];

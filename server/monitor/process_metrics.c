@@ -65,15 +65,15 @@ void process_metrics_write(Buffer *out) {
         return;
     const MetricsPage page = {out, "", "process_"};
     const double ticks = (double)sysconf(_SC_CLK_TCK);
-    prometheus_single(page, "cpu_seconds_total", "counter", "User and system time.",
-                      (stat[STAT_USER_TICKS] + stat[STAT_SYSTEM_TICKS]) / ticks);
-    prometheus_single(page, "resident_memory_bytes", "gauge", "Memory in RAM.",
-                      stat[STAT_RESIDENT_PAGES] * (double)sysconf(_SC_PAGESIZE));
-    prometheus_single(page, "virtual_memory_bytes", "gauge", "Address space in use.",
-                      stat[STAT_VIRTUAL_BYTES]);
-    prometheus_single(page, "start_time_seconds", "gauge", "In Unix time.",
-                      boot_time() + stat[STAT_START_TICKS] / ticks);
-    prometheus_single(page, "threads", "gauge", "Threads.", stat[STAT_THREADS]);
-    prometheus_single(page, "open_fds", "gauge", "Open file descriptors.", count_descriptors());
-    prometheus_single(page, "max_fds", "gauge", "The most that may be.", (double)files.rlim_cur);
+    prometheus_counter(page, "cpu_seconds_total", "User and system time.",
+                       (stat[STAT_USER_TICKS] + stat[STAT_SYSTEM_TICKS]) / ticks);
+    prometheus_gauge(page, "resident_memory_bytes", "Memory in RAM.",
+                     stat[STAT_RESIDENT_PAGES] * (double)sysconf(_SC_PAGESIZE));
+    prometheus_gauge(page, "virtual_memory_bytes", "Address space in use.",
+                     stat[STAT_VIRTUAL_BYTES]);
+    prometheus_gauge(page, "start_time_seconds", "In Unix time.",
+                     boot_time() + stat[STAT_START_TICKS] / ticks);
+    prometheus_gauge(page, "threads", "Threads.", stat[STAT_THREADS]);
+    prometheus_gauge(page, "open_fds", "Open file descriptors.", count_descriptors());
+    prometheus_gauge(page, "max_fds", "The most that may be.", (double)files.rlim_cur);
 }

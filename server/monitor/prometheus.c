@@ -29,7 +29,7 @@ void prometheus_describe(MetricsPage page, const char *name, const char *type, c
 
 static void write_sample(MetricsPage page, const char *name, const char *suffix, const char *label,
                          const char *label_value, double value) {
-    Buffer labels = {0};
+    AUTO(buffer_free) Buffer labels = {0};
     buffer_append(&labels, str_from(page.labels));
     if (label)
         prometheus_add_label(&labels, label, label_value);
@@ -39,7 +39,6 @@ static void write_sample(MetricsPage page, const char *name, const char *suffix,
     buffer_append_byte(page.out, ' ');
     json_write_double(page.out, value);
     buffer_append_byte(page.out, '\n');
-    buffer_free(&labels);
 }
 
 void prometheus_sample(MetricsPage page, const char *name, const char *label,
@@ -50,22 +49,25 @@ void prometheus_sample(MetricsPage page, const char *name, const char *label,
 void prometheus_buckets(MetricsPage page, HistogramKind kind, const Histogram *histogram) {
     uint64_t count = 0;
     for (int bucket = 0; bucket == 0 || kind.bounds[bucket - 1] > 0; bucket++) {
-        Buffer bound = {0};
+        AUTO(buffer_free) Buffer bound = {0};
         if (kind.bounds[bucket] > 0)
             json_write_double(&bound, kind.bounds[bucket]);
         else
             buffer_append(&bound, STR("+Inf"));
         count += histogram->counts[bucket];
         write_sample(page, kind.name, "_bucket", "le", bound.data, (double)count);
-        buffer_free(&bound);
     }
     write_sample(page, kind.name, "_count", NULL, NULL, (double)count);
     write_sample(page, kind.name, "_sum", NULL, NULL, histogram->sum);
 }
 
-void prometheus_single(MetricsPage page, const char *name, const char *type, const char *help,
-                       double value) {
-    prometheus_describe(page, name, type, help);
+void prometheus_counter(MetricsPage page, const char *name, const char *help, double value) {
+    prometheus_describe(page, name, "counter", help);
+    prometheus_sample(page, name, NULL, NULL, value);
+}
+
+void prometheus_gauge(MetricsPage page, const char *name, const char *help, double value) {
+    prometheus_describe(page, name, "gauge", help);
     prometheus_sample(page, name, NULL, NULL, value);
 }
 

@@ -41,6 +41,6 @@ void prometheus_sample(MetricsPage page, const char *name, const char *label,
 void prometheus_buckets(MetricsPage page, HistogramKind kind, const Histogram *histogram);
 
 // These describe too.
-void prometheus_single(MetricsPage page, const char *name, const char *type, const char *help,
-                       double value);
+void prometheus_counter(MetricsPage page, const char *name, const char *help, double value);
+void prometheus_gauge(MetricsPage page, const char *name, const char *help, double value);
 void prometheus_histogram(MetricsPage page, HistogramKind kind, const Histogram *histogram);

@@ -37,13 +37,13 @@ struct Tracer {
 // Settings
 
 static Status read_sampler(Tracer *tracer, Error *error) {
-    const char *sampler = otel_text("OTEL_TRACES_SAMPLER", "parentbased_always_on");
+    const char *sampler = getenv_or("OTEL_TRACES_SAMPLER", "parentbased_always_on");
     tracer->follows_parent = str_starts_with(str_from(sampler), STR("parentbased_"));
     const char *root = sampler + (tracer->follows_parent ? strlen("parentbased_") : 0);
     tracer->ratio = strcmp(root, "always_off") != 0;
     if (strcmp(root, "traceidratio") == 0)
         return otel_number("OTEL_TRACES_SAMPLER_ARG", 0, 1, &tracer->ratio, error);
-    if (strcmp(root, "always_on") == 0 || strcmp(root, "always_off") == 0)
+    if (IS_AMONG(root, "always_on", "always_off"))
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED,
                 "OTEL_TRACES_SAMPLER is '%.40s'; use always_on, always_off or traceidratio, with "
@@ -61,7 +61,7 @@ static void add_resource(void *context, const char *key, const char *value) {
 
 static Status read_settings(Tracer *tracer, Error *error) {
     TRY(read_sampler(tracer, error));
-    const char *name = otel_text("OTEL_SERVICE_NAME", NULL);
+    const char *name = getenv_or("OTEL_SERVICE_NAME", NULL);
     if (name)
         add_resource(tracer, "service.name", name);
     TRY(otel_pairs("OTEL_RESOURCE_ATTRIBUTES", add_resource, tracer, error));
@@ -79,7 +79,7 @@ static Status read_settings(Tracer *tracer, Error *error) {
 }
 
 Status tracer_open(const char *endpoint, Tracer **tracer, Error *error) {
-    if (str_truth(str_from(otel_text("OTEL_SDK_DISABLED", "false"))) == 1) {
+    if (str_truth(str_from(getenv_or("OTEL_SDK_DISABLED", "false"))) == 1) {
         log_info("no traces are sent, because of OTEL_SDK_DISABLED");
         return STATUS_OK;
     }
@@ -140,14 +140,12 @@ static void remove_first(Tracer *tracer, size_t count) {
 
 // Without the lock: no other thread touches the spans that are queued.
 static Status send_first(Tracer *tracer, size_t count) {
-    Buffer spans = {0}, request = {0};
+    AUTO(buffer_free) Buffer spans = {0}, request = {0};
     for (size_t i = 0; i < count; i++)
         buffer_append(&spans, buffer_str(queued(tracer, i)));
     otlp_append_request(&request, &tracer->resource, buffer_str(&spans));
     Error error;
     const Status status = collector_send(&tracer->collector, buffer_str(&request), &error);
-    buffer_free(&spans);
-    buffer_free(&request);
 
     if (status != STATUS_OK && !tracer->is_failing)
         log_warning("cannot send traces to %s (%s); check the collector, and that "
@@ -221,10 +219,10 @@ void tracer_close(Tracer **tracer) {
 
 void tracer_write_metrics(Tracer *tracer, MetricsPage page) {
     pthread_mutex_lock(&tracer->lock);
-    prometheus_single(page, "trace_spans_sent_total", "counter", "Spans that the collector took.",
-                      (double)tracer->sent);
-    prometheus_single(page, "trace_spans_dropped_total", "counter",
-                      "Spans that it refused, or that found the queue full.",
-                      (double)tracer->dropped);
+    prometheus_counter(page, "trace_spans_sent_total", "Spans that the collector took.",
+                       (double)tracer->sent);
+    prometheus_counter(page, "trace_spans_dropped_total",
+                       "Spans that it refused, or that found the queue full.",
+                       (double)tracer->dropped);
     pthread_mutex_unlock(&tracer->lock);
 }

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <math.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 #include "server/api/prompt.h"
@@ -39,8 +40,8 @@ static int compare_alternatives(const void *a, const void *b) {
 static void put_alternatives(JsonWriter *out, const Engine *engine, const ScoredToken *token,
                              bool as_ids) {
     const int count = token->top_count + 1;
-    Alternative *all = mem_alloc(count, sizeof *all);
-    Alternative **by_name = (Alternative **)mem_alloc(count, sizeof(Alternative *));
+    AUTO_FREE Alternative *all = mem_alloc(count, sizeof *all);
+    AUTO_FREE Alternative **by_name = (Alternative **)mem_alloc(count, sizeof(Alternative *));
     for (int rank = 0; rank < count; rank++) {
         const TokenScore score = rank < token->top_count ? token->top[rank] : token->chosen;
         logprobs_name_token(&all[rank].name, engine, score.id, as_ids);
@@ -61,8 +62,6 @@ static void put_alternatives(JsonWriter *out, const Engine *engine, const Scored
         buffer_free(&each->name);
     }
     json_end(out);
-    free((void *)by_name);
-    free(all);
 }
 
 static void put_logprobs(JsonWriter *out, const Engine *engine, Choice *choice) {

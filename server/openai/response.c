@@ -91,7 +91,7 @@ static void describe_prompt(JsonWriter *out, const CompletionRequest *completion
 
 // Leaves the choice open after its text.
 static void begin_choice(JsonWriter *out, const CompletionResponse *response, Choice *choice) {
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     buffer_append(&text, choice->echo);
     buffer_append(&text, buffer_str(&choice->text));
     choice->echo = STR("");
@@ -101,7 +101,6 @@ static void begin_choice(JsonWriter *out, const CompletionResponse *response, Ch
         delta_message_put(out, &choice->message, buffer_str(&text), response->completion->stream);
     else
         json_put_string(out, "text", buffer_str(&text));
-    buffer_free(&text);
 }
 
 static void put_choice(JsonWriter *out, const CompletionResponse *response, Choice *choice) {

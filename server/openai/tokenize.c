@@ -16,7 +16,7 @@ static Status read_tokens(Call *call, Tokens *tokens) {
 
 // As byte-level vocabularies spell a token: a byte that would not show is a letter from U+0100 on.
 static void put_spelling(JsonWriter *out, Str bytes) {
-    Buffer spelling = {0};
+    AUTO(buffer_free) Buffer spelling = {0};
     for (size_t i = 0; i < bytes.size; i++) {
         const int byte = (uint8_t)bytes.data[i];
         utf8_append(&spelling, byte <= ' '                    ? 0x100 + byte
@@ -25,7 +25,6 @@ static void put_spelling(JsonWriter *out, Str bytes) {
                                                               : byte);
     }
     json_put_string(out, NULL, buffer_str(&spelling));
-    buffer_free(&spelling);
 }
 
 Status route_tokenize(Call *call) {

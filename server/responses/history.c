@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/random_id.h"
 #include "server/chat/builder.h"
 
@@ -43,16 +44,15 @@ Status responses_unpack_input(Call *call, const StoredResponse *last, ResponseIt
     size_t count = 0;
     for (const StoredResponse *turn = last; turn; turn = turn->previous)
         count++;
-    Str *pieces = mem_alloc(2 * count, sizeof *pieces), *piece = pieces; // the newest first
+    AUTO_FREE Str *pieces = mem_alloc(2 * count, sizeof *pieces);
+    Str *piece = pieces; // the newest first
     for (const StoredResponse *turn = last; turn; turn = turn->previous) {
         *piece++ = turn == last ? STR("") : turn->output;
         *piece++ = turn->input;
     }
-    Status status = STATUS_OK;
-    while (piece > pieces && status == STATUS_OK)
-        status = unpack(call, *--piece, list);
-    free(pieces);
-    return status;
+    while (piece > pieces)
+        TRY(unpack(call, *--piece, list));
+    return STATUS_OK;
 }
 
 // The request's own items
@@ -150,7 +150,7 @@ Status responses_history_open(Call *call, ResponsesHistory *history) {
         TRY(responses_unpack_input(call, history->previous, &history->earlier));
         TRY(unpack(call, history->previous->output, &history->earlier));
     }
-    Json *input = json_take(call->body, given);
+    AUTO(json_free) Json *input = json_take(call->body, given);
     if (is_text) {
         Json *message = json_new_object();
         json_add_string(message, "role", STR("user"));
@@ -158,9 +158,7 @@ Status responses_history_open(Call *call, ResponsesHistory *history) {
         input = json_new_array();
         json_add(input, NULL, message);
     }
-    const Status status = take_items(call, history, input);
-    json_free(&input);
-    return status;
+    return take_items(call, history, input);
 }
 
 // Items that define tools stay, since the response points into them.

@@ -6,8 +6,7 @@
 #include "engine/base/memory.h"
 
 void response_items_add(ResponseItems *list, ResponseItem item) {
-    list->items = mem_grow(list->items, &list->capacity, list->count + 1, sizeof item);
-    list->items[list->count++] = item;
+    ARRAY_PUSH(list->items, list->count, list->capacity, item);
 }
 
 size_t response_items_bytes(const ResponseItems *list) {
@@ -86,13 +85,12 @@ static Json *take_value(Str *packed) {
 
 // An item is its size, the memory of its trees, and those.
 void packed_items_add(Buffer *packed, const Json *json, const Json *arguments) {
-    Buffer item = {0};
+    AUTO(buffer_free) Buffer item = {0};
     add_number(&item, json_bytes(json) + json_bytes(arguments));
     add_value(&item, json);
     if (arguments)
         add_value(&item, arguments);
     add_text(packed, buffer_str(&item));
-    buffer_free(&item);
 }
 
 Str packed_items_take(Str *packed) {

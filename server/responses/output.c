@@ -1,5 +1,7 @@
 #include "server/responses/output.h"
 
+#include "engine/base/memory.h"
+
 const ItemNames item_names[] = {
     [BLOCK_REASONING] = {"reasoning", "rs", "reasoning_text"},
     [BLOCK_TEXT] = {"message", "msg", "output_text"},
@@ -17,9 +19,8 @@ Str output_custom_input(const Block *block) {
 }
 
 static void add_id(Json *item, const char *key, const char *prefix, const Block *block) {
-    char *id = mem_format("%s_%s", prefix, block->id);
+    AUTO_FREE char *id = mem_format("%s_%s", prefix, block->id);
     json_add_string(item, key, str_from(id));
-    free(id);
 }
 
 static Json *make_part(const Block *block) {
@@ -93,13 +94,11 @@ static void put_scored(JsonWriter *out, const char *key, const Json *value, Str 
 
 void output_put_item(JsonWriter *out, const char *key, const ClientTools *tools, const Block *block,
                      bool is_done) {
-    Json *item = output_make_item(tools, block, is_done);
+    AUTO(json_free) Json *item = output_make_item(tools, block, is_done);
     put_scored(out, key, item, buffer_str(&block->scores.text));
-    json_free(&item);
 }
 
 void output_put_part(JsonWriter *out, const char *key, const Block *block) {
-    Json *part = make_part(block);
+    AUTO(json_free) Json *part = make_part(block);
     put_scored(out, key, part, buffer_str(&block->scores.text));
-    json_free(&part);
 }

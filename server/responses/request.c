@@ -75,7 +75,7 @@ static void end_result(ChatBuilder *builder, const Json *item) {
 // The tools join the request's, where the model was trained to find them.
 static void add_found_tools(ChatBuilder *builder, const Json *item, ClientTools *tools) {
     Call *call = builder->call;
-    Buffer names = {0};
+    AUTO(buffer_free) Buffer names = {0};
     client_tools_add(tools, call, field_of_type(call, item, "tools", JSON_ARRAY), &names);
     if (has_type(item, "tool_search_output")) {
         builder_speak(builder, MESSAGE_TOOL);
@@ -84,7 +84,6 @@ static void add_found_tools(ChatBuilder *builder, const Json *item, ClientTools 
         builder_add_text(builder, buffer_str(&names));
         end_result(builder, item);
     }
-    buffer_free(&names);
 }
 
 // The record of a tool that OpenAI's servers ran, in a conversation that began there.

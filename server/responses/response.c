@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "server/responses/output.h"
 #include "server/responses/request.h"
@@ -118,16 +119,15 @@ static void put_response(JsonWriter *out, const char *key, const Response *respo
 static bool store(const Response *response) {
     const BlockReply *reply = &response->reply;
     const ResponsesHistory *history = &response->context.history;
-    Buffer output = {0};
-    StoredId *ids = mem_alloc(reply->count, sizeof *ids);
+    AUTO(buffer_free) Buffer output = {0};
+    AUTO_FREE StoredId *ids = mem_alloc(reply->count, sizeof *ids);
     for (size_t i = 0; i < reply->count; i++) {
         const Block *block = &reply->blocks[i];
-        Json *item = output_make_item(&response->context.tools, block, true);
+        AUTO(json_free) Json *item = output_make_item(&response->context.tools, block, true);
         packed_items_add(&output, item, has_type(item, "function_call") ? block->arguments : NULL);
         snprintf(ids[i].text, sizeof ids[i].text, "%s", json_get_string(item, "id").data);
-        json_free(&item);
     }
-    JsonWriter body = {0};
+    AUTO(json_writer_free) JsonWriter body = {0};
     put_response(&body, NULL, response, true);
     const StoredResponse stored = {.id = response->id,
                                    .owner = call_owner(reply->call),
@@ -135,11 +135,7 @@ static bool store(const Response *response) {
                                    .input = buffer_str(&history->packed_input),
                                    .output = buffer_str(&output),
                                    .body = json_finish(&body)};
-    const bool is_stored = response_store_add(reply->call->service->responses, &stored, ids);
-    free(ids);
-    buffer_free(&output);
-    buffer_free(&body.text);
-    return is_stored;
+    return response_store_add(reply->call->service->responses, &stored, ids);
 }
 
 // Streams

@@ -266,10 +266,9 @@ void response_store_write_metrics(ResponseStore *store, MetricsPage page) {
     lock_and_expire(store);
     const size_t bytes = store->bytes, evictions = store->evictions;
     pthread_mutex_unlock(&store->lock);
-    prometheus_single(page, "responses_store_bytes", "gauge", "Memory of stored responses.",
-                      (double)bytes);
-    prometheus_single(page, "responses_store_capacity_bytes", "gauge",
-                      "The most that they may take.", (double)store->capacity);
-    prometheus_single(page, "responses_store_evictions_total", "counter",
-                      "Responses lost for lack of room.", (double)evictions);
+    prometheus_gauge(page, "responses_store_bytes", "Memory of stored responses.", (double)bytes);
+    prometheus_gauge(page, "responses_store_capacity_bytes", "The most that they may take.",
+                     (double)store->capacity);
+    prometheus_counter(page, "responses_store_evictions_total", "Responses lost for lack of room.",
+                       (double)evictions);
 }

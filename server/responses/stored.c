@@ -110,13 +110,10 @@ static Status send_page(Call *call, const Page *page, ResponseItems list) {
 static Status list_items(Call *call, const StoredResponse *response) {
     Page page = {0};
     TRY(read_page(call, &page));
-    ResponseItems list = {0};
+    AUTO(response_items_free) ResponseItems list = {0};
     mem_charge_to(&call->account); // as for a call that has a body
-    Status status = responses_unpack_input(call, response, &list);
-    if (status == STATUS_OK)
-        status = send_page(call, &page, list);
-    response_items_free(&list);
-    return status;
+    TRY(responses_unpack_input(call, response, &list));
+    return send_page(call, &page, list);
 }
 
 Status route_input_items(Call *call) {

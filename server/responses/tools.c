@@ -17,11 +17,9 @@ static Str flatten(Buffer *flat, Str space, Str name) {
 }
 
 Str client_tool_flatten(Arena *arena, const Json *reference) {
-    Buffer flat = {0};
+    AUTO(buffer_free) Buffer flat = {0};
     flatten(&flat, json_get_string(reference, "namespace"), json_get_string(reference, "name"));
-    const Str kept = utf8_copy_repaired(arena, buffer_str(&flat));
-    buffer_free(&flat);
-    return kept;
+    return utf8_copy_repaired(arena, buffer_str(&flat));
 }
 
 static size_t index_of(const ClientTools *tools, Str flat_name) {
@@ -143,7 +141,7 @@ static Json *make_schema(const char *member) {
 
 static Tool as_function(Call *call, const ClientTools *tools, ClientTool *tool) {
     const Json *format = json_get(tool->definition, "format");
-    Buffer notes = {0};
+    AUTO(buffer_free) Buffer notes = {0};
     if (tool->kind == TOOL_CUSTOM && format && !has_type(format, "text"))
         describe_grammar(call, format, &notes);
     if (tool->kind == TOOL_SEARCH_BY_CLIENT && !json_get(tool->definition, "description"))
@@ -155,7 +153,6 @@ static Tool as_function(Call *call, const ClientTools *tools, ClientTool *tool) 
     }
     Tool function =
         tool_describe(call, buffer_str(&tool->flat_name), tool->definition, buffer_str(&notes));
-    buffer_free(&notes);
     function.parameters = json_get(tool->definition, "parameters");
     if (tool->kind == TOOL_CUSTOM || (tool->kind == TOOL_SEARCH_BY_CLIENT && !function.parameters))
         function.parameters = tool->usual_schema =

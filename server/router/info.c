@@ -22,22 +22,20 @@ Status route_metrics(Call *call) {
     Service *service = call->service;
     const bool trusted = access_is_granted(&service->access, call->http);
     const EngineStats stats = engine_stats(call->engine);
-    Buffer text = {0}, labels = {0};
+    AUTO(buffer_free) Buffer text = {0}, labels = {0};
     prometheus_add_label(&labels, "engine", "0");
     prometheus_add_label(&labels, "model_name", trusted ? service->model.names[0] : "hidden");
     const MetricsPage own = {&text, labels.data, "tessera_"};
     metrics_write(own, &service->metrics, &service->budget, &stats, engine_info(call->engine));
-    prometheus_single(own, "numa_local_ratio", "gauge",
-                      "The share of the model's pages that are on their planned node.",
-                      engine_numa_local_ratio(call->engine));
+    prometheus_gauge(own, "numa_local_ratio",
+                     "The share of the model's pages that are on their planned node.",
+                     engine_numa_local_ratio(call->engine));
     response_store_write_metrics(service->responses, own);
     http_metrics_write(&service->http_metrics, own);
     if (service->tracer)
         tracer_write_metrics(service->tracer, own);
     process_metrics_write(&text);
-    buffer_free(&labels);
     http_respond(call->http, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_str(&text));
-    buffer_free(&text);
     return STATUS_OK;
 }
 

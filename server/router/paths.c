@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 enum {
@@ -114,9 +115,8 @@ static bool holds_route(Routes routes, const char *path) {
         const char *first = routes.patterns[i];
         if (strncmp(first, "/v1/", 4) != 0 || !str_starts_with(str_from(path), str_from(first)))
             continue;
-        char *versioned = mem_format("/v1%s", path + strlen(first));
+        AUTO_FREE char *versioned = mem_format("/v1%s", path + strlen(first));
         const bool is_second = is_route(routes, versioned) || is_route(routes, versioned + 3);
-        free(versioned);
         if (is_second)
             return true;
     }
@@ -161,10 +161,9 @@ Status path_refuse(Call *call, const char *path, const char *const *patterns, si
     int size = (int)strlen(path);
     while (size > 0 && (path[size - 1] == '/' || path[size - 1] == ' '))
         size--;
-    char *versioned = mem_format("/v1%.*s", size, path);
+    AUTO_FREE char *versioned = mem_format("/v1%.*s", size, path);
     Error why;
     explain((Routes){patterns, count}, path, versioned, &why);
-    free(versioned);
     return CALL_FAIL(call, 404, NULL, "there is no route %.200s: %s", http_path(call->http),
                      why.message);
 }

@@ -151,7 +151,7 @@ static Status refuse_path(Call *call) {
 static Status refuse_method(Call *call, const Route *route) {
     if (path_explain_absence(inner_path(call, http_path(call->http)))) // a parameter matched it
         return refuse_path(call);
-    Buffer methods = {0};
+    AUTO(buffer_free) Buffer methods = {0};
     buffer_append(&methods, str_from(route->method));
     for (const Route *other = routes; other < routes + COUNT_OF(routes); other++)
         if (other != route && strcmp(other->path, route->path) == 0)
@@ -159,7 +159,6 @@ static Status refuse_method(Call *call, const Route *route) {
     http_add_header(call->http, "Allow", methods.data);
     call_set_failure(call, 405, NULL, "%s does not take this method; use %s", route->path,
                      methods.data);
-    buffer_free(&methods);
     return STATUS_INVALID;
 }
 

@@ -13,16 +13,15 @@
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 
 HubCache hub_cache_locate(const char *root, const char *repo) {
     const char *slash = strchr(repo, '/');
-    char *name = slash ? mem_format("models--%.*s--%s", (int)(slash - repo), repo, slash + 1)
-                       : mem_format("models--%s", repo);
-    const HubCache cache = {mem_format("%s/%s", root, name),
-                            mem_format("%s/.locks/%s", root, name)};
-    free(name);
-    return cache;
+    AUTO_FREE char *name =
+        slash ? mem_format("models--%.*s--%s", (int)(slash - repo), repo, slash + 1)
+              : mem_format("models--%s", repo);
+    return (HubCache){mem_format("%s/%s", root, name), mem_format("%s/.locks/%s", root, name)};
 }
 
 void hub_cache_free(HubCache *cache) {
@@ -63,21 +62,17 @@ Status hub_cache_write_failed(const char *path, Error *error) {
 }
 
 static Status make_parents(const char *path, Error *error) {
-    char *folder = mem_format("%s", path);
-    const Status status =
-        file_make_parents(folder) ? STATUS_OK : hub_cache_write_failed(folder, error);
-    free(folder);
-    return status;
+    AUTO_FREE char *folder = mem_format("%s", path);
+    return file_make_parents(folder) ? STATUS_OK : hub_cache_write_failed(folder, error);
 }
 
 bool hub_cache_read_commit(const char *path, char commit[static HUB_SHA1_DIGITS + 1]) {
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     if (file_read(path, HUB_SHA1_DIGITS + 2, &text, &(Error){{0}}) == STATUS_OK)
         buffer_truncate(&text, strcspn(buffer_str(&text).data, "\r\n")); // written by hand
     const bool known = hub_is_hash(buffer_str(&text).data, HUB_SHA1_DIGITS);
     if (known)
         memcpy(commit, text.data, HUB_SHA1_DIGITS + 1);
-    buffer_free(&text);
     return known;
 }
 
@@ -86,22 +81,13 @@ static bool holds_commit(const char *path, const char *commit) {
     return hub_cache_read_commit(path, known) && strcmp(known, commit) == 0;
 }
 
-// huggingface_hub calls a model's folder corrupted if it has none for snapshots.
-static Status make_snapshots_folder(const HubCache *cache, Error *error) {
-    char *folder = hub_cache_snapshot(cache, "");
-    const Status status = make_parents(folder, error);
-    free(folder);
-    return status;
-}
-
 Status hub_cache_write(const HubCache *cache, const char *path, Str contents, Error *error) {
-    TRY(make_snapshots_folder(cache, error));
+    // huggingface_hub calls a model's folder corrupted if it has none for snapshots.
+    AUTO_FREE char *snapshots = hub_cache_snapshot(cache, "");
+    TRY(make_parents(snapshots, error));
     TRY(make_parents(path, error));
-    char *draft = mem_format("%s/.draft-XXXXXX", cache->folder);
-    const Status status =
-        file_replace(path, draft, contents) ? STATUS_OK : hub_cache_write_failed(path, error);
-    free(draft);
-    return status;
+    AUTO_FREE char *draft = mem_format("%s/.draft-XXXXXX", cache->folder);
+    return file_replace(path, draft, contents) ? STATUS_OK : hub_cache_write_failed(path, error);
 }
 
 Status hub_cache_write_commit(const HubCache *cache, const char *path, const char *commit,
@@ -124,10 +110,8 @@ bool hub_cache_has_ref_to(const HubCache *cache, const char *commit) {
 }
 
 bool hub_cache_knows_absent(const HubCache *cache, const char *commit, const char *path) {
-    char *marker = mem_format("%s/.no_exist/%s/%s", cache->folder, commit, path);
-    const bool found = file_exists(marker);
-    free(marker);
-    return found;
+    AUTO_FREE char *marker = mem_format("%s/.no_exist/%s/%s", cache->folder, commit, path);
+    return file_exists(marker);
 }
 
 // Frees `path`. Gives UINT64_MAX if there is no such file.
@@ -154,20 +138,19 @@ uint64_t hub_cache_missing_bytes(const HubCache *cache, const HubFile *file) {
 }
 
 Status hub_cache_make_room(const HubCache *cache, uint64_t bytes, Error *error) {
-    char *blobs = mem_format("%s/blobs/", cache->folder);
-    Status status = make_parents(blobs, error);
+    AUTO_FREE char *blobs = mem_format("%s/blobs/", cache->folder);
+    TRY(make_parents(blobs, error));
     struct statvfs disk;
     // Some network file systems report no blocks at all.
-    if (status == STATUS_OK && statvfs(blobs, &disk) == 0 && disk.f_blocks > 0) {
+    if (statvfs(blobs, &disk) == 0 && disk.f_blocks > 0) {
         const uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
         if (bytes > available)
-            status = FAIL(error, STATUS_IO,
-                          "the download needs %.2f GiB, and %s has %.2f GiB free; make room, or "
-                          "set HF_HUB_CACHE to a folder on a larger disk",
-                          gibibytes(bytes), cache->folder, gibibytes(available));
+            return FAIL(error, STATUS_IO,
+                        "the download needs %.2f GiB, and %s has %.2f GiB free; make room, or "
+                        "set HF_HUB_CACHE to a folder on a larger disk",
+                        gibibytes(bytes), cache->folder, gibibytes(available));
     }
-    free(blobs);
-    return status;
+    return STATUS_OK;
 }
 
 static bool wait_for_lock(int descriptor, const char *name) {
@@ -179,7 +162,8 @@ static bool wait_for_lock(int descriptor, const char *name) {
     return TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX)) == 0;
 }
 
-static Status lock_path(const char *path, const char *name, int *descriptor, Error *error) {
+Status hub_cache_lock(const HubCache *cache, const HubFile *file, int *descriptor, Error *error) {
+    AUTO_FREE char *path = mem_format("%s/%s.lock", cache->locks, file->etag);
     TRY(make_parents(path, error));
     for (;;) {
         *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0664);
@@ -187,7 +171,7 @@ static Status lock_path(const char *path, const char *name, int *descriptor, Err
             return hub_cache_write_failed(path, error);
         fchmod(*descriptor, 0664); // whatever the umask, for a cache that a group shares
         struct stat about;
-        if (!wait_for_lock(*descriptor, name) || fstat(*descriptor, &about) != 0) {
+        if (!wait_for_lock(*descriptor, file->path) || fstat(*descriptor, &about) != 0) {
             error_set(error, "cannot lock %s: %s; set HF_HUB_CACHE to a disk that supports flock",
                       path, strerror(errno));
             close(*descriptor);
@@ -199,35 +183,20 @@ static Status lock_path(const char *path, const char *name, int *descriptor, Err
     }
 }
 
-Status hub_cache_lock(const HubCache *cache, const HubFile *file, int *descriptor, Error *error) {
-    char *path = mem_format("%s/%s.lock", cache->locks, file->etag);
-    const Status status = lock_path(path, file->path, descriptor, error);
-    free(path);
-    return status;
-}
-
-static Status place_link(const char *path, const char *target, const char *blob, Error *error) {
+Status hub_cache_link(const HubCache *cache, const char *commit, const HubFile *file,
+                      Error *error) {
+    AUTO(buffer_free) Buffer target = {0};
+    for (const char *at = file->path; *at; at++)
+        if (*at == '/')
+            buffer_append(&target, STR("../"));
+    buffer_printf(&target, "../../blobs/%s", file->etag);
+    AUTO_FREE char *path = snapshot_file(cache, commit, file), *blob = hub_cache_blob(cache, file);
     TRY(make_parents(path, error));
     unlink(path); // a link to a blob that was deleted, or a file of the wrong size
-    if (symlink(target, path) == 0)
+    if (symlink(target.data, path) == 0)
         return STATUS_OK;
     const bool disk_lacks_links = errno == EPERM || errno == EOPNOTSUPP;
     if (disk_lacks_links && rename(blob, path) == 0)
         return STATUS_OK;
     return hub_cache_write_failed(path, error);
-}
-
-Status hub_cache_link(const HubCache *cache, const char *commit, const HubFile *file,
-                      Error *error) {
-    Buffer target = {0};
-    for (const char *at = file->path; *at; at++)
-        if (*at == '/')
-            buffer_append(&target, STR("../"));
-    buffer_printf(&target, "../../blobs/%s", file->etag);
-    char *path = snapshot_file(cache, commit, file), *blob = hub_cache_blob(cache, file);
-    const Status status = place_link(path, target.data, blob, error);
-    free(blob);
-    free(path);
-    buffer_free(&target);
-    return status;
 }

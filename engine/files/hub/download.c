@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/files/hub/progress.h"
 
 enum {
@@ -74,7 +75,7 @@ static Status write_piece(void *context, uint64_t offset, Str piece, Error *erro
 
 Status hub_request_file(const HubSource *source, const HubFile *file, HubRequest request,
                         Error *error) {
-    Buffer path = {0};
+    AUTO(buffer_free) Buffer path = {0};
     buffer_printf(&path, "/%s/resolve/", source->repo);
     hub_http_append_encoded(&path, source->listing->revision, false);
     buffer_append_byte(&path, '/');
@@ -83,9 +84,7 @@ Status hub_request_file(const HubSource *source, const HubFile *file, HubRequest
     request.timeout_seconds = source->timeout_seconds;
     request.retries = RETRIES;
     request.size = file->size;
-    const Status status = hub_http_request(source->http, &request, error);
-    buffer_free(&path);
-    return status;
+    return hub_http_request(source->http, &request, error);
 }
 
 // Keeps the first `have` bytes of the partial blob, and fetches the rest.
@@ -117,8 +116,9 @@ static Status complete_partial_blob(Download *download, Error *error) {
 
 static Status fetch_blob(Download *download, Error *error) {
     const HubCache *cache = download->source->cache;
-    char *blob = hub_cache_blob(cache, download->file);
-    char *partial = download->partial_path = hub_cache_partial_blob(cache, download->file);
+    AUTO_FREE char *blob = hub_cache_blob(cache, download->file);
+    AUTO_FREE char *partial = download->partial_path =
+        hub_cache_partial_blob(cache, download->file);
     const int descriptor = download->descriptor =
         open(partial, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     Status status = descriptor < 0 ? hub_cache_write_failed(partial, error)
@@ -128,8 +128,6 @@ static Status fetch_blob(Download *download, Error *error) {
         status = hub_cache_write_failed(blob, error);
     if (descriptor >= 0)
         close(descriptor);
-    free(partial);
-    free(blob);
     return status;
 }
 
@@ -207,24 +205,18 @@ static Status run(const HubSource *source, const Task *tasks, size_t count, Erro
 }
 
 Status hub_download(const HubSource *source, const char *const *paths, size_t count, Error *error) {
-    Task *tasks = mem_alloc(count, sizeof *tasks);
+    AUTO_FREE Task *tasks = mem_alloc(count, sizeof *tasks);
     size_t task_count = 0;
-    Status status = plan(source, paths, count, tasks, &task_count, error);
-    if (status == STATUS_OK && task_count > 0)
-        status = run(source, tasks, task_count, error);
-    free(tasks);
-    return status;
+    TRY(plan(source, paths, count, tasks, &task_count, error));
+    return task_count > 0 ? run(source, tasks, task_count, error) : STATUS_OK;
 }
 
 Status hub_check_room(const HubSource *source, const char *const *paths, size_t count,
                       Error *error) {
-    Task *tasks = mem_alloc(count, sizeof *tasks);
+    AUTO_FREE Task *tasks = mem_alloc(count, sizeof *tasks);
     size_t task_count = 0;
-    Status status = plan(source, paths, count, tasks, &task_count, error);
-    if (status == STATUS_OK)
-        status = hub_cache_make_room(source->cache, missing_bytes(tasks, task_count), error);
-    free(tasks);
-    return status;
+    TRY(plan(source, paths, count, tasks, &task_count, error));
+    return hub_cache_make_room(source->cache, missing_bytes(tasks, task_count), error);
 }
 
 bool hub_is_cached(const HubSource *source, const char *path) {

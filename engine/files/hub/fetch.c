@@ -1,10 +1,10 @@
 #include "engine/files/hub/fetch.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/files/gguf_parts.h"
 #include "engine/files/gguf_sidecar.h"
@@ -30,14 +30,12 @@ static bool is_listed(const Fetch *fetch, const char *path) {
 static Status list_by_index(Fetch *fetch, Error *error) {
     const HubSource *source = &fetch->source;
     TRY(hub_download(source, &(const char *){SAFETENSORS_INDEX_NAME}, 1, error));
-    char *folder = hub_cache_snapshot(source->cache, source->listing->commit);
-    SafetensorsIndex index;
-    const Status status = safetensors_index_read(folder, &index, error);
+    AUTO_FREE char *folder = hub_cache_snapshot(source->cache, source->listing->commit);
+    AUTO(safetensors_index_free) SafetensorsIndex index;
+    TRY(safetensors_index_read(folder, &index, error));
     for (size_t i = 0; i < index.shard_count; i++)
         path_list_add(&fetch->weights, mem_format("%s", index.shards[i]));
-    safetensors_index_free(&index);
-    free(folder);
-    return status;
+    return STATUS_OK;
 }
 
 // False, with nothing listed, if a file may be there that is no shard.
@@ -85,7 +83,7 @@ bool fetch_has_weights(Fetch *fetch) {
 static Status with_files(Status (*act)(const HubSource *, const char *const *, size_t, Error *),
                          Fetch *fetch, SidecarPaths sidecars, Error *error) {
     TRY(list_weights(fetch, error));
-    const char **paths = mem_alloc(fetch->weights.count + 2, sizeof *paths);
+    AUTO_FREE const char **paths = mem_alloc(fetch->weights.count + 2, sizeof *paths);
     size_t count = 0;
     for (; count < fetch->weights.count; count++)
         paths[count] = fetch->weights.paths[count];
@@ -93,9 +91,7 @@ static Status with_files(Status (*act)(const HubSource *, const char *const *, s
         paths[count++] = sidecars.mtp;
     if (sidecars.mmproj)
         paths[count++] = sidecars.mmproj;
-    const Status status = act(&fetch->source, paths, count, error);
-    free(paths);
-    return status;
+    return act(&fetch->source, paths, count, error);
 }
 
 Status fetch_check_room(Fetch *fetch, SidecarPaths sidecars, Error *error) {
@@ -121,7 +117,7 @@ static bool are_alike(const char *a, const char *b, const char *model) {
 // The best, unless the cache has one that differs from it only in precision.
 static const char *choose_sidecar(const Fetch *fetch, SidecarKind kind) {
     const HubListing *listing = fetch->source.listing;
-    char **paths = mem_alloc(listing->count, sizeof *paths);
+    AUTO_FREE char **paths = mem_alloc(listing->count, sizeof *paths);
     size_t count = 0;
     for (const HubFile *file = listing->files; file < listing->files + listing->count; file++)
         if (path_stays_inside(str_from(file->path)))
@@ -131,7 +127,6 @@ static const char *choose_sidecar(const Fetch *fetch, SidecarKind kind) {
     for (size_t i = count; i-- > 0;)
         if (are_alike(paths[i], paths[0], fetch->gguf) && hub_is_cached(&fetch->source, paths[i]))
             chosen = paths[i];
-    free(paths);
     return chosen;
 }
 
@@ -147,11 +142,10 @@ void fetch_link_sidecars(const Fetch *fetch) {
 static bool has_own_mtp_head(const char *model) {
     bool found = false;
     for (int number = 0; number < gguf_name_parse(model).count && !found; number++) {
-        GgufModel part;
+        AUTO(gguf_model_close) GgufModel part;
         if (gguf_part_open(&part.file, model, number, &part.keys, &(Error){{0}}) == STATUS_OK)
             for (size_t i = 0; i < part.file.count; i++)
                 found |= strstr(part.file.tensors[i].name, ".nextn.eh_proj.") != NULL;
-        gguf_model_close(&part);
     }
     return found;
 }

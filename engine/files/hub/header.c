@@ -25,7 +25,7 @@ static void judge(HeaderFetch *fetch) {
     const size_t borrowed = fetch->model ? gguf_header_borrow(head, fetch->model) : 0;
     if (borrowed > 0)
         fetch->fetched_bytes = 0; // the next key may be as long, and as well known
-    TensorFile file = {.descriptor = -1, .size = fetch->file->size};
+    AUTO(tensor_file_close) TensorFile file = {.descriptor = -1, .size = fetch->file->size};
     HeadParser *parse =
         gguf_has_suffix(fetch->file->path) ? gguf_head_parse : safetensors_head_parse;
     size_t needed;
@@ -40,7 +40,6 @@ static void judge(HeaderFetch *fetch) {
     } else if (fetch->verdict == STATUS_OK) {
         buffer_truncate(head, needed);
     }
-    tensor_file_close(&file);
 }
 
 // A server that ignores ranges starts with what is already here.

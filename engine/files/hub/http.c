@@ -47,9 +47,8 @@ HubHttp *hub_http_open(const HubSettings *settings) {
     http->headers = curl_slist_append(NULL, PLAIN_BODY);
     http->anonymous_headers = curl_slist_append(NULL, PLAIN_BODY);
     if (settings->token) {
-        char *line = mem_format("Authorization: Bearer %s", settings->token);
+        AUTO_FREE char *line = mem_format("Authorization: Bearer %s", settings->token);
         http->headers = curl_slist_append(http->headers, line);
-        free(line);
     }
 
     curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -276,9 +275,8 @@ static Status perform(HubHttp *http, const HubRequest *request, bool with_token,
                          .offset = request->have,
                          .end = request->end ? *request->end : 0,
                          .error = error};
-    char *url = mem_format("%s%s", http->settings->endpoint, request->path);
+    AUTO_FREE char *url = mem_format("%s%s", http->settings->endpoint, request->path);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
-    free(url);
     curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER,
                      with_token ? http->headers : http->anonymous_headers);
     curl_easy_setopt(http->curl, CURLOPT_NOBODY, (long)(request->wanted_header != NULL));

@@ -8,6 +8,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/base/path.h"
 #include "engine/files/gguf_choose.h"
 #include "engine/files/gguf_parts.h"
@@ -54,31 +55,24 @@ static Status choose_listed(const HubId *id, const HubListing *listing, char **g
                                  hub_listing_find(listing, SAFETENSORS_SINGLE_NAME);
     if (id->file || (has_safetensors && !id->quantization))
         return STATUS_OK;
-    PathList files = {0};
+    AUTO(path_list_free) PathList files = {0};
     for (size_t i = 0; i < listing->count; i++)
         gguf_files_add(&files, listing->files[i].path);
-    const Status status = files.count > 0 || id->quantization
-                              ? gguf_files_choose(&files, id->quantization, id->repo, gguf, error)
-                              : STATUS_OK;
-    path_list_free(&files);
-    return status;
+    return files.count > 0 || id->quantization
+               ? gguf_files_choose(&files, id->quantization, id->repo, gguf, error)
+               : STATUS_OK;
 }
 
 // It goes by the file that would be read first. If the choice of a GGUF model fails, any file will
 // do, and the listing shows whether it fails for good.
 static Status fetch_listing(const HubId *id, const HubQuery *query, HubListing *listing,
                             Error *error) {
-    HubListing outline;
-    Status status = hub_outline_fetch(query, &outline, error);
-    if (status == STATUS_OK) {
-        char *gguf;
-        const bool is_chosen = choose_listed(id, &outline, &gguf, error) == STATUS_OK;
-        const char *other = is_chosen || outline.count == 0 ? HUB_CONFIG_NAME : outline.files->path;
-        status = hub_listing_fetch(query, &outline, gguf ? gguf : other, listing, error);
-        free(gguf);
-    }
-    hub_listing_free(&outline);
-    return status;
+    AUTO(hub_listing_free) HubListing outline = {0};
+    TRY(hub_outline_fetch(query, &outline, error));
+    AUTO_FREE char *gguf = NULL;
+    const bool is_chosen = choose_listed(id, &outline, &gguf, error) == STATUS_OK;
+    const char *other = is_chosen || outline.count == 0 ? HUB_CONFIG_NAME : outline.files->path;
+    return hub_listing_fetch(query, &outline, gguf ? gguf : other, listing, error);
 }
 
 // Of the model in a snapshot's folder, or in a preview's. The caller frees it.
@@ -88,9 +82,7 @@ static char *path_in(const char *folder, const char *gguf) {
 
 // Names the repository in an error.
 static Status in_repo(const HubModel *model, Status status, Error *error) {
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", model->requested.id.repo);
-    return status;
+    return error_within(model->requested.id.repo, status, error);
 }
 
 static Status open_listed(HubModel *model, Error *error) {
@@ -101,9 +93,8 @@ static Status open_listed(HubModel *model, Error *error) {
     snapshot->folder = hub_cache_snapshot(&requested->cache, snapshot->commit);
     TRY(in_repo(model, choose_listed(&requested->id, &model->listing, &snapshot->gguf, error),
                 error));
-    char *preview = hub_cache_preview(&requested->cache, snapshot->commit);
+    AUTO_FREE char *preview = hub_cache_preview(&requested->cache, snapshot->commit);
     model->preview_path = path_in(preview, snapshot->gguf);
-    free(preview);
     model->fetch = (Fetch){
         .source = {model->http, &requested->cache, &model->listing, requested->id.repo,
                    model->settings.download_timeout_seconds},
@@ -146,12 +137,11 @@ static Status explain_lack(const HubModel *model, Error *error) {
 
 // What an earlier plan has left does for another.
 static void find_preview(HubModel *model) {
-    Snapshot preview = snapshot_preview(&model->requested, &model->snapshot);
+    AUTO(snapshot_free) Snapshot preview = snapshot_preview(&model->requested, &model->snapshot);
     if (preview.completeness >= HAS_WEIGHTS) {
         model->preview_path = path_in(preview.folder, preview.gguf);
         model->is_previewed = preview.gguf != NULL;
     }
-    snapshot_free(&preview);
 }
 
 static Status open_cached(HubModel *model, Error *error) {
@@ -195,11 +185,11 @@ static Status refuse_path(const char *name, int reason, bool may_be_id, Error *e
                     "\"%.400s\" is neither a path nor a Hub id; give OWNER/NAME, or "
                     "OWNER/NAME/FILE.gguf",
                     name);
-    char *remedy = reason == EACCES ? mem_format("let this user enter every folder above it")
-                                    : path_remedy(name);
+    AUTO_FREE char *remedy = reason == EACCES
+                                 ? mem_format("let this user enter every folder above it")
+                                 : path_remedy(name);
     error_set(error, "cannot open the %s \"%.200s\": %s; %s", kind_of_path(name), name,
               strerror(reason), remedy);
-    free(remedy);
     if (may_be_id)
         error_set(error, "%s (for the Hub's model, write " HUB_SCHEME "%.200s)", error->message,
                   name);
@@ -358,11 +348,10 @@ void hub_mark_loaded(const HubModel *model) {
     snapshot_mark_loaded(requested, model->snapshot.commit);
     if (model->origin == FROM_CACHE || hub_is_hash(requested->revision, HUB_SHA1_DIGITS))
         return;
-    char *ref = hub_cache_ref(&requested->cache, requested->revision);
+    AUTO_FREE char *ref = hub_cache_ref(&requested->cache, requested->revision);
     Error error;
     if (hub_cache_write_commit(&requested->cache, ref, model->snapshot.commit, &error) != STATUS_OK)
         log_warning("a start without the Hub will not find this commit: %s", error.message);
-    free(ref);
 }
 
 const char *hub_fallback(const HubModel *model) {

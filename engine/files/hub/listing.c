@@ -5,6 +5,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/base/memory.h"
 
 #define COMMIT_HEADER "X-Repo-Commit"
 
@@ -35,7 +36,7 @@ static Status collect(void *context, uint64_t offset, Str piece, Error *error) {
 
 static Status get_json(const HubQuery *query, const char *path, Json **answer, Error *error) {
     *answer = NULL;
-    Buffer body = {0};
+    AUTO(buffer_free) Buffer body = {0};
     const HubRequest request = {
         .path = path,
         .timeout_seconds = query->timeout_seconds,
@@ -43,11 +44,10 @@ static Status get_json(const HubQuery *query, const char *path, Json **answer, E
         .receive = collect,
         .context = &body,
     };
-    Status status = hub_http_request(query->http, &request, error);
-    if (status == STATUS_OK && json_parse(buffer_str(&body), answer, error) != STATUS_OK)
-        status = unexpected("is not JSON", error);
-    buffer_free(&body);
-    return status;
+    TRY(hub_http_request(query->http, &request, error));
+    if (json_parse(buffer_str(&body), answer, error) != STATUS_OK)
+        return unexpected("is not JSON", error);
+    return STATUS_OK;
 }
 
 static const char *keep_string(HubListing *listing, const Json *value) {
@@ -58,10 +58,8 @@ static Status add_file(HubListing *listing, const Json *path, const Json *etag, 
                        Error *error) {
     if (listing->count == MAX_FILES)
         return unexpected("lists too many files", error);
-    listing->files =
-        mem_grow(listing->files, &listing->capacity, listing->count + 1, sizeof(HubFile));
-    listing->files[listing->count++] =
-        (HubFile){keep_string(listing, path), keep_string(listing, etag), size};
+    ARRAY_PUSH(listing->files, listing->count, listing->capacity,
+               (HubFile){keep_string(listing, path), keep_string(listing, etag), size});
     return STATUS_OK;
 }
 
@@ -72,7 +70,13 @@ static bool take_commit(HubListing *listing, const char *text) {
     return is_commit;
 }
 
-static Status read_outline(const Json *answer, HubListing *outline, Error *error) {
+Status hub_outline_fetch(const HubQuery *query, HubListing *outline, Error *error) {
+    *outline = (HubListing){0};
+    AUTO(buffer_free) Buffer path = {0};
+    buffer_printf(&path, "/api/models/%s/revision/", query->repo);
+    hub_http_append_encoded(&path, query->revision, false);
+    AUTO(json_free) Json *answer = NULL;
+    TRY(get_json(query, path.data, &answer, error));
     if (!take_commit(outline, json_get_string(answer, "sha").data))
         return unexpected("names no commit", error);
     JSON_FOR_EACH (sibling, json_get(answer, "siblings"))
@@ -80,25 +84,11 @@ static Status read_outline(const Json *answer, HubListing *outline, Error *error
     return STATUS_OK;
 }
 
-Status hub_outline_fetch(const HubQuery *query, HubListing *outline, Error *error) {
-    *outline = (HubListing){0};
-    Buffer path = {0};
-    buffer_printf(&path, "/api/models/%s/revision/", query->repo);
-    hub_http_append_encoded(&path, query->revision, false);
-    Json *answer;
-    Status status = get_json(query, path.data, &answer, error);
-    if (status == STATUS_OK)
-        status = read_outline(answer, outline, error);
-    json_free(&answer);
-    buffer_free(&path);
-    return status;
-}
-
 // False if the Hub does not say.
 static bool find_served_commit(const HubQuery *query, const char *file, HubListing *listing) {
     if (hub_is_hash(query->revision, HUB_SHA1_DIGITS) || !path_stays_inside(str_from(file)))
         return false;
-    Buffer path = {0};
+    AUTO(buffer_free) Buffer path = {0};
     buffer_printf(&path, "/%s/resolve/", query->repo);
     hub_http_append_encoded(&path, query->revision, false);
     buffer_append_byte(&path, '/');
@@ -109,9 +99,7 @@ static bool find_served_commit(const HubQuery *query, const char *file, HubListi
         .retries = query->retries,
         .wanted_header = COMMIT_HEADER,
     };
-    const Status status = hub_http_request(query->http, &request, &(Error){{0}});
-    buffer_free(&path);
-    return status == STATUS_OK &&
+    return hub_http_request(query->http, &request, &(Error){{0}}) == STATUS_OK &&
            take_commit(listing, hub_http_first_header(query->http, COMMIT_HEADER));
 }
 
@@ -145,17 +133,13 @@ static Status fetch_tree(const HubQuery *query, HubListing *listing, Error *erro
     for (int pages = 0; page_query.size > 0; pages++) {
         if (pages == MAX_PAGES)
             return unexpected("lists too many files", error);
-        Buffer path = {0};
+        AUTO(buffer_free) Buffer path = {0};
         buffer_printf(&path, "/api/models/%s/tree/", query->repo);
         hub_http_append_encoded(&path, listing->revision, false);
         buffer_append(&path, page_query);
-        Json *page;
-        Status status = get_json(query, path.data, &page, error);
-        if (status == STATUS_OK)
-            status = add_page(listing, page, error);
-        json_free(&page);
-        buffer_free(&path);
-        TRY(status);
+        AUTO(json_free) Json *page = NULL;
+        TRY(get_json(query, path.data, &page, error));
+        TRY(add_page(listing, page, error));
         page_query = next_page_query(hub_http_header(query->http, "Link"));
     }
     return STATUS_OK;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/base/file.h"
+#include "engine/base/memory.h"
 #include "engine/base/path.h"
 #include "engine/files/gguf_choose.h"
 #include "engine/files/gguf_parts.h"
@@ -59,10 +60,8 @@ bool hub_id_parse(const char *text, HubId *id) {
 }
 
 bool folder_has(const char *folder, const char *name) {
-    char *path = mem_format("%s/%s", folder, name);
-    const bool found = file_exists(path);
-    free(path);
-    return found;
+    AUTO_FREE char *path = mem_format("%s/%s", folder, name);
+    return file_exists(path);
 }
 
 Status folder_choose_gguf(const char *folder, const char *quantization, const char *place,
@@ -71,42 +70,36 @@ Status folder_choose_gguf(const char *folder, const char *quantization, const ch
     if (!quantization &&
         (folder_has(folder, SAFETENSORS_INDEX_NAME) || folder_has(folder, SAFETENSORS_SINGLE_NAME)))
         return STATUS_OK;
-    PathList files = {0};
+    AUTO(path_list_free) PathList files = {0};
     gguf_files_scan(&files, folder);
-    const Status status = files.count > 0 || quantization
-                              ? gguf_files_choose(&files, quantization, place, file, error)
-                              : STATUS_OK;
-    path_list_free(&files);
-    return status;
+    return files.count > 0 || quantization
+               ? gguf_files_choose(&files, quantization, place, file, error)
+               : STATUS_OK;
 }
 
 // As a folder of models has, and a repository's folder in the Hub's cache.
 static Status refuse_parent_of_model(const char *folder, Error *error) {
     if (folder_has(folder, "config.json"))
         return STATUS_OK;
-    char *pattern = mem_format("%s/{*,snapshots/*}/config.json", folder);
+    AUTO_FREE char *pattern = mem_format("%s/{*,snapshots/*}/config.json", folder);
     glob_t found;
     const bool has_model = glob(pattern, GLOB_BRACE, NULL, &found) == 0;
     if (has_model)
         error_set(error, "%.300s has no config.json; did you mean %.*s?", folder,
                   (int)(strlen(found.gl_pathv[0]) - strlen("/config.json")), found.gl_pathv[0]);
     globfree(&found);
-    free(pattern);
     return has_model ? STATUS_NOT_FOUND : STATUS_OK;
 }
 
 static Status find_in_folder(const char *folder, const char *quantization, char **path,
                              Error *error) {
-    char *file;
-    Status status = folder_choose_gguf(folder, quantization, folder, &file, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", folder);
-    else if (!file)
-        status = refuse_parent_of_model(folder, error);
-    if (status == STATUS_OK)
-        *path = file ? mem_format("%s/%s", folder, file) : mem_format("%s", folder);
-    free(file);
-    return status;
+    AUTO_FREE char *file = NULL;
+    TRY(error_within(folder, folder_choose_gguf(folder, quantization, folder, &file, error),
+                     error));
+    if (!file)
+        TRY(refuse_parent_of_model(folder, error));
+    *path = file ? mem_format("%s/%s", folder, file) : mem_format("%s", folder);
+    return STATUS_OK;
 }
 
 static Status find_named(const char *text, char **path, Error *error) {
@@ -126,11 +119,8 @@ static Status find_named(const char *text, char **path, Error *error) {
         return STATUS_OK;
     }
     const char *quantization = find_quantization(text);
-    char *folder = text_before(text, quantization);
-    const Status status =
-        folder_exists(folder) ? find_in_folder(folder, quantization, path, error) : STATUS_OK;
-    free(folder);
-    return status;
+    AUTO_FREE char *folder = text_before(text, quantization);
+    return folder_exists(folder) ? find_in_folder(folder, quantization, path, error) : STATUS_OK;
 }
 
 Status local_model_find(const char *text, char **path, Error *error) {
@@ -146,15 +136,11 @@ Status local_model_find(const char *text, char **path, Error *error) {
 
 bool id_looks_local(const HubId *id) {
     const char *slash = strchr(id->repo, '/');
-    char *owner = text_before(id->repo, slash ? slash + 1 : NULL);
-    char *path = id->file ? mem_format("%s/%s", id->repo, id->file) : mem_format("%s", id->repo);
+    AUTO_FREE char *owner = text_before(id->repo, slash ? slash + 1 : NULL);
+    AUTO_FREE char *path =
+        id->file ? mem_format("%s/%s", id->repo, id->file) : mem_format("%s", id->repo);
     bool is_whole;
-    char *nearest = path_nearest(path, &is_whole);
-    const bool is_local =
-        (slash ? folder_exists(owner) : gguf_has_suffix(path)) ||
-        (is_whole && (gguf_has_suffix(nearest) || folder_has(nearest, "config.json")));
-    free(owner);
-    free(path);
-    free(nearest);
-    return is_local;
+    AUTO_FREE char *nearest = path_nearest(path, &is_whole);
+    return (slash ? folder_exists(owner) : gguf_has_suffix(path)) ||
+           (is_whole && (gguf_has_suffix(nearest) || folder_has(nearest, "config.json")));
 }

@@ -18,18 +18,6 @@ enum {
     MAX_TOKEN_BYTES = 16 << 10,
 };
 
-// The value of the first of these variables that is set and not empty, or NULL.
-#define VARIABLE(...) first_set((const char *[]){__VA_ARGS__, NULL})
-
-static const char *first_set(const char *const *names) {
-    for (; *names; names++) {
-        const char *value = getenv(*names);
-        if (value && *value)
-            return value;
-    }
-    return NULL;
-}
-
 static bool is_true(const char *value) {
     return value && (!strcmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") ||
                      !strcasecmp(value, "true"));
@@ -39,16 +27,15 @@ static bool is_true(const char *value) {
 static char *path_or_default(const char *chosen, const char *name) {
     if (chosen)
         return path_expand(chosen);
-    const char *home = VARIABLE("HF_HOME"), *caches = VARIABLE("XDG_CACHE_HOME");
-    char *path = home ? mem_format("%s/%s", home, name)
-                      : mem_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
-    char *expanded = path_expand(path);
-    free(path);
-    return expanded;
+    const char *home = getenv_or("HF_HOME", NULL),
+               *caches = getenv_or("XDG_CACHE_HOME", "~/.cache");
+    AUTO_FREE char *path =
+        home ? mem_format("%s/%s", home, name) : mem_format("%s/huggingface/%s", caches, name);
+    return path_expand(path);
 }
 
 static Status read_timeout(const char *name, long *seconds, Error *error) {
-    const char *text = VARIABLE(name);
+    const char *text = getenv_or(name, NULL);
     char *end = NULL;
     const double value = text ? strtod(text, &end) : DEFAULT_TIMEOUT_SECONDS;
     if (!(value > 0) || (end && *end))
@@ -59,8 +46,7 @@ static Status read_timeout(const char *name, long *seconds, Error *error) {
 }
 
 static Status read_endpoint(HubSettings *settings, Error *error) {
-    const char *chosen = VARIABLE("HF_ENDPOINT");
-    Str url = str_from(chosen ? chosen : "https://huggingface.co");
+    Str url = str_from(getenv_or("HF_ENDPOINT", "https://huggingface.co"));
     while (str_ends_with(url, STR("/")))
         url.size--;
     if (!str_starts_with(url, STR("https://")) && !str_starts_with(url, STR("http://")))
@@ -87,11 +73,11 @@ static Status take_token(HubSettings *settings, Str text, const char *source, Er
 
 // Public models need none, so one that cannot be used stops nothing.
 static void read_token(HubSettings *settings) {
-    if (settings->offline || is_true(VARIABLE("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
+    if (settings->offline || is_true(getenv_or("HF_HUB_DISABLE_IMPLICIT_TOKEN", NULL)))
         return;
-    const char *token = VARIABLE("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-    char *path = path_or_default(VARIABLE("HF_TOKEN_PATH"), "token");
-    Buffer text = {0};
+    const char *token = getenv_or("HF_TOKEN", getenv_or("HUGGING_FACE_HUB_TOKEN", NULL));
+    AUTO_FREE char *path = path_or_default(getenv_or("HF_TOKEN_PATH", NULL), "token");
+    AUTO(buffer_free) Buffer text = {0};
     Error error;
     Status status = STATUS_OK;
     if (token)
@@ -101,16 +87,16 @@ static void read_token(HubSettings *settings) {
         status = take_token(settings, buffer_str(&text), path, &error);
     if (status != STATUS_OK)
         log_warning("going on without a token: %s", error.message);
-    buffer_free(&text);
-    free(path);
 }
 
 Status hub_settings_read(HubSettings *settings, Error *error) {
     *settings = (HubSettings){
-        .cache = path_or_default(VARIABLE("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub"),
-        .ca_file = path_expand(VARIABLE("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")),
-        .ca_folder = path_expand(VARIABLE("SSL_CERT_DIR")),
-        .offline = is_true(VARIABLE("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")),
+        .cache = path_or_default(
+            getenv_or("HF_HUB_CACHE", getenv_or("HUGGINGFACE_HUB_CACHE", NULL)), "hub"),
+        .ca_file = path_expand(getenv_or(
+            "REQUESTS_CA_BUNDLE", getenv_or("CURL_CA_BUNDLE", getenv_or("SSL_CERT_FILE", NULL)))),
+        .ca_folder = path_expand(getenv_or("SSL_CERT_DIR", NULL)),
+        .offline = is_true(getenv_or("HF_HUB_OFFLINE", getenv_or("TRANSFORMERS_OFFLINE", NULL))),
     };
     if (!settings->cache || !*settings->cache)
         return FAIL(error, STATUS_INVALID, "HF_HUB_CACHE expands to nothing; set it to a folder");

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/sizes.h"
 #include "engine/files/gguf_choose.h"
 #include "engine/files/gguf_parts.h"
@@ -32,15 +33,13 @@ static Completeness lacks(Snapshot *snapshot, const char *what, Completeness com
 }
 
 static Completeness inspect_shards(Snapshot *snapshot) {
-    SafetensorsIndex index;
+    AUTO(safetensors_index_free) SafetensorsIndex index = {0};
     if (safetensors_index_read(snapshot->folder, &index, &snapshot->lack) != STATUS_OK)
         return lacks(snapshot, "a valid " SAFETENSORS_INDEX_NAME, HAS_CONFIG);
-    Completeness completeness = HAS_WEIGHTS;
-    for (size_t i = 0; i < index.shard_count && completeness == HAS_WEIGHTS; i++)
+    for (size_t i = 0; i < index.shard_count; i++)
         if (!folder_has(snapshot->folder, index.shards[i]))
-            completeness = lacks(snapshot, index.shards[i], HAS_CONFIG);
-    safetensors_index_free(&index);
-    return completeness;
+            return lacks(snapshot, index.shards[i], HAS_CONFIG);
+    return HAS_WEIGHTS;
 }
 
 static Completeness inspect_folder(Snapshot *snapshot) {
@@ -59,10 +58,9 @@ static Completeness inspect_gguf(Snapshot *snapshot, const HubId *id) {
     Completeness completeness = id->file || id->quantization ? HAS_ALL : HAS_WEIGHTS;
     const int count = gguf_name_parse(snapshot->gguf).count;
     for (int number = 0; number < count && completeness >= HAS_WEIGHTS; number++) {
-        char *part = gguf_part_path(snapshot->gguf, number);
+        AUTO_FREE char *part = gguf_part_path(snapshot->gguf, number);
         if (!folder_has(snapshot->folder, part)) // the first has the keys
             completeness = lacks(snapshot, part, number == 0 ? HAS_NOTHING : HAS_CONFIG);
-        free(part);
     }
     return completeness;
 }
@@ -181,7 +179,7 @@ static double time_of(const Snapshot *snapshot) {
 // is another branch's, and may be quite another model.
 static Snapshot find_detached(const RequestedModel *requested, const char *excepted) {
     Snapshot best = {0};
-    char *all = hub_cache_snapshot(&requested->cache, "");
+    AUTO_FREE char *all = hub_cache_snapshot(&requested->cache, "");
     DIR *entries = opendir(all);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         const char *commit = entry->d_name;
@@ -194,7 +192,6 @@ static Snapshot find_detached(const RequestedModel *requested, const char *excep
     }
     if (entries)
         closedir(entries);
-    free(all);
     return best;
 }
 

@@ -8,7 +8,6 @@
 #include "engine/files/tensor_file.h"
 #include "engine/load/checkpoint/gguf_names.h"
 #include "engine/load/config/family.h"
-#include "engine/load/config/fields.h"
 #include "engine/load/config/quantization_config.h"
 #include "engine/load/format/module.h"
 #include "engine/load/format/quantize.h"
@@ -117,9 +116,7 @@ void checkpoint_close(Checkpoint *checkpoint) {
 Status checkpoint_add_mtp(Checkpoint *checkpoint, const char *path, Error *error) {
     TRY(tensors_open(path, &checkpoint->mtp, error));
     const Status status = scan_tensors(&(Checkpoint){.tensors = checkpoint->mtp}, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", path);
-    return status;
+    return error_within(path, status, error);
 }
 
 static const Tensors *holder(const Checkpoint *checkpoint, const ModelConfig *config,

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/file.h"
 #include "engine/base/path.h"
 #include "engine/files/gguf_parts.h"
 #include "engine/files/gguf_sidecar.h"
@@ -65,12 +64,9 @@ static void list_folders(Search *search, const char *model) {
 }
 
 static Status check_file(const Search *search, const char *path, Check *check, Error *error) {
-    GgufModel sidecar;
-    Status status = gguf_model_open(path, &sidecar, error);
-    if (status == STATUS_OK)
-        status = check(search, &sidecar, error);
-    gguf_model_close(&sidecar);
-    return status;
+    AUTO(gguf_model_close) GgufModel sidecar;
+    TRY(gguf_model_open(path, &sidecar, error));
+    return check(search, &sidecar, error);
 }
 
 static Status choose(Search *search, SidecarKind kind, Check *check, char **path, Error *error) {

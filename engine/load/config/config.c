@@ -1,9 +1,9 @@
 #include "engine/load/config/config.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "engine/base/log.h"
+#include "engine/base/memory.h"
 #include "engine/kernel/kernel.h"
 #include "engine/load/config/family.h"
 #include "engine/load/config/gguf_config.h"
@@ -38,8 +38,7 @@ static void refuse(Fields *fields, bool present, const char *what) {
 }
 
 static bool names_silu(Fields *fields, const char *key) {
-    const char *name = field_text(fields, key, "silu");
-    return strcmp(name, "silu") == 0 || strcmp(name, "swish") == 0;
+    return IS_AMONG(field_text(fields, key, "silu"), "silu", "swish");
 }
 
 // Settings that would change the result if they were passed over.
@@ -203,15 +202,12 @@ Status config_read_json(const char *model, const Json *overrides, Json **root, E
 
 Status config_read(const char *model, const Json *overrides, ModelConfig *config,
                    GenerationConfig *generation, Error *error) {
-    char *path = model_file_path(model, "config.json");
-    Json *root = NULL;
-    Status status = read_patched(model, overrides, &root, error);
-    if (status == STATUS_OK &&
-        (status = read_geometry(root, overrides, config, error)) != STATUS_OK)
-        error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
+    AUTO_FREE char *path = model_file_path(model, "config.json");
+    AUTO(json_free) Json *root = NULL;
+    TRY(read_patched(model, overrides, &root, error));
+    const Status status = read_geometry(root, overrides, config, error);
     if (status == STATUS_OK)
-        status = generation_read(model, root, config->family, generation, error);
-    json_free(&root);
-    free(path);
+        return generation_read(model, root, config->family, generation, error);
+    error_prefix(error, "%s%s", path, overrides ? " with --hf-overrides" : "");
     return status;
 }

@@ -103,14 +103,13 @@ static const Family families[] = {
 static const Family *const families_end = families + COUNT_OF(families);
 
 static Status refuse(Str architecture, bool is_gguf, Error *error) {
-    Buffer list = {0};
+    AUTO(buffer_free) Buffer list = {0};
     for (const Family *family = families; family < families_end; family++)
         choice_list_name(&list, is_gguf ? family->gguf.architecture : family->model_type,
                          family - families, COUNT_OF(families));
-    error_set(error, "the architecture %.*s is not supported; use a text generator of %s",
-              (int)MIN(architecture.size, 80), architecture.data, list.data);
-    buffer_free(&list);
-    return STATUS_UNSUPPORTED;
+    return FAIL(error, STATUS_UNSUPPORTED,
+                "the architecture %.*s is not supported; use a text generator of %s",
+                (int)MIN(architecture.size, 80), architecture.data, list.data);
 }
 
 static bool has_architecture(const Family *family, Str name) {

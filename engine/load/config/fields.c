@@ -24,12 +24,11 @@ const Json *field(const Fields *fields, const char *key) {
 
 static void reject(Fields *fields, const char *key, const char *wanted) {
     const Json *value = field(fields, key);
-    Buffer found = {0};
+    AUTO(buffer_free) Buffer found = {0};
     if (value)
         json_write(&found, value);
     fields_fail(fields, STATUS_INVALID, "%s is %.60s; it must be %s", key,
                 value ? found.data : "missing", wanted);
-    buffer_free(&found);
 }
 
 static int read_multiple(Fields *fields, const char *key, int fallback, int step, int most) {

@@ -1,7 +1,6 @@
 #include "engine/load/config/generation_config.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/sizes.h"
@@ -197,14 +196,12 @@ Status generation_read(const char *model, const Json *config, const Family *fami
                        GenerationConfig *generation, Error *error) {
     generation->eos_count = 0;
     make_neutral(generation);
-    Json *root;
-    Status status = read_file(model, &root, error);
+    AUTO(json_free) Json *root = NULL;
+    const Status status = read_file(model, &root, error);
     const bool is_missing = status == STATUS_NOT_FOUND;
     if (!is_missing)
         TRY(status);
-    status = overlay(root, generation, error);
-    json_free(&root);
-    TRY(model_file_explain(model, GENERATION_NAME, status, error));
+    TRY(model_file_explain(model, GENERATION_NAME, overlay(root, generation, error), error));
     TRY(model_file_explain(model, "config.json", read_config(config, is_missing, generation, error),
                            error));
     if (is_missing && family->top_k > 0 && !json_get(config, "top_k") &&
@@ -239,15 +236,12 @@ static Status refuse_unknown_keys(const Json *root, Error *error) {
 }
 
 static Status overlay_folder(const char *folder, GenerationConfig *generation, Error *error) {
-    Json *root = NULL;
-    Status status = read_file(folder, &root, error);
-    if (status == STATUS_OK && json_type(root) != JSON_OBJECT)
-        status = FAIL(error, STATUS_INVALID,
-                      "it is not an object; write it like '{\"temperature\": 0.6}'");
-    if (status == STATUS_OK)
-        status = overlay(root, generation, error);
-    json_free(&root);
-    return status;
+    AUTO(json_free) Json *root = NULL;
+    TRY(read_file(folder, &root, error));
+    if (json_type(root) != JSON_OBJECT)
+        return FAIL(error, STATUS_INVALID,
+                    "it is not an object; write it like '{\"temperature\": 0.6}'");
+    return overlay(root, generation, error);
 }
 
 static Status overlay_typed(const Json *object, GenerationConfig *generation, Error *error) {

@@ -1,6 +1,5 @@
 #include "engine/load/config/quantization_config.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #include "engine/files/model_files.h"
@@ -230,12 +229,11 @@ Status scheme_read(const char *model, const Json *overrides, Scheme *scheme, Err
     };
     *scheme = (Scheme){0};
     for (size_t i = 0; i < COUNT_OF(files) && !model_is_gguf(model); i++) {
-        Json *root;
+        AUTO(json_free) Json *root = NULL;
         TRY(i == 0 ? config_read_json(model, overrides, &root, error)
                    : model_read_optional_json(model, files[i].name, &root, error));
         const Status status =
             read_file(root, i == 0 ? config_member(root) : root, files[i].method, scheme, error);
-        json_free(&root);
         TRY(model_file_explain(model, files[i].name, status, error));
     }
     return STATUS_OK;

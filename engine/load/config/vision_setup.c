@@ -110,16 +110,13 @@ static Status read_processor(const Json *processor, VisionSetup *setup, Error *e
 
 // Models that transformers 5 has saved keep the image processor's settings inside another file.
 static Status read_processor_files(const char *model, VisionSetup *setup, Error *error) {
-    Json *newer = NULL, *older = NULL;
-    Status status = model_read_optional_json(model, "processor_config.json", &newer, error);
+    AUTO(json_free) Json *newer = NULL, *older = NULL;
+    TRY(model_read_optional_json(model, "processor_config.json", &newer, error));
     const Json *nested = json_get(newer, "image_processor");
-    if (status == STATUS_OK && !nested)
-        status = model_read_optional_json(model, "preprocessor_config.json", &older, error);
-    if (status == STATUS_OK && (status = read_processor(nested ? nested : older, setup, error)))
-        error_prefix(error, "%sprocessor_config.json", nested ? "" : "pre");
-    json_free(&newer);
-    json_free(&older);
-    return status;
+    if (nested)
+        return error_within("processor_config.json", read_processor(nested, setup, error), error);
+    TRY(model_read_optional_json(model, "preprocessor_config.json", &older, error));
+    return error_within("preprocessor_config.json", read_processor(older, setup, error), error);
 }
 
 // `translated` has what a GGUF file says of its tower, or is NULL.
@@ -141,12 +138,11 @@ static Status read_root(const Json *root, const Json *translated, const ModelCon
 
 static Status read_gguf(const Json *root, const char *path, const ModelConfig *text,
                         VisionSetup *setup, Error *error) {
-    Json *translated;
+    AUTO(json_free) Json *translated = NULL;
     TRY(gguf_read_json(path, gguf_read_tower, &translated, error));
     Status status = read_root(root, translated, text, setup, error);
     if (status == STATUS_OK)
         status = read_processor(translated, setup, error);
-    json_free(&translated);
     return status == STATUS_OK ? STATUS_OK
                                : FAIL(error, status, "%s: %s; use the model's own mmproj file",
                                       path, error->message);
@@ -154,11 +150,10 @@ static Status read_gguf(const Json *root, const char *path, const ModelConfig *t
 
 Status vision_setup_read(const char *model, const char *tower_file, const Json *overrides,
                          const ModelConfig *text, VisionSetup *setup, Error *error) {
-    Json *root = NULL;
-    Status status = config_read_json(model, overrides, &root, error);
-    if (status == STATUS_OK)
-        status = tower_file ? read_gguf(root, tower_file, text, setup, error)
-                            : read_root(root, NULL, text, setup, error);
-    json_free(&root);
-    return status == STATUS_OK && !tower_file ? read_processor_files(model, setup, error) : status;
+    AUTO(json_free) Json *root = NULL;
+    TRY(config_read_json(model, overrides, &root, error));
+    if (tower_file)
+        return read_gguf(root, tower_file, text, setup, error);
+    TRY(read_root(root, NULL, text, setup, error));
+    return read_processor_files(model, setup, error);
 }

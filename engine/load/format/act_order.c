@@ -63,14 +63,10 @@ static Status sort(const StoredMatrix *matrix, const int32_t *index, int *taken,
 
 Status act_order_sort(const StoredMatrix *matrix, size_t row, ColumnMap *map, Error *error) {
     map->sorted = mem_grow(map->sorted, &map->capacities[0], matrix->columns, sizeof *map->sorted);
-    int *taken = mem_alloc(group_count(matrix), sizeof *taken);
-    int32_t *index;
-    Status status = read_index(matrix, row, &index, error);
-    if (status == STATUS_OK)
-        status = sort(matrix, index, taken, map->sorted, error);
-    free(index);
-    free(taken);
-    return status;
+    AUTO_FREE int *taken = mem_alloc(group_count(matrix), sizeof *taken);
+    AUTO_FREE int32_t *index = NULL;
+    TRY(read_index(matrix, row, &index, error));
+    return sort(matrix, index, taken, map->sorted, error);
 }
 
 Status act_order_compare(const StoredMatrix *a, size_t a_row, const StoredMatrix *b, size_t b_row,
@@ -84,14 +80,11 @@ Status act_order_compare(const StoredMatrix *a, size_t a_row, const StoredMatrix
                 !tensor_has_data(b->planes[PLANE_GROUP_INDEX].tensor);
     if (*are_same)
         return STATUS_OK;
-    int32_t *first, *second = NULL;
-    Status status = read_index(a, a_row, &first, error);
-    if (status == STATUS_OK)
-        status = read_index(b, b_row, &second, error);
-    *are_same = status == STATUS_OK && memcmp(first, second, a->columns * sizeof *first) == 0;
-    free(first);
-    free(second);
-    return status;
+    AUTO_FREE int32_t *first = NULL, *second = NULL;
+    TRY(read_index(a, a_row, &first, error));
+    TRY(read_index(b, b_row, &second, error));
+    *are_same = memcmp(first, second, a->columns * sizeof *first) == 0;
+    return STATUS_OK;
 }
 
 int act_order_room(int columns, Range range, Layout *layout) {

@@ -44,7 +44,7 @@ static void write_shape(Buffer *out, int rank, const size_t *sizes) {
 Status expect_shape(const StoredTensor *tensor, Shape shape, Error *error) {
     if (shape_is(tensor, shape))
         return STATUS_OK;
-    Buffer stored = {0}, wanted = {0};
+    AUTO(buffer_free) Buffer stored = {0}, wanted = {0};
     write_shape(&stored, tensor->rank, tensor->shape);
     write_shape(&wanted, shape.rank, shape.sizes);
     error_set(error,
@@ -52,8 +52,6 @@ Status expect_shape(const StoredTensor *tensor, Shape shape, Error *error) {
               "came with these weights",
               tensor->name, stored.data, wanted.data);
     error_name_file(error, tensor);
-    buffer_free(&stored);
-    buffer_free(&wanted);
     return STATUS_INVALID;
 }
 

@@ -1,5 +1,6 @@
 #include "engine/load/weights/source_builder.h"
 
+#include "engine/base/memory.h"
 #include "engine/load/format/quantize.h"
 
 bool builder_has(const SourceBuilder *builder, const char *name) {
@@ -188,7 +189,5 @@ void builder_add_matrix(SourceBuilder *builder, MatrixSource source, Range colum
         source.teams = builder->part ? builder->part->group->teams : builder->model->teams;
 
     Sources *all = builder->sources;
-    all->matrices =
-        mem_grow(all->matrices, &all->matrix_capacity, all->matrix_count + 1, sizeof source);
-    all->matrices[all->matrix_count++] = source;
+    ARRAY_PUSH(all->matrices, all->matrix_count, all->matrix_capacity, source);
 }

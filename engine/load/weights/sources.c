@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/random.h"
 #include "engine/load/format/block_packers.h"
 #include "engine/load/format/finite.h"
@@ -275,7 +276,7 @@ static void arrange_conv(const VectorSource *source, const float *stored) {
     Range runs[3];
     slice_qkv_rows(&source->model->config.delta, source->part->group, runs);
 
-    float *one_tap = mem_alloc(delta_qkv_width(delta), sizeof *one_tap);
+    AUTO_FREE float *one_tap = mem_alloc(delta_qkv_width(delta), sizeof *one_tap);
     for (size_t tap = 0; tap < taps; tap++) {
         float *next = one_tap;
         for (const Range *run = runs; run < runs + 3; run++)
@@ -287,7 +288,6 @@ static void arrange_conv(const VectorSource *source, const float *stored) {
                    range_size(own) * sizeof *one_tap);
         }
     }
-    free(one_tap);
 }
 
 // All of the stored ones, in transformers' order.
@@ -301,14 +301,13 @@ static Status read_floats(const VectorSource *source, float *out, Error *error) 
         return STATUS_OK;
     }
     const size_t across = source->kind == VECTOR_CONV ? stored->columns : 1;
-    void *raw = mem_alloc(tensor->bytes, 1);
-    const Status status = tensor_read(tensor, 0, tensor->bytes, raw, error);
+    AUTO_FREE void *raw = mem_alloc(tensor->bytes, 1);
+    TRY(tensor_read(tensor, 0, tensor->bytes, raw, error));
     for (size_t i = 0; i < source->stored_count; i++) {
         const size_t row = shuffle_index(source->weights->row_order, i / across);
         out[i] = float_load(stored->layout.type, raw, row * across + i % across);
     }
-    free(raw);
-    return status;
+    return STATUS_OK;
 }
 
 static float convert(const VectorSource *source, float value) {
@@ -320,8 +319,8 @@ static float convert(const VectorSource *source, float value) {
 }
 
 Status source_read_vector(const VectorSource *source, Staging *staging, Error *error) {
-    float *stored = mem_alloc(source->stored_count, sizeof *stored);
-    const Status status = read_floats(source, stored, error);
+    AUTO_FREE float *stored = mem_alloc(source->stored_count, sizeof *stored);
+    TRY(read_floats(source, stored, error));
     if (staging->hashes && source->hashed)
         staging->hash += XXH3_64bits_withSeed(stored, source->stored_count * sizeof *stored,
                                               source->weights->matrix.id);
@@ -329,8 +328,6 @@ Status source_read_vector(const VectorSource *source, Staging *staging, Error *e
         arrange_conv(source, stored);
     for (int i = 0; i < source->count; i++)
         (*source->values)[i] = convert(source, stored[source->first + i]) * source->factor;
-    free(stored);
-    TRY(status);
     // Checked as converted, since an A_log of -inf is only a head that never forgets.
     return isfinite(largest_magnitude(*source->values, (int)source_vector_size(source)))
                ? STATUS_OK

@@ -48,7 +48,7 @@ static void write_size(Buffer *out, double bytes) {
 }
 
 static void log_kind(const MatrixClass *kind, double read_a_token) {
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     buffer_printf(&line, "%s:", kind->name);
     for (int i = 0; i < MAX_FORMATS && kind->formats[i].name; i++) {
         buffer_printf(&line, "%s %s ", i > 0 ? "," : "", kind->formats[i].name);
@@ -64,7 +64,6 @@ static void log_kind(const MatrixClass *kind, double read_a_token) {
     }
     if (kind->formats->name)
         log_info("%s", line.data);
-    buffer_free(&line);
 }
 
 // Of one row as it is stored, for the matrix's columns.
@@ -96,7 +95,7 @@ static void log_widened(const Sources *sources, const Model *model) {
             }
         }
     }
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     for (int i = 0; i < MAX_FORMATS && packed.formats[i].name; i++) {
         buffer_printf(&line, "%s %s from ", i > 0 ? "," : "", packed.formats[i].name);
         write_size(&line, in_file.formats[i].bytes);
@@ -105,7 +104,6 @@ static void log_widened(const Sources *sources, const Model *model) {
     }
     if (line.size > 0)
         log_info("some weights are wider in memory than in the file:%s", line.data);
-    buffer_free(&line);
 }
 
 void summary_log(const Sources *sources, const Model *model) {

@@ -69,7 +69,7 @@ Status unread_check_text(const Sources *sources, const Checkpoint *checkpoint,
                          const ModelConfig *config, Error *error) {
     if (!checkpoint->tensors)
         return STATUS_OK;
-    UsedTensors used = used_tensors_create(checkpoint);
+    AUTO(used_tensors_free) UsedTensors used = used_tensors_create(checkpoint);
     for (size_t i = 0; i < sources->matrix_count; i++)
         for (int piece = 0; piece < MAX_PIECES && sources->matrices[i].pieces[piece].weights;
              piece++)
@@ -79,9 +79,7 @@ Status unread_check_text(const Sources *sources, const Checkpoint *checkpoint,
     const Scope scope = tensors_are_gguf(checkpoint->tensors)
                             ? (Scope){"", "blk.", config->layer_count, false}
                             : (Scope){checkpoint->root, "layers.", config->layer_count, true};
-    const Status status = check(&used, scope, error);
-    used_tensors_free(&used);
-    return status;
+    return check(&used, scope, error);
 }
 
 Status unread_check_tower(const UsedTensors *used, const char *root, int layer_count,

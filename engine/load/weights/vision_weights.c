@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "engine/base/memory.h"
 #include "engine/base/str.h"
 #include "engine/load/format/act_order.h"
 #include "engine/load/format/finite.h"
@@ -171,27 +172,25 @@ static Status read_pieces(TowerReader *walk, const Pieces *pieces, int total, Ra
 static Status load_blocks(TowerReader *walk, const Pieces *pieces, const Linear *linear) {
     const Tower *tower = walk->tower;
     const int width = tower->widths[linear->input];
-    Status status = STATUS_OK;
-    for (int block = 0; block < linear_block_count(linear) && status == STATUS_OK; block++) {
+    for (int block = 0; block < linear_block_count(linear); block++) {
         if (!takes_turn(walk))
             continue;
         OnednnProduct *product = tower->scratch[walk->worker->index].products[linear->input];
         const Range outputs = linear_block_outputs(linear, block);
         const size_t columns =
             (size_t)pieces->matrices->columns * (pieces->are_added ? pieces->count : 1);
-        float *rows = mem_alloc(ONEDNN_COLUMNS * columns, sizeof *rows);
-        status = read_pieces(walk, pieces, linear->outputs, outputs, rows);
+        AUTO_FREE float *rows = mem_alloc(ONEDNN_COLUMNS * columns, sizeof *rows);
+        TRY(read_pieces(walk, pieces, linear->outputs, outputs, rows));
         if (linear == &tower->patch && !pieces->are_added)
             add_frames(rows, RGB * range_size(outputs), tower->config.frames, width / RGB);
-        if (status == STATUS_OK && tower_is_offloaded(tower))
-            status = device_upload(tower->device_stream.device, linear->device, outputs.begin, rows,
-                                   range_size(outputs), width, walk->error);
-        else if (status == STATUS_OK)
-            status = onednn_copy_rows(product, linear->blocks + block * onednn_block_bytes(product),
-                                      rows, range_size(outputs), width, walk->error);
-        free(rows);
+        if (tower_is_offloaded(tower))
+            TRY(device_upload(tower->device_stream.device, linear->device, outputs.begin, rows,
+                              range_size(outputs), width, walk->error));
+        else
+            TRY(onednn_copy_rows(product, linear->blocks + block * onednn_block_bytes(product),
+                                 rows, range_size(outputs), width, walk->error));
     }
-    return status;
+    return STATUS_OK;
 }
 
 // From `count` modules, each of which has an equal share of the outputs.

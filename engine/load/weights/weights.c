@@ -1,8 +1,8 @@
 #include "engine/load/weights/weights.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 
+#include "engine/base/memory.h"
 #include "engine/load/weights/load_jobs.h"
 #include "numa/pool.h"
 
@@ -58,17 +58,14 @@ static Status upload_panels(const MatrixSource *source, Range panels, Staging *s
                             Error *error) {
     const Matrix *matrix = source->matrix;
     const int rows = range_size(panels) * PANEL_ROWS;
-    const Shard packed = {.data = mem_alloc(range_size(panels), matrix->panel_bytes)};
-    float *decoded = mem_alloc((size_t)rows * matrix->columns, sizeof *decoded);
-    Status status = source_read_panels(source, panels, packed.data, staging, error);
+    AUTO_FREE void *packed = mem_alloc(range_size(panels), matrix->panel_bytes);
+    AUTO_FREE float *decoded = mem_alloc((size_t)rows * matrix->columns, sizeof *decoded);
+    TRY(source_read_panels(source, panels, packed, staging, error));
     for (int row = 0; row < rows; row++)
-        shard_read_row(matrix, &packed, row, decoded + (size_t)row * matrix->columns);
-    if (status == STATUS_OK)
-        status = device_upload(matrix->device_stream->device, matrix->device,
-                               panels.begin * PANEL_ROWS, decoded, rows, matrix->columns, error);
-    free(packed.data);
-    free(decoded);
-    return status;
+        shard_read_row(matrix, &(Shard){.data = packed}, row,
+                       decoded + (size_t)row * matrix->columns);
+    return device_upload(matrix->device_stream->device, matrix->device, panels.begin * PANEL_ROWS,
+                         decoded, rows, matrix->columns, error);
 }
 
 static Status load_run(const LoadRun *run, int team, Staging *staging, Error *error) {
@@ -130,12 +127,11 @@ static Status load_own(const Worker *worker, Loader *loader, Staging *staging, E
 
 static Status load_on_thread(const Worker *worker, void *context, Error *error) {
     Loader *loader = context;
-    Staging staging = {.hashes = loader->options->hash != NULL};
+    AUTO(staging_free) Staging staging = {.hashes = loader->options->hash != NULL};
     const Status status = load_own(worker, loader, &staging, error);
     if (status != STATUS_OK)
         loader->has_failed = true;
     loader->hash += staging.hash;
-    staging_free(&staging);
     return status;
 }
 

@@ -1,7 +1,6 @@
 #include "engine/text/jinja/run.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "engine/base/account.h"

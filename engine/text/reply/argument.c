@@ -31,16 +31,14 @@ bool argument_is_string(Parameter parameter, Str start) {
 static bool write_typed(Buffer *json, unsigned types, Str text) {
     if (text.size == 0 || !(types & types_opened_by(text.data[0])))
         return false;
-    Buffer respelled = {0};
-    Json *value = NULL;
+    AUTO(buffer_free) Buffer respelled = {0};
+    AUTO(json_free) Json *value = NULL;
     Error unused;
     const bool fits = json_copy_whole(text, &respelled) &&
                       json_parse(buffer_str(&respelled), &value, &unused) == STATUS_OK &&
                       types & schema_type_of(value);
     if (fits)
         buffer_append(json, buffer_str(&respelled));
-    json_free(&value);
-    buffer_free(&respelled);
     return fits;
 }
 

@@ -102,11 +102,10 @@ static bool read_value(ToolCall *call, Scanner *scanner) {
         return step == COPY_GOES_ON;
     bool fits = true;
     if (json->phase == IN_NAME || json->phase == IN_QUOTED_ARGUMENTS) {
-        Json *value;
+        AUTO(json_free) Json *value = NULL;
         Error unused;
         fits = json_parse(buffer_str(&json->value), &value, &unused) == STATUS_OK &&
                (json->phase == IN_NAME ? take_name : take_quoted_arguments)(call, value);
-        json_free(&value);
     }
     json->phase = AT_MEMBER;
     return fits;

@@ -129,10 +129,9 @@ static bool end_word(JsonCopy *copy, Buffer *out) {
     Str word = buffer_str(&copy->word);
     for (size_t i = 0; i < COUNT_OF(words); i++)
         word = strcasecmp(word.data, words[i][0]) == 0 ? str_from(words[i][1]) : word;
-    Json *value;
+    AUTO(json_free) Json *value = NULL;
     Error unused;
     const bool is_valid = json_parse(word, &value, &unused) == STATUS_OK;
-    json_free(&value);
     buffer_append(out, is_valid ? word : STR(""));
     buffer_truncate(&copy->word, 0);
     copy->phase = COPY_AFTER_VALUE;
@@ -188,9 +187,7 @@ void json_copy_free(JsonCopy *copy) {
 }
 
 bool json_copy_whole(Str text, Buffer *out) {
-    JsonCopy copy = {0};
+    AUTO(json_copy_free) JsonCopy copy = {0};
     Scanner scanner = {.rest = str_trim(text), .is_last = true};
-    const bool is_whole = json_copy(&copy, &scanner, out) == COPY_WHOLE && scan_end(&scanner);
-    json_copy_free(&copy);
-    return is_whole;
+    return json_copy(&copy, &scanner, out) == COPY_WHOLE && scan_end(&scanner);
 }

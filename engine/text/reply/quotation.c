@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 
-#include "engine/text/reply/scanner.h"
-
 enum {
     TAB_COLUMNS = 4,
     CODE_INDENT = 4,

@@ -1,7 +1,5 @@
 #include "engine/text/reply/reply_text.h"
 
-#include <string.h>
-
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
 

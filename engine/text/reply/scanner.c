@@ -1,7 +1,5 @@
 #include "engine/text/reply/scanner.h"
 
-#include <string.h>
-
 #include "engine/types/chat.h"
 
 enum {

@@ -62,7 +62,7 @@ static const Json *follow_reference(Search *search, const Json *schema) {
         return str_is(pointer, "#") ? search->root : NULL;
     search->members += pointer.size;
     const Json *target = search->root;
-    Buffer key = {0};
+    AUTO(buffer_free) Buffer key = {0};
     for (size_t at = 2; at <= pointer.size && target; at++) {
         if (at == pointer.size || pointer.data[at] == '/') {
             target = find_member(search, target, buffer_str(&key));
@@ -73,7 +73,6 @@ static const Json *follow_reference(Search *search, const Json *schema) {
             buffer_append_byte(&key, pointer.data[at]);
         }
     }
-    buffer_free(&key);
     return target;
 }
 

@@ -71,10 +71,9 @@ static void write_text(CallWriter writer, Str text) {
 }
 
 static void write_json(CallWriter writer, const Json *value) {
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     json_write(&json, value);
     write_text(writer, buffer_str(&json));
-    buffer_free(&json);
 }
 
 // Without a name, it ends where a token would: the "=" and the quote often join the name's first.
@@ -82,12 +81,11 @@ static void write_head(const ToolSyntax *syntax, Str name, CallWriter writer) {
     write_markup(writer, syntax->body == BODY_XML ? FUNCTION_OPEN : "{\"name\":");
     if (name.size == 0)
         return;
-    Buffer quoted = {0};
+    AUTO(buffer_free) Buffer quoted = {0};
     json_write_string(&quoted, name);
     write_markup(writer, syntax->body == BODY_XML ? "=" : " ");
     write_text(writer, syntax->body == BODY_XML ? name : buffer_str(&quoted));
     write_markup(writer, syntax->body == BODY_XML ? ">\n" : ", \"arguments\":");
-    buffer_free(&quoted);
 }
 
 static void write_xml_rest(const Json *arguments, CallWriter writer) {

@@ -16,10 +16,9 @@ static void send(ToolCall *call, Str json) {
 // Sends `text` as a JSON string, but without the closing quote, and perhaps without the opening
 // one.
 static void send_open_string(ToolCall *call, Str text, bool with_opening_quote) {
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     json_write_string(&json, text);
     send(call, str_slice(buffer_str(&json), !with_opening_quote, json.size - 1));
-    buffer_free(&json);
 }
 
 static void send_key(ToolCall *call) {
@@ -58,12 +57,11 @@ static void end_value(ToolCall *call) {
         send(call, STR("\""));
         return;
     }
-    Buffer json = {0};
+    AUTO(buffer_free) Buffer json = {0};
     argument_write(&json, call->xml.parameter, buffer_str(&call->xml.value));
     if (json.size > 0)
         send_key(call);
     send(call, buffer_str(&json));
-    buffer_free(&json);
     buffer_truncate(&call->xml.value, 0);
 }
 

@@ -62,12 +62,11 @@ static bool begins_with_markup(const ValueText *value, ClosingTags run, bool at_
 }
 
 static bool is_awaited(const ToolCall *call, Str key) {
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     buffer_append_byte(&line, '\n');
     buffer_append(&line, key);
     buffer_append_byte(&line, '\n');
     const bool seen = str_find(buffer_str(&call->xml.keys), buffer_str(&line)) != STR_NOT_FOUND;
-    buffer_free(&line);
     return !seen && schema_find_parameter(call->tool, key).declared;
 }
 

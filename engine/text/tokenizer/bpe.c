@@ -73,12 +73,10 @@ Status bpe_build(Bpe *bpe, const Vocabulary *vocabulary, const TokenizerSpec *sp
                         byte);
     }
 
-    Buffer bytes = {0};
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < spec->merge_count && status == STATUS_OK; i++)
-        status = add_merge(bpe, spec->merges[i], (uint32_t)i + 1, &bytes, error);
-    buffer_free(&bytes);
-    return status;
+    AUTO(buffer_free) Buffer bytes = {0};
+    for (size_t i = 0; i < spec->merge_count; i++)
+        TRY(add_merge(bpe, spec->merges[i], (uint32_t)i + 1, &bytes, error));
+    return STATUS_OK;
 }
 
 void bpe_free(Bpe *bpe) {

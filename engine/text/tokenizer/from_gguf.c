@@ -73,13 +73,7 @@ static Status check_vocabulary(const GgufKeys *keys, Error *error) {
 }
 
 static Str repaired(Str text, Arena *arena) {
-    if (utf8_is_valid(text))
-        return text;
-    Buffer valid = {0};
-    utf8_append_repaired(&valid, text);
-    text = arena_copy(arena, buffer_str(&valid));
-    buffer_free(&valid);
-    return text;
+    return utf8_is_valid(text) ? text : utf8_copy_repaired(arena, text);
 }
 
 // Added tokens are plain text, which reads the same in the byte-level alphabet if it is this.

@@ -42,13 +42,12 @@ static int compare_marks(const void *first, const void *second) {
 }
 
 static void sort_marks(int32_t *points, size_t count) {
-    Mark *marks = mem_alloc(count, sizeof *marks);
+    AUTO_FREE Mark *marks = mem_alloc(count, sizeof *marks);
     for (size_t i = 0; i < count; i++)
         marks[i] = (Mark){combining_class(points[i]), points[i], i};
     qsort(marks, count, sizeof *marks, compare_marks);
     for (size_t i = 0; i < count; i++)
         points[i] = marks[i].point;
-    free(marks);
 }
 
 static void push_decomposed(Pending *pending, int32_t point) {

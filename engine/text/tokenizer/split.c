@@ -3,7 +3,6 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>
 #include <pcre2.h>
-#include <string.h>
 
 #include "engine/base/sizes.h"
 #include "engine/base/utf8.h"
@@ -94,27 +93,20 @@ static Status fail_with_code(int code, const char *what, const char *remedy, Err
     return FAIL(error, STATUS_INVALID, "%s: %s%s", what, (const char *)reason, remedy);
 }
 
-static Status compile(Str source, SplitPattern **pattern, Error *error) {
+Status split_pattern_compile(Str source, SplitPattern **pattern, Error *error) {
+    *pattern = NULL;
+    AUTO(buffer_free) Buffer translated = {0};
+    TRY(translate(source, &translated, error));
     int problem;
     PCRE2_SIZE offset;
     pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)source.data, source.size, PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
-                      &problem, &offset, NULL);
+        pcre2_compile((PCRE2_SPTR)buffer_str(&translated).data, translated.size,
+                      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &problem, &offset, NULL);
     if (!code)
         return fail_with_code(problem, "the split pattern is malformed", REPAIR_TOKENIZER, error);
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); // where this fails, PCRE2 interprets
     *pattern = mem_copy(&(SplitPattern){code}, 1, sizeof **pattern);
     return STATUS_OK;
-}
-
-Status split_pattern_compile(Str source, SplitPattern **pattern, Error *error) {
-    *pattern = NULL;
-    Buffer translated = {0};
-    Status status = translate(source, &translated, error);
-    if (status == STATUS_OK)
-        status = compile(buffer_str(&translated), pattern, error);
-    buffer_free(&translated);
-    return status;
 }
 
 void split_pattern_free(SplitPattern **pattern) {

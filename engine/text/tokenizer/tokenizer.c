@@ -50,12 +50,10 @@ static void append_tokens(TokenList *list, TokenList more) {
 static Status add_token(Tokenizer *tokenizer, AddedToken token, Error *error) {
     if (!token.normalized || !tokenizer->nfc)
         return added_insert(&tokenizer->added, token, error);
-    Buffer spelling = {0};
+    AUTO(buffer_free) Buffer spelling = {0};
     nfc_append(&spelling, token.spelling);
     token.spelling = buffer_str(&spelling);
-    const Status status = added_insert(&tokenizer->added, token, error);
-    buffer_free(&spelling);
-    return status;
+    return added_insert(&tokenizer->added, token, error);
 }
 
 static Status copy_known(const Tokenizer *tokenizer, TokenList ids, TokenList *copy, Error *error) {

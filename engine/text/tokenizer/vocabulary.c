@@ -108,14 +108,12 @@ Status vocabulary_build(Vocabulary *vocabulary, const TokenizerSpec *spec, Error
     };
     memset(vocabulary->slots, -1, slot_count * sizeof(Token));
 
-    Buffer bytes = {0};
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < spec->entry_count && status == STATUS_OK; i++)
-        status = add_entry(vocabulary, spec->entries[i], &bytes, error);
-    for (size_t i = 0; i < spec->added_count && status == STATUS_OK; i++)
-        status = add_added(vocabulary, spec->added[i], &bytes, error);
-    buffer_free(&bytes);
-    return status;
+    AUTO(buffer_free) Buffer bytes = {0};
+    for (size_t i = 0; i < spec->entry_count; i++)
+        TRY(add_entry(vocabulary, spec->entries[i], &bytes, error));
+    for (size_t i = 0; i < spec->added_count; i++)
+        TRY(add_added(vocabulary, spec->added[i], &bytes, error));
+    return STATUS_OK;
 }
 
 void vocabulary_free(Vocabulary *vocabulary) {
