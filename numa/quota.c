@@ -21,7 +21,7 @@ static double read_number(const char *folder, const char *name, const char *key,
         return NAN;
     double value = NAN;
     for (char line[256]; fgets(line, sizeof line, file);) {
-        if (strncmp(line, key, strlen(key)) != 0)
+        if (!starts_with(line, key))
             continue;
         char *end = line + strlen(key);
         for (int i = 0; i <= word; i++) {

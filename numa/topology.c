@@ -21,17 +21,7 @@ typedef struct {
 } Discovery;
 
 static bool is_synthetic(const char *description) {
-    return description && !file_exists(description) &&
-           !str_ends_with(str_from(description), STR(".xml"));
-}
-
-// Without its libxml2 plug-in, hwloc does not take a carriage return for white space.
-static void drop_returns(Buffer *text) {
-    size_t kept = 0;
-    for (size_t at = 0; at < text->size; at++)
-        if (text->data[at] != '\r')
-            text->data[kept++] = text->data[at];
-    buffer_truncate(text, kept);
+    return description && !file_exists(description) && !ends_with(description, ".xml");
 }
 
 static Status describe(hwloc_topology_t machine, const char *description, Error *error) {
@@ -60,7 +50,8 @@ static Status describe(hwloc_topology_t machine, const char *description, Error 
 
     AUTO(buffer_free) Buffer xml = {0};
     TRY(file_read_named(description, 64 << 20, &xml, error));
-    drop_returns(&xml);
+    // Without its libxml2 plug-in, hwloc does not take a carriage return for white space.
+    buffer_drop_all(&xml, '\r');
     const Str text = utf8_skip_bom(buffer_str(&xml));
     if (hwloc_topology_set_xmlbuffer(machine, text.data, (int)text.size + 1) == 0 &&
         hwloc_topology_load(machine) == 0)

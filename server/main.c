@@ -101,7 +101,7 @@ static void log_unknown_command(const char *word) {
                                                         : NULL;
     for (const Command *command = commands; command->name && !meant; command++)
         if (str_edit_distance(str_from(word), str_from(command->name)) <= 1 ||
-            str_starts_with(str_from(word), str_from(command->name)))
+            starts_with(word, command->name))
             meant = command->name;
     if (strpbrk(word, "/.") || (!meant && folder_exists(word)))
         log_error("a command must come before the model; try `tessera serve %.200s`", word);
@@ -118,7 +118,7 @@ int main(int argc, char **argv) {
         argc > 2 && str_is(first, "help") ? find_command(argv[2], argv[3]) : NULL;
     if (topic)
         return run(topic, (char *[]){"--help", NULL});
-    if (str_is(first, "--help") || str_is(first, "-h") || str_is(first, "help")) {
+    if (STR_IS_ANY(first, "--help", "-h", "help")) {
         print_overview();
         return EXIT_SUCCESS;
     }

@@ -23,7 +23,7 @@ double peak_memory(pid_t pid) {
         return NAN;
     double bytes = NAN;
     while (fgets(line, sizeof line, file))
-        if (str_starts_with(str_from(line), STR("VmHWM:")))
+        if (starts_with(line, "VmHWM:"))
             bytes = 1024 * strtod(line + strlen("VmHWM:"), NULL);
     fclose(file);
     return bytes;

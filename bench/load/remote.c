@@ -29,7 +29,7 @@ static char *url_root(CURLU *url) {
     static const char *const ends[] = {"/", "/completions", "/chat", "/v1"};
     char *root = url_part(url, CURLUPART_URL);
     for (size_t i = 0; i < sizeof ends / sizeof *ends; i++)
-        if (str_ends_with(str_from(root), str_from(ends[i])))
+        if (ends_with(root, ends[i]))
             root[strlen(root) - strlen(ends[i])] = '\0';
     return root;
 }
@@ -39,8 +39,7 @@ Status remote_open(Remote *remote, const char *url, const char *key, Error *erro
     if (key && key[strcspn(key, "\r\n")])
         return FAIL(error, STATUS_INVALID, "the API key has a line break; remove it");
     CURLU *parts = curl_url();
-    const bool is_http = str_starts_with(str_from(url), STR("http://")) ||
-                         str_starts_with(str_from(url), STR("https://"));
+    const bool is_http = starts_with(url, "http://") || starts_with(url, "https://");
     if (is_http && !strpbrk(url, "?#") && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK) {
         curl_global_init(CURL_GLOBAL_DEFAULT);
         remote->root = url_root(parts);

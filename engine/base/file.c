@@ -26,7 +26,7 @@ bool path_stays_inside(Str path) {
         if (end < path.size && path.data[end] != '/')
             continue;
         const Str part = str_slice(path, begin, end);
-        if (part.size == 0 || str_is(part, ".") || str_is(part, ".."))
+        if (part.size == 0 || STR_IS_ANY(part, ".", ".."))
             return false;
         begin = end + 1;
     }

@@ -53,6 +53,11 @@ size_t json_count(const Json *container);
 #define JSON_FOR_EACH(item, container)                                                             \
     for (const Json *(item) = json_first(container); (item); (item) = json_next(item))
 
+// Where a field may be a list, or one value in its place. Nothing for NULL.
+#define JSON_FOR_EACH_OR_ONE(item, value)                                                          \
+    for (const Json *(item) = json_type(value) == JSON_ARRAY ? json_first(value) : (value);        \
+         (item); (item) = (item) == (value) ? NULL : json_next(item))
+
 // Both are followed by a NUL. A value that is no string gives "".
 Str json_key(const Json *member);
 Str json_string(const Json *value);
@@ -62,7 +67,12 @@ static inline Str json_get_string(const Json *object, const char *key) {
     return json_string(json_get(object, key));
 }
 
+static inline bool has_type(const Json *object, const char *type) {
+    return str_is(json_get_string(object, "type"), type);
+}
+
 bool json_is_true(const Json *value);
+bool json_is_false(const Json *value);
 
 // False, with `*out` untouched, if the value is of another type or does not fit.
 bool json_to_int64(const Json *value, int64_t *out);

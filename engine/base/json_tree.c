@@ -74,6 +74,10 @@ bool json_is_true(const Json *value) {
     return json_type(value) == JSON_BOOL && str_is(text_of(value), "true");
 }
 
+bool json_is_false(const Json *value) {
+    return json_type(value) == JSON_BOOL && !json_is_true(value);
+}
+
 Str json_number_text(const Json *value) {
     const JsonType type = json_type(value);
     return type == JSON_INTEGER || type == JSON_FLOAT ? text_of(value) : STR("");

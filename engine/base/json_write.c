@@ -89,6 +89,11 @@ JsonWriter json_object_writer(void) {
     return out;
 }
 
+void json_writer_free(JsonWriter *out) {
+    buffer_free(&out->text);
+    *out = (JsonWriter){0};
+}
+
 void json_end(JsonWriter *out) {
     assert(out->depth > 0);
     buffer_append_byte(&out->text, out->closers[--out->depth]);

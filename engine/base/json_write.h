@@ -3,8 +3,8 @@
 
 #include "engine/base/json.h"
 
-// A zeroed JsonWriter is ready, and its owner frees it. Values that are put outside any
-// container are parted by commas too, as json_put_items wants them.
+// A zeroed JsonWriter is ready. Values that are put outside any container are parted by commas too,
+// as json_put_items wants them.
 typedef struct {
     Buffer text;
     bool is_spaced; // after commas and colons, as Python writes it
@@ -13,9 +13,7 @@ typedef struct {
     char closers[JSON_MAX_DEPTH + 16]; // a parsed value, inside a few containers of our own
 } JsonWriter;
 
-static inline void json_writer_free(JsonWriter *out) {
-    buffer_free(&out->text);
-}
+void json_writer_free(JsonWriter *out); // and leaves it zeroed
 
 // One that has begun an object.
 JsonWriter json_object_writer(void);

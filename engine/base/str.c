@@ -24,6 +24,10 @@ bool str_equal(Str a, Str b) {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+bool str_equal_but_for_case(Str a, Str b) {
+    return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
+}
+
 bool str_is(Str text, const char *c_string) {
     return str_equal(text, str_from(c_string));
 }
@@ -94,7 +98,7 @@ int str_truth(Str text) {
     static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off",
                                         "on",    "f",    "t", "n", "y",  "0.0", "1.0"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (text.size == strlen(words[i]) && strncasecmp(text.data, words[i], text.size) == 0)
+        if (str_equal_but_for_case(text, str_from(words[i])))
             return (int)(i % 2);
     return -1;
 }
@@ -109,9 +113,21 @@ bool is_one_of(char byte, const char *set) {
 }
 
 bool is_among(const char *text, const char *const *choices) {
-    while (*choices && strcmp(text, *choices) != 0)
+    return str_is_any(str_from(text), choices);
+}
+
+bool str_is_any(Str text, const char *const *choices) {
+    while (*choices && !str_is(text, *choices))
         choices++;
     return *choices;
+}
+
+bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool ends_with(const char *text, const char *suffix) {
+    return str_ends_with(str_from(text), str_from(suffix));
 }
 
 Str str_trim(Str text) {
@@ -164,6 +180,14 @@ void buffer_drop_front(Buffer *buffer, size_t size) {
     if (size > 0)
         memmove(buffer->data, buffer->data + size, buffer->size - size);
     buffer_truncate(buffer, buffer->size - size);
+}
+
+void buffer_drop_all(Buffer *buffer, char byte) {
+    size_t kept = 0;
+    for (size_t i = 0; i < buffer->size; i++)
+        if (buffer->data[i] != byte)
+            buffer->data[kept++] = buffer->data[i];
+    buffer_truncate(buffer, kept);
 }
 
 void buffer_free(Buffer *buffer) {

@@ -22,6 +22,7 @@ typedef struct {
 Str str_from(const char *c_string);
 Str str_slice(Str text, size_t begin, size_t end);
 bool str_equal(Str a, Str b);
+bool str_equal_but_for_case(Str a, Str b);
 bool str_is(Str text, const char *c_string);
 bool str_is_among(Str text, const Str *list, size_t count);
 bool str_starts_with(Str text, Str prefix);
@@ -50,6 +51,14 @@ bool is_one_of(char byte, const char *set);
 bool is_among(const char *text, const char *const *choices);
 #define IS_AMONG(text, ...) is_among(text, (const char *const[]){__VA_ARGS__, NULL})
 
+// The same for a Str.
+bool str_is_any(Str text, const char *const *choices);
+#define STR_IS_ANY(text, ...) str_is_any(text, (const char *const[]){__VA_ARGS__, NULL})
+
+// Of C strings.
+bool starts_with(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
+
 Str str_trim(Str text);
 
 // 0 or 1 for a boolean in any spelling that pydantic takes, and -1 for anything else.
@@ -69,6 +78,7 @@ void buffer_append_byte(Buffer *buffer, char byte);
 void buffer_printf(Buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 void buffer_truncate(Buffer *buffer, size_t size);
 void buffer_drop_front(Buffer *buffer, size_t size);
+void buffer_drop_all(Buffer *buffer, char byte);
 void buffer_free(Buffer *buffer);
 
 // Valid until the buffer changes. Never NULL, and followed by a NUL.

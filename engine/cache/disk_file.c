@@ -85,7 +85,7 @@ bool file_parse_name(const char *name, FileId *id) {
 }
 
 bool file_is_temporary(const char *name) {
-    return str_starts_with(str_from(name), STR(TEMPORARY));
+    return starts_with(name, TEMPORARY);
 }
 
 // Contents

@@ -27,8 +27,8 @@ static void add_any(PathList *files, const char *path) {
 
 void gguf_files_add(PathList *files, const char *path) {
     const Str stem = gguf_name_parse(path).stem;
-    const bool is_imatrix = str_ends_with(stem, STR("imatrix")) ||
-                            str_starts_with(str_from(basename(path)), STR("imatrix"));
+    const bool is_imatrix =
+        str_ends_with(stem, STR("imatrix")) || starts_with(basename(path), "imatrix");
     if (!gguf_has_suffix(path) || sidecar_kind(path) != SIDECAR_NONE || is_imatrix ||
         !path_stays_inside(str_from(path)))
         return;
@@ -87,12 +87,8 @@ static Str quantization_of(const char *path) {
     return str_slice(stem, begin, stem.size);
 }
 
-static bool same_but_for_case(Str a, Str b) {
-    return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
-}
-
 static NameMatch match(const char *path, const char *quantization) {
-    if (!quantization || same_but_for_case(quantization_of(path), str_from(quantization)))
+    if (!quantization || str_equal_but_for_case(quantization_of(path), str_from(quantization)))
         return MATCHES_WHOLE;
     const size_t size = strlen(quantization);
     for (const char *at = path; *at && (at = strcasestr(at, quantization)); at++)
@@ -105,8 +101,8 @@ static NameMatch match(const char *path, const char *quantization) {
 static bool quantizations_differ(const PathList *files) {
     for (size_t i = 0; i < MIN(files->count, MAX_LIST_BYTES); i++)
         for (size_t j = 0; j < files->count; j++)
-            if (i != j && same_but_for_case(quantization_of(files->paths[i]),
-                                            quantization_of(files->paths[j])))
+            if (i != j && str_equal_but_for_case(quantization_of(files->paths[i]),
+                                                 quantization_of(files->paths[j])))
                 return false;
     return true;
 }

@@ -366,8 +366,7 @@ static bool a_key_differs(Compiler *compiler, const Json *a, const Json *b, Know
                               lists_name(compiler, json_get(known.parent, "required"), key) ||
                               (discriminator && str_equal(json_string(discriminator), key));
         const Json *extras = json_get(b, "additionalProperties");
-        const bool is_barred = !other && json_type(extras) == JSON_BOOL && !json_is_true(extras) &&
-                               !json_get(b, "patternProperties");
+        const bool is_barred = !other && json_is_false(extras) && !json_get(b, "patternProperties");
         if (is_there && (is_barred || are_exclusive(compiler, property, other,
                                                     (KnownValue){KIND_ANY, NULL, known.depth})))
             return true;

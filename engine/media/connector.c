@@ -32,7 +32,7 @@ static Status read_largest(MediaConnector *connector, const Json *image, Error *
 static Status read_limit(MediaConnector *connector, const Json *object, Error *error) {
     JSON_FOR_EACH (member, object) {
         const Str key = json_key(member);
-        if (!str_is(key, "image") && !str_is(key, "video") && !str_is(key, "audio"))
+        if (!STR_IS_ANY(key, "image", "video", "audio"))
             return FAIL(error, STATUS_INVALID, "%.40s is unknown; use image, video or audio",
                         key.data);
     }

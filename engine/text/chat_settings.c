@@ -47,8 +47,8 @@ static Status read_outputs_key(const Json *member, ChatSettings *settings, Error
         json_type(member) == JSON_BOOL ? json_is_true(member) : str_truth(json_string(member));
     if (str_is(key, "disable_any_whitespace") && truth >= 0)
         settings->prefers_compact_json = truth;
-    else if (truth != 0 && !str_is(key, "backend") && !str_is(key, "disable_fallback") &&
-             !str_is(key, "disable_additional_properties"))
+    else if (truth != 0 &&
+             !STR_IS_ANY(key, "backend", "disable_fallback", "disable_additional_properties"))
         return refuse_key(member, error);
     return STATUS_OK;
 }

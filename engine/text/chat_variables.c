@@ -116,8 +116,7 @@ static Value import_tools(Fields outer, ToolList tools) {
 int template_variable_truth(const Json *variable) {
     const bool is_string = json_type(variable) == JSON_STRING;
     const Str text = is_string ? json_string(variable) : json_number_text(variable);
-    const bool is_switch = str_is(json_key(variable), "enable_thinking") ||
-                           str_is(json_key(variable), "preserve_thinking");
+    const bool is_switch = STR_IS_ANY(json_key(variable), "enable_thinking", "preserve_thinking");
     const bool is_word = strcasecmp(text.data, "true") == 0 || strcasecmp(text.data, "false") == 0;
     return is_switch || is_word ? str_truth(text) : -1;
 }

@@ -10,7 +10,7 @@
 
 static Str text_in(Call *call, const Json *block, const char *member) {
     if (json_type(json_get(block, member)) != JSON_STRING)
-        call_set_failure(call, 400, "messages", "a block needs a string as its %s", member);
+        call_reject(call, "messages", "a block needs a string as its %s", member);
     return json_get_string(block, member);
 }
 
@@ -23,8 +23,7 @@ static void add_image(ChatBuilder *builder, const Json *source, size_t index) {
     } else if (has_type(source, "url")) {
         buffer_append(&url, text_in(call, source, "url"));
     } else {
-        call_set_failure(call, 400, "messages",
-                         "an image's source must have the type base64 or url");
+        call_reject(call, "messages", "an image's source must have the type base64 or url");
     }
     content_add_image(builder, buffer_str(&url), index);
 }
@@ -56,9 +55,8 @@ static void add_encoded_document(ChatBuilder *builder, const Json *block, bool i
     } else if (is_in_result) {
         builder_add_omission(builder, STR("document"));
     } else {
-        call_set_failure(call, 400, "messages", "the document %s%.200s%s%s",
-                         title.size > 0 ? "\"" : "", title.data, title.size > 0 ? "\" " : "",
-                         error.message);
+        call_reject(call, "messages", "the document %s%.200s%s%s", title.size > 0 ? "\"" : "",
+                    title.data, title.size > 0 ? "\" " : "", error.message);
     }
 }
 
@@ -93,11 +91,10 @@ static void add_part(ChatBuilder *builder, const Json *block, size_t index, bool
     else if (is_in_result && type.size > 0)
         builder_add_omission(builder, type);
     else
-        call_set_failure(
-            call, 400, "messages",
-            "a block of the type \"%.40s\" is not supported here; send its text, or an "
-            "image",
-            type.data);
+        call_reject(call, "messages",
+                    "a block of the type \"%.40s\" is not supported here; send its text, or an "
+                    "image",
+                    type.data);
 }
 
 // The blocks, or NULL if the content is a string, which is added as text.
@@ -105,8 +102,7 @@ static const Json *open_content(ChatBuilder *builder, const Json *content) {
     if (json_type(content) == JSON_ARRAY)
         return content;
     if (content && json_type(content) != JSON_STRING)
-        call_set_failure(builder->call, 400, "messages",
-                         "content must be a string or a list of blocks");
+        call_reject(builder->call, "messages", "content must be a string or a list of blocks");
     builder_add_text(builder, json_string(content));
     return NULL;
 }
@@ -129,8 +125,7 @@ static void add_system(ChatBuilder *builder, const Json *system) {
         JSON_FOR_EACH (block, system)
             add_system_text(builder, text_in(builder->call, block, "text"));
     else if (system && json_type(system) != JSON_STRING)
-        call_set_failure(builder->call, 400, "system",
-                         "system must be a string or a list of text blocks");
+        call_reject(builder->call, "system", "system must be a string or a list of text blocks");
     else
         add_system_text(builder, json_string(system));
 }
@@ -184,7 +179,7 @@ bool anthropic_read_messages(ChatBuilder *builder) {
     add_system(builder, json_get(call->body, "system"));
     const Json *messages = field_of_type(call, call->body, "messages", JSON_ARRAY);
     if (!json_first(messages))
-        call_set_failure(call, 400, "messages", "messages must be a list of at least one message");
+        call_reject(call, "messages", "messages must be a list of at least one message");
     bool is_assistant = false;
     JSON_FOR_EACH (message, messages) {
         const Str role = json_get_string(message, "role");
@@ -194,7 +189,7 @@ bool anthropic_read_messages(ChatBuilder *builder) {
         else if (is_assistant || str_is(role, "user"))
             add_turn(builder, json_get(message, "content"), is_assistant);
         else
-            call_set_failure(call, 400, "messages", "a role must be user, assistant or system");
+            call_reject(call, "messages", "a role must be user, assistant or system");
         builder->index++;
     }
     return is_assistant && builder->message.tool_call_count == 0;

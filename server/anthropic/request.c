@@ -2,7 +2,6 @@
 
 #include <limits.h>
 
-#include "engine/base/sizes.h"
 #include "server/api/answer_form.h"
 
 static ToolList read_tools(Call *call) {
@@ -11,10 +10,10 @@ static ToolList read_tools(Call *call) {
     const Json *tool = json_first(list);
     for (size_t i = 0; i < tools.count; i++, tool = json_next(tool)) {
         if (json_get(tool, "type") && !has_type(tool, "custom"))
-            call_set_failure(call, 400, "tools",
-                             "the tool type \"%.40s\" is Anthropic's own; send only tools with an "
-                             "input_schema",
-                             json_get_string(tool, "type").data);
+            call_reject(call, "tools",
+                        "the tool type \"%.40s\" is Anthropic's own; send only tools with an "
+                        "input_schema",
+                        json_get_string(tool, "type").data);
         AUTO(buffer_free) Buffer notes = {0};
         if (json_first(json_get(tool, "input_examples"))) {
             buffer_append(&notes, STR("Examples of arguments: "));
@@ -39,8 +38,7 @@ static ToolChoice read_tool_choice(Call *call) {
         .single_call = field_bool(call, given, "disable_parallel_tool_use", false),
     };
     if (given && choice.mode == TOOL_CHOICE_AUTO && !has_type(given, "auto"))
-        call_set_failure(call, 400, "tool_choice",
-                         "tool_choice must have the type auto, any, tool or none");
+        call_reject(call, "tool_choice", "tool_choice must have the type auto, any, tool or none");
     return choice;
 }
 
@@ -49,8 +47,7 @@ static void read_thinking(Call *call, const Json *config, ChatRequest *request) 
     const Json *thinking = field_of_type(call, call->body, "thinking", JSON_OBJECT);
     const bool thinks = has_type(thinking, "enabled") || has_type(thinking, "adaptive");
     if (thinking && !thinks && !has_type(thinking, "disabled"))
-        call_set_failure(call, 400, "thinking",
-                         "thinking must have the type enabled, adaptive or disabled");
+        call_reject(call, "thinking", "thinking must have the type enabled, adaptive or disabled");
     chat_read_effort(call, thinks ? json_get(config, "effort") : NULL, &request->chat);
     request->chat.thinking = thinks ? THINKING_ON : THINKING_OFF;
     if (!thinking)
@@ -65,17 +62,16 @@ static const Json *find_format(Call *call, const Json *config) {
     const Json *format = json_get(config, "format");
     format = format ? format : json_get(call->body, "output_format");
     if (format && !(has_type(format, "json_schema") && json_get(format, "schema")))
-        call_set_failure(call, 400, "output_config",
-                         "the output's format needs the type json_schema, and a schema");
+        call_reject(call, "output_config",
+                    "the output's format needs the type json_schema, and a schema");
     return format;
 }
 
 Status anthropic_read_request(Call *call, bool only_counts, ChatRequest *request) {
-    static const char *const unsupported[] = {"container", "mcp_servers"};
     const Json *body = call->body;
     *request =
         (ChatRequest){.builder = {call, .field = "messages"}, .params.split_reasoning = true};
-    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    FIELDS_REFUSE(call, "container", "mcp_servers");
     field_integer(call, body, "n", 1, 1, 1);
     const Json *config = field_of_type(call, body, "output_config", JSON_OBJECT);
     const Json *format = find_format(call, config);

@@ -122,29 +122,23 @@ static void send_end(BlockReply *reply) {
 
 // Routes
 
-static Status answer(BlockReply *reply) {
-    Call *call = reply->call;
-    TRY(anthropic_read_request(call, false, &reply->request));
-    if (block_reply_room(reply) < 1) // in the words after which Claude Code compacts
-        return REJECT(call, NULL, "prompt is too long: %zu tokens > %d maximum",
-                      reply->request.prompt.tokens.count,
-                      engine_info(call->engine)->max_model_len - 1);
-    TRY(block_reply_run(reply));
-    if (reply->request.completion.stream) {
-        send_end(reply);
-        return STATUS_OK;
-    }
-    JsonWriter out = {0};
-    put_message(&out, NULL, reply);
-    call_respond(call, &out);
-    return STATUS_OK;
-}
-
 Status route_messages(Call *call) {
     static const BlockEvents events = {send_start, send_block_start, send_text, send_block_stop,
                                        send_ping};
     AUTO(block_reply_free) BlockReply reply = {.call = call, .events = &events};
-    return answer(&reply);
+    TRY(anthropic_read_request(call, false, &reply.request));
+    if (block_reply_room(&reply) < 1) // in the words after which Claude Code compacts
+        return REJECT(call, NULL, "prompt is too long: %zu tokens > %d maximum",
+                      reply.request.prompt.tokens.count,
+                      engine_info(call->engine)->max_model_len - 1);
+    TRY(block_reply_run(&reply));
+    if (reply.request.completion.stream) {
+        send_end(&reply);
+        return STATUS_OK;
+    }
+    JsonWriter out = {0};
+    put_message(&out, NULL, &reply);
+    return call_respond(call, &out);
 }
 
 Status route_count_tokens(Call *call) {
@@ -152,8 +146,7 @@ Status route_count_tokens(Call *call) {
     TRY(anthropic_read_request(call, true, &request));
     JsonWriter out = json_object_writer();
     json_put_count(&out, "input_tokens", request.prompt.tokens.count);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 void anthropic_send_error(HttpExchange *http, const Failure *failure) {

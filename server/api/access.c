@@ -30,7 +30,7 @@ static bool is_placeholder(Str key) {
 
 Status access_check_key(const char *text, Error *error) {
     const Str key = str_trim(str_from(text));
-    if (key.size == 0 || str_is(key, "\"\"") || str_is(key, "''"))
+    if (key.size == 0 || STR_IS_ANY(key, "\"\"", "''"))
         return FAIL(error, STATUS_INVALID,
                     "the API key is empty; give one, or remove the setting to let anyone in");
     for (size_t i = 0; i < key.size; i++)
@@ -70,7 +70,7 @@ static Str canonical(Str origin) {
 static Status check_origins(const Json *origins, Error *error) {
     JSON_FOR_EACH (item, origins) {
         const Str entry = json_string(item), authority = authority_of(canonical(entry));
-        if (!str_is(entry, "*") && !str_is(entry, "null") && !str_is(entry, "file://") &&
+        if (!STR_IS_ANY(entry, "*", "null", "file://") &&
             (authority.size == 0 || strcspn(authority.data, "/*,$ ") < authority.size))
             return FAIL(error, STATUS_INVALID,
                         "--allowed-origins has '%.200s', which is no origin; write each like "
@@ -120,14 +120,10 @@ bool access_is_granted(const Access *access, const HttpExchange *http) {
     return access->key_count == 0 || access_find_key(access, http) > 0;
 }
 
-static bool equal_but_for_case(Str a, Str b) {
-    return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
-}
-
 static bool lists(const Json *list, Str name) {
     JSON_FOR_EACH (item, list)
         if (str_is(json_string(item), "*") ||
-            equal_but_for_case(canonical(json_string(item)), name))
+            str_equal_but_for_case(canonical(json_string(item)), name))
             return true;
     return false;
 }
@@ -155,8 +151,8 @@ static bool is_same_origin(const HttpExchange *http, Str origin) {
     const Str authority = authority_of(origin);
     if (*site || authority.size == 0)
         return authority.size > 0 && strcmp(site, "same-origin") == 0;
-    return equal_but_for_case(authority, str_from(http_header(http, "Host"))) ||
-           equal_but_for_case(authority, str_from(http_header(http, "X-Forwarded-Host"))) ||
+    return str_equal_but_for_case(authority, str_from(http_header(http, "Host"))) ||
+           str_equal_but_for_case(authority, str_from(http_header(http, "X-Forwarded-Host"))) ||
            *http_header(http, "X-Tessera-Page");
 }
 
@@ -166,8 +162,9 @@ static Status refuse_rebinding(const Access *access, Str authority, Error *error
     const Str name = name_of(authority);
     bool is_known = access->key_count > 0 || local_names_have(&access->local, name);
     JSON_FOR_EACH (item, access->origins)
-        is_known |= str_is(json_string(item), "*") ||
-                    equal_but_for_case(name_of(authority_of(canonical(json_string(item)))), name);
+        is_known |=
+            str_is(json_string(item), "*") ||
+            str_equal_but_for_case(name_of(authority_of(canonical(json_string(item)))), name);
     if (is_known)
         return STATUS_OK;
     const int size = (int)MIN(authority.size, 200);

@@ -20,8 +20,7 @@ static const Json *parse_schema(Call *call, const Json *value, const char *field
 
 static void set_form(Call *call, AnswerForm *form, AnswerForm wish, const char *field) {
     if (form->kind != ANSWER_FREE) {
-        call_set_failure(call, 400, field, "%s is a second form for the answer; send only one",
-                         field);
+        call_reject(call, field, "%s is a second form for the answer; send only one", field);
         return;
     }
     if (wish.kind == ANSWER_SCHEMA)
@@ -35,7 +34,7 @@ static void set_form(Call *call, AnswerForm *form, AnswerForm wish, const char *
     else if (wish.kind == ANSWER_REGEX && type != JSON_STRING)
         wanted = "a string as its regex";
     if (wanted)
-        call_set_failure(call, 400, field, "%s needs %s", field, wanted);
+        call_reject(call, field, "%s needs %s", field, wanted);
     *form = wish;
 }
 
@@ -53,8 +52,7 @@ static void read_format(Call *call, AnswerForm *form, const Json *format, const 
     else if (str_is(type, "json_object"))
         set_form(call, form, (AnswerForm){ANSWER_OBJECT, .value = NULL}, field);
     else if (format && !str_is(type, "text"))
-        call_set_failure(call, 400, field, "%s must have the type text, json_object or json_schema",
-                         field);
+        call_reject(call, field, "%s must have the type text, json_object or json_schema", field);
 }
 
 AnswerForm answer_form_read(Call *call, const Json *format, const char *format_field) {
@@ -82,12 +80,11 @@ AnswerForm answer_form_read(Call *call, const Json *format, const char *format_f
         set_form(call, &form, (AnswerForm){ANSWER_OBJECT, .value = NULL}, field);
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         const Json *value = json_get(outputs, unsupported[i]);
-        if (value && (json_type(value) != JSON_BOOL || json_is_true(value)))
-            call_set_failure(call, 400, field, "%s.%s is not supported; leave it out", field,
-                             unsupported[i]);
+        if (value && !json_is_false(value))
+            call_reject(call, field, "%s.%s is not supported; leave it out", field, unsupported[i]);
     }
     if (json_first(outputs) && form.kind == ANSWER_FREE)
-        call_set_failure(call, 400, field, "%s needs json, json_object, choice or regex", field);
+        call_reject(call, field, "%s needs json, json_object, choice or regex", field);
     form.is_compact = field_bool(call, outputs, "disable_any_whitespace",
                                  engine_info(call->engine)->prefers_compact_json);
     return form;

@@ -112,21 +112,22 @@ void call_choose_id(Call *call, Str wish) {
     snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, id.bits[0], id.bits[1]);
 }
 
-static void clear(JsonWriter *out) {
-    buffer_free(&out->text);
-    *out = (JsonWriter){0};
+Status call_respond_with(Call *call, Str json) {
+    http_respond(call->http, 200, "application/json", json);
+    return STATUS_OK;
 }
 
-void call_respond(Call *call, JsonWriter *out) {
-    http_respond(call->http, 200, "application/json", json_finish(out));
-    clear(out);
+Status call_respond(Call *call, JsonWriter *out) {
+    call_respond_with(call, json_finish(out));
+    json_writer_free(out);
+    return STATUS_OK;
 }
 
 void failure_respond(HttpExchange *http, const Failure *failure, JsonWriter *out) {
     if (failure->code == 503)
         http_add_header(http, "Retry-After", "1");
     http_respond(http, failure->code, "application/json", json_finish(out));
-    clear(out);
+    json_writer_free(out);
 }
 
 void event_send(HttpExchange *http, const char *name, JsonWriter *out) {
@@ -134,7 +135,7 @@ void event_send(HttpExchange *http, const char *name, JsonWriter *out) {
         http_send_named_event(http, name, json_finish(out));
     else
         http_send_event(http, json_finish(out));
-    clear(out);
+    json_writer_free(out);
 }
 
 void call_respond_in_part(Call *call, JsonWriter *out) {

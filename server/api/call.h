@@ -52,6 +52,7 @@ typedef struct {
 
 void call_set_failure(Call *call, int code, const char *param, const char *format, ...)
     PRINTF_LIKE(4, 5);
+#define call_reject(call, param, ...) call_set_failure(call, 400, param, __VA_ARGS__)
 
 // `return CALL_FAIL(call, 404, "model", "...", ...)`. Macros, so that analysers see the status.
 #define CALL_FAIL(call, code, param, ...)                                                          \
@@ -97,9 +98,11 @@ static inline const char *call_model_name(const Call *call) {
 }
 
 // These finish the JSON, send it, and leave the writer zeroed. An event's `name` may be NULL.
-void call_respond(Call *call, JsonWriter *out);
+Status call_respond(Call *call, JsonWriter *out); // STATUS_OK, for a route to return
 void failure_respond(HttpExchange *http, const Failure *failure, JsonWriter *out);
 void event_send(HttpExchange *http, const char *name, JsonWriter *out);
+
+Status call_respond_with(Call *call, Str json); // the same, for finished text
 
 // Sends what has been written of a response, if that is much. call_respond sends the rest.
 void call_respond_in_part(Call *call, JsonWriter *out);

@@ -11,9 +11,8 @@ enum {
 
 // vLLM acts on these, so to ignore them would be to give a wrong answer.
 static void refuse_unsupported(Call *call) {
-    static const char *const unsupported[] = {"guided_grammar", "guided_whitespace_pattern",
-                                              "logits_processors", "structural_tag"};
-    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    FIELDS_REFUSE(call, "guided_grammar", "guided_whitespace_pattern", "logits_processors",
+                  "structural_tag");
     field_refuse_true(call, "use_beam_search");
     field_refuse_true(call, "watermarking");
 }
@@ -39,7 +38,7 @@ const Json *field_of_tokens(Call *call, const char *name, JsonType type) {
     const Json *field = field_of_type(call, call->body, name, type);
     if (json_count(field) <= MAX_LISTED_TOKENS)
         return field;
-    call_set_failure(call, 400, name, "%s may have at most %d entries", name, MAX_LISTED_TOKENS);
+    call_reject(call, name, "%s may have at most %d entries", name, MAX_LISTED_TOKENS);
     return NULL;
 }
 
@@ -58,17 +57,15 @@ static void read_logit_bias(Call *call, Request *request) {
 static const Str *read_strings(Call *call, const char *name, size_t most, bool skips_empty,
                                size_t *count) {
     const Json *field = json_get(call->body, name);
-    const bool is_list = json_type(field) == JSON_ARRAY;
     Str *strings = arena_alloc(&call->arena, most, sizeof *strings);
-    for (const Json *item = is_list ? json_first(field) : field; item;
-         item = is_list ? json_next(item) : NULL) {
+    JSON_FOR_EACH_OR_ONE (item, field) {
         const Str text = json_string(item);
         if (skips_empty && json_type(item) == JSON_STRING && text.size == 0)
             continue;
         if (text.size == 0 || text.size > MAX_STRING_BYTES || *count == most) {
-            call_set_failure(call, 400, name,
-                             "%s must be a string of 1 to %d bytes, or a list of at most %zu", name,
-                             MAX_STRING_BYTES, most);
+            call_reject(call, name,
+                        "%s must be a string of 1 to %d bytes, or a list of at most %zu", name,
+                        MAX_STRING_BYTES, most);
             break;
         }
         strings[(*count)++] = text;
@@ -96,8 +93,7 @@ static void read_other_ends(Call *call, Request *request) {
 static void read_bans(Call *call, Request *request) {
     const Json *list = field_of_type(call, call->body, "allowed_token_ids", JSON_ARRAY);
     if (list && !json_first(list))
-        call_set_failure(call, 400, "allowed_token_ids",
-                         "allowed_token_ids is empty; leave it out");
+        call_reject(call, "allowed_token_ids", "allowed_token_ids is empty; leave it out");
     const Tokens allowed = value_tokens(call, list, "allowed_token_ids");
     request->allowed_token_ids = allowed.ids;
     request->allowed_token_count = allowed.count;
@@ -110,24 +106,24 @@ void completion_read_scheduling(Call *call, Request *request) {
     const Json *salt = field_of_type(call, call->body, "cache_salt", JSON_STRING);
     request->cache_salt = json_string(salt);
     if (salt && (request->cache_salt.size == 0 || request->cache_salt.size > MAX_STRING_BYTES))
-        call_set_failure(call, 400, "cache_salt", "cache_salt must be a string of 1 to %d bytes",
-                         MAX_STRING_BYTES);
+        call_reject(call, "cache_salt", "cache_salt must be a string of 1 to %d bytes",
+                    MAX_STRING_BYTES);
     const Json *mode = json_get(call->body, "prefix_reuse");
     request->may_approximate =
         mode ? str_is(json_string(mode), "approximate") : engine_info(call->engine)->approximates;
     if (mode && !request->may_approximate && !str_is(json_string(mode), "exact"))
-        call_set_failure(call, 400, "prefix_reuse", "prefix_reuse must be exact or approximate");
+        call_reject(call, "prefix_reuse", "prefix_reuse must be exact or approximate");
 }
 
 static void read_truncation(Call *call, CompletionRequest *completion) {
     const char *name = "truncate_prompt_tokens";
     completion->prompt_limit = (int)field_integer(call, call->body, name, -1, INT_MAX, 0);
     if (completion->prompt_limit == 0 && json_get(call->body, name))
-        call_set_failure(call, 400, name, "%s cannot be 0; give a length, or -1", name);
+        call_reject(call, name, "%s cannot be 0; give a length, or -1", name);
     const Json *side = json_get(call->body, "truncation_side");
     completion->truncate_right = str_is(json_string(side), "right");
     if (side && !completion->truncate_right && !str_is(json_string(side), "left"))
-        call_set_failure(call, 400, "truncation_side", "truncation_side must be left or right");
+        call_reject(call, "truncation_side", "truncation_side must be left or right");
 }
 
 Tokens completion_truncate(const Call *call, const CompletionRequest *completion, Tokens prompt) {
@@ -148,8 +144,8 @@ int completion_read_top_count(Call *call, const char *name, int fallback) {
     const int count = (int)field_integer(call, call->body, name, -1, INT_MAX, 0);
     if ((count < 0 ? vocab_size : count) <= most)
         return count < 0 ? vocab_size : count;
-    call_set_failure(call, 400, name, "%s must be an integer from 0 to %d%s", name, most,
-                     most < vocab_size ? "; ask for fewer, or raise --max-logprobs" : "");
+    call_reject(call, name, "%s must be an integer from 0 to %d%s", name, most,
+                most < vocab_size ? "; ask for fewer, or raise --max-logprobs" : "");
     return fallback;
 }
 

@@ -35,7 +35,7 @@ bool field_bool(Call *call, const Json *object, const char *name, bool fallback)
     const int truth =
         json_type(value) == JSON_BOOL ? json_is_true(value) : str_truth(spelling(value));
     if (value && truth < 0)
-        call_set_failure(call, 400, name, "%s must be true or false", name);
+        call_reject(call, name, "%s must be true or false", name);
     return truth < 0 ? fallback : truth;
 }
 
@@ -47,8 +47,7 @@ int64_t field_integer(Call *call, const Json *object, const char *name, int64_t 
     int64_t number;
     if (parse_integer(spelling(value), &number) && min <= number && number <= max)
         return number;
-    call_set_failure(call, 400, name, "%s must be an integer from %" PRId64 " to %" PRId64, name,
-                     min, max);
+    call_reject(call, name, "%s must be an integer from %" PRId64 " to %" PRId64, name, min, max);
     return fallback;
 }
 
@@ -56,7 +55,7 @@ float value_float(Call *call, const Json *value, const char *name) {
     double number;
     if (parse_double(spelling(value), &number) && fabs(number) <= FLT_MAX)
         return (float)number;
-    call_set_failure(call, 400, name, "%s takes only finite numbers", name);
+    call_reject(call, name, "%s takes only finite numbers", name);
     return 0;
 }
 
@@ -71,7 +70,7 @@ const Json *field_of_type(Call *call, const Json *object, const char *name, Json
     const Json *value = json_get(object, name);
     if (!value || json_type(value) == type)
         return value;
-    call_set_failure(call, 400, name, "%s must be %s", name, nouns[type]);
+    call_reject(call, name, "%s must be %s", name, nouns[type]);
     return NULL;
 }
 
@@ -80,8 +79,8 @@ static Token parse_token(Call *call, Str text, const char *name) {
     int64_t id;
     if (parse_integer(text, &id) && 0 <= id && id < vocab_size)
         return (Token)id;
-    call_set_failure(
-        call, 400, name,
+    call_reject(
+        call, name,
         "%s takes token ids, which are integers from 0 to %d; \"%.40s\" is out of vocabulary", name,
         vocab_size - 1, text.data);
     return 0;
@@ -128,13 +127,13 @@ void put_bytes(JsonWriter *out, const char *key, Str bytes) {
 
 void field_refuse_true(Call *call, const char *name) {
     if (field_bool(call, call->body, name, false))
-        call_set_failure(call, 400, name, "%s is not supported; leave it out", name);
+        call_reject(call, name, "%s is not supported; leave it out", name);
 }
 
-void fields_refuse(Call *call, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+void fields_refuse(Call *call, const char *const *names) {
+    for (size_t i = 0; names[i]; i++) {
         const Json *value = json_get(call->body, names[i]);
         if (json_is_true(value) || spelling(value).size > 0 || json_first(value))
-            call_set_failure(call, 400, names[i], "%s is not supported; leave it out", names[i]);
+            call_reject(call, names[i], "%s is not supported; leave it out", names[i]);
     }
 }

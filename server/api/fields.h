@@ -4,10 +4,6 @@
 
 #include "server/api/call.h"
 
-static inline bool has_type(const Json *object, const char *type) {
-    return str_is(json_get_string(object, "type"), type);
-}
-
 bool field_bool(Call *call, const Json *object, const char *name, bool fallback);
 int64_t field_integer(Call *call, const Json *object, const char *name, int64_t min, int64_t max,
                       int64_t fallback);
@@ -37,7 +33,8 @@ void put_tokens(JsonWriter *out, const char *key, Tokens tokens);
 void put_bytes(JsonWriter *out, const char *key, Str bytes);
 
 // Fails the call if any of these fields of the body is neither null, false nor empty.
-void fields_refuse(Call *call, const char *const *names, size_t count);
+void fields_refuse(Call *call, const char *const *names);
+#define FIELDS_REFUSE(call, ...) fields_refuse(call, (const char *const[]){__VA_ARGS__, NULL})
 
 // The same for a switch, which may be off in any spelling.
 void field_refuse_true(Call *call, const char *name);

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <resolv.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 static Str without_root(Str name) {
@@ -43,8 +42,7 @@ void local_names_free(LocalNames *local) {
 
 static bool lists(const Buffer *list, Str name) {
     for (size_t at = 0; at < list->size; at += strlen(list->data + at) + 1)
-        if (strlen(list->data + at) == name.size &&
-            strncasecmp(list->data + at, name.data, name.size) == 0)
+        if (str_equal_but_for_case(str_from(list->data + at), name))
             return true;
     return false;
 }

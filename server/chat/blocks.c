@@ -53,13 +53,12 @@ static void add_piece(BlockReply *reply, Piece piece) {
     const bool goes_on = reply->count > 0 && reply->blocks[reply->count - 1].kind == kind;
     Block *block = goes_on ? &reply->blocks[reply->count - 1] : open_block(reply, kind, STR(""));
     buffer_append(&block->text, piece.text);
-    JsonWriter scores = {0};
+    AUTO(json_writer_free) JsonWriter scores = {0};
     if (kind == BLOCK_TEXT)
         text_scores_take(&reply->scores, piece.text, &scores);
     json_put_raw(&block->scores, NULL, json_finish(&scores));
     if (reply->request.completion.stream)
         reply->events->extend(reply, block, piece.text, json_finish(&scores));
-    buffer_free(&scores.text);
 }
 
 static bool add_event(void *context, size_t index, const Event *event) {

@@ -36,8 +36,7 @@ static Str take_text(ChatBuilder *builder, Buffer *text) {
 }
 
 static void add_part(ChatBuilder *builder, ContentPart part) {
-    size_t *count = &builder->message.part_count;
-    ARRAY_PUSH(builder->parts, *count, builder->part_capacity, part);
+    ARRAY_PUSH(builder->parts, builder->message.part_count, builder->part_capacity, part);
 }
 
 static void end_text_part(ChatBuilder *builder) {
@@ -54,8 +53,7 @@ void builder_add_image(ChatBuilder *builder, Image *image) {
 void builder_add_call(ChatBuilder *builder, MessageToolCall call) {
     if (call_claim(builder->call, CALL_BYTES) != STATUS_OK)
         return;
-    size_t *count = &builder->message.tool_call_count;
-    ARRAY_PUSH(builder->calls, *count, builder->call_capacity, call);
+    ARRAY_PUSH(builder->calls, builder->message.tool_call_count, builder->call_capacity, call);
     builder->broken_calls += !call.arguments && str_trim(call.arguments_text).size > 0;
 }
 

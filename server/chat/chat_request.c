@@ -8,9 +8,8 @@
 #include "server/chat/truncation.h"
 
 void chat_read_variables(Call *call, Chat *chat) {
-    static const char *const unsupported[] = {"chat_template"};
     const Json *body = call->body;
-    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    FIELDS_REFUSE(call, "chat_template");
     field_of_type(call, body, "mm_processor_kwargs", JSON_OBJECT);
     const Json *documents = field_of_type(call, body, "documents", JSON_ARRAY);
     chat->documents = json_first(documents) ? documents : NULL;
@@ -27,8 +26,8 @@ void chat_read_effort(Call *call, const Json *effort, Chat *chat) {
             chat->reasoning_effort = efforts[i];
     chat->thinking = chat->reasoning_effort ? THINKING_ON : THINKING_OFF;
     if (!chat->reasoning_effort && !str_is(json_string(effort), "none"))
-        call_set_failure(call, 400, "reasoning_effort",
-                         "reasoning_effort must be none, minimal, low, medium, high, xhigh or max");
+        call_reject(call, "reasoning_effort",
+                    "reasoning_effort must be none, minimal, low, medium, high, xhigh or max");
 }
 
 void chat_read_thinking_switch(Call *call, const Json *object, const char *name, Chat *chat) {
@@ -99,8 +98,8 @@ Status chat_request_prepare(ChatRequest *request) {
     params->continues_message = request->chat.continue_final_message;
     tool_choice_apply(call, &request->tool_choice, request->chat.tools, params);
     if (has_form && params->continues_message)
-        call_set_failure(call, 400, "continue_final_message",
-                         "structured output cannot continue a message; leave out one of the two");
+        call_reject(call, "continue_final_message",
+                    "structured output cannot continue a message; leave out one of the two");
 
     TRY(chat_request_tokenize(request));
     request->prompt.tokens = completion_truncate(call, completion, request->prompt.tokens);

@@ -49,7 +49,7 @@ static Status read_detail(Call *call, const Json *detail, ImageDetail *out, Erro
     *out = str_is(word, "low")                       ? DETAIL_LOW
            : str_is(word, "original") || wants_large ? DETAIL_ORIGINAL
                                                      : DETAIL_AUTO;
-    if (*out == DETAIL_AUTO && word.size > 0 && !str_is(word, "auto") && !str_is(word, "high"))
+    if (*out == DETAIL_AUTO && word.size > 0 && !STR_IS_ANY(word, "auto", "high"))
         return FAIL(error, STATUS_INVALID,
                     "detail cannot be \"%.40s\"; give auto, low, high or original", word.data);
     return STATUS_OK;

@@ -5,8 +5,8 @@ enum {
 };
 
 static void refuse_size(Call *call) {
-    call_set_failure(call, 400, "tools", "tools exceed %d items or %d bytes; send fewer", MAX_TOOLS,
-                     MAX_TOOLS_BYTES);
+    call_reject(call, "tools", "tools exceed %d items or %d bytes; send fewer", MAX_TOOLS,
+                MAX_TOOLS_BYTES);
 }
 
 ToolList tools_create(Call *call, size_t count) {
@@ -30,13 +30,12 @@ void tools_check(Call *call, ToolList tools, const char *path, const char *schem
     for (size_t i = 0; i < tools.count && call_status(call) == STATUS_OK; i++) {
         const Tool *tool = &tools.items[i];
         if (!is_writable(tool->name))
-            call_set_failure(call, 400, "tools",
-                             "tools[%zu].%sname must be 1 to %d bytes, without <, >, control "
-                             "characters or outer spaces",
-                             i, path, MAX_TOOL_NAME_BYTES);
+            call_reject(call, "tools",
+                        "tools[%zu].%sname must be 1 to %d bytes, without <, >, control "
+                        "characters or outer spaces",
+                        i, path, MAX_TOOL_NAME_BYTES);
         if (tool->parameters && json_type(tool->parameters) != JSON_OBJECT)
-            call_set_failure(call, 400, "tools", "tools[%zu].%s%s must be an object", i, path,
-                             schema);
+            call_reject(call, "tools", "tools[%zu].%s%s must be an object", i, path, schema);
         json_write(&schemas, tool->parameters);
         bytes += tool->name.size + tool->description.size;
         if (bytes + schemas.size > MAX_TOOLS_BYTES)
@@ -70,11 +69,10 @@ const Json *tool_choice_allow(Call *call, ToolChoice *choice, const Json *allowa
     const Json *list = json_get(allowance, "tools");
     choice->mode = tool_choice_mode(json_get(allowance, "mode"));
     if (choice->mode != TOOL_CHOICE_AUTO && choice->mode != TOOL_CHOICE_REQUIRED)
-        call_set_failure(call, 400, "tool_choice",
-                         "the mode of allowed_tools must be auto or required");
+        call_reject(call, "tool_choice", "the mode of allowed_tools must be auto or required");
     if (json_type(list) != JSON_ARRAY || json_count(list) > MAX_TOOLS) {
-        call_set_failure(call, 400, "tool_choice", "allowed_tools needs a list of at most %d tools",
-                         MAX_TOOLS);
+        call_reject(call, "tool_choice", "allowed_tools needs a list of at most %d tools",
+                    MAX_TOOLS);
         list = NULL;
     }
     choice->allowed = arena_alloc(&call->arena, json_count(list) + extra, sizeof(Str));
@@ -106,19 +104,19 @@ void tool_choice_apply(Call *call, const ToolChoice *choice, ToolList tools, Cha
     params->must_call = is_named || choice->mode == TOOL_CHOICE_REQUIRED;
     params->single_call = is_named || choice->single_call;
     if (choice->mode == TOOL_CHOICE_UNKNOWN || (is_named && choice->name.size == 0))
-        call_set_failure(call, 400, "tool_choice",
-                         "tool_choice must be \"none\", \"auto\", \"required\", allowed_tools or "
-                         "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
+        call_reject(call, "tool_choice",
+                    "tool_choice must be \"none\", \"auto\", \"required\", allowed_tools or "
+                    "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
     else if (params->must_call && choice->allowed && choice->allowed_count == 0)
-        call_set_failure(call, 400, "tool_choice",
-                         "allowed_tools demands a call, but allows no tool; list some");
+        call_reject(call, "tool_choice",
+                    "allowed_tools demands a call, but allows no tool; list some");
     else if (params->must_call && tools.count == 0)
-        call_set_failure(call, 400, "tool_choice",
-                         "tool_choice demands a call, but there are no tools; send some");
+        call_reject(call, "tool_choice",
+                    "tool_choice demands a call, but there are no tools; send some");
     else if (is_named && !tool_list_find(&tools, choice->name))
-        call_set_failure(call, 400, "tool_choice",
-                         "tool_choice names \"%.80s\", which is not among the tools; add it",
-                         choice->name.data);
+        call_reject(call, "tool_choice",
+                    "tool_choice names \"%.80s\", which is not among the tools; add it",
+                    choice->name.data);
 
     ToolList *callable = arena_alloc(&call->arena, 1, sizeof *callable);
     *callable = tools;

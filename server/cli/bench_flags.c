@@ -43,7 +43,7 @@ static Status add_rate(const Flag *flag, const char *text, void *list, Error *er
 
 // vLLM's flag also takes bounds on ttft and e2el.
 static Status read_goodput(const Flag *flag, const char *text, void *ms, Error *error) {
-    if (str_starts_with(str_from(text), STR("tpot:")) &&
+    if (starts_with(text, "tpot:") &&
         read_positive(flag, text + strlen("tpot:"), ms, error) == STATUS_OK &&
         !isinf(*(double *)ms))
         return STATUS_OK;

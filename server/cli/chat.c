@@ -163,7 +163,7 @@ static Status obey(Dialogue *dialogue, Str name, Str line, bool *leaves, Error *
 static Status take_line(Dialogue *dialogue, Str line, bool interactive, bool *leaves,
                         Error *error) {
     const Str name = command_name(line.data);
-    if (interactive ? name.size > 0 : str_is(line, "/clear") || str_is(line, "/exit"))
+    if (interactive ? name.size > 0 : STR_IS_ANY(line, "/clear", "/exit"))
         return obey(dialogue, name, line, leaves, error);
     if (line.size == 0)
         return STATUS_OK;

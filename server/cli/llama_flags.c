@@ -261,7 +261,7 @@ static void write_flag(Buffer *out, const char *name, const Flag *flag, const ch
     write_word(out, name);
     if (!value)
         return;
-    const bool is_key = flag && str_starts_with(str_from(flag->value), STR("KEY"));
+    const bool is_key = flag && starts_with(flag->value, "KEY");
     if (is_key || (flag && strcmp(flag->value, "TOKEN") == 0)) {
         buffer_append(out, is_key ? STR(" \"$KEY\"") : STR(" \"$HF_TOKEN\""));
         return;

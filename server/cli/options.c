@@ -36,7 +36,7 @@ static Status parse_configs(FlagParser *parser, char *const *arguments, Error *e
         const char *path = NULL;
         if (strcmp(*arguments, "--config") == 0)
             path = arguments[1];
-        else if (str_starts_with(str_from(*arguments), STR("--config=")))
+        else if (starts_with(*arguments, "--config="))
             path = strchr(*arguments, '=') + 1;
         if (path) {
             TRY(flag_expand_path(parser->arena, &path, error));

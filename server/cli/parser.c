@@ -32,7 +32,7 @@ static const Flag *find_nearest(const FlagGroup *const *groups, const char *name
     for (; *groups; groups++) {
         FOR_EACH_FLAG (flag, *groups) {
             size_t distance = str_edit_distance(str_from(name), str_from(flag->name));
-            if (strncmp(flag->name, name, strlen(name)) == 0)
+            if (starts_with(flag->name, name))
                 distance = MIN(distance, 1); // an abbreviation
             if (distance < least) {
                 least = distance;
@@ -45,7 +45,7 @@ static const Flag *find_nearest(const FlagGroup *const *groups, const char *name
 
 static FlagUse find_use(const FlagGroup *const *groups, const char *name) {
     const Flag *flag = flag_named(groups, name);
-    if (flag || strncmp(name, "--no-", 5) != 0)
+    if (flag || !starts_with(name, "--no-"))
         return (FlagUse){.flag = flag};
     char positive[MAX_NAME];
     snprintf(positive, sizeof positive, "--%s", name + 5);
@@ -144,7 +144,7 @@ static Status take_values(FlagParser *parser, FlagUse use, const char *attached,
             next && (strcasecmp(next, "true") == 0 || strcasecmp(next, "false") == 0);
         if (!attached && !has_truth)
             return store(parser, use, use.negated ? "off" : "on", error);
-        const bool is_negative = strncmp(flag->name, "--no-", 5) == 0;
+        const bool is_negative = starts_with(flag->name, "--no-");
         return FAIL(error, STATUS_INVALID,
                     "%s takes no value; write it alone, or --%s%s for the opposite", flag->name,
                     is_negative ? "" : "no-", flag->name + (is_negative ? 5 : 2));
@@ -156,7 +156,7 @@ static Status take_values(FlagParser *parser, FlagUse use, const char *attached,
     const char *unit = **arguments; // of 4 GiB, without quotes
     if (flag->type == FLAG_BYTES && unit && is_unit_of_bytes(unit))
         text = arena_format(parser->arena, "%s %s", text, take_value(arguments));
-    const bool takes_more = !attached && str_ends_with(str_from(flag->value), STR("..."));
+    const bool takes_more = !attached && ends_with(flag->value, "...");
     do
         TRY(store(parser, use, text, error));
     while (takes_more && (text = take_value(arguments)));
@@ -184,8 +184,7 @@ static Status take_flag(FlagParser *parser, char *const **arguments, Error *erro
 
 // A word processor makes an en or em dash of two hyphens.
 static bool starts_with_long_dash(const char *argument) {
-    return str_starts_with(str_from(argument), STR("\u2013")) ||
-           str_starts_with(str_from(argument), STR("\u2014"));
+    return starts_with(argument, "\u2013") || starts_with(argument, "\u2014");
 }
 
 // `previous` is the argument before it.

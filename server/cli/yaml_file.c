@@ -208,10 +208,10 @@ static Status check_keys(const YamlFile *file, const yaml_node_t *mapping, Error
         const yaml_node_t *key = &keys[i];
         if (key->type != YAML_SCALAR_NODE)
             return refuse_sign(mapping->start_mark, '{', "a mapping", error);
-        else if (node_is_plain(key) && str_is(node_text(key), "<<"))
+        if (node_is_plain(key) && str_is(node_text(key), "<<"))
             return FAIL(error, STATUS_INVALID, "line %zu: << is not read; write the members out",
                         node_line(key));
-        else if (i > 0 && str_equal(node_text(key), node_text(key - 1)))
+        if (i > 0 && str_equal(node_text(key), node_text(key - 1)))
             return FAIL(error, STATUS_INVALID, "line %zu: it sets what line %zu does; keep one",
                         node_line(key), node_line(key - 1));
     }
@@ -230,21 +230,13 @@ static Status check_nodes(const YamlFile *file, Error *error) {
     return STATUS_OK;
 }
 
-// Leaves the ASCII of a UTF-16 file as yaml_file_comment_after can search it.
-static void drop_nuls(Buffer *text) {
-    size_t kept = 0;
-    for (size_t i = 0; i < text->size; i++)
-        if (text->data[i])
-            text->data[kept++] = text->data[i];
-    buffer_truncate(text, kept);
-}
-
 static Status read_source(YamlFile *file, Error *error) {
     if (str_trim(utf8_skip_bom(buffer_str(&file->source))).size == 0)
         return FAIL(error, STATUS_INVALID, "the file is empty; check what should have written it");
     TRY(parse(file, check_tokens, error));
     TRY(parse(file, load_document, error));
-    drop_nuls(&file->source);
+    // Leaves the ASCII of a UTF-16 file as yaml_file_comment_after can search it.
+    buffer_drop_all(&file->source, '\0');
     return check_nodes(file, error);
 }
 

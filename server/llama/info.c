@@ -13,7 +13,7 @@ static void put_params(JsonWriter *out, const Sampling *sampling, int n_predict)
 Status route_llama_props(Call *call) {
     static const char *const keys[] = {"chat_template", "bos_token", "eos_token", NULL};
     const EngineInfo *info = engine_info(call->engine);
-    Json *tokenizer;
+    AUTO(json_free) Json *tokenizer = NULL;
     Error error;
     TRY(call_relay(call, NULL, json_parse(engine_tokenizer_info(call->engine), &tokenizer, &error),
                    &error));
@@ -36,9 +36,7 @@ Status route_llama_props(Call *call) {
     json_put_bool(&out, "endpoint_metrics", true);
     json_put_text(&out, "build_info", "tessera-" TESSERA_VERSION);
     json_put_bool(&out, "is_sleeping", false);
-    json_free(&tokenizer);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 static void put_task(JsonWriter *out, const RunningRequest *request) {
@@ -78,6 +76,5 @@ Status route_llama_slots(Call *call) {
             put_task(&out, &running[i]);
         json_end(&out);
     }
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }

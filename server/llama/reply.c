@@ -131,8 +131,7 @@ void llama_reply_put_news(JsonWriter *out, LlamaReply *reply) {
     put_scores(out, reply);
     json_end(out);
     buffer_truncate(&reply->text, 0);
-    buffer_free(&reply->scores.text);
-    reply->scores = (JsonWriter){0};
+    json_writer_free(&reply->scores);
     reply->ids.count = 0;
 }
 
@@ -187,11 +186,10 @@ static bool is_repeated(const Json *item) {
 
 // Paths may name any member, so they are looked up in the result as it would have been sent.
 static void begin_selection(JsonWriter *out, const LlamaReply *reply, const Call *call) {
-    JsonWriter whole = {0};
+    AUTO(json_writer_free) JsonWriter whole = {0};
     begin_result(&whole, reply, call);
-    Json *result = NULL;
+    AUTO(json_free) Json *result = NULL;
     json_parse(json_finish(&whole), &result, &(Error){{0}});
-    buffer_free(&whole.text);
     json_begin_object(out, NULL);
     JSON_FOR_EACH (path, reply->llama->response_fields) {
         if (is_repeated(path))
@@ -202,7 +200,6 @@ static void begin_selection(JsonWriter *out, const LlamaReply *reply, const Call
         else if (str_is(json_string(path), SCORES))
             put_scores(out, reply);
     }
-    json_free(&result);
 }
 
 void llama_reply_put_result(JsonWriter *out, const LlamaReply *reply, const Call *call) {

@@ -73,8 +73,7 @@ static Status read_bias_entry(Call *call, const Json *entry, bool is_pair, Token
         return REJECT(call, name, "logit_bias must hold pairs of a token and its bias");
     const Json *first = is_pair ? json_first(entry) : NULL;
     const Json *value = is_pair ? json_next(first) : entry;
-    const bool is_false = json_type(value) == JSON_BOOL && !json_is_true(value);
-    *bias = is_false ? BAN : value_float(call, value, name);
+    *bias = json_is_false(value) ? BAN : value_float(call, value, name);
 
     const Str text = is_pair ? json_string(first) : json_key(entry);
     if (is_pair ? json_type(first) == JSON_STRING : strspn(text.data, "0123456789") < text.size)
@@ -88,7 +87,7 @@ static void read_logit_bias(Call *call, Request *request, bool bans_ends) {
     const Json *field = json_get(call->body, "logit_bias");
     const bool has_pairs = json_type(field) == JSON_ARRAY;
     if (field && !has_pairs && json_type(field) != JSON_OBJECT)
-        call_set_failure(call, 400, "logit_bias", "logit_bias must be a list or an object");
+        call_reject(call, "logit_bias", "logit_bias must be a list or an object");
     TokenScore *biases = arena_alloc(
         &call->arena, (field ? MAX_LISTED_TOKENS : 0) + request->stop_token_count, sizeof *biases);
     AUTO(token_list_free) TokenList ids = {0};
@@ -97,8 +96,8 @@ static void read_logit_bias(Call *call, Request *request, bool bans_ends) {
         if (read_bias_entry(call, entry, has_pairs, &ids, &bias) != STATUS_OK)
             break;
         if (ids.count > MAX_LISTED_TOKENS) {
-            call_set_failure(call, 400, "logit_bias", "logit_bias may name at most %d tokens",
-                             MAX_LISTED_TOKENS);
+            call_reject(call, "logit_bias", "logit_bias may name at most %d tokens",
+                        MAX_LISTED_TOKENS);
             break;
         }
         for (size_t i = request->logit_bias_count; i < ids.count; i++)
@@ -147,16 +146,13 @@ static void read_reporting(Call *call, LlamaRequest *llama) {
     JSON_FOR_EACH (path, paths)
         is_fit &= json_type(path) == JSON_STRING;
     if (!is_fit)
-        call_set_failure(call, 400, "response_fields",
-                         "response_fields must be a list of at most %d strings",
-                         MAX_RESPONSE_FIELDS);
+        call_reject(call, "response_fields", "response_fields must be a list of at most %d strings",
+                    MAX_RESPONSE_FIELDS);
 }
 
 Status llama_read_request(Call *call, LlamaRequest *llama) {
-    static const char *const unsupported[] = {"grammar", "grammar_lazy", "image_data", "lora",
-                                              "preserved_tokens"};
     const Json *body = call->body;
-    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    FIELDS_REFUSE(call, "grammar", "grammar_lazy", "image_data", "lora", "preserved_tokens");
     const char *limit = find_alias(call, "n_predict", "max_completion_tokens", "max_tokens");
     const char *n = find_alias(call, "n_cmpl", "n", NULL);
     *llama = (LlamaRequest){

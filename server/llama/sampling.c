@@ -46,8 +46,8 @@ static void refuse_lacking(Call *call) {
         const char *name = lacking[i].name;
         const float value = field_float(call, call->body, name, lacking[i].neutral);
         if (value < lacking[i].least || value > lacking[i].most)
-            call_set_failure(call, 400, name, "%s is not supported; leave it out, or set it to %g",
-                             name, lacking[i].neutral);
+            call_reject(call, name, "%s is not supported; leave it out, or set it to %g", name,
+                        lacking[i].neutral);
     }
 }
 
@@ -142,8 +142,7 @@ static void add_sampler(Call *call, Chain *chain, int kind) {
         return;
     const char *obstacle = find_obstacle(chain, kind);
     if (obstacle) {
-        call_set_failure(call, 400, "samplers", "samplers cannot have %s %s", samplers[kind].name,
-                         obstacle);
+        call_reject(call, "samplers", "samplers cannot have %s %s", samplers[kind].name, obstacle);
         return;
     }
     chain->has[kind] = true;
@@ -163,17 +162,17 @@ static void add_sampler(Call *call, Chain *chain, int kind) {
 
 static void check_infill(Call *call, const Request *request) {
     if (request->sampling.top_k == 0 || request->sampling.top_k > MAX_INFILL_TOP_K)
-        call_set_failure(call, 400, "samplers",
-                         "the infill sampler takes at most %d candidates; put top_k before it in "
-                         "samplers, and set top_k to 1 to %d",
-                         MAX_INFILL_TOP_K, MAX_INFILL_TOP_K);
+        call_reject(call, "samplers",
+                    "the infill sampler takes at most %d candidates; put top_k before it in "
+                    "samplers, and set top_k to 1 to %d",
+                    MAX_INFILL_TOP_K, MAX_INFILL_TOP_K);
     if (request->form.kind != ANSWER_FREE)
-        call_set_failure(call, 400, "samplers",
-                         "infill in samplers cannot keep to json_schema; leave out one of the two");
+        call_reject(call, "samplers",
+                    "infill in samplers cannot keep to json_schema; leave out one of the two");
     if (!engine_info(call->engine)->has_tokenizer)
-        call_set_failure(call, 400, "samplers",
-                         "the infill sampler needs a tokenizer, and this model has none; leave it "
-                         "out of samplers");
+        call_reject(call, "samplers",
+                    "the infill sampler needs a tokenizer, and this model has none; leave it "
+                    "out of samplers");
 }
 
 void llama_read_sampling(Call *call, Request *request) {

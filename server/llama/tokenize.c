@@ -35,8 +35,7 @@ Status route_llama_tokenize(Call *call) {
         else
             json_put_integer(&out, NULL, tokens.ids[i]);
     }
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status route_llama_apply_template(Call *call) {
@@ -46,6 +45,5 @@ Status route_llama_apply_template(Call *call) {
     TRY(prompt_spell(call, tokens, "messages", &text));
     JsonWriter out = json_object_writer();
     json_put_string(&out, "prompt", text);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }

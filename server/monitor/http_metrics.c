@@ -34,10 +34,9 @@ static HttpSeries *find_series(HttpMetrics *metrics, const char *handler, const 
         if (strcmp(metrics->series[i].handler, handler) == 0 &&
             strcmp(metrics->series[i].method, method) == 0)
             return &metrics->series[i];
-    metrics->series =
-        mem_grow(metrics->series, &metrics->capacity, metrics->count + 1, sizeof(HttpSeries));
-    metrics->series[metrics->count] = (HttpSeries){.handler = handler, .method = method};
-    return &metrics->series[metrics->count++];
+    ARRAY_PUSH(metrics->series, metrics->count, metrics->capacity,
+               (HttpSeries){.handler = handler, .method = method});
+    return &metrics->series[metrics->count - 1];
 }
 
 void http_metrics_record(HttpMetrics *metrics, const char *handler, const char *method, int code,

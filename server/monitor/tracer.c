@@ -38,7 +38,7 @@ struct Tracer {
 
 static Status read_sampler(Tracer *tracer, Error *error) {
     const char *sampler = getenv_or("OTEL_TRACES_SAMPLER", "parentbased_always_on");
-    tracer->follows_parent = str_starts_with(str_from(sampler), STR("parentbased_"));
+    tracer->follows_parent = starts_with(sampler, "parentbased_");
     const char *root = sampler + (tracer->follows_parent ? strlen("parentbased_") : 0);
     tracer->ratio = strcmp(root, "always_off") != 0;
     if (strcmp(root, "traceidratio") == 0)

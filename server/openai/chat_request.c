@@ -23,11 +23,11 @@ static void begin_message(ChatBuilder *builder, Str role) {
     if (role.size == 0 || role.size > MAX_ROLE_BYTES || !is_one_line(role))
         BUILDER_FAIL(builder, "role must be system, developer, user, assistant, tool, or one of "
                               "the chat template's own");
-    builder_speak(builder, str_is(role, "system") || str_is(role, "developer") ? MESSAGE_SYSTEM
-                           : str_is(role, "tool") || str_is(role, "function")  ? MESSAGE_TOOL
-                           : str_is(role, "user")                              ? MESSAGE_USER
-                           : str_is(role, "assistant")                         ? MESSAGE_ASSISTANT
-                                                                               : MESSAGE_OTHER);
+    builder_speak(builder, STR_IS_ANY(role, "system", "developer") ? MESSAGE_SYSTEM
+                           : STR_IS_ANY(role, "tool", "function")  ? MESSAGE_TOOL
+                           : str_is(role, "user")                  ? MESSAGE_USER
+                           : str_is(role, "assistant")             ? MESSAGE_ASSISTANT
+                                                                   : MESSAGE_OTHER);
     builder->message.other_role = role;
 }
 
@@ -137,7 +137,7 @@ static ToolList read_tools(Call *call) {
     Error error;
     for (size_t i = 0; i < tools.count; i++, given = json_next(given))
         if (read_tool(given, &tools.items[i], &error) != STATUS_OK)
-            call_set_failure(call, 400, "tools", "tools[%zu].%s", i, error.message);
+            call_reject(call, "tools", "tools[%zu].%s", i, error.message);
     tools_check(call, tools, "function.", "parameters");
     return tools;
 }
@@ -178,9 +178,8 @@ static void read_prompt(Call *call, ChatRequest *request) {
     chat->add_generation_prompt =
         field_bool(call, body, "add_generation_prompt", !chat->continue_final_message);
     if (chat->continue_final_message && chat->add_generation_prompt)
-        call_set_failure(
-            call, 400, "continue_final_message",
-            "continue_final_message and add_generation_prompt are both true; choose one");
+        call_reject(call, "continue_final_message",
+                    "continue_final_message and add_generation_prompt are both true; choose one");
     chat->tools = read_tools(call);
     request->builder = (ChatBuilder){call, .field = "messages"};
     read_messages(&request->builder);
@@ -195,15 +194,13 @@ Status openai_tokenize_chat(Call *call, Tokens *tokens) {
 }
 
 static void refuse_unsupported(Call *call) {
-    static const char *const unsupported[] = {"audio", "functions"};
-    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    FIELDS_REFUSE(call, "audio", "functions");
     if (json_get(call->body, "web_search_options")) // even an empty one asks for a search
-        call_set_failure(call, 400, "web_search_options",
-                         "web_search_options is not supported; leave it out");
+        call_reject(call, "web_search_options",
+                    "web_search_options is not supported; leave it out");
     JSON_FOR_EACH (modality, json_get(call->body, "modalities"))
         if (!str_is(json_string(modality), "text"))
-            call_set_failure(call, 400, "modalities",
-                             "modalities can hold only text; leave it out");
+            call_reject(call, "modalities", "modalities can hold only text; leave it out");
 }
 
 static void read_limits(Call *call, Request *request) {
@@ -219,8 +216,7 @@ static void read_limits(Call *call, Request *request) {
     request->top_logprobs = completion_read_top_count(call, "top_logprobs", 0);
     openai_read_logprob_tokens(call, request);
     if (request->top_logprobs > 0 && !request->logprobs)
-        call_set_failure(call, 400, "top_logprobs",
-                         "top_logprobs needs logprobs; set that to true");
+        call_reject(call, "top_logprobs", "top_logprobs needs logprobs; set that to true");
 }
 
 Status openai_read_chat(Call *call, ChatRequest *request) {

@@ -148,11 +148,10 @@ static Status read_prompts(Call *call, bool echo, CompletionRequest *completion)
 }
 
 Status route_completions(Call *call) {
-    static const char *const unsupported[] = {"prompt_embeds", "suffix", "thinking_token_budget"};
     const Json *body = call->body;
     CompletionRequest completion;
     openai_read_completion(call, &completion);
-    fields_refuse(call, unsupported, COUNT_OF(unsupported));
+    FIELDS_REFUSE(call, "prompt_embeds", "suffix", "thinking_token_budget");
 
     Request *request = &completion.request;
     const bool echo = field_bool(call, body, "echo", false);

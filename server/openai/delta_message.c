@@ -5,11 +5,8 @@
 #include "engine/base/random_id.h"
 
 static DeltaToolCall *add_call(DeltaMessage *message) {
-    message->calls = mem_grow(message->calls, &message->call_capacity, message->call_count + 1,
-                              sizeof *message->calls);
-    DeltaToolCall *call = &message->calls[message->call_count++];
-    *call = (DeltaToolCall){0};
-    return call;
+    ARRAY_PUSH(message->calls, message->call_count, message->call_capacity, (DeltaToolCall){0});
+    return &message->calls[message->call_count - 1];
 }
 
 void delta_message_add(DeltaMessage *message, const Event *event) {

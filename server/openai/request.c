@@ -9,11 +9,11 @@ static void refuse_unsupported(Call *call, int64_t n) {
     field_refuse_true(call, "return_prompt_text");
     field_refuse_true(call, "return_token_offsets");
     if (json_get(json_get(call->body, "kv_transfer_params"), "prompt_token_ids"))
-        call_set_failure(call, 400, "kv_transfer_params",
-                         "prompt_token_ids in kv_transfer_params is not supported; send them as "
-                         "the prompt of a completion");
+        call_reject(call, "kv_transfer_params",
+                    "prompt_token_ids in kv_transfer_params is not supported; send them as "
+                    "the prompt of a completion");
     if (field_integer(call, call->body, "best_of", 1, INT_MAX, n) > n)
-        call_set_failure(call, 400, "best_of", "best_of is not supported; leave it out");
+        call_reject(call, "best_of", "best_of is not supported; leave it out");
 }
 
 static void read_reporting(Call *call, CompletionRequest *completion) {
@@ -33,8 +33,8 @@ static void read_reporting(Call *call, CompletionRequest *completion) {
         field_bool(call, body, "return_tokens_as_token_ids", server->tokens_as_ids);
     completion->prompt_logprobs = completion_read_top_count(call, "prompt_logprobs", -1);
     if (completion->prompt_logprobs >= 0 && completion->stream)
-        call_set_failure(call, 400, "prompt_logprobs",
-                         "prompt_logprobs cannot be streamed; leave out one of the two");
+        call_reject(call, "prompt_logprobs",
+                    "prompt_logprobs cannot be streamed; leave out one of the two");
 }
 
 void openai_read_completion(Call *call, CompletionRequest *completion) {
@@ -51,7 +51,7 @@ void openai_read_logprob_tokens(Call *call, Request *request) {
     if (listed.count == 0)
         return;
     if (!request->logprobs)
-        call_set_failure(call, 400, name, "%s needs logprobs; set that too", name);
+        call_reject(call, name, "%s needs logprobs; set that too", name);
     request->logprob_token_ids = listed.ids;
     request->logprob_token_count = listed.count;
 }

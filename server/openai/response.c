@@ -242,10 +242,6 @@ static void put_prompt_score(JsonWriter *out, const Engine *engine, const Event 
 }
 
 static void add_score(const CompletionRequest *completion, Choice *choice, const Event *event) {
-    choice->tokens = mem_grow(choice->tokens, &choice->token_capacity, choice->token_count + 1,
-                              sizeof *choice->tokens);
-    ScoredToken *token = &choice->tokens[choice->token_count++];
-    token->chosen = (TokenScore){event->token, event->logprob};
     const bool is_listed =
         event->kind == EVENT_TOKEN && completion->request.logprob_token_count > 0;
     const int count =
@@ -253,8 +249,9 @@ static void add_score(const CompletionRequest *completion, Choice *choice, const
     TokenScore *top = arena_alloc(&choice->alternatives, count, sizeof *top);
     for (int i = 0; i < count; i++)
         top[i] = event->top[i];
-    token->top = top;
-    token->top_count = count;
+    const ScoredToken token = {
+        .chosen = {event->token, event->logprob}, .top = top, .top_count = count};
+    ARRAY_PUSH(choice->tokens, choice->token_count, choice->token_capacity, token);
 }
 
 static bool add_event(void *context, size_t index, const Event *event) {

@@ -39,8 +39,7 @@ Status route_tokenize(Call *call) {
     (with_spellings ? json_begin_array : json_put_null)(&out, "token_strs");
     for (size_t i = 0; with_spellings && i < tokens.count; i++)
         put_spelling(&out, engine_token_bytes(call->engine, tokens.ids[i]));
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status route_render(Call *call) {
@@ -51,8 +50,7 @@ Status route_render(Call *call) {
     json_put_format(&out, "request_id", "chatcmpl-%s", call->id);
     json_put_text(&out, "model", call_model_name(call));
     put_tokens(&out, "token_ids", tokens);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status route_detokenize(Call *call) {
@@ -69,6 +67,5 @@ Status route_detokenize(Call *call) {
     JsonWriter out = json_object_writer();
     json_put_string(&out, "prompt", text);
     json_put_string(&out, "content", text);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }

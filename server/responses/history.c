@@ -131,8 +131,8 @@ static Status find_previous(Call *call, ResponsesHistory *history) {
     Error why;
     if (id.size == 0 || (history->previous = responses_find(call, id, &why)))
         return STATUS_OK;
-    call_set_failure(call, 400, name, "Previous response with id '%.80s' not found. %s", id.data,
-                     why.message);
+    call_reject(call, name, "Previous response with id '%.80s' not found. %s", id.data,
+                why.message);
     call->failure.name = "previous_response_not_found";
     return STATUS_INVALID;
 }

@@ -10,8 +10,8 @@ static void add_content(ChatBuilder *builder, const Json *content) {
     if (json_type(content) == JSON_STRING)
         builder_add_text(builder, json_string(content));
     else if (json_type(content) != JSON_ARRAY)
-        call_set_failure(builder->call, 400, "input",
-                         "an item's content or output must be a string or a list of parts");
+        call_reject(builder->call, "input",
+                    "an item's content or output must be a string or a list of parts");
     size_t index = 0;
     for (const Json *part = json_first(content); part; part = json_next(part), index++) {
         if (has_type(part, "encrypted_content")) // Codex leaves it plain for other providers
@@ -23,9 +23,9 @@ static void add_content(ChatBuilder *builder, const Json *content) {
 
 static void add_message(ChatBuilder *builder, Str role, const Json *content) {
     const bool is_user = str_is(role, "user"), is_assistant = str_is(role, "assistant");
-    if (!is_user && !is_assistant && !str_is(role, "system") && !str_is(role, "developer"))
-        call_set_failure(builder->call, 400, "input",
-                         "a message's role must be user, assistant, system or developer");
+    if (!is_user && !is_assistant && !STR_IS_ANY(role, "system", "developer"))
+        call_reject(builder->call, "input",
+                    "a message's role must be user, assistant, system or developer");
     if (builder->has_content && builder->message.tool_call_count == 0)
         builder_end_message(builder);
     builder_speak(builder, is_user        ? MESSAGE_USER
@@ -88,13 +88,9 @@ static void add_found_tools(ChatBuilder *builder, const Json *item, ClientTools 
 
 // The record of a tool that OpenAI's servers ran, in a conversation that began there.
 static bool is_hosted_call(const Json *item) {
-    static const char *const types[] = {
-        "web_search_call",       "file_search_call", "code_interpreter_call",
-        "image_generation_call", "mcp_call",         "mcp_list_tools"};
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (has_type(item, types[i]))
-            return true;
-    return false;
+    return STR_IS_ANY(json_get_string(item, "type"), "web_search_call", "file_search_call",
+                      "code_interpreter_call", "image_generation_call", "mcp_call",
+                      "mcp_list_tools");
 }
 
 static void add_item(ChatBuilder *builder, ResponseItem parsed, ClientTools *tools) {
@@ -116,11 +112,10 @@ static void add_item(ChatBuilder *builder, ResponseItem parsed, ClientTools *too
         add_content(builder, json_get(item, "output"));
         end_result(builder, item);
     } else if (!is_hosted_call(item)) {
-        call_set_failure(
-            builder->call, 400, "input",
-            "an item of the type \"%.40s\" is not supported; send messages, reasoning, "
-            "calls and their outputs in full",
-            json_get_string(item, "type").data);
+        call_reject(builder->call, "input",
+                    "an item of the type \"%.40s\" is not supported; send messages, reasoning, "
+                    "calls and their outputs in full",
+                    json_get_string(item, "type").data);
     }
 }
 
@@ -144,10 +139,10 @@ static void refuse_state(Call *call) {
     static const char *const stateful[] = {"conversation", "prompt", "previous_input_messages"};
     for (size_t i = 0; i < COUNT_OF(stateful); i++)
         if (json_get(call->body, stateful[i]))
-            call_set_failure(call, 400, stateful[i],
-                             "%s is not supported; send previous_response_id, or the whole "
-                             "conversation as input",
-                             stateful[i]);
+            call_reject(call, stateful[i],
+                        "%s is not supported; send previous_response_id, or the whole "
+                        "conversation as input",
+                        stateful[i]);
     field_refuse_true(call, "background");
     field_refuse_true(call, "enable_response_messages");
 }
@@ -181,7 +176,7 @@ Status responses_read_request(Call *call, ResponsesContext *context, ChatRequest
     const Json *truncation = json_get(body, "truncation");
     request->drops_messages = str_is(json_string(truncation), "auto");
     if (truncation && !request->drops_messages && !str_is(json_string(truncation), "disabled"))
-        call_set_failure(call, 400, "truncation", "truncation must be auto or disabled");
+        call_reject(call, "truncation", "truncation must be auto or disabled");
     read_reply(call, request);
     chat_read_variables(call, &request->chat);
 

@@ -248,8 +248,7 @@ static Status answer(Response *response) {
     TRY(status);
     JsonWriter out = {0};
     put_response(&out, NULL, response, true);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status route_responses(Call *call) {
@@ -273,6 +272,5 @@ Status route_input_tokens(Call *call) {
     JsonWriter out = json_object_writer();
     json_put_text(&out, "object", "response.input_tokens");
     json_put_count(&out, "input_tokens", request.prompt.tokens.count);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }

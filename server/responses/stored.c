@@ -28,8 +28,7 @@ static Status send_body(Call *call, const StoredResponse *response) {
     if (http_query(call->http, "stream", stream, sizeof stream) && str_truth(str_from(stream)) != 0)
         return REJECT(call, "stream", "a stored response cannot be streamed; leave out stream");
     TRY(call_claim(call, response->body.size)); // a slow reader may outlast its eviction
-    http_respond(call->http, 200, "application/json", response->body);
-    return STATUS_OK;
+    return call_respond_with(call, response->body);
 }
 
 Status route_get_response(Call *call) {
@@ -42,8 +41,7 @@ static Status delete_response(Call *call, const StoredResponse *response) {
     json_put_text(&out, "id", response->id.text);
     json_put_text(&out, "object", "response.deleted");
     json_put_bool(&out, "deleted", true);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status route_delete_response(Call *call) {
@@ -103,8 +101,7 @@ static Status send_page(Call *call, const Page *page, ResponseItems list) {
     json_begin_array(&out, "data");
     for (size_t i = begin; i < end; i++)
         put_without_nulls(&out, item_at(list, page, i));
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 static Status list_items(Call *call, const StoredResponse *response) {

@@ -56,10 +56,10 @@ static void define(ClientTools *tools, Call *call, ClientTool tool, Buffer *name
     tools->items[i] = tool;
     tools->count = MAX(tools->count, i + 1);
     if (tool.name.size == 0)
-        call_set_failure(call, 400, "tools", "each tool needs a name beside its type");
+        call_reject(call, "tools", "each tool needs a name beside its type");
     if (tools->count > MAX_TOOLS || ++tools->definitions > MAX_DEFINITIONS)
-        call_set_failure(call, 400, "tools", "tools exceed %d items or %d definitions; send fewer",
-                         MAX_TOOLS, MAX_DEFINITIONS);
+        call_reject(call, "tools", "tools exceed %d items or %d definitions; send fewer", MAX_TOOLS,
+                    MAX_DEFINITIONS);
 }
 
 // Codex offers these beside its own tools, unasked.
@@ -69,10 +69,10 @@ static bool is_optional(const Json *tool) {
 }
 
 static void refuse_hosted(Call *call, const Json *tool) {
-    call_set_failure(call, 400, "tools",
-                     "the tool type \"%.40s\" is one of OpenAI's own, which are not supported; "
-                     "send a function that the client runs",
-                     json_get_string(tool, "type").data);
+    call_reject(call, "tools",
+                "the tool type \"%.40s\" is one of OpenAI's own, which are not supported; "
+                "send a function that the client runs",
+                json_get_string(tool, "type").data);
 }
 
 // A search by the server has nothing to find, as the model sees deferred tools from the start.
@@ -113,8 +113,8 @@ static void begin_paragraph(Buffer *text) {
 // The model reads the grammar, and nothing enforces it.
 static void describe_grammar(Call *call, const Json *format, Buffer *text) {
     if (json_get_string(format, "definition").size == 0)
-        call_set_failure(call, 400, "tools",
-                         "a custom tool's format must be text, or a grammar with a definition");
+        call_reject(call, "tools",
+                    "a custom tool's format must be text, or a grammar with a definition");
     begin_paragraph(text);
     buffer_printf(text, "The " CUSTOM_INPUT " must follow this %s grammar:\n",
                   json_get_string(format, "syntax").data);
@@ -199,8 +199,8 @@ ToolChoice client_tools_read_choice(const ClientTools *tools, Call *call) {
     else if (has_type(given, "allowed_tools"))
         read_allowance(tools, call, given, &choice);
     else if (json_type(given) == JSON_OBJECT)
-        call_set_failure(
-            call, 400, "tool_choice",
+        call_reject(
+            call, "tool_choice",
             "tool_choice must be none, auto, required or allowed_tools, or name a function or a "
             "custom tool");
     else

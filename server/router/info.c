@@ -6,15 +6,13 @@
 Status route_health(Call *call) {
     if (engine_failure(call->engine))
         return CALL_FAIL(call, 503, NULL, "%s", engine_failure(call->engine));
-    http_respond(call->http, 200, "application/json", STR("{\"status\":\"ok\"}"));
-    return STATUS_OK;
+    return call_respond_with(call, STR("{\"status\":\"ok\"}"));
 }
 
 Status route_load(Call *call) {
     JsonWriter out = json_object_writer();
     json_put_integer(&out, "server_load", call->service->requests);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 // Scrapers seldom have the key. They get the figures, but not the model's name.
@@ -40,13 +38,11 @@ Status route_metrics(Call *call) {
 }
 
 Status route_tokenizer_info(Call *call) {
-    http_respond(call->http, 200, "application/json", engine_tokenizer_info(call->engine));
-    return STATUS_OK;
+    return call_respond_with(call, engine_tokenizer_info(call->engine));
 }
 
 Status route_placement(Call *call) {
-    http_respond(call->http, 200, "application/json", engine_info(call->engine)->placement);
-    return STATUS_OK;
+    return call_respond_with(call, engine_info(call->engine)->placement);
 }
 
 Status route_reset_prefix_cache(Call *call) {
@@ -55,11 +51,9 @@ Status route_reset_prefix_cache(Call *call) {
         log_info("the prefix cache and the cache of images have been emptied");
     JsonWriter out = json_object_writer();
     json_put_bool(&out, "success", success);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status route_version(Call *call) {
-    http_respond(call->http, 200, "application/json", STR("{\"version\":\"" TESSERA_VERSION "\"}"));
-    return STATUS_OK;
+    return call_respond_with(call, STR("{\"version\":\"" TESSERA_VERSION "\"}"));
 }

@@ -40,8 +40,7 @@ Status route_models(Call *call) {
         json_put_text(&out, "first_id", model->names[0]);
         json_put_text(&out, "last_id", model->names[model->name_count - 1]);
     }
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }
 
 Status find_model_name(Call *call, Str name, bool takes_claude, const char **served) {
@@ -63,6 +62,5 @@ Status route_model(Call *call) {
     TRY(find_model_name(call, call->path_parameter, call_is_from_anthropic(call), &served));
     JsonWriter out = {0};
     put_model(&out, call, served);
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }

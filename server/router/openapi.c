@@ -25,6 +25,5 @@ Status route_openapi(Call *call) {
     json_end(&out);
     const Str rest = str_trim((Str){document, sizeof document});
     json_put_raw(&out, NULL, str_slice(rest, 1, rest.size - 1)); // without its braces
-    call_respond(call, &out);
-    return STATUS_OK;
+    return call_respond(call, &out);
 }

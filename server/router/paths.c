@@ -56,7 +56,7 @@ const char *path_explain_absence(const char *path) {
         {"/complete", "that is Anthropic's older API; use /v1/messages"},
         {"/docs /redoc", "Tessera has no page for its API; see /openapi.json"},
     };
-    while (strncmp(path, "/v1/", 4) == 0)
+    while (starts_with(path, "/v1/"))
         path += 3;
     for (size_t i = 0; i < COUNT_OF(absent); i++) {
         for (const char *entry = absent[i].paths; *entry; entry += strspn(entry, " ")) {
@@ -66,7 +66,7 @@ const char *path_explain_absence(const char *path) {
             entry += size;
         }
     }
-    return strncmp(path, "/responses/", 11) == 0 && str_ends_with(str_from(path), STR("/cancel"))
+    return starts_with(path, "/responses/") && ends_with(path, "/cancel")
                ? "no response runs in the background; close its connection to cancel one"
                : NULL;
 }
@@ -113,7 +113,7 @@ static const char *find_ending(Routes routes, const char *path) {
 static bool holds_route(Routes routes, const char *path) {
     for (size_t i = 0; i < routes.count; i++) {
         const char *first = routes.patterns[i];
-        if (strncmp(first, "/v1/", 4) != 0 || !str_starts_with(str_from(path), str_from(first)))
+        if (!starts_with(first, "/v1/") || !starts_with(path, first))
             continue;
         AUTO_FREE char *versioned = mem_format("/v1%s", path + strlen(first));
         const bool is_second = is_route(routes, versioned) || is_route(routes, versioned + 3);
@@ -140,7 +140,7 @@ static void explain(Routes routes, const char *path, const char *versioned, Erro
         error_set(why, "that is the base URL itself; add a route, such as /v1/chat/completions");
     else if (near_miss)
         error_set(why, "it is close to a route; did you mean %s?", near_miss);
-    else if (str_is(prefix, "/v1") && strncmp(ending, "/v1/", 4) == 0)
+    else if (str_is(prefix, "/v1") && starts_with(ending, "/v1/"))
         error_set(why, "it has /v1 twice; this client adds /v1 itself, so take that off its base "
                        "URL");
     else if (str_is(prefix, "/v1"))

@@ -42,7 +42,7 @@ static Status list_by_index(Fetch *fetch, Error *error) {
 static bool list_by_names(Fetch *fetch) {
     const HubListing *listing = fetch->source.listing;
     for (const HubFile *file = listing->files; file < listing->files + listing->count; file++)
-        if (str_ends_with(str_from(file->path), STR(".safetensors")) && !strchr(file->path, '/'))
+        if (ends_with(file->path, ".safetensors") && !strchr(file->path, '/'))
             path_list_add(&fetch->weights, mem_format("%s", file->path));
     if (!safetensors_are_one_model(fetch->weights.paths, fetch->weights.count))
         fetch_free(fetch);

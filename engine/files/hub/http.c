@@ -59,7 +59,7 @@ HubHttp *hub_http_open(const HubSettings *settings) {
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
 
     // libcurl drops Authorization on a redirect to another scheme, host or port.
-    const bool secure = str_starts_with(str_from(settings->endpoint), STR("https:"));
+    const bool secure = starts_with(settings->endpoint, "https:");
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, secure ? "https" : "http,https");
@@ -188,8 +188,7 @@ static Status accept_body(Transfer *transfer) {
     } else if (code == 206) {
         char start[32];
         snprintf(start, sizeof start, "bytes %" PRIu64 "-", transfer->offset);
-        if (!str_starts_with(str_from(hub_http_header(transfer->http, "Content-Range")),
-                             str_from(start))) {
+        if (!starts_with(hub_http_header(transfer->http, "Content-Range"), start)) {
             transfer->offset = 0;
             return FAIL(transfer->error, STATUS_BUSY,
                         "the Hub sent the wrong part of the file; check HF_ENDPOINT and any proxy");

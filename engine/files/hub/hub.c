@@ -219,7 +219,7 @@ static Status open_id(HubModel *model, bool may_be_path, Error *error) {
 
 Status hub_open(const char *name, const char *revision, HubModel **model, Error *error) {
     HubModel *self = *model = mem_alloc(1, sizeof *self);
-    const bool is_id = str_starts_with(str_from(name), STR(HUB_SCHEME));
+    const bool is_id = starts_with(name, HUB_SCHEME);
     self->name = mem_format("%s", is_id ? name + strlen(HUB_SCHEME) : name);
     TRY(local_model_find(name, &self->path, error));
     if (self->path)

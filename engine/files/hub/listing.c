@@ -107,7 +107,7 @@ static Status add_page(HubListing *listing, const Json *page, Error *error) {
     if (json_type(page) != JSON_ARRAY)
         return unexpected("is not a list of files", error);
     JSON_FOR_EACH (entry, page) {
-        if (!str_is(json_get_string(entry, "type"), "file"))
+        if (!has_type(entry, "file"))
             continue;
         const Json *lfs = json_get(entry, "lfs"), *contents = lfs ? lfs : entry;
         int64_t size;

@@ -106,8 +106,7 @@ static Status find_named(const char *text, char **path, Error *error) {
     if (folder_exists(text))
         return find_in_folder(text, NULL, path, error);
     if (file_exists(text)) {
-        if (str_ends_with(str_from(text), STR(".yaml")) ||
-            str_ends_with(str_from(text), STR(".yml")))
+        if (ends_with(text, ".yaml") || ends_with(text, ".yml"))
             return FAIL(error, STATUS_INVALID, "%.300s is no model; write --config before it",
                         text);
         if (!gguf_has_suffix(text) && !gguf_has_magic(text))

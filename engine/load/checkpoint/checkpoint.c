@@ -196,7 +196,7 @@ static Status find_in_gguf(const Tensors *tensors, const char *name, Shape shape
 
 // A family may give a stack of experts the name of a module's weight.
 static const char *cut_weight_suffix(FullName *name) {
-    if (str_ends_with(str_from(name->text), STR(".weight")))
+    if (ends_with(name->text, ".weight"))
         *strrchr(name->text, '.') = '\0';
     return name->text;
 }

@@ -94,7 +94,7 @@ static bool is_under_mtp(const Tensors *tensors, const ModelConfig *config, Weig
 void gguf_tensor_name(const Tensors *tensors, const ModelConfig *config, WeightName name, char *out,
                       size_t size) {
     const char *stored = stored_name(config, name);
-    const char *suffix = str_ends_with(str_from(name.text), STR(".weight")) ? "" : ".weight";
+    const char *suffix = ends_with(name.text, ".weight") ? "" : ".weight";
     char scope[24] = "";
     if (is_under_mtp(tensors, config, name)) {
         snprintf(scope, sizeof scope, "mtp.%s", name.layer == MTP_HEAD ? "" : "layers.0.");

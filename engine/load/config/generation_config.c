@@ -52,9 +52,7 @@ void generation_add_eos(GenerationConfig *generation, Token id) {
 // eos_token_id is an id or a list of them. One that the model cannot produce does no harm.
 static Status add_eos_ids(const Json *object, GenerationConfig *generation, Error *error) {
     const Json *ids = json_get(object, "eos_token_id");
-    const bool is_list = json_type(ids) == JSON_ARRAY;
-    for (const Json *item = is_list ? json_first(ids) : ids; item;
-         item = is_list ? json_next(item) : NULL) {
+    JSON_FOR_EACH_OR_ONE (item, ids) {
         int64_t id = -1;
         if (!json_to_int64(item, &id) && json_type(item) != JSON_NULL)
             return FAIL(error, STATUS_INVALID,
@@ -125,9 +123,8 @@ static void read_stop_strings(Fields *fields, GenerationConfig *generation) {
     const Json *value = json_member(fields->objects[0], "stop_strings");
     if (value)
         generation->stop_string_count = 0;
-    const bool is_list = json_type(value) == JSON_ARRAY;
-    for (const Json *item = is_list ? json_first(value) : field(fields, "stop_strings"); item;
-         item = is_list ? json_next(item) : NULL) {
+    const Json *given = field(fields, "stop_strings");
+    JSON_FOR_EACH_OR_ONE (item, given) {
         const Str text = json_string(item);
         if (*text.data && text.size < MAX_STOP_STRING_BYTES &&
             generation->stop_string_count < MAX_STOP_STRINGS)

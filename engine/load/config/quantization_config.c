@@ -61,7 +61,7 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
     JSON_FOR_EACH (member, container) {
         const Str key = json_type(container) == JSON_OBJECT ? json_key(member) : STR("");
         int64_t size;
-        if (str_is(key, "input_activations") || str_is(key, "input_tensors"))
+        if (STR_IS_ANY(key, "input_activations", "input_tensors"))
             continue;
         if (!str_is(json_key(container), "kv_cache_scheme"))
             scheme->bits = MAX(scheme->bits, named_bits(key, member));
@@ -69,10 +69,9 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
             scheme->widths |= 1U << size;
         if (IS_AMONG(key.data, "desc_act", "actorder") && is_group_order(member))
             scheme->act_order = ACT_ORDER_SOME;
-        if ((str_is(key, "group_size") || str_is(key, "q_group_size")) &&
-            json_to_int64(member, &size))
+        if (STR_IS_ANY(key, "group_size", "q_group_size") && json_to_int64(member, &size))
             add_size(scheme, size);
-        if (str_is(key, "weight_block_size") || str_is(key, "block_structure"))
+        if (STR_IS_ANY(key, "weight_block_size", "block_structure"))
             JSON_FOR_EACH (item, member) {
                 if (json_to_int64(item, &size))
                     add_size(scheme, size);
@@ -92,15 +91,11 @@ static Status read_members(const Json *container, Scheme *scheme, Error *error) 
     return STATUS_OK;
 }
 
-static bool is_false(const Json *value) {
-    return json_type(value) == JSON_BOOL && !json_is_true(value);
-}
-
 // SpinQuant's R1 may be folded into the weights, and R2 always is. The others turn activations.
 static bool rotates_online(const Json *spinquant, bool is_online_by_default) {
     const Json *online = json_get(spinquant, "online_r1_rotation");
-    return (!is_false(json_get(spinquant, "r1")) &&
-            (online ? !is_false(online) : is_online_by_default)) ||
+    return (!json_is_false(json_get(spinquant, "r1")) &&
+            (online ? !json_is_false(online) : is_online_by_default)) ||
            json_is_true(json_get(spinquant, "r3")) || json_is_true(json_get(spinquant, "r4"));
 }
 
@@ -114,9 +109,7 @@ static bool needs_transform(const Json *member) {
     if (str_is(key, "spinquant_config")) // AutoRound
         return is_set(member) && rotates_online(member, true);
     if (str_is(key, "algo_config")) { // Quark: a list, or one
-        const bool is_list = json_type(member) == JSON_ARRAY;
-        for (const Json *algorithm = is_list ? json_first(member) : member; algorithm;
-             algorithm = is_list ? json_next(algorithm) : NULL)
+        JSON_FOR_EACH_OR_ONE (algorithm, member)
             if (IS_NAMED(json_get(algorithm, "name"), "rotation", "quarot") &&
                 rotates_online(algorithm, false))
                 return true;
@@ -144,7 +137,7 @@ static void read_compressed_tensors(const Json *config, Scheme *scheme) {
     bool are_all_ordered = json_count(groups) > 0;
     JSON_FOR_EACH (group, groups) {
         const Json *weights = json_get(group, "weights");
-        scheme->is_asymmetric &= is_false(json_get(weights, "symmetric"));
+        scheme->is_asymmetric &= json_is_false(json_get(weights, "symmetric"));
         are_all_ordered &= is_group_order(json_get(weights, "actorder"));
     }
     if (are_all_ordered)
@@ -157,7 +150,7 @@ static Status read_gptq(const Json *config, Scheme *scheme, Error *error) {
     if (format && !IS_NAMED(format, "gptq", "gptq_v2"))
         return refuse_value(format, error);
     scheme->zeros_as_given = IS_NAMED(format, "gptq_v2");
-    scheme->is_asymmetric = is_false(json_get(config, "sym"));
+    scheme->is_asymmetric = json_is_false(json_get(config, "sym"));
     if (json_is_true(json_get(config, "desc_act"))) // static groups are fixed before the sorting
         scheme->act_order =
             json_is_true(json_get(config, "static_groups")) ? ACT_ORDER_SOME : ACT_ORDER_ALL;
@@ -174,7 +167,7 @@ static Status read_awq(const Json *config, Scheme *scheme, Error *error) {
 static Status read_auto_round(const Json *config, Scheme *scheme, Error *error) {
     const Json *packing = json_get(config, "packing_format");
     scheme->is_awq = IS_NAMED(packing, "auto_round:auto_awq");
-    if (scheme->is_awq || !is_false(json_get(config, "sym")))
+    if (scheme->is_awq || !json_is_false(json_get(config, "sym")))
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED, "asymmetric auto-round is not supported" FORMATS);
 }

@@ -29,8 +29,7 @@ static const StoredTensor *find_codes(const StoredTensor *const found[SUFFIX_COU
 // As the writer of the module's codes would have named it.
 static TensorName missing_name(const Module *module, Suffix suffix) {
     const StoredTensor *codes = module->codes;
-    const bool is_parameter =
-        module->stack > 0 && str_ends_with(str_from(module->name), STR("_proj"));
+    const bool is_parameter = module->stack > 0 && ends_with(module->name, "_proj");
     const char after = codes ? codes->name[strlen(module->name)] : is_parameter ? '_' : '.';
     const Spelling spelling = after == '.'                                  ? SPELLING_MODULE
                               : after == '\0' && suffix != WEIGHT_SCALE_INV ? SPELLING_JOINED
@@ -108,7 +107,7 @@ static int part_size(const Scheme *scheme, size_t extent, size_t count) {
 
 // For a tensor with a number for each matrix. In a stack, gate and up may have one each.
 static int rows_of_scalar(const Module *module, const StoredTensor *tensor) {
-    const bool is_fused = str_ends_with(str_from(module->name), STR("gate_up_proj"));
+    const bool is_fused = ends_with(module->name, "gate_up_proj");
     return is_fused && tensor->rank > 1 && shape_is(tensor, lines_shape(module, 2, 1))
                ? (int)module->rows / 2
                : WHOLE_ROW;

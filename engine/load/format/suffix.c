@@ -30,7 +30,7 @@ static const char *const passed_over[] = {
 
 // What follows "weight" in a suffix, or NULL if that is not how it starts.
 static const char *shorten(const char *suffix) {
-    return str_starts_with(str_from(suffix), STR("weight")) ? suffix + strlen("weight") : NULL;
+    return starts_with(suffix, "weight") ? suffix + strlen("weight") : NULL;
 }
 
 TensorName suffix_spell(const char *module, Suffix suffix, Spelling spelling) {
@@ -78,7 +78,7 @@ bool module_exists(const Tensors *tensors, const char *name) {
 static const char *after_stack(const char *last) {
     static const char *const stacks[] = {"gate_up_proj", "gate_proj", "up_proj", "down_proj"};
     for (size_t i = 0; i < COUNT_OF(stacks); i++)
-        if (str_starts_with(str_from(last), str_from(stacks[i])))
+        if (starts_with(last, stacks[i]))
             return last + strlen(stacks[i]);
     return NULL;
 }

@@ -38,14 +38,13 @@ typedef struct {
 
 static bool must_be_read(const char *name, Scope scope) {
     const char *dot = strrchr(name, '.'), *suffix = dot ? dot + 1 : name;
-    if (!str_starts_with(str_from(name), str_from(scope.root)) || suffix_is_passed_over(suffix))
+    if (!starts_with(name, scope.root) || suffix_is_passed_over(suffix))
         return false;
     const char *rest = name + strlen(scope.root);
     // Ollama's models hold more than the text model.
-    if (!*scope.root &&
-        (gguf_is_of_tower(str_from(name)) || str_starts_with(str_from(name), STR("mtp."))))
+    if (!*scope.root && (gguf_is_of_tower(str_from(name)) || starts_with(name, "mtp.")))
         return false;
-    if (!str_starts_with(str_from(rest), str_from(scope.list)))
+    if (!starts_with(rest, scope.list))
         return !scope.only_layers;
     // checkpoint_open has seen that these biases are zero. Experts may be there in two forms.
     if (scope.only_layers && (strcmp(suffix, "bias") == 0 || strstr(rest, ".experts.")))

@@ -212,8 +212,7 @@ static bool at_end_of_body(const Parser *parser) {
     if (!parser_sees(parser, "{%"))
         return parser->next->kind == LEXEME_END;
     const Str keyword = parser->next[1].spelling;
-    return str_starts_with(keyword, STR("end")) || str_is(keyword, "elif") ||
-           str_is(keyword, "else");
+    return str_starts_with(keyword, STR("end")) || STR_IS_ANY(keyword, "elif", "else");
 }
 
 static Statement *parse_statements(Parser *parser) {

@@ -68,7 +68,7 @@ static bool read_member(ToolCall *call, Scanner *scanner) {
     buffer_truncate(&json->value, 0);
     if (call->name.size == 0 && str_is(key, "name")) {
         json->phase = IN_NAME;
-    } else if (!json->has_arguments && (str_is(key, "arguments") || str_is(key, "parameters"))) {
+    } else if (!json->has_arguments && STR_IS_ANY(key, "arguments", "parameters")) {
         json->has_arguments = true;
         json->phase = holds_object ? IN_ARGUMENTS : IN_QUOTED_ARGUMENTS;
     } else {

@@ -7,9 +7,8 @@
 void pieces_add(PieceList *list, PieceKind kind, Str text) {
     if (text.size == 0)
         return;
-    if (list->count == 0 || kind == PIECE_CALL || list->items[list->count - 1].kind != kind) {
+    if (list->count == 0 || kind == PIECE_CALL || list->items[list->count - 1].kind != kind)
         ARRAY_PUSH(list->items, list->count, list->capacity, (Piece){.kind = kind});
-    }
     list->items[list->count - 1].text.size += text.size;
     buffer_append(&list->text, text);
 }

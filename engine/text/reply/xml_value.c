@@ -56,7 +56,7 @@ static bool begins_with_markup(const ValueText *value, ClosingTags run, bool at_
                (str_is(run.first, "parameter") || run.is_disordered);
     if (str_is(run.first, "parameter"))
         return true;
-    if (str_is(run.first, "function") || str_is(run.first, "tool_call"))
+    if (STR_IS_ANY(run.first, "function", "tool_call"))
         return is_apart && (is_stray || (at_line_start && str_is(run.first, "function")));
     return is_stray || !value->has_tag;
 }

@@ -53,7 +53,7 @@ static Status check_vocabulary(const GgufKeys *keys, Error *error) {
     const Str kind = gguf_string(gguf_tokenizer_key(keys, "model"));
     const GgufValue tokens = gguf_tokenizer_key(keys, "tokens"),
                     types = gguf_tokenizer_key(keys, "token_type");
-    if (str_is(kind, "no_vocab") || str_is(kind, "none") || (kind.size == 0 && !tokens.data))
+    if (STR_IS_ANY(kind, "no_vocab", "none") || (kind.size == 0 && !tokens.data))
         return FAIL(error, STATUS_NOT_FOUND, "it has no vocabulary; send token ids");
     if (!str_is(kind, "gpt2"))
         return FAIL(error, STATUS_UNSUPPORTED,

@@ -47,10 +47,6 @@ static Status refuse_options(const Json *object, const char *const *options, Err
     return STATUS_OK;
 }
 
-static bool has_type(const Json *component, const char *type) {
-    return str_is(json_get_string(component, "type"), type);
-}
-
 static bool to_id(const Json *value, Token *id) {
     int64_t number;
     if (!json_to_int64(value, &number) || number < 0 || number >= TOKEN_ID_LIMIT)
