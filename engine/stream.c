@@ -23,7 +23,7 @@ struct Stream {
 // A word has other tokens after a space than at the start of a line.
 static Status forbid_word(const Engine *engine, Job *job, Str word, Error *error) {
     while (str_starts_with(word, STR(" ")))
-        word = str_slice(word, 1, word.size);
+        word = str_rest(word, 1);
     if (word.size == 0)
         return FAIL(error, STATUS_INVALID, "bad_words holds a blank word; remove it");
     AUTO(buffer_free) Buffer spaced = {0};

@@ -66,7 +66,7 @@ Status completion_read_line(CompletionReader *reader, Str line, double time, Err
     const bool is_error = str_starts_with(line, STR("error:"));
     if (!is_error && !str_starts_with(line, STR("data:")))
         return STATUS_OK;
-    const Str data = str_trim(str_slice(line, str_find(line, STR(":")) + 1, line.size));
+    const Str data = str_trim(str_rest(line, str_find(line, STR(":")) + 1));
     if (str_is(data, "[DONE]"))
         return STATUS_OK;
     AUTO(json_free) Json *chunk = NULL;

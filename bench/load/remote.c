@@ -88,7 +88,7 @@ static Status read_lines(Transfer *transfer, double time) {
     for (size_t end; (end = str_find(rest, STR("\n"))) != STR_NOT_FOUND;) {
         TRY(completion_read_line(&transfer->reader, str_slice(rest, 0, end), time,
                                  &transfer->error));
-        rest = str_slice(rest, end + 1, rest.size);
+        rest = str_rest(rest, end + 1);
     }
     buffer_drop_front(&transfer->unread, transfer->unread.size - rest.size);
     return STATUS_OK;
@@ -180,12 +180,11 @@ bool remote_is_ready(const Remote *remote) {
 }
 
 Status remote_choose_model(Remote *remote, const char *name, Error *error) {
-    Json *list = NULL;
+    AUTO(json_free) Json *list = NULL;
     TRY(ask(remote, "/v1/models", (Buffer){0}, &list, error));
     const Str first = json_string(json_get(json_first(json_get(list, "data")), "id"));
     if (name || first.size > 0)
         remote->model = mem_format("%s", name ? name : first.data);
-    json_free(&list);
     return remote->model ? STATUS_OK
                          : FAIL(error, STATUS_IO,
                                 "/v1/models lists no model; check --url, or name the model with "

@@ -39,10 +39,8 @@ EngineFacts runtime_facts(const Runtime *runtime) {
     snprintf(facts.cpu_name, sizeof facts.cpu_name, "%s", probe_settings().cpu_name);
     for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++) {
         facts.nodes += team == plan->teams || team->node != team[-1].node;
-        if (team->node->socket == plan->teams->node->socket) {
+        if (team->node->socket == plan->teams->node->socket)
             facts.first_socket_threads += team->threads;
-            facts.first_socket_nodes = facts.nodes;
-        }
     }
     return facts;
 }

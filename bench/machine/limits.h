@@ -26,7 +26,7 @@ typedef struct {
     const char *kernels; // static
     Strategy placement;
     int threads, sockets, nodes, replicas;
-    int first_socket_threads, first_socket_nodes;
+    int first_socket_threads;
     bool is_emulated; // the nodes are those of --topology
     size_t weight_bytes;
 } EngineFacts;

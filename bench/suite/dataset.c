@@ -134,7 +134,7 @@ Status dataset_prepare(Dataset *dataset, const Benchmark *benchmark, TextTokeniz
         if (tokenize(context, piece, &dataset->tokens, error) != STATUS_OK)
             return FAIL(error, STATUS_INVALID, "cannot tokenize --dataset-path: %s",
                         error->message);
-        rest = str_slice(rest, piece.size, rest.size);
+        rest = str_rest(rest, piece.size);
     }
     find_starts(dataset, benchmark);
     if (dataset->start_count < places)

@@ -57,7 +57,7 @@ static bool take_mark(Parser *parser, char mark) {
 }
 
 static bool take_word(Parser *parser, Str word) {
-    if (!str_starts_with(str_slice(parser->text, parser->at, parser->text.size), word))
+    if (!str_starts_with(str_rest(parser->text, parser->at), word))
         return false;
     parser->at += word.size;
     return true;

@@ -25,7 +25,7 @@ void json_write_string(Buffer *out, Str text) {
         else
             buffer_printf(out, "\\u%04x", byte);
     }
-    utf8_append_repaired(out, str_slice(text, copied, text.size));
+    utf8_append_repaired(out, str_rest(text, copied));
     buffer_append_byte(out, '"');
 }
 

@@ -20,6 +20,10 @@ Str str_slice(Str text, size_t begin, size_t end) {
     return (Str){text.data ? text.data + begin : "", end - begin};
 }
 
+Str str_rest(Str text, size_t begin) {
+    return str_slice(text, begin, text.size);
+}
+
 bool str_equal(Str a, Str b) {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
@@ -55,6 +59,10 @@ size_t str_find(Str text, Str needle) {
         return STR_NOT_FOUND;
     const char *found = memmem(text.data, text.size, needle.data, needle.size);
     return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
+}
+
+bool str_contains(Str text, Str needle) {
+    return str_find(text, needle) != STR_NOT_FOUND;
 }
 
 size_t str_find_last(Str text, Str needle) {

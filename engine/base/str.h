@@ -21,12 +21,14 @@ typedef struct {
 
 Str str_from(const char *c_string);
 Str str_slice(Str text, size_t begin, size_t end);
+Str str_rest(Str text, size_t begin);
 bool str_equal(Str a, Str b);
 bool str_equal_but_for_case(Str a, Str b);
 bool str_is(Str text, const char *c_string);
 bool str_is_among(Str text, const Str *list, size_t count);
 bool str_starts_with(Str text, Str prefix);
 bool str_ends_with(Str text, Str suffix);
+bool str_contains(Str text, Str needle);
 size_t str_find(Str text, Str needle);
 size_t str_find_last(Str text, Str needle);
 

@@ -54,7 +54,7 @@ void utf8_append_repaired(Buffer *out, Str text) {
             copied = at;
         }
     }
-    buffer_append(out, str_slice(text, copied, text.size));
+    buffer_append(out, str_rest(text, copied));
 }
 
 Str utf8_copy_repaired(Arena *arena, Str text) {
@@ -73,7 +73,7 @@ size_t utf8_complete_size(Str text) {
 }
 
 Str utf8_skip_bom(Str text) {
-    return str_starts_with(text, STR("\xEF\xBB\xBF")) ? str_slice(text, 3, text.size) : text;
+    return str_starts_with(text, STR("\xEF\xBB\xBF")) ? str_rest(text, 3) : text;
 }
 
 bool utf8_is_control(int32_t code_point) {

@@ -84,7 +84,7 @@ static Str quantization_of(const char *path) {
         begin--;
     if (str_ends_with(str_slice(stem, 0, begin), STR("-UD-")))
         begin -= strlen("UD-");
-    return str_slice(stem, begin, stem.size);
+    return str_rest(stem, begin);
 }
 
 static NameMatch match(const char *path, const char *quantization) {

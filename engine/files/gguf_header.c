@@ -255,9 +255,9 @@ size_t gguf_header_borrow(Buffer *head, const GgufKeys *known) {
             continue;
         const Str here = buffer_str(head); // the opening has the name, the type and the count
         const size_t at = str_find(here, str_slice(whole, 0, key->value_offset - key->name_offset));
-        if (at == STR_NOT_FOUND || !str_starts_with(whole, str_slice(here, at, here.size)))
+        if (at == STR_NOT_FOUND || !str_starts_with(whole, str_rest(here, at)))
             continue;
-        buffer_append(head, str_slice(whole, here.size - at, whole.size));
+        buffer_append(head, str_rest(whole, here.size - at));
         return head->size - here.size;
     }
     return 0;

@@ -152,6 +152,6 @@ Status flag_store(const Flag *flag, const char *text, void *options, Arena *aren
         TRY(store_value(flag, item.data, member, error));
         if (size == rest.size)
             return STATUS_OK;
-        rest = str_slice(rest, size + 1, rest.size);
+        rest = str_rest(rest, size + 1);
     }
 }

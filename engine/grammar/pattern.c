@@ -55,7 +55,7 @@ static bool comes(const Reader *reader, const char *text) {
 }
 
 static void skip(Reader *reader, size_t size) {
-    reader->rest = str_slice(reader->rest, size, reader->rest.size);
+    reader->rest = str_rest(reader->rest, size);
 }
 
 static bool take(Reader *reader, const char *text) {

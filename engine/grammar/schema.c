@@ -229,8 +229,8 @@ static Style style_of(CallBody body) {
 }
 
 Term schema_any_arguments(Terms *terms, CallBody body) {
-    Error unused;
-    return compile_root(&(Compiler){.terms = terms, .error = &unused}, KIND_OBJECT, style_of(body));
+    return compile_root(&(Compiler){.terms = terms, .error = &(Error){{0}}}, KIND_OBJECT,
+                        style_of(body));
 }
 
 Status schema_compile_arguments(Terms *terms, CallBody body, const Tool *tool, Term *term,

@@ -29,7 +29,7 @@ Status decoding_refuse(const Decoding *decoding, const char *format, const char 
 }
 
 static bool has_at(Str file, size_t offset, Str mark) {
-    return file.size >= offset && str_starts_with(str_slice(file, offset, file.size), mark);
+    return file.size >= offset && str_starts_with(str_rest(file, offset), mark);
 }
 
 static Status decode_by_content(Decoding *decoding) {

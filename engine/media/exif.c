@@ -16,7 +16,7 @@ static size_t read_number(Str tiff, size_t offset, size_t size) {
 
 int exif_orientation(Str exif) {
     const Str mark = STR("Exif\0\0");
-    const Str tiff = str_slice(exif, str_starts_with(exif, mark) ? mark.size : 0, exif.size);
+    const Str tiff = str_rest(exif, str_starts_with(exif, mark) ? mark.size : 0);
     if (!str_starts_with(tiff, STR("II*\0")) && !str_starts_with(tiff, STR("MM\0*")))
         return 0;
     const size_t directory = read_number(tiff, 4, 4), count = read_number(tiff, directory, 2);

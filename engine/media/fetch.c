@@ -32,7 +32,7 @@ static Status read_data_url(Str url, const FetchPolicy *policy, Buffer *body, Er
     if (comma == STR_NOT_FOUND || !str_ends_with(str_slice(url, 0, comma), STR(";base64")))
         return FAIL(error, STATUS_INVALID,
                     "the data: URL is not in base64; write it like data:image/png;base64,iVBOR...");
-    const Str digits = str_slice(url, comma + 1, url.size);
+    const Str digits = str_rest(url, comma + 1);
     TRY(mem_claim(digits.size / 4 * 3, error));
     const size_t end = base64_decode(digits, body);
     if (end < digits.size)

@@ -17,7 +17,7 @@ static void read_bytes(png_structp png, uint8_t *out, size_t size) {
     if (size > rest->size)
         png_error(png, "the file ends early");
     memcpy(out, rest->data, size);
-    *rest = str_slice(*rest, size, rest->size);
+    *rest = str_rest(*rest, size);
 }
 
 static Status read_image(png_structp png, png_infop info, Decoding *decoding) {

@@ -200,10 +200,9 @@ Status placement_report(const PlacementInput *input, const Placement *placement,
                         CacheEstimate caches, bool as_json, Buffer *out, Error *error) {
     Summary summaries[STRATEGY_END];
     for (Strategy s = STRATEGY_SLICE; s < STRATEGY_END; s++) {
-        Placement *other;
+        AUTO(placement_free) Placement *other = NULL;
         TRY(placement_create(input, s, &other, error));
         summaries[s] = summarise(other);
-        placement_free(&other);
     }
     DeviceSummary device = {.bytes = placement_device_bytes(input, placement)};
     if (device.bytes > 0) {

@@ -33,7 +33,7 @@ static Status read_reasoning_key(const Json *member, ChatSettings *settings, Err
     if (!str_is(key, "reasoning_end_str"))
         return refuse_key(member, error);
     const size_t tag = str_find(text, STR(THINK_CLOSE));
-    if (tag == STR_NOT_FOUND || !str_is(str_trim(str_slice(text, tag, text.size)), THINK_CLOSE))
+    if (tag == STR_NOT_FOUND || !str_is(str_trim(str_rest(text, tag)), THINK_CLOSE))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "reasoning_end_str does not end the reasoning; end it with one " THINK_CLOSE);
     buffer_append(&settings->transition, str_slice(text, 0, tag));

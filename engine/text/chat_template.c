@@ -33,8 +33,7 @@ typedef struct {
 
 static Status read_override(const char *override, Sources *sources, Error *error) {
     const Str text = str_from(override);
-    const bool has_tag =
-        str_find(text, STR("{{")) != STR_NOT_FOUND || str_find(text, STR("{%")) != STR_NOT_FOUND;
+    const bool has_tag = str_contains(text, STR("{{")) || str_contains(text, STR("{%"));
     if (has_tag && !file_exists(override)) {
         sources->name = mem_format("--chat-template");
         sources->usual = text;
@@ -278,8 +277,7 @@ Status chat_template_render(const ChatTemplate *template, TemplateInputs inputs,
     } else if (run.raised) {
         *error = run.error;
         // What stands in the template word for word is not the request's.
-        const bool is_own =
-            str_find(buffer_str(&template->source), str_from(error->message)) != STR_NOT_FOUND;
+        const bool is_own = str_contains(buffer_str(&template->source), str_from(error->message));
         error_set_redacted(error, is_own ? error->message : "the chat template raised: ...");
     } else {
         error_set(error, "chat template: %s; check the request against the template",

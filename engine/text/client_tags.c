@@ -13,14 +13,10 @@ enum {
 
 typedef void TagVisitor(void *context, Str tag);
 
-static Str from(Str text, size_t begin) {
-    return str_slice(text, begin, text.size);
-}
-
 static size_t count_in(Str text, Str needle) {
     size_t count = 0;
     for (size_t at; (at = str_find(text, needle)) != STR_NOT_FOUND; count++)
-        text = from(text, at + needle.size);
+        text = str_rest(text, at + needle.size);
     return count;
 }
 
@@ -29,7 +25,7 @@ static size_t count_calls(Str text) {
     Quotation quotation = {0};
     size_t count = 0;
     for (size_t at = 0; at < text.size; at++) {
-        count += quotation.column == 0 && str_starts_with(from(text, at), CALL_CLOSE) &&
+        count += quotation.column == 0 && str_starts_with(str_rest(text, at), CALL_CLOSE) &&
                  !quotation_is_open(&quotation);
         quotation_add(&quotation, text.data[at]);
     }
@@ -57,14 +53,14 @@ static bool is_pattern(Str body) {
     const size_t name = str_find(body, STR("\"name\":"));
     return str_starts_with(body, STR("<function=example_function_name>")) ||
            (str_starts_with(body, STR("{")) && name != STR_NOT_FOUND &&
-            str_starts_with(from(body, name), STR("\"name\": <function-name>")));
+            str_starts_with(str_rest(body, name), STR("\"name\": <function-name>")));
 }
 
 // A system message may hold retrieved text too. So only pairs count that cannot be a call or a
 // result, whoever wrote them.
 static void visit_instructions(Str turn, TagVisitor *visit, void *context) {
     for (size_t at = 0; at < turn.size; at++) {
-        const Str rest = from(turn, at);
+        const Str rest = str_rest(turn, at);
         const bool is_call = str_starts_with(rest, CALL_OPEN);
         if (!is_call && !str_starts_with(rest, RESULT_OPEN))
             continue;
@@ -94,7 +90,7 @@ static void visit_results(Str turn, size_t calls, TagVisitor *visit, void *conte
     for (size_t left = count_in(rest, PARTING) + 1 == calls ? calls - 1 : 0; left > 0; left--) {
         const size_t at = str_find(rest, PARTING);
         visit(context, str_slice(rest, at, at + PARTING.size));
-        rest = from(rest, at + PARTING.size);
+        rest = str_rest(rest, at + PARTING.size);
     }
     visit(context, str_slice(turn, close, close + RESULT_CLOSE.size));
 }

@@ -36,6 +36,12 @@ typedef struct {
     Arena texts; // that were rewritten
 } Turns;
 
+static void turns_free(Turns *turns) {
+    arena_free(&turns->texts);
+    free(turns->messages);
+    free(turns->list);
+}
+
 static void add_turn(Turns *turns, Turn turn, ChatMessage message) {
     turns->list[turns->count] = turn;
     turns->messages[turns->count++] = message;
@@ -114,7 +120,7 @@ static size_t join_results(Turns *turns, const Chat *chat, size_t at) {
 static bool has_query(const Chat *chat) {
     for (size_t i = 0; i < chat->message_count; i++)
         if (chat->messages[i].role == MESSAGE_USER &&
-            str_find(chat->messages[i].content, RESULT_OPEN) == STR_NOT_FOUND)
+            !str_contains(chat->messages[i].content, RESULT_OPEN))
             return true;
     return false;
 }
@@ -130,7 +136,7 @@ static bool only_mentions_think_close(const ChatMessage *message) {
     Quotation quotation = {0};
     bool mentions = false;
     for (size_t at = 0; at < content.size; at++) {
-        if (str_starts_with(str_slice(content, at, content.size), STR(THINK_CLOSE))) {
+        if (str_starts_with(str_rest(content, at), STR(THINK_CLOSE))) {
             if (!quotation_is_open(&quotation) && (at == 0 || content.data[at - 1] != ' '))
                 return false;
             mentions = true;
@@ -343,7 +349,7 @@ static Status cut_at_mark(Str *text, const RenderedChat *rendered, Error *error)
     const Span *span = rendered->spans;
     while (span->end <= end)
         span++;
-    const bool trims = !str_starts_with(str_slice(*text, end, text->size), STR(END_MARK " "));
+    const bool trims = !str_starts_with(str_rest(*text, end), STR(END_MARK " "));
     while (trims && end > span->begin && is_space(text->data[end - 1]))
         end--;
     *text = str_slice(*text, 0, end);
@@ -355,29 +361,23 @@ Status conversation_render(const ChatTemplate *template, TemplateTraits traits, 
     *prompt = (PromptText){0};
     if (chat->continue_final_message)
         TRY(check_continuation(chat, error));
-    Turns turns = adapt(traits, chat);
+    AUTO(turns_free) Turns turns = adapt(traits, chat);
     Chat adapted = *chat;
     adapted.messages = turns.messages;
     adapted.message_count = turns.count;
-    RenderedChat rendered;
-    Status status = chat_render(template, &adapted, defaults, &rendered, error);
-    if (status == STATUS_OK)
-        status = check_shown(template, &turns, &rendered, error);
-    if (status == STATUS_OK && traits.drops_system && turns.count > 0 &&
-        turns.messages[0].role == MESSAGE_SYSTEM && is_vital(&turns.messages[0]))
-        status = refuse_role(STR("system"), error);
+    AUTO(rendered_chat_free) RenderedChat rendered = {0};
+    TRY(chat_render(template, &adapted, defaults, &rendered, error));
+    TRY(check_shown(template, &turns, &rendered, error));
+    if (traits.drops_system && turns.count > 0 && turns.messages[0].role == MESSAGE_SYSTEM &&
+        is_vital(&turns.messages[0]))
+        return refuse_role(STR("system"), error);
 
     Editor editor = {&turns, traits.syntax, buffer_str(&rendered.text), rendered.spans,
                      .prompt = prompt};
-    if (status == STATUS_OK && chat->continue_final_message)
-        status = cut_at_mark(&editor.text, &rendered, error);
-    if (status == STATUS_OK)
-        copy_turns(&editor, &rendered);
-    rendered_chat_free(&rendered);
-    arena_free(&turns.texts);
-    free(turns.messages);
-    free(turns.list);
-    return status;
+    if (chat->continue_final_message)
+        TRY(cut_at_mark(&editor.text, &rendered, error));
+    copy_turns(&editor, &rendered);
+    return STATUS_OK;
 }
 
 void prompt_text_free(PromptText *prompt) {

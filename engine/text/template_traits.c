@@ -18,7 +18,7 @@ static Buffer try_chat(const ChatTemplate *template, Chat chat) {
 
 static bool shows_probe(const ChatTemplate *template, Chat chat) {
     AUTO(buffer_free) Buffer text = try_chat(template, chat);
-    return str_find(buffer_str(&text), PROBE) != STR_NOT_FOUND;
+    return str_contains(buffer_str(&text), PROBE);
 }
 
 static bool renders_alike(const ChatTemplate *template, Chat one, Chat other) {
@@ -35,15 +35,14 @@ static ChatMessage calling(const MessageToolCall *call) {
 }
 
 static bool shows_documents(const ChatTemplate *template) {
-    Json *documents = json_new_array(), *document = json_add(documents, NULL, json_new_object());
+    AUTO(json_free) Json *documents = json_new_array();
+    Json *document = json_add(documents, NULL, json_new_object());
     json_add_string(document, "doc_id", STR("1"));
     json_add_string(document, "title", STR("title"));
     json_add_string(document, "text", PROBE);
     Chat chat = CHAT(say(MESSAGE_USER, STR("query")));
     chat.documents = documents;
-    const bool is_shown = shows_probe(template, chat);
-    json_free(&documents);
-    return is_shown;
+    return shows_probe(template, chat);
 }
 
 TemplateTraits template_probe(const ChatTemplate *template) {

@@ -110,7 +110,7 @@ static const Json *open_content(ChatBuilder *builder, const Json *content) {
 static void add_system_text(ChatBuilder *builder, Str text) {
     if (str_starts_with(text, BILLING_HEADER)) {
         const size_t end = str_find(text, STR("\n"));
-        text = end == STR_NOT_FOUND ? STR("") : str_slice(text, end + 1, text.size);
+        text = end == STR_NOT_FOUND ? STR("") : str_rest(text, end + 1);
     }
     if (text.size == 0)
         return;

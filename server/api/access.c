@@ -52,7 +52,7 @@ Status access_check_key(const char *text, Error *error) {
 // What follows the scheme: the host, and maybe a port. Empty if there is no scheme, as in "null".
 static Str authority_of(Str origin) {
     const size_t scheme = str_find(origin, STR("://"));
-    return scheme == STR_NOT_FOUND ? STR("") : str_slice(origin, scheme + 3, origin.size);
+    return scheme == STR_NOT_FOUND ? STR("") : str_rest(origin, scheme + 3);
 }
 
 static Str name_of(Str authority) {

@@ -138,7 +138,7 @@ static void log_text(const char *kind, const LogFields *own, Str text) {
             log_add_count(&fields, "part", part);
         log_add_text(&fields, "text", str_slice(text, 0, size));
         log_fields(LOG_INFO, &fields, "%s", kind);
-        text = str_slice(text, size, text.size);
+        text = str_rest(text, size);
     }
 }
 

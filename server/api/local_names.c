@@ -54,7 +54,7 @@ bool local_names_have(const LocalNames *local, Str name) {
     if (is_address || !memchr(name.data, '.', name.size) || lists(&local->names, name))
         return true;
     for (size_t dot = 0; dot < name.size; dot++)
-        if (name.data[dot] == '.' && lists(&local->domains, str_slice(name, dot + 1, name.size)))
+        if (name.data[dot] == '.' && lists(&local->domains, str_rest(name, dot + 1)))
             return true;
     return false;
 }

@@ -56,7 +56,7 @@ static Status append_text(Str bytes, Buffer *text, Error *error) {
     TRY(mem_claim(TEXT_COPIES * (5 * escapes + bytes.size / 8), error));
     for (size_t end; (end = str_find(bytes, STR("\r\n"))) != STR_NOT_FOUND;) {
         buffer_append(text, str_slice(bytes, 0, end));
-        bytes = str_slice(bytes, end + 1, bytes.size);
+        bytes = str_rest(bytes, end + 1);
     }
     buffer_append(text, bytes);
     return STATUS_OK;
@@ -76,7 +76,7 @@ Status text_file_read(Str data, Buffer *text, Error *error) {
     const size_t comma = str_starts_with(data, STR("data:")) ? str_find(data, STR(",")) : 0;
     const bool has_header =
         comma != STR_NOT_FOUND && str_ends_with(str_slice(data, 0, comma), STR(";base64"));
-    const Str digits = has_header ? str_slice(data, comma + 1, data.size) : data;
+    const Str digits = has_header ? str_rest(data, comma + 1) : data;
     AUTO(buffer_free) Buffer bytes = {0};
     return base64_decode(digits, &bytes) == digits.size
                ? decode(buffer_str(&bytes), text, error)

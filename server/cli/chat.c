@@ -148,7 +148,7 @@ static Status obey(Dialogue *dialogue, Str name, Str line, bool *leaves, Error *
     const ChatCommand *command = chat_commands, *end = command + COUNT_OF(chat_commands);
     while (command < end && !str_is(name, command->name))
         command++;
-    const Str operand = str_trim(str_slice(line, name.size, line.size));
+    const Str operand = str_trim(str_rest(line, name.size));
     if (command == end || (operand.size > 0 && !*command->operand))
         return FAIL(error, STATUS_INVALID,
                     "%.40s is no command; /help lists them, and a space before it sends it as a "
@@ -217,9 +217,9 @@ static Status converse(Dialogue *dialogue, LineEditor *editor, bool interactive,
 
 Status run_chat(const Options *options, Error *error) {
     const bool interactive = isatty(STDIN_FILENO);
-    AUTO(line_editor_close)
-    LineEditor *editor =
-        interactive && isatty(STDERR_FILENO) ? line_editor_open(options->history) : NULL;
+    AUTO(line_editor_close) LineEditor *editor = NULL;
+    if (interactive && isatty(STDERR_FILENO))
+        editor = line_editor_open(options->history);
     Dialogue dialogue = {.suggests_commands = interactive};
     TRY(console_open(&dialogue.console, options, error));
     dialogue.console.filtered = true; // even a pipe may end at a terminal, through tee

@@ -65,7 +65,7 @@ Status flags_find(const FlagParser *parser, Str typed, FlagUse *use, Error *erro
         *use = find_use(parser->server_groups, name);
         use->is_servers = true;
     }
-    use->keys = str_slice(typed, name_size, typed.size);
+    use->keys = str_rest(typed, name_size);
     if (!use->flag) {
         const Flag *nearest = find_nearest(parser->groups, name);
         if (!nearest && parser->server_groups)

@@ -105,7 +105,8 @@ static void add_last(TokenList *out, const TokenList *part, int64_t most) {
 static Tokens join_parts(Call *call, const LlamaRequest *llama, FimTokens fim, const Parts *parts) {
     const int64_t context = engine_info(call->engine)->max_model_len;
     const int64_t batch = MIN(BATCH_TOKENS, context / 2), quarter = batch / 4;
-    TokenList file = {0}, whole = {0};
+    AUTO(token_list_free) TokenList file = {0};
+    TokenList whole = {0};
     add_first(&file, &parts->start, INT32_MAX);
     token_list_push(&file, fim.prefix);
     add_last(&file, &parts->prefix, 3 * quarter);
@@ -122,7 +123,6 @@ static Tokens join_parts(Call *call, const LlamaRequest *llama, FimTokens fim, c
     add_last(&whole, &parts->extra,
              MIN(context - batch + 2, context - (int64_t)file.count - MAX(reply, 1)));
     add_first(&whole, &file, INT32_MAX);
-    token_list_free(&file);
     return tokens_keep(call, &whole);
 }
 

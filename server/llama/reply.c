@@ -66,7 +66,7 @@ void llama_reply_add(LlamaReply *reply, const Engine *engine, const Event *event
     if (llama->completion.request.logprobs)
         add_scores(&reply->scores, engine, event, text);
 
-    const bool ends_line = str_find(text, STR("\n")) != STR_NOT_FOUND;
+    const bool ends_line = str_contains(text, STR("\n"));
     const bool is_late = llama->time_limit_ms > 0 && predicted_ms(reply) > llama->time_limit_ms;
     reply->has_new_line |= ends_line;
     reply->truncated = reply->prompt->tokens.count + reply->generated ==

@@ -30,11 +30,9 @@ Status otel_number(const char *name, double least, double most, double *number, 
 
 // The caller frees it. A line break would end a header, so there are none.
 static char *decode(Str encoded) {
-    encoded = str_trim(encoded);
-    char *copy = mem_format("%.*s", STR_ARG(encoded));
-    char *decoded = curl_easy_unescape(NULL, copy, 0, NULL);
-    free(copy);
-    copy = mem_format("%s", decoded ? decoded : "");
+    AUTO_FREE char *trimmed = mem_format("%.*s", STR_ARG(str_trim(encoded)));
+    char *decoded = curl_easy_unescape(NULL, trimmed, 0, NULL);
+    char *copy = mem_format("%s", decoded ? decoded : "");
     curl_free(decoded);
     utf8_make_printable(copy);
     return copy;
@@ -52,7 +50,7 @@ Status otel_pairs(const char *name, void (*add)(void *context, const char *key, 
             return FAIL(error, STATUS_INVALID,
                         "%s has an item that is no pair; write it like a=1,b=x%%20y", name);
         AUTO_FREE char *key = decode(str_slice(pair, 0, equals));
-        AUTO_FREE char *value = decode(str_slice(pair, equals + 1, pair.size));
+        AUTO_FREE char *value = decode(str_rest(pair, equals + 1));
         add(context, key, value);
     }
     return STATUS_OK;

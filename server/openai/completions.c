@@ -41,7 +41,7 @@ static void put_alternatives(JsonWriter *out, const Engine *engine, const Scored
                              bool as_ids) {
     const int count = token->top_count + 1;
     AUTO_FREE Alternative *all = mem_alloc(count, sizeof *all);
-    AUTO_FREE Alternative **by_name = (Alternative **)mem_alloc(count, sizeof(Alternative *));
+    AUTO_FREE Alternative **by_name = mem_alloc(count, sizeof(Alternative *));
     for (int rank = 0; rank < count; rank++) {
         const TokenScore score = rank < token->top_count ? token->top[rank] : token->chosen;
         logprobs_name_token(&all[rank].name, engine, score.id, as_ids);
@@ -76,12 +76,11 @@ static void put_logprobs(JsonWriter *out, const Engine *engine, Choice *choice) 
     JsonWriter columns[COLUMNS] = {0};
     for (size_t i = 0; i < choice->token_count; i++) {
         const ScoredToken *token = &choice->tokens[i];
-        Buffer name = {0};
+        AUTO(buffer_free) Buffer name = {0};
         logprobs_name_token(&name, engine, token->chosen.id, choice->tokens_as_ids);
         json_put_string(&columns[NAMES], NULL, buffer_str(&name));
         json_put_count(&columns[OFFSETS], NULL, choice->text_offset);
         choice->text_offset += count_characters(buffer_str(&name));
-        buffer_free(&name);
         if (isnan(token->chosen.value)) {
             json_put_null(&columns[SCORES], NULL);
             json_put_null(&columns[ALTERNATIVES], NULL);

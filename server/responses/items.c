@@ -36,7 +36,7 @@ static size_t take_number(Str *packed) {
     size_t number = 0;
     for (int shift = 0;; shift += 7) {
         const uint8_t byte = (uint8_t)packed->data[0];
-        *packed = str_slice(*packed, 1, packed->size);
+        *packed = str_rest(*packed, 1);
         number |= (size_t)(byte & 0x7F) << shift;
         if (byte < 0x80)
             return number;
@@ -51,7 +51,7 @@ static void add_text(Buffer *out, Str text) {
 static Str take_text(Str *packed) {
     const size_t size = take_number(packed);
     const Str text = str_slice(*packed, 0, size);
-    *packed = str_slice(*packed, size, packed->size);
+    *packed = str_rest(*packed, size);
     return text;
 }
 

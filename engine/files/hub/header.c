@@ -49,7 +49,7 @@ static Status take_piece(void *context, uint64_t offset, Str piece, Error *error
     const size_t known = fetch->head->size - offset;
     if (fetch->end == 0 || known >= piece.size)
         return STATUS_OK;
-    buffer_append(fetch->head, str_slice(piece, known, piece.size));
+    buffer_append(fetch->head, str_rest(piece, known));
     fetch->fetched_bytes += piece.size - known;
     if (fetch->head->size >= fetch->end)
         judge(fetch);

@@ -155,13 +155,13 @@ static Status open_cached(HubModel *model, Error *error) {
     if (!model->settings.offline)
         log_warning("using the cached copy of %s, because %s", model->name,
                     model->listing_error.message);
-    char *ref = hub_cache_ref(&requested->cache, requested->revision), named[HUB_SHA1_DIGITS + 1];
+    AUTO_FREE char *ref = hub_cache_ref(&requested->cache, requested->revision);
+    char named[HUB_SHA1_DIGITS + 1];
     if (!model->is_previewed && hub_cache_read_commit(ref, named) &&
         strcmp(named, model->snapshot.commit) != 0)
         log_warning("using commit %s of %s, because the cache has only a part of %s, which %s "
                     "names",
                     model->snapshot.commit, model->name, named, requested->revision);
-    free(ref);
     return STATUS_OK;
 }
 

@@ -59,7 +59,7 @@ static Status read_endpoint(HubSettings *settings, Error *error) {
 static Status take_token(HubSettings *settings, Str text, const char *source, Error *error) {
     text = utf8_skip_bom(text);
     while (text.size > 0 && isspace((uint8_t)text.data[0]))
-        text = str_slice(text, 1, text.size);
+        text = str_rest(text, 1);
     while (text.size > 0 && isspace((uint8_t)text.data[text.size - 1]))
         text.size--;
     for (size_t i = 0; i < text.size; i++)

@@ -13,10 +13,7 @@ enum {
     DEFAULT_IMAGE_TOKEN = 248056,
     DEFAULT_MIN_PIXELS = 1 << 16,
     DEFAULT_MAX_PIXELS = 1 << 24,
-};
-
-enum {
-    BICUBIC = 3 // as Pillow numbers its filters
+    BICUBIC = 3, // as Pillow numbers its filters
 };
 
 static void refuse_variants(Fields *fields) {

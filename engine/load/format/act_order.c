@@ -36,9 +36,12 @@ static Status read_index(const StoredMatrix *matrix, size_t row, int32_t **index
                        *index, error);
 }
 
-// A counting sort whose counts are known. `taken` starts out zeroed.
-static Status sort(const StoredMatrix *matrix, const int32_t *index, int *taken, uint16_t *sorted,
-                   Error *error) {
+Status act_order_sort(const StoredMatrix *matrix, size_t row, ColumnMap *map, Error *error) {
+    map->sorted = mem_grow(map->sorted, &map->capacities[0], matrix->columns, sizeof *map->sorted);
+    AUTO_FREE int *taken = mem_alloc(group_count(matrix), sizeof *taken);
+    AUTO_FREE int32_t *index = NULL;
+    TRY(read_index(matrix, row, &index, error));
+    // A counting sort whose counts are known.
     const StoredTensor *tensor = matrix->planes[PLANE_GROUP_INDEX].tensor;
     const int groups = group_count(matrix);
     bool is_unset = true;
@@ -56,17 +59,9 @@ static Status sort(const StoredMatrix *matrix, const int32_t *index, int *taken,
             return REFUSE(tensor, error, STATUS_INVALID,
                           "the tensor %s puts more than %d columns in group %d; download it again",
                           tensor->name, range_size(own), group);
-        sorted[own.begin + taken[group]++] = (uint16_t)k;
+        map->sorted[own.begin + taken[group]++] = (uint16_t)k;
     }
     return STATUS_OK;
-}
-
-Status act_order_sort(const StoredMatrix *matrix, size_t row, ColumnMap *map, Error *error) {
-    map->sorted = mem_grow(map->sorted, &map->capacities[0], matrix->columns, sizeof *map->sorted);
-    AUTO_FREE int *taken = mem_alloc(group_count(matrix), sizeof *taken);
-    AUTO_FREE int32_t *index = NULL;
-    TRY(read_index(matrix, row, &index, error));
-    return sort(matrix, index, taken, map->sorted, error);
 }
 
 Status act_order_compare(const StoredMatrix *a, size_t a_row, const StoredMatrix *b, size_t b_row,

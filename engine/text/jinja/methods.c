@@ -161,7 +161,7 @@ List strings_split_lines(Run *run, Text text, bool keep_ends) {
         const size_t end = at;
         if (!breaks_line(utf8_next(bytes, &at)))
             continue;
-        at += str_starts_with(str_slice(bytes, end, bytes.size), STR("\r\n"));
+        at += str_starts_with(str_rest(bytes, end), STR("\r\n"));
         list_push(run, &lines, value_string(text_slice(text, begin, keep_ends ? at : end)));
         begin = at;
     }

@@ -33,9 +33,8 @@ static bool write_typed(Buffer *json, unsigned types, Str text) {
         return false;
     AUTO(buffer_free) Buffer respelled = {0};
     AUTO(json_free) Json *value = NULL;
-    Error unused;
     const bool fits = json_copy_whole(text, &respelled) &&
-                      json_parse(buffer_str(&respelled), &value, &unused) == STATUS_OK &&
+                      json_parse(buffer_str(&respelled), &value, &(Error){{0}}) == STATUS_OK &&
                       types & schema_type_of(value);
     if (fits)
         buffer_append(json, buffer_str(&respelled));

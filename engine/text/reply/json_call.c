@@ -103,8 +103,7 @@ static bool read_value(ToolCall *call, Scanner *scanner) {
     bool fits = true;
     if (json->phase == IN_NAME || json->phase == IN_QUOTED_ARGUMENTS) {
         AUTO(json_free) Json *value = NULL;
-        Error unused;
-        fits = json_parse(buffer_str(&json->value), &value, &unused) == STATUS_OK &&
+        fits = json_parse(buffer_str(&json->value), &value, &(Error){{0}}) == STATUS_OK &&
                (json->phase == IN_NAME ? take_name : take_quoted_arguments)(call, value);
     }
     json->phase = AT_MEMBER;

@@ -14,7 +14,7 @@ static char next_byte(const Scanner *scanner) {
 }
 
 static void skip(Scanner *scanner, size_t size) {
-    scanner->rest = str_slice(scanner->rest, size, scanner->rest.size);
+    scanner->rest = str_rest(scanner->rest, size);
 }
 
 static char closer(const JsonCopy *copy) {
@@ -102,7 +102,7 @@ static void copy_escape(Scanner *scanner, Buffer *out) {
         buffer_append(out, str_slice(start, is_apostrophe, start.size - scanner->rest.size));
     } else {
         buffer_append(out, STR("\\\\"));
-        scanner->rest = str_slice(start, 1, start.size);
+        scanner->rest = str_rest(start, 1);
     }
 }
 
@@ -130,8 +130,7 @@ static bool end_word(JsonCopy *copy, Buffer *out) {
     for (size_t i = 0; i < COUNT_OF(words); i++)
         word = strcasecmp(word.data, words[i][0]) == 0 ? str_from(words[i][1]) : word;
     AUTO(json_free) Json *value = NULL;
-    Error unused;
-    const bool is_valid = json_parse(word, &value, &unused) == STATUS_OK;
+    const bool is_valid = json_parse(word, &value, &(Error){{0}}) == STATUS_OK;
     buffer_append(out, is_valid ? word : STR(""));
     buffer_truncate(&copy->word, 0);
     copy->phase = COPY_AFTER_VALUE;

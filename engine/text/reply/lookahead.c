@@ -47,7 +47,7 @@ static void read_byte(Lookahead *lookahead, Scanner *scanner) {
     } else {
         lookahead->has_lapsed |= step == QUOTE_LAPSED;
         lookahead->quotation = next;
-        scanner->rest = str_slice(scanner->rest, 1, scanner->rest.size);
+        scanner->rest = str_rest(scanner->rest, 1);
     }
 }
 
@@ -84,7 +84,7 @@ static bool read_call(Lookahead *lookahead, Scanner *scanner) {
 
 LookaheadResult lookahead_read(Lookahead *lookahead, Str text, bool is_last) {
     for (bool starved = false; lookahead->result == LOOKAHEAD_UNDECIDED && !starved;) {
-        Scanner scanner = {.rest = str_slice(text, lookahead->end - lookahead->begin, text.size),
+        Scanner scanner = {.rest = str_rest(text, lookahead->end - lookahead->begin),
                            .is_last = is_last};
         bool goes_back = false;
         if (lookahead->in_call) {

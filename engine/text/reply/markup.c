@@ -187,7 +187,7 @@ static void follow_lookahead(ReplyParser *parser, Scanner *scanner) {
     if (waits || result == LOOKAHEAD_QUOTED) {
         const size_t size = waits ? held.size : lookahead->end - lookahead->begin;
         parser_send_text(parser, str_slice(held, 0, size));
-        scanner->rest = str_slice(held, size, held.size);
+        scanner->rest = str_rest(held, size);
         if (!parser->has_grammar)
             parser->quotation = lookahead->quotation;
     } else if (parser->has_grammar &&

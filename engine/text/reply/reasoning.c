@@ -97,7 +97,7 @@ static Str add_opener(Reasoning *reasoning, Str bytes) {
             reasoning->phase = REASONING_GOES_ON;
     }
     reasoning->has_opener = reasoning->phase == REASONING_GOES_ON;
-    return str_slice(bytes, at, bytes.size);
+    return str_rest(bytes, at);
 }
 
 // For when a doubt must be settled early.
@@ -113,7 +113,7 @@ void reasoning_add(Reasoning *reasoning, Str bytes, TokenRole role) {
         add_close_token(reasoning, bytes.size, role == TOKEN_FORCED_CLOSE);
     else
         for (size_t at = 0; at < bytes.size && reasoning->phase == REASONING_GOES_ON; at++)
-            add_byte(reasoning, bytes.data[at], str_slice(bytes, at + 1, bytes.size));
+            add_byte(reasoning, bytes.data[at], str_rest(bytes, at + 1));
     reasoning->tokens += had_begun;
     if (reasoning->phase == REASONING_GOES_ON && reasoning_is_spent(reasoning) &&
         is_likely_real(reasoning->doubt))

@@ -127,7 +127,7 @@ static void fill_event(ReplyParser *parser, Event *event) {
 // Gives the bytes up to a place in the reply that have not been taken yet.
 static Str take_sorted(ReplyParser *parser, Str *unsorted, size_t end) {
     const Str taken = str_slice(*unsorted, 0, end - parser->sorted_size);
-    *unsorted = str_slice(*unsorted, taken.size, unsorted->size);
+    *unsorted = str_rest(*unsorted, taken.size);
     parser->sorted_size = end;
     return taken;
 }

@@ -8,7 +8,7 @@ enum {
 
 static Str take(Scanner *scanner, size_t size) {
     const Str taken = str_slice(scanner->rest, 0, size);
-    scanner->rest = str_slice(scanner->rest, size, scanner->rest.size);
+    scanner->rest = str_rest(scanner->rest, size);
     return taken;
 }
 

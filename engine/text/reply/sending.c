@@ -75,7 +75,7 @@ void parser_send_text(ReplyParser *parser, Str text) {
     parser_send_think_markup(parser, str_slice(text, 0, begin));
     parser->after_think_tag &= begin == text.size;
 
-    const Str rest = str_slice(text, begin, text.size);
+    const Str rest = str_rest(text, begin);
     const bool is_lead = !parser->has_content && str_trim(rest).size == 0;
     const bool markup_may_follow =
         parser->params.tools || (parser->is_thinking ? parser->params.split_reasoning
@@ -85,5 +85,5 @@ void parser_send_text(ReplyParser *parser, Str text) {
     buffer_append(&parser->gap, str_slice(rest, 0, first));
     if (words.size > 0)
         send_words(parser, words);
-    buffer_append(&parser->gap, str_slice(rest, first + words.size, rest.size));
+    buffer_append(&parser->gap, str_rest(rest, first + words.size));
 }

@@ -45,7 +45,7 @@ const ToolSyntax *tool_syntax_named(const char *name) {
 
 const ToolSyntax *tool_syntax_shown_in(Str prompt) {
     for (const ToolSyntax *syntax = tool_syntaxes; syntax->name; syntax++)
-        if (str_find(prompt, str_from(syntax->sign)) != STR_NOT_FOUND)
+        if (str_contains(prompt, str_from(syntax->sign)))
             return syntax;
     return NULL;
 }

@@ -41,7 +41,7 @@ static ClosingTags scan_closing_tags(Scanner *scanner, bool at_line_start) {
         const Str start = scanner->rest;
         scan_space(scanner);
         const Str space = str_slice(start, 0, start.size - scanner->rest.size);
-        run.ends_line |= str_find(space, STR("\n")) != STR_NOT_FOUND;
+        run.ends_line |= str_contains(space, STR("\n"));
     }
     return run;
 }
@@ -66,7 +66,7 @@ static bool is_awaited(const ToolCall *call, Str key) {
     buffer_append_byte(&line, '\n');
     buffer_append(&line, key);
     buffer_append_byte(&line, '\n');
-    const bool seen = str_find(buffer_str(&call->xml.keys), buffer_str(&line)) != STR_NOT_FOUND;
+    const bool seen = str_contains(buffer_str(&call->xml.keys), buffer_str(&line));
     return !seen && schema_find_parameter(call->tool, key).declared;
 }
 

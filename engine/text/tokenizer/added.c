@@ -118,7 +118,7 @@ Token added_next(const AddedTrie *trie, AddedSearch *search, Str *before) {
             break;
     }
     *before = str_slice(text, 0, begin);
-    search->text = str_slice(text, end, text.size);
+    search->text = str_rest(text, end);
     search->offset += end;
     return id;
 }

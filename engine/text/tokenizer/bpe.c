@@ -37,8 +37,8 @@ bool merge_rule_parse(Str line, MergeRule *rule) {
     const size_t space = str_find(line, STR(" "));
     if (space == STR_NOT_FOUND)
         return false;
-    *rule = (MergeRule){str_slice(line, 0, space), str_slice(line, space + 1, line.size)};
-    return str_find(rule->right, STR(" ")) == STR_NOT_FOUND;
+    *rule = (MergeRule){str_slice(line, 0, space), str_rest(line, space + 1)};
+    return !str_contains(rule->right, STR(" "));
 }
 
 static Status add_merge(Bpe *bpe, MergeRule rule, uint32_t rank, Buffer *bytes, Error *error) {

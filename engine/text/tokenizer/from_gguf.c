@@ -151,22 +151,17 @@ static Status read_spec(const GgufKeys *keys, const Json *config, Arena *arena, 
 }
 
 Status tokenizer_from_gguf(const char *path, Tokenizer **tokenizer, Error *error) {
-    Json *config;
+    AUTO(json_free) Json *config = NULL;
     TRY(tokenizer_config_read(path, &config, error));
-    GgufModel model;
     TokenizerSpec spec = {0};
-    Arena arena = {0};
+    AUTO(arena_free) Arena arena = {0};
+    AUTO(gguf_model_close) GgufModel model;
     Status status = gguf_model_open(path, &model, error);
     if (status == STATUS_OK)
         status = read_spec(&model.keys, config, &arena, &spec, error);
     if (status == STATUS_OK)
         status = tokenizer_build(&spec, tokenizer, error);
-    if (status != STATUS_OK)
-        error_prefix(error, "%s", path);
     token_list_free(&spec.prefix);
     token_list_free(&spec.suffix);
-    arena_free(&arena);
-    gguf_model_close(&model);
-    json_free(&config);
-    return status;
+    return error_within(path, status, error);
 }

@@ -67,7 +67,7 @@ static size_t shared_size(Str rest, bool in_class) {
 static Status translate(Str source, Buffer *out, Error *error) {
     bool in_class = false;
     for (size_t at = 0, size; at < source.size; at += size) {
-        const Str rest = str_slice(source, at, source.size);
+        const Str rest = str_rest(source, at);
         size = 2;
         if (str_starts_with(rest, STR("\\s"))) {
             buffer_append(out, in_class ? STR(WHITE_SPACE) : STR("[" WHITE_SPACE "]"));
