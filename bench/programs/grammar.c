@@ -99,9 +99,9 @@ static Status time_case(ConstraintPool *pool, const Tokenizer *tokenizer, size_t
 
 int main(int argc, char **argv) {
     Error error = {"usage: bench-grammar MODEL"};
-    Tokenizer *tokenizer = NULL;
+    AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
     Status status = argc == 2 ? tokenizer_open(argv[1], &tokenizer, &error) : STATUS_INVALID;
-    ConstraintPool pool = CONSTRAINT_POOL_INITIALIZER;
+    AUTO(constraint_pool_free) ConstraintPool pool = CONSTRAINT_POOL_INITIALIZER;
     if (status == STATUS_OK) {
         const double start = microseconds();
         pool.lexicon = lexicon_create(tokenizer);
@@ -113,7 +113,5 @@ int main(int argc, char **argv) {
         status = time_case(&pool, tokenizer, i, &error);
     if (status != STATUS_OK)
         log_error("%s", error.message);
-    constraint_pool_free(&pool);
-    tokenizer_close(&tokenizer);
     return status == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

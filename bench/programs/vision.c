@@ -15,7 +15,7 @@ enum {
 
 static void measure(const Tower *tower, const Image *image, const char *out_path) {
     const size_t count = (size_t)image_tokens(image) * tower->config.out_size;
-    float *embeddings = mem_alloc(count, sizeof *embeddings);
+    AUTO_FREE float *embeddings = mem_alloc(count, sizeof *embeddings);
     double wall = INFINITY, cpu = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
         const double start = clock_seconds();
@@ -32,7 +32,6 @@ static void measure(const Tower *tower, const Image *image, const char *out_path
         fwrite(embeddings, sizeof *embeddings, count, out);
         fclose(out);
     }
-    free(embeddings);
 }
 
 static Status load(Runtime *runtime, char **argv, ImageList *images, Error *error) {
@@ -42,25 +41,22 @@ static Status load(Runtime *runtime, char **argv, ImageList *images, Error *erro
     TRY(runtime_load(runtime, &options, error));
     if (!runtime->multimodal.towers[0])
         return FAIL(error, STATUS_INVALID, "%s", runtime->multimodal.absence.message);
-    Buffer file = {0};
+    AUTO(buffer_free) Buffer file = {0};
     Status status = file_read(argv[2], MAX_IMAGE_FILE_BYTES, &file, error);
     const ImageSource source = {.text = buffer_str(&file)};
     if (status == STATUS_OK)
         status = media_connector_add(&runtime->multimodal.connector, &source, images, error);
-    buffer_free(&file);
     return status;
 }
 
 int main(int argc, char **argv) {
-    Runtime runtime = {0};
-    ImageList images = {0};
+    AUTO(runtime_close) Runtime runtime = {0};
+    AUTO(image_list_free) ImageList images = {0};
     Error error = {"usage: bench-vision MODEL IMAGE THREADS [EMBEDDINGS]"};
     const bool is_loaded = argc >= 4 && load(&runtime, argv, &images, &error) == STATUS_OK;
     if (is_loaded)
         measure(runtime.multimodal.towers[0], images.items[0], argv[4]);
     else
         log_error("%s", error.message);
-    image_list_free(&images);
-    runtime_close(&runtime);
     return is_loaded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -65,8 +65,8 @@ static bool save_one(DiskConnector *connector) {
     if (!node)
         return false;
     const Place end = {node, node->span.end};
-    Token *tokens = tree_list_tokens(end);
-    int *pages = tree_list_pages(end);
+    AUTO_FREE Token *tokens = tree_list_tokens(end);
+    AUTO_FREE int *pages = tree_list_pages(end);
     const Prefix prefix = {tokens, end.position, node->salt};
     Parcel parcel = {connector->replica, TRANSFER_OUT, pages, node->slot};
 
@@ -79,8 +79,6 @@ static bool save_one(DiskConnector *connector) {
     connector->saves++;
     pthread_cond_broadcast(&connector->wake);
     change_holds(tree, &parcel, prefix.count, block_pool_drop);
-    free(tokens);
-    free(pages);
     return true;
 }
 

@@ -102,10 +102,8 @@ const Json *keyword_of_type(Compiler *compiler, const Json *schema, const char *
                             JsonType type);
 
 const Json *find_member(Compiler *compiler, const Json *object, Str key);
-bool lists_name(Compiler *compiler, const Json *list, Str name);
 
 // A set of ValueKind: what the keyword "type" allows.
-unsigned schema_kinds(Compiler *compiler, const Json *schema);
 unsigned all_of_kinds(Compiler *compiler, const AllOf *all_of);
 
 typedef struct {

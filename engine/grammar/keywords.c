@@ -112,7 +112,7 @@ const Json *find_member(Compiler *compiler, const Json *object, Str key) {
     return member;
 }
 
-bool lists_name(Compiler *compiler, const Json *list, Str name) {
+static bool lists_name(Compiler *compiler, const Json *list, Str name) {
     const Json *item = json_first(list);
     while (item && compiler_spend(compiler, 1) && !str_equal(json_string(item), name))
         item = json_next(item);
@@ -260,7 +260,7 @@ static unsigned kinds_named(Compiler *compiler, const Json *name) {
     return KIND_ANY;
 }
 
-unsigned schema_kinds(Compiler *compiler, const Json *schema) {
+static unsigned schema_kinds(Compiler *compiler, const Json *schema) {
     const Json *type = json_get(schema, "type");
     unsigned kinds = json_is_true(json_get(schema, "nullable")) ? KIND_NULL : 0; // OpenAPI's
     if (json_type(type) != JSON_ARRAY)

@@ -7,7 +7,7 @@
 static void announce_placement(const Runtime *runtime) {
     const Plan *plan = &runtime->placement->plan;
     const Range all = {0, plan->team_count};
-    Buffer line = {0};
+    AUTO(buffer_free) Buffer line = {0};
     buffer_printf(&line, "placement: %s, replicas: %d, sockets: %d, threads by node:",
                   strategy_name(plan->strategy), plan->replica_count, plan_sockets(plan, all));
     for (const Team *team = plan->teams; team < plan->teams + plan->team_count; team++)
@@ -18,7 +18,6 @@ static void announce_placement(const Runtime *runtime) {
     else if (!isnan(ratio))
         buffer_printf(&line, "; %.1f%% of pages are on their planned node", 100 * ratio);
     log_line(ratio < 0.9 ? LOG_WARNING : LOG_INFO, "%s", line.data);
-    buffer_free(&line);
 }
 
 void runtime_announce(const Runtime *runtime, const EngineOptions *options, double seconds) {

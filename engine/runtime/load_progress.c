@@ -36,7 +36,7 @@ void load_progress_update(void *context, double share) {
 
     const double now = clock_seconds();
     const long left = (long)((now - progress->started) * (1 - share) / share);
-    char *time_left = mem_format(", %ld:%02ld left", left / 60, left % 60);
+    AUTO_FREE char *time_left = mem_format(", %ld:%02ld left", left / 60, left % 60);
     if (log_can_draw()) {
         draw(progress, share, time_left);
     } else if (share < 1 && now - progress->shown >= line_seconds &&
@@ -46,5 +46,4 @@ void load_progress_update(void *context, double share) {
         progress->shown = now;
         progress->share_shown = share;
     }
-    free(time_left);
 }

@@ -80,8 +80,8 @@ static Status read_root(const Json *root, Tuning *tuning, Error *error) {
 }
 
 Status tuning_read(const char *path, Tuning *tuning, Error *error) {
-    Buffer text = {0};
-    Json *root = NULL;
+    AUTO(buffer_free) Buffer text = {0};
+    AUTO(json_free) Json *root = NULL;
     Status status = file_read(path, MAX_FILE_BYTES, &text, error);
     if (status == STATUS_NOT_FOUND) {
         error_set(error, "%s is missing; check the path, or run `tessera tune`", path);
@@ -91,8 +91,6 @@ Status tuning_read(const char *path, Tuning *tuning, Error *error) {
                      : FAIL(error, STATUS_INVALID, "%s; " REMEDY, error->message);
         error_within(path, status, error);
     }
-    json_free(&root);
-    buffer_free(&text);
     return status;
 }
 
@@ -105,20 +103,18 @@ Status tuning_prepare_save(const char *path, Error *error) {
     struct stat about;
     if (!*path || (stat(path, &about) == 0 && !S_ISREG(about.st_mode)))
         return cannot_write(path, "it is not a regular file", error);
-    char *folder = mem_format("%s%s", path[0] == '/' ? "" : "./", path);
+    AUTO_FREE char *folder = mem_format("%s%s", path[0] == '/' ? "" : "./", path);
     bool can = file_make_parents(folder);
     if (can) {
         strrchr(folder, '/')[1] = '\0';
         can = access(folder, W_OK) == 0;
     }
-    const Status status = can ? STATUS_OK : cannot_write(path, strerror(errno), error);
-    free(folder);
-    return status;
+    return can ? STATUS_OK : cannot_write(path, strerror(errno), error);
 }
 
 Status tuning_save(const Tuning *tuning, const char *path, Error *error) {
     TRY(tuning_prepare_save(path, error));
-    Buffer text = {0};
+    AUTO(buffer_free) Buffer text = {0};
     buffer_printf(&text, "{\n  \"tessera_tuning\": %d,\n  \"cpu\": ", VERSION);
     json_write_string(&text, str_from(tuning->cpu));
     buffer_printf(&text, ",\n  \"tier\": \"%s\",\n  \"settings\": {", tuning->tier->name);
@@ -131,13 +127,10 @@ Status tuning_save(const Tuning *tuning, const char *path, Error *error) {
     }
     buffer_printf(&text, "%s}\n}\n", count > 0 ? "\n  " : "");
 
-    char *draft = mem_format("%s.XXXXXX", path);
-    const Status status = file_replace(path, draft, buffer_str(&text))
-                              ? STATUS_OK
-                              : cannot_write(path, strerror(errno), error);
-    free(draft);
-    buffer_free(&text);
-    return status;
+    AUTO_FREE char *draft = mem_format("%s.XXXXXX", path);
+    return file_replace(path, draft, buffer_str(&text))
+               ? STATUS_OK
+               : cannot_write(path, strerror(errno), error);
 }
 
 // Why the profile's value does not count, or NULL. oneDNN was not measured in FP32.
@@ -152,7 +145,7 @@ static const char *overruled(const EngineOptions *options, const Tier *tier, Kno
 }
 
 static void apply(const Tuning *tuning, const EngineOptions *options, Setup *setup) {
-    Buffer list = {0};
+    AUTO(buffer_free) Buffer list = {0};
     for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
         if (tuning->values[knob] == NO_VALUE)
             continue;
@@ -167,7 +160,6 @@ static void apply(const Tuning *tuning, const EngineOptions *options, Setup *set
     }
     log_info("tuning profile %s: %s", options->tuning,
              list.size > 0 ? list.data : "it keeps every default");
-    buffer_free(&list);
 }
 
 Status tuning_resolve(const EngineOptions *options, const Tier *tier, Setup *setup, Error *error) {

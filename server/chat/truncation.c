@@ -11,11 +11,9 @@ enum {
 
 // With JSON's escapes, since quotes and control characters take more tokens than letters do.
 static size_t escaped_size(Str text) {
-    Buffer escaped = {0};
+    AUTO(buffer_free) Buffer escaped = {0};
     json_write_string(&escaped, text);
-    const size_t size = escaped.size;
-    buffer_free(&escaped);
-    return size;
+    return escaped.size;
 }
 
 static size_t estimate_bytes(ChatBuilder *builder, const ChatMessage *message) {
