@@ -18,6 +18,7 @@ ANY_CPU void kernels_init_amx(Kernels *kernels) {
     kernels->matmul_bf16.multiply = matmul_bf16_bf16_amx;
     kernels->matmul_bf16.block_bytes = 1100 << 10; // beside two pairs of panels, in an L2 of 2 MiB
     kernels->matmul_bf16.free_rows = 128;
+    kernels->matmul_bf16.has_tiles = kernels->codes_int8.has_tiles = true;
     kernels->matmul_bf16.vector_rows = 4; // up to here, AVX-512 keeps up with memory too
     kernels->codes_bf16 = kernels->matmul_bf16;
     kernels->codes_bf16.multiply = matmul_bf16_codes;

@@ -27,8 +27,7 @@ typedef struct {
     Codes codes; // as it finds them in a chunk
 } Tile;
 
-// The sum of each group of input, which a weight's offset multiplies. If that offset is always the
-// same multiple of the scale, the factor goes in here, which saves a tile one product in eleven.
+// The sum of each group of input, as add_offset_dot or add_shifted_dot takes it.
 static void list_totals(const MatmulArgs *args, Range rows, float *totals) {
     const int halves = layout_halves(args->layout), count = range_size(rows);
     const float factor = args->layout->offset == OFFSET_NONE ? (float)-args->layout->zero : 1;
@@ -68,16 +67,13 @@ INLINE void add_group(Tile tile, const Batch *batch, int block, int half, const 
                                   batch->readers[1].chunk.groups[block][half]};
     UNROLL
     for (int r = 0; r < tile.rows; r++) {
-        const Vector scale = vector_of(input[r * stride].scale), total = vector_of(totals[r]);
+        const float scale = input[r * stride].scale, total = totals[r];
         UNROLL
-        for (int p = 0; p < PAIR; p++) {
-            const Vector dot = vector_from_quads(dots[r][p]);
+        for (int p = 0; p < PAIR; p++)
             sums[r][p] = in_order(
                 tile.has_offsets
-                    ? vector_fma(dot * scale, groups[p].scale[0],
-                                 vector_fma(groups[p].offset[0], total, sums[r][p]))
-                    : vector_fma(vector_fma(dot, scale, total), groups[p].scale[0], sums[r][p]));
-        }
+                    ? add_offset_dot(sums[r][p], dots[r][p], &groups[p], 0, scale, total)
+                    : add_shifted_dot(sums[r][p], dots[r][p], &groups[p], 0, scale, total));
     }
 }
 

@@ -5,17 +5,17 @@
 
 enum {
     SWEEP_PREFETCHES = LANES / 4, // in a turn of either sweep: enough for twice a state
+    TILE_VECTORS = LANES / 4,     // of columns, whose u and two sums stay in registers
 };
 
 // With the old state, out = decay * S^T q + (k . q) u. So one sweep reads S for both k and q, and a
 // second updates it, both in the order of memory. Meanwhile the next state is on its way.
-static void delta_step(const DeltaArgs *args, int token, Lookahead ahead) {
+static void delta_step(const DeltaArgs *args, Lookahead ahead) {
     const size_t width = args->value_size;
-    const float *q = args->q + token * args->stride, *k = args->k + token * args->stride;
-    const float *v = args->v + token * args->stride;
-    const float decay = args->decay[token], beta = args->beta[token];
+    const float *q = args->q, *k = args->k, *v = args->v;
+    const float decay = *args->decay, beta = *args->beta;
     const int key_size = args->key_size;
-    float *out = args->out + token * args->out_stride, *restrict state = args->state;
+    float *out = args->out, *restrict state = args->state;
 
     Vector by_k[MAX_HEAD_SIZE / LANES] = {0}, by_q[MAX_HEAD_SIZE / LANES] = {0};
     for (int first = 0; first < key_size; first += 4) {
@@ -49,12 +49,71 @@ static void delta_step(const DeltaArgs *args, int token, Lookahead ahead) {
     }
 }
 
+// One sweep over some columns of the state. It updates them for the token before `token`, if
+// there is one, and reads them for `token`, if there is one. Each sum has delta_step's order.
+INLINE void sweep_columns(const DeltaArgs *args, int token, bool updates, bool reads, size_t column,
+                          int vectors, Vector *u, Lookahead *ahead) {
+    const size_t width = args->value_size, at = token * args->stride;
+    const float *q = args->q + at, *k = args->k + at, *last_k = k - updates * args->stride;
+    const float last_decay = updates ? args->decay[token - 1] : 1;
+    float *restrict state = args->state + column;
+    Vector by_k[TILE_VECTORS] = {0}, by_q[TILE_VECTORS] = {0};
+    for (int i = 0, keys = args->key_size; i < keys; i++, state += width) {
+        look_ahead(ahead, 1, INTO_L2);
+        UNROLL
+        for (size_t j = 0; j < (size_t)vectors; j++) {
+            Vector s = vector_load(state + j * LANES);
+            if (updates) {
+                s = vector_fma(vector_of(last_k[i]), u[j], s * last_decay);
+                vector_store(state + j * LANES, s);
+            }
+            if (reads) {
+                by_k[j] = vector_fma(s, vector_of(k[i]), by_k[j]);
+                by_q[j] = vector_fma(s, vector_of(q[i]), by_q[j]);
+            }
+        }
+    }
+    if (!reads)
+        return;
+    const float decay = args->decay[token], overlap = dot(k, q, args->key_size);
+    UNROLL
+    for (size_t j = 0; j < (size_t)vectors; j++) {
+        u[j] =
+            (vector_load(args->v + at + column + j * LANES) - by_k[j] * decay) * args->beta[token];
+        vector_store(args->out + token * args->out_stride + column + j * LANES,
+                     vector_fma(u[j], vector_of(overlap), by_q[j] * decay));
+    }
+}
+
+// The columns of a state are independent, so a few stay in L1 while all the tokens go by.
+INLINE void delta_columns(const DeltaArgs *args, size_t column, int vectors, Lookahead *ahead) {
+    Vector u[TILE_VECTORS] = {0};
+    sweep_columns(args, 0, false, true, column, vectors, u, ahead);
+    for (int token = 1; token < args->tokens; token++)
+        sweep_columns(args, token, true, true, column, vectors, u, ahead);
+    sweep_columns(args, args->tokens, true, false, column, vectors, u, ahead);
+}
+
+static Lookahead next_state(const DeltaArgs *args, int count) {
+    return args->next ? lookahead_over(args->next, args->next_bytes, count)
+                      : (Lookahead){(const char *)args->state, 0};
+}
+
 static void delta_recurrent(const DeltaArgs *args) {
-    const int count = 2 * SWEEP_PREFETCHES * args->key_size / 4 * args->value_size / LANES;
-    for (int token = 0; token < args->tokens; token++)
-        delta_step(args, token,
-                   token == 0 && args->next ? lookahead_over(args->next, args->next_bytes, count)
-                                            : (Lookahead){(const char *)args->state, 0});
+    const int vectors = args->value_size / LANES;
+    if (args->tokens == 1) {
+        delta_step(args, next_state(args, 2 * SWEEP_PREFETCHES * args->key_size / 4 * vectors));
+        return;
+    }
+    Lookahead ahead =
+        next_state(args, (args->tokens + 1) * args->key_size * CEIL_DIV(vectors, TILE_VECTORS));
+    size_t v = 0;
+    for (; v + TILE_VECTORS <= (size_t)vectors; v += TILE_VECTORS)
+        delta_columns(args, v * LANES, TILE_VECTORS, &ahead);
+    for (; v + 2 <= (size_t)vectors; v += 2)
+        delta_columns(args, v * LANES, 2, &ahead);
+    if (v < (size_t)vectors)
+        delta_columns(args, v * LANES, 1, &ahead);
 }
 
 typedef struct {

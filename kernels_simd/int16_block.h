@@ -38,9 +38,11 @@ INLINE void multiply_wide_group(int halves, const char *block, int half, const A
         const WideBlock *x = &input[r * stride];
         const float scale = x->scale, total = x->sums[halves == 2 ? half : 2];
         UNROLL
-        for (size_t v = 0; v < PANEL_VECTORS; v++)
-            add_group_dot(&sums[r], v, (Bytes)((Quads)dots[r][v][0] + (Quads)dots[r][v][1]), group,
-                          scale, total);
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            float *sum = &sums[r].panel[0][v * LANES];
+            const Bytes dot = (Bytes)((Quads)dots[r][v][0] + (Quads)dots[r][v][1]);
+            vector_store(sum, add_offset_dot(vector_load(sum), dot, group, v, scale, total));
+        }
     }
     keep_sums_in_memory();
 }

@@ -17,12 +17,26 @@ typedef struct {
     int halves;
 } Variant;
 
-// Scales a group's dot products for vector `v` of a panel. `scale` and `total` are the input's.
-INLINE void add_group_dot(RowSums *sums, size_t v, Bytes dot, const Affines *group, float scale,
-                          float total) {
-    float *sum = &sums->panel[0][v * LANES];
-    vector_store(sum, vector_fma(vector_from_quads(dot), group->scale[v] * scale,
-                                 vector_fma(group->offset[v], vector_of(total), vector_load(sum))));
+// As dot_run, but levels below 128 need no bias: one quad of them does not saturate.
+INLINE int unbiased_run(int top) {
+    return MAX(dot_run(top), top < 128);
+}
+
+// Every vector kernel adds a group's dot products to their sums by one of these two, in the order
+// of the columns, so all give a row the same bits. `scale` and `total` are the input's.
+INLINE Vector add_offset_dot(Vector sum, Bytes dot, const Affines *group, size_t v, float scale,
+                             float total) {
+    return vector_fma(vector_from_quads(dot) * scale, group->scale[v],
+                      vector_fma(group->offset[v], vector_of(total), sum));
+}
+
+// For OFFSET_NONE, where an offset is always the cursor's `shift` times the scale. That saves a
+// batch one product in eleven.
+INLINE Vector add_shifted_dot(Vector sum, Bytes dot, const Affines *group, size_t v, float scale,
+                              float shifted_total) {
+    return vector_fma(
+        vector_fma(vector_from_quads(dot), vector_of(scale), vector_of(shifted_total)),
+        group->scale[v], sum);
 }
 
 // That leaves registers for rows. Without this, GCC keeps a second copy of the sums on the stack.
@@ -32,8 +46,8 @@ INLINE void keep_sums_in_memory(void) {
 
 // Adds one group's part of a block to the sums.
 INLINE void multiply_group(Variant variant, const Bytes *table, const char *block, int half,
-                           const Affines *group, const InputBlock *input, size_t stride, int rows,
-                           RowSums *sums) {
+                           const ScaleCursor *cursor, const Affines *group, const InputBlock *input,
+                           size_t stride, int rows, RowSums *sums) {
     const int quads = BLOCK_QUADS / variant.halves;
     Dot dots[DOT_ROWS][PANEL_VECTORS] = {0};
     UNROLL
@@ -55,33 +69,46 @@ INLINE void multiply_group(Variant variant, const Bytes *table, const char *bloc
                 dot_add(&dots[r][v], levels[v], bytes_of_quad(quad), variant.run, i, quads);
         }
     }
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        const InputBlock *x = &input[r * stride];
-        const float scale = x->scale, total = x->sums[variant.halves == 2 ? half : 2];
+    const int total = variant.halves == 2 ? half : 2;
+    if (cursor->has_offsets) {
         UNROLL
-        for (size_t v = 0; v < PANEL_VECTORS; v++)
-            add_group_dot(&sums[r], v, dots[r][v].sum, group, scale, total);
+        for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+            const size_t r = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
+            const InputBlock *x = &input[r * stride];
+            float *sum = &sums[r].panel[0][v * LANES];
+            vector_store(sum, add_offset_dot(vector_load(sum), dots[r][v].sum, group, v, x->scale,
+                                             x->sums[total]));
+        }
+    } else {
+        UNROLL
+        for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+            const size_t r = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
+            const InputBlock *x = &input[r * stride];
+            float *sum = &sums[r].panel[0][v * LANES];
+            vector_store(sum, add_shifted_dot(vector_load(sum), dots[r][v].sum, group, v, x->scale,
+                                              cursor->shift * x->sums[total]));
+        }
     }
     keep_sums_in_memory();
 }
 
 // `table` has the layout's levels, if the variant needs them.
 INLINE void multiply_block(Variant variant, const Bytes *table, const char *block,
-                           const Affines *groups, const InputBlock *input, size_t stride, int rows,
-                           RowSums *sums) {
+                           const ScaleCursor *cursor, const Affines *groups,
+                           const InputBlock *input, size_t stride, int rows, RowSums *sums) {
     UNROLL
     for (int half = 0; half < variant.halves; half++)
-        multiply_group(variant, table, block, half, &groups[half], input, stride, rows, sums);
+        multiply_group(variant, table, block, half, cursor, &groups[half], input, stride, rows,
+                       sums);
 }
 
-// Runs `body` with `variant` as a constant, for levels up to `top`.
-#define WITH_VARIANT(layout, codes, has_table, top, body)                                          \
+// Runs `body` with `variant` as a constant.
+#define WITH_VARIANT(layout, codes, has_table, run, body)                                          \
     if (layout_halves(layout) == 2) {                                                              \
-        const Variant variant = {codes, has_table, dot_run(top), 2};                               \
+        const Variant variant = {codes, has_table, run, 2};                                        \
         body;                                                                                      \
     } else {                                                                                       \
-        const Variant variant = {codes, has_table, dot_run(top), 1};                               \
+        const Variant variant = {codes, has_table, run, 1};                                        \
         body;                                                                                      \
     }
 

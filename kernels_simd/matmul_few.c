@@ -27,23 +27,26 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, bool is_wid
     const char *end = input + args->depth / DEPTH_STEP * block_size;
     const bool is_plain = variant.halves == 1 && layout_is_plain(&layout);
     const int ahead = args->prefetch_bytes;
+    const int unrolled = rows == 1 ? STREAMS : 1; // gives each stream its own load instructions
     for (; input < end; input += block_size) {
-        UNROLL
-        for (int i = 0; i < STREAMS; i++) {
-            Stream *s = &streams[i];
-            if (i == count)
-                break;
-            const char *block =
-                is_plain ? read_plain_block(&s->cursor, &layout, variant.codes, s->groups)
-                         : TIERED(read_block)(&s->cursor, s->groups);
-            if (ahead > 0)
-                prefetch_block(block + ahead, variant.codes);
-            if (is_wide)
-                multiply_wide_block(variant.halves, block, s->groups, (const WideBlock *)input,
-                                    stride, rows, s->sums);
-            else if (rows <= FEW_DOT_ROWS)
-                multiply_block(variant, &table, block, s->groups, (const InputBlock *)input, stride,
-                               rows, s->sums);
+        for (int first = 0; first < (rows == 1 ? 1 : count); first++) {
+            UNROLL
+            for (int i = first; i < first + unrolled; i++) {
+                Stream *s = &streams[i];
+                if (i == count)
+                    break;
+                const char *block =
+                    is_plain ? read_plain_block(&s->cursor, &layout, variant.codes, s->groups)
+                             : TIERED(read_block)(&s->cursor, s->groups);
+                if (ahead > 0)
+                    prefetch_block(block + ahead, variant.codes);
+                if (is_wide)
+                    multiply_wide_block(variant.halves, block, s->groups, (const WideBlock *)input,
+                                        stride, rows, s->sums);
+                else if (rows <= FEW_DOT_ROWS)
+                    multiply_block(variant, &table, block, &s->cursor, s->groups,
+                                   (const InputBlock *)input, stride, rows, s->sums);
+            }
         }
     }
 }
@@ -59,14 +62,13 @@ typedef void PanelsKernel(const MatmulArgs *args, Range tile, Stream *streams, i
 
 #define PANELS_KERNEL(name, codes, has_table, top, is_wide)                                        \
     static void name(const MatmulArgs *args, Range tile, Stream *streams, int count) {             \
-        WITH_VARIANT(args->layout, codes, has_table, top,                                          \
+        WITH_VARIANT(args->layout, codes, has_table, dot_run(top),                                 \
                      multiply_rows(args, variant, is_wide, tile, streams, count))                  \
     }
 
 PANELS_KERNEL(multiply_4, CODES_4, false, 15, false)
 PANELS_KERNEL(multiply_5, CODES_5, false, 31, false)
 PANELS_KERNEL(multiply_6, CODES_6, false, 63, false)
-PANELS_KERNEL(multiply_8, CODES_8, false, 255, false)
 PANELS_KERNEL(multiply_table_to_63, CODES_4, true, 63, false)
 PANELS_KERNEL(multiply_table_to_255, CODES_4, true, 255, false)
 PANELS_KERNEL(multiply_8_wide, CODES_8, false, 255, true)
@@ -97,11 +99,10 @@ bool TIERED(matmul_int8_few)(const MatmulArgs *args) {
     const Layout *layout = args->layout;
     if (TIERED(matmul_int8_spans)(args))
         return true;
-    if (layout->codes < CODES_4)
+    if (layout->codes < CODES_4 || layout->codes == CODES_8)
         return false;
-    const int top = layout->codes == CODES_8 ? 255 : layout->top;
-    PanelsKernel *kernel = layout->codes == CODES_8      ? multiply_8
-                           : layout->codes == CODES_6    ? multiply_6
+    const int top = layout->top;
+    PanelsKernel *kernel = layout->codes == CODES_6      ? multiply_6
                            : layout->codes == CODES_5    ? multiply_5
                            : !layout->levels             ? multiply_4
                            : dot_run(top) >= dot_run(63) ? multiply_table_to_63

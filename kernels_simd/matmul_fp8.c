@@ -1,17 +1,15 @@
-// Matmul of FP32 input by codes. A few rows take FP8 as it is, and all else is expanded first.
+// Matmul of FP32 input by codes. FP8 is taken as it is, and all else is expanded first.
 #include "kernels_simd/epilogue.h"
 #include "kernels_simd/panel_reader.h"
 
 enum {
     FP8_ROWS = LANES / 2, // in a tile, which keeps two kinds of sums
-    CHAINS = 4,           // of sums that do not wait for one another
 };
 
 // Adds half a block to the sums.
 INLINE void multiply_half(const char *codes, const Affines *group, const float *input,
                           size_t stride, int rows, Vector sums[FP8_ROWS][PANEL_VECTORS]) {
-    const int ways = MAX(1, CHAINS / rows);
-    Vector parts[FP8_ROWS][PANEL_VECTORS] = {0}; // [way][row], flattened
+    Vector parts[FP8_ROWS][PANEL_VECTORS] = {0};
     UNROLL
     for (int k = 0; k < HALF_BLOCK; k++) {
         UNROLL
@@ -19,24 +17,25 @@ INLINE void multiply_half(const char *codes, const Affines *group, const float *
             const Vector w = vector_load_fp8(codes + k * PANEL_ROWS + v * LANES);
             UNROLL
             for (int r = 0; r < rows; r++) {
-                Vector *part = &parts[k % ways * rows + r][v];
+                Vector *part = &parts[r][v];
                 *part = vector_fma(vector_of(input[r * stride + k]), w, *part);
             }
         }
     }
     UNROLL
-    for (int i = 0; i < ways * rows; i++)
+    for (int i = 0; i < rows; i++)
         for (size_t v = 0; v < PANEL_VECTORS; v++)
-            sums[i % rows][v] = vector_fma(parts[i][v], group->scale[v], sums[i % rows][v]);
+            sums[i][v] = vector_fma(parts[i][v], group->scale[v], sums[i][v]);
 }
 
-INLINE void multiply_panel(const MatmulArgs *args, const char *panel, int rows, RowSums *out) {
+INLINE void multiply_panel(const MatmulArgs *args, const char *panel, int row, int rows,
+                           RowSums *out) {
     const int halves = layout_halves(args->layout);
     Vector sums[FP8_ROWS][PANEL_VECTORS] = {0};
     PanelReader reader;
     for (reader_start(&reader, args, panel, 0); TIERED(read_chunk)(&reader);) {
         const Chunk *chunk = &reader.chunk;
-        const float *input = (const float *)args->input + chunk->column;
+        const float *input = (const float *)args->input + row * args->input_stride + chunk->column;
         for (int b = 0; b < chunk->blocks; b++) {
             prefetch_after(chunk->codes[b], CODES_FP8);
 #pragma GCC unroll 1
@@ -53,17 +52,20 @@ INLINE void multiply_panel(const MatmulArgs *args, const char *panel, int rows, 
 }
 
 static void matmul_f32_codes(const MatmulArgs *args) {
-    if (args->layout->codes != CODES_FP8 || args->rows > FP8_ROWS) {
+    if (args->layout->codes != CODES_FP8) {
         TIERED(multiply_expanded)(args, FLOAT_F32, TIERED(matmul_f32_f32));
         return;
     }
     const size_t bytes = layout_panel_bytes(args->layout, args->depth);
     for (int panel = 0; panel < args->panels; panel++) {
         const char *weights = (const char *)args->weights + panel * bytes;
-        RowSums sums[FP8_ROWS];
-        WITH_CONSTANT_ROWS(rows, args->rows,
-                           if (rows <= FP8_ROWS) multiply_panel(args, weights, rows, sums))
-        finish_tile(args, sums, 0, args->rows, panel, 1);
+        for (int row = 0, count; row < args->rows; row += count) {
+            count = next_rows(args->rows - row, FP8_ROWS);
+            RowSums sums[FP8_ROWS];
+            WITH_CONSTANT_ROWS(rows, count,
+                               if (rows <= FP8_ROWS) multiply_panel(args, weights, row, rows, sums))
+            finish_tile(args, sums, row, count, panel, 1);
+        }
     }
 }
 

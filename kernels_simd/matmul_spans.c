@@ -1,6 +1,6 @@
 // Matmul of a few rows of int8 input by ggml's types of 256 columns. With so few bits, a block's
 // scales cost as much as its codes, and arithmetic can set the pace. So each type has a kernel that
-// knows all of its layout, keeps its sums in registers, and applies outer scales once for a span.
+// knows all of its layout, and keeps its sums in registers.
 #include "kernels_simd/int8_block.h"
 #include "kernels_simd/look_up.h"
 #include "kernels_simd/scales.h"
@@ -23,16 +23,6 @@ typedef struct {
     RowSums sums[FEW_DOT_ROWS];
 } Stream;
 
-// What a span's outer scale and its outer offset multiply.
-typedef struct {
-    Vector scaled[FEW_DOT_ROWS][PANEL_VECTORS], added[FEW_DOT_ROWS][PANEL_VECTORS];
-} SpanSums;
-
-// As dot_run, but levels below 128 need no bias: one quad of them does not saturate.
-INLINE int span_run(SpanType type) {
-    return MAX(dot_run(type.top), type.top < 128);
-}
-
 // Turns of a span are too long for the CPU to follow by itself.
 static int prefetch_bytes(const MatmulArgs *args) {
     return args->prefetch_bytes > 0 ? args->prefetch_bytes : ONE_STREAM_PREFETCH;
@@ -42,13 +32,14 @@ INLINE size_t group_bytes(SpanType type) {
     return panel_scale_bytes(type.scale) + (type.offset == OFFSET_NONE ? 0 : PANEL_ROWS);
 }
 
-// `group` is its scales, and `block` has the codes as read_levels takes them.
-INLINE void add_group(SpanType type, const Bytes *table, const char *group, const char *block,
-                      int half, float shift, const InputBlock *input, size_t stride, int rows,
-                      SpanSums *sums) {
+// `scales` are the group's, and `block` has the codes as read_levels takes them.
+INLINE void add_group(SpanType type, const Bytes *table, const ScaleCursor *cursor,
+                      const char *scales, const char *block, int half, const InputBlock *input,
+                      size_t stride, int rows, Vector sums[FEW_DOT_ROWS][PANEL_VECTORS]) {
     const Codes codes = codes_are_indices(type.codes) ? CODES_4 : type.codes;
     const int quads = type.group / QUAD;
-    const char *offsets = group + panel_scale_bytes(type.scale);
+    Affines group;
+    read_group(cursor, scales, type.scale, type.offset, &group);
     UNROLL
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         Dot dots[FEW_DOT_ROWS] = {0};
@@ -60,26 +51,18 @@ INLINE void add_group(SpanType type, const Bytes *table, const char *group, cons
             for (int r = 0; r < rows; r++) {
                 int32_t quad;
                 memcpy(&quad, input[r * stride].codes + q * QUAD, sizeof quad);
-                dot_add(&dots[r], levels, bytes_of_quad(quad), span_run(type), i, quads);
+                dot_add(&dots[r], levels, bytes_of_quad(quad), unbiased_run(type.top), i, quads);
             }
         }
-        const Vector scale = type.scale == SCALE_ODD
-                                 ? load_odd_scales(group, v)
-                                 : vector_load_int8((const int8_t *)group + v * LANES);
-        const Vector offset = type.offset == OFFSET_NONE ? vector_of(shift)
-                              : type.offset == OFFSET_ADDED
-                                  ? vector_load_int8((const int8_t *)offsets + v * LANES)
-                                  : -vector_from_quads(bytes_widen(offsets + v * LANES));
         UNROLL
         for (int r = 0; r < rows; r++) {
             const InputBlock *x = &input[r * stride];
-            const Vector total = vector_of(x->sums[type.group == HALF_BLOCK ? half : 2]);
-            Vector dot = vector_from_quads(dots[r].sum) * x->scale;
-            if (type.offset == OFFSET_ADDED)
-                sums->added[r][v] = vector_fma(offset, total, sums->added[r][v]);
-            else
-                dot = vector_fma(offset, total, dot);
-            sums->scaled[r][v] = in_order(vector_fma(dot, scale, sums->scaled[r][v]));
+            const float total = x->sums[type.group == HALF_BLOCK ? half : 2];
+            sums[r][v] =
+                in_order(type.offset == OFFSET_NONE
+                             ? add_shifted_dot(sums[r][v], dots[r].sum, &group, v, x->scale,
+                                               cursor->shift * total)
+                             : add_offset_dot(sums[r][v], dots[r].sum, &group, v, x->scale, total));
         }
     }
 }
@@ -94,10 +77,14 @@ INLINE void multiply_span(const MatmulArgs *args, SpanType type, int rows, Strea
     const InputBlock *input = (const InputBlock *)args->input + cursor->column / DEPTH_STEP;
     const InputBlock *end = input + MIN(layout->span, args->depth - cursor->column) / DEPTH_STEP;
     const size_t step = halves * group_bytes(type) + block_code_bytes(type.codes);
-    const float shift = cursor->shift;
 
     const char *at = read_outer(cursor, cursor->at, type.scale, type.offset);
-    SpanSums sums = {0};
+    const ScaleCursor span = *cursor; // a copy, which stays in registers
+    Vector sums[FEW_DOT_ROWS][PANEL_VECTORS];
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            sums[r][v] = vector_load(&stream->sums[r].panel[0][v * LANES]);
     for (; input < end; input++) {
         const char *block = at + halves * group_bytes(type);
         UNROLL
@@ -108,24 +95,17 @@ INLINE void multiply_span(const MatmulArgs *args, SpanType type, int rows, Strea
             codes_are_indices(type.codes) ? look_up_block(type.codes, block, &nibbles) : block;
         UNROLL
         for (int half = 0; half < halves; half++)
-            add_group(type, &table, at + half * group_bytes(type), codes, half, shift, input,
-                      stride, rows, &sums);
+            add_group(type, &table, &span, at + half * group_bytes(type), codes, half, input,
+                      stride, rows, sums);
         at += step;
     }
     cursor->at = at;
     cursor->column += layout->span;
 
     UNROLL
-    for (int r = 0; r < rows; r++) {
-        UNROLL
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            float *out = &stream->sums[r].panel[0][v * LANES];
-            Vector sum = vector_fma(sums.scaled[r][v], cursor->outer.scale[v], vector_load(out));
-            if (type.offset == OFFSET_ADDED)
-                sum = vector_fma(sums.added[r][v], cursor->outer.offset[v], sum);
-            vector_store(out, sum);
-        }
-    }
+    for (int r = 0; r < rows; r++)
+        for (size_t v = 0; v < PANEL_VECTORS; v++)
+            vector_store(&stream->sums[r].panel[0][v * LANES], sums[r][v]);
 }
 
 INLINE void multiply_panels(const MatmulArgs *args, SpanType type, int rows, Stream *streams,
@@ -190,7 +170,7 @@ bool TIERED(matmul_int8_spans)(const MatmulArgs *args) {
         return false;
     const size_t bytes = layout_panel_bytes(args->layout, args->depth);
     const int apart = CEIL_DIV(args->panels, is_one_stream ? 1 : STREAMS);
-    const int bias = dot_bias(span_run(kernel->type));
+    const int bias = dot_bias(unbiased_run(kernel->type.top));
     Stream streams[STREAMS];
     for (int first = 0; first < apart; first++) {
         int count = 0;

@@ -26,6 +26,7 @@ typedef struct {
     const char *at;
     int column, group_end, span_end;
     float shift; // from a level as the kernel takes it, to one that the scale alone makes a weight
+    bool has_offsets; // beyond that
     Affines outer;
 } ScaleCursor;
 
@@ -36,6 +37,7 @@ static inline void cursor_start(ScaleCursor *cursor, const Layout *layout, const
     cursor->at = panel;
     cursor->column = cursor->group_end = 0;
     cursor->span_end = layout->span > 0 ? 0 : -1;
+    cursor->has_offsets = layout->offset != OFFSET_NONE;
     cursor->shift = (float)(bias - (layout->offset == OFFSET_ZERO_POINT ? 0 : layout->zero));
 }
 

@@ -3,6 +3,10 @@
 // A kernel never allocates, logs or starts a thread. Widths are multiples of VECTOR_STEP unless a
 // comment says otherwise. Strides count elements, and no pointer needs more than its type's
 // alignment.
+//
+// Kernels are batch-invariant: the bits of a row's, a query's or a token's result do not depend on
+// the others in the call. The exceptions are the chunked delta rule, and the switch at
+// `vector_rows`.
 #pragma once
 
 #include <stdbool.h>
@@ -60,7 +64,8 @@ typedef struct {
     size_t (*row_bytes)(size_t elements);
     size_t block_bytes; // how much input one call should take, so that it stays in L2
     int free_rows;      // whose arithmetic takes as long as reading the weights in BF16 would
-    int vector_rows;    // up to this many rows, a kernel on AMX's tiles uses vectors instead
+    bool has_tiles;
+    int vector_rows; // up to this many rows, a kernel on AMX's tiles uses vectors instead
     // How far ahead a few rows of integers fetch their weights; 0 leaves it to the kernel. From
     // ONE_STREAM_PREFETCH on, they read them as one stream, and below that as up to four.
     int prefetch_bytes;
@@ -166,6 +171,16 @@ static inline void kernels_prefer_splits(Kernels *kernels) {
         kernels->attend = kernels->attend_split;
     if (kernels->delta_split)
         kernels->delta_chunked = kernels->delta_split;
+}
+
+// Leaves one kernel for each job, whatever the size of the batch.
+static inline void kernels_make_invariant(Kernels *kernels) {
+    kernels->most_int8_rows = kernels->most_fp8_rows = INT32_MAX;
+    kernels->most_byte_rows = kernels->most_float_rows = INT32_MAX;
+    kernels->matmul_bf16.vector_rows = 0;
+    kernels->codes_int8.vector_rows = INT32_MAX; // VNNI is as fast as tiles that cannot accumulate
+    kernels->codes_int8.has_tiles = false;
+    kernels->delta_chunked = kernels->delta_recurrent;
 }
 
 // Each overwrites what its tier does better, in a table that the tiers below have filled.

@@ -1,133 +1,142 @@
-// Causal attention over paged KV. A task is one KV head with all its query heads, for a few tokens
-// of one segment. Each team takes the task's pages that live on it, and may divide them further, so
-// one long sequence keeps every node busy. The parts are then merged head by head.
+// Causal attention over paged KV. Each team takes a task's pages that live on it, and may divide
+// them further, so one long sequence keeps every node busy. split_kv.c merges the parts.
 #include "engine/model/blocks.h"
 #include "engine/model/prefetch.h"
+#include "engine/model/split_kv.h"
 
-// A task's queries. Query i is head i % group of row i / group.
+// One task, on one thread.
 typedef struct {
-    const Segment *segment;
-    int kv_head;
-    Range rows;
-    int count;
-    int before; // in the order of tasks
-} Queries;
+    const Step *step;
+    const Layer *layer;
+    const KvSplits *splits;
+    Queries queries;
+    int pages; // that its last row sees
+} Attending;
 
-// The running softmax of a task's queries over some of its pages, as in AttendArgs.
-typedef struct {
-    float *sums, *maxima, *totals;
-} Softmax;
-
-static int group_size(const Step *step) {
-    return step->config->attention.query_heads / step->config->attention.kv_heads;
+static int pages_up_to(const Segment *segment, int end_row) {
+    return CEIL_DIV(segment->position + end_row - segment->rows.begin, PAGE_TOKENS);
 }
 
-// Of the task that has this row.
-static Queries queries_of(const Step *step, const Segment *segment, int kv_head, int row) {
-    const int group = group_size(step), most_rows = MAX_QUERIES / group;
-    const int first = row - (row - segment->rows.begin) % most_rows;
-    const Range rows = {first, MIN(first + most_rows, segment->rows.end)};
-    const int rows_before = segment->rows.begin * step->config->attention.kv_heads +
-                            kv_head * range_size(segment->rows) + first - segment->rows.begin;
-    return (Queries){segment, kv_head, rows, range_size(rows) * group, rows_before * group};
-}
-
-static Queries task_queries(const Step *step, const Task *task) {
+static Attending attending(const Step *step, const Layer *layer, const KvSplits *splits,
+                           const Task *task) {
     const int heads = step->config->attention.kv_heads;
-    return queries_of(step, &step->batch->segments[task->id / heads], task->id % heads,
-                      task->rows.begin);
+    const Segment *segment = &step->batch->segments[task->id / heads];
+    return (Attending){step, layer, splits,
+                       queries_of(step, segment, task->id % heads, task->rows.begin),
+                       pages_up_to(segment, task->rows.end)};
 }
 
-// The query's values in `projected`. Its gate follows them.
-static const float *projected_query(const Step *step, int row, int head) {
-    const AttentionColumns at = attention_columns(&step->config->attention);
-    return step->shared->projected + row * at.stride + at.q +
-           head * query_span(&step->config->attention);
+static bool is_own_page(const Step *step, const KvSplits *splits, const Segment *segment,
+                        int page) {
+    return splits->spans_teams ||
+           cache_page_team(step->cache, segment->pages[page]) == step->worker->team;
 }
 
-// Parts. Each chunk of a group's work may have one of each task, and a task's mask says which do.
-
-static _Atomic uint64_t *mask_of(const Step *step, int row, int kv_head) {
-    const size_t task = (size_t)row * step->config->attention.kv_heads + kv_head;
-    return step->shared->part_masks + task * part_mask_words(step->worker->group_size);
-}
-
-void attend_reset(const Step *step, int row, int kv_head) {
-    _Atomic uint64_t *mask = mask_of(step, row, kv_head);
-    for (size_t i = 0; i < part_mask_words(step->worker->group_size); i++)
-        atomic_store_explicit(&mask[i], 0, memory_order_relaxed);
-}
-
-static Softmax part_of(const Step *step, const Queries *queries, int chunk) {
-    const AttentionConfig *attention = &step->config->attention;
-    const size_t before = chunk % ATTENTION_CHUNKS * MAX_QUERIES + queries->before;
-    float *sums = step->shared->scratch[chunk / ATTENTION_CHUNKS].softmax_parts +
-                  before * softmax_floats(attention);
-    float *maxima = sums + queries->count * attention->head_size;
-    return (Softmax){sums, maxima, maxima + queries->count};
-}
-
-// Pages
-
-static bool is_own_page(const Step *step, const Segment *segment, int page) {
-    return cache_page_team(step->cache, segment->pages[page]) == step->worker->team;
-}
-
-// Of the team's pages from `page` on, the one that has `skipped` before it. There must be one.
-static int own_page_from(const Step *step, const Segment *segment, int page, int skipped) {
-    while (!is_own_page(step, segment, page) || skipped-- > 0)
+// Of the team's pages from `page` on, the one that has `skipped` before it; or none of the task's.
+static int own_page_from(const Attending *task, int page, int skipped) {
+    if (task->splits->spans_teams)
+        return page + skipped;
+    while (page < task->pages &&
+           (!is_own_page(task->step, task->splits, task->queries.segment, page) || skipped-- > 0))
         page++;
     return page;
 }
 
-static HeadPage head_page(const Step *step, const Layer *layer, const Queries *queries, int page) {
-    return cache_page(step->cache, queries->segment->pages[page], layer->cache_index,
-                      queries->kv_head);
+static HeadPage head_page(const Attending *task, int page) {
+    return cache_page(task->step->cache, task->queries.segment->pages[page],
+                      task->layer->cache_index, task->queries.kv_head);
 }
 
-static void start_softmax(const Step *step, const Queries *queries, const Softmax *softmax) {
-    const int size = step->config->attention.head_size, group = group_size(step);
+static void scale_queries(const Step *step, const Queries *queries) {
+    const int size = step->config->attention.head_size, group = query_group(step);
     counted_zero(step->own->queries, sizeof(float) * queries->count * size);
-    counted_zero(softmax->sums, sizeof(float) * queries->count * size);
     for (int i = 0; i < queries->count; i++) {
         const float *query = projected_query(step, queries->rows.begin + i / group,
                                              queries->kv_head * group + i % group);
         step->kernels->add_scaled(step->own->queries + i * size, query,
                                   step->config->attention.scale, size);
-        softmax->maxima[i] = NO_SCORE;
-        softmax->totals[i] = 0;
     }
 }
 
-// `own` counts among the team's pages.
-static void attend_pages(const Step *step, const Layer *layer, const Queries *queries, Range own,
-                         const Softmax *softmax) {
+// `next` is the page that this thread takes next, if it is one of the task's.
+static void attend_page(const Attending *task, int page, int next, Softmax softmax) {
+    const Step *step = task->step;
+    const Queries *queries = &task->queries;
     const Segment *segment = queries->segment;
     const int first_position = segment->position + queries->rows.begin - segment->rows.begin;
-    const int group = group_size(step);
-    int next = own_page_from(step, segment, 0, own.begin);
-    for (int left = range_size(own); left > 0; left--) {
-        const int page = next;
-        next = left > 1 ? own_page_from(step, segment, page + 1, 0) : page;
-        int visible[MAX_QUERIES];
-        for (int i = 0; i < queries->count; i++) {
-            const int tokens = first_position + i / group + 1 - page * PAGE_TOKENS;
-            visible[i] = MAX(0, MIN(tokens, PAGE_TOKENS));
-        }
-        const HeadPage kv = head_page(step, layer, queries, page);
-        step->kernels->attend(&(AttendArgs){
-            .queries = step->own->queries,
-            .visible = visible,
-            .keys = kv.keys,
-            .values = kv.values,
-            .sums = softmax->sums,
-            .maxima = softmax->maxima,
-            .totals = softmax->totals,
-            .type = step->cache->kv_type,
-            .count = queries->count,
-            .head_size = step->config->attention.head_size,
-            .next_keys = next > page ? head_page(step, layer, queries, next).keys : NULL,
-        });
+    const int group = query_group(step);
+    int visible[MAX_QUERIES];
+    for (int i = 0; i < queries->count; i++) {
+        const int tokens = first_position + i / group + 1 - page * PAGE_TOKENS;
+        visible[i] = MAX(0, MIN(tokens, PAGE_TOKENS));
+    }
+    const HeadPage kv = head_page(task, page);
+    step->kernels->attend(&(AttendArgs){
+        .queries = step->own->queries,
+        .visible = visible,
+        .keys = kv.keys,
+        .values = kv.values,
+        .sums = softmax.sums,
+        .maxima = softmax.maxima,
+        .totals = softmax.totals,
+        .type = step->cache->kv_type,
+        .count = queries->count,
+        .head_size = step->config->attention.head_size,
+        .next_keys = next < task->pages ? head_page(task, next).keys : NULL,
+    });
+}
+
+// `own` counts among the team's pages.
+static void attend_stretch(const Attending *task, Range own, Softmax softmax) {
+    softmax_clear(task->step, softmax, task->queries.count);
+    for (int i = own.begin, page = own_page_from(task, 0, i), next; i < own.end; i++, page = next) {
+        next = i + 1 < own.end ? own_page_from(task, page + 1, 0) : task->pages;
+        attend_page(task, page, next, softmax);
+    }
+}
+
+// `after` is the page that this thread takes after the split's.
+static void attend_split(const Attending *task, int split, int after, Softmax softmax) {
+    const int run = task->splits->run, gap = (task->splits->count - 1) * run;
+    softmax_clear(task->step, softmax, task->queries.count);
+    for (int i = 1, page = own_page_from(task, 0, split * run), next; page < task->pages;
+         i++, page = next) {
+        next = own_page_from(task, page + 1, i % run == 0 ? gap : 0);
+        attend_page(task, page, next < task->pages ? next : after, softmax);
+    }
+}
+
+static void attend_whole(const Attending *task) {
+    const Step *step = task->step;
+    const int count = task->queries.count, run = task->splits->run;
+    const Softmax merged = claim_part(step, task->splits, &task->queries, 0);
+    const Softmax part = softmax_at(step, step->own->softmax, count);
+    attend_split(task, 0, run, merged);
+    for (int split = 1; split < MIN(task->splits->count, CEIL_DIV(task->pages, run)); split++) {
+        attend_split(task, split, (split + 1) * run, part);
+        for (int query = 0; query < count; query++)
+            softmax_merge(step, merged, query, part, query);
+    }
+}
+
+static void attend_units(const Attending *task, const Deal *deal) {
+    const Step *step = task->step;
+    const KvSplits *splits = task->splits;
+    const int first_thread =
+        splits->spans_teams ? 0 : step->worker->group_rank - step->worker->rank;
+    scale_queries(step, &task->queries);
+    if (splits->count == 0) {
+        const int part = (first_thread + deal->owner) * ATTENTION_CHUNKS + deal->chunk;
+        attend_stretch(task, deal->units, claim_part(step, splits, &task->queries, part));
+    } else if (splits->is_whole) {
+        attend_whole(task);
+    } else {
+        for (int split = deal->units.begin; split < deal->units.end; split++)
+            attend_split(task, split,
+                         split + 1 < deal->units.end
+                             ? own_page_from(task, 0, (split + 1) * splits->run)
+                             : task->pages,
+                         claim_part(step, splits, &task->queries, first_thread + split));
     }
 }
 
@@ -135,8 +144,15 @@ static size_t head_page_bytes(const Step *step) {
     return 2 * kv_half_bytes(step->cache->kv_type, step->config->attention.head_size);
 }
 
-// A unit is one of the team's pages. Reading one takes about as long as all the queries of a task.
-static void list_segment(const Step *step, int index, TaskList *list) {
+// A unit is one of the team's pages, or a fixed split, or the whole task.
+static int count_units(const KvSplits *splits, int pages) {
+    if (splits->count == 0)
+        return pages;
+    return splits->is_whole ? 1 : MIN(splits->count, CEIL_DIV(pages, splits->run));
+}
+
+// Reading a page takes about as long as all the queries of a task.
+static void list_segment(const Step *step, const KvSplits *splits, int index, TaskList *list) {
     const AttentionConfig *attention = &step->config->attention;
     const Segment *segment = &step->batch->segments[index];
     const int64_t query_bytes = (int64_t)sizeof(float) * attention->head_size;
@@ -145,95 +161,43 @@ static void list_segment(const Step *step, int index, TaskList *list) {
         for (int row = segment->rows.begin; row < segment->rows.end;) {
             const Queries queries = queries_of(step, segment, kv_head, row);
             row = queries.rows.end;
-            while (pages * PAGE_TOKENS < segment->position + row - segment->rows.begin)
-                own_pages += is_own_page(step, segment, pages++);
-            tasks_add(list, (Task){index * attention->kv_heads + kv_head, queries.rows, own_pages,
-                                   .unit_cost = (int64_t)head_page_bytes(step) *
-                                                (queries.count + MAX_QUERIES) / MAX_QUERIES,
-                                   .setup = FETCH_COST * query_bytes * queries.count});
+            while (pages < pages_up_to(segment, row))
+                own_pages += is_own_page(step, splits, segment, pages++);
+            const int units = count_units(splits, own_pages);
+            const int64_t page_cost =
+                (int64_t)head_page_bytes(step) * (queries.count + MAX_QUERIES) / MAX_QUERIES;
+            if (units > 0)
+                tasks_add(list, (Task){index * attention->kv_heads + kv_head, queries.rows, units,
+                                       .unit_cost = page_cost * own_pages / units,
+                                       .setup = FETCH_COST * query_bytes * queries.count});
             count_work(WORK_LIST, 2);
         }
         count_work(WORK_SORT, pages / 4);
     }
 }
 
-static void prefetch_first_pages(const Step *step, const Layer *layer, const TaskList *list) {
+static void prefetch_first_page(const Step *step, const Layer *layer, const KvSplits *splits,
+                                const TaskList *list) {
     Deal first = deal_own_stretch(step->worker, list);
-    if (!deal_next(&first))
+    if (splits->spans_teams || !deal_next(&first))
         return;
-    const Queries queries = task_queries(step, first.task);
-    const int page = own_page_from(step, queries.segment, 0, first.units.begin);
-    prefetch_next(step,
-                  interval_of(head_page(step, layer, &queries, page).keys, head_page_bytes(step)));
+    const Attending task = attending(step, layer, splits, first.task);
+    const HeadPage page = head_page(&task, own_page_from(&task, 0, first.units.begin));
+    prefetch_next(step, interval_of(page.keys, head_page_bytes(step)));
 }
 
 void attend_batch(const Step *step, const Layer *layer) {
-    const Worker *worker = step->worker;
+    const KvSplits splits = kv_splits(step);
     // Each chunk makes more parts to merge, which only a prompt's long tasks are worth.
-    const int chunks = batch_is_prefill(step->batch) ? ATTENTION_CHUNKS : 0;
-    TaskList list = step_tasks(step, chunks);
+    TaskList list = step_tasks(step, batch_is_prefill(step->batch) ? ATTENTION_CHUNKS : 0);
     for (int i = 0; i < step->batch->segment_count; i++)
-        list_segment(step, i, &list);
-    prefetch_first_pages(step, layer, &list);
+        list_segment(step, &splits, i, &list);
+    prefetch_first_page(step, layer, &splits, &list);
     step_barrier(step, PHASE_KV_WRITE);
 
-    for (Deal deal = deal_in_team(worker, &list); deal_next(&deal);) {
-        const Queries queries = task_queries(step, deal.task);
-        const int chunk =
-            (worker->group_rank - worker->rank + deal.owner) * ATTENTION_CHUNKS + deal.chunk;
-        const Softmax softmax = part_of(step, &queries, chunk);
-        start_softmax(step, &queries, &softmax);
-        attend_pages(step, layer, &queries, deal.units, &softmax);
-        atomic_fetch_or_explicit(&mask_of(step, queries.rows.begin, queries.kv_head)[chunk / 64],
-                                 UINT64_C(1) << chunk % 64, memory_order_relaxed);
-        count_work(WORK_ATOMIC, 1);
-    }
-}
-
-// Merging
-
-// The first chunk from `chunk` on that has a part of the task, or -1.
-static int next_part(const Step *step, const Queries *queries, int chunk) {
-    const _Atomic uint64_t *mask = mask_of(step, queries->rows.begin, queries->kv_head);
-    for (; chunk < step->worker->group_size * ATTENTION_CHUNKS; chunk = (chunk / 64 + 1) * 64) {
-        const uint64_t rest =
-            atomic_load_explicit(&mask[chunk / 64], memory_order_relaxed) >> chunk % 64;
-        if (rest)
-            return chunk + __builtin_ctzll(rest);
-    }
-    return -1;
-}
-
-static void merge_query(const Step *step, const Queries *queries, int query, float *out) {
-    const int size = step->config->attention.head_size, first = next_part(step, queries, 0);
-    float maximum = NO_SCORE, total = 0;
-    for (int chunk = first; chunk >= 0; chunk = next_part(step, queries, chunk + 1)) {
-        const Softmax part = part_of(step, queries, chunk);
-        const float next = fmaxf(maximum, part.maxima[query]);
-        total = total * expf(maximum - next) + part.totals[query] * expf(part.maxima[query] - next);
-        maximum = next;
-        count_read(&part.maxima[query], sizeof(float));
-        count_read(&part.totals[query], sizeof(float));
-        count_work(WORK_ANGLES, 1);
-    }
-    counted_zero(out, size * sizeof *out);
-    for (int chunk = first; chunk >= 0; chunk = next_part(step, queries, chunk + 1)) {
-        const Softmax part = part_of(step, queries, chunk);
-        step->kernels->add_scaled(out, part.sums + query * size,
-                                  expf(part.maxima[query] - maximum) / total, size);
-    }
-}
-
-void attend_finish(const Step *step, const Layer *layer, int row, Range heads) {
-    (void)layer;
-    const AttentionConfig *attention = &step->config->attention;
-    const Segment *segment = batch_segment_of(step->batch, row);
-    const int size = attention->head_size, group = group_size(step);
-    for (int head = heads.begin; head < heads.end; head++) {
-        const Queries queries = queries_of(step, segment, head / group, row);
-        float *out = step->shared->mixed + ((size_t)row * attention->query_heads + head) * size;
-        merge_query(step, &queries, (row - queries.rows.begin) * group + head % group, out);
-        if (attention->gated)
-            step->kernels->gate_sigmoid(out, projected_query(step, row, head) + size, size);
+    for (Deal deal = (splits.spans_teams ? deal_in_group : deal_in_team)(step->worker, &list);
+         deal_next(&deal);) {
+        const Attending task = attending(step, layer, &splits, deal.task);
+        attend_units(&task, &deal);
     }
 }

@@ -38,7 +38,7 @@ static inline int snapshot_row(const Segment *segment, int index) {
 }
 
 // Both take the logits [vocab_size] that follow scored_rows[index], and several threads call them
-// at once. Each part of a row is surveyed, which may change it, and then the row is read. Rows that
+// at once. Each part of a row is reduced, which may change it, and then the row is read. Rows that
 // are at work together have different `index % HEAD_ROWS`.
 typedef void LogitsReducer(void *context, int index, float *logits, int part, int parts);
 typedef void LogitsReader(void *context, int index, const float *logits);
@@ -78,6 +78,12 @@ static inline bool batch_is_prefill(const Batch *batch) {
         if (range_size(s->rows) - s->drafts > 1)
             return true;
     return false;
+}
+
+// One token and its drafts. Each of its rows gets the bits that it would get in a step of its own,
+// so that drafts cannot change a lone request's reply.
+static inline bool batch_is_lone_reply(const Batch *batch) {
+    return batch->segment_count == 1 && batch->row_count - batch->segments->drafts == 1;
 }
 
 static inline const Segment *batch_segment_of(const Batch *batch, int row) {

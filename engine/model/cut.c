@@ -101,7 +101,7 @@ static void choose_blocks(const Step *step, Alike *alike) {
     const int least = alike->blocks.count;
     if (alike->panels == 0 || alike->threads < LEAST_FITTED_THREADS || first->rows <= FEW_ROWS)
         return;
-    const bool on_vectors = product_kernel(first)->vector_rows == 0 && !product_takes_onednn(first);
+    const bool on_vectors = !product_kernel(first)->has_tiles && !product_takes_onednn(first);
     const int row_step = on_vectors ? FINE_ROW_STEP : alike->blocks.row_step;
     const int steps = CEIL_DIV(first->rows, row_step);
     if (least > alike->threads) // each takes several, and all as many

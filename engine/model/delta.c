@@ -14,6 +14,7 @@ typedef struct {
     float *out;
     size_t out_stride;
     const void *next; // the state that this thread takes next, or NULL
+    bool are_drafts;  // which get the bits of single tokens
 } Tokens;
 
 typedef struct {
@@ -59,7 +60,8 @@ static void run_rows(const Step *step, const Tokens *tokens, Range rows, float *
         };
         args.state = state;
         const Kernels *kernels = step->kernels;
-        (count < MIN_CHUNKED_TOKENS ? kernels->delta_recurrent : kernels->delta_chunked)(&args);
+        (count < MIN_CHUNKED_TOKENS || tokens->are_drafts ? kernels->delta_recurrent
+                                                          : kernels->delta_chunked)(&args);
     }
 }
 
@@ -101,6 +103,7 @@ static void mix_strip(const Step *step, const Layer *layer, const Segment *segme
 
     // A state cannot be rewound, so drafts go through a copy, which stays in the core's cache.
     tokens.next = NULL;
+    tokens.are_drafts = true;
     if (segment->drafts > 0)
         run_rows(step, &tokens, (Range){rows.end, segment->rows.end},
                  memcpy(step->own->trial_state, state, bytes));
@@ -142,6 +145,7 @@ static void replay_strip(const Step *step, const Layer *layer, const Segment *se
         .column = strip_column(delta, strip),
         .out = step->own->conv_out, // to be discarded
         .out_stride = delta_strip_width(delta),
+        .are_drafts = true,
     };
     assert(count <= DELTA_CHUNK);
     run_rows(step, &tokens, (Range){0, count}, state_of(step, layer, segment->slot, strip));

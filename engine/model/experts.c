@@ -31,7 +31,8 @@ static Product gate_up_of(const Step *step, const Layer *layer, int expert, int 
                      .norm = own_copy(step, layer->ffn_norm),
                      .out_stride = step->config->ffn.expert_width,
                      .rows = rows,
-                     .epilogue = EPILOGUE_SWIGLU};
+                     .epilogue = EPILOGUE_SWIGLU,
+                     .is_lone = batch_is_lone_reply(step->batch)};
 }
 
 // An expert with few rows and one with many, whose kernels may take different forms.
@@ -71,7 +72,8 @@ static Product expert_product(const Experts *experts, Half half, int expert) {
                          .out = shared->expert_out + first * hidden,
                          .out_stride = hidden,
                          .rows = rows,
-                         .epilogue = EPILOGUE_STORE};
+                         .epilogue = EPILOGUE_STORE,
+                         .is_lone = batch_is_lone_reply(step->batch)};
     Product product = gate_up_of(step, experts->layer, expert, rows);
     product.gather = experts->routes.rows + expert * step->batch->row_count;
     product.out = shared->expert_inner + first * width;

@@ -153,6 +153,7 @@ Product head_product(const Step *step, int block) {
         .out = step->replica->workspaces[0].logits,
         .out_stride = logits_stride(step->config),
         .rows = MIN(HEAD_ROWS, step->batch->scored_count - first),
+        .is_lone = batch_is_lone_reply(step->batch),
     };
 }
 

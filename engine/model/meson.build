@@ -4,6 +4,6 @@ model = declare_dependency(
     'attend.c', 'attention.c', 'convolve.c', 'cut.c', 'delta.c', 'drafts.c', 'dummy_routing.c',
     'experts.c', 'ffn.c', 'forward.c', 'mixer.c', 'model.c', 'multiply.c', 'multiply_offloaded.c',
     'onednn_prefill.c', 'pack.c', 'prefetch.c', 'replica.c', 'residency.c', 'residual.c',
-    'route.c', 'split_k.c', 'step.c', 'transfer.c', 'workspace.c',
+    'route.c', 'split_k.c', 'split_kv.c', 'step.c', 'transfer.c', 'workspace.c',
     'vision_attention.c', 'vision_forward.c', 'vision_tower.c',
     dependencies: [backend, cache, counting, numa, offload]))

@@ -48,6 +48,8 @@ static bool divides_columns(const ModelConfig *config, const Plan *plan, Range t
 static int split_k_threads(const Model *model, const Part *part) {
     const FfnConfig *whole = &model->config.ffn;
     const int slices = part->group->slices;
+    if (model->config.is_deterministic)
+        return 0;
     if (whole->experts > 0 && part->config.ffn.dense_width * slices != whole->dense_width)
         return 0;
     return plan_threads(model->plan, slices > 1 ? model->teams : part->group->teams) / slices;

@@ -24,7 +24,8 @@ static void run_kernel(const Step *step, const Product *product, const PackedRow
         .panels = range_size(panels),
         .depth = range_size(columns),
         .epilogue = product->epilogue,
-        .vector_rows = kernel->vector_rows,
+        .vector_rows =
+            product->is_lone && kernel->vector_rows > 0 ? INT32_MAX : kernel->vector_rows,
         .prefetch_bytes = kernel->prefetch_bytes,
         .layout = &matrix->layout,
         .expanded = step->own->expanded,

@@ -17,14 +17,22 @@ typedef struct {
     size_t out_stride; // room for whole panels
     int rows;
     Epilogue epilogue;
+    bool is_lone; // of a lone reply, and so multiplied as one row would be
 } Product;
 
 // A product of every row of the batch.
 static inline Product product_of(const Step *step, const Matrix *matrix, const float *input,
                                  const float *norm, float *out, size_t out_stride,
                                  Epilogue epilogue) {
-    return (Product){
-        matrix, input, NULL, norm, out, out_stride, step->batch->row_count, .epilogue = epilogue};
+    return (Product){matrix,
+                     input,
+                     NULL,
+                     norm,
+                     out,
+                     out_stride,
+                     step->batch->row_count,
+                     .epilogue = epilogue,
+                     .is_lone = batch_is_lone_reply(step->batch)};
 }
 
 static inline size_t product_source_row(const Product *product, int row) {
@@ -34,14 +42,14 @@ static inline size_t product_source_row(const Product *product, int row) {
 // Whether oneDNN multiplies, in place of a kernel.
 static inline bool product_takes_onednn(const Product *product) {
     const Matrix *matrix = product->matrix;
-    return product->rows >= ONEDNN_ROWS / 2 && matrix->shard_count > 0 &&
+    return product->rows >= ONEDNN_ROWS / 2 && !product->is_lone && matrix->shard_count > 0 &&
            matrix->shards->onednn_blocks;
 }
 
 // That packs its input, and as a rule multiplies.
 static inline const MatmulKernel *product_kernel(const Product *product) {
     const Matrix *matrix = product->matrix;
-    return product->rows <= matrix->most_rows || product_takes_onednn(product)
+    return product->rows <= matrix->most_rows || product->is_lone || product_takes_onednn(product)
                ? matrix->kernel
                : matrix->batch_kernel;
 }

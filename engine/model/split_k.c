@@ -15,8 +15,8 @@ static size_t output_width(const Product *product) {
 static bool may_split(const Step *step, const Product *product) {
     const Matrix *matrix = product->matrix;
     const size_t row_bytes = input_bytes(product_kernel(product), packed_stride(matrix->columns));
-    return !matrix->device_stream && !matrix->gathered_from && !product_takes_onednn(product) &&
-           layout_cuts_at(&matrix->layout, PACK_COLUMNS) &&
+    return !product->is_lone && !matrix->device_stream && !matrix->gathered_from &&
+           !product_takes_onednn(product) && layout_cuts_at(&matrix->layout, PACK_COLUMNS) &&
            ROUND_UP(product->rows, INPUT_ROW_STEP) * row_bytes <= packed_capacity(step->config);
 }
 

@@ -99,9 +99,10 @@ static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
         TAKE(own->trial_state, config->checks_drafts * delta_strip_floats(&config->delta));
         TAKE(own->best, HEAD_ROWS);
         TAKE(own->queries, MAX_QUERIES * config->attention.head_size);
+        TAKE(own->softmax, MAX_QUERIES * query_floats);
     }
     for (Scratch *own = scratch; own < scratch + threads; own++)
-        TAKE(own->softmax_parts, query_floats * ATTENTION_CHUNKS * MAX_QUERIES);
+        TAKE(own->softmax_parts, query_floats * kept_queries(&config->attention));
     region_take(region, rows * config->attention.query_heads, query_floats * sizeof(float));
 }
 

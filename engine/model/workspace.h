@@ -59,6 +59,7 @@ typedef struct {
     Guess *best;        // [HEAD_ROWS]: among the tokens of its share of the draft head
 
     float *queries; // [MAX_QUERIES][head_size]
+    float *softmax; // [MAX_QUERIES][softmax_floats]
     // [queries of the batch][softmax_floats]: its parts of attention, which others write too if
     // they steal them. A team's chunks go through the tasks in order, so their arrays overlap,
     // MAX_QUERIES apart.
@@ -70,6 +71,11 @@ typedef struct {
 // The memory of one query's running softmax: its sums, its maximum and its total.
 static inline size_t softmax_floats(const AttentionConfig *attention) {
     return attention->head_size + VECTOR_STEP;
+}
+
+// How many of those a thread has room for: of all its chunks, or of a lone reply with its drafts.
+static inline int kept_queries(const AttentionConfig *attention) {
+    return MAX(ATTENTION_CHUNKS * MAX_QUERIES, (1 + MAX_DRAFTS) * attention->query_heads);
 }
 
 // A bit for each chunk of a group's attention.

@@ -1,4 +1,4 @@
-// The largest geometry that a model may have.
+// The largest geometry that a model may have, and the longest draft.
 #pragma once
 
 enum {
@@ -7,4 +7,5 @@ enum {
     MAX_EXPERTS = 1024,
     MAX_ACTIVE_EXPERTS = 32,
     MAX_CONV_TAPS = 8,
+    MAX_DRAFTS = 32, // of one request in a step
 };

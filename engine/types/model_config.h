@@ -60,6 +60,8 @@ typedef struct {
     FfnConfig ffn;
     int widest_gather; // of a part's matrices that gather their input; the loader sets it
 
+    bool is_deterministic; // a token's numbers depend only on its own sequence
+
     // Set by --speculative-config.
     bool checks_drafts;
     bool has_mtp;         // its layer counts in layers_of_kind, and not in layer_count

@@ -3,10 +3,10 @@
 
 #include "engine/types/event.h"
 #include "engine/types/images.h"
+#include "engine/types/limits.h"
 
 enum {
     STEP_SIZE_CLASSES = 16,
-    MAX_DRAFTS = 8, // of one request in a step
 };
 
 typedef struct {

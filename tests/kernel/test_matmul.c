@@ -213,6 +213,42 @@ TEST(a_product_may_be_cut_by_columns) {
     }
 }
 
+// Alone, each row also takes its panels in another order.
+static void compare_with_rows_alone(const MatmulKernel *kernel, Shape shape) {
+    const size_t stride = shape.panels * PANEL_ROWS, count = shape.rows * stride;
+    float *input = random_floats(shape.rows * shape.columns, 1);
+    void *weights = random_weights(shape);
+    float *together = random_floats(count, 1), *alone = mem_copy(together, count, sizeof *alone);
+    run(kernel, shape, input, weights, together, stride);
+    Shape one = shape;
+    one.rows = 1;
+    for (int row = 0; row < shape.rows; row++)
+        run(kernel, one, input + row * shape.columns, weights, alone + row * stride, stride);
+    assert_close(together, alone, count, 0, "type %d, codes %d, scale %d, top %d: %d rows",
+                 shape.layout->type, shape.layout->codes, shape.layout->scale, shape.layout->top,
+                 shape.rows);
+    free(input);
+    free(weights);
+    free(together);
+    free(alone);
+}
+
+// The harness gives AMX no rows for vectors, so it is the tiles that are tested there.
+TEST(a_row_has_the_same_bits_in_any_batch) {
+    static const int rows[] = {2, 3, 4, 5, 9, 19};
+    for (size_t i = 0; i < 2 * (COUNT_OF(sample_layouts) + FLOAT_TYPE_COUNT); i++) {
+        const size_t index = i / 2;
+        Matrix matrix = {.layout = index < FLOAT_TYPE_COUNT
+                                       ? float_layout(index)
+                                       : sample_layouts[index - FLOAT_TYPE_COUNT]};
+        matrix_choose_kernels(&matrix, &harness.tested, i % 2);
+        for (size_t r = i % 2 * 4; r < COUNT_OF(rows) - i % 2; r++)
+            compare_with_rows_alone(
+                matrix.kernel,
+                (Shape){rows[r], r < 3 ? 5 : 1, 288, (Epilogue)((i + r) % 3), &matrix.layout});
+    }
+}
+
 TEST(int8_input_has_the_bits_of_the_reference) {
     static const int columns[] = {16, 32, 48, 256, 272, 512, 560, 1056};
     for (size_t i = 0; i < COUNT_OF(columns); i++) {
@@ -403,6 +439,7 @@ int run_matmul_tests(void) {
         cmocka_unit_test(the_int16_matmul_has_under_half_the_error_of_bf16),
         cmocka_unit_test(the_int16_matmul_neither_overflows_nor_hides_a_nan),
         cmocka_unit_test(a_product_may_be_cut_by_columns),
+        cmocka_unit_test(a_row_has_the_same_bits_in_any_batch),
     };
     return cmocka_run_group_tests_name("matmul", tests, NULL, NULL);
 }

@@ -74,6 +74,14 @@ static void compare_attention(Attend *tested, KvType type, int count, int head_s
     assert_close(actual, expected, count * head_size, tolerance,
                  "type %d, %d queries of %d, from %d", type, count, head_size, first_visible);
 
+    for (int i = 0; i < count; i += 1 + count / 3) { // alone, a query has the same bits
+        const AttendArgs one = {queries + i * head_size, .type = type, .count = 1,
+                                .head_size = head_size};
+        float *alone = attend_pages(tested, one, first_visible + i, keys, values);
+        assert_close(actual + i * head_size, alone, head_size, 0, "query %d of %d", i, count);
+        free(alone);
+    }
+
     free(queries);
     free(expected);
     free(actual);
@@ -135,6 +143,10 @@ static void compare_delta(Delta *tested, int tokens, int keys, int values) {
     actual.state = mem_copy(expected.state, keys * values, sizeof(float));
     actual.out = mem_copy(expected.out, tokens * out_stride, sizeof(float));
 
+    DeltaArgs single = actual;
+    single.state = mem_copy(expected.state, keys * values, sizeof(float));
+    single.tokens = 1;
+
     harness.reference.delta_recurrent(&expected);
     tested(&actual);
     const float tolerance = 5e-6F + (tested == harness.tested.delta_split ? delta_split_error : 0);
@@ -142,6 +154,17 @@ static void compare_delta(Delta *tested, int tokens, int keys, int values) {
                  "out of %d tokens, %d by %d", tokens, keys, values);
     assert_close(actual.state, expected.state, keys * values, tolerance,
                  "state of %d tokens, %d by %d", tokens, keys, values);
+
+    // Token by token, the recurrent kernel gives the same bits.
+    for (int t = 0; t < tokens && tested == harness.tested.delta_recurrent; t++) {
+        single.out = expected.out;
+        tested(&single);
+        assert_close(actual.out + t * out_stride, single.out, values, 0, "token %d", t);
+        single.q += stride, single.k += stride, single.v += stride, single.decay++, single.beta++;
+        if (t == tokens - 1)
+            assert_close(actual.state, single.state, keys * values, 0, "the state");
+    }
+    free(single.state);
     free(qkv);
     free(expected.state);
     free(expected.out);
