@@ -92,7 +92,7 @@ static EngineInfo describe(const Engine *engine, const EngineOptions *options) {
         .has_tokenizer = tokenizer != NULL,
         .splits_reasoning = engine->chat.splits_reasoning,
         .prefers_compact_json = engine->chat.settings.prefers_compact_json,
-        .most_drafts = runtime->speculation.method != DRAFT_NONE ? runtime->speculation.depth : 0,
+        .most_drafts = speculation_depth(&runtime->speculation),
         .caches_prefixes = caches_prefixes(&runtime->capacity),
         .takes_images = runtime->multimodal.towers[0] != NULL,
         .approximates = options->prefix_reuse == REUSE_APPROXIMATE,

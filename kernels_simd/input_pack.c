@@ -1,5 +1,6 @@
 // Rounds a row to blocks of int8 or int16, to the same codes as the reference does.
-#include "kernels_simd/int16_block.h"
+#include "kernels_simd/int8_block.h"
+#include "kernels_simd/words.h"
 
 enum {
     HALF_VECTORS = HALF_BLOCK / LANES

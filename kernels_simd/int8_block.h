@@ -113,6 +113,7 @@ INLINE void multiply_block(Variant variant, const Bytes *table, const char *bloc
     }
 
 void TIERED(pack_row_int8)(void *packed, const float *row, int columns);
+void TIERED(pack_row_int16)(void *packed, const float *row, int columns);
 
 // For up to FEW_DOT_ROWS rows. Each returns false, and does nothing, if it has no kernel for the
 // layout. The first tries the second.

@@ -1,13 +1,9 @@
 // Matmul of a few rows of int8 input by ggml's types of 256 columns. With so few bits, a block's
 // scales cost as much as its codes, and arithmetic can set the pace. So each type has a kernel that
 // knows all of its layout, and keeps its sums in registers.
-#include "kernels_simd/int8_block.h"
 #include "kernels_simd/look_up.h"
 #include "kernels_simd/scales.h"
-
-enum {
-    STREAMS = 4 // as in matmul_few.c, but they take turns by the span
-};
+#include "kernels_simd/streams.h"
 
 // What a kernel is compiled for.
 typedef struct {
@@ -17,11 +13,6 @@ typedef struct {
     ScaleType scale;
     OffsetKind offset;
 } SpanType;
-
-typedef struct {
-    ScaleCursor cursor;
-    RowSums sums[FEW_DOT_ROWS];
-} Stream;
 
 // Turns of a span are too long for the CPU to follow by itself.
 static int prefetch_bytes(const MatmulArgs *args) {
@@ -135,9 +126,9 @@ INLINE void multiply_panels(const MatmulArgs *args, SpanType type, int rows, Str
 // clang-format on
 
 #define DEFINE_KERNEL(name, ...)                                                                   \
-    static void multiply_##name(const MatmulArgs *args, Stream *streams, int count) {              \
+    static void multiply_##name(const MatmulArgs *args, Range tile, Stream *streams, int count) {  \
         const SpanType type = {__VA_ARGS__};                                                       \
-        WITH_CONSTANT_ROWS(rows, args->rows,                                                       \
+        WITH_CONSTANT_ROWS(rows, range_size(tile),                                                 \
                            if (rows <= FEW_DOT_ROWS)                                               \
                                multiply_panels(args, type, rows, streams, count))                  \
     }
@@ -145,7 +136,7 @@ SPAN_TYPES(DEFINE_KERNEL)
 
 typedef struct {
     SpanType type;
-    void (*multiply)(const MatmulArgs *args, Stream *streams, int count);
+    StreamsKernel *multiply; // its tile is all the rows
 } SpanKernel;
 
 #define LIST_KERNEL(name, ...) {{__VA_ARGS__}, multiply_##name},
@@ -163,25 +154,12 @@ static const SpanKernel *find_kernel(const Layout *layout) {
 
 bool TIERED(matmul_int8_spans)(const MatmulArgs *args) {
     const SpanKernel *kernel = args->layout->span > 0 ? find_kernel(args->layout) : NULL;
-    const bool is_one_stream = prefetch_bytes(args) >= ONE_STREAM_PREFETCH;
+    const int streams = stream_count(prefetch_bytes(args));
     // Where a core needs several streams, longer codes wait for memory, and need shorter turns.
     if (!kernel ||
-        (!is_one_stream && kernel->type.codes >= CODES_4 && kernel->type.scale != SCALE_ODD))
+        (streams > 1 && kernel->type.codes >= CODES_4 && kernel->type.scale != SCALE_ODD))
         return false;
-    const size_t bytes = layout_panel_bytes(args->layout, args->depth);
-    const int apart = CEIL_DIV(args->panels, is_one_stream ? 1 : STREAMS);
-    const int bias = dot_bias(unbiased_run(kernel->type.top));
-    Stream streams[STREAMS];
-    for (int first = 0; first < apart; first++) {
-        int count = 0;
-        for (int panel = first; panel < args->panels; panel += apart, count++) {
-            cursor_start(&streams[count].cursor, args->layout,
-                         (const char *)args->weights + panel * bytes, bias);
-            clear_sums(streams[count].sums, args->rows);
-        }
-        kernel->multiply(args, streams, count);
-        for (int s = 0; s < count; s++)
-            finish_tile(args, streams[s].sums, 0, args->rows, first + s * apart, 1);
-    }
+    multiply_streams(args, kernel->multiply, FEW_DOT_ROWS, streams,
+                     dot_bias(unbiased_run(kernel->type.top)));
     return true;
 }

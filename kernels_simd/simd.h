@@ -136,6 +136,7 @@ void TIERED(rows_init)(Kernels *kernels);
 void TIERED(matmul_init)(Kernels *kernels);
 void TIERED(matmul_fp8_init)(Kernels *kernels);
 void TIERED(matmul_few_init)(Kernels *kernels);
+void TIERED(matmul_wide_init)(Kernels *kernels);
 void TIERED(matmul_int16_init)(Kernels *kernels);
 void TIERED(attention_init)(Kernels *kernels);
 void TIERED(delta_init)(Kernels *kernels);
@@ -146,6 +147,7 @@ ANY_CPU static inline void simd_init(Kernels *kernels) {
     TIERED(matmul_init)(kernels);
     TIERED(matmul_fp8_init)(kernels);
     TIERED(matmul_few_init)(kernels);
+    TIERED(matmul_wide_init)(kernels);
     TIERED(matmul_int16_init)(kernels);
     TIERED(attention_init)(kernels);
     TIERED(delta_init)(kernels);

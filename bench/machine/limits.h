@@ -47,6 +47,11 @@ MachineLimits engine_measure_limits(const Engine *engine, int round, double spel
 double engine_decode_bytes(const Engine *engine, int streams, double context,
                            const Routing *routing);
 
+// The bytes of one request's step with a token and its drafts, and the operations of all those
+// rows.
+double engine_check_work(const Engine *engine, int rows, double context, const Routing *routing,
+                         double operations[ARITHMETIC_COUNT]);
+
 // The operations that one prompt of `length` tokens takes, if `streams` of them come together.
 void engine_prefill_operations(const Engine *engine, int streams, int length,
                                double operations[ARITHMETIC_COUNT]);

@@ -60,6 +60,12 @@ static double streams_a_replica(const Runtime *runtime, int streams) {
     return fmax(1, (double)streams / runtime->placement->plan.replica_count);
 }
 
+// Of one sequence: its state, which is read and written, and its KV.
+static double memory_bytes(const Runtime *runtime, double context) {
+    return 2.0 * (double)runtime->capacity.slot_bytes +
+           context * (double)runtime->capacity.page_bytes / PAGE_TOKENS;
+}
+
 double engine_decode_bytes(const Engine *engine, int streams, double context,
                            const Routing *routing) {
     const Runtime *runtime = engine_runtime(engine);
@@ -67,8 +73,7 @@ double engine_decode_bytes(const Engine *engine, int streams, double context,
     const double rows = streams_a_replica(runtime, streams);
     Work step = weigh_layers(model, rows, routing);
     add_matrix(&step, &model->head, rows, 1, 1);
-    const double state = 2.0 * (double)runtime->capacity.slot_bytes; // read and written
-    return step.bytes / rows + state + context * (double)runtime->capacity.page_bytes / PAGE_TOKENS;
+    return step.bytes / rows + memory_bytes(runtime, context);
 }
 
 // Of one token's attention and delta rule, when it sees `context` tokens.
@@ -81,6 +86,19 @@ static double mixer_operations(const ModelConfig *config, double context) {
                           ? 4 * context * attention->query_heads * attention->head_size
                           : 6.0 * delta->value_heads * delta->key_size * delta->value_size;
     return operations;
+}
+
+// A check reads the state and the KV once. The mixers' arithmetic is in FP32.
+double engine_check_work(const Engine *engine, int rows, double context, const Routing *routing,
+                         double operations[ARITHMETIC_COUNT]) {
+    const Runtime *runtime = engine_runtime(engine);
+    const Model *model = runtime->placement->replicas->model;
+    Work step = weigh_layers(model, rows, routing);
+    add_matrix(&step, &model->head, rows, 1, 1);
+    step.operations[ARITHMETIC_FP32] += mixer_operations(&model->config, context);
+    for (int kind = 0; kind < ARITHMETIC_COUNT; kind++)
+        operations[kind] = rows * step.operations[kind];
+    return step.bytes + memory_bytes(runtime, context);
 }
 
 void engine_prefill_operations(const Engine *engine, int streams, int length,

@@ -1,3 +1,3 @@
 executable('bench-grammar', 'grammar.c', dependencies: grammar)
-executable('bench-speculation', 'speculation.c', dependencies: [generate, engine_flags])
+executable('bench-speculation', 'speculation.c', dependencies: [bench, engine_flags])
 executable('bench-vision', 'vision.c', dependencies: runtime)

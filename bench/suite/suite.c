@@ -57,7 +57,7 @@ EngineOptions suite_size_engine(const Suite *suite, const Benchmark *benchmark) 
         engine.max_num_seqs = load_streams(largest_load(benchmark));
     if (engine.prefix_cache_dir || engine.prefix_cache_memory_bytes > 0)
         log_info("the prefix cache's flags have no effect: a benchmark runs without it");
-    engine.no_prefix_caching = true;
+    engine.no_prefix_caching = engine.no_default_drafts = true;
     engine.prefix_cache_dir = NULL;
     engine.prefix_reuse = REUSE_EXACT;
     engine.prefix_cache_memory_bytes = engine.prefix_cache_disk_bytes = 0;

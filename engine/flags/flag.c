@@ -99,14 +99,21 @@ static Status store_list(const Flag *flag, const char *text, Json **list, Error 
     return STATUS_OK;
 }
 
+static Status store_switch(const Flag *flag, const char *text, bool *member, Error *error) {
+    const bool is_on = strcmp(text, "on") == 0 || strcmp(text, "1") == 0;
+    if (!is_on && *text && strcmp(text, "off") != 0 && strcmp(text, "0") != 0)
+        return FAIL(error, STATUS_INVALID, "%s cannot be '%.40s'; use 1 or 0", flag->name, text);
+    *member = is_on != flag->is_inverse;
+    return STATUS_OK;
+}
+
 static Status store_value(const Flag *flag, const char *text, void *member, Error *error) {
     int64_t whole;
     if (flag->check)
         TRY(flag->check(text, error));
     switch (flag->type) {
     case FLAG_SWITCH:
-        *(bool *)member = (strcmp(text, "on") == 0) != flag->is_inverse;
-        break;
+        return store_switch(flag, text, member, error);
     case FLAG_INT:
         TRY(flag_parse_whole(flag, text, &whole, error));
         *(int *)member = (int)whole;

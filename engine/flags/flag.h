@@ -104,7 +104,8 @@ bool flag_takes_any_text(const Flag *flag);
 const OptionChoice *flag_choices(const Flag *flag, OptionChoice room[MAX_RECORDS]);
 
 // Parses a value into the flag's member of `options`, which borrows from `text` and `arena`. Words
-// are added to those that are there, unless commas part them. A switch takes "on" or "off".
+// are added to those that are there, unless commas part them. A switch takes on or off, or as a
+// variable 1 or 0.
 Status flag_store(const Flag *flag, const char *text, void *options, Arena *arena, Error *error);
 
 // Frees what the member holds, and zeroes it.

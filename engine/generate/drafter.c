@@ -1,11 +1,14 @@
 #include "engine/generate/drafter.h"
 
 #include "engine/base/clock.h"
-#include "engine/generate/ngram.h"
+#include "engine/generate/geometry.h"
 
 enum {
-    LAST_TOKENS = 64 // added tokens, such as </think>, have the highest ids, and are always marked
+    LAST_TOKENS = 64, // added tokens, such as </think>, have the highest ids, and are always marked
+    TRUSTED_MATCH = 8, // it knows better than the tokenizer how the model spells forced text
 };
+
+_Static_assert((int)MAX_STEP_DRAFTS == (int)MAX_DRAFT_ROWS, "the log has a row for each draft");
 
 static const ModelConfig *config_of(const Drafter *drafter) {
     return &drafter->replica->model->config;
@@ -13,14 +16,15 @@ static const ModelConfig *config_of(const Drafter *drafter) {
 
 void drafter_init(Drafter *drafter, Speculation options, const Replica *replica, int slots,
                   int token_count) {
+    const Geometry geometry = geometry_of(replica->model);
     *drafter = (Drafter){
         .options = options,
         .replica = replica,
         .token_count = token_count,
-        .policy = draft_policy_create(options.depth, options.is_fixed),
+        .policy = draft_policy_create(&geometry, options.is_fixed, options.least_chance),
+        .suffixes = options.most_copied > 0 ? suffix_index_create() : NULL,
         .jobs = mem_alloc(slots, sizeof(Job *)),
-        .records = mem_alloc(slots, sizeof *drafter->records),
-        .depths = mem_alloc(slots, sizeof *drafter->depths),
+        .offers = mem_alloc(slots, sizeof *drafter->offers),
         .outcomes = mem_alloc(slots, sizeof *drafter->outcomes),
         .following = mem_alloc(replica->workspaces->max_rows, sizeof *drafter->following),
         .following_embeddings = mem_alloc(replica->workspaces->max_rows, sizeof(float *)),
@@ -30,51 +34,130 @@ void drafter_init(Drafter *drafter, Speculation options, const Replica *replica,
 
 void drafter_free(Drafter *drafter) {
     free((void *)drafter->jobs);
-    free(drafter->records);
-    free(drafter->depths);
+    free(drafter->offers);
+    free(drafter->suffixes);
+    token_list_free(&drafter->forced);
     free(drafter->outcomes);
     free(drafter->following);
     free((void *)drafter->following_embeddings);
     free(drafter->marks);
 }
 
-// The head needs the hidden state of the last computed token, which the prefix cache does not keep.
-static bool can_draft(const Drafter *drafter, const Job *job) {
+void drafter_keep_reply(Drafter *drafter, const Job *job) {
     const Sequence *sequence = &job->sequence;
-    return sequence->computed == sequence->length - 1 && sequence->length > job->prompt_count &&
-           (drafter->options.method == DRAFT_NGRAM || job->drafts.hidden_end == sequence->computed);
+    if (drafter->options.keeps_replies && sequence->length > job->prompt_count)
+        suffix_index_keep_reply(drafter->suffixes,
+                                (Prefix){job->tokens.ids, sequence->length, sequence->salt},
+                                job->prompt_count);
+}
+
+void drafter_forget_replies(Drafter *drafter) {
+    if (drafter->options.keeps_replies)
+        suffix_index_forget_replies(drafter->suffixes);
+}
+
+// Free drafts
+
+static Token *draft_room(const Job *job) {
+    return job->tokens.ids + job->sequence.length;
+}
+
+// Adds to the job's free drafts, up to `most` in all. Returns the length of the match.
+static int copy_drafts(const Drafter *drafter, Job *job, int most) {
+    const Speculation *options = &drafter->options;
+    Proposal *free = &job->drafts.free;
+    const SuffixDraft draft =
+        suffix_index_draft(drafter->suffixes, &job->drafts.text, job->tokens.ids,
+                           job->sequence.length + free->count, most - free->count);
+    const int count =
+        draft.matched < options->shortest_match
+            ? 0
+            : (int)fminf((float)draft.count, options->match_factor * (float)draft.matched);
+    for (int i = 0; i < count; i++)
+        free->kinds[free->count++] = draft_kind_copied(draft.matched + i);
+    return draft.matched;
+}
+
+// If the grammar forces any, they take the place of the job's free drafts.
+static bool force_drafts(Drafter *drafter, Job *job, int most) {
+    TokenList *forced = &drafter->forced;
+    Proposal *free = &job->drafts.free;
+    forced->count = 0;
+    if (job->masks[0])
+        constraint_forced_tokens(job->constraint, forced);
+    if (forced->count == 0)
+        return false;
+    free->count = MIN((int)forced->count, most);
+    for (int i = 0; i < free->count; i++) {
+        draft_room(job)[i] = forced->ids[i];
+        free->kinds[i] = i + 1 < (int)forced->count ? DRAFT_FORCED : DRAFT_LAST_FORCED;
+    }
+    return true;
+}
+
+// Nothing follows a stop token, so its row would be wasted.
+static int until_stop(const Job *job, int count) {
+    for (int i = 0; i < count; i++)
+        if (token_list_has(&job->stop_tokens, draft_room(job)[i]))
+            return i;
+    return count;
+}
+
+static void make_free_drafts(Drafter *drafter, Job *job, int most) {
+    Drafts *drafts = &job->drafts;
+    drafts->text.key = job->sequence.arrival;
+    drafts->text.sees_replies &= drafter->options.keeps_replies;
+    suffix_index_add(drafter->suffixes, &drafts->text, job->tokens.ids, job->sequence.length);
+    if (copy_drafts(drafter, job, most) < TRUSTED_MATCH && force_drafts(drafter, job, most))
+        copy_drafts(drafter, job, most);
+    drafts->free.count = until_stop(job, drafts->free.count);
+    memcpy(drafts->free.tokens, draft_room(job), drafts->free.count * sizeof(Token));
+}
+
+// The head needs the hidden state of the last computed token, which the prefix cache does not keep.
+static DraftOffer make_offer(Drafter *drafter, Job *job) {
+    const Speculation *options = &drafter->options;
+    const int left = job->max_length - job->sequence.length - 1;
+    token_list_reserve(&job->tokens, MAX_DRAFTS);
+    if (drafter->suffixes)
+        make_free_drafts(drafter, job, MIN(options->most_copied, left));
+    const bool has_hidden = job->drafts.hidden_end == job->sequence.computed;
+    return (DraftOffer){&job->drafts.acceptance, &job->drafts.free,
+                        .most_predicted = has_hidden ? MIN(options->most_predicted, left) : 0};
 }
 
 void drafter_plan(Drafter *drafter, Scheduler *scheduler, const StepPlan *step, bool may_draft) {
     const Assignment *plan = step->assignments;
     int rows = drafter->replica->workspaces->max_rows;
     drafter->job_count = 0;
-    for (int i = 0; i < step->count && drafter->options.method != DRAFT_NONE; i++) {
+    for (int i = 0; i < step->count && speculation_depth(&drafter->options) > 0; i++) {
         Job *job = (Job *)plan[i].sequence;
+        const Sequence *sequence = &job->sequence;
+        Drafts *drafts = &job->drafts;
         rows -= plan[i].tokens;
-        job->drafts.depth = job->drafts.made = job->drafts.checked = job->drafts.right = 0;
-        if (!may_draft || plan[i].tokens == 0 || !can_draft(drafter, job))
+        drafts->free.count = drafts->predicted.count = drafts->checked = drafts->right = 0;
+        if (!may_draft || plan[i].tokens == 0 || sequence->computed < sequence->length - 1 ||
+            sequence->length == job->prompt_count)
             continue;
-        drafter->records[drafter->job_count] = job->drafts.record;
+        drafter->offers[drafter->job_count] = make_offer(drafter, job);
         drafter->jobs[drafter->job_count++] = job;
     }
     if (drafter->job_count == 0)
         return;
 
-    draft_policy_choose(&drafter->policy, drafter->records, drafter->job_count, drafter->depths);
-    drafter->spare_rows = MIN(rows, MAX_DRAFT_ROWS);
-    // The head's drafts take time, so it makes few more than there are rows for.
-    const int most = drafter->options.method == DRAFT_MTP
-                         ? CEIL_DIV(drafter->spare_rows, drafter->job_count)
-                         : drafter->spare_rows;
+    draft_policy_choose(&drafter->policy, drafter->offers, drafter->job_count,
+                        MIN(rows, MAX_DRAFT_ROWS));
     for (int i = 0; i < drafter->job_count; i++) {
         Job *job = drafter->jobs[i];
-        const int left = job->max_length - job->sequence.length - 1;
-        job->drafts.depth = scheduler_make_room(scheduler, &job->sequence,
-                                                MIN(drafter->depths[i], MIN(left, most)));
-        token_list_reserve(&job->tokens, MAX_DRAFTS);
+        const DraftOffer *offer = &drafter->offers[i];
+        job->drafts.checked = scheduler_make_room(scheduler, &job->sequence, offer->depth);
+        const bool tries_head =
+            offer->most_predicted > 0 && draft_policy_wants_trial(&drafter->policy);
+        job->drafts.predicted.count = MAX(offer->predicts ? job->drafts.checked : 0, tries_head);
     }
 }
+
+// The MTP head's drafts
 
 // Adds the job's tokens to those that the step's drafts may be.
 static void mark_tokens(Drafter *drafter, Job *job) {
@@ -91,21 +174,20 @@ static void mark_tokens(Drafter *drafter, Job *job) {
 static void run_head(Drafter *drafter, const DraftRequest *requests, int count) {
     for (int id = MAX(drafter->token_count - LAST_TOKENS, 0); id < drafter->token_count; id++)
         draft_mark(drafter->marks, id);
+    drafter->timing.head_turns += requests->depth;
     replica_draft(drafter->replica, &(Drafting){requests, count, drafter->marks});
     memset(drafter->marks, 0, draft_mark_words(config_of(drafter)->vocab_size) * sizeof(uint64_t));
 }
 
 static void draft_with_head(Drafter *drafter) {
-    const int least = draft_policy_wants_trial(&drafter->policy);
     DraftRequest requests[HEAD_ROWS];
     int count = 0;
-    for (int depth = drafter->options.depth; depth > 0; depth--) {
+    for (int depth = drafter->options.most_predicted; depth > 0; depth--) {
         for (int i = 0; i < drafter->job_count; i++) {
             Job *job = drafter->jobs[i];
-            if (MAX(job->drafts.depth, least) != depth)
+            if (job->drafts.predicted.count != depth)
                 continue;
             const int computed = job->sequence.computed;
-            job->drafts.made = depth;
             mark_tokens(drafter, job);
             requests[count++] = (DraftRequest){
                 .pages = job->sequence.pages,
@@ -125,35 +207,26 @@ static void draft_with_head(Drafter *drafter) {
         run_head(drafter, requests, count);
 }
 
-// Every job's first draft comes before any job's second. Nothing follows a stop token, so its row
-// would be wasted.
-static void deal_rows(Drafter *drafter) {
-    for (int level = 0; level < drafter->options.depth; level++) {
-        for (int i = 0; i < drafter->job_count && drafter->spare_rows > 0; i++) {
-            Job *job = drafter->jobs[i];
-            Drafts *drafts = &job->drafts;
-            if (drafts->checked < level || level >= MIN(drafts->made, drafts->depth) ||
-                token_list_has(&job->stop_tokens, job->tokens.ids[job->sequence.length + level]))
-                continue;
-            drafts->checked++;
-            drafter->spare_rows--;
+void drafter_propose(Drafter *drafter) {
+    const double start = clock_seconds();
+    drafter->timing = (DraftTiming){0};
+    draft_with_head(drafter);
+    for (int i = 0; i < drafter->job_count; i++) {
+        Job *job = drafter->jobs[i];
+        Proposal *predicted = &job->drafts.predicted;
+        for (int j = 0; j < predicted->count; j++) {
+            predicted->tokens[j] = draft_room(job)[j];
+            predicted->kinds[j] = draft_kind_predicted(j);
         }
+        if (!drafter->offers[i].predicts) // a trial has taken their place
+            memcpy(draft_room(job), job->drafts.free.tokens, job->drafts.checked * sizeof(Token));
+        job->drafts.checked = until_stop(job, job->drafts.checked);
     }
+    drafter->check_start = clock_seconds();
+    drafter->timing.head_seconds = drafter->check_start - start;
 }
 
-void drafter_propose(Drafter *drafter) {
-    const Speculation *options = &drafter->options;
-    drafter->start_time = clock_seconds();
-    if (options->method == DRAFT_MTP)
-        draft_with_head(drafter);
-    for (int i = 0; i < drafter->job_count && options->method == DRAFT_NGRAM; i++) {
-        Job *job = drafter->jobs[i]; // a trial costs next to nothing, so each makes one
-        job->drafts.made =
-            ngram_draft(job->tokens.ids, job->sequence.length, options->shortest_match,
-                        options->longest_match, MAX(job->drafts.depth, 1));
-    }
-    deal_rows(drafter);
-}
+// After the check
 
 // Writes the token that follows each of the segment's rows, and returns where its hidden state
 // goes.
@@ -174,7 +247,7 @@ static float *follow(Drafter *drafter, const Segment *segment, Job *job) {
 }
 
 void drafter_commit(Drafter *drafter, const Batch *batch, Job *const *jobs) {
-    const bool has_head = drafter->options.method == DRAFT_MTP;
+    const bool has_head = drafter->options.most_predicted > 0;
     for (int i = 0; i < batch->segment_count; i++)
         drafter->outcomes[i] = (Outcome){
             job_accepted(jobs[i]), has_head ? follow(drafter, &batch->segments[i], jobs[i]) : NULL};
@@ -185,21 +258,25 @@ void drafter_commit(Drafter *drafter, const Batch *batch, Job *const *jobs) {
 }
 
 void drafter_finish(Drafter *drafter, const Batch *batch) {
-    int checked = 0;
+    DraftTiming *timing = &drafter->timing;
     for (int i = 0; i < drafter->job_count; i++) {
         Drafts *drafts = &drafter->jobs[i]->drafts;
-        // One more draft than was checked can be compared with a sampled token.
-        const int compared = MIN(drafts->made, drafts->checked + 1);
-        for (int trial = 0; trial < MIN(compared, drafts->right + 1); trial++)
-            draft_policy_count(&drafter->policy, &drafts->record, trial < drafts->right);
+        Token gained[MAX_DRAFTS + 1];
+        memcpy(gained, draft_room(drafter->jobs[i]), drafts->right * sizeof *gained);
+        gained[drafts->right] = drafts->last_sampled;
+        Acceptance *overall = &drafter->policy.acceptance;
+        acceptance_count(&drafts->acceptance, overall, &drafts->free, gained, drafts->right + 1);
+        acceptance_count(&drafts->acceptance, overall, &drafts->predicted, gained,
+                         drafts->right + 1);
 
-        checked += drafts->checked;
-        drafter->stats.drafts += drafts->made > 0 && drafts->depth > 0;
-        for (int position = 0; position < job_accepted(drafter->jobs[i]); position++)
+        timing->drafts += drafts->checked;
+        drafter->stats.drafts += drafter->offers[i].depth > 0;
+        for (int position = 0; position < drafts->right; position++)
             drafter->stats.accepted[position]++;
     }
-    drafter->stats.tokens += checked;
-    const bool only_decodes = batch->row_count == drafter->job_count + checked;
-    draft_policy_time(&drafter->policy, only_decodes ? drafter->job_count : 0, checked,
-                      clock_seconds() - drafter->start_time);
+    drafter->stats.tokens += timing->drafts;
+    const bool only_decodes = batch->row_count == drafter->job_count + timing->drafts;
+    timing->sequences = only_decodes ? drafter->job_count : 0;
+    timing->check_seconds = clock_seconds() - drafter->check_start;
+    draft_policy_time(&drafter->policy, *timing);
 }

@@ -135,10 +135,15 @@ static void stall(Generator *generator, Job *job) {
     scheduler_stall(&generator->scheduler, &job->sequence, true);
 }
 
+static void remove_job(Generator *generator, Job *job) {
+    drafter_keep_reply(&generator->drafter, job);
+    scheduler_remove(&generator->scheduler, &job->sequence);
+}
+
 static void release_job(Generator *generator, Job *job) {
     job->in_flight = false;
     if (job->finished || job->released)
-        scheduler_remove(&generator->scheduler, &job->sequence);
+        remove_job(generator, job);
     else if (reports_pile_up(job))
         stall(generator, job);
     if (job->released)
@@ -412,6 +417,7 @@ void generator_stop(Generator **generator) {
 void generator_submit(Generator *generator, Job *job) {
     if (!generator->by_priority)
         job->sequence.priority = 0;
+    job->sequence.may_approximate &= !generator->runtime->config.is_deterministic;
     job->submit_time = clock_seconds();
     pthread_mutex_lock(&generator->lock);
     if (job_has_nothing_to_do(job)) {
@@ -450,7 +456,7 @@ void generator_release(Generator *generator, Job *job) {
     job->released = true;
     const bool is_ours = !job->in_flight && !job->sequence.loading; // or else it is freed later
     if (is_ours && !job->finished) {
-        scheduler_remove(&generator->scheduler, &job->sequence);
+        remove_job(generator, job);
         pthread_cond_signal(&generator->work);
     }
     if (is_ours)
@@ -484,6 +490,7 @@ Waits generator_waits(Generator *generator, const Job *job) {
 void generator_reset_caches(Generator *generator) {
     pthread_mutex_lock(&generator->lock);
     tree_clear(&generator->scheduler.tree);
+    drafter_forget_replies(&generator->drafter);
     encoder_clear(&generator->encoder);
     disk_connector_await_saver(&generator->connector);
     pthread_mutex_unlock(&generator->lock);

@@ -25,6 +25,7 @@ static inline Geometry geometry_of(const Model *model) {
         .expert_weights = hidden * 3 * ffn->expert_width,
         .experts = ffn->experts,
         .active_experts = ffn->active_experts,
+        .head_rows = HEAD_ROWS,
         .piece_rows = model_is_pipeline(model) ? INT32_MAX : PIECE_ROWS,
         .threads = plan_threads(model->plan, model->teams),
     };

@@ -155,6 +155,8 @@ Job *job_create(const Request *request, const EngineInfo *info,
         .pages = mem_alloc(CEIL_DIV(job->max_length, PAGE_TOKENS), sizeof(int)),
         .priority = request->priority,
     };
+    job->drafts.text = (SuffixText){.salt = job->sequence.salt,
+                                    .sees_replies = !request->skip_reading_prefix_cache};
     for (int i = 0; i < prompt_count; i++)
         push_token(job, request->prompt[i]);
     for (size_t i = 0; i < request->allowed_token_count; i++)
@@ -219,7 +221,6 @@ bool job_needs_logits(const Job *job, int position) {
     return next >= job->sequence.length && next < job->max_length;
 }
 
-// A draft that the grammar rejects leaves an empty mask, in a row that will not count.
 bool job_prepare_mask(Job *job, int row, int64_t *budget) {
     if (!job->constraint)
         return true;
@@ -313,7 +314,7 @@ bool job_note_sampled(Job *job, int position, const SampledToken *sampled) {
     if (sampled->token < 0 && index >= 0 && job->masks[index])
         job->is_stuck = constraint_is_stuck(job->constraint, index);
     // The rows after a draft have taken it for the model's own token.
-    if (index >= 0 && index < drafts->made && sampled->token == job->tokens.ids[position + 1] &&
+    if (index >= 0 && index < drafts->checked && sampled->token == job->tokens.ids[position + 1] &&
         !sampled->is_forced_close)
         drafts->right++;
     return true;

@@ -3,11 +3,12 @@
 
 #include <pthread.h>
 
+#include "engine/cache/suffix_index.h"
 #include "engine/generate/prompt_images.h"
 #include "engine/grammar/constraint.h"
 #include "engine/load/config/config.h"
 #include "engine/sample/sampler.h"
-#include "engine/schedule/draft_policy.h"
+#include "engine/schedule/acceptance.h"
 #include "engine/schedule/scheduler.h"
 #include "engine/text/reasoning_budget.h"
 #include "engine/types/info.h"
@@ -26,16 +27,16 @@ typedef struct {
     size_t backlog_bytes; // set when it is read
 } Report;
 
-// A job's guesses at its next tokens. They lie in the spare room of its `tokens`.
+// A job's guesses at its next tokens. Those to be checked lie in the spare room of its `tokens`.
 typedef struct {
     // In the current step.
-    int depth;          // that there are rows and pages for
-    int made;           // may be 1 at a depth of 0, as a trial
-    int checked;        // that go through the model
-    int right;          // in a row from the first, by the tokens sampled so far
-    Token last_sampled; // of the last row that follows only right drafts
+    Proposal free, predicted; // all are compared with the tokens that come, checked or not
+    int checked;              // that go through the model
+    int right;                // of those, in a row from the first, by the tokens sampled so far
+    Token last_sampled;       // of the last row that follows only right drafts
 
-    Record record;
+    Acceptance acceptance;
+    SuffixText text;
     float *hidden; // for the MTP head: [hidden_size], of the token before `hidden_end`
     int hidden_end;
     uint64_t *marks; // of its first `marked` tokens; see Drafting
@@ -130,7 +131,7 @@ SampledToken job_read_logits(const Job *job, int position, const Sampler *sample
 bool job_note_sampled(Job *job, int position, const SampledToken *sampled);
 
 static inline int job_accepted(const Job *job) {
-    return MIN(job->drafts.right, job->drafts.checked);
+    return job->drafts.right;
 }
 
 // Takes in what job_read_logits gave. The job is over if the report has a finish.

@@ -68,10 +68,15 @@ void batch_sampler_find_masks(BatchSampler *batch_sampler, Job **jobs, int count
     }
 }
 
+static bool is_allowed(const Job *job, int draft) {
+    const Token id = job->tokens.ids[job->sequence.length + draft];
+    return !job->masks[draft] || constraint_mask_has(job->constraint, draft, id);
+}
+
 // Gives the number of drafts that are still to be checked.
 static int mask_drafts(BatchSampler *batch_sampler, Job *job) {
     int masked = 0;
-    while (masked < job->drafts.checked &&
+    while (masked < job->drafts.checked && is_allowed(job, masked) &&
            job_prepare_mask(job, masked + 1, &batch_sampler->mask_budget))
         masked++;
     return job->drafts.checked = masked;

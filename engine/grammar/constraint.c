@@ -6,11 +6,13 @@
 #include "engine/base/account.h"
 #include "engine/base/memory.h"
 #include "engine/base/sizes.h"
+#include "engine/types/limits.h"
 #include "engine/types/request.h"
-#include "engine/types/stats.h"
 
 enum {
     MAX_FORM_BYTES = 1 << 20,
+    MAX_FORCED_BYTES = 128,
+    FORCING_FUEL = 1 << 13,
     FUEL_PER_MASK = 1 << 19, // a reply's income; what is not used adds up, to GRAMMAR_FUEL
 };
 
@@ -267,6 +269,46 @@ uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, 
         if ((size_t)stops->ids[i] < 64 * words)
             mask_add(mask, stops->ids[i]);
     return mask;
+}
+
+bool constraint_mask_has(const Constraint *constraint, int row, Token id) {
+    return (size_t)id < 64 * constraint->matcher.lexicon->mask_words &&
+           constraint->masks[row][id / 64] >> id % 64 & 1;
+}
+
+// The only byte that may follow the state, or -1.
+static int forced_byte(Terms *terms, Term state) {
+    int found = -1;
+    for (int byte = 0; byte <= UINT8_MAX && !term_is_nullable(terms, state); byte++) {
+        if (!(terms->nodes[state].firsts >> byte / 4 & 1) ||
+            term_derive(terms, state, byte) == TERM_NONE)
+            continue;
+        if (found >= 0)
+            return -1;
+        found = byte;
+    }
+    return terms->exhausted ? -1 : found;
+}
+
+// It has fuel of its own, so a reply has no less for having drafts.
+void constraint_forced_tokens(Constraint *constraint, TokenList *tokens) {
+    Terms *terms = &constraint->matcher.terms;
+    if (terms->exhausted)
+        return;
+    terms->fuel = FORCING_FUEL;
+    char text[MAX_FORCED_BYTES];
+    size_t size = 0;
+    Term state = constraint->cursor.state;
+    for (int byte; size < sizeof text && (byte = forced_byte(terms, state)) >= 0;) {
+        if (byte != SPECIAL_MARK)
+            text[size++] = (char)byte;
+        state = term_derive(terms, state, byte);
+    }
+    terms->exhausted &= terms->fuel >= 0;
+    Error ignored; // text that begins or ends inside a character gives no tokens
+    if (size > 0)
+        (void)tokenizer_encode(constraint->matcher.lexicon->tokenizer, (Str){text, size},
+                               (EncodeOptions){0}, tokens, &ignored);
 }
 
 bool constraint_allows(Constraint *constraint, Str answer) {

@@ -60,6 +60,13 @@ void constraint_advance(Constraint *constraint, Token id);
 uint64_t *constraint_mask(Constraint *constraint, int row, const Token *drafts, size_t draft_count,
                           const TokenList *stops, int64_t *budget);
 
+// Whether the row's last mask allows the token.
+bool constraint_mask_has(const Constraint *constraint, int row, Token id);
+
+// Appends the tokens of the text that the grammar forces next, as the tokenizer would spell it. The
+// mask of row 0 must be up to date.
+void constraint_forced_tokens(Constraint *constraint, TokenList *tokens);
+
 // Whether the grammar allows this as a whole answer. For when no more masks will be asked for.
 bool constraint_allows(Constraint *constraint, Str answer);
 

@@ -85,10 +85,14 @@ static size_t row_bytes(const Replica *replica) {
     return kv_raw_bytes(replica->caches->kv_type, replica->model->config.attention.head_size);
 }
 
+// The MTP head's is the last.
+static int stored_layers(const ModelConfig *config) {
+    return config->layers_of_kind[LAYER_ATTENTION] - (config->has_mtp && !config->stores_mtp);
+}
+
 size_t transfer_token_bytes(const Replica *replica) {
     const ModelConfig *config = &replica->model->config;
-    return 2 * row_bytes(replica) * config->attention.kv_heads *
-           config->layers_of_kind[LAYER_ATTENTION];
+    return 2 * row_bytes(replica) * config->attention.kv_heads * stored_layers(config);
 }
 
 static void move_row(const Cache *cache, Direction direction, KvHalf half, void *page, int position,
@@ -104,6 +108,7 @@ void transfer_kv(const Replica *replica, Direction direction, const int *pages, 
                  char *rows) {
     const Model *model = replica->model;
     const size_t bytes = row_bytes(replica), stride = transfer_token_bytes(replica);
+    float zeros[2 * MAX_HEAD_SIZE] = {0};
     if (direction == TRANSFER_IN)
         residency_populate_pages(replica, pages, tokens);
     for (int p = 0; p < model_part_count(model); p++) {
@@ -112,8 +117,14 @@ void transfer_kv(const Replica *replica, Direction direction, const int *pages, 
         for (int unit = 0; unit < heads * cache->config->layers_of_kind[LAYER_ATTENTION]; unit++) {
             const int layer = first_layer(model, p, LAYER_ATTENTION) + unit / heads;
             const int head = model->parts[p].group->slice * heads + unit % heads;
-            char *row = rows + 2 * bytes * (layer * model->config.attention.kv_heads + head);
-            for (int at = tokens.begin; at < tokens.end; at++, row += stride) {
+            // A layer that files lack gets zeros, which make worse drafts and the same replies.
+            const bool is_stored = layer < stored_layers(&model->config);
+            if (!is_stored && direction == TRANSFER_OUT)
+                continue;
+            char *row = is_stored
+                            ? rows + 2 * bytes * (layer * model->config.attention.kv_heads + head)
+                            : (char *)zeros;
+            for (int at = tokens.begin; at < tokens.end; at++, row += is_stored ? stride : 0) {
                 const HeadPage page =
                     cache_page(cache, pages[at / PAGE_TOKENS], unit / heads, unit % heads);
                 move_row(cache, direction, KV_KEYS, page.keys, at, row);

@@ -30,7 +30,8 @@ void identity_of_model(const ModelConfig *config, uint64_t weights, Precision pr
                        const Tier *tier, GemmLibrary gemm, uint64_t identity[2]) {
     const AttentionConfig *attention = &config->attention;
     const uint64_t facts[] = {
-        weights + hash_variations(config) + float_to_bits(config->ffn.dummy_decay),
+        weights + hash_variations(config) + float_to_bits(config->ffn.dummy_decay) +
+            config->is_deterministic,
         !config->family->zero_centered_norms,
         config->ffn.active_experts,
         config->delta.key_heads,

@@ -10,7 +10,7 @@ Status engine_options_check(const EngineOptions *options, Error *error);
 Precision engine_options_precision(const EngineOptions *options);
 
 // Until the weights have been seen, and for random ones, there is a head if the family has one.
-Status runtime_check_mtp_head(const Runtime *runtime, Error *error);
+Status runtime_check_mtp_head(Runtime *runtime, Error *error);
 
 HubSidecars runtime_wanted_sidecars(const Runtime *runtime, const EngineOptions *options);
 

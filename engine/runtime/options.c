@@ -17,6 +17,15 @@ Status engine_options_check(const EngineOptions *options, Error *error) {
     if (options->prefix_cache_disk_bytes > 0 && !options->prefix_cache_dir)
         return FAIL(error, STATUS_INVALID,
                     "--prefix-cache-disk-bytes has no folder to limit; add --prefix-cache-dir");
+    const char *varies = options->offload                             ? "--offload"
+                         : options->prefill_gemm == GEMM_ONEDNN       ? "--prefill-gemm onednn"
+                         : options->prefix_reuse == REUSE_APPROXIMATE ? "--prefix-reuse approximate"
+                                                                      : NULL;
+    if (options->deterministic && varies)
+        return FAIL(error, STATUS_INVALID,
+                    "with %s, results depend on other requests; leave out either that, or "
+                    "--deterministic and VLLM_BATCH_INVARIANT",
+                    varies);
     return STATUS_OK;
 }
 

@@ -14,7 +14,7 @@
 static Status add_mtp_sidecar(Runtime *runtime, Error *error) {
     const ModelConfig *config = &runtime->config;
     Checkpoint *checkpoint = &runtime->input.checkpoint;
-    if (runtime->speculation.method != DRAFT_MTP || !checkpoint->tensors ||
+    if (runtime->speculation.most_predicted == 0 || !checkpoint->tensors ||
         !tensors_are_gguf(checkpoint->tensors) ||
         checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"}))
         return STATUS_OK;
@@ -25,14 +25,18 @@ static Status add_mtp_sidecar(Runtime *runtime, Error *error) {
     if (status == STATUS_OK)
         status = checkpoint_add_mtp(checkpoint, path, error);
     free(path);
-    return status;
+    return status != STATUS_OK && speculation_give_way(&runtime->speculation, error->message)
+               ? STATUS_OK
+               : status;
 }
 
 static void prepare_for_drafts(Runtime *runtime) {
     const Speculation *speculation = &runtime->speculation;
     ModelConfig *config = &runtime->config;
-    config->checks_drafts = speculation->method != DRAFT_NONE;
-    config->has_mtp = speculation->method == DRAFT_MTP;
+    config->layers_of_kind[LAYER_ATTENTION] -= config->has_mtp;
+    config->checks_drafts = speculation_depth(speculation) > 0;
+    config->has_mtp = speculation->most_predicted > 0;
+    config->stores_mtp = config->has_mtp && !speculation->is_optional;
     config->layers_of_kind[LAYER_ATTENTION] += config->has_mtp;
     config->draft_vocabulary = speculation->draft_vocabulary;
 }
@@ -42,6 +46,7 @@ static Status lay_out(Runtime *runtime, Error *error) {
     const Tower *tower = runtime->multimodal.towers[0];
     input->tower_bytes = tower ? tower_bytes(tower) : 0;
     input->tower_device_bytes = tower ? tower->device_bytes : 0;
+    prepare_for_drafts(runtime);
     placement_free(&runtime->placement);
     TRY(placement_create(input, runtime->settings.strategy, &runtime->placement, error));
     return unread_check_text(&runtime->placement->sources, &input->checkpoint, &runtime->config,
@@ -52,7 +57,6 @@ static Status lay_out(Runtime *runtime, Error *error) {
 static Status place(Runtime *runtime, const EngineOptions *options, size_t total, Error *error) {
     TRY(add_mtp_sidecar(runtime, error));
     TRY(runtime_check_mtp_head(runtime, error));
-    prepare_for_drafts(runtime);
     TRY(checkpoint_check_tie(&runtime->input.checkpoint, &runtime->config, error));
     const double share = options->gpu_memory_utilization * (double)total;
     const size_t available = runtime->settings.topology.host_memory;
@@ -63,7 +67,11 @@ static Status place(Runtime *runtime, const EngineOptions *options, size_t total
     const bool tower_is_bf16 = runtime->tier->has_bf16 && !runtime->input.precision.exact;
     TRY(multimodal_plan(&runtime->multimodal, runtime->folder, options, &runtime->input,
                         tower_is_bf16 ? FLOAT_BF16 : FLOAT_F32, error));
-    return lay_out(runtime, error);
+    const Status status = lay_out(runtime, error);
+    const bool head_may_be_why = status != STATUS_OK && runtime->config.has_mtp;
+    return head_may_be_why && speculation_give_way(&runtime->speculation, error->message)
+               ? lay_out(runtime, error)
+               : status;
 }
 
 void runtime_report_sidecars(const Runtime *runtime) {
@@ -97,20 +105,32 @@ static Status plan_capacity(Runtime *runtime, EngineOptions options, size_t tota
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
 }
 
-// A tower that merely lay beside the model gives way if there is no room for both.
+// What the user has not asked for gives way if there is no room for it: first drafts, and then a
+// tower that merely lay beside the model. The MTP head may not shorten the context either.
 static Status size_caches(Runtime *runtime, const EngineOptions *options, size_t total,
                           Error *error) {
-    const Status status = plan_capacity(runtime, *options, total, error);
-    if (status != STATUS_NO_MEMORY || !multimodal_give_way(&runtime->multimodal, error->message))
-        return status;
-    TRY(lay_out(runtime, error));
-    return plan_capacity(runtime, *options, total, error);
+    for (;;) {
+        const Status status = plan_capacity(runtime, *options, total, error);
+        bool gives_way = false;
+        if (status == STATUS_NO_MEMORY)
+            gives_way = speculation_give_way(&runtime->speculation, error->message) ||
+                        multimodal_give_way(&runtime->multimodal, error->message);
+        else if (status == STATUS_OK && runtime->config.has_mtp &&
+                 runtime->capacity.max_model_len < runtime->input.wanted_tokens)
+            gives_way = speculation_give_way(
+                &runtime->speculation,
+                "the context would be shorter; to have it, lower --max-model-len");
+        if (!gives_way)
+            return status;
+        TRY(lay_out(runtime, error));
+    }
 }
 
 HubSidecars runtime_wanted_sidecars(const Runtime *runtime, const EngineOptions *options) {
     return (HubSidecars){.mmproj = runtime->config.family->has_vision && !options->images.mmproj &&
                                    multimodal_is_wanted(&runtime->multimodal, &options->images),
-                         .mtp = runtime->speculation.method == DRAFT_MTP};
+                         .mtp = runtime->speculation.most_predicted > 0 &&
+                                !runtime->speculation.is_optional};
 }
 
 Status runtime_open_headers(Runtime *runtime, const EngineOptions *options, Error *error) {

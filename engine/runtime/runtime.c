@@ -16,7 +16,9 @@ static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error
     runtime->kernels = setup.kernels;
     if (!runtime->input.precision.exact)
         kernels_prefer_splits(&runtime->kernels);
-    runtime->input.with_onednn = setup.with_onednn;
+    if (options->deterministic)
+        kernels_make_invariant(&runtime->kernels);
+    runtime->input.with_onednn = setup.with_onednn && !options->deterministic;
     runtime->settings.request.small_pages = !setup.huge_pages;
     return STATUS_OK;
 }
@@ -24,6 +26,7 @@ static Status apply_tuning(Runtime *runtime, const EngineOptions *options, Error
 static Status read_configs(Runtime *runtime, const EngineOptions *options, Error *error) {
     TRY(config_read(runtime->folder, options->hf_overrides, &runtime->config, &runtime->generation,
                     error));
+    runtime->config.is_deterministic = options->deterministic;
     return generation_customize(&runtime->generation, options->generation_config,
                                 options->override_generation_config, error);
 }
@@ -59,17 +62,21 @@ static Status set_imbalance(Runtime *runtime, float imbalance, Error *error) {
     return STATUS_OK;
 }
 
-Status runtime_check_mtp_head(const Runtime *runtime, Error *error) {
+Status runtime_check_mtp_head(Runtime *runtime, Error *error) {
     const ModelConfig *config = &runtime->config;
     const Checkpoint *checkpoint = &runtime->input.checkpoint;
-    if (runtime->speculation.method != DRAFT_MTP ||
-        (checkpoint->tensors ? checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"})
-                             : config->family->has_mtp))
+    Speculation *speculation = &runtime->speculation;
+    const bool has_head = checkpoint->tensors
+                              ? checkpoint_has(checkpoint, config, (WeightName){MTP_HEAD, "fc"})
+                              : config->family->has_mtp;
+    if (speculation->is_optional && (!has_head || runtime->dummy))
+        speculation->most_predicted = 0;
+    if (has_head || speculation->most_predicted == 0)
         return STATUS_OK;
     return FAIL(error, STATUS_UNSUPPORTED,
                 "--speculative-config: the checkpoint has no MTP head (the tensor mtp.fc.weight, "
                 "or nextn.eh_proj.weight in a GGUF file or in an mtp-*.gguf beside it); use one "
-                "that has it, or the method ngram");
+                "that has it, or the method suffix");
 }
 
 Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *error) {
@@ -87,13 +94,8 @@ Status runtime_prepare(Runtime *runtime, const EngineOptions *options, Error *er
         .wanted_slots = options->max_num_seqs > 0 ? options->max_num_seqs : WANTED_SLOTS,
         .kv_bytes_a_replica = options->kv_cache_memory_bytes,
     };
-    TRY(speculation_read(options->speculative_config, options->model, &runtime->speculation,
-                         error));
+    TRY(speculation_read(options, &runtime->speculation, error));
     TRY(multimodal_open(&runtime->multimodal, &options->images, error));
-    if (precision.offload & OFFLOAD_HEAD && runtime->speculation.method == DRAFT_MTP &&
-        runtime->speculation.draft_vocabulary == 0)
-        return FAIL(error, STATUS_INVALID,
-                    "drafts cannot use the full head when it is on the GPU; leave draft_head out");
     runtime->tier =
         runtime->is_rehearsal && options->isa ? options->isa : tier_choose_aloud(options->isa);
     TRY(placement_settings_read(options, &runtime->settings, error));

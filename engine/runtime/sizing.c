@@ -1,4 +1,5 @@
 // Adds up the memory that start-up has sized, by use.
+#include "engine/cache/suffix_index.h"
 #include "engine/runtime/internal.h"
 #include "engine/sample/sampler.h"
 #include "numa/quota.h"
@@ -14,9 +15,11 @@ size_t sizing_process_bytes(const Runtime *runtime, size_t sequences) {
     const Plan *plan = &runtime->placement->plan;
     const size_t threads = plan_threads(plan, (Range){0, plan->team_count});
     const size_t sampler = sizeof(float) + sizeof(TokenScore); // for each token, of each stream
-    return PROGRAM_BYTES + threads * THREAD_BYTES +
+    const size_t rows = MIN(sequences * (1 + speculation_depth(&runtime->speculation)), HEAD_ROWS);
+    const size_t suffixes = runtime->speculation.most_copied > 0 ? sizeof(SuffixIndex) : 0;
+    return PROGRAM_BYTES + threads * THREAD_BYTES + plan->replica_count * suffixes +
            runtime->config.vocab_size *
-               (TOKENIZER_ITEM_BYTES + plan->replica_count * MIN(sequences, HEAD_ROWS) * sampler);
+               (TOKENIZER_ITEM_BYTES + plan->replica_count * rows * sampler);
 }
 
 bool sizing_dwarfs_tokenizer(const Runtime *runtime) {

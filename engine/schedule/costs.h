@@ -20,6 +20,7 @@ typedef struct {
     double pair_products;  // multiply-adds for one query and one key
     double expert_weights; // of each
     int experts, active_experts;
+    int head_rows;  // that share one reading of the head
     int piece_rows; // a mixer can be paused after so many
     int threads;
 } Geometry;

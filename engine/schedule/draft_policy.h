@@ -1,41 +1,66 @@
-// Chooses how many drafts each sequence gets, so that a step gives the most tokens a second.
+// Chooses each step's drafts so that it gives the most tokens a second: for each sequence, some of
+// those that it has for free, or some from the MTP head, or none.
 //
-// A sequence's next draft is accepted with some chance, and a step with d drafts a sequence takes
-// 1 + cost * d times as long as one with none. Both are measured as requests run.
+// A check costs the further weights that its rows make the step read, and their arithmetic. The
+// model's shape gives the amounts, and their prices are measured for each size of batch.
 #pragma once
 
-#include <stdbool.h>
+#include "engine/schedule/acceptance.h"
+#include "engine/schedule/costs.h"
 
 enum {
-    BATCH_CLASSES = 8 // by powers of two
+    BATCH_CLASSES = 8, // by powers of two
+    MAX_STEP_DRAFTS = 128,
 };
 
-// Of the drafts whose predecessors were accepted. Older ones count for less.
+// What a sequence could have checked in this step.
 typedef struct {
-    float hits, trials;
-} Record;
+    const Acceptance *acceptance;
+    const Proposal *free; // copied or forced, and so already made
+    int most_predicted;
+
+    // The answer.
+    bool predicts;
+    int depth;
+
+    float chance; // that all up to its next draft are accepted; only the policy uses it
+} DraftOffer;
+
+// Of a step with drafts, beyond one without them, in shares of that step.
+typedef struct {
+    double weights, rows;
+} CheckTerms;
 
 typedef struct {
-    int most;      // drafts a sequence
-    bool is_fixed; // or else it gives each that many
-    Record overall;
-    float costs[BATCH_CLASSES];
+    CheckTerms prices;
+    double covariance[2][2]; // of the prices, which a Kalman filter follows
+    double head_turn;        // one draft of the MTP head's, for all sequences
+} CheckCosts;
+
+typedef struct {
+    Geometry geometry;
+    bool is_fixed; // it takes every draft, whether that pays or not
+    float least_chance;
+    Acceptance acceptance;
+    CheckCosts costs[BATCH_CLASSES];
     unsigned steps;
-
-    int last_sequences;
-    double last_depth, last_seconds;
+    int last_sequences, last_drafts;
+    double last_seconds;
 } DraftPolicy;
 
-DraftPolicy draft_policy_create(int most, bool is_fixed);
+DraftPolicy draft_policy_create(const Geometry *geometry, bool is_fixed, float least_chance);
 
-// Call it once a step, for the sequences that could take drafts.
-void draft_policy_choose(DraftPolicy *policy, const Record *records, int count, int *depths);
+// Call it once a step, for the sequences that could take drafts. They get at most `rows` in all.
+void draft_policy_choose(DraftPolicy *policy, DraftOffer *offers, int count, int rows);
 
-// Whether a sequence with no drafts should make one all the same, to see if it would have been
-// right.
+// Whether the MTP head should make a draft for those that get none of its, to see if it would have
+// been right.
 bool draft_policy_wants_trial(const DraftPolicy *policy);
 
-void draft_policy_count(DraftPolicy *policy, Record *record, bool is_hit);
+typedef struct {
+    int sequences; // 0 for a step that read a prompt too
+    int drafts, head_turns;
+    double check_seconds, head_seconds;
+} DraftTiming;
 
-// `sequences` is 0 for a step that read a prompt too.
-void draft_policy_time(DraftPolicy *policy, int sequences, int drafts, double seconds);
+void draft_policy_time(DraftPolicy *policy, DraftTiming timing);

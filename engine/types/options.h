@@ -81,6 +81,7 @@ typedef struct {
     const struct ToolSyntax *tool_call_parser;
 
     ComputeType dtype;
+    bool deterministic;
     Quantization quantization, dense_quantization;
     KvCacheType kv_cache_dtype;
     const struct Tier *isa;
@@ -98,6 +99,7 @@ typedef struct {
 
     SchedulingPolicy scheduling_policy;
     const Json *speculative_config;
+    bool no_default_drafts; // for a benchmark, whose made-up prompts would get replies that loop
     int max_model_len;
     int max_num_seqs;
     int max_num_batched_tokens;

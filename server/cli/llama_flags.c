@@ -55,8 +55,10 @@ static bool only_none(const char *value, Buffer *out) {
 }
 
 static bool draft_method(const char *value, Buffer *out) {
-    buffer_append(out, strstr(value, "mtp") ? STR("mtp") : STR("ngram"));
-    return strstr(value, "mtp") || strstr(value, "ngram");
+    buffer_append(out, str_from(strstr(value, "mtp")     ? "mtp"
+                                : strstr(value, "ngram") ? "ngram"
+                                                         : "none"));
+    return strstr(value, "mtp") || strstr(value, "ngram") || strcmp(value, "none") == 0;
 }
 
 // And not the name of one that llama.cpp has built in.

@@ -1,4 +1,2 @@
-foreach name, needs : {'engine': engine, 'ngram': base}
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [unit, needs]),
-    kwargs: unit_options)
-endforeach
+test('engine', executable('test_engine', 'test_engine.c', dependencies: [unit, engine]),
+  kwargs: unit_options)

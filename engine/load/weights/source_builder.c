@@ -72,6 +72,15 @@ static bool is_first_reader(const SourceBuilder *builder) {
            (!builder->part || builder->part->group->slice == 0);
 }
 
+static bool only_drafts(const SourceBuilder *builder) {
+    return builder->layer == MTP_HEAD || builder->layer == builder->config->layer_count;
+}
+
+// Whether the disk tier's files depend on the weights that are being read.
+static bool is_stored(const SourceBuilder *builder) {
+    return !only_drafts(builder) || builder->config->stores_mtp;
+}
+
 // Vectors
 
 void builder_add_vector(SourceBuilder *builder, Copies *copies, const char *name, Shape shape,
@@ -85,7 +94,7 @@ void builder_add_vector(SourceBuilder *builder, Copies *copies, const char *name
     const bool is_repeated = feeds_head && builder->part != builder->model->parts;
     VectorSource source = {
         .weights = weights,
-        .hashed = is_first_reader(builder) && !is_repeated,
+        .hashed = is_first_reader(builder) && !is_repeated && is_stored(builder),
         .stored_count = shape.sizes[0] * MAX(shape.sizes[2], 1),
         .first = own.begin,
         .count = range_size(own),
@@ -163,8 +172,7 @@ static void widen_for_gather(SourceBuilder *builder, MatrixSource *source, Range
 
 void builder_add_matrix(SourceBuilder *builder, MatrixSource source, Range columns) {
     Matrix *matrix = source.matrix;
-    source.only_drafts =
-        builder->layer == MTP_HEAD || builder->layer == builder->config->layer_count;
+    source.only_drafts = only_drafts(builder);
     *matrix = (Matrix){.columns = range_size(columns),
                        .device_stream = device_stream_for(builder, &source)};
     source.first_column = columns.begin;
@@ -182,7 +190,7 @@ void builder_add_matrix(SourceBuilder *builder, MatrixSource source, Range colum
     matrix->panel_bytes = layout_panel_bytes(&matrix->layout, matrix->columns);
     source.hashed = source.copied ? is_first_reader(builder)
                                   : builder->model->groups.begin == 0 && columns.begin == 0;
-    source.hashed &= source.role != ROLE_DRAFT_HEAD;
+    source.hashed &= source.role != ROLE_DRAFT_HEAD && is_stored(builder);
     matrix->device.outputs = matrix->device_stream ? matrix_panels(matrix) * PANEL_ROWS : 0;
     source.model = builder->model;
     if (range_size(source.teams) == 0)

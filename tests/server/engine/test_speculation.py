@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 from caching import CHAT, EXACTLY, TEXT, TWO_SOCKETS
+from determinism import NO_DRAFTS
 from load.edited import Stored, read_tensors, write_tensors
 from serving import ENDLESS, HELLO, Server, answer_of, failure_line, run
 
@@ -26,7 +27,7 @@ def drafting(method, depth=3, **more):
 
 @pytest.fixture(scope="module")
 def plain(tessera, miniature):
-    with Server(tessera, "serve", miniature, *EXACTLY, *PARSERS) as server:
+    with Server(tessera, "serve", miniature, *EXACTLY, *PARSERS, *NO_DRAFTS) as server:
         yield server
 
 
@@ -92,11 +93,13 @@ def test_the_accepted_length_is_the_trainers_and_a_cached_prefix_keeps_it(mtp, c
         [*EXACTLY, *drafting("mtp", 8), "--max-num-batched-tokens", 40],
         [*EXACTLY, *drafting("mtp", 1, draft_vocabulary=400), "--no-enable-prefix-caching"],
         [*EXACTLY, *drafting("ngram", 8, prompt_lookup_min=1)],
+        [*EXACTLY, *drafting("suffix", 32)],
+        [*EXACTLY, *drafting("auto", 12)],
         [*EXACTLY, "-sc.method", "qwen3_next_mtp"],
         [*TWO_SOCKETS, *drafting("mtp"), "--placement", "layer"],
         [*TWO_SOCKETS, *drafting("mtp"), "--placement", "replica"],
     ],
-    ids=["few-rows", "small-head", "ngram", "adaptive", "layer", "replica"],
+    ids=["few-rows", "small-head", "ngram", "suffix", "auto", "adaptive", "layer", "replica"],
 )
 def test_greedy_replies_in_batches_are_those_of_transformers(tessera, miniature, cases, flags):
     with Server(tessera, "serve", miniature, *flags) as server:
@@ -120,7 +123,7 @@ def test_gguf_has_the_head(tessera, miniature_gguf, cases):
 
 def test_weights_that_are_quantized_while_loading(tessera, miniature, cases):
     flags = [*EXACTLY, "--quantization", "int4", "--dense-quantization", "int8"]
-    with Server(tessera, "serve", miniature, *flags) as server:
+    with Server(tessera, "serve", miniature, *flags, *NO_DRAFTS) as server:
         own = [case | {"reply_ids": reply_ids(server, case["prompt_ids"])} for case in cases[:6]]
     with Server(tessera, "serve", miniature, *flags, *drafting("mtp")) as server:
         assert_replies(server, own)
@@ -174,6 +177,87 @@ def test_ngrams_copy_from_the_prompt_in_few_steps(tessera, smollm2):
         steps = server.metrics()["iteration_tokens_total_count"]
     assert text in prompt
     assert steps < 64 / 4
+
+
+@pytest.mark.parametrize("weights", ["miniature", "miniature_gguf"])
+def test_default_drafts_leave_a_lone_request_every_bit(tessera, request, cases, weights):
+    """The second time round, each reply is there to be copied."""
+    bodies = [{"prompt": case["prompt_ids"], "seed": i} for i, case in enumerate(cases[:8] * 2)]
+    fields = {"temperature": 0.8, "max_tokens": 70, "logprobs": 2}
+    replies = []
+    for flags in (NO_DRAFTS, []):
+        with Server(tessera, "serve", request.getfixturevalue(weights), *flags) as server:
+            replies.append([server.post(TEXT, **body, **fields)["choices"] for body in bodies])
+            metrics = server.metrics()
+    assert replies[0] == replies[1]
+    assert metrics["spec_decode_num_accepted_tokens_total"] > 0
+    assert any("by mtp, or 32 by suffix" in line for line in server.log)
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields", "is_shared"),
+    [
+        (drafting("suffix", 32), {}, True),
+        (drafting("suffix", 32), {"cache_salt": "another"}, False),
+        (drafting("suffix", 32), {"cache_salt": None}, False),
+        (drafting("suffix", 32), {"reset": True}, False),
+        ([*drafting("suffix", 32), "--no-enable-prefix-caching"], {}, False),
+        (drafting("suffix", 32, suffix_decoding_max_cached_requests=0), {}, False),
+    ],
+    ids=["same-salt", "other-salt", "no-salt", "reset", "no-prefix-cache", "no-requests"],
+)
+def test_who_gets_drafts_from_an_earlier_reply(tessera, miniature, hello, flags, fields, is_shared):
+    body = {"temperature": 5, "top_k": -1, "top_p": 1, "seed": 3, "max_tokens": 60}
+    body |= {"ignore_eos": True, "cache_salt": "ours"}
+    with Server(tessera, "serve", miniature, *EXACTLY, *flags) as server:
+        with Acceptance(server) as first:
+            reply = reply_ids(server, hello["prompt_ids"], **body)
+        if fields.pop("reset", False):
+            assert server.request("POST", "/reset_prefix_cache").status == 200
+        with Acceptance(server) as second:
+            assert reply_ids(server, hello["prompt_ids"], **body | fields) == reply
+    assert first.accepted < 10
+    assert second.accepted > 50 if is_shared else second.checked == first.checked
+
+
+def test_what_a_grammar_forces_is_drafted(tessera, miniature, plain):
+    sentence = "The clever fox ran to the river. The sleepy owl hid behind the barn."
+    body = {"prompt": "Hello", "temperature": 0, "structured_outputs": {"choice": [sentence]}}
+    body |= {"max_tokens": 80, "logprobs": 0}
+    flags = [*EXACTLY, *drafting("suffix", 32)]
+    with Server(tessera, "serve", miniature, *flags) as server, Acceptance(server) as counts:
+        (choice,) = server.post(TEXT, **body)["choices"]
+    assert choice["text"] == sentence
+    assert choice["logprobs"] == plain.post(TEXT, **body)["choices"][0]["logprobs"]
+    assert counts.accepted > counts.generated / 3
+
+
+def test_default_drafts_share_the_disk_tier_with_none(tessera, miniature, cases, tmp_path):
+    case = max(cases, key=lambda case: len(case["prompt_ids"]))
+    for folder, order in enumerate([(NO_DRAFTS, []), ([], NO_DRAFTS)]):
+        for restarted, flags in enumerate(order):
+            disk = ["--prefix-cache-dir", tmp_path / str(folder)]
+            with Server(tessera, "serve", miniature, *EXACTLY, *flags, *disk) as server:
+                assert reply_ids(server, case["prompt_ids"]) == case["reply_ids"]
+                server.wait_for(prefix_cache_disk_backlog=0)
+                assert (server.metrics()["prefix_cache_disk_hits_total"] > 0) == restarted
+
+
+@pytest.mark.parametrize("obstacle", ["no head", "a broken head", "a small cache"])
+def test_by_default_the_head_never_stops_a_start(tessera, copy, hello, obstacle):
+    old, new = {"no head": (b'"mtp.', b'"xyz.'), "a broken head": (b"mtp.norm", b"mtp.norx")}.get(
+        obstacle, (b"", b"")
+    )
+    for path in copy.glob("model.safetensors*"):
+        path.write_bytes(path.read_bytes().replace(old, new))
+    flags = [*EXACTLY, "--max-model-len", 256]
+    if obstacle == "a small cache":
+        flags += ["--kv-cache-memory-bytes", "600K"]
+    with Server(tessera, "serve", copy, *flags) as server:
+        assert server.chat(HELLO).choices[0].message.content == answer_of(hello)
+    log = "".join(server.log)
+    assert "up to 32 drafts a step by suffix" in log
+    assert ("the MTP head is left out, since" in log) == (obstacle != "no head")
 
 
 def test_prompt_logprobs_and_a_reader_that_leaves(plain, mtp, hello):
@@ -299,7 +383,9 @@ def test_a_family_without_a_head_is_refused_before_its_weights_come(tessera, hub
     [
         ("{}", None),
         ('{"method": "qwen3_5_mtp", "model": "SERVED", "revision": null}', None),
-        ('{"model": "[ngram]", "num_speculative_tokens": 20}', "is lowered to 8"),
+        ('{"model": "[ngram]", "num_speculative_tokens": 40}', "is lowered to 32"),
+        ('{"method": "none"}', None),
+        ('{"method": "suffix", "suffix_decoding_max_spec_factor": 1.5}', None),
         ('{"method": "mtp", "enforce_eager": true}', "enforce_eager is ignored"),
     ],
 )
@@ -308,7 +394,7 @@ def test_what_changes_no_reply_still_starts(tessera, miniature, hello, config, w
     with Server(tessera, "serve", miniature, *EXACTLY, "--speculative-config", config) as server:
         assert server.chat(HELLO).choices[0].message.content == answer_of(hello)
         speculates = "spec_decode_num_drafts_total" in server.metrics()
-    assert speculates == ("ngram" in config or "mtp" in config)
+    assert speculates == ("none" not in config)
     assert [warning in line for line in server.log if "warning" in line] == [True] * bool(warning)
 
 
@@ -320,7 +406,7 @@ def test_what_changes_no_reply_still_starts(tessera, miniature, hello, config, w
         ('{"method": "ngram", "prompt_lookup_min": 4, "prompt_lookup_max": 2}', "from 1 to 2"),
         ('{"draft_head": "tiny"}', "use small or full"),
         ('{"method": "eagle3", "model": "a/b"}', 'the method "eagle3" is not implemented'),
-        ('{"method": "suffix"}', 'the method "suffix" is not implemented'),
+        ('{"method": "suffix", "suffix_decoding_min_token_prob": 2}', "min_token_prob is 2"),
         ('{"model": "owner/small"}', "another model (owner/small)"),
         ('{"method": "mtp", "model": "owner/head_mtp"}', "another model (owner/head_mtp)"),
         ('{"num_speculative_token": 2}', "num_speculative_token is not implemented"),
