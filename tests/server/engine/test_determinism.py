@@ -47,11 +47,11 @@ def test_it_takes_no_file_that_was_computed_without_it(tessera, miniature, tmp_p
     "flag", ["--offload head", "--prefill-gemm onednn", "--prefix-reuse approximate"]
 )
 def test_what_cannot_be_deterministic_is_refused(tessera, miniature, flag):
-    line = failure_line(run(tessera, "serve", miniature, "--deterministic", *flag.split()))
+    line = failure_line(run(tessera, "plan", miniature, "--deterministic", *flag.split()))
     assert flag.split()[0] in line
     assert "--deterministic" in line
 
 
 def test_a_bad_variable_is_named(tessera, miniature):
     env = os.environ | {"VLLM_BATCH_INVARIANT": "yes"}
-    assert "VLLM_BATCH_INVARIANT" in failure_line(run(tessera, "serve", miniature, env=env))
+    assert "VLLM_BATCH_INVARIANT" in failure_line(run(tessera, "plan", miniature, env=env), 2)
