@@ -1,4 +1,4 @@
-// The step thread: plan, run some of a batch, report, and again. It sleeps while there is no job.
+// One replica's step thread, with its scheduler and its caches.
 #pragma once
 
 #include "engine/cache/disk.h"
