@@ -63,7 +63,9 @@ def tool_calls(index: int) -> list[Body]:
         messages.append({"role": "assistant", "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "All passed."})
     tools = [{"type": "function", "function": TOOL}]
-    return [{"messages": messages[:-2], "tools": tools, "tool_choice": "required", "max_tokens": 120}]
+    return [
+        {"messages": messages[:-2], "tools": tools, "tool_choice": "required", "max_tokens": 120}
+    ]
 
 
 def prose(index: int) -> list[Body]:

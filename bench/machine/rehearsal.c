@@ -5,6 +5,7 @@
 
 #include "bench/machine/limits.h"
 #include "engine/base/random.h"
+#include "engine/model/drafts.h"
 #include "numa/probe.h"
 
 _Static_assert((int)PHASE_COUNT <= (int)MAX_LABELS, "each phase labels its barriers");
@@ -121,6 +122,7 @@ typedef struct {
     int requests, position, tokens;
     bool is_scored;
     double times; // that such a step is taken
+    int drafts;   // among the tokens of a lone request
 } StepShape;
 
 static int pages_of(StepShape shape) {
@@ -170,7 +172,7 @@ static Batch make_batch(Replica *replica, StepShape shape, Arena *arena) {
     const int rows = shape.requests * shape.tokens, page_count = pages_of(shape);
     Token *tokens = arena_alloc(arena, rows, sizeof *tokens);
     Segment *segments = arena_alloc(arena, shape.requests, sizeof *segments);
-    int *scored = arena_alloc(arena, shape.requests, sizeof *scored);
+    int *scored = arena_alloc(arena, rows, sizeof *scored);
     Random random = {0};
     for (int row = 0; row < rows; row++)
         tokens[row] = random_below(&random, replica->model->config.vocab_size);
@@ -178,12 +180,17 @@ static Batch make_batch(Replica *replica, StepShape shape, Arena *arena) {
         int *pages = arena_alloc(arena, page_count, sizeof *pages);
         for (int page = 0; page < page_count; page++)
             pages[page] = page * shape.requests + i;
-        segments[i] =
-            (Segment){{i * shape.tokens, (i + 1) * shape.tokens}, shape.position, pages, .slot = i};
+        segments[i] = (Segment){{i * shape.tokens, (i + 1) * shape.tokens},
+                                shape.position,
+                                pages,
+                                .slot = i,
+                                .drafts = shape.drafts};
         scored[i] = segments[i].rows.end - 1;
     }
+    for (int i = 0; i < shape.drafts; i++)
+        scored[1 + i] = i;
     return (Batch){tokens,         rows,    segments,
-                   shape.requests, scored,  shape.is_scored ? shape.requests : 0,
+                   shape.requests, scored,  shape.is_scored ? shape.requests + shape.drafts : 0,
                    read_logits,    replica, .reduce_logits = reduce_logits};
 }
 
@@ -232,6 +239,8 @@ static Status add_step(Rehearsal *rehearsal, StepShape shape, Projection *projec
     const Kernels counting = counting_begin(&runtime->kernels, rehearsal->timings);
     replica->kernels = &counting;
     replica_forward(replica, &batch);
+    if (shape.drafts > 0)
+        replica_commit(replica, &batch, &(Outcome){shape.drafts, NULL}, NULL);
     replica->kernels = &runtime->kernels;
     projection->threads = replica->pool->thread_count;
     add_report(projection, simulator_report(simulator), shape);
@@ -245,9 +254,9 @@ Status rehearsal_prefill(Rehearsal *rehearsal, int length, Projection *projectio
     const int chunk = rehearsal->runtime.input.max_rows, before = (length - 1) / chunk;
     *projection = (Projection){0};
     if (before > 0)
-        TRY(add_step(rehearsal, (StepShape){1, (before - 1) * chunk / 2, chunk, false, before},
+        TRY(add_step(rehearsal, (StepShape){1, (before - 1) * chunk / 2, chunk, false, before, 0},
                      projection, error));
-    return add_step(rehearsal, (StepShape){1, before * chunk, length - before * chunk, true, 1},
+    return add_step(rehearsal, (StepShape){1, before * chunk, length - before * chunk, true, 1, 0},
                     projection, error);
 }
 
@@ -257,5 +266,12 @@ Status rehearsal_decode(Rehearsal *rehearsal, int streams, int context, Projecti
     if (streams > rehearsal->runtime.input.max_rows)
         return FAIL(error, STATUS_NO_MEMORY,
                     "a step has no room for %d requests; raise --max-num-batched-tokens", streams);
-    return add_step(rehearsal, (StepShape){streams, context, 1, true, 1}, projection, error);
+    return add_step(rehearsal, (StepShape){streams, context, 1, true, 1, 0}, projection, error);
+}
+
+Status rehearsal_check(Rehearsal *rehearsal, int drafts, int context, Projection *projection,
+                       Error *error) {
+    *projection = (Projection){0};
+    return add_step(rehearsal, (StepShape){1, context, 1 + drafts, true, 1, drafts}, projection,
+                    error);
 }

@@ -34,3 +34,7 @@ Status rehearsal_prefill(Rehearsal *rehearsal, int length, Projection *projectio
 // STATUS_NO_MEMORY if the machine could not hold their caches.
 Status rehearsal_decode(Rehearsal *rehearsal, int streams, int context, Projection *projection,
                         Error *error);
+
+// One request's step with so many drafts, which are all accepted. The default drafts must be on.
+Status rehearsal_check(Rehearsal *rehearsal, int drafts, int context, Projection *projection,
+                       Error *error);

@@ -1,9 +1,10 @@
 // What a check of drafts costs: as a ratio to a plain step, and to its limit, which is the time of
 // its bytes at the bandwidth, or of its arithmetic at the peak if that is longer. The cases take
-// turns, so that noise falls on all.
+// turns, so that noise falls on all. With --topology, the steps are rehearsed instead.
 #include <stdio.h>
 
 #include "bench/machine/limits.h"
+#include "bench/machine/rehearsal.h"
 #include "engine/base/clock.h"
 #include "engine/base/log.h"
 #include "engine/base/median.h"
@@ -133,44 +134,63 @@ static void report_costs(Bench *bench) {
     putchar('\n');
 }
 
-static Status open_engine(char **arguments, EngineOptions *options, Arena *arena, Engine **engine,
-                          Error *error) {
-    if (!(options->model = *arguments++))
-        return FAIL(error, STATUS_INVALID, "usage: bench-speculation MODEL [FLAG VALUE]...");
-    for (; *arguments; arguments += 2)
-        TRY(engine_flags_set(options, arguments[0], arguments[1], arena, error));
-    TRY(engine_open(options, engine, error));
-    return engine_info(*engine)->most_drafts > 0
-               ? STATUS_OK
-               : FAIL(error, STATUS_INVALID,
-                      "there are no drafts; give --speculative-config a method");
+// The engine gets no request, so its threads leave the replica to this one.
+static Status measure(const EngineOptions *options, Error *error) {
+    Engine *engine;
+    TRY(engine_open(options, &engine, error));
+    const Replica *replica = engine_runtime(engine)->placement->replicas;
+    Bench bench = {engine, replica, &replica->model->config, .random = {0}};
+    for (size_t i = 0; i < COUNT_OF(bench.pages); i++)
+        bench.pages[i] = (int)i;
+    bench.hidden = mem_alloc(bench.config->hidden_size, sizeof *bench.hidden);
+    bench.marks = mem_alloc(draft_mark_words(bench.config->vocab_size), sizeof(uint64_t));
+    const bool has_drafts = bench.config->draft_rows > 0;
+    if (has_drafts)
+        report_costs(&bench);
+    routing_free(&bench.routing);
+    free(bench.hidden);
+    free(bench.marks);
+    engine_close(&engine);
+    return has_drafts ? STATUS_OK
+                      : FAIL(error, STATUS_INVALID,
+                             "there are no drafts; give --speculative-config a method");
 }
 
-// The engine gets no request, so its threads leave the replica to this one.
-int main(int argc, char **argv) {
-    EngineOptions options = {.no_prefix_caching = true,
+static Status project(const EngineOptions *options, Error *error) {
+    Rehearsal *rehearsal;
+    TRY(rehearsal_open(options, &rehearsal, error));
+    Projection plain, check;
+    Status status = rehearsal_check(rehearsal, 0, CONTEXT, &plain, error);
+    if (status == STATUS_OK)
+        printf("A plain step is projected to take %.2f ms. In such steps:\n", 1e3 * plain.seconds);
+    for (size_t i = 1; i < COUNT_OF(checked_rows) && status == STATUS_OK; i++) {
+        status = rehearsal_check(rehearsal, checked_rows[i] - 1, CONTEXT, &check, error);
+        if (status == STATUS_OK)
+            printf("checking %-3d  %.3f\n", checked_rows[i], check.seconds / plain.seconds);
+    }
+    rehearsal_close(&rehearsal);
+    return status;
+}
+
+static Status run(char **arguments, Arena *arena, Error *error) {
+    EngineOptions options = {.model = *arguments++,
+                             .no_prefix_caching = true,
                              .max_model_len = 2 * CONTEXT,
                              .max_num_batched_tokens = 2 * CONTEXT,
                              .max_num_seqs = 1};
-    Engine *engine = NULL;
+    if (!options.model)
+        return FAIL(error, STATUS_INVALID, "usage: bench-speculation MODEL [FLAG VALUE]...");
+    for (; *arguments; arguments += 2)
+        TRY(engine_flags_set(&options, arguments[0], arguments[1], arena, error));
+    return (options.topology ? project : measure)(&options, error);
+}
+
+int main(int argc, char **argv) {
     Arena arena = {0};
     Error error;
-    const Status status = open_engine(argv + MIN(argc, 1), &options, &arena, &engine, &error);
-    if (status == STATUS_OK) {
-        const Replica *replica = engine_runtime(engine)->placement->replicas;
-        Bench bench = {engine, replica, &replica->model->config, .random = {0}};
-        for (size_t i = 0; i < COUNT_OF(bench.pages); i++)
-            bench.pages[i] = (int)i;
-        bench.hidden = mem_alloc(bench.config->hidden_size, sizeof *bench.hidden);
-        bench.marks = mem_alloc(draft_mark_words(bench.config->vocab_size), sizeof(uint64_t));
-        report_costs(&bench);
-        routing_free(&bench.routing);
-        free(bench.hidden);
-        free(bench.marks);
-    } else {
+    const Status status = run(argv + MIN(argc, 1), &arena, &error);
+    if (status != STATUS_OK)
         log_error("%s", error.message);
-    }
-    engine_close(&engine);
     arena_free(&arena);
     return status == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -41,8 +41,13 @@ void count_matmul(const MatmulKernel *kernel, const MatmulArgs *args) {
         access_rows(core_read, args->out, args->out_stride, args->rows, width);
     access_rows(core_write, args->out, args->out_stride, args->rows, width);
 
-    const KernelCall call = {CALL_MATMUL, args->rows, args->panels,
-                             args->depth, kernel,     .layout = args->layout};
+    const KernelCall call = {CALL_MATMUL,
+                             args->rows,
+                             args->panels,
+                             args->depth,
+                             kernel,
+                             .layout = args->layout,
+                             .vector_rows = args->vector_rows};
     const size_t bytes = args->panels * layout_panel_bytes(args->layout, args->depth);
     core_stream(interval_of(args->weights, bytes), price(call))->multiply_adds +=
         (double)args->rows * args->panels * PANEL_ROWS * args->depth;

@@ -20,6 +20,7 @@ typedef struct {
     int rows, width, depth;
     const MatmulKernel *kernel; // of a matmul or a pack
     const Layout *layout;       // of a matmul
+    int vector_rows;            // likewise
     KvType kv_type;
 } KernelCall;
 

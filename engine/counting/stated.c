@@ -19,7 +19,7 @@ static double rows_on_tiles(const KernelCall *call) {
 static double block_cycles(const Kernels *kernels, const KernelCall *call) {
     const MatmulKernel *kernel = call->kernel;
     const double rows = call->rows;
-    const bool on_vectors = call->rows <= kernel->vector_rows;
+    const bool on_vectors = call->rows <= call->vector_rows;
     const double tiles = rows_on_tiles(call) * DEPTH_STEP * PANEL_ROWS / TILE_MULTIPLY_ADDS;
     if (kernel->pack_row == kernels->codes_int8.pack_row) {
         const bool has_half_groups = call->layout->group == HALF_BLOCK;

@@ -72,11 +72,10 @@ static void run(const WarmTimings *timings, const KernelCall *call) {
     const int rows = call->rows, width = call->width, depth = call->depth;
     switch (call->kind) {
     case CALL_MATMUL:
-        call->kernel->multiply(
-            &(MatmulArgs){out, a, b, (size_t)width * PANEL_ROWS, depth + DEPTH_STEP, rows, width,
-                          depth, .vector_rows = call->kernel->vector_rows,
-                          .prefetch_bytes = call->kernel->prefetch_bytes, .layout = call->layout,
-                          .expanded = operand(timings, 3)});
+        call->kernel->multiply(&(MatmulArgs){
+            out, a, b, (size_t)width * PANEL_ROWS, depth + DEPTH_STEP, rows, width, depth,
+            .vector_rows = call->vector_rows, .prefetch_bytes = call->kernel->prefetch_bytes,
+            .layout = call->layout, .expanded = operand(timings, 3)});
         break;
     case CALL_PACK:
         call->kernel->pack_row(operand(timings, 3), a, width);

@@ -5,10 +5,9 @@
 
 enum {
     LAST_TOKENS = 64, // added tokens, such as </think>, have the highest ids, and are always marked
-    TRUSTED_MATCH = 8, // it knows better than the tokenizer how the model spells forced text
+    INDEXED_A_STEP = 1 << 14, // tokens of a job, since the lock is held meanwhile
+    TRUSTED_MATCH = 8,        // it knows better than the tokenizer how the model spells forced text
 };
-
-_Static_assert((int)MAX_STEP_DRAFTS == (int)MAX_DRAFT_ROWS, "the log has a row for each draft");
 
 static const ModelConfig *config_of(const Drafter *drafter) {
     return &drafter->replica->model->config;
@@ -107,7 +106,8 @@ static void make_free_drafts(Drafter *drafter, Job *job, int most) {
     Drafts *drafts = &job->drafts;
     drafts->text.key = job->sequence.arrival;
     drafts->text.sees_replies &= drafter->options.keeps_replies;
-    suffix_index_add(drafter->suffixes, &drafts->text, job->tokens.ids, job->sequence.length);
+    suffix_index_add(drafter->suffixes, &drafts->text, job->tokens.ids,
+                     MIN(job->sequence.length, drafts->text.indexed + INDEXED_A_STEP));
     if (copy_drafts(drafter, job, most) < TRUSTED_MATCH && force_drafts(drafter, job, most))
         copy_drafts(drafter, job, most);
     drafts->free.count = until_stop(job, drafts->free.count);
@@ -146,7 +146,7 @@ void drafter_plan(Drafter *drafter, Scheduler *scheduler, const StepPlan *step, 
         return;
 
     draft_policy_choose(&drafter->policy, drafter->offers, drafter->job_count,
-                        MIN(rows, MAX_DRAFT_ROWS));
+                        MIN(rows, config_of(drafter)->draft_rows));
     for (int i = 0; i < drafter->job_count; i++) {
         Job *job = drafter->jobs[i];
         const DraftOffer *offer = &drafter->offers[i];

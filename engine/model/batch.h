@@ -45,7 +45,6 @@ typedef void LogitsReader(void *context, int index, const float *logits);
 
 enum {
     HEAD_ROWS = 32,       // that go through the head at once
-    MAX_DRAFT_ROWS = 128, // in a batch
     PIECE_ROWS = 64,      // see replica_layer_blocks
     RESIDUAL_STREAMS = 4, // see replica_select
 };

@@ -102,7 +102,8 @@ static inline float *convolved_row(const Step *step, int head, int row) {
 static inline float *logged_row(const Step *step, const Layer *layer, int head, int row) {
     const DeltaConfig *delta = &step->config->delta;
     const size_t heads = (size_t)layer->cache_index * delta_conv_heads(delta) + head;
-    return step->shared->draft_log + (heads * MAX_DRAFT_ROWS + row) * draft_log_floats(delta);
+    return step->shared->draft_log +
+           (heads * step->config->draft_rows + row) * draft_log_floats(delta);
 }
 
 // From `projected` to `convolved`, and to the log for drafts.

@@ -3,9 +3,7 @@
 #include "engine/model/blocks.h"
 
 enum {
-    // In deterministic mode. Shorter runs would cost a prompt more in merging.
-    INVARIANT_SPLITS = 64,
-    INVARIANT_RUN = 4,
+    INVARIANT_RUN = 4 // shorter ones would cost a prompt more in merging
 };
 
 Queries queries_of(const Step *step, const Segment *segment, int kv_head, int row) {
@@ -36,10 +34,13 @@ KvSplits kv_splits(const Step *step) {
     if (step->config->is_deterministic) {
         const int each = CEIL_DIV(INVARIANT_SPLITS, step->worker->group_size);
         const int queries = step->batch->row_count * attention->query_heads;
-        return (KvSplits){
-            INVARIANT_SPLITS,       INVARIANT_RUN,
-            .spans_teams = true,    .is_whole = each * queries > kept_queries(attention),
-            .parts_a_thread = each, .stride = queries};
+        return (KvSplits){INVARIANT_SPLITS,
+                          INVARIANT_RUN,
+                          .spans_teams = true,
+                          .is_whole =
+                              each * queries > kept_queries(step->config, step->worker->group_size),
+                          .parts_a_thread = each,
+                          .stride = queries};
     }
     if (batch_is_lone_reply(step->batch))
         return (KvSplits){splits_for_threads(step->worker->team_size, attention->kv_heads), 1,

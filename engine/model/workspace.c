@@ -96,13 +96,15 @@ static void lay_out_team(Workspace *workspace, int team, Scratch *scratch) {
         TAKE(own->first_routes, config->ffn.experts);
         TAKE(own->conv_in, (MAX_CONV_TAPS + DELTA_CHUNK) * channels);
         TAKE(own->conv_out, DELTA_CHUNK * channels);
-        TAKE(own->trial_state, config->checks_drafts * delta_strip_floats(&config->delta));
+        TAKE(own->trial_state, config->draft_rows > 0 ? delta_strip_floats(&config->delta) : 0);
         TAKE(own->best, HEAD_ROWS);
         TAKE(own->queries, MAX_QUERIES * config->attention.head_size);
         TAKE(own->softmax, MAX_QUERIES * query_floats);
     }
     for (Scratch *own = scratch; own < scratch + threads; own++)
-        TAKE(own->softmax_parts, query_floats * kept_queries(&config->attention));
+        TAKE(own->softmax_parts,
+             query_floats * kept_queries(config, plan_threads(workspace->plan,
+                                                              workspace->part->group->teams)));
     region_take(region, rows * config->attention.query_heads, query_floats * sizeof(float));
 }
 
@@ -143,9 +145,8 @@ static void lay_out(Workspace *w) {
     }
     if (w->part->mtp)
         TAKE(w->joined, rows * 2 * config->hidden_size);
-    if (config->checks_drafts)
-        TAKE(w->draft_log, draft_log_floats(&config->delta) * delta_conv_heads(&config->delta) *
-                               config->layers_of_kind[LAYER_DELTA] * MAX_DRAFT_ROWS);
+    TAKE(w->draft_log, draft_log_floats(&config->delta) * delta_conv_heads(&config->delta) *
+                           config->layers_of_kind[LAYER_DELTA] * config->draft_rows);
     if (w->has_logits)
         TAKE(w->logits, HEAD_ROWS * logits_stride(config));
 

@@ -17,8 +17,9 @@ enum {
     SORTED_ALONE_ROWS = 128, // the same for sorting routes by expert
     SPLIT_K_ROWS = 64,       // at the most; see split_k.c
     MAX_SPLIT_K_PARTS = 8,
-    ATTENTION_CHUNKS = 8, // of a thread's share
-    MAX_DEPTHS = 4,       // of dense matrices: the hidden size, each mixer's, and the FFN's
+    ATTENTION_CHUNKS = 8,  // of a thread's share
+    INVARIANT_SPLITS = 64, // of attention, in deterministic mode
+    MAX_DEPTHS = 4,        // of dense matrices: the hidden size, each mixer's, and the FFN's
 };
 
 // A token's choice of an expert.
@@ -74,8 +75,11 @@ static inline size_t softmax_floats(const AttentionConfig *attention) {
 }
 
 // How many of those a thread has room for: of all its chunks, or of a lone reply with its drafts.
-static inline int kept_queries(const AttentionConfig *attention) {
-    return MAX(ATTENTION_CHUNKS * MAX_QUERIES, (1 + MAX_DRAFTS) * attention->query_heads);
+// In deterministic mode, also of its splits of as many rows as would leave threads idle otherwise.
+static inline int kept_queries(const ModelConfig *config, int threads) {
+    const int split_rows = CEIL_DIV(INVARIANT_SPLITS, threads) * MIN(2 * threads, 256);
+    const int rows = MAX(1 + MAX_DRAFTS, config->is_deterministic ? split_rows : 0);
+    return MAX(ATTENTION_CHUNKS * MAX_QUERIES, rows * config->attention.query_heads);
 }
 
 // A bit for each chunk of a group's attention.
@@ -131,7 +135,7 @@ typedef struct {
     float *expert_out;   // [rows * active_experts][hidden_size], likewise
 
     float *joined;    // [rows][embedding, hidden state][hidden_size]: the MTP head's input
-    float *draft_log; // [delta layers][delta_conv_heads][MAX_DRAFT_ROWS][draft_log_floats]
+    float *draft_log; // [delta layers][delta_conv_heads][draft_rows][draft_log_floats]
 
     float *logits; // [HEAD_ROWS][vocab_size, in whole panels], in the first part only
 

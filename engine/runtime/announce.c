@@ -32,7 +32,6 @@ void runtime_announce(const Runtime *runtime, const EngineOptions *options, doub
     if (plan->team_count > 1 || runtime->settings.topology.is_numa)
         announce_placement(runtime);
     summary_log(&runtime->placement->sources, runtime->placement->replicas->model);
-    speculation_log(&runtime->speculation);
     if (options->max_model_len == 0 && capacity->max_model_len < runtime->config.max_positions)
         log_warning("the KV cache has memory for %d of the model's %d positions",
                     capacity->max_model_len, runtime->config.max_positions);

@@ -35,15 +35,21 @@ static Status load_weights(Runtime *runtime, const EngineOptions *options, Error
                             precision->ffn != QUANTIZE_NONE || precision->dense != QUANTIZE_NONE);
     const Topology *topology = &runtime->settings.topology;
     uint64_t hash = 0;
+    Error draft_failure = {""};
     const LoadOptions loading = {
         .is_crowded = topology->is_real && topology->is_numa ? is_crowded : NULL,
         .crowded_context = runtime,
         .on_progress = load_progress_update,
         .progress_context = &progress,
         .hash = options->prefix_cache_dir ? &hash : NULL,
+        .draft_failure = runtime->speculation.is_optional ? &draft_failure : NULL,
         .beside = &runtime->beside,
     };
     TRY(weights_load(&placement->sources, plan, &loading, error));
+    if (*draft_failure.message) {
+        log_warning("the MTP head is left out: %s", draft_failure.message);
+        runtime->speculation.most_predicted = 0;
+    }
     if (options->prefix_cache_dir)
         identity_of_model(&runtime->config, hash, *precision, runtime->tier, options->prefill_gemm,
                           runtime->identity);

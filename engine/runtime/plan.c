@@ -34,7 +34,7 @@ static void prepare_for_drafts(Runtime *runtime) {
     const Speculation *speculation = &runtime->speculation;
     ModelConfig *config = &runtime->config;
     config->layers_of_kind[LAYER_ATTENTION] -= config->has_mtp;
-    config->checks_drafts = speculation_depth(speculation) > 0;
+    config->draft_rows = speculation_depth(speculation) > 0 ? speculation->step_rows : 0;
     config->has_mtp = speculation->most_predicted > 0;
     config->stores_mtp = config->has_mtp && !speculation->is_optional;
     config->layers_of_kind[LAYER_ATTENTION] += config->has_mtp;
@@ -78,6 +78,7 @@ void runtime_report_sidecars(const Runtime *runtime) {
     const Tensors *mtp = runtime->input.checkpoint.mtp;
     if (mtp)
         log_info("the MTP head is from %s", tensors_at(mtp, 0)->file->path);
+    speculation_log(&runtime->speculation);
     multimodal_warn(&runtime->multimodal);
     if (!runtime->multimodal.towers[0] && runtime->input.precision.offload & OFFLOAD_VISION)
         log_warning("--offload vision has no effect, since no vision tower is loaded");

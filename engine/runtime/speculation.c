@@ -134,6 +134,7 @@ Status speculation_read(const EngineOptions *options, Speculation *speculation, 
                           : method == METHOD_AUTO ? MIN(depth, AUTO_HEAD_DEPTH)
                                                   : 0,
         .most_copied = method == METHOD_MTP || method == METHOD_NONE ? 0 : depth,
+        .step_rows = MAX_STEP_DRAFTS,
         .is_fixed = !field_flag(&fields, "adaptive", true),
         .is_optional = method == METHOD_AUTO,
     };
@@ -156,6 +157,7 @@ bool speculation_give_way(Speculation *speculation, const char *reason) {
     error_set(&speculation->given_way, "%s left out, since otherwise %s",
               has_head ? "the MTP head is" : "drafts are", reason);
     speculation->most_predicted = 0;
+    speculation->step_rows = MAX_DRAFTS;
     speculation->most_copied *= has_head;
     speculation->keeps_replies &= has_head;
     return true;

@@ -8,7 +8,8 @@ typedef struct {
     // Drafts of one request in a step, by their source. Either may be 0.
     int most_predicted; // by the MTP head
     int most_copied;    // from the suffix index, or from a grammar
-    bool is_fixed;      // it takes all, whether they pay or not
+    int step_rows; // for all requests together; each takes memory, in the log of the delta layers
+    bool is_fixed; // it takes all, whether they pay or not
     float least_chance; // of a draft that it takes otherwise
 
     int draft_vocabulary; // for the MTP head; see ModelConfig
@@ -28,8 +29,8 @@ static inline int speculation_depth(const Speculation *speculation) {
     return MAX(speculation->most_predicted, speculation->most_copied);
 }
 
-// If it is optional, drops the MTP head, or if that is gone, all the rest. False if it drops
-// nothing.
+// If it is optional, drops the MTP head and most rows, or if that is gone, all the rest. False if
+// it drops nothing.
 bool speculation_give_way(Speculation *speculation, const char *reason);
 
 // Tells the user what drafts there are.

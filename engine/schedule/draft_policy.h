@@ -9,8 +9,7 @@
 #include "engine/schedule/costs.h"
 
 enum {
-    BATCH_CLASSES = 8, // by powers of two
-    MAX_STEP_DRAFTS = 128,
+    BATCH_CLASSES = 8 // by powers of two
 };
 
 // What a sequence could have checked in this step.

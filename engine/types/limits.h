@@ -7,5 +7,6 @@ enum {
     MAX_EXPERTS = 1024,
     MAX_ACTIVE_EXPERTS = 32,
     MAX_CONV_TAPS = 8,
-    MAX_DRAFTS = 32, // of one request in a step
+    MAX_DRAFTS = 32,       // of one request in a step
+    MAX_STEP_DRAFTS = 128, // and of all
 };

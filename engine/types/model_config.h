@@ -63,7 +63,7 @@ typedef struct {
     bool is_deterministic; // a token's numbers depend only on its own sequence
 
     // Set by --speculative-config.
-    bool checks_drafts;
+    int draft_rows;  // the most in a step
     bool has_mtp;    // its layer counts in layers_of_kind, and not in layer_count
     bool stores_mtp; // the disk tier's files have that layer's KV; or else they are as without it
     int draft_vocabulary; // the ids below this can always be drafted; 0 drafts with the full head

@@ -48,7 +48,9 @@ def continuations(bodies: list[Body], replies: list[Body]) -> list[Body]:
     return [body | {"prompt": body["prompt"] + reply["token_ids"]} for body, reply in pairs]
 
 
-def differences(program: Path, model: object, count: int, *flags: object) -> Iterator[tuple[str, int]]:
+def differences(
+    program: Path, model: object, count: int, *flags: object
+) -> Iterator[tuple[str, int]]:
     """For each way, how many of the requests get anything but what they get alone."""
 
     def serve(threads: int, *more: object) -> Server:

@@ -94,6 +94,7 @@ void builder_add_vector(SourceBuilder *builder, Copies *copies, const char *name
     const bool is_repeated = feeds_head && builder->part != builder->model->parts;
     VectorSource source = {
         .weights = weights,
+        .only_drafts = only_drafts(builder),
         .hashed = is_first_reader(builder) && !is_repeated && is_stored(builder),
         .stored_count = shape.sizes[0] * MAX(shape.sizes[2], 1),
         .first = own.begin,

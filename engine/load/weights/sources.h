@@ -76,6 +76,7 @@ typedef struct {
     int first, count;
     VectorKind kind;
     float factor; // comes last
+    bool only_drafts;
     bool hashed;
 
     Model *model;

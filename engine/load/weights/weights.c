@@ -89,7 +89,7 @@ typedef struct {
     atomic_size_t bytes_done;
     double share_reported;
     _Atomic uint64_t hash;
-    atomic_bool has_failed;
+    atomic_bool has_failed, have_drafts_failed;
 } Loader;
 
 static bool is_crowded(const LoadOptions *options, double share) {
@@ -108,14 +108,26 @@ static void report(Loader *loader, double share) {
         options->on_progress(options->progress_context, share);
 }
 
+static bool may_fail(Loader *loader, const LoadRun *run, const Error *error) {
+    Error *failure = loader->options->draft_failure;
+    if (!failure || !(run->vector ? run->vector->only_drafts : run->matrix->only_drafts))
+        return false;
+    if (!atomic_exchange(&loader->have_drafts_failed, true))
+        *failure = *error;
+    return true;
+}
+
 static Status load_own(const Worker *worker, Loader *loader, Staging *staging, Error *error) {
     const TeamJobs *team = &loader->teams[worker->team];
     for (size_t i;
          !loader->has_failed && (i = loader->claimed[worker->team]++) < team->job_count;) {
         const LoadJob *job = &team->jobs[i];
         read_ahead_wait(loader->ahead, job->reads);
-        for (int run = job->runs.begin; run < job->runs.end; run++)
-            TRY(load_run(&team->runs[run], worker->team, staging, error));
+        for (int run = job->runs.begin; run < job->runs.end; run++) {
+            const Status status = load_run(&team->runs[run], worker->team, staging, error);
+            if (status != STATUS_OK && !may_fail(loader, &team->runs[run], error))
+                return status;
+        }
         read_ahead_done(loader->ahead, job->reads);
         const size_t done = atomic_fetch_add(&loader->bytes_done, job->bytes) + job->bytes;
         const double share = (double)done / (double)loader->bytes;

@@ -18,7 +18,9 @@ typedef struct {
     const void *crowded_context;
     void (*on_progress)(void *context, double share); // may be NULL
     void *progress_context;
-    uint64_t *hash;     // if not NULL, that of the stored weights is added; placement has no effect
+    uint64_t *hash; // if not NULL, that of the stored weights is added; placement has no effect
+    Error
+        *draft_failure; // if not NULL, one in weights that only draft goes here, and stops nothing
     Background *beside; // if not NULL, the load stops if this fails, and else waits for it
 } LoadOptions;
 

@@ -260,6 +260,19 @@ def test_by_default_the_head_never_stops_a_start(tessera, copy, hello, obstacle)
     assert ("the MTP head is left out, since" in log) == (obstacle != "no head")
 
 
+@pytest.mark.parametrize("name", ["mtp.fc.weight", "mtp.norm.weight"])
+def test_nor_does_a_head_that_is_not_finite(tessera, copy, hello, name):
+    tensors = read_tensors(copy)
+    tensors[name] = Stored("BF16", tensors[name].shape, b"\xff" * len(tensors[name].data))
+    for path in copy.glob("model.safetensors*"):
+        path.unlink()
+    write_tensors(copy / "model.safetensors", tensors)
+    with Server(tessera, "serve", copy, *EXACTLY) as server:
+        assert server.chat(HELLO).choices[0].message.content == answer_of(hello)
+    assert any("the MTP head is left out" in line and name in line for line in server.log)
+    assert name in failure_line(run(tessera, "serve", copy, "--port", 0, *drafting("mtp")))
+
+
 def test_prompt_logprobs_and_a_reader_that_leaves(plain, mtp, hello):
     connection = mtp.send("POST", TEXT, ENDLESS | {"stream": True})
     connection.getresponse().readline()
