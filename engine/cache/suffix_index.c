@@ -4,11 +4,11 @@
 #include "engine/base/sizes.h"
 
 enum {
-    ORDERS = 4,
+    ORDERS = 5,
     REPLY_CONTEXT = 16, // tokens of the prompt, by which a reply's first tokens are found
 };
 
-static const int orders[ORDERS] = {2, 3, 5, 10};
+static const int orders[ORDERS] = {1, 2, 3, 5, 10};
 
 // Hashes the n-grams that end before `end`. Returns how many there are.
 static int hash_ngrams(uint64_t key, const Token *ids, int end, uint32_t hashes[ORDERS]) {
@@ -85,7 +85,7 @@ static void try_source(Source source, int length, Source *best, int *matched) {
     while (count < MIN(length, LONGEST_SUFFIX) &&
            source_token(&source, -1 - count) == source.ids[length - 1 - count])
         count++;
-    if (count > *matched && count >= orders[0] && source_token(&source, 0) >= 0) {
+    if (count > *matched && source_token(&source, 0) >= 0) {
         *best = source;
         *matched = count;
     }

@@ -134,9 +134,10 @@ static void mix_batch(const Step *step, const Layer *layer) {
 }
 
 static void replay_strip(const Step *step, const Layer *layer, const Segment *segment, int count,
-                         int strip) {
+                         int strip, bool is_last) {
     const DeltaConfig *delta = &step->config->delta;
     const Heads heads = heads_of(delta, strip);
+    float *state = state_of(step, layer, segment->slot, strip);
     const Tokens tokens = {
         .q = logged_row(step, layer, heads.q, segment->first_logged),
         .k = logged_row(step, layer, heads.k, segment->first_logged),
@@ -145,10 +146,11 @@ static void replay_strip(const Step *step, const Layer *layer, const Segment *se
         .column = strip_column(delta, strip),
         .out = step->own->conv_out, // to be discarded
         .out_stride = delta_strip_width(delta),
+        .next = is_last ? NULL : (char *)state + step->cache->strip_bytes,
         .are_drafts = true,
     };
     assert(count <= DELTA_CHUNK);
-    run_rows(step, &tokens, (Range){0, count}, state_of(step, layer, segment->slot, strip));
+    run_rows(step, &tokens, (Range){0, count}, state);
 }
 
 void delta_replay(const Step *step, const Segment *segment, int count) {
@@ -163,7 +165,8 @@ void delta_replay(const Step *step, const Segment *segment, int count) {
     }
     for (Deal deal = deal_in_team(step->worker, &list); deal_next(&deal);)
         for (int strip = deal.units.begin; strip < deal.units.end; strip++)
-            replay_strip(step, &layers[deal.task->id], segment, count, strips.begin + strip);
+            replay_strip(step, &layers[deal.task->id], segment, count, strips.begin + strip,
+                         strip + 1 == deal.units.end);
 }
 
 static void norm_and_gate(const Step *step, const Layer *layer, int row, Range heads) {

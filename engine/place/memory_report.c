@@ -18,7 +18,7 @@ static const struct {
     [USE_PROCESS] = {"process", "the process", NULL},
 };
 
-static size_t sum(const size_t bytes[USE_COUNT]) {
+size_t memory_total(const size_t bytes[USE_COUNT]) {
     size_t total = 0;
     for (MemoryUse use = 0; use < USE_COUNT; use++)
         total += bytes[use];
@@ -26,7 +26,7 @@ static size_t sum(const size_t bytes[USE_COUNT]) {
 }
 
 static bool starts(const MemoryReport *report) {
-    return sum(report->full) > 0;
+    return memory_total(report->full) > 0;
 }
 
 static void write_row(const MemoryReport *report, const char *label, size_t full, size_t least,
@@ -45,7 +45,7 @@ void memory_report_text(const MemoryReport *report, Buffer *out) {
     for (MemoryUse use = 0; use < USE_COUNT; use++)
         if (full[use] + least[use] > 0)
             write_row(report, uses[use].label, full[use], least[use], uses[use].flags, out);
-    write_row(report, "total", sum(full), sum(least), NULL, out);
+    write_row(report, "total", memory_total(full), memory_total(least), NULL, out);
 
     buffer_printf(out,
                   "\nCaches and requests take memory as they are used, and by default may grow "
@@ -69,7 +69,7 @@ static void write_uses(const size_t bytes[USE_COUNT], Buffer *out) {
     buffer_append_byte(out, '{');
     for (MemoryUse use = 0; use < USE_COUNT; use++)
         buffer_printf(out, "\"%s\": %zu, ", uses[use].key, bytes[use]);
-    buffer_printf(out, "\"total\": %zu}", sum(bytes));
+    buffer_printf(out, "\"total\": %zu}", memory_total(bytes));
 }
 
 void memory_report_json(const MemoryReport *report, Buffer *out) {

@@ -34,5 +34,7 @@ typedef struct {
     FormatSource formats;
 } MemoryReport;
 
+size_t memory_total(const size_t bytes[USE_COUNT]);
+
 void memory_report_text(const MemoryReport *report, Buffer *out);
 void memory_report_json(const MemoryReport *report, Buffer *out);

@@ -28,6 +28,9 @@ void runtime_announce(const Runtime *runtime, const EngineOptions *options, doub
 
 // Memory by use. These need the runtime's placement.
 
+// What the placement and the drafts take, and what the caches would.
+MemoryNeeds sizing_needs(const Runtime *runtime);
+
 // An estimate of all that is not weights, workspaces, caches or requests.
 size_t sizing_process_bytes(const Runtime *runtime, size_t sequences);
 

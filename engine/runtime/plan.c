@@ -96,7 +96,7 @@ static Status plan_capacity(Runtime *runtime, EngineOptions options, size_t tota
     const bool by_variable =
         options.kv_cache_memory_bytes == 0 && runtime->settings.kv_bytes_a_group > 0;
     options.kv_cache_memory_bytes = placement_kv_bytes(&runtime->input, &runtime->placement->plan);
-    MemoryNeeds needs = capacity_needs(runtime->placement, topology->host_memory);
+    MemoryNeeds needs = sizing_needs(runtime);
     needs.total = total;
     needs.process = process;
     needs.mappable = topology->is_real ? quota_address_bytes("") : 0;
@@ -106,21 +106,28 @@ static Status plan_capacity(Runtime *runtime, EngineOptions options, size_t tota
     return capacity_plan(&options, runtime->config.max_positions, needs, &runtime->capacity, error);
 }
 
+// Why the drafts cost too much, though the caches fit; or NULL.
+static const char *cost_of_drafts(const Runtime *runtime) {
+    if (runtime->config.has_mtp && runtime->capacity.max_model_len < runtime->input.wanted_tokens)
+        return "the context would be shorter; to have it, lower --max-model-len";
+    const MemoryReport report = sizing_report(runtime, true);
+    return memory_total(report.full) > runtime->settings.topology.host_memory
+               ? "memory would run out once the caches are full"
+               : NULL;
+}
+
 // What the user has not asked for gives way if there is no room for it: first drafts, and then a
-// tower that merely lay beside the model. The MTP head may not shorten the context either.
+// tower that merely lay beside the model.
 static Status size_caches(Runtime *runtime, const EngineOptions *options, size_t total,
                           Error *error) {
     for (;;) {
         const Status status = plan_capacity(runtime, *options, total, error);
-        bool gives_way = false;
-        if (status == STATUS_NO_MEMORY)
-            gives_way = speculation_give_way(&runtime->speculation, error->message) ||
-                        multimodal_give_way(&runtime->multimodal, error->message);
-        else if (status == STATUS_OK && runtime->config.has_mtp &&
-                 runtime->capacity.max_model_len < runtime->input.wanted_tokens)
-            gives_way = speculation_give_way(
-                &runtime->speculation,
-                "the context would be shorter; to have it, lower --max-model-len");
+        const bool is_short = status == STATUS_NO_MEMORY;
+        const char *reason = is_short              ? error->message
+                             : status == STATUS_OK ? cost_of_drafts(runtime)
+                                                   : NULL;
+        const bool gives_way = (reason && speculation_give_way(&runtime->speculation, reason)) ||
+                               (is_short && multimodal_give_way(&runtime->multimodal, reason));
         if (!gives_way)
             return status;
         TRY(lay_out(runtime, error));

@@ -16,10 +16,16 @@ size_t sizing_process_bytes(const Runtime *runtime, size_t sequences) {
     const size_t threads = plan_threads(plan, (Range){0, plan->team_count});
     const size_t sampler = sizeof(float) + sizeof(TokenScore); // for each token, of each stream
     const size_t rows = MIN(sequences * (1 + speculation_depth(&runtime->speculation)), HEAD_ROWS);
-    const size_t suffixes = runtime->speculation.most_copied > 0 ? sizeof(SuffixIndex) : 0;
-    return PROGRAM_BYTES + threads * THREAD_BYTES + plan->replica_count * suffixes +
+    return PROGRAM_BYTES + threads * THREAD_BYTES +
            runtime->config.vocab_size *
                (TOKENIZER_ITEM_BYTES + plan->replica_count * rows * sampler);
+}
+
+MemoryNeeds sizing_needs(const Runtime *runtime) {
+    MemoryNeeds needs = capacity_needs(runtime->placement, runtime->settings.topology.host_memory);
+    if (runtime->speculation.most_copied > 0)
+        needs.activations += needs.replica_count * sizeof(SuffixIndex);
+    return needs;
 }
 
 bool sizing_dwarfs_tokenizer(const Runtime *runtime) {
@@ -34,7 +40,7 @@ static FormatSource format_source(const Checkpoint *checkpoint) {
 }
 
 MemoryReport sizing_report(const Runtime *runtime, bool starts) {
-    const MemoryNeeds needs = capacity_needs(runtime->placement, 0);
+    const MemoryNeeds needs = sizing_needs(runtime);
     const size_t replicas = needs.replica_count;
     const Tower *tower = runtime->multimodal.towers[0];
     const size_t towers = tower ? replicas * tower_bytes(tower) : 0;

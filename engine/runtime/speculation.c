@@ -10,6 +10,7 @@ enum {
     NAMED_DEPTH = 3, // for the methods mtp and ngram
     AUTO_HEAD_DEPTH = 7,
     DEFAULT_VOCABULARY = 1 << 16,
+    SHORTEST_SUFFIX = 2,
     SHORTEST_NGRAM = 3,
     LONGEST_NGRAM = 8,
 };
@@ -101,9 +102,10 @@ static void read_matching(Fields *fields, Method method, Speculation *speculatio
     const int least = field_count(fields, "prompt_lookup_min", 1, 1 << 10);
     const int longest =
         field_count(fields, "prompt_lookup_max", MAX(least, LONGEST_NGRAM), 1 << 10);
-    speculation->shortest_match =
-        field_count(fields, "prompt_lookup_min",
-                    method == METHOD_NGRAM ? MIN(SHORTEST_NGRAM, longest) : 1, longest);
+    speculation->shortest_match = field_count(
+        fields, "prompt_lookup_min",
+        method == METHOD_NGRAM ? MIN(SHORTEST_NGRAM, longest) : MIN(SHORTEST_SUFFIX, longest),
+        longest);
     speculation->match_factor =
         (float)field_number(fields, "suffix_decoding_max_spec_factor", MAX_DRAFTS, 0, 1e6);
     speculation->least_chance =

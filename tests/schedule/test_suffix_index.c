@@ -44,7 +44,8 @@ static void assert_draft(const char *letters, int salt, const char *expected, in
 
 TEST(a_text_drafts_what_followed_its_longest_match_or_else_the_latest) {
     assert_draft("", 0, "", 0);
-    assert_draft("abcdefa", 0, "", 0);
+    assert_draft("abcdefg", 0, "", 0);
+    assert_draft("abcdefa", 0, "bcdefa", 1);
     assert_draft("abcdefghijab", 0, "cdefgh", 2);
     assert_draft("ab123456_ab654321_xab", 0, "654321", 2);
     assert_draft("vwxyzab123456_ab654321_vwxyzab", 0, "123456", 7);
@@ -56,7 +57,7 @@ TEST(a_reply_serves_only_its_own_salt_and_ends_where_it_ended) {
     keep("other", 0, 2);
     assert_draft("is my r", 1, "eply", 5);
     assert_draft("the end: ", 1, "my rep", 6);
-    assert_draft("secret", 1, "", 0);
+    assert_draft("sec", 1, "", 0);
     assert_draft("is my r", 2, "", 0);
     assert_draft("is my r", 0, "", 0);
     keep("my reply", 0, -1);
@@ -66,8 +67,8 @@ TEST(a_reply_serves_only_its_own_salt_and_ends_where_it_ended) {
 }
 
 TEST(no_text_drafts_from_another_that_is_running) {
-    assert_draft("one two three", 0, "", 0);
-    assert_draft("xxxxxxxxxxxxone two", 0, "", 0);
+    assert_draft("abcdefghijklmnopqrstuvwxyz", 0, "", 0);
+    assert_draft("ABCDEFGHIJKLMNabcdef", 0, "", 0);
 }
 
 // A token tells its salt but for the three that every text shares, which make matches abound.

@@ -8,6 +8,7 @@ from serving import Server
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 EXACTLY = ["--dtype", "float32", "--threads", "1"]
+NO_DRAFTS = ["--speculative-config", '{"method": "none"}']
 TWO_SOCKETS = ["--dtype", "float32", "--topology", "pack:2 numa:2 core:1 pu:1"]
 
 MOODS = ["old", "young", "quiet", "clever", "sleepy", "hungry"]
@@ -55,6 +56,8 @@ def measure(server: Server, path: str, **fields: Any) -> Turn:
     choice, details = response["choices"][0], response["usage"]["prompt_tokens_details"]
     prompt = response.get("prompt_token_ids") or choice["prompt_token_ids"]
     computed = int(change["iteration_tokens_total_sum"]) - (len(choice["token_ids"]) - 1)
+    computed -= int(change.get("spec_decode_num_draft_tokens_total", 0))
+    computed += int(change.get("spec_decode_num_accepted_tokens_total", 0))
     approximate = details.get("approximate_tokens", 0)
     assert details["cached_tokens"] == len(prompt) - computed - approximate
     assert change["prefix_cache_queries_total"] == len(prompt)

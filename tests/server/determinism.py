@@ -11,12 +11,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from caching import TEXT
+from caching import NO_DRAFTS, TEXT
 from serving import Server
 
 Body = dict[str, Any]
 
-NO_DRAFTS = ["--speculative-config", '{"method": "none"}']
 ALL_DRAFTS = ["--speculative-config", '{"method": "auto", "adaptive": false}']
 LONGEST = 384
 

@@ -331,7 +331,7 @@ def test_props_and_slots_need_the_key_and_show_no_secret(tessera, miniature):
     assert props.json()["chat_template"] == (miniature / "chat_template.jinja").read_text()
     assert props.json()["total_slots"] == 1
     assert props.json()["default_generation_settings"]["params"]["top_k"] == 20
-    assert idle == [{"id": 0, "n_ctx": 32768, "speculative": False, "is_processing": False}]
+    assert idle == [{"id": 0, "n_ctx": 32768, "speculative": True, "is_processing": False}]
     (slot,) = slots.json()
     assert (slot["is_processing"], slot["params"]["top_k"]) == (True, 7)
     assert slot["n_prompt_tokens"] == first["tokens_evaluated"]

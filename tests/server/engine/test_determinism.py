@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from caching import TEXT
-from determinism import NO_DRAFTS, answers, differences, make_requests
+from caching import NO_DRAFTS, TEXT
+from determinism import answers, differences, make_requests
 from serving import Server, failure_line, run
 
 

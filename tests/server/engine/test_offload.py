@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from caching import CHAT, EXACTLY, TEXT
+from caching import CHAT, EXACTLY, NO_DRAFTS, TEXT
 from media.pictures import asking, halves
 from serving import ENDLESS, HELLO, Server, failure_line, run, text_of
 
@@ -164,7 +164,7 @@ def test_the_cuda_module_is_apart_and_says_that_there_is_no_driver(tessera, mini
 def test_the_plan_counts_the_device_and_warns_of_a_loss(tessera, topology, is_slower):
     machine = TOP / "topologies" / topology if topology else "pack:1 numa:1 core:16 pu:1"
     command = ["plan", TOP / "bench/35b-geometry", "--topology", machine, "--placement", "slice"]
-    plain = json.loads(run(tessera, *command, "--json").stdout)
+    plain = json.loads(run(tessera, *command, *NO_DRAFTS, "--json").stdout)
     result = run(tessera, *command, "--offload", "head,dense", "--json")
     plan = json.loads(result.stdout)
 

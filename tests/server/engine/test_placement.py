@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from caching import NO_DRAFTS
 from serving import Server, failure_line, run, text_of
 
 TOP = Path(__file__).parents[3]
@@ -60,7 +61,12 @@ def test_six_unequal_nodes_serve_one_stream_with_no_flags(plan):
     assert column(report, "slice") == [0, 0, 0, 1, 1, 1]
     # 34.66 G parameters and 2.945 G a token, a second router, and 30 x 2 MiB of state, both ways.
     routers = 40 * 257 * 2048 * 2
-    assert sum(column(report, "weight_bytes")) == pytest.approx(2 * 34.66e9 + routers, rel=0.002)
+    plain = sum(column(plan(SNC3, *NO_DRAFTS), "weight_bytes"))
+    assert plain == pytest.approx(2 * 34.66e9 + routers, rel=0.002)
+    # The MTP layer: 257 experts, attention, and on each socket a router and fc. And a 4-bit head.
+    mtp = 2048 * (257 * 3 * 512 + 8192 + 1024 + 4096 + 2 * (257 + 4096))
+    head = 248320 * 2048 * 4.5 / 8
+    assert sum(column(report, "weight_bytes")) - plain == pytest.approx(2 * mtp + head, rel=0.002)
     read = sum(column(report, "bytes_per_token"))
     assert read == pytest.approx(2 * 2.945e9 + routers + 120 * 2**20, rel=0.015)
 
@@ -230,7 +236,7 @@ def test_a_request_goes_to_the_idle_replica(tessera, miniature):
 
 def test_kv_space_counts_for_each_socket_and_locality_is_exported(tessera, miniature):
     env = os.environ | {"VLLM_CPU_KVCACHE_SPACE": "0.5"}
-    with Server(tessera, "serve", miniature, "-tp", 1, env=env) as server:
+    with Server(tessera, "serve", miniature, "-tp", 1, *NO_DRAFTS, env=env) as server:
         text = server.request("GET", "/metrics").body.decode()
     assert f'num_gpu_blocks="{2**29 // (64 * 2 * 256 * 2)}"' in text
     (line,) = [line for line in text.splitlines() if line.startswith("tessera_numa_local_ratio")]

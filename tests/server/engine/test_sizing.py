@@ -67,13 +67,13 @@ def test_the_total_is_within_a_tenth_of_the_peak_with_the_caches_full(tessera, p
     (tmp_path / "config.json").write_text(json.dumps(config))
     flags = [tmp_path, "--load-format", "dummy", "--threads", 1, "--max-model-len", 256]
     flags += ["--max-num-seqs", 8, "--max-num-batched-tokens", 128]
-    flags += ["--prefix-cache-memory-bytes", "400M", "--request-memory-bytes", "16M"]
+    flags += ["--prefix-cache-memory-bytes", "560M", "--request-memory-bytes", "16M"]
     full = plan(*flags)["memory"]["full_bytes"]
     assert full["recurrent_state"] + full["kv_cache"] + full["prefix_cache"] > 0.8 * full["total"]
 
     rng = random.Random(0)
     with Server(tessera, "serve", *flags) as server:
-        for length in [250] + [16] * 9:
+        for length in [250] + [16] * 13:
             prompts = [rng.choices(range(512), k=length) for _ in range(8)]
             server.post("/v1/completions", prompt=prompts, max_tokens=4, ignore_eos=True)
         peak, _ = peak_and_present(server)
@@ -84,7 +84,7 @@ def test_the_parts_follow_from_the_geometry(plan):
     flags = ["--max-num-seqs", 4, "--max-model-len", "32K", "--prefix-cache-memory-bytes", "3G"]
     memory = plan(GEOMETRY, *machine("200GiB"), *flags, "--request-memory-bytes", "1G")["memory"]
     full, least = memory["full_bytes"], memory["least_bytes"]
-    kv = 32768 * 10 * 2 * 2 * 256 * 2  # tokens, layers, keys and values, heads, their size, BF16
+    kv = 32768 * 11 * 2 * 2 * 256 * 2  # tokens, layers with MTP's, K and V, heads, their size, BF16
     state = 30 * 32 * 128 * 128 * 4  # and the convolution's few inputs
     assert (least["kv_cache"], full["kv_cache"]) == (kv, 4 * kv)
     assert state < least["recurrent_state"] == full["recurrent_state"] / 4 < 1.1 * state

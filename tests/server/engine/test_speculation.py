@@ -10,8 +10,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from caching import CHAT, EXACTLY, TEXT, TWO_SOCKETS
-from determinism import NO_DRAFTS
+from caching import CHAT, EXACTLY, NO_DRAFTS, TEXT, TWO_SOCKETS
 from load.edited import Stored, read_tensors, write_tensors
 from serving import ENDLESS, HELLO, Server, answer_of, failure_line, run
 

@@ -5,7 +5,16 @@ from pathlib import Path
 
 import pytest
 from accuracy.metrics import TOLERANCE
-from caching import EXACTLY, TEXT, TWO_SOCKETS, complete, random_ids, scores, scores_from_scratch
+from caching import (
+    EXACTLY,
+    NO_DRAFTS,
+    TEXT,
+    TWO_SOCKETS,
+    complete,
+    random_ids,
+    scores,
+    scores_from_scratch,
+)
 from families import FAMILIES, FIXTURES, as_gguf, as_saved, config_of, write_gguf
 from safetensors.numpy import load_file
 from serving import Server, failure_line, run, servable
@@ -196,7 +205,7 @@ def total(report, column):
 def test_a_plan_counts_the_real_models_bytes(tessera, geometry, name):
     _, parameters, read = REAL[name]
     state = 2 * 36 * 32 * 128 * 128 * 4 if name == NEXT else 0  # it is read and written
-    report = plan(tessera, geometry, "--topology", SNC3, "--placement", "layer")
+    report = plan(tessera, geometry, "--topology", SNC3, "--placement", "layer", *NO_DRAFTS)
     assert total(report, "weight_bytes") == pytest.approx(2 * parameters, rel=0.005)
     assert total(report, "bytes_per_token") == pytest.approx(2 * read + state, rel=0.01)
 
@@ -205,7 +214,7 @@ def test_a_plan_counts_the_real_models_bytes(tessera, geometry, name):
     assert all(each["predicted_tokens_per_second"] > 0 for each in sliced["strategies"].values())
 
     flags = ["--quantization", "int8", "--dense-quantization", "int8", "--placement", "layer"]
-    quantized = plan(tessera, geometry, "--topology", SNC3, *flags)
+    quantized = plan(tessera, geometry, "--topology", SNC3, *flags, *NO_DRAFTS)
     assert 0.53 < total(quantized, "weight_bytes") / (2 * parameters) < 0.58
 
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from caching import NO_DRAFTS
 from prometheus_client.parser import text_string_to_metric_families
 from serving import HELLO, Server
 
@@ -53,6 +54,8 @@ def test_prometheus_reads_vllms_names(server):
     families = [each for each in families if not each.name.startswith(("http_", "process_"))]
     expected = {f"vllm:{name}": kind for kind, names in TYPES.items() for name in names.split()}
     expected["tessera_numa_local_ratio"] = "gauge"
+    for name in ("drafts", "draft_tokens", "accepted_tokens", "accepted_tokens_per_pos"):
+        expected[f"vllm:spec_decode_num_{name}"] = "counter"
     expected |= IMAGE_TYPES | MEMORY_TYPES | OWN_TYPES
     for kind, names in PREFIX_CACHE_TYPES.items():
         expected |= {f"tessera_prefix_cache_{name}": kind for name in names.split()}
@@ -72,7 +75,7 @@ def test_prometheus_reads_vllms_names(server):
 
 
 def test_metrics_count_what_was_served(tessera, miniature, hello):
-    with Server(tessera, "serve", miniature, "--dtype", "float32") as server:
+    with Server(tessera, "serve", miniature, "--dtype", "float32", *NO_DRAFTS) as server:
         server.chat()
         list(server.chat(max_tokens=3, stream=True))
         found = server.metrics()
