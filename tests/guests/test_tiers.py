@@ -58,7 +58,12 @@ def run_on(request, tier, command):
     [("kernel/test_kernels", tier) for tier in TIERS]
     + [
         pytest.param(program, tier, marks=slow_unless_native(tier))
-        for program in ["model/test_model", "model/test_formats", "media/test_vision"]
+        for program in [
+            "model/test_model",
+            "model/test_formats",
+            "model/test_invariance",
+            "media/test_vision",
+        ]
         for tier in TIERS
     ],
 )

@@ -8,6 +8,6 @@ test_formats = executable('test_formats', 'test_formats.c', dependencies: subjec
 test('formats', test_formats, kwargs: unit_options)
 test('drafts', executable('test_drafts', 'test_drafts.c', dependencies: subject),
   kwargs: unit_options)
-test('invariance', executable('test_invariance', 'test_invariance.c', dependencies: subject),
-  kwargs: unit_options)
+test_invariance = executable('test_invariance', 'test_invariance.c', dependencies: subject)
+test('invariance', test_invariance, kwargs: unit_options)
 executable('dump-logits', 'dump_logits.c', dependencies: [subject, engine_flags])

@@ -91,8 +91,6 @@ TEST(every_family_and_format_is_invariant) {
 }
 
 TEST(the_miniature_is_invariant) {
-    if (is_emulated())
-        skip();
     assert_both_ways("miniature", is_slow ? 8 : 70);
 }
 
