@@ -11,7 +11,7 @@ INLINE void multiply_panels(const MatmulArgs *args, Variant variant, int row, in
     const bool is_plain = variant.halves == 1 && layout_is_plain(&layout);
     const int ahead = args->prefetch_bytes;
     for (const InputBlock *end = input + args->depth / DEPTH_STEP; input < end; input++)
-        WITH_EACH_STREAM(s, streams, count, rows,
+        WITH_EACH_STREAM(s, streams, count, 1, rows,
                          multiply_block(variant, &table,
                                         next_block(s, &layout, variant.codes, is_plain, ahead),
                                         &s->cursor, s->groups, input, stride, rows, s->sums))

@@ -18,9 +18,9 @@ static inline int stream_count(int prefetch_bytes) {
     return prefetch_bytes >= ONE_STREAM_PREFETCH ? 1 : STREAMS;
 }
 
-// Runs `body` for each stream. That is unrolled for one row, so that each stream has
+// Runs `body` for every `step`-th stream. That is unrolled for one row, so that each stream has
 // load instructions of its own for the CPU to follow. More rows would take too long to compile.
-#define WITH_EACH_STREAM(stream, streams, count, rows, body)                                       \
+#define WITH_EACH_STREAM(stream, streams, count, step, rows, body)                                 \
     if ((rows) == 1) {                                                                             \
         UNROLL                                                                                     \
         for (int i = 0; i < STREAMS; i++) {                                                        \
@@ -29,7 +29,7 @@ static inline int stream_count(int prefetch_bytes) {
                 body;                                                                              \
         }                                                                                          \
     } else {                                                                                       \
-        for (Stream * (stream) = (streams); (stream) < (streams) + (count); (stream)++)            \
+        for (Stream * (stream) = (streams); (stream) < (streams) + (count); (stream) += (step))    \
             body;                                                                                  \
     }
 
