@@ -9,7 +9,7 @@
 #include "engine/types/limits.h"
 
 typedef enum {
-    DRAFT_COPIED,                    // after a match of 2 tokens; then of 3, 4, 6, 9, 16, 32 and 64
+    DRAFT_COPIED, // after a match of up to 2 tokens; then of 3, 4, 6, 9, 16, 32 and 64
     DRAFT_FORCED = DRAFT_COPIED + 8, // a grammar leaves no other text
     DRAFT_LAST_FORCED,               // but the model may choose a token that goes on beyond it
     DRAFT_PREDICTED,                 // by the MTP head: its first, its second, and the rest
