@@ -26,11 +26,11 @@ static inline int stream_count(int prefetch_bytes) {
         for (int i = 0; i < STREAMS; i++) {                                                        \
             Stream *const(stream) = &(streams)[i];                                                 \
             if (i < (count))                                                                       \
-                body;                                                                              \
+                (body);                                                                            \
         }                                                                                          \
     } else {                                                                                       \
         for (Stream * (stream) = (streams); (stream) < (streams) + (count); (stream) += (step))    \
-            body;                                                                                  \
+            (body);                                                                                \
     }
 
 // Returns the codes of the stream's next block, and brings its `groups` up to date.

@@ -38,8 +38,8 @@ struct Generator {
     StepTimes times; // of the last turn
 };
 
-// The step thread. It returns once the generator is `stopping`.
-void *generator_run_steps(void *generator);
+// The step thread of a Generator. It returns once that is `stopping`.
+void *generator_run_steps(void *context);
 
 // Under the lock, for a job that is to get no more tokens.
 void generator_remove(Generator *generator, Job *job);

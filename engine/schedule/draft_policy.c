@@ -181,6 +181,7 @@ void draft_policy_choose(DraftPolicy *policy, DraftOffer *offers, int count, int
                : policy->steps / PROBE_PERIOD % 2 ? best - change
                                                   : MIN(best + change, total);
     }
+    assert(best >= 0);
     while (total > best)
         taken[--total]->depth--;
 }
