@@ -93,7 +93,8 @@ def test_the_log_says_what_applies_and_flags_win(tessera, write):
 def test_another_machines_profile_is_only_a_warning(tessera, write):
     result = plan(tessera, "--tuning", write({"huge_pages": False}, cpu="Z80\n"))
     assert result.returncode == 0
-    [line] = result.stderr.splitlines()
+    line, drafts = result.stderr.splitlines()
+    assert drafts.startswith("tessera: speculative decoding")
     assert "warning: the tuning profile is ignored" in line
     assert "Z80" in line
 

@@ -9,7 +9,7 @@ import gguf_files
 import numpy as np
 import pytest
 from accuracy.metrics import TOLERANCE
-from caching import CHAT, EXACTLY
+from caching import CHAT, EXACTLY, NO_DRAFTS
 from families import FIXTURES, converted_name, converted_values, stacked_experts
 from files.mock_hub import REPO, Sparse
 from gguf import GGMLQuantizationType as Type
@@ -228,12 +228,12 @@ def test_a_tower_that_was_found_gives_way_if_memory_is_short(tessera, model):
     def flags(memory):
         return ["--max-model-len", 64, "--topology", f"numa:1(memory={memory}) core:1 pu:1"]
 
-    def least_bytes(memory):
-        result = run(tessera, "plan", model, "--json", *flags(memory))
+    def least_bytes(memory, *more):
+        result = run(tessera, "plan", model, "--json", *flags(memory), *more)
         return json.loads(result.stdout)["memory"]["least_bytes"]
 
     mmproj = shutil.copy(MMPROJ, model.parent)
-    least = least_bytes(2**30)
+    least = least_bytes(2**30, *NO_DRAFTS)
     uses = ("weights", "workspaces", "recurrent_state", "vision_tower")
     short = sum(least[use] for use in uses) - least["vision_tower"] // 4
     assert least_bytes(short)["vision_tower"] == 0
