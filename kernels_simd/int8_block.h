@@ -44,6 +44,25 @@ INLINE void keep_sums_in_memory(void) {
     __asm__ volatile("" ::: "memory");
 }
 
+// `total` says which of an InputBlock's sums is the group's.
+INLINE void add_dots(bool has_offsets, float shift, Dot dots[DOT_ROWS][PANEL_VECTORS],
+                     const Affines *group, const InputBlock *input, size_t stride, int total,
+                     int rows, RowSums *sums) {
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        const float scale = input[r * stride].scale, x = input[r * stride].sums[total];
+        UNROLL
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            float *sum = &sums[r].panel[0][v * LANES];
+            const Bytes dot = dots[r][v].sum;
+            vector_store(sum,
+                         has_offsets
+                             ? add_offset_dot(vector_load(sum), dot, group, v, scale, x)
+                             : add_shifted_dot(vector_load(sum), dot, group, v, scale, shift * x));
+        }
+    }
+}
+
 // Adds one group's part of a block to the sums.
 INLINE void multiply_group(Variant variant, const Bytes *table, const char *block, int half,
                            const ScaleCursor *cursor, const Affines *group, const InputBlock *input,
@@ -70,25 +89,10 @@ INLINE void multiply_group(Variant variant, const Bytes *table, const char *bloc
         }
     }
     const int total = variant.halves == 2 ? half : 2;
-    if (cursor->has_offsets) {
-        UNROLL
-        for (int i = 0; i < rows * PANEL_VECTORS; i++) {
-            const size_t r = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
-            const InputBlock *x = &input[r * stride];
-            float *sum = &sums[r].panel[0][v * LANES];
-            vector_store(sum, add_offset_dot(vector_load(sum), dots[r][v].sum, group, v, x->scale,
-                                             x->sums[total]));
-        }
-    } else {
-        UNROLL
-        for (int i = 0; i < rows * PANEL_VECTORS; i++) {
-            const size_t r = i / PANEL_VECTORS, v = i % PANEL_VECTORS;
-            const InputBlock *x = &input[r * stride];
-            float *sum = &sums[r].panel[0][v * LANES];
-            vector_store(sum, add_shifted_dot(vector_load(sum), dots[r][v].sum, group, v, x->scale,
-                                              cursor->shift * x->sums[total]));
-        }
-    }
+    if (cursor->has_offsets)
+        add_dots(true, 0, dots, group, input, stride, total, rows, sums);
+    else
+        add_dots(false, cursor->shift, dots, group, input, stride, total, rows, sums);
     keep_sums_in_memory();
 }
 

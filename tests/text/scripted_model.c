@@ -1,6 +1,6 @@
 // Linked into a copy of the program in place of sampler_choose, so that a test decides what the
-// model would write. The rest is the product: steering may overrule a token, and one that a grammar
-// bars is left to the real sampler, as is all after the script's end.
+// model would write. The rest is the product: the reasoning budget may overrule a token, and one
+// that a grammar bars is left to the real sampler, as is all after the script's end.
 //
 // The script is the file that $TESSERA_SCRIPT names, and holds the reply's token ids as int32.
 #include <stdio.h>

@@ -14,11 +14,11 @@ typedef enum {
     QKV_ROWS,   // the same, after those of q and k
     VALUE_COLUMNS,
     ROTARY_ROWS,
-} Order;
+} Permutation;
 
 typedef struct {
     const char *name, *stored;
-    Order order;
+    Permutation order;
 } Entry;
 
 static const Entry entries[] = {
@@ -124,7 +124,7 @@ bool gguf_is_of_tower(Str name) {
 void gguf_describe(const Tensors *tensors, const ModelConfig *config, WeightName name,
                    Weights *weights) {
     const DeltaConfig *delta = &config->delta;
-    const Order order = find_entry(name.text)->order;
+    const Permutation order = find_entry(name.text)->order;
     weights->is_converted = !(name.layer == MTP_HEAD && is_under_mtp(tensors, config, name));
     if (order == ROTARY_ROWS && config->family->gguf.pairs_rotary_rows)
         weights->row_order = (Shuffle){0, 1, 2, config->attention.head_size / 2};
