@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from caching import CHAT, EXACTLY, TEXT, random_ids
+from caching import CHAT, EXACTLY, NO_DRAFTS, TEXT, random_ids
 from media.pictures import asking, halves
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.parser import text_string_to_metric_families
@@ -19,7 +19,8 @@ PAGE_BYTES = 64 * 2048  # of the miniature's KV cache, in float32
 
 
 def serve(tessera, miniature, *flags):
-    return Server(tessera, "serve", miniature, *EXACTLY, "--log-format", "json", *flags)
+    """Without drafts, so that a reply takes as many steps as it has tokens."""
+    return Server(tessera, "serve", miniature, *EXACTLY, *NO_DRAFTS, "--log-format", "json", *flags)
 
 
 def begin(server, name, body):
